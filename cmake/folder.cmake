@@ -1,0 +1,33 @@
+add_library(lockstep_options INTERFACE)
+target_include_directories(lockstep_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(lockstep_options INTERFACE
+  LOCKSTEP_WITH_CUDA=$<BOOL:${LOCKSTEP_WITH_CUDA}> LOCKSTEP_VERSION="${PROJECT_VERSION}"
+  OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+
+# Kernels never read errno or floating-point traps, and they vectorise only if told so.
+set(cxx_flags -Wall -Wextra -Wno-missing-field-initializers -fno-math-errno -fno-trapping-math)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU) # GCC 12 sees overlaps in std::string that are not there
+  list(APPEND cxx_flags -Wno-restrict)
+endif()
+set(cuda_flags --expt-relaxed-constexpr)
+if(LOCKSTEP_WERROR)
+  list(APPEND cxx_flags -Werror)
+  list(APPEND cuda_flags --Werror=all-warnings)
+endif()
+target_compile_options(lockstep_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>" "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
+
+# Makes the library lockstep_NAME of a folder's sources. Its cuda/ subfolder, and the libraries
+# after CUDA, are left out of a build without CUDA.
+function(lockstep_folder name)
+  cmake_parse_arguments(arg "" "" "PUBLIC;PRIVATE;CUDA" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${name}/*.cc ${name}/*.cu)
+  list(REMOVE_ITEM sources launch/main.cc)
+  if(LOCKSTEP_WITH_CUDA)
+    list(APPEND arg_PRIVATE ${arg_CUDA})
+  else()
+    list(FILTER sources EXCLUDE REGEX "/cuda/")
+  endif()
+  add_library(lockstep_${name} STATIC ${sources})
+  target_link_libraries(lockstep_${name} PUBLIC lockstep_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()

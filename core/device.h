@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <typeindex>
+
+namespace lockstep {
+
+enum class DeviceKind { kCpu, kCuda };
+
+// Memory on a device, returned when the last owner lets go. It must not outlive its Device.
+using Memory = std::shared_ptr<std::byte>;
+
+class Device;
+
+// A point in a stream's queue.
+class Event {
+ public:
+  virtual ~Event() = default;
+};
+
+// A queue of work that runs in order.
+class Stream {
+ public:
+  explicit Stream(Device& device) : device_(device) {}
+  virtual ~Stream() = default;
+
+  Device& device() const { return device_; }
+
+  virtual void Enqueue(std::function<void()> host_work) = 0;
+  virtual void Record(Event& event) = 0;
+  // Later work waits for the point at which `event` was last recorded.
+  virtual void Wait(Event& event) = 0;
+  virtual void Synchronize() = 0;
+
+  virtual void Zero(void* to, int64_t bytes) = 0;
+  // The host's side of a copy is free to use as soon as these return.
+  virtual void Upload(void* to, const void* from_host, int64_t bytes) = 0;
+  virtual void Download(void* to_host, const void* from, int64_t bytes) = 0;
+
+  // Working memory for one kernel. The executor reserves what its Program needs beforehand.
+  std::byte* Scratch(int64_t bytes);
+
+  // This stream's instance of T, for a library's handles and plans. Made at first use.
+  template <class T>
+  T& State() {
+    std::shared_ptr<void>& state = states_[typeid(T)];
+    if (!state) state = std::make_shared<T>();
+    return *static_cast<T*>(state.get());
+  }
+
+ private:
+  Device& device_;
+  Memory scratch_;
+  int64_t scratch_bytes_ = 0;
+  std::map<std::type_index, std::shared_ptr<void>> states_;
+};
+
+class Device {
+ public:
+  enum class Purpose { kCompute, kCommunication };
+
+  virtual ~Device() = default;
+
+  virtual DeviceKind kind() const = 0;
+  virtual std::string name() const = 0;
+  // The rate of matrix products that MFU is measured against.
+  virtual double PeakFlops() const = 0;
+  virtual int64_t FreeBytes() const = 0;
+
+  virtual std::shared_ptr<Stream> NewStream(Purpose purpose) = 0;
+  virtual std::unique_ptr<Event> NewEvent() = 0;
+
+  // Null if there is not enough.
+  Memory Allocate(int64_t bytes);
+  int64_t peak_bytes() const { return peak_bytes_; }
+
+ private:
+  virtual void* Acquire(int64_t bytes) = 0;
+  virtual void Release(void* memory) = 0;
+
+  int64_t live_bytes_ = 0;
+  int64_t peak_bytes_ = 0;
+};
+
+// Kernels launched from the calling thread will use `threads` threads.
+std::unique_ptr<Device> OpenCpu(int threads);
+
+// Zero in a build without CUDA, and on a machine without a driver.
+int VisibleGpus();
+// Names the physical card, whatever its index in this process.
+std::string GpuUuid(int index);
+std::unique_ptr<Device> OpenGpu(int index);
+
+}  // namespace lockstep

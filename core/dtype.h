@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/portable.h"
+
+namespace lockstep {
+
+enum class DType : uint8_t { kF32, kBf16, kF64, kI32 };
+
+LS_PORTABLE constexpr int64_t SizeOf(DType dtype) {
+  if (dtype == DType::kBf16) return 2;
+  return dtype == DType::kF64 ? 8 : 4;
+}
+
+constexpr const char* Name(DType dtype) {
+  constexpr const char* kNames[] = {"f32", "bf16", "f64", "i32"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+// Converts to and from float implicitly, so that one kernel body serves both types.
+class Bf16 {
+ public:
+  Bf16() = default;
+  // Rounds to the nearest, ties to even.
+  LS_PORTABLE Bf16(float value) {
+#ifdef __CUDA_ARCH__
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits_) : "f"(value));
+#else
+    const auto bits = BitCast<uint32_t>(value);
+    const bool nan = (bits & 0x7FFFFFFF) > 0x7F800000;
+    bits_ = (nan ? bits | 0x400000 : bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
+#endif
+  }
+  LS_PORTABLE operator float() const { return BitCast<float>(uint32_t{bits_} << 16); }
+
+ private:
+  uint16_t bits_;
+};
+
+// Calls `body.operator()<T>()` with the type that holds `dtype`, which is f32 or bf16.
+template <class Body>
+void WithFloatType(DType dtype, Body&& body) {
+  if (dtype == DType::kBf16) {
+    body.template operator()<Bf16>();
+  } else {
+    body.template operator()<float>();
+  }
+}
+
+}  // namespace lockstep

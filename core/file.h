@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "core/status.h"
+
+namespace lockstep {
+
+// A file mapped read-only. Copies share the mapping.
+class MappedFile {
+ public:
+  // Refuses a missing, unreadable or empty file by name.
+  static StatusOr<MappedFile> Open(const std::string& path);
+
+  const std::string& path() const { return path_; }
+  std::string_view bytes() const { return {data_.get(), static_cast<size_t>(size_)}; }
+  int64_t size() const { return size_; }
+
+  // The value at any alignment.
+  template <class T>
+  T At(int64_t offset) const {
+    T value;
+    std::memcpy(&value, data_.get() + offset, sizeof value);
+    return value;
+  }
+
+  // Covers the size and both ends, which tells files apart without reading them whole.
+  uint64_t Fingerprint() const;
+
+ private:
+  std::string path_;
+  std::shared_ptr<const char> data_;
+  int64_t size_ = 0;
+};
+
+// A text file of at most `max_bytes`, without its byte-order mark. It may be a pipe.
+StatusOr<std::string> ReadText(const std::string& path, int64_t max_bytes);
+Status WriteText(const std::string& path, std::string_view text);
+
+bool Exists(const std::string& path);
+// With a leading `~/` replaced by the home folder.
+std::string ExpandHome(const std::string& path);
+
+}  // namespace lockstep

@@ -1,0 +1,11 @@
+#include "core/hash.h"
+
+#include <xxhash.h>
+
+namespace lockstep {
+
+uint64_t Hash(std::string_view bytes, uint64_t seed) {
+  return XXH64(bytes.data(), bytes.size(), seed);
+}
+
+}  // namespace lockstep

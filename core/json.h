@@ -1,0 +1,20 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <string>
+#include <string_view>
+
+#include "core/status.h"
+
+namespace lockstep {
+
+using Json = nlohmann::json;
+
+// Parses an object nested at most 32 deep. Errors start with `source`.
+StatusOr<Json> ParseJsonObject(std::string_view text, const std::string& source);
+
+// The same for a file of at most 64 MiB.
+StatusOr<Json> ReadJsonObject(const std::string& path);
+
+}  // namespace lockstep

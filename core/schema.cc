@@ -1,0 +1,117 @@
+#include "core/schema.h"
+
+namespace lockstep {
+namespace {
+
+constexpr Key::Range kPositive = {.min = 1};
+constexpr Key::Range kFraction = {.max = 1};
+constexpr Key::Range kBelowOne = {.max = 0.999999};
+constexpr Key::Range kShapeOverride = {.max = 1 << 24};
+
+std::vector<Key> RunKeys(RunSettings& s) {
+  return {
+      {"run.dir", &s.dir, "The folder for this run's settings and metrics."},
+      {"run.steps", &s.steps, "Optimizer steps.", kPositive},
+      {"run.seed", &s.seed, "Decides initial weights, sample order and dropout.", {.max = 0x1p63}},
+      {"run.device", Choice(&s.device, {"auto", "cpu", "cuda"}),
+       "`auto` takes CUDA where a GPU is visible."},
+      {"run.precision", Choice(&s.precision, {"auto", "fp32", "bf16"}),
+       "Of activations and products; `auto` is bf16 on CUDA and fp32 on the CPU. Masters, gradient "
+       "sums and moments are always fp32, and fp32 never means TF32."},
+      {"run.deterministic", &s.deterministic,
+       "The same bits for the same command on CUDA. Always so on the CPU."},
+      {"run.threads",
+       &s.threads,
+       "CPU threads a rank; 0 shares the host's cores among its ranks.",
+       {.max = 4096}},
+      {"run.save_gradients", &s.save_gradients,
+       "A safetensors file for the first step's gradient before clipping, with Hugging Face's "
+       "names and shapes."},
+  };
+}
+
+std::vector<Key> ModelKeys(ModelSettings& s) {
+  return {
+      {"model.from", &s.from,
+       "Required. A preset's name, or a Hugging Face folder: its weights if it has any, else "
+       "random ones."},
+      {"model.dropout", &s.dropout, "Replaces every dropout rate of the model.", kBelowOne},
+      {"model.init", Choice(&s.init, {"auto", "plain", "scaled"}),
+       "`scaled` divides the deviation of each block's output projections by sqrt(2 x layers). "
+       "`auto` does so for GPT-2 alone, as transformers does."},
+      {"model.layers", &s.layers, "Blocks; 0 keeps the model's.", {.max = 4096}},
+      {"model.hidden", &s.hidden, "Width; 0 keeps the model's.", kShapeOverride},
+      {"model.heads", &s.heads, "Query heads; 0 keeps the model's.", kShapeOverride},
+      {"model.kv_heads", &s.kv_heads,
+       "Key-value heads; 0 keeps the model's, or follows `model.heads` if they were equal.",
+       kShapeOverride},
+      {"model.head_dim", &s.head_dim,
+       "Width of a head; 0 keeps the model's, or stays hidden / heads if it was.", kShapeOverride},
+      {"model.ffn", &s.ffn, "Width of the MLP; 0 keeps the model's.", kShapeOverride},
+      {"model.vocab", &s.vocab, "Vocabulary size; 0 keeps the model's.", kShapeOverride},
+  };
+}
+
+std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
+  return {
+      {"data.train", &s.train,
+       "Required. A token or text file, a glob, a list of those, or `synthetic` for uniform random "
+       "ids."},
+      {"data.valid", &s.valid, "The same, for the validation loss."},
+      {"data.format", Choice(&s.format, {"auto", "llmc", "megatron", "nanogpt", "text"}),
+       "`auto` goes by a magic number, then by an `.idx` beside the file, then by the name."},
+      {"data.seq_len", &s.seq_len, "Tokens a sequence.", {.min = 1, .max = 1 << 24}},
+      {"data.global_batch", &s.global_batch,
+       "Sequences a step; 0 is one micro-batch for each data rank."},
+      {"data.micro_batch", &s.micro_batch, "Sequences that a rank works on at once.", kPositive},
+      {"data.shuffle", &s.shuffle, "Draws each epoch's samples in a new order."},
+      {"eval.every", &eval.every,
+       "Steps between validations; 0 validates only after the last step."},
+      {"eval.batches", &eval.batches,
+       "Global batches a validation, from the start of `data.valid`; 0 takes all of it."},
+  };
+}
+
+std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
+  return {
+      {"optimizer.name", Choice(&s.name, {"adamw"}), "AdamW, as PyTorch defines it."},
+      {"optimizer.lr", &s.lr, "The peak learning rate."},
+      {"optimizer.betas", &s.betas, "The decay rates of the two moments.", kBelowOne},
+      {"optimizer.eps", &s.eps, "Added to the root of the second moment.", {.min = 1e-30}},
+      {"optimizer.weight_decay", &s.weight_decay, "On tensors of two or more dimensions."},
+      {"optimizer.clip", &s.clip, "The largest gradient norm; 0 does not clip."},
+      {"optimizer.schedule", Choice(&s.schedule, {"constant", "cosine", "wsd"}),
+       "The rate after warm-up. `wsd` holds it, then lowers it linearly."},
+      {"optimizer.warmup_steps", &s.warmup_steps, "Step n of W uses lr x n / W."},
+      {"optimizer.final_lr_ratio", &s.final_lr_ratio,
+       "The last step's rate over the peak, for `cosine` and `wsd`.", kFraction},
+      {"optimizer.decay_fraction", &s.decay_fraction,
+       "The share of the steps over which `wsd` decays.", kFraction},
+  };
+}
+
+std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
+  return {
+      {"parallel.bucket_mb",
+       &s.bucket_mb,
+       "The most MiB of gradients in one reduction.",
+       {.min = 1e-3, .max = 1 << 20}},
+      {"parallel.overlap", &s.overlap, "Lets communication run beside computation."},
+      {"memory.loss_chunk", &memory.loss_chunk,
+       "Tokens whose logits exist at once; 0 chooses by device and vocabulary."},
+  };
+}
+
+}  // namespace
+
+std::vector<Key> Keys(Settings& s) {
+  std::vector<Key> keys;
+  for (const std::vector<Key>& group :
+       {RunKeys(s.run), ModelKeys(s.model), DataKeys(s.data, s.eval), OptimizerKeys(s.optimizer),
+        LayoutKeys(s.parallel, s.memory)}) {
+    keys.insert(keys.end(), group.begin(), group.end());
+  }
+  return keys;
+}
+
+}  // namespace lockstep

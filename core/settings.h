@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+// Everything a user can set, with its default. core/schema.cc names and describes each field.
+namespace lockstep {
+
+enum class DeviceChoice { kAuto, kCpu, kCuda };
+enum class Precision { kAuto, kFp32, kBf16 };
+enum class Init { kAuto, kPlain, kScaled };
+enum class DataFormat { kAuto, kLlmc, kMegatron, kNanoGpt, kText };
+enum class OptimizerName { kAdamW };
+enum class RateSchedule { kConstant, kCosine, kWsd };
+
+struct RunSettings {
+  std::string dir = "runs/default";
+  int64_t steps = 1000;
+  int64_t seed = 0;
+  DeviceChoice device = DeviceChoice::kAuto;
+  Precision precision = Precision::kAuto;
+  bool deterministic = false;
+  int64_t threads = 0;
+  std::string save_gradients;
+};
+
+struct ModelSettings {
+  std::string from;
+  std::optional<double> dropout;
+  Init init = Init::kAuto;
+  int64_t layers = 0;
+  int64_t hidden = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  int64_t ffn = 0;
+  int64_t vocab = 0;
+};
+
+struct DataSettings {
+  std::vector<std::string> train;
+  std::vector<std::string> valid;
+  DataFormat format = DataFormat::kAuto;
+  int64_t seq_len = 1024;
+  int64_t global_batch = 0;
+  int64_t micro_batch = 1;
+  bool shuffle = true;
+};
+
+struct EvalSettings {
+  int64_t every = 100;
+  int64_t batches = 8;
+};
+
+struct OptimizerSettings {
+  OptimizerName name = OptimizerName::kAdamW;
+  double lr = 3e-4;
+  std::vector<double> betas = {0.9, 0.95};
+  double eps = 1e-8;
+  double weight_decay = 0.1;
+  double clip = 1;
+  RateSchedule schedule = RateSchedule::kCosine;
+  int64_t warmup_steps = 0;
+  double final_lr_ratio = 0.1;
+  double decay_fraction = 0.2;
+};
+
+struct ParallelSettings {
+  double bucket_mb = 128;
+  bool overlap = true;
+};
+
+struct MemorySettings {
+  int64_t loss_chunk = 0;
+};
+
+struct Settings {
+  RunSettings run;
+  ModelSettings model;
+  DataSettings data;
+  EvalSettings eval;
+  OptimizerSettings optimizer;
+  ParallelSettings parallel;
+  MemorySettings memory;
+};
+
+}  // namespace lockstep
