@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cmath>
+
+#include "kernels/kernel.h"
+
+namespace lockstep::kernels {
+
+// In one pass: clips the gradient, takes PyTorch's AdamW step, casts the new weights and zeroes
+// the gradient. All tensors are dense and of one length.
+struct AdamW {
+  static constexpr const char* kName = "adamw";
+
+  In lr;            // one f32
+  In step;          // one f32, from 1
+  In norm_squared;  // one f64: of the whole model's gradient
+  Out gradients;
+  Out masters;
+  Out exp_avg;
+  Out exp_avg_sq;
+  Out weights;  // bf16; absent if the masters are the weights
+  // 1 - beta, which keeps its precision in f32 where a beta such as 0.999 would not.
+  float rate1 = 0;
+  float rate2 = 0;
+  float eps = 0;
+  float weight_decay = 0;
+  float clip = 0;  // 0 for none
+
+  auto operands() {
+    return std::tie(lr, step, norm_squared, gradients, masters, exp_avg, exp_avg_sq, weights);
+  }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+// The factors that all elements of a step share, and the update of one element.
+class AdamWRule {
+ public:
+  LS_PORTABLE explicit AdamWRule(const AdamW& k) : rate1_(k.rate1), rate2_(k.rate2), eps_(k.eps) {
+    const float lr = *k.lr.data<float>();
+    const float step = *k.step.data<float>();
+    const float norm = sqrtf(static_cast<float>(*k.norm_squared.data<double>()));
+    clip_ = k.clip > 0 ? fminf(1, k.clip / (norm + 1e-6F)) : 1;
+    shrink_ = 1 - lr * k.weight_decay;
+    step_size_ = lr / -expm1f(step * log1pf(-rate1_));
+    unbias_ = 1 / sqrtf(-expm1f(step * log1pf(-rate2_)));
+  }
+
+  LS_PORTABLE void Apply(float gradient, float& master, float& mean, float& square) const {
+    gradient *= clip_;
+    mean += rate1_ * (gradient - mean);
+    square += rate2_ * (gradient * gradient - square);
+    master = master * shrink_ - step_size_ * mean / (sqrtf(square) * unbias_ + eps_);
+  }
+
+ private:
+  float rate1_, rate2_, eps_, clip_, shrink_, step_size_, unbias_;
+};
+
+}  // namespace lockstep::kernels

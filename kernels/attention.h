@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cmath>
+
+#include "kernels/kernel.h"
+#include "kernels/random.h"
+#include "kernels/rope.h"
+
+// Scaled dot-product attention with grouped queries. q, out and their gradients are
+// [sequences · length, heads · head_dim]; k and v have kv_heads; lse, each row's log-sum-exp, is
+// f32 [sequences · heads, length].
+namespace lockstep::kernels {
+
+struct AttentionShape {
+  int sequences = 0;
+  int length = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  bool causal = true;
+
+  auto operator<=>(const AttentionShape&) const = default;
+
+  LS_PORTABLE int group() const { return heads / kv_heads; }
+  LS_PORTABLE float scale() const { return 1 / sqrtf(static_cast<float>(head_dim)); }
+  LS_PORTABLE int64_t Row(int sequence, int index) const {
+    return int64_t{sequence} * length + index;
+  }
+  LS_PORTABLE int64_t LseIndex(int sequence, int head, int index) const {
+    return (int64_t{sequence} * heads + head) * length + index;
+  }
+  double ForwardFlops() const {
+    return (causal ? 2.0 : 4.0) * sequences * length * length * heads * head_dim;
+  }
+};
+
+// Dropout of the probabilities. The offsets say where this block lies in the whole attention.
+struct AttentionDropout {
+  DropoutMask mask;
+  int first_head = 0;
+  int first_query = 0;
+  int first_key = 0;
+
+  LS_PORTABLE float Factor(int sample, int head, int query, int key) const {
+    return mask.Factor(sample, first_query + query, first_head + head, first_key + key);
+  }
+};
+
+// cuDNN has no f32, and its dropout mask would follow local indices. Where it cannot serve, a
+// plain and much slower kernel of ours does.
+inline bool SuitsCudnn(DType dtype, int head_dim, float dropout) {
+  return dtype == DType::kBf16 && head_dim % 8 == 0 && head_dim <= 128 && dropout == 0;
+}
+
+struct AttentionForward {
+  static constexpr const char* kName = "attention";
+
+  In q;
+  In k;
+  In v;
+  In samples;  // i32, a sequence each; read only for dropout
+  Out out;
+  Out lse;
+  AttentionShape shape;
+  AttentionDropout dropout;
+
+  double flops() const { return shape.ForwardFlops(); }
+  auto operands() { return std::tie(q, k, v, samples, out, lse); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+// For one block of a larger attention, `out` and `lse` are those of the whole.
+struct AttentionBackward {
+  static constexpr const char* kName = "attention_backward";
+
+  In q;
+  In k;
+  In v;
+  In samples;
+  In out;
+  In lse;
+  In dout;
+  Out dq;
+  Out dk;
+  Out dv;
+  AttentionShape shape;
+  AttentionDropout dropout;
+  bool deterministic = false;
+
+  double flops() const { return 2 * shape.ForwardFlops(); }  // scores computed again do not count
+
+  // cuDNN keeps dq in f32, and dk and dv for every query head. To be deterministic it also keeps
+  // the gradient of all scores.
+  int64_t ScratchBytes(DeviceKind device) const {
+    if (device == DeviceKind::kCpu) return 0;
+    if (!SuitsCudnn(q.dtype, shape.head_dim, dropout.mask.rate)) return lse.bytes();
+    const int64_t length = RoundUp(shape.length, 128);
+    const int64_t per_row = (shape.group() > 1 ? 8 : 4) * shape.head_dim + 8;
+    return length * shape.sequences * shape.heads * (per_row + (deterministic ? 2 * length : 0));
+  }
+  auto operands() { return std::tie(q, k, v, samples, out, lse, dout, dq, dk, dv); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+}  // namespace lockstep::kernels

@@ -1,0 +1,185 @@
+#include "kernels/attention.h"
+
+#include <vector>
+
+#include "kernels/cpu/loops.h"
+#include "kernels/cpu/sgemm.h"
+#include "kernels/math.h"
+
+// Each thread takes whole heads, widened to f32, and works through a band of queries at a time.
+namespace lockstep::kernels {
+namespace {
+
+constexpr int kBand = 64;
+
+// The thread's working matrices. They last between calls, so a step allocates nothing.
+enum Slot { kQ, kK, kV, kOut, kDout, kDq, kDk, kDv, kScores, kDscores, kSlots };
+
+Tensor Working(Slot slot, int64_t rows, int64_t cols) {
+  thread_local std::vector<float> memory[kSlots];
+  if (std::ssize(memory[slot]) < rows * cols) memory[slot].resize(rows * cols);
+  return Tensor::Dense(DType::kF32, rows, cols, memory[slot].data());
+}
+
+Tensor Head(const Tensor& tensor, const AttentionShape& shape, int sequence, int head) {
+  return tensor.Rows(shape.Row(sequence, 0), shape.length)
+      .Cols(int64_t{head} * shape.head_dim, shape.head_dim);
+}
+
+template <class From, class To>
+void Convert(const Tensor& from, const Tensor& to) {
+  for (int64_t row = 0; row < to.rows; ++row) {
+    const From* in = from.row<From>(row);
+    To* out = to.row<To>(row);
+#pragma omp simd
+    for (int64_t i = 0; i < to.cols; ++i) out[i] = static_cast<float>(in[i]);
+  }
+}
+
+template <class T>
+Tensor Widened(Slot slot, const Tensor& head) {
+  const Tensor wide = Working(slot, head.rows, head.cols);
+  Convert<T, float>(head, wide);
+  return wide;
+}
+
+// The queries from `first` on, and how many keys they see.
+struct Band {
+  Band(const AttentionShape& shape, int first)
+      : first(first),
+        rows(std::min(kBand, shape.length - first)),
+        keys(shape.causal ? first + rows : shape.length),
+        causal(shape.causal) {}
+
+  int Visible(int row) const { return causal ? first + row + 1 : keys; }
+
+  int first;
+  int rows;
+  int keys;
+  bool causal;
+};
+
+// Returns the log-sum-exp.
+float Softmax(float* x, int visible, int keys) {
+  float max = -INFINITY;
+#pragma omp simd reduction(max : max)
+  for (int i = 0; i < visible; ++i) max = x[i] > max ? x[i] : max;
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int i = 0; i < keys; ++i) {
+    x[i] = i < visible ? Exp(x[i] - max) : 0;
+    sum += x[i];
+  }
+  const float inverse = 1 / sum;
+#pragma omp simd
+  for (int i = 0; i < keys; ++i) x[i] *= inverse;
+  return max + std::log(sum);
+}
+
+template <class Kernel>
+void Drop(const Kernel& k, int sequence, int head, int query, float* x, int visible) {
+  if (k.dropout.mask.rate == 0) return;
+  const int sample = *k.samples.template row<int>(sequence);
+  for (int key = 0; key < visible; ++key) x[key] *= k.dropout.Factor(sample, head, query, key);
+}
+
+template <class T>
+void AttendHead(const AttentionForward& k, int sequence, int head) {
+  const AttentionShape& shape = k.shape;
+  const Tensor q = Widened<T>(kQ, Head(k.q, shape, sequence, head));
+  const Tensor keys = Widened<T>(kK, Head(k.k, shape, sequence, head / shape.group()));
+  const Tensor values = Widened<T>(kV, Head(k.v, shape, sequence, head / shape.group()));
+  const Tensor out = Working(kOut, q.rows, q.cols);
+  float* lse = k.lse.data<float>() + shape.LseIndex(sequence, head, 0);
+
+  for (int first = 0; first < shape.length; first += kBand) {
+    const Band band(shape, first);
+    const Tensor p = Working(kScores, band.rows, band.keys);
+    Sgemm(shape.scale(), q.Rows(first, band.rows), 'N', keys.Rows(0, band.keys), 'T', 0, p);
+    for (int row = 0; row < band.rows; ++row) {
+      lse[first + row] = Softmax(p.row<float>(row), band.Visible(row), band.keys);
+      Drop(k, sequence, head, first + row, p.row<float>(row), band.Visible(row));
+    }
+    Sgemm(1, p, 'N', values.Rows(0, band.keys), 'N', 0, out.Rows(first, band.rows));
+  }
+  Convert<float, T>(out, Head(k.out, shape, sequence, head));
+}
+
+// Adds one query head's share to dk and dv.
+template <class T>
+void DifferentiateHead(const AttentionBackward& k, int sequence, int head, const Tensor& keys,
+                       const Tensor& values, const Tensor& dk, const Tensor& dv) {
+  const AttentionShape& shape = k.shape;
+  const Tensor q = Widened<T>(kQ, Head(k.q, shape, sequence, head));
+  const Tensor out = Widened<T>(kOut, Head(k.out, shape, sequence, head));
+  const Tensor dout = Widened<T>(kDout, Head(k.dout, shape, sequence, head));
+  const Tensor dq = Working(kDq, q.rows, q.cols);
+  const float* lse = k.lse.data<float>() + shape.LseIndex(sequence, head, 0);
+
+  for (int first = 0; first < shape.length; first += kBand) {
+    const Band band(shape, first);
+    const Tensor p = Working(kScores, band.rows, band.keys);
+    const Tensor ds = Working(kDscores, band.rows, band.keys);
+    Sgemm(shape.scale(), q.Rows(first, band.rows), 'N', keys.Rows(0, band.keys), 'T', 0, p);
+    Sgemm(1, dout.Rows(first, band.rows), 'N', values.Rows(0, band.keys), 'T', 0, ds);
+    for (int row = 0; row < band.rows; ++row) {
+      const int query = first + row;
+      const int visible = band.Visible(row);
+      const float* o = out.row<float>(query);
+      const float* d = dout.row<float>(query);
+      float delta = 0;
+#pragma omp simd reduction(+ : delta)
+      for (int i = 0; i < shape.head_dim; ++i) delta += o[i] * d[i];
+
+      auto* probability = p.row<float>(row);
+      auto* gradient = ds.row<float>(row);
+      const float log_sum = lse[query];
+      Drop(k, sequence, head, query, gradient, visible);
+#pragma omp simd
+      for (int i = 0; i < band.keys; ++i) {
+        probability[i] = i < visible ? Exp(probability[i] - log_sum) : 0;
+        gradient[i] = probability[i] * (gradient[i] - delta);
+      }
+      Drop(k, sequence, head, query, probability, visible);
+    }
+    Sgemm(1, p, 'T', dout.Rows(first, band.rows), 'N', 1, dv.Rows(0, band.keys));
+    Sgemm(shape.scale(), ds, 'T', q.Rows(first, band.rows), 'N', 1, dk.Rows(0, band.keys));
+    Sgemm(shape.scale(), ds, 'N', keys.Rows(0, band.keys), 'N', 0, dq.Rows(first, band.rows));
+  }
+  Convert<float, T>(dq, Head(k.dq, shape, sequence, head));
+}
+
+template <class T>
+void DifferentiateGroup(const AttentionBackward& k, int sequence, int kv_head) {
+  const AttentionShape& shape = k.shape;
+  const Tensor keys = Widened<T>(kK, Head(k.k, shape, sequence, kv_head));
+  const Tensor values = Widened<T>(kV, Head(k.v, shape, sequence, kv_head));
+  const Tensor dk = Working(kDk, keys.rows, keys.cols);
+  const Tensor dv = Working(kDv, keys.rows, keys.cols);
+  std::fill_n(dk.data<float>(), dk.size(), 0.F);
+  std::fill_n(dv.data<float>(), dv.size(), 0.F);
+  for (int head = kv_head * shape.group(); head < (kv_head + 1) * shape.group(); ++head) {
+    DifferentiateHead<T>(k, sequence, head, keys, values, dk, dv);
+  }
+  Convert<float, T>(dk, Head(k.dk, shape, sequence, kv_head));
+  Convert<float, T>(dv, Head(k.dv, shape, sequence, kv_head));
+}
+
+}  // namespace
+
+void AttentionForward::OnCpu(Stream& /*stream*/) const {
+  WithFloatType(q.dtype, [&]<class T>() {
+    ParallelFor(int64_t{shape.sequences} * shape.heads,
+                [&](int i) { AttendHead<T>(*this, i / shape.heads, i % shape.heads); });
+  });
+}
+
+void AttentionBackward::OnCpu(Stream& /*stream*/) const {
+  WithFloatType(q.dtype, [&]<class T>() {
+    ParallelFor(int64_t{shape.sequences} * shape.kv_heads, [&](int i) {
+      DifferentiateGroup<T>(*this, i / shape.kv_heads, i % shape.kv_heads);
+    });
+  });
+}
+
+}  // namespace lockstep::kernels

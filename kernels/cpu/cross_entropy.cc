@@ -1,0 +1,54 @@
+#include "kernels/cross_entropy.h"
+
+#include "kernels/cpu/loops.h"
+#include "kernels/math.h"
+
+namespace lockstep::kernels {
+namespace {
+
+// `target` counts from the start of the slice.
+template <class T>
+RowStatistics Measure(const T* logits, int64_t count, int64_t target) {
+  float max = -INFINITY;
+#pragma omp simd reduction(max : max)
+  for (int64_t i = 0; i < count; ++i) max = logits[i] > max ? float{logits[i]} : max;
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < count; ++i) sum += Exp(logits[i] - max);
+  return {max, sum, target >= 0 && target < count ? float{logits[target]} : 0};
+}
+
+}  // namespace
+
+void LogitStatistics::OnCpu(Stream& /*stream*/) const {
+  WithFloatType(logits.dtype, [&]<class T>() {
+    ParallelFor(logits.rows, [&](int64_t row) {
+      statistics.data<RowStatistics>()[row] =
+          Measure(logits.row<T>(row), slice.count, *targets.row<int>(row) - slice.first);
+    });
+  });
+}
+
+void CrossEntropy::OnCpu(Stream& /*stream*/) const {
+  WithFloatType(logits.dtype, [&]<class T>() {
+    ParallelFor(logits.rows, [&](int64_t row) {
+      T* x = logits.row<T>(row);
+      const bool valid = *targets.row<int>(row) >= 0;
+      const int64_t target = *targets.row<int>(row) - slice.first;
+      const RowStatistics whole = statistics ? CombineSlices(row) : Measure(x, slice.count, target);
+      *losses.row<float>(row) = valid ? std::log(whole.sum) + (whole.max - whole.target) : 0;
+      if (!scale) return;
+
+      const float weight = valid ? *scale.data<float>() : 0;
+      const float factor = weight / whole.sum;
+#pragma omp simd
+      for (int64_t i = 0; i < slice.count; ++i) x[i] = factor * Exp(x[i] - whole.max);
+      if (target >= 0 && target < slice.count) {
+        x[target] = factor * Exp(whole.target - whole.max) - weight;
+      }
+      std::fill(x + slice.count, x + logits.cols, T(0));
+    });
+  });
+}
+
+}  // namespace lockstep::kernels

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cmath>
+
+#include "kernels/kernel.h"
+
+namespace lockstep::kernels {
+
+// The columns of the logits that are real: `count` ids from `first` on. The rest is padding.
+struct VocabularySlice {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+// What a softmax needs to know of one slice of a row.
+struct RowStatistics {
+  float max;
+  float sum;     // of exp(logit - max)
+  float target;  // the target's logit, or 0 if it lies in another slice
+};
+
+struct LogitStatistics {
+  static constexpr const char* kName = "logit_statistics";
+
+  In logits;
+  In targets;      // i32, a row each
+  Out statistics;  // f32 [rows, 3], a RowStatistics each
+  VocabularySlice slice;
+
+  auto operands() { return std::tie(logits, targets, statistics); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+// Writes each row's loss and, if `scale` is present, replaces the logits by scale · ∂loss/∂logits.
+// A row with a negative target has no loss and no gradient.
+struct CrossEntropy {
+  static constexpr const char* kName = "cross_entropy";
+
+  Out logits;
+  In targets;
+  In statistics;  // of every slice, one after the other; absent if this slice is the only one
+  In scale;       // one f32
+  Out losses;     // f32, a row each
+  VocabularySlice slice;
+
+  LS_PORTABLE RowStatistics CombineSlices(int64_t row) const;
+
+  auto operands() { return std::tie(logits, targets, statistics, scale, losses); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+LS_PORTABLE RowStatistics CrossEntropy::CombineSlices(int64_t row) const {
+  const auto* all = statistics.data<const RowStatistics>();
+  RowStatistics whole = all[row];
+  for (int64_t i = row + logits.rows; i < statistics.rows; i += logits.rows) {
+    const float max = fmaxf(whole.max, all[i].max);
+    whole = {max, whole.sum * expf(whole.max - max) + all[i].sum * expf(all[i].max - max),
+             whole.target + all[i].target};
+  }
+  return whole;
+}
+
+}  // namespace lockstep::kernels

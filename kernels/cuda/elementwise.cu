@@ -1,0 +1,48 @@
+#include "kernels/elementwise.h"
+
+#include "kernels/cuda/launch.cuh"
+
+namespace lockstep::kernels {
+namespace {
+
+template <class T, int N>
+struct AddPack : Add {
+  __device__ void operator()(int64_t row, int64_t col) const {
+    auto sum = Pack<T, N>::Load(a, row, col);
+    const auto other = Pack<T, N>::Load(b, row, col);
+    for (int i = 0; i < N; ++i) sum[i] += other[i];
+    sum.Store(y, row, col);
+  }
+};
+
+template <class From, class To, int N>
+struct CopyPack : Copy {
+  __device__ void operator()(int64_t row, int64_t col) const {
+    const auto in = Pack<From, N>::Load(from, row, col);
+    Pack<To, N> out;
+    if (accumulate) {
+      out = Pack<To, N>::Load(to, row, col);
+      for (int i = 0; i < N; ++i) out[i] += in[i];
+    } else {
+      for (int i = 0; i < N; ++i) out[i] = in[i];
+    }
+    out.Store(to, row, col);
+  }
+};
+
+}  // namespace
+
+void Add::OnCuda(Stream& stream) const {
+  WithPacks(y.dtype, AllWide({a, b, y}),
+            [&]<class T, int N>() { ForEachPack<N>(stream, y, AddPack<T, N>{*this}); });
+}
+
+void Copy::OnCuda(Stream& stream) const {
+  const Copy k = from.dense() && to.dense() ? Copy{AsRow(from), AsRow(to), accumulate} : *this;
+  WithPacks(from.dtype, AllWide({k.from, k.to}), [&]<class From, int N>() {
+    WithFloatType(to.dtype,
+                  [&]<class To>() { ForEachPack<N>(stream, k.to, CopyPack<From, To, N>{k}); });
+  });
+}
+
+}  // namespace lockstep::kernels

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cuda_bf16.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <type_traits>
+
+#include "core/tensor.h"
+
+namespace lockstep::kernels {
+
+// The elements that a thread moves at once where alignment allows: 16 bytes of bf16.
+inline constexpr int kWide = 8;
+
+// N consecutive elements of type T, widened in registers.
+template <class T, int N>
+struct Pack {
+  float v[N];
+
+  __device__ float& operator[](int i) { return v[i]; }
+  __device__ float operator[](int i) const { return v[i]; }
+
+  static __device__ Pack Load(const T* from) {
+    Pack pack;
+    if constexpr (N == 1) {
+      pack[0] = *from;
+    } else if constexpr (std::is_same_v<T, float>) {
+#pragma unroll
+      for (int i = 0; i < N / 4; ++i) {
+        reinterpret_cast<float4*>(pack.v)[i] = reinterpret_cast<const float4*>(from)[i];
+      }
+    } else {
+      const uint4 raw = *reinterpret_cast<const uint4*>(from);
+      const uint32_t pairs[] = {raw.x, raw.y, raw.z, raw.w};
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        pack[i] = __uint_as_float(i % 2 == 0 ? pairs[i / 2] << 16 : pairs[i / 2] & 0xFFFF0000);
+      }
+    }
+    return pack;
+  }
+
+  __device__ void Store(T* to) const {
+    if constexpr (N == 1) {
+      *to = v[0];
+    } else if constexpr (std::is_same_v<T, float>) {
+#pragma unroll
+      for (int i = 0; i < N; i += 4) {
+        *reinterpret_cast<float4*>(to + i) = {v[i], v[i + 1], v[i + 2], v[i + 3]};
+      }
+    } else {
+      const auto pair = [&](int i) {
+        return BitCast<uint32_t>(__nv_bfloat162_raw(__floats2bfloat162_rn(v[i], v[i + 1])));
+      };
+      *reinterpret_cast<uint4*>(to) = {pair(0), pair(2), pair(4), pair(6)};
+    }
+  }
+
+  static __device__ Pack Load(const Tensor& from, int64_t row, int64_t col) {
+    return Load(from.row<T>(row) + col);
+  }
+  __device__ void Store(const Tensor& to, int64_t row, int64_t col) const {
+    Store(to.row<T>(row) + col);
+  }
+};
+
+// Whether every row of every tensor that is present consists of whole, aligned packs.
+inline bool AllWide(std::initializer_list<Tensor> tensors) {
+  for (const Tensor& t : tensors) {
+    const bool aligned = reinterpret_cast<uintptr_t>(t.data()) % 16 == 0;
+    if (t && !(aligned && t.cols % kWide == 0 && t.stride % kWide == 0)) return false;
+  }
+  return true;
+}
+
+// A dense tensor as one long row.
+inline Tensor AsRow(const Tensor& t) { return t ? t.Reshaped(1, t.size()) : t; }
+
+// Calls `body.operator()<T, N>()` with the element type and the pack size.
+template <class Body>
+void WithPacks(DType dtype, bool wide, Body&& body) {
+  WithFloatType(dtype, [&]<class T>() {
+    if (wide) {
+      body.template operator()<T, kWide>();
+    } else {
+      body.template operator()<T, 1>();
+    }
+  });
+}
+
+}  // namespace lockstep::kernels

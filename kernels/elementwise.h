@@ -1,0 +1,43 @@
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace lockstep::kernels {
+
+// y = a + b
+struct Add {
+  static constexpr const char* kName = "add";
+
+  In a;
+  In b;
+  Out y;
+
+  auto operands() { return std::tie(a, b, y); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+// to = from, or to += from. Converts between f32 and bf16; i32 keeps its bits.
+struct Copy {
+  static constexpr const char* kName = "copy";
+
+  In from;
+  Out to;
+  bool accumulate = false;
+
+  auto operands() { return std::tie(from, to); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+struct Zero {
+  static constexpr const char* kName = "zero";
+
+  Out y;  // dense
+
+  auto operands() { return std::tie(y); }
+  void OnCpu(Stream& stream) const { stream.Zero(y.data(), y.bytes()); }
+  void OnCuda(Stream& stream) const { OnCpu(stream); }
+};
+
+}  // namespace lockstep::kernels

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <tuple>
+
+#include "core/device.h"
+#include "core/tensor.h"
+
+// A kernel is a struct of its arguments, with:
+//
+//   kName        what listings call it
+//   operands()   its In and Out fields, from which the compiler learns what it touches
+//   OnCpu        defined in kernels/cpu
+//   OnCuda       defined in kernels/cuda
+//   flops()      optional: the work in its matrix products
+//   ScratchBytes(DeviceKind)   optional: the most it asks of Stream::Scratch
+//
+// Activations and weights are f32 or bf16; arithmetic, statistics and weight gradients are f32.
+namespace lockstep::kernels {
+
+// A tensor that the kernel only reads.
+struct In : Tensor {
+  In() = default;
+  In(const Tensor& tensor) : Tensor(tensor) {}
+};
+
+// A tensor that the kernel writes, and may read.
+struct Out : Tensor {
+  Out() = default;
+  Out(const Tensor& tensor) : Tensor(tensor) {}
+};
+
+template <class Kernel>
+void Launch(Stream& stream, const Kernel& kernel) {
+  if constexpr (kWithCuda) {
+    if (stream.device().kind() == DeviceKind::kCuda) return kernel.OnCuda(stream);
+  }
+  kernel.OnCpu(stream);
+}
+
+}  // namespace lockstep::kernels

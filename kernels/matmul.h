@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+
+#include "kernels/kernel.h"
+
+namespace lockstep::kernels {
+
+// c = a · b + bias, or c += a · b. `a` and `b` share a type; `c` has that type or f32.
+struct Matmul {
+  static constexpr const char* kName = "matmul";
+  static constexpr int64_t kCudaWorkspace = 32 << 20;  // what NVIDIA advises for Hopper
+
+  In a;
+  In b;
+  In bias;  // optional, [columns of c]
+  Out c;
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool accumulate = false;
+
+  int64_t depth() const { return transpose_a ? a.rows : a.cols; }
+  double flops() const {
+    return 2.0 * static_cast<double>(c.size()) * static_cast<double>(depth());
+  }
+  int64_t ScratchBytes(DeviceKind device) const {
+    return device == DeviceKind::kCuda ? kCudaWorkspace : WidenedBytes();
+  }
+  // Room for f32 copies, on a processor that has no bf16 products. Zero on one that has.
+  int64_t WidenedBytes() const;
+
+  // Products with equal signatures can share a library's plan.
+  using Key = std::array<int64_t, 12>;
+  Key Signature() const {
+    return {c.rows,      c.cols,      depth(),    a.stride,        b.stride,        c.stride,
+            transpose_a, transpose_b, accumulate, SizeOf(a.dtype), SizeOf(c.dtype), bias.size()};
+  }
+
+  auto operands() { return std::tie(a, b, bias, c); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+}  // namespace lockstep::kernels

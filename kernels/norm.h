@@ -1,0 +1,56 @@
+#pragma once
+
+#include "kernels/kernel.h"
+
+// Layer norm if there is a bias, else RMS norm. Each run of `weight.size()` columns is normalised
+// on its own, so one kernel serves whole rows and single heads.
+namespace lockstep::kernels {
+
+inline constexpr int64_t kMaxNormWidth = 32768;
+
+// y = norm(x), or with a residual, sum = x + residual and y = norm(sum).
+struct NormForward {
+  static constexpr const char* kName = "norm";
+
+  In x;
+  In residual;
+  In weight;
+  In bias;
+  Out sum;
+  Out y;
+  Out statistics;  // f32 [runs, 2]: the mean and the reciprocal deviation
+  float eps = 0;
+
+  auto operands() { return std::tie(x, residual, weight, bias, sum, y, statistics); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+// dx = the gradient through the norm, plus `residual` if present. Adds to dweight and dbias.
+struct NormBackward {
+  static constexpr const char* kName = "norm_backward";
+  static constexpr int kCpuParts = 64;
+  static constexpr int kCudaBlocks = 264;  // two for each multiprocessor of an H100
+  static constexpr int kCudaThreads = 512;
+
+  In x;  // what was normalised
+  In weight;
+  In statistics;
+  In dy;
+  In residual;
+  Out dx;
+  Out dweight;
+  Out dbias;
+
+  // Each part of the rows keeps its own sums of the two parameter gradients.
+  int64_t ScratchBytes(DeviceKind device) const {
+    if (device == DeviceKind::kCpu) return 2 * dweight.bytes() * kCpuParts;
+    const int64_t rows_of_a_block = CeilDiv(int64_t{kCudaThreads} * 8, weight.size());
+    return 2 * dweight.bytes() * kCudaBlocks * rows_of_a_block;
+  }
+  auto operands() { return std::tie(x, weight, statistics, dy, residual, dx, dweight, dbias); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+}  // namespace lockstep::kernels
