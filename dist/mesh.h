@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace lockstep {
+
+// The kinds of group that communicate. Each kind partitions the ranks.
+enum class Group : uint8_t {
+  kWorld,
+  kReplicas,  // hold the same parameters, and see different tokens
+};
+inline constexpr std::array kGroupNames = {"world", "replicas"};
+inline constexpr int kGroups = kGroupNames.size();
+
+// A rank's place in its group of one kind.
+struct Membership {
+  int leader = 0;  // the group's lowest rank, which identifies it
+  int index = 0;   // members count in the order of their ranks
+  int size = 1;
+};
+
+// A rank's memberships, by Group.
+class Groups {
+ public:
+  Membership& operator[](Group group) { return of_[static_cast<int>(group)]; }
+  const Membership& operator[](Group group) const { return of_[static_cast<int>(group)]; }
+
+ private:
+  std::array<Membership, kGroups> of_;
+};
+
+// How the ranks are arranged.
+struct Mesh {
+  int data = 1;
+
+  int ranks() const { return data; }
+  int DataIndex(int rank) const { return rank / (ranks() / data); }
+  Groups GroupsOf(int rank) const;
+};
+
+}  // namespace lockstep

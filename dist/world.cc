@@ -1,0 +1,87 @@
+#include "dist/world.h"
+
+#include <cstdlib>
+
+#include "core/check.h"
+#include "dist/mpi.h"
+
+namespace lockstep {
+
+World::World(std::shared_ptr<const MpiComm> comm) : comm_(std::move(comm)) {
+  MPI_Comm_rank(comm_->handle, &rank_);
+  MPI_Comm_size(comm_->handle, &size_);
+}
+
+World World::Start() {
+  // Alone, Open MPI would start a daemon that serves only to spawn more processes.
+  setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+  // The communication thread calls MPI during a step, and the main thread between steps.
+  int granted = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
+  LS_CHECK(granted >= MPI_THREAD_SERIALIZED);
+  return World(std::make_shared<MpiComm>(MPI_COMM_WORLD, nullptr));
+}
+
+World World::Split(int colour) const {
+  MPI_Comm part = MPI_COMM_NULL;
+  MPI_Comm_split(comm_->handle, colour, rank_, &part);
+  return World(std::make_shared<MpiComm>(part, comm_));
+}
+
+World World::Node() const {
+  MPI_Comm part = MPI_COMM_NULL;
+  MPI_Comm_split_type(comm_->handle, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &part);
+  return World(std::make_shared<MpiComm>(part, comm_));
+}
+
+int64_t World::Sum(int64_t value) const {
+  MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_SUM, comm_->handle);
+  return value;
+}
+
+int64_t World::Max(int64_t value) const {
+  MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MAX, comm_->handle);
+  return value;
+}
+
+std::string World::Broadcast(std::string text, int root) const {
+  int64_t length = std::ssize(text);
+  MPI_Bcast(&length, 1, MPI_INT64_T, root, comm_->handle);
+  text.resize(length);
+  ForPieces(length, kMpiPieceBytes, [&](int64_t first, int count) {
+    MPI_Bcast(&text[first], count, MPI_BYTE, root, comm_->handle);
+  });
+  return text;
+}
+
+std::vector<std::string> World::Gather(const std::string& text) const {
+  const int64_t length = std::ssize(text);
+  std::vector<int64_t> lengths(size_);
+  MPI_Gather(&length, 1, MPI_INT64_T, lengths.data(), 1, MPI_INT64_T, 0, comm_->handle);
+  if (!is_root()) {
+    ForPieces(length, kMpiPieceBytes, [&](int64_t first, int count) {
+      MPI_Ssend(&text[first], count, MPI_BYTE, 0, 0, comm_->handle);
+    });
+    return {};
+  }
+  std::vector<std::string> texts = {text};
+  for (int from = 1; from < size_; ++from) {
+    std::string& received = texts.emplace_back(lengths[from], '\0');
+    ForPieces(lengths[from], kMpiPieceBytes, [&](int64_t first, int count) {
+      MPI_Recv(&received[first], count, MPI_BYTE, from, 0, comm_->handle, MPI_STATUS_IGNORE);
+    });
+  }
+  return texts;
+}
+
+Status World::Agree(const Status& status) const {
+  const int64_t failures = Sum(status.ok() ? 0 : 1);
+  if (failures == 0) return OkStatus();
+  const auto first = static_cast<int>(-Max(status.ok() ? -size_ : -rank_));
+  const auto code = Max(rank_ == first ? static_cast<int>(status.code()) : 0);
+  const Status error(static_cast<absl::StatusCode>(code),
+                     Broadcast(std::string(status.message()), first));
+  return failures == size_ ? error : Within(Cat("on rank ", first), error);
+}
+
+}  // namespace lockstep

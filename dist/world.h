@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/status.h"
+
+namespace lockstep {
+
+struct MpiComm;
+
+// A set of processes, and the small exchanges between their hosts that steer a run. Every method
+// but the accessors is collective.
+class World {
+ public:
+  // Starts MPI, once a process. It ends with the last World.
+  static World Start();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  bool is_root() const { return rank_ == 0; }
+  const MpiComm& comm() const { return *comm_; }
+
+  // The ranks that give the same colour, in their order here.
+  World Split(int colour) const;
+  // The ranks on this host.
+  World Node() const;
+
+  int64_t Sum(int64_t value) const;
+  int64_t Max(int64_t value) const;
+  std::string Broadcast(std::string text, int root = 0) const;
+  // Every rank's text, on the root; nothing on the others.
+  std::vector<std::string> Gather(const std::string& text) const;
+
+  // If any rank failed, all get the first such rank's error, so that all stop together.
+  Status Agree(const Status& status) const;
+  template <class T>
+  StatusOr<T> Agree(StatusOr<T> result) const {
+    LS_TRY(Agree(result.status()));
+    return result;
+  }
+
+ private:
+  explicit World(std::shared_ptr<const MpiComm> comm);
+
+  std::shared_ptr<const MpiComm> comm_;
+  int rank_ = 0;
+  int size_ = 0;
+};
+
+}  // namespace lockstep

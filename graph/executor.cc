@@ -1,0 +1,138 @@
+#include "graph/executor.h"
+
+#include <algorithm>
+
+namespace lockstep {
+namespace {
+
+Status DoesNotFit(const Program& program, const Device& device, int64_t free) {
+  std::vector<std::string> terms;
+  for (size_t role = 0; role < kRoleNames.size(); ++role) {
+    terms.push_back(Cat(kRoleNames[role], " ", HumanBytes(program.bytes_by_role[role])));
+  }
+  return BadInput("the model does not fit: a rank needs ", HumanBytes(program.TotalBytes()), " (",
+                  Join(terms), ", workspace ", HumanBytes(program.scratch_bytes), "), and has ",
+                  HumanBytes(free), " free on ", device.name(),
+                  "; lower data.micro_batch or data.seq_len, or choose a smaller model");
+}
+
+bool Uses(const Program& program, Group group) {
+  return std::ranges::any_of(program.routines(), [&](const Routine* routine) {
+    return std::ranges::any_of(
+        *routine, [&](const Instruction& i) { return i.communicates() && i.group == group; });
+  });
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Device& device,
+                                                     const World& world) {
+  // A host grants memory that it does not have, and its ranks all draw on the same.
+  const int64_t on_host = world.Node().Sum(program.TotalBytes());
+  const int64_t free = device.FreeBytes();
+  const bool on_cpu = device.kind() == DeviceKind::kCpu;
+  const double share =
+      on_cpu ? static_cast<double>(program.TotalBytes()) / static_cast<double>(on_host) : 1;
+  const auto own = static_cast<int64_t>(share * static_cast<double>(free));
+  Memory arena = program.TotalBytes() <= own ? device.Allocate(program.arena_bytes) : nullptr;
+  LS_TRY(world.Agree(arena ? OkStatus() : DoesNotFit(program, device, own)));
+
+  std::unique_ptr<Executor> executor(new Executor(program, device, std::move(arena)));
+  executor->ConnectGroups(world);
+  return executor;
+}
+
+Executor::Executor(const Program& program, Device& device, Memory arena)
+    : program_(program),
+      device_(device),
+      arena_(std::move(arena)),
+      compute_(device.NewStream(Device::Purpose::kCompute)),
+      handover_(device.NewEvent()) {
+  for (const Buffer& buffer : program.buffers) {
+    addresses_.push_back(buffer.offset < 0 ? nullptr : arena_.get() + buffer.offset);
+  }
+  compute_->Scratch(program.scratch_bytes);
+  compute_->Zero(arena_.get(), program.arena_bytes - program.Bytes(Role::kPassing));
+}
+
+void Executor::ConnectGroups(const World& world) {
+  for (int i = 0; i < kGroups; ++i) {
+    const auto group = static_cast<Group>(i);
+    const bool used = Uses(program_, group);
+    if (world.Max(used ? 1 : 0) == 0) continue;
+    const World members = world.Split(program_.groups[group].leader);
+    if (members.Max(used ? 1 : 0) == 0) continue;
+    lanes_[i] = {Connect(members, device_.kind()),
+                 device_.NewStream(Device::Purpose::kCommunication)};
+  }
+}
+
+void Executor::Run(const Routine& routine) {
+  for (int at = 0; at < std::ssize(routine); ++at) {
+    const Instruction& instruction = routine[at];
+    Lane& lane = lanes_[static_cast<int>(instruction.group)];
+    Stream& stream = instruction.communicates() ? *lane.stream : *compute_;
+    for (const int earlier : instruction.after) stream.Wait(EventOf(earlier));
+    if (observer) observer(instruction, stream);
+
+    if (instruction.communicates()) {
+      compute_->Record(*handover_);
+      stream.Wait(*handover_);
+      Communicate(instruction, lane);
+      stream.Record(EventOf(at));
+    } else {
+      instruction.kernel->Launch(stream, instruction.operands, addresses_);
+    }
+  }
+  for (const Lane& lane : lanes_) {
+    if (!lane.stream) continue;
+    lane.stream->Record(*handover_);
+    compute_->Wait(*handover_);
+  }
+}
+
+void Executor::Communicate(const Instruction& instruction, Lane& lane) {
+  const Tensor in = Bind(instruction.operands.front().tensor);
+  const Tensor out = Bind(instruction.operands.back().tensor);
+  switch (instruction.collective) {
+    case Collective::kAllReduce:
+      return lane.communicator->AllReduce(in, out, *lane.stream);
+    case Collective::kReduceScatter:
+      return lane.communicator->ReduceScatter(in, out, *lane.stream);
+    case Collective::kAllGather:
+      return lane.communicator->AllGather(in, out, *lane.stream);
+    case Collective::kAllToAll:
+      return lane.communicator->AllToAll(in, out, *lane.stream);
+    case Collective::kExchange:
+      break;
+  }
+  std::vector<Transfer> transfers;
+  for (size_t i = 0; i < instruction.peers.size(); ++i) {
+    const Operand& operand = instruction.operands[i];
+    transfers.push_back({instruction.peers[i], !operand.written, Bind(operand.tensor)});
+  }
+  lane.communicator->Exchange(transfers, *lane.stream);
+}
+
+Event& Executor::EventOf(int position) {
+  std::unique_ptr<Event>& event = events_[position];
+  if (!event) event = device_.NewEvent();
+  return *event;
+}
+
+Tensor Executor::Bind(Tensor tensor) const {
+  if (tensor) tensor.base = addresses_[tensor.buffer];
+  return tensor;
+}
+
+void Executor::Upload(const Tensor& to, const void* from) {
+  LS_CHECK(to.dense());
+  compute_->Upload(Bind(to).data(), from, to.bytes());
+}
+
+void Executor::Download(void* to, const Tensor& from) {
+  LS_CHECK(from.dense());
+  compute_->Download(to, Bind(from).data(), from.bytes());
+}
+
+}  // namespace lockstep

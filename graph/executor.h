@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "core/status.h"
+#include "dist/communicator.h"
+#include "graph/program.h"
+
+namespace lockstep {
+
+// Runs a Program on a device. The Program and the Device must outlive it.
+class Executor {
+ public:
+  // Takes all the memory that the Program needs, and connects its groups. Collective.
+  static StatusOr<std::unique_ptr<Executor>> Create(const Program& program, Device& device,
+                                                    const World& world);
+
+  // Issues the routine. Later work on stream() follows all of it.
+  void Run(const Routine& routine);
+
+  Stream& stream() { return *compute_; }
+  // The view with its address.
+  Tensor Bind(Tensor tensor) const;
+  void Upload(const Tensor& to, const void* from);
+  void Download(void* to, const Tensor& from);
+
+  // Called before each instruction is issued, with the stream that it goes to.
+  std::function<void(const Instruction&, Stream&)> observer;
+
+ private:
+  // A group's communicator and the stream that it works on.
+  struct Lane {
+    std::unique_ptr<Communicator> communicator;
+    std::shared_ptr<Stream> stream;
+  };
+
+  Executor(const Program& program, Device& device, Memory arena);
+  void ConnectGroups(const World& world);
+  void Communicate(const Instruction& instruction, Lane& lane);
+  Event& EventOf(int position);
+
+  const Program& program_;
+  Device& device_;
+  Memory arena_;
+  std::vector<std::byte*> addresses_;  // by buffer
+  std::shared_ptr<Stream> compute_;
+  std::array<Lane, kGroups> lanes_;
+  std::unique_ptr<Event> handover_;
+  std::map<int, std::unique_ptr<Event>> events_;  // by position in a routine
+};
+
+}  // namespace lockstep

@@ -1,0 +1,50 @@
+#include "graph/instruction.h"
+
+#include <algorithm>
+
+namespace lockstep {
+
+Instruction Instruction::Of(Collective collective, Group group, const Tensor& in,
+                            const Tensor& out) {
+  LS_CHECK(in.dense() && out.dense() && in.dtype == out.dtype);
+  return {.operands = {{in, false}, {out, true}}, .collective = collective, .group = group};
+}
+
+Instruction Instruction::Exchange(Group group) {
+  return {.collective = Collective::kExchange, .group = group};
+}
+
+Instruction& Instruction::Send(const Tensor& tensor, int peer) {
+  LS_CHECK(tensor.dense());
+  operands.push_back({tensor, false});
+  peers.push_back(peer);
+  return *this;
+}
+
+Instruction& Instruction::Receive(const Tensor& tensor, int peer) {
+  Send(tensor, peer).operands.back().written = true;
+  return *this;
+}
+
+const char* Instruction::name() const {
+  constexpr std::array kNames = {"all_reduce", "reduce_scatter", "all_gather", "all_to_all",
+                                 "exchange"};
+  return communicates() ? kNames[static_cast<int>(collective)] : kernel->name();
+}
+
+bool Instruction::Touches(const Tensor& tensor) const {
+  return std::ranges::any_of(operands, [&](const Operand& o) { return o.tensor.Overlaps(tensor); });
+}
+
+bool Instruction::Writes(const Tensor& tensor) const {
+  return std::ranges::any_of(
+      operands, [&](const Operand& o) { return o.written && o.tensor.Overlaps(tensor); });
+}
+
+bool Instruction::ConflictsWith(const Instruction& other) const {
+  return std::ranges::any_of(operands, [&](const Operand& o) {
+    return o.written ? other.Touches(o.tensor) : other.Writes(o.tensor);
+  });
+}
+
+}  // namespace lockstep

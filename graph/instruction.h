@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "dist/mesh.h"
+#include "kernels/kernel.h"
+
+namespace lockstep {
+
+struct Operand {
+  Tensor tensor;
+  bool written = false;
+};
+
+// A kernel's arguments other than its tensors. Instructions that differ only in those share one.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  virtual const char* name() const = 0;
+  virtual double flops() const = 0;
+  virtual int64_t ScratchBytes(DeviceKind device) const = 0;
+  // `buffers` holds the address of each buffer that an operand may name.
+  virtual void Launch(Stream& stream, std::span<const Operand> operands,
+                      std::span<std::byte* const> buffers) const = 0;
+};
+
+enum class Collective : uint8_t { kAllReduce, kReduceScatter, kAllGather, kAllToAll, kExchange };
+
+enum class Phase : uint8_t { kForward, kInputGradient, kWeightGradient, kUpdate };
+
+// The part of the model, and of the step, that an instruction serves.
+struct Origin {
+  Phase phase = Phase::kUpdate;
+  int layer = -1;
+  int node = -1;
+  int micro_batch = -1;
+};
+
+// A kernel, or a communication. Instructions mean what they would if run one after the other;
+// `after` keeps that meaning when communication runs on streams of its own.
+struct Instruction {
+  template <class K>
+  static Instruction Of(K arguments);
+  static Instruction Of(Collective collective, Group group, const Tensor& in, const Tensor& out);
+  // Starts empty; Send and Receive add to it.
+  static Instruction Exchange(Group group);
+  Instruction& Send(const Tensor& tensor, int peer);
+  Instruction& Receive(const Tensor& tensor, int peer);
+
+  bool communicates() const { return kernel == nullptr; }
+  const char* name() const;
+  bool Touches(const Tensor& tensor) const;
+  bool Writes(const Tensor& tensor) const;
+  // Whether their order matters.
+  bool ConflictsWith(const Instruction& other) const;
+
+  // The kernel with its present operands, if it is a K. Instruction::Of turns it back.
+  template <class K>
+  std::unique_ptr<K> As() const;
+
+  std::shared_ptr<const Kernel> kernel;
+  std::vector<Operand> operands;
+  Collective collective = Collective::kExchange;
+  Group group = Group::kWorld;
+  std::vector<int> peers;  // of an exchange: for each operand, an index into the group
+  Origin origin;
+  std::vector<int> after;  // earlier communications, by position, that must end first
+};
+
+using Routine = std::vector<Instruction>;
+
+template <class K>
+class KernelOf : public Kernel {
+ public:
+  explicit KernelOf(const K& arguments) : arguments_(arguments) {}
+
+  const char* name() const override { return K::kName; }
+  double flops() const override {
+    if constexpr (requires { arguments_.flops(); }) return arguments_.flops();
+    return 0;
+  }
+  int64_t ScratchBytes([[maybe_unused]] DeviceKind device) const override {
+    if constexpr (requires { arguments_.ScratchBytes(device); }) {
+      return arguments_.ScratchBytes(device);
+    }
+    return 0;
+  }
+  void Launch(Stream& stream, std::span<const Operand> operands,
+              std::span<std::byte* const> buffers) const override {
+    kernels::Launch(stream, With(operands, buffers));
+  }
+
+  K With(std::span<const Operand> operands, std::span<std::byte* const> buffers = {}) const {
+    K bound = arguments_;
+    auto next = operands.begin();
+    const auto bind = [&](Tensor& field) {
+      if (!field) return;
+      field = (next++)->tensor;
+      if (!buffers.empty()) field.base = buffers[field.buffer];
+    };
+    std::apply([&](auto&... fields) { (bind(fields), ...); }, bound.operands());
+    return bound;
+  }
+
+ private:
+  K arguments_;
+};
+
+template <class K>
+Instruction Instruction::Of(K arguments) {
+  Instruction instruction{.kernel = std::make_shared<KernelOf<K>>(arguments)};
+  const auto list = [&]<class Field>(const Field& field) {
+    if (field) instruction.operands.push_back({field, std::is_same_v<Field, kernels::Out>});
+  };
+  std::apply([&](const auto&... fields) { (list(fields), ...); }, arguments.operands());
+  return instruction;
+}
+
+template <class K>
+std::unique_ptr<K> Instruction::As() const {
+  const auto* typed = dynamic_cast<const KernelOf<K>*>(kernel.get());
+  return typed == nullptr ? nullptr : std::make_unique<K>(typed->With(operands));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,150 @@
+#include "graph/lowering.h"
+
+#include <utility>
+
+#include "core/hash.h"
+#include "graph/op.h"
+#include "kernels/elementwise.h"
+
+namespace lockstep {
+
+Lowering::Lowering(const Graph& graph, const LoweringOptions& options)
+    : graph_(graph),
+      options_(options),
+      uses_(graph.values.size()),
+      kept_(graph.values.size()),
+      values_(graph.values.size()),
+      gradients_(graph.values.size()),
+      outputs_(graph.nodes.size()),
+      saved_(graph.nodes.size()) {
+  tape_.io = StepIo(tape_.buffers, 1, graph.sequences * graph.seq_len);
+  for (const Parameter& p : graph.parameters) {
+    const int64_t cols = p.cols.size();
+    tape_.weights.push_back(tape_.buffers.New(graph.dtype, p.rows(), cols, Role::kWeights));
+    tape_.gradients.push_back(tape_.buffers.New(DType::kF32, p.rows(), cols, Role::kGradients));
+  }
+  for (const Node& n : graph.nodes) {
+    for (const int input : n.inputs) ++uses_[input];
+    for (const int output : n.outputs) kept_[output] = n.op->keeps_output();
+  }
+}
+
+Tape Lowering::Run() && {
+  const auto nodes = static_cast<int>(graph_.nodes.size());
+  for (int n = 0; n < nodes; ++n) Forward(n);
+  mirrors_.assign(tape_.buffers.size(), -1);
+  for (int n = nodes - 1; options_.training && n >= 0; --n) Backward(n);
+  return std::move(tape_);
+}
+
+void Lowering::Enter(int node, Phase phase) {
+  origin_ = {.phase = phase, .layer = graph_.nodes[node].layer, .node = node};
+}
+
+bool Lowering::MayOverwrite(int value) const { return uses_[value] == 1 && !kept_[value]; }
+
+void Lowering::Forward(int n) {
+  Enter(n, Phase::kForward);
+  if (node().op->in_place() && MayOverwrite(node().inputs[0])) {
+    SetOutput(Input(0));
+  } else if (!node().outputs.empty()) {
+    int64_t cols = 0;
+    for (const int output : node().outputs) cols += graph_.values[output].axis.size();
+    const ValueType& type = graph_.values[node().outputs[0]];
+    SetOutput(Temporary(type.dtype, type.rows, cols));
+  }
+  node().op->Forward(*this);
+}
+
+void Lowering::SetOutput(const Tensor& tensor) {
+  outputs_[origin_.node] = tensor;
+  int64_t first = 0;
+  for (const int output : node().outputs) {
+    values_[output] = tensor.Cols(first, graph_.values[output].axis.size());
+    first += values_[output].cols;
+  }
+}
+
+void Lowering::Backward(int n) {
+  Enter(n, Phase::kInputGradient);
+  if (Output().dtype == DType::kI32) return;
+  output_gradient_ = GatherOutputGradient();
+  shares_.assign(node().inputs.size(), {});
+  node().op->InputGradient(*this);
+
+  for (size_t i = 0; i < shares_.size(); ++i) {
+    Tensor& sum = gradients_[node().inputs[i]];
+    if (sum && shares_[i]) {
+      const Tensor earlier = std::exchange(sum, TemporaryLike(sum));
+      Emit(kernels::Add{.a = shares_[i], .b = earlier, .y = sum});
+    } else if (shares_[i]) {
+      sum = shares_[i];
+    }
+  }
+  Enter(n, Phase::kWeightGradient);
+  node().op->WeightGradient(*this);
+}
+
+// The same view of a second buffer. So the gradients of values that share a buffer share one too,
+// and an op that works in place going forward does so going backward.
+Tensor Lowering::Mirror(Tensor tensor) {
+  int& mirror = mirrors_[tensor.buffer];
+  if (mirror < 0) mirror = tape_.buffers.Add(tape_.buffers[tensor.buffer]);
+  tensor.buffer = mirror;
+  return tensor;
+}
+
+Tensor Lowering::GatherOutputGradient() {
+  for (const int output : node().outputs) LS_CHECK(gradients_[output] && "an output is unused");
+  if (node().outputs.empty()) return {};
+  if (node().outputs.size() == 1) return gradients_[node().outputs[0]];
+  for (const int output : node().outputs) {
+    const Tensor place = Mirror(values_[output]);
+    if (gradients_[output] != place) Emit(kernels::Copy{.from = gradients_[output], .to = place});
+  }
+  return Mirror(Output());
+}
+
+Tensor Lowering::InputGradient(int i) {
+  if (Input(i) && !shares_[i]) {
+    shares_[i] = uses_[node().inputs[i]] == 1 ? Mirror(Input(i)) : TemporaryLike(Input(i));
+  }
+  return Input(i) ? shares_[i] : Tensor{};
+}
+
+void Lowering::PassGradient(int i, const Tensor& gradient) { shares_[i] = gradient; }
+
+Tensor Lowering::Input(int i) const {
+  return i < std::ssize(node().inputs) ? values_[node().inputs[i]] : Tensor{};
+}
+
+Tensor Lowering::Weight(int i) const {
+  return i < std::ssize(node().parameters) ? tape_.weights[node().parameters[i]] : Tensor{};
+}
+
+Tensor Lowering::WeightGradient(int i) const {
+  return Weight(i) ? tape_.gradients[node().parameters[i]] : Tensor{};
+}
+
+Tensor Lowering::Temporary(DType dtype, int64_t rows, int64_t cols) {
+  return tape_.buffers.New(dtype, rows, cols);
+}
+
+uint64_t Lowering::RandomKey() const { return Hash(node().name, options_.seed); }
+
+void Lowering::Emit(Instruction instruction) {
+  instruction.origin = origin_;
+  tape_.instructions.push_back(std::move(instruction));
+}
+
+Tape Differentiate(const Graph& graph, const LoweringOptions& options) {
+  return Lowering(graph, options).Run();
+}
+
+double Tape::Flops() const {
+  double sum = 0;
+  for (const Instruction& i : instructions) sum += i.communicates() ? 0 : i.kernel->flops();
+  return sum;
+}
+
+}  // namespace lockstep

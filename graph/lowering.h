@@ -1,0 +1,80 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/tape.h"
+
+namespace lockstep {
+
+// What an Op sees while it emits its instructions. Indices count the current node's own inputs,
+// outputs and parameters. A node's outputs lie side by side in one buffer, as do their gradients.
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const LoweringOptions& options);
+  Tape Run() &&;
+
+  const LoweringOptions& options() const { return options_; }
+  const StepIo& io() const { return tape_.io; }
+  int64_t sequences() const { return graph_.sequences; }
+  // For this node's random values: a function of the seed and the node's name.
+  uint64_t RandomKey() const;
+
+  const Axis& InputAxis(int i) const { return graph_.values[node().inputs[i]].axis; }
+  const Axis& RowAxis(int i) const {
+    return graph_.parameters[node().parameters[i]].sections[0].axis;
+  }
+
+  // Absent where the node has no such input or parameter.
+  Tensor Input(int i) const;
+  Tensor Weight(int i) const;
+  Tensor Output() const { return outputs_[origin_.node]; }
+  // Makes the output an existing tensor.
+  void SetOutput(const Tensor& tensor);
+
+  Tensor Temporary(DType dtype, int64_t rows, int64_t cols);
+  Tensor TemporaryLike(const Tensor& t) { return Temporary(t.dtype, t.rows, t.cols); }
+  // Hands a temporary from the forward pass to the gradients, which ask for it by its turn.
+  Tensor Save(const Tensor& tensor) { return saved_[origin_.node].emplace_back(tensor); }
+  Tensor Saved(int i) const { return saved_[origin_.node][i]; }
+
+  Tensor OutputGradient() const { return output_gradient_; }
+  // Where to write this node's share of an input's gradient.
+  Tensor InputGradient(int i);
+  // Says that an existing tensor is that share.
+  void PassGradient(int i, const Tensor& gradient);
+  // The step's running sum, in f32.
+  Tensor WeightGradient(int i) const;
+
+  void Emit(Instruction instruction);
+  template <class K>
+  void Emit(const K& kernel) {
+    Emit(Instruction::Of(kernel));
+  }
+
+ private:
+  const Node& node() const { return graph_.nodes[origin_.node]; }
+  void Enter(int node, Phase phase);
+  void Forward(int node);
+  void Backward(int node);
+  bool MayOverwrite(int value) const;
+  Tensor Mirror(Tensor tensor);
+  Tensor GatherOutputGradient();
+
+  const Graph& graph_;
+  const LoweringOptions& options_;
+  Tape tape_;
+  Origin origin_;
+
+  std::vector<int> uses_;  // by value
+  std::vector<bool> kept_;
+  std::vector<Tensor> values_;
+  std::vector<Tensor> gradients_;
+  std::vector<Tensor> outputs_;  // by node
+  std::vector<std::vector<Tensor>> saved_;
+  std::vector<int> mirrors_;  // by buffer: the buffer of its gradient, or -1
+
+  Tensor output_gradient_;
+  std::vector<Tensor> shares_;  // by input of the current node
+};
+
+}  // namespace lockstep

@@ -1,0 +1,112 @@
+#include "graph/memory_plan.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "graph/ordering.h"
+
+namespace lockstep {
+namespace {
+
+int64_t Aligned(int64_t bytes) { return RoundUp(bytes, 256); }
+
+// A best-fit allocator over a range that grows on demand.
+class Heap {
+ public:
+  int64_t size() const { return size_; }
+
+  int64_t Take(int64_t bytes) {
+    auto fit = by_size_.lower_bound({bytes, 0});
+    if (fit == by_size_.end()) {
+      const bool ends_free = !by_start_.empty() && EndOf(*by_start_.rbegin()) == size_;
+      const int64_t growth = bytes - (ends_free ? by_start_.rbegin()->second : 0);
+      size_ += growth;
+      Give(size_ - growth, growth);
+      fit = by_size_.lower_bound({bytes, 0});
+    }
+    const auto [room, start] = *fit;
+    Remove(start);
+    if (room > bytes) Insert(start + bytes, room - bytes);
+    return start;
+  }
+
+  void Give(int64_t start, int64_t bytes) {
+    if (by_start_.contains(start + bytes)) bytes += Remove(start + bytes);
+    const auto next = by_start_.lower_bound(start);
+    if (next != by_start_.begin() && EndOf(*std::prev(next)) == start) {
+      start = std::prev(next)->first;
+      bytes += Remove(start);
+    }
+    Insert(start, bytes);
+  }
+
+ private:
+  static int64_t EndOf(const std::pair<const int64_t, int64_t>& gap) {
+    return gap.first + gap.second;
+  }
+  void Insert(int64_t start, int64_t bytes) {
+    by_start_[start] = bytes;
+    by_size_.emplace(bytes, start);
+  }
+  int64_t Remove(int64_t start) {
+    const int64_t bytes = by_start_.extract(start).mapped();
+    by_size_.erase({bytes, start});
+    return bytes;
+  }
+
+  int64_t size_ = 0;
+  std::map<int64_t, int64_t> by_start_;  // the gaps
+  std::set<std::pair<int64_t, int64_t>> by_size_;
+};
+
+// Places the routine's passing buffers from `base` on, and returns the bytes that they span.
+int64_t PlacePassing(const Routine& routine, int64_t base, Buffers& buffers) {
+  const std::vector<int> completions = Completions(routine);
+  std::vector<int> free_from(buffers.size());
+  for (size_t at = 0; at < routine.size(); ++at) {
+    for (const Operand& operand : routine[at].operands) {
+      int& when = free_from[operand.tensor.buffer];
+      when = std::max(when, completions[at]);
+    }
+  }
+
+  Heap heap;
+  std::vector<std::vector<int>> freed(routine.size() + 1);
+  for (size_t at = 0; at < routine.size(); ++at) {
+    for (const int id : freed[at]) heap.Give(buffers[id].offset - base, Aligned(buffers[id].bytes));
+    for (const Operand& operand : routine[at].operands) {
+      Buffer& buffer = buffers[operand.tensor.buffer];
+      if (buffer.offset >= 0) continue;
+      LS_CHECK(operand.written && "a buffer is read before it is written");
+      buffer.offset = base + heap.Take(Aligned(buffer.bytes));
+      freed[free_from[operand.tensor.buffer]].push_back(operand.tensor.buffer);
+    }
+  }
+  return heap.size();
+}
+
+}  // namespace
+
+void PlanMemory(Program& program, DeviceKind device) {
+  int64_t lasting = 0;
+  for (Buffer& buffer : program.buffers) {
+    if (buffer.role == Role::kPassing) continue;
+    buffer.offset = lasting;
+    lasting += Aligned(buffer.bytes);
+    program.bytes_by_role[static_cast<int>(buffer.role)] += Aligned(buffer.bytes);
+  }
+
+  int64_t& passing = program.bytes_by_role[static_cast<int>(Role::kPassing)];
+  for (const Routine* routine : program.routines()) {
+    passing = std::max(passing, PlacePassing(*routine, lasting, program.buffers));
+    for (const Instruction& instruction : *routine) {
+      if (instruction.communicates()) continue;
+      program.scratch_bytes =
+          std::max(program.scratch_bytes, instruction.kernel->ScratchBytes(device));
+    }
+  }
+  program.arena_bytes = lasting + passing;
+}
+
+}  // namespace lockstep

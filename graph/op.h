@@ -1,0 +1,24 @@
+#pragma once
+
+namespace lockstep {
+
+class Lowering;
+
+// One coarse step of a model. It turns into instructions, and knows no layout: it takes its sizes
+// from the tensors it is given. What it saves is whatever its gradients read.
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  virtual void Forward(Lowering& l) const = 0;
+  virtual void InputGradient(Lowering& /*l*/) const {}
+  // Apart from InputGradient, so that a schedule can put it off.
+  virtual void WeightGradient(Lowering& /*l*/) const {}
+
+  // Whether the output may overwrite the first input.
+  virtual bool in_place() const { return false; }
+  // Whether the gradients read the output, which then must not be overwritten.
+  virtual bool keeps_output() const { return false; }
+};
+
+}  // namespace lockstep

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "graph/builder.h"
+#include "graph/op.h"
+#include "kernels/attention.h"
+
+namespace lockstep {
+
+// Causal attention. The scope's name keys the dropout mask.
+Value Attention(const Builder& b, Value q, Value k, Value v, float dropout);
+
+// Inputs: q, k, v, samples.
+class AttentionOp : public Op {
+ public:
+  explicit AttentionOp(float dropout) : dropout_(dropout) {}
+
+  void Forward(Lowering& l) const override;
+  void InputGradient(Lowering& l) const override;
+  bool keeps_output() const override { return true; }
+
+  float dropout() const { return dropout_; }
+
+ protected:
+  // The kernel over all of this rank's tokens, with no results assigned yet.
+  kernels::AttentionForward Whole(const Lowering& l) const;
+  static Tensor NewLse(Lowering& l, const kernels::AttentionShape& shape);
+  // The backward kernel of `forward`, with no gradients assigned yet.
+  static kernels::AttentionBackward Reverse(const Lowering& l,
+                                            const kernels::AttentionForward& forward);
+
+ private:
+  float dropout_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/builder.h"
+
+namespace lockstep {
+
+struct LinearOptions {
+  bool bias = false;
+  bool transposed = false;  // files hold the weight as [in, out]
+};
+
+struct Projection {
+  std::string name;  // neighbours of one name are runs of rows of one logical tensor
+  Axis axis;
+};
+
+// Several projections of x, computed as one product.
+std::vector<Value> Linear(const Builder& b, Value x, const std::vector<Projection>& projections,
+                          LinearOptions options = {});
+
+inline Value Linear(const Builder& b, Value x, Axis out, LinearOptions options = {}) {
+  return Linear(b, x, {Projection{"", out}}, options)[0];
+}
+
+}  // namespace lockstep

@@ -1,0 +1,40 @@
+#include "graph/ops/rope.h"
+
+#include "graph/lowering.h"
+#include "graph/op.h"
+#include "kernels/rope.h"
+
+namespace lockstep {
+namespace {
+
+// Inputs: x, positions.
+class RopeOp : public Op {
+ public:
+  explicit RopeOp(std::vector<float> frequencies) : frequencies_(std::move(frequencies)) {}
+
+  void Forward(Lowering& l) const override { Turn(l, l.Input(0), l.Output(), 1); }
+  void InputGradient(Lowering& l) const override {
+    Turn(l, l.OutputGradient(), l.InputGradient(0), -1);
+  }
+  bool in_place() const override { return true; }
+
+ private:
+  void Turn(Lowering& l, const Tensor& x, const Tensor& y, float direction) const {
+    const auto pairs = static_cast<int>(frequencies_.size());
+    kernels::Rope rope{.x = x, .positions = l.Input(1), .y = y, .head_dim = 2 * pairs};
+    for (int i = 0; i < pairs; ++i) rope.frequencies[i] = direction * frequencies_[i];
+    l.Emit(rope);
+  }
+
+  std::vector<float> frequencies_;
+};
+
+}  // namespace
+
+Value Rope(const Builder& b, Value x, const std::vector<float>& frequencies) {
+  LS_CHECK(2 * std::ssize(frequencies) == x.axis().width && x.axis().width <= kernels::kMaxHeadDim);
+  const Value positions = b.Tokens(TokenField::kPosition);
+  return b.Apply(std::make_shared<RopeOp>(frequencies), {x, positions}, {}, {x.axis()})[0];
+}
+
+}  // namespace lockstep

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "dist/mesh.h"
+#include "graph/buffer.h"
+#include "graph/instruction.h"
+#include "graph/step_io.h"
+
+namespace lockstep {
+
+// All that one rank does, fixed before the first step.
+struct Program {
+  auto routines() { return std::array{&publish, &gradients, &update, &evaluate}; }
+  auto routines() const { return std::array{&publish, &gradients, &update, &evaluate}; }
+
+  int64_t Bytes(Role role) const { return bytes_by_role[static_cast<int>(role)]; }
+  int64_t TotalBytes() const { return arena_bytes + scratch_bytes; }
+
+  Groups groups;
+  Buffers buffers;
+  StepIo io;
+
+  Routine publish;    // makes the weights from masters that were drawn or loaded
+  Routine gradients;  // the forward and backward passes of a step, and the sums over ranks
+  Routine update;     // the gradient norm and the optimizer
+  Routine evaluate;   // the loss alone; empty if there is nothing to validate on
+
+  // From the memory plan.
+  int64_t arena_bytes = 0;
+  int64_t scratch_bytes = 0;
+  std::array<int64_t, kRoleNames.size()> bytes_by_role{};
+};
+
+}  // namespace lockstep

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/buffer.h"
+#include "graph/graph.h"
+#include "graph/instruction.h"
+#include "graph/step_io.h"
+
+namespace lockstep {
+
+// The instructions of one micro-batch, forward and then backward, over buffers of their own. A
+// Program repeats them for each micro-batch.
+struct Tape {
+  Buffers buffers;
+  StepIo io;
+  std::vector<Tensor> weights;  // by parameter
+  std::vector<Tensor> gradients;
+  Routine instructions;
+
+  // Of the matrix products.
+  double Flops() const;
+};
+
+struct LoweringOptions {
+  bool training = true;  // false leaves out dropout and the backward pass
+  bool deterministic = false;
+  uint64_t seed = 0;
+  int64_t loss_chunk = 1;  // tokens
+  Groups groups;
+};
+
+// Lowers the graph, and differentiates it in reverse.
+Tape Differentiate(const Graph& graph, const LoweringOptions& options);
+
+}  // namespace lockstep
