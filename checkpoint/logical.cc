@@ -1,0 +1,103 @@
+#include "checkpoint/logical.h"
+
+#include <cstring>
+#include <optional>
+
+#include "core/hash.h"
+#include "kernels/random.h"
+
+namespace lockstep {
+namespace {
+
+// Where the elements of a logical tensor lie in its file.
+struct FileOrder {
+  explicit FileOrder(const LogicalTensor& t)
+      : row_step(t.form == LogicalTensor::kTransposed ? 1 : t.cols),
+        col_step(t.form == LogicalTensor::kTransposed ? t.rows : 1) {}
+
+  int64_t At(int64_t row, int64_t col) const { return row * row_step + col * col_step; }
+
+  int64_t row_step;
+  int64_t col_step;
+};
+
+// What goes before each piece's values on its way to the root.
+struct Rectangle {
+  int64_t first_row, first_col, rows, cols;
+};
+
+void Unpack(std::string_view message, const FileOrder& order, std::vector<float>& whole) {
+  const auto take = [&](auto& value) {
+    std::memcpy(&value, message.data(), sizeof value);
+    message.remove_prefix(sizeof value);
+  };
+  for (Rectangle r{}; !message.empty();) {
+    take(r);
+    for (int64_t row = r.first_row; row < r.first_row + r.rows; ++row) {
+      for (int64_t col = r.first_col; col < r.first_col + r.cols; ++col) {
+        take(whole[order.At(row, col)]);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void DrawMasters(const State& state, uint64_t seed, Executor& executor) {
+  for (const Piece& piece : state.pieces) {
+    const LogicalTensor& tensor = state.tensors[piece.tensor];
+    kernels::Launch(executor.stream(),
+                    kernels::FillNormal{.y = executor.Bind(piece.Of(&Trainable::masters)),
+                                        .key = Hash(tensor.name, seed),
+                                        .first = piece.first_row * tensor.cols + piece.first_col,
+                                        .logical_cols = tensor.cols,
+                                        .mean = tensor.mean,
+                                        .stddev = tensor.stddev});
+  }
+}
+
+void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Executor& executor) {
+  std::vector<float> values;
+  for (const Piece& piece : state.pieces) {
+    const FileOrder order(state.tensors[piece.tensor]);
+    values.resize(piece.rows * piece.cols);
+    for (int64_t row = 0; row < piece.rows; ++row) {
+      stored[piece.tensor].Read(order.At(piece.first_row + row, piece.first_col), order.col_step,
+                                std::span(values).subspan(row * piece.cols, piece.cols));
+    }
+    executor.Upload(piece.state.masters, values.data());
+  }
+}
+
+std::vector<float> GatherTensor(const State& state, int tensor, Tensor Trainable::*which,
+                                Executor& executor, const World& world) {
+  std::string own;
+  for (const Piece& piece : state.pieces) {
+    if (piece.tensor != tensor || !piece.counted) continue;
+    const Rectangle place = {piece.first_row, piece.first_col, piece.rows, piece.cols};
+    const Tensor values = piece.Of(which);
+    LS_CHECK(values.dtype == DType::kF32);
+    own.append(reinterpret_cast<const char*>(&place), sizeof place).append(values.bytes(), '\0');
+    executor.Download(&own[own.size() - values.bytes()], values);
+  }
+  std::vector<float> whole(world.is_root() ? state.tensors[tensor].size() : 0, NAN);
+  for (const std::string& message : world.Gather(own)) {
+    Unpack(message, FileOrder(state.tensors[tensor]), whole);
+  }
+  return whole;
+}
+
+Status SaveTensors(const std::string& path, const State& state, Tensor Trainable::*which,
+                   Executor& executor, const World& world) {
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const LogicalTensor& t : state.tensors) entries.emplace_back(t.name, t.StoredShape());
+  std::optional<SafetensorsWriter> writer;
+  if (world.is_root()) writer.emplace(path, entries);
+  for (int tensor = 0; tensor < std::ssize(entries); ++tensor) {
+    const std::vector<float> whole = GatherTensor(state, tensor, which, executor, world);
+    if (writer) writer->Append(whole);
+  }
+  return world.Agree(writer ? writer->Close() : OkStatus());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "checkpoint/safetensors.h"
+#include "graph/executor.h"
+#include "parallel/state.h"
+
+// Between whole logical tensors and the pieces that ranks keep.
+namespace lockstep {
+
+// Each rank draws only its own pieces.
+void DrawMasters(const State& state, uint64_t seed, Executor& executor);
+
+// `stored` is by logical tensor. Each rank reads only its own pieces.
+void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Executor& executor);
+
+// One logical tensor in the order of its file, on the root; nothing on the others. Collective.
+std::vector<float> GatherTensor(const State& state, int tensor, Tensor Trainable::*which,
+                                Executor& executor, const World& world);
+
+// Writes all logical tensors as F32 safetensors. Collective.
+Status SaveTensors(const std::string& path, const State& state, Tensor Trainable::*which,
+                   Executor& executor, const World& world);
+
+}  // namespace lockstep

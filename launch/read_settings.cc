@@ -1,0 +1,197 @@
+#include "launch/read_settings.h"
+
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+#include <optional>
+
+#include "core/file.h"
+#include "core/schema.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kMaxFileBytes = 1 << 20;
+constexpr int64_t kMaxDots = 64;  // on a line outside strings; toml++ recurses on each
+
+// A table whose only entry, "v", is `text` read as a TOML value.
+std::optional<toml::table> ParseValue(const std::string& text) {
+  if (text.find('\n') != std::string::npos) return std::nullopt;
+  try {
+    return toml::parse("v = " + text);
+  } catch (const toml::parse_error&) {
+    return std::nullopt;
+  }
+}
+
+// Reads a TOML value as the type of a key. People quote numbers and write 1e4 for a count, and both
+// mean one thing.
+class Reader {
+ public:
+  explicit Reader(const Key& key) : range_(key.range) {}
+
+  static Status Read(const toml::node& node, std::string* field) {
+    if (!node.is_string()) return BadInput("must be a string");
+    *field = node.as_string()->get();
+    return OkStatus();
+  }
+  static Status Read(const toml::node& node, bool* field) {
+    const std::string text = node.value_or<std::string>("");
+    if (!node.is_boolean() && text != "true" && text != "false") {
+      return BadInput("must be true or false");
+    }
+    *field = node.is_boolean() ? node.as_boolean()->get() : text == "true";
+    return OkStatus();
+  }
+  static Status Read(const toml::node& node, const Choice& choice) {
+    const auto name = std::ranges::find(choice.names, node.value_or<std::string>(""));
+    if (name == choice.names.end()) return BadInput("must be one of ", Join(choice.names));
+    choice.set(name - choice.names.begin());
+    return OkStatus();
+  }
+  Status Read(const toml::node& node, double* field) const {
+    double value = NAN;
+    if (node.is_integer()) value = static_cast<double>(node.as_integer()->get());
+    if (node.is_floating_point()) value = node.as_floating_point()->get();
+    if (node.is_string()) {
+      std::string text = node.as_string()->get();
+      std::erase(text, '_');
+      char* end = nullptr;
+      value = std::strtod(text.c_str(), &end);
+      if (text.empty() || *end != '\0') value = NAN;
+    }
+    if (!(value >= range_.min && value <= range_.max)) {
+      return BadInput("must be a number from ", range_.min, " to ", std::setprecision(10),
+                      range_.max);
+    }
+    *field = value;
+    return OkStatus();
+  }
+  Status Read(const toml::node& node, int64_t* field) const {
+    double value = 0;
+    LS_TRY(Read(node, &value));
+    if (!node.is_integer() && (value != std::floor(value) || value > 0x1p53)) {
+      return BadInput("must be a whole number");
+    }
+    *field = node.is_integer() ? node.as_integer()->get() : static_cast<int64_t>(value);
+    return OkStatus();
+  }
+  Status Read(const toml::node& node, std::optional<double>* field) const {
+    return Read(node, &field->emplace());
+  }
+  // One value is a list of one.
+  template <class T>
+  Status Read(const toml::node& node, std::vector<T>* field) const {
+    field->clear();
+    if (!node.is_array()) return Read(node, &field->emplace_back());
+    for (const toml::node& item : *node.as_array()) LS_TRY(Read(item, &field->emplace_back()));
+    return OkStatus();
+  }
+
+ private:
+  Key::Range range_;
+};
+
+class SettingsReader {
+ public:
+  explicit SettingsReader(Settings& settings) : keys_(Keys(settings)) {}
+
+  Status File(const std::string& path) const {
+    LS_ASSIGN(const std::string text, ReadText(path, kMaxFileBytes));
+    LS_TRY(CheckNesting(text, path));
+    try {
+      return Table(toml::parse(text), "", path);
+    } catch (const toml::parse_error& error) {
+      return BadInput(path, ":", error.source().begin.line, ": ", error.description());
+    }
+  }
+
+  // Text that is no TOML value, or of a key that takes text, stands for itself.
+  Status Override(const std::string& name, const std::string& text) const {
+    LS_ASSIGN(const Key* key, Find(name));
+    const bool is_list = std::holds_alternative<std::vector<std::string>*>(key->field);
+    const bool takes_text = is_list || std::holds_alternative<std::string*>(key->field);
+    if (const auto parsed = ParseValue(text)) {
+      const toml::node& value = *parsed->get("v");
+      const bool is_texts = value.is_array() && (value.as_array()->empty() ||
+                                                 value.is_homogeneous(toml::node_type::string));
+      if (!takes_text || value.is_string() || (is_list && is_texts)) return Set(*key, value);
+    }
+    return Set(*key, toml::value(text));
+  }
+
+ private:
+  static Status CheckNesting(std::string_view text, const std::string& path) {
+    int64_t line = 1;
+    int64_t dots = 0;
+    bool in_key = true;
+    for (const char c : text) {
+      line += c == '\n' ? 1 : 0;
+      in_key = c == '\n' || c == '{' || c == ',' || (in_key && c != '=' && c != '#');
+      dots = c == '\n' || c == ',' ? 0 : dots + (in_key && c == '.' ? 1 : 0);
+      if (dots > kMaxDots) return BadInput(path, ":", line, ": a key is nested more than 64 deep");
+    }
+    return OkStatus();
+  }
+
+  StatusOr<const Key*> Find(const std::string& name) const {
+    std::vector<std::string> names;
+    for (const Key& key : keys_) {
+      if (key.name == name) return &key;
+      names.push_back(key.name);
+    }
+    // A key under the wrong table, or under none, is nearer than any misspelling.
+    const std::string last = "." + name.substr(name.rfind('.') + 1);
+    const auto moved = std::ranges::find_if(names, [&](auto& n) { return n.ends_with(last); });
+    return BadInput("there is no setting ", name.substr(0, 200), "; the nearest is ",
+                    moved != names.end() ? *moved : Nearest(name.substr(0, 200), names));
+  }
+
+  static Status Set(const Key& key, const toml::node& value) {
+    const Reader reader(key);
+    const Status status =
+        std::visit([&](const auto& field) { return reader.Read(value, field); }, key.field);
+    if (status.ok()) return status;
+    return BadInput(key.name, " ", status.message(), ", not ",
+                    Cat(toml::node_view(value)).substr(0, 80));
+  }
+
+  Status Table(const toml::table& table, const std::string& prefix, const std::string& path) const {
+    for (const auto& [word, value] : table) {
+      const std::string name = prefix + std::string(word.str());
+      if (value.is_table() && prefix.empty()) {
+        LS_TRY(Table(*value.as_table(), name + ".", path));
+        continue;
+      }
+      const auto key = Find(name);
+      LS_TRY(Within(Cat(path, ":", word.source().begin.line),
+                    key.ok() ? Set(**key, value) : key.status()));
+    }
+    return OkStatus();
+  }
+
+  std::vector<Key> keys_;
+};
+
+}  // namespace
+
+StatusOr<Settings> ReadSettings(const std::vector<std::string>& words) {
+  Settings settings;
+  const SettingsReader reader(settings);
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    const size_t equals = word.find('=');
+    if (i == 0 && (equals == std::string::npos || Exists(word))) {
+      LS_TRY(reader.File(word));
+    } else if (equals == std::string::npos) {
+      return BadInput("`", word, "` is not key=value; only the first word may be a settings file");
+    } else {
+      LS_TRY(reader.Override(word.substr(0, equals), word.substr(equals + 1)));
+    }
+  }
+  return settings;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "core/settings.h"
+#include "core/status.h"
+
+namespace lockstep {
+
+struct RopeConfig {
+  enum Scaling { kNone, kLinear, kLlama3 };
+
+  double theta = 10000;
+  Scaling scaling = kNone;
+  double factor = 1;
+  // Of kLlama3: wavelengths between original_positions / high and / low are scaled in part.
+  double low = 1;
+  double high = 4;
+  int64_t original_positions = 8192;
+};
+
+struct DropoutRates {
+  float attention = 0;
+  float embedding = 0;
+  float residual = 0;
+};
+
+struct ModelConfig {
+  // Qwen2 is a Llama with qkv_bias, and Qwen3 one with qk_norm.
+  enum Family { kLlama, kGpt2 };
+
+  // Every field as text, to tell whether two models are the same.
+  std::string Describe() const;
+
+  Family family = kLlama;
+  int64_t layers = 0;
+  int64_t hidden = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  int64_t ffn = 0;
+  int64_t vocab = 0;
+  int64_t positions = 0;  // learned ones, which only GPT-2 has
+  bool tied = false;
+  bool qkv_bias = false;
+  bool out_bias = false;
+  bool mlp_bias = false;
+  bool qk_norm = false;
+  float norm_eps = 1e-5;
+  RopeConfig rope;
+  DropoutRates dropout;
+  float init_stddev = 0.02;
+  bool scaled_init = false;
+  std::string folder;  // the Hugging Face folder; empty for a preset
+};
+
+// The preset or folder that the settings name, with their overrides.
+StatusOr<ModelConfig> ResolveModel(const ModelSettings& settings);
+
+}  // namespace lockstep

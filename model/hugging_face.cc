@@ -1,0 +1,160 @@
+#include "model/hugging_face.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/file.h"
+#include "core/json.h"
+
+namespace lockstep {
+namespace {
+
+// Typed reads of a JSON object, where null is absent. The first error goes to `status`.
+class Fields {
+ public:
+  Fields(Json object, Status& status) : object_(std::move(object)), status_(status) {}
+
+  bool Has(const char* name) const { return !Get(name).is_null(); }
+  Json Get(const char* name) const { return object_.value(name, Json()); }
+
+  double Number(const char* name, double otherwise, double min, double max) const {
+    const Json value = Get(name);
+    if (value.is_null()) return otherwise;
+    if (value.is_number() && value >= min && value <= max) return value;
+    Refuse(name, Cat("it must be a number from ", min, " to ", max));
+    return min;
+  }
+  int64_t Size(const char* name, int64_t otherwise, double max = 1 << 24) const {
+    const double value = Number(name, static_cast<double>(otherwise), 1, max);
+    if (value != std::floor(value)) Refuse(name, "it must be a whole number");
+    return static_cast<int64_t>(value);
+  }
+  float Fraction(const char* name, double otherwise) const {
+    return static_cast<float>(Number(name, otherwise, 0, 0.999999));
+  }
+  bool Flag(const char* name, bool otherwise) const {
+    if (Has(name) && !Get(name).is_boolean()) Refuse(name, "it must be true or false");
+    return Get(name).is_boolean() ? Get(name).get<bool>() : otherwise;
+  }
+  Fields Object(const char* name) const {
+    if (Has(name) && !Get(name).is_object()) Refuse(name, "it must be an object");
+    return {Get(name).is_object() ? Get(name) : Json::object(), status_};
+  }
+
+  // The field must be absent or have one of these values.
+  void Only(const char* name, const std::vector<Json>& allowed) const {
+    if (!Has(name) || std::ranges::count(allowed, Get(name)) > 0) return;
+    Refuse(name, allowed.empty() ? "that is not supported"
+                                 : Cat("Lockstep supports only ", Join(allowed)));
+  }
+  void Refuse(const char* name, const std::string& why) const {
+    status_.Update(BadInput(name, " is ", Get(name).dump(-1, ' ', true).substr(0, 80), "; ", why));
+  }
+
+ private:
+  Json object_;
+  Status& status_;
+};
+
+// transformers 4 writes rope_theta and rope_scaling; 5 puts all of it in rope_parameters.
+RopeConfig ReadRope(const Fields& config) {
+  const Fields f = config.Object(config.Has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  const char* type = f.Has("rope_type") ? "rope_type" : "type";
+  f.Only(type, {"default", "linear", "llama3"});
+  f.Only("partial_rotary_factor", {1});
+  config.Only("partial_rotary_factor", {1});
+
+  RopeConfig rope;
+  rope.theta = f.Number("rope_theta", config.Number("rope_theta", 1e4, 1, 1e15), 1, 1e15);
+  if (f.Get(type) != "linear" && f.Get(type) != "llama3") return rope;
+  if (!f.Has("factor")) f.Refuse("factor", "scaled rotary positions need one");
+  rope.factor = f.Number("factor", 1, 1e-3, 1e6);
+  rope.scaling = f.Get(type) == "linear" ? RopeConfig::kLinear : RopeConfig::kLlama3;
+  rope.low = f.Number("low_freq_factor", rope.low, 1e-3, 1e6);
+  rope.high = f.Number("high_freq_factor", rope.high, rope.low, 1e6);
+  rope.original_positions = f.Size("original_max_position_embeddings",
+                                   config.Size("max_position_embeddings", 2048, 1e9), 1e9);
+  return rope;
+}
+
+void RefuseSlidingWindows(const Fields& f, int64_t layers) {
+  for (const Json& type : f.Get("layer_types")) {
+    if (type != "full_attention") f.Refuse("layer_types", "only full_attention is supported");
+  }
+  const bool slides = f.Flag("use_sliding_window", false) && !f.Has("layer_types") &&
+                      f.Number("max_window_layers", 28, 0, 1e9) < static_cast<double>(layers);
+  if (slides) f.Refuse("use_sliding_window", "sliding windows are not supported");
+}
+
+ModelConfig ReadLlama(const Fields& f, const std::string& type) {
+  const bool llama = type == "llama";
+  ModelConfig c;
+  c.layers = f.Size("num_hidden_layers", 32, 4096);
+  c.hidden = f.Size("hidden_size", 4096);
+  c.heads = f.Size("num_attention_heads", 32);
+  c.kv_heads = f.Size("num_key_value_heads", c.heads);
+  c.head_dim = f.Size("head_dim", type == "qwen3" ? 128 : c.hidden / c.heads);
+  c.ffn = f.Size("intermediate_size", llama ? 11008 : 22016);
+  c.vocab = f.Size("vocab_size", llama ? 32000 : 151936);
+  c.tied = f.Flag("tie_word_embeddings", false);
+  c.out_bias = type != "qwen2" && f.Flag("attention_bias", false);
+  c.qkv_bias = type == "qwen2" || c.out_bias;
+  c.mlp_bias = llama && f.Flag("mlp_bias", false);
+  c.qk_norm = type == "qwen3";
+  c.norm_eps = f.Fraction("rms_norm_eps", 1e-6);
+  c.rope = ReadRope(f);
+  c.dropout.attention = f.Fraction("attention_dropout", 0);
+  f.Only("hidden_act", {"silu", "swish"});
+  if (!llama) RefuseSlidingWindows(f, c.layers);
+  return c;
+}
+
+ModelConfig ReadGpt2(const Fields& f) {
+  ModelConfig c{.family = ModelConfig::kGpt2};
+  c.layers = f.Size("num_hidden_layers", f.Size("n_layer", 12, 4096), 4096);
+  c.hidden = f.Size("hidden_size", f.Size("n_embd", 768));
+  c.heads = c.kv_heads = f.Size("num_attention_heads", f.Size("n_head", 12));
+  c.head_dim = c.hidden / c.heads;
+  c.ffn = f.Size("n_inner", 4 * c.hidden);
+  c.vocab = f.Size("vocab_size", 50257);
+  c.positions = f.Size("max_position_embeddings", f.Size("n_positions", 1024));
+  c.tied = f.Flag("tie_word_embeddings", true);
+  c.norm_eps = f.Fraction("layer_norm_epsilon", 1e-5);
+  c.dropout = {f.Fraction("attn_pdrop", 0.1), f.Fraction("embd_pdrop", 0.1),
+               f.Fraction("resid_pdrop", 0.1)};
+  f.Only("activation_function", {"gelu_new", "gelu_pytorch_tanh"});
+  f.Only("scale_attn_weights", {true});
+  f.Only("scale_attn_by_inverse_layer_idx", {false});
+  f.Only("add_cross_attention", {false});
+  return c;
+}
+
+}  // namespace
+
+StatusOr<ModelConfig> ReadHuggingFaceConfig(const std::string& folder) {
+  const std::string path = folder + "/config.json";
+  LS_ASSIGN(const Json json, ReadJsonObject(path));
+  Status status;
+  const Fields f(json, status);
+  if (!f.Has("model_type")) return BadInput(path, " has no model_type");
+  f.Only("model_type", {"gpt2", "llama", "qwen2", "qwen3"});
+  f.Only("quantization_config", {});
+  f.Only("num_experts", {0});
+  f.Only("num_local_experts", {0});
+  LS_TRY(Within(path, status));
+
+  const std::string type = f.Get("model_type");
+  ModelConfig config = type == "gpt2" ? ReadGpt2(f) : ReadLlama(f, type);
+  config.init_stddev = f.Fraction("initializer_range", 0.02);
+  config.folder = folder;
+  LS_TRY(Within(path, status));
+  return config;
+}
+
+bool HasTokenizer(const ModelConfig& model) {
+  const auto holds = [&](const char* name) { return Exists(model.folder + "/" + name); };
+  return !model.folder.empty() &&
+         (holds("tokenizer.json") || holds("tokenizer.model") || holds("vocab.json"));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "model/config.h"
+
+namespace lockstep {
+
+// Reads the folder's config.json as transformers does. A field that would change the model, and
+// that we cannot honour, is refused.
+StatusOr<ModelConfig> ReadHuggingFaceConfig(const std::string& folder);
+
+// Whether the model came with a tokenizer, so that bytes cannot be its tokens.
+bool HasTokenizer(const ModelConfig& model);
+
+}  // namespace lockstep

@@ -1,0 +1,55 @@
+#include "graph/ops/attention.h"
+#include "graph/ops/linear.h"
+#include "graph/ops/norm.h"
+#include "graph/ops/pointwise.h"
+#include "graph/ops/rope.h"
+#include "graph/ops/table.h"
+#include "model/model.h"
+#include "model/rope.h"
+
+namespace lockstep {
+namespace {
+
+Value SelfAttention(const Builder& b, Value x, const ModelConfig& c) {
+  const Axis heads = Axis::Heads(c.heads, c.head_dim);
+  const Axis kv_heads = Axis::KvHeads(c.kv_heads, c.head_dim);
+  const auto qkv = Linear(b, x, {{"q_proj", heads}, {"k_proj", kv_heads}, {"v_proj", kv_heads}},
+                          {.bias = c.qkv_bias});
+  const auto position = [&](Value y, const char* norm) {
+    if (c.qk_norm) y = RmsNorm(b.Scope(norm), y, c.norm_eps);
+    return Rope(b, y, RopeFrequencies(c.rope, c.head_dim));
+  };
+  const Value q = position(qkv[0], "q_norm");
+  const Value k = position(qkv[1], "k_norm");
+  const Value attended = Attention(b, q, k, qkv[2], c.dropout.attention);
+  return Linear(ToResidual(b.Scope("o_proj"), c), attended, x.axis(), {.bias = c.out_bias});
+}
+
+Value GatedMlp(const Builder& b, Value x, const ModelConfig& c) {
+  const Axis ffn = Axis::Ffn(c.ffn);
+  const auto halves = Linear(b, x, {{"gate_proj", ffn}, {"up_proj", ffn}}, {.bias = c.mlp_bias});
+  const Value hidden = SwiGlu(b, halves[0], halves[1]);
+  return Linear(ToResidual(b.Scope("down_proj"), c), hidden, x.axis(), {.bias = c.mlp_bias});
+}
+
+Value Block(const Builder& b, Value x, const ModelConfig& c) {
+  const auto norm = [&](const char* name) { return RmsNorm(b.Scope(name), x, c.norm_eps); };
+  x = x + SelfAttention(b.Scope("self_attn"), norm("input_layernorm"), c);
+  return x + GatedMlp(b.Scope("mlp"), norm("post_attention_layernorm"), c);
+}
+
+}  // namespace
+
+void Llama(const Builder& b, const ModelConfig& c) {
+  const Builder embed = b.Scope("model.embed_tokens");
+  const Table words = NewTable(embed, Axis::Vocab(c.vocab), c.hidden);
+  Value x = Embed(embed, words, b.Tokens(TokenField::kId));
+  x = b.Scope("model.layers").Blocks(c.layers, x, [&](auto& block, Value in) {
+    return Block(block, in, c);
+  });
+  x = RmsNorm(b.Scope("model.norm"), x, c.norm_eps);
+  const Builder head = b.Scope("lm_head");
+  NextTokenLoss(head, c.tied ? words : NewTable(head, Axis::Vocab(c.vocab), c.hidden), x);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "core/device.h"
+#include "core/dtype.h"
+#include "core/settings.h"
+#include "core/status.h"
+#include "dist/mesh.h"
+#include "model/config.h"
+
+namespace lockstep {
+
+// All that decides a run's Programs. Its settings hold no `auto`, and fit together.
+struct Job {
+  DeviceKind device() const {
+    return settings.run.device == DeviceChoice::kCuda ? DeviceKind::kCuda : DeviceKind::kCpu;
+  }
+  DType dtype() const {
+    return settings.run.precision == Precision::kBf16 ? DType::kBf16 : DType::kF32;
+  }
+  // Of one data rank, in one step.
+  int64_t micro_batches() const {
+    return settings.data.global_batch / (mesh.data * settings.data.micro_batch);
+  }
+  int64_t tokens_per_step() const { return settings.data.global_batch * settings.data.seq_len; }
+  // In matrix products, forward and backward, with attention as causal and nothing computed twice.
+  double FlopsPerToken() const;
+
+  Settings settings;
+  ModelConfig model;
+  Mesh mesh;
+};
+
+// Refuses settings that do not fit together, and names the keys at fault.
+StatusOr<Job> ResolveJob(const Settings& settings, const ModelConfig& model, int ranks,
+                         DeviceKind device);
+
+}  // namespace lockstep

@@ -1,0 +1,51 @@
+#include "train/agreement.h"
+
+#include <algorithm>
+
+#include "core/file.h"
+#include "core/hash.h"
+#include "core/schema.h"
+
+namespace lockstep {
+namespace {
+
+using Facts = std::vector<std::pair<std::string, std::string>>;  // names and values
+
+Status CheckSame(const Facts& facts, const World& world) {
+  for (const auto& [name, own] : facts) {
+    const std::string first = world.Broadcast(own);
+    LS_TRY(world.Agree(
+        own == first ? OkStatus() : BadInput(name, " is ", own, ", but on rank 0 it is ", first)));
+  }
+  return OkStatus();
+}
+
+std::string Build() {
+  const auto self = MappedFile::Open("/proc/self/exe");
+  return Cat(LOCKSTEP_VERSION, " with hash ", std::hex, self.ok() ? Hash(self->bytes()) : 0);
+}
+
+std::string Describe(const Corpus& corpus) {
+  return Cat(corpus.size(), " tokens with fingerprint ", std::hex, corpus.Fingerprint());
+}
+
+}  // namespace
+
+Status CheckSameCommand(const Settings& settings, const World& world) {
+  if (world.size() == 1) return OkStatus();
+  Facts facts = {{"the build of lockstep", Build()}};
+  Settings copy = settings;
+  for (const Key& key : Keys(copy)) {
+    if (key.name != "run.threads") facts.emplace_back(key.name, key.Value());
+  }
+  return CheckSame(facts, world);
+}
+
+Status CheckSameFiles(const ModelConfig& model, const Inputs& inputs, const World& world) {
+  Facts facts = {{"the model of model.from", model.Describe()},
+                 {"data.train", Describe(inputs.train.corpus())}};
+  if (inputs.valid) facts.emplace_back("data.valid", Describe(inputs.valid->corpus()));
+  return CheckSame(facts, world);
+}
+
+}  // namespace lockstep

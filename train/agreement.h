@@ -1,0 +1,18 @@
+#pragma once
+
+#include "core/settings.h"
+#include "dist/world.h"
+#include "model/config.h"
+#include "train/inputs.h"
+
+// Ranks that start from different things would hang, or quietly train nonsense. These refuse that,
+// and name the first difference. Both are collective.
+namespace lockstep {
+
+// The executable and the settings.
+Status CheckSameCommand(const Settings& settings, const World& world);
+
+// The model's description, and the size and both ends of each data file.
+Status CheckSameFiles(const ModelConfig& model, const Inputs& inputs, const World& world);
+
+}  // namespace lockstep

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "data/loader.h"
+#include "parallel/job.h"
+
+namespace lockstep {
+
+// One rank's view of a job's data.
+struct Inputs {
+  static StatusOr<Inputs> Open(const Job& job, int rank);
+
+  Loader train;
+  std::optional<Loader> valid;
+};
+
+}  // namespace lockstep

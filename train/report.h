@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <fstream>
+#include <string>
+
+#include "train/trainer.h"
+
+namespace lockstep {
+
+// Facts about a run that take all ranks to know.
+struct Setup {
+  std::string device_name;
+  double peak_flops = 0;  // of all ranks
+  int64_t parameters = 0;
+  int64_t parameter_bytes = 0;  // of the largest rank, as is the next
+  int64_t planned_bytes = 0;
+  bool pretrained = false;
+};
+
+struct StepRecord {
+  int64_t step = 0;
+  StepResult result;
+  double lr = 0;
+  double seconds = 0;
+  int64_t peak_bytes = 0;
+};
+
+// What the root tells of a run: its folder's files, and the progress on standard output.
+class Report {
+ public:
+  // Makes the run's folder. Files of an earlier run there are kept, under numbered names.
+  static StatusOr<Report> Open(const Job& job, const Setup& setup);
+
+  Status Step(const StepRecord& record);
+  Status Validation(int64_t step, const Loss& loss);
+
+ private:
+  Report(const Job& job, const Setup& setup);
+  Status Append(const std::string& line);
+  void PrintProgress(const StepRecord& record, double tokens_per_s, double mfu);
+
+  Job job_;
+  double flops_per_token_;
+  double peak_flops_;
+  std::string metrics_path_;
+  std::ofstream metrics_;
+  double smoothed_seconds_ = 0;
+  double unreported_seconds_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/settings.h"
+#include "dist/world.h"
+
+namespace lockstep {
+
+// Runs `lockstep train`. Collective; all ranks return the same status.
+Status Train(const Settings& settings, const World& world);
+
+}  // namespace lockstep

@@ -1,0 +1,81 @@
+#include "train/trainer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "checkpoint/logical.h"
+#include "checkpoint/pretrained.h"
+#include "parallel/tokens.h"
+
+namespace lockstep {
+
+Trainer::Trainer(const Job& job, const World& world)
+    : job_(job), world_(world), compiled_(Compile(job, world.rank())) {}
+
+StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Job& job, Device& device,
+                                                   const World& world) {
+  std::unique_ptr<Trainer> t(new Trainer(job, world));
+  LS_ASSIGN(const auto stored, world.Agree(OpenPretrained(job.model.folder, t->state().tensors)));
+  t->pretrained_ = !stored.empty();
+  if (world.Sum(t->pretrained_ ? 1 : 0) % world.size() != 0) {
+    return BadInput("only some ranks find weights in ", job.model.folder);
+  }
+  LS_ASSIGN(t->executor_, Executor::Create(t->program(), device, world));
+  if (t->pretrained_) {
+    LoadMasters(t->state(), stored, *t->executor_);
+  } else {
+    DrawMasters(t->state(), job.settings.run.seed, *t->executor_);
+  }
+  t->executor_->Run(t->program().publish);
+  return t;
+}
+
+void Trainer::ComputeGradients(const Batch& batch) {
+  Feed(batch);
+  Write(program().io.loss_scale(), 1 / static_cast<double>(std::max<int64_t>(valid_tokens_, 1)));
+  executor_->Run(program().gradients);
+}
+
+StepResult Trainer::Update(int64_t step, double lr) {
+  Write(program().io.step(), static_cast<double>(step));
+  Write(program().io.lr(), lr);
+  executor_->Run(program().update);
+  const StepTotals totals = ReadTotals();
+  return {Loss{totals.loss, valid_tokens_}.mean(), std::sqrt(totals.gradient_squares)};
+}
+
+Loss Trainer::Evaluate(const Batch& batch) {
+  LS_CHECK(!program().evaluate.empty());
+  Feed(batch);
+  executor_->Run(program().evaluate);
+  return {ReadTotals().loss, valid_tokens_};
+}
+
+std::vector<float> Trainer::Gather(int tensor, Tensor Trainable::*which) {
+  return GatherTensor(state(), tensor, which, *executor_, world_);
+}
+
+Status Trainer::SaveGradients(const std::string& path) {
+  return SaveTensors(path, state(), &Trainable::gradients, *executor_, world_);
+}
+
+void Trainer::Feed(const Batch& batch) {
+  const int64_t own = std::ranges::count_if(batch.targets, [](int32_t id) { return id >= 0; });
+  valid_tokens_ = world_.Sum(own) / (job_.mesh.ranks() / job_.mesh.data);
+  const std::vector<int32_t> tokens =
+      PackTokens(job_, batch.ids, batch.targets, batch.first_sample);
+  executor_->Upload(program().io.tokens, tokens.data());
+}
+
+void Trainer::Write(const Tensor& scalar, double value) {
+  const auto narrow = static_cast<float>(value);
+  executor_->Upload(scalar, &narrow);
+}
+
+StepTotals Trainer::ReadTotals() {
+  StepTotals totals;
+  executor_->Download(&totals, program().io.totals);
+  return totals;
+}
+
+}  // namespace lockstep

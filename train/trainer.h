@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+
+#include "data/batch.h"
+#include "graph/executor.h"
+#include "parallel/compile.h"
+
+namespace lockstep {
+
+// A sum of cross-entropies, and the number of tokens in it.
+struct Loss {
+  double mean() const { return tokens > 0 ? sum / static_cast<double>(tokens) : 0; }
+
+  double sum = 0;
+  int64_t tokens = 0;
+};
+
+struct StepResult {
+  double loss = 0;
+  double grad_norm = 0;
+};
+
+// One rank's part of a model in training. All but the accessors is collective.
+class Trainer {
+ public:
+  // Starts from the weights in the model's folder if there are any, else from random ones. The
+  // device must outlive the Trainer.
+  static StatusOr<std::unique_ptr<Trainer>> Create(const Job& job, Device& device,
+                                                   const World& world);
+
+  // Leaves the gradient of the global batch's mean loss in the state.
+  void ComputeGradients(const Batch& batch);
+  // Clips that gradient, takes step `step` of the optimizer, and waits for the device.
+  StepResult Update(int64_t step, double lr);
+  // Needs a job with validation data.
+  Loss Evaluate(const Batch& batch);
+
+  // On the root, one logical tensor in the order of its file.
+  std::vector<float> Gather(int tensor, Tensor Trainable::*which);
+  Status SaveGradients(const std::string& path);
+
+  const Job& job() const { return job_; }
+  const Program& program() const { return compiled_.program; }
+  const State& state() const { return compiled_.state; }
+  bool pretrained() const { return pretrained_; }
+  Executor& executor() { return *executor_; }
+
+ private:
+  Trainer(const Job& job, const World& world);
+  void Feed(const Batch& batch);
+  void Write(const Tensor& scalar, double value);
+  StepTotals ReadTotals();
+
+  Job job_;
+  World world_;
+  Compiled compiled_;
+  std::unique_ptr<Executor> executor_;
+  bool pretrained_ = false;
+  int64_t valid_tokens_ = 0;  // in the global batch that was fed last
+};
+
+}  // namespace lockstep
