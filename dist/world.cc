@@ -15,6 +15,8 @@ World::World(std::shared_ptr<const MpiComm> comm) : comm_(std::move(comm)) {
 World World::Start() {
   // Alone, Open MPI would start a daemon that serves only to spawn more processes.
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+  // A thread that waits for a message shares its core with threads that compute.
+  setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
   // The communication thread calls MPI during a step, and the main thread between steps.
   int granted = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);

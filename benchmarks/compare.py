@@ -1,0 +1,91 @@
+#!/usr/bin/env python3
+"""Runs workloads with lockstep and with the PyTorch peer in turn, and prints the ratios.
+
+    compare.py                       the workloads for this machine's GPU, or else its CPU
+    compare.py llama-1b --rounds 3
+    compare.py cpu-small:fp32 --set memory.loss_chunk=256
+
+Each figure is the median of 8 steps after 3, and then the median of the rounds. The peer needs torch.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+GPU_WORKLOADS = ["gpt2-124m", "llama-1b", "llama-8b-slice"]
+CPU_WORKLOADS = ["cpu-small:fp32", "cpu-small:bf16"]
+WARM_UP = 3
+
+
+@dataclass(frozen=True)
+class Measurement:
+    tokens_per_s: float
+    loss: float
+    peak_gib: float | None
+
+
+def output_of(command: list[str], on_cpu: bool) -> str:
+    env = {**os.environ, "CUDA_VISIBLE_DEVICES": ""} if on_cpu else None
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def run_lockstep(spec: str, settings: list[str]) -> Measurement:
+    name, _, precision = spec.partition(":")
+    program = os.environ.get("LOCKSTEP", str(HERE.parent / "build/lockstep"))
+    with tempfile.TemporaryDirectory() as scratch:
+        words = [f"run.dir={scratch}", f"run.precision={precision or 'bf16'}", *settings]
+        output_of([program, "train", str(HERE / "workloads" / f"{name}.toml"), *words], name.startswith("cpu"))
+        lines = map(json.loads, Path(scratch, "metrics.jsonl").read_text().splitlines())
+        steps = [line for line in lines if "loss" in line]
+    seconds = statistics.median(line["step_s"] for line in steps[WARM_UP:])
+    return Measurement(steps[0]["tokens"] / seconds, steps[-1]["loss"], steps[-1]["peak_bytes"] / 2**30)
+
+
+def run_peer(spec: str) -> Measurement:
+    output = output_of([sys.executable, str(HERE / "torch_peer.py"), spec], spec.startswith("cpu"))
+    line = json.loads(output.splitlines()[-1])
+    return Measurement(line["tokens_per_s"], line["loss"], line["peak_gib"])
+
+
+def rate(runs: list[Measurement]) -> float:
+    return statistics.median(run.tokens_per_s for run in runs)
+
+
+def describe(runs: list[Measurement]) -> str:
+    rates = " / ".join(f"{run.tokens_per_s:,.0f}" for run in runs)
+    memory = "" if runs[-1].peak_gib is None else f", {runs[-1].peak_gib:.1f} GiB"
+    return f"{rates} tokens/s, last loss {runs[-1].loss:.3f}{memory}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", help="NAME[:PRECISION], for workloads/NAME.toml")
+    parser.add_argument("--rounds", type=int, default=2, help="how often the two programs alternate")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for lockstep")
+    parser.add_argument("--no-peer", action="store_true", help="measure lockstep alone")
+    args = parser.parse_args()
+    for spec in args.workloads or (GPU_WORKLOADS if shutil.which("nvidia-smi") else CPU_WORKLOADS):
+        ours, theirs = [], []
+        for _ in range(max(args.rounds, 1)):
+            ours.append(run_lockstep(spec, args.set))
+            theirs += [] if args.no_peer else [run_peer(spec)]
+        print(f"{spec}\n  lockstep  {describe(ours)}", flush=True)
+        if theirs:
+            print(f"  peer      {describe(theirs)}\n  ratio     {rate(ours) / rate(theirs):.3f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

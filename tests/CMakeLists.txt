@@ -1,0 +1,24 @@
+find_package(GTest 1.11 REQUIRED CONFIG)
+find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_executable(lockstep_tests ${sources})
+target_link_libraries(lockstep_tests PRIVATE lockstep_launch GTest::gmock MPI::MPI_C)
+# The tests' own code takes long to optimise, and is not where their time goes.
+target_compile_options(lockstep_tests PRIVATE -O1)
+
+set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -n)
+
+function(lockstep_test name)
+  add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT LOCKSTEP=$<TARGET_FILE:lockstep>)
+endfunction()
+
+# Suites named Ranks* need several; one launch serves them all.
+lockstep_test(unit lockstep_tests --gtest_filter=-*Ranks*:*Cuda*)
+lockstep_test(ranks ${mpirun} 4 $<TARGET_FILE:lockstep_tests> --gtest_filter=*Ranks*-*Cuda*)
+lockstep_test(avx2 ${CMAKE_COMMAND} -E env ONEDNN_MAX_CPU_ISA=AVX2
+  $<TARGET_FILE:lockstep_tests> --gtest_filter=*Matmul*Cpu*)
+lockstep_test(command ${Python3_EXECUTABLE} -m unittest discover -s tests -t .)
+lockstep_test(gpu ${PROJECT_SOURCE_DIR}/tests/gpu.sh $<TARGET_FILE:lockstep_tests>)
+set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)

@@ -1,0 +1,113 @@
+#include "data/token_file.h"
+
+#include <fstream>
+
+#include "data/corpus.h"
+#include "tests/support/files.h"
+
+namespace lockstep::test {
+namespace {
+
+using Ids = std::vector<int32_t>;
+
+std::string LlmcHeader(int32_t magic, int32_t version, uint32_t count) {
+  std::vector<int32_t> header = {magic, version, static_cast<int32_t>(count)};
+  header.resize(256);
+  return Bytes(header);
+}
+
+// Two sequences: the first id, and the rest.
+std::string MegatronIndex(char type, int64_t width, int32_t count) {
+  return std::string("MMIDIDX\0\0", 9) + Bytes<int64_t>({1}) + type + Bytes<int64_t>({2, 3}) +
+         Bytes<int32_t>({1, count - 1}) + Bytes<int64_t>({0, width, 0, 1, 2});
+}
+
+class TokenFiles : public testing::Test {
+ protected:
+  static StatusOr<Ids> ReadAll(const std::string& source,
+                               CorpusOptions options = {.vocab = 80000}) {
+    LS_ASSIGN(const Corpus corpus, Corpus::Open({source}, options));
+    Ids ids(corpus.size());
+    LS_TRY(corpus.Read(0, ids));
+    return ids;
+  }
+
+  Scratch dir_;
+};
+
+TEST_F(TokenFiles, LlmcObeysTheHeadersType) {
+  const std::string narrow = LlmcHeader(20240520, 1, 2) + Bytes<uint16_t>({40000, 3});
+  const std::string wide = LlmcHeader(20240801, 7, 2) + Bytes<uint32_t>({70000, 3});
+  EXPECT_EQ(Must(ReadAll(dir_.Write("narrow.bin", narrow))), (Ids{40000, 3}));
+  EXPECT_EQ(Must(ReadAll(dir_.Write("wide.txt", wide))), (Ids{70000, 3}));
+}
+
+TEST_F(TokenFiles, MegatronByEitherFileOrTheirPrefixOrAGlob) {
+  dir_.Write("a.bin", Bytes<int32_t>({70000, 1, 2}));
+  dir_.Write("a.idx", MegatronIndex(4, 4, 3));
+  for (const char* name : {"a.bin", "a.idx", "a", "a.*"}) {
+    EXPECT_EQ(Must(ReadAll(dir_.Path(name))), (Ids{70000, 1, 2})) << name;
+  }
+  dir_.Write("a.bin", Bytes<uint16_t>({40000, 1, 2}));
+  dir_.Write("a.idx", MegatronIndex(8, 2, 3));
+  EXPECT_EQ(Must(ReadAll(dir_.Path("a"))), (Ids{40000, 1, 2}));
+  dir_.Write("a.idx", MegatronIndex(3, 2, 3));
+  EXPECT_TRUE(Refused(ReadAll(dir_.Path("a")), {"a.bin", "id -25536"}));
+}
+
+TEST_F(TokenFiles, TheNameDecidesLastAndTheSettingFirst) {
+  EXPECT_EQ(Must(ReadAll(dir_.Write("a.bin", "\x01\xFF"))), Ids{0xFF01});
+  EXPECT_EQ(Must(ReadAll(dir_.Write("a.txt", "\x01\xFF"))), (Ids{1, 255}));
+  EXPECT_EQ(Must(ReadAll(dir_.Path("a.bin"), {DataFormat::kText, 256})), (Ids{1, 255}));
+}
+
+TEST_F(TokenFiles, GlobsJoinFilesInOrder) {
+  dir_.Write("2.txt", "cd");
+  dir_.Write("1.txt", "ab");
+  const Corpus corpus =
+      Must(Corpus::Open({dir_.Path("*.txt"), dir_.Path("1.txt")}, {.vocab = 256}));
+  Ids ids(4);
+  ASSERT_TRUE(corpus.Read(1, ids).ok());
+  EXPECT_EQ(ids, (Ids{'b', 'c', 'd', 'a'}));
+}
+
+TEST_F(TokenFiles, ASparseFileOfFiveGiBIsReadToItsEnd) {
+  constexpr int64_t kCount = int64_t{5} << 29;
+  const std::string path = dir_.Write("huge.bin", LlmcHeader(20240520, 1, kCount));
+  std::filesystem::resize_file(path, 1024 + 2 * (kCount - 2));
+  std::ofstream(path, std::ios::app) << Bytes<uint16_t>({7, 40000});
+
+  const TokenFile file = Must(TokenFile::Open(path, DataFormat::kAuto));
+  ASSERT_EQ(file.size(), kCount);
+  Ids ids(3);
+  ASSERT_TRUE(file.Read(kCount - 3, ids, 50000).ok());
+  EXPECT_EQ(ids, (Ids{0, 7, 40000}));
+  EXPECT_TRUE(Refused(file.Read(kCount - 3, ids, 40000), {path, "offset 5368710142", "id 40000"}));
+}
+
+TEST_F(TokenFiles, DamagedFilesAreNamed) {
+  EXPECT_TRUE(Refused(ReadAll(dir_.Path("none.bin")), {"none.bin", "No such file"}));
+  EXPECT_TRUE(Refused(ReadAll(dir_.Path("none*")), {"no file matches"}));
+  EXPECT_TRUE(Refused(ReadAll(dir_.path()), {"not a regular file"}));
+  EXPECT_TRUE(Refused(ReadAll(dir_.Write("empty.bin", "")), {"empty.bin is empty"}));
+  EXPECT_TRUE(Refused(ReadAll(dir_.Write("odd.bin", "abc")), {"odd.bin is cut short"}));
+  EXPECT_TRUE(Refused(ReadAll(dir_.Write("a.gz", "\x1F\x8B...")), {"a.gz is compressed"}));
+  const std::string header = LlmcHeader(20240520, 1, 5);
+  EXPECT_TRUE(Refused(ReadAll(dir_.Write("a", header + "12")), {"cut short", "5 tokens"}));
+  EXPECT_TRUE(Refused(ReadAll(dir_.Write("a", header.substr(0, 9))), {"cut short"}));
+  EXPECT_TRUE(Refused(ReadAll(dir_.Write("a", LlmcHeader(20240520, 2, 0))), {"version 2"}));
+
+  dir_.Write("m.bin", "1234");
+  dir_.Write("m.idx", MegatronIndex(8, 2, 3));
+  EXPECT_TRUE(Refused(ReadAll(dir_.Path("m")), {"m.bin is cut short"}));
+  dir_.Write("m.idx", MegatronIndex(8, 2, 2).substr(0, 50));
+  EXPECT_TRUE(Refused(ReadAll(dir_.Path("m")), {"m.idx is cut short"}));
+}
+
+TEST_F(TokenFiles, TextIsRefusedWhereATokenizerExists) {
+  EXPECT_TRUE(Refused(ReadAll(dir_.Write("a.txt", "words"), {.vocab = 999, .accepts_text = false}),
+                      {"a.txt", "lockstep tokenize"}));
+}
+
+}  // namespace
+}  // namespace lockstep::test

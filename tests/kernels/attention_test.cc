@@ -1,0 +1,118 @@
+#include "kernels/attention.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "tests/kernels/kernel_test.h"
+
+namespace lockstep::test {
+namespace {
+
+using kernels::AttentionShape;
+
+LS_KERNEL_SUITE(Attention);
+
+struct Problem {
+  AttentionShape shape;
+  kernels::AttentionDropout dropout;
+  Array q, k, v, samples, dout;
+};
+
+// In float64, one query at a time.
+struct Reference {
+  explicit Reference(const Problem& p)
+      : out(p.q.size()), dq(p.q.size()), dk(p.k.size()), dv(p.k.size()) {
+    for (int sequence = 0; sequence < p.shape.sequences; ++sequence) {
+      for (int head = 0; head < p.shape.heads; ++head) {
+        for (int query = 0; query < p.shape.length; ++query) Attend(p, sequence, head, query);
+      }
+    }
+  }
+
+  void Attend(const Problem& p, int sequence, int head, int query) {
+    const AttentionShape& s = p.shape;
+    const int keys = s.causal ? query + 1 : s.length;
+    const double scale = 1 / std::sqrt(s.head_dim);
+    const int64_t at = (s.Row(sequence, query) * s.heads + head) * s.head_dim;
+    const auto place = [&](int key) {
+      return (s.Row(sequence, key) * s.kv_heads + head / s.group()) * s.head_dim;
+    };
+    const auto dot = [&](const Array& own, const Array& other, int key) {
+      return std::inner_product(&own.values[at], &own.values[at] + s.head_dim,
+                                &other.values[place(key)], 0.0);
+    };
+    const auto kept = [&](int key) {
+      return p.dropout.Factor(static_cast<int>(p.samples(sequence)), head, query, key);
+    };
+
+    std::vector<double> weight;
+    double total = 0;
+    double expected_slope = 0;
+    for (int key = 0; key < keys; ++key) {
+      total += weight.emplace_back(std::exp(scale * dot(p.q, p.k, key)));
+      expected_slope += weight[key] * kept(key) * dot(p.dout, p.v, key);
+    }
+    lse.push_back(std::log(total));
+    for (int key = 0; key < keys; ++key) {
+      const double share = weight[key] / total * kept(key);
+      const double dscore = scale * weight[key] / total *
+                            (kept(key) * dot(p.dout, p.v, key) - expected_slope / total);
+      for (int i = 0; i < s.head_dim; ++i) {
+        out[at + i] += share * p.v.values[place(key) + i];
+        dq[at + i] += dscore * p.k.values[place(key) + i];
+        dk[place(key) + i] += dscore * p.q.values[at + i];
+        dv[place(key) + i] += share * p.dout.values[at + i];
+      }
+    }
+  }
+
+  std::vector<double> out, lse, dq, dk, dv;
+};
+
+// In bf16 on CUDA, the wide rounds without dropout run on cuDNN.
+TEST_P(Attention, ForwardAndBackward) {
+  int round = 0;
+  const auto check = [&] {
+    const auto between = [&](int low, int high) { return static_cast<int>(Between(low, high)); };
+    Problem p{.shape = {.sequences = between(1, 3),
+                        .length = between(2, 150),
+                        .kv_heads = between(1, 2),
+                        .head_dim = static_cast<int>(Width(round < 2 ? 254 : 128)),
+                        .causal = round / 2 % 3 != 2}};
+    const AttentionShape& shape = p.shape;
+    p.shape.heads = shape.kv_heads * between(1, 3);
+    if (round++ >= 12) p.dropout = {{0.3F, 9}, 2, 40, 11};
+    const int64_t rows = shape.Row(shape.sequences, 0);
+    p.q = Random(rows, int64_t{shape.heads} * shape.head_dim);
+    p.k = Random(rows, int64_t{shape.kv_heads} * shape.head_dim);
+    p.v = Random(rows, p.k.cols);
+    p.dout = Random(rows, p.q.cols);
+    p.samples = Integers(shape.sequences, 0, 1000);
+
+    const Array out = Blank(rows, p.q.cols);
+    const Array lse =
+        Blank(DType::kF32, int64_t{shape.sequences} * shape.heads, shape.length, true);
+    const Array dq = Blank(rows, p.q.cols);
+    const Array dk = Blank(rows, p.k.cols);
+    const Array dv = Blank(rows, p.k.cols);
+    Run(kernels::AttentionForward{p.q, p.k, p.v, p.samples, out, lse, shape, p.dropout});
+    Run(kernels::AttentionBackward{p.q, p.k, p.v, p.samples, out, lse, p.dout, dq, dk, dv, shape,
+                                   p.dropout, /*deterministic=*/round % 4 == 0});
+
+    // The backward pass starts from the rounded output, and cuDNN also rounds the probabilities.
+    const Reference expected(p);
+    const auto expect = [&](const Array& got, const std::vector<double>& values, double slack) {
+      const auto element = [&](auto i, auto j) { return values[i * got.cols + j]; };
+      ExpectNear(got, element, slack);
+    };
+    expect(out, expected.out, 4);
+    expect(lse, expected.lse, 1);
+    expect(dq, expected.dq, 16);
+    expect(dk, expected.dk, 16);
+    expect(dv, expected.dv, 16);
+  };
+  ForRounds(check, 16);
+}
+
+}  // namespace
+}  // namespace lockstep::test

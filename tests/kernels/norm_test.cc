@@ -1,0 +1,83 @@
+#include "kernels/norm.h"
+
+#include <cmath>
+
+#include "tests/kernels/kernel_test.h"
+
+namespace lockstep::test {
+namespace {
+
+LS_KERNEL_SUITE(Norm);
+
+constexpr double kEps = 1e-3;
+
+// In float64, over all runs end to end.
+struct Reference {
+  Reference(const Array& x, const Array& weight, const Array& dy, bool centred)
+      : dweight(weight.rows), dbias(weight.rows) {
+    const int64_t n = weight.rows;
+    for (int64_t start = 0; start < x.size(); start += n) {
+      const auto average = [&](const auto& term) {
+        double sum = 0;
+        for (int64_t i = start; i < start + n; ++i) sum += term(i);
+        return sum / static_cast<double>(n);
+      };
+      const double mean = centred ? average([&](auto i) { return x.values[i]; }) : 0;
+      const double deviation =
+          std::sqrt(average([&](auto i) { return std::pow(x.values[i] - mean, 2); }) + kEps);
+      for (int64_t i = start; i < start + n; ++i)
+        normal.push_back((x.values[i] - mean) / deviation);
+
+      const auto g = [&](int64_t i) { return dy.values[i] * weight(i % n); };
+      const double shift = centred ? average(g) : 0;
+      const double stretch = average([&](auto i) { return g(i) * normal[i]; });
+      for (int64_t i = start; i < start + n; ++i) {
+        dx.push_back((g(i) - shift - normal[i] * stretch) / deviation);
+        dweight[i % n] += dy.values[i] * normal[i];
+        dbias[i % n] += dy.values[i];
+      }
+    }
+  }
+
+  std::vector<double> normal, dx, dweight, dbias;
+};
+
+TEST_P(Norm, ForwardAndBackward) {
+  int round = 0;
+  const auto check = [&] {
+    const bool centred = round / 2 % 2 == 1;
+    const bool fused = round / 4 % 2 == 1;
+    const int64_t n = 8 + Width(std::array{120, 3000, 20000}[round++ / 8]);
+    const Array x = Random(Between(1, n < 200 ? 900 : 9), n * (n < 200 ? Between(1, 3) : 1));
+    const Array weight = Random(n, 1);
+    const Array bias = centred ? Random(n, 1) : Array{};
+    const Array residual = fused ? Random(x.rows, x.cols) : Array{};
+    const Array sum = fused ? Blank(x.rows, x.cols) : Array{};
+    const Array y = Blank(x.rows, x.cols);
+    const Array statistics = Blank(DType::kF32, x.size() / n, 2, /*dense=*/true);
+    Run(kernels::NormForward{x, residual, weight, bias, sum, y, statistics, kEps});
+    if (fused) ExpectNear(sum, [&](auto i, auto j) { return x(i, j) + residual(i, j); });
+
+    const Array input = fused ? Read(sum) : x;
+    const Array dy = Random(x.rows, x.cols);
+    const Reference expected(input, weight, dy, centred);
+    ExpectNear(y, [&](auto i, auto j) {
+      return expected.normal[i * x.cols + j] * weight(j % n) + (centred ? bias(j % n) : 0);
+    });
+
+    const Array dx = Blank(x.rows, x.cols);
+    const Array dweight = Random(DType::kF32, n, 1);
+    const Array dbias = centred ? Random(DType::kF32, n, 1) : Array{};
+    Run(kernels::NormBackward{input, weight, statistics, dy, residual, dx, dweight, dbias});
+    const Elements total = [&](auto i, auto j) {
+      return expected.dx[i * x.cols + j] + (fused ? residual(i, j) : 0);
+    };
+    ExpectNear(dx, total, /*slack=*/2);  // rounded before the residual is added, as if not fused
+    ExpectNear(dweight, [&](auto i, auto) { return dweight(i) + expected.dweight[i]; });
+    if (centred) ExpectNear(dbias, [&](auto i, auto) { return dbias(i) + expected.dbias[i]; });
+  };
+  ForRounds(check, 24);
+}
+
+}  // namespace
+}  // namespace lockstep::test

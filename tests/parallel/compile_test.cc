@@ -1,0 +1,55 @@
+#include "parallel/compile.h"
+
+#include "tests/support/files.h"
+#include "tests/support/jobs.h"
+
+namespace lockstep::test {
+namespace {
+
+Program ProgramOf(const std::string& words, int ranks = 1) {
+  return Compile(Must(SmallJob(words, ranks)), 0).program;
+}
+
+int64_t Count(const Routine& routine, std::string_view name) {
+  return std::ranges::count_if(routine, [&](const Instruction& i) { return i.name() == name; });
+}
+
+TEST(Compile, EveryResidualAddIsFusedWithANorm) {
+  EXPECT_EQ(Count(ProgramOf("").gradients, "add"), 0);
+  EXPECT_EQ(Count(ProgramOf("data.micro_batch=12").gradients, "norm"), 5);
+}
+
+TEST(Compile, TheWholeLogitsNeverExist) {
+  const Program program = ProgramOf("model.vocab=50000 data.seq_len=4096 memory.loss_chunk=256");
+  EXPECT_LT(program.Bytes(Role::kPassing), int64_t{4096} * 50000 * 4 / 10);
+}
+
+TEST(Compile, AccumulationTakesNoMoreActivationMemory) {
+  EXPECT_EQ(ProgramOf("data.global_batch=8").Bytes(Role::kPassing),
+            ProgramOf("data.global_batch=1").Bytes(Role::kPassing));
+}
+
+TEST(Compile, ReductionsRunBesideTheLastBackwardPass) {
+  const Routine routine = ProgramOf("", 2).gradients;
+  const auto first = std::ranges::find_if(routine, &Instruction::communicates);
+  ASSERT_NE(first, routine.end());
+  EXPECT_EQ(first->origin.micro_batch, 5);
+  EXPECT_GT(Count({first, routine.end()}, "matmul"), 8);
+  for (const Instruction& instruction : routine) EXPECT_TRUE(instruction.after.empty());
+}
+
+// 6 for each weight of a product, and 6 · length · heads · head_dim for a layer's causal attention.
+TEST(Job, CountsFlops) {
+  const double weights = 2 * (32 * 64 + 32 * 32 + 3 * 32 * 48) + 32 * 67;
+  EXPECT_DOUBLE_EQ(Must(SmallJob("", 1)).FlopsPerToken(), 6 * (weights + 2 * 24 * 32));
+}
+
+TEST(Job, RefusesWhatDoesNotDivideOrIsTooLong) {
+  EXPECT_TRUE(Refused(SmallJob("data.micro_batch=5", 2), {"data.global_batch=12", "is: 10"}));
+  EXPECT_TRUE(Refused(SmallJob("model.from=gpt2-124m model.heads=4 data.seq_len=1025", 1),
+                      {"data.seq_len=1025", "1024"}));
+  EXPECT_TRUE(Refused(SmallJob("data.global_batch=1000000", 1), {"limit", "data.micro_batch"}));
+}
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,54 @@
+#include "tests/support/jobs.h"
+
+#include <cmath>
+#include <iterator>
+#include <sstream>
+
+#include "launch/read_settings.h"
+#include "tests/support/files.h"
+#include "train/inputs.h"
+
+namespace lockstep::test {
+
+StatusOr<Job> SmallJob(const std::string& words, int ranks, DeviceKind device) {
+  std::istringstream all(
+      "model.from=tiny model.layers=2 model.hidden=32 model.ffn=48 model.vocab=67 "
+      "data.train=synthetic data.seq_len=24 data.global_batch=12 run.precision=fp32 " +
+      words);
+  using Words = std::istream_iterator<std::string>;
+  LS_ASSIGN(const Settings settings, ReadSettings({Words(all), Words()}));
+  LS_ASSIGN(const ModelConfig model, ResolveModel(settings.model));
+  return ResolveJob(settings, model, ranks, device);
+}
+
+Batch RandomBatch(const Job& job, int rank, int64_t step) {
+  return Must(Must(Inputs::Open(job, rank)).train.Get(step - 1));
+}
+
+Outcome OneStep(Trainer& trainer, const Batch& batch, int64_t step) {
+  Outcome outcome;
+  trainer.ComputeGradients(batch);
+  for (int i = 0; const LogicalTensor& tensor : trainer.state().tensors) {
+    outcome.gradients[tensor.name] = trainer.Gather(i, &Trainable::gradients);
+    outcome.weights[tensor.name] = trainer.Gather(i++, &Trainable::masters);
+  }
+  outcome.result = trainer.Update(step, 1e-3);
+  return outcome;
+}
+
+void ExpectSameTraining(const Outcome& got, const Outcome& expected, double tolerance) {
+  const double norm = expected.result.grad_norm;
+  EXPECT_NEAR(got.result.loss, expected.result.loss, tolerance * expected.result.loss);
+  EXPECT_NEAR(got.result.grad_norm, norm, tolerance * norm);
+  for (const auto& [name, values] : expected.gradients) {
+    double error = 0;
+    double size = 0;
+    for (size_t i = 0; i < values.size(); ++i) {
+      error += std::pow(got.gradients.at(name).at(i) - values[i], 2);
+      size += std::pow(values[i], 2);
+    }
+    EXPECT_LE(std::sqrt(error), tolerance * std::max(std::sqrt(size), 1e-3 * norm)) << name;
+  }
+}
+
+}  // namespace lockstep::test

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "train/trainer.h"
+
+namespace lockstep::test {
+
+// A job for a small Llama in fp32, changed by `words`, which are key=value with spaces between.
+StatusOr<Job> SmallJob(const std::string& words, int ranks, DeviceKind device = DeviceKind::kCpu);
+
+// The result of one step. The tensors are by name, and only on the root.
+struct Outcome {
+  StepResult result;
+  std::map<std::string, std::vector<float>> gradients;
+  std::map<std::string, std::vector<float>> weights;  // before the step
+};
+
+// This rank's share of a global batch of seeded random tokens.
+Batch RandomBatch(const Job& job, int rank, int64_t step = 1);
+
+Outcome OneStep(Trainer& trainer, const Batch& batch, int64_t step = 1);
+
+// Each gradient must be within `tolerance` of its norm, or for one near zero, of a thousandth of
+// the whole gradient's.
+void ExpectSameTraining(const Outcome& got, const Outcome& expected, double tolerance = 2e-5);
+
+}  // namespace lockstep::test

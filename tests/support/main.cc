@@ -1,0 +1,36 @@
+#include <gtest/gtest.h>
+
+#include "core/log.h"
+#include "tests/support/ranks.h"
+
+namespace lockstep::test {
+namespace {
+
+const World* everyone = nullptr;
+
+// Ranks other than the first print only their failures.
+class FailurePrinter : public testing::EmptyTestEventListener {
+  void OnTestPartResult(const testing::TestPartResult& result) override {
+    if (!result.failed()) return;
+    Log(Cat("rank ", everyone->rank(), ": ", result.file_name(), ":", result.line_number(), ": ",
+            result.message()));
+  }
+};
+
+}  // namespace
+
+const World& Everyone() { return *everyone; }
+
+}  // namespace lockstep::test
+
+int main(int argc, char** argv) {
+  testing::InitGoogleTest(&argc, argv);
+  const auto world = lockstep::World::Start();
+  lockstep::test::everyone = &world;
+  if (!world.is_root()) {
+    testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
+    delete listeners.Release(listeners.default_result_printer());
+    listeners.Append(new lockstep::test::FailurePrinter);
+  }
+  return static_cast<int>(world.Max(RUN_ALL_TESTS()));
+}

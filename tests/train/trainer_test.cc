@@ -1,0 +1,103 @@
+#include "train/trainer.h"
+
+#include <chrono>
+#include <random>
+#include <thread>
+
+#include "tests/support/files.h"
+#include "tests/support/jobs.h"
+#include "tests/support/ranks.h"
+
+namespace lockstep::test {
+namespace {
+
+constexpr const char* kGpt2 = "model.from=gpt2-124m model.heads=4 ";
+
+class RanksTrain : public OnDevice {
+ protected:
+  std::unique_ptr<Trainer> Start(const std::string& words, const World& world) {
+    return Must(Trainer::Create(Must(SmallJob(words, world.size(), GetParam())), *device_, world));
+  }
+
+  // On the root, the outcome of the first step, after `edit` has seen each rank's batch.
+  Outcome Train(int ranks, const std::string& words,
+                const std::function<void(Batch&)>& edit = nullptr) {
+    Outcome outcome;
+    OnRanks(ranks, [&](const World& world) {
+      const auto trainer = Start(words, world);
+      Batch batch = RandomBatch(trainer->job(), world.rank());
+      if (edit) edit(batch);
+      outcome = OneStep(*trainer, batch);
+    });
+    return Everyone().is_root() ? outcome : Outcome();
+  }
+};
+LS_ON_BOTH_DEVICES(RanksTrain);
+
+TEST_P(RanksTrain, DropoutAndWeightsIgnoreRanksMicroBatchesAndLossChunks) {
+  const std::string model = Cat(kGpt2, "model.dropout=0.2 ");
+  const Outcome expected = Train(1, model + "data.micro_batch=12");
+  const Outcome got = Train(3, model + "data.micro_batch=2 memory.loss_chunk=7");
+  ExpectSameTraining(got, expected);
+  EXPECT_EQ(got.weights, expected.weights);
+  const Outcome plain = Train(1, kGpt2);
+  if (Everyone().is_root()) {
+    EXPECT_GT(std::abs(plain.result.grad_norm / expected.result.grad_norm - 1), 0.01);
+  }
+}
+
+TEST_P(RanksTrain, TheLossIsDividedByTheGlobalCountOfValidTokens) {
+  const std::string words = "data.seq_len=100 data.global_batch=3 ";
+  const auto mask = [](Batch& batch) {
+    for (size_t i = 0; i < batch.targets.size(); ++i) {
+      const size_t valid = std::array{3, 100, 0}[batch.first_sample + i / 100];
+      if (i % 100 >= valid) batch.targets[i] = -1;
+    }
+  };
+  const Outcome expected = Train(1, words + "data.micro_batch=3", mask);
+  ExpectSameTraining(Train(1, words, mask), expected);
+  ExpectSameTraining(Train(3, words, mask), expected);
+  const Outcome none = Train(3, words, [](Batch& batch) { std::ranges::fill(batch.targets, -1); });
+  EXPECT_EQ(none.result.loss, 0);
+  EXPECT_EQ(none.result.grad_norm, 0);
+  if (Everyone().is_root()) {
+    EXPECT_NEAR(expected.result.loss, std::log(67), 0.1);
+  }
+}
+
+TEST_P(RanksTrain, OverlapWithTinyBucketsAndDelaysGivesTheSameBits) {
+  OnRanks(3, [&](const World& world) {
+    const std::string words =
+        "data.global_batch=6 run.deterministic=true parallel.bucket_mb=0.008 ";
+    const auto serial = Start(words + "parallel.overlap=false", world);
+    const auto overlapped = Start(words, world);
+    std::mt19937 random(world.rank());
+    overlapped->executor().observer = [&](const Instruction& instruction, Stream& stream) {
+      const std::chrono::microseconds delay(random() % (instruction.communicates() ? 3000 : 100));
+      stream.Enqueue([delay] { std::this_thread::sleep_for(delay); });
+    };
+    for (int step = 1; step <= 2; ++step) {
+      const Batch batch = RandomBatch(serial->job(), world.rank(), step);
+      const Outcome expected = OneStep(*serial, batch, step);
+      const Outcome got = OneStep(*overlapped, batch, step);
+      EXPECT_EQ(got.gradients, expected.gradients);
+      EXPECT_EQ(got.result.grad_norm, expected.result.grad_norm);
+    }
+  });
+}
+
+TEST_P(RanksTrain, EvaluationHasNoDropoutAndChangesNothing) {
+  OnRanks(2, [&](const World& world) {
+    const auto plain = Start(kGpt2, world);
+    const auto dropping = Start(Cat(kGpt2, "model.dropout=0.5 data.valid=synthetic"), world);
+    const Batch batch = RandomBatch(plain->job(), world.rank());
+    const Loss loss = dropping->Evaluate(batch);
+    EXPECT_EQ(loss.tokens, 12 * 24);
+    EXPECT_NEAR(loss.mean(), OneStep(*plain, batch).result.loss, 1e-6);
+    ExpectSameTraining(OneStep(*dropping, batch),
+                       OneStep(*Start(Cat(kGpt2, "model.dropout=0.5"), world), batch));
+  });
+}
+
+}  // namespace
+}  // namespace lockstep::test
