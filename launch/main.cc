@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#include "core/device.h"
 #include "core/log.h"
 #include "launch/read_settings.h"
 #include "launch/reference.h"
@@ -43,6 +44,9 @@ int Main(int argc, char** argv) {
   AddCommand(app, "train", "Trains a model: alone, under mpirun or under srun", Train, code);
   app.add_subcommand("settings", "Prints the reference of all settings")->callback([] {
     std::fputs(SettingsPage().c_str(), stdout);
+  });
+  app.add_subcommand("gpus", "Prints how many GPUs this build can use here")->callback([] {
+    std::printf("%d\n", VisibleGpus());
   });
   app.require_subcommand(0, 1);
   try {

@@ -22,15 +22,17 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 TEXT = Path(__file__).parents[2] / "LICENSE"
 BATCH, SEQ = 4, 512
+SETTINGS = "data.shuffle=false model.dropout=0 run.steps=1 run.precision=fp32"
 TOLERANCE = 1e-4
 
 
 def lockstep_loss(folder: str, ids: list[int]) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         tokens = Path(scratch, "tokens.bin")
-        tokens.write_bytes(struct.pack("<3i", 20240801, 7, len(ids)).ljust(1024, b"\0") + struct.pack(f"<{len(ids)}I", *ids))
-        settings = f"data.seq_len={SEQ} data.global_batch={BATCH} data.shuffle=false model.dropout=0 run.steps=1 run.precision=fp32"
-        run([program(), "train", f"model.from={folder}", f"data.train={tokens}", f"run.dir={scratch}", *settings.split()])
+        header = struct.pack("<3i", 20240801, 7, len(ids)).ljust(1024, b"\0")
+        tokens.write_bytes(header + struct.pack(f"<{len(ids)}I", *ids))
+        words = [f"model.from={folder}", f"data.train={tokens}", f"run.dir={scratch}", *SETTINGS.split()]
+        run([program(), "train", f"data.seq_len={SEQ}", f"data.global_batch={BATCH}", *words])
         return float(json.loads(Path(scratch, "metrics.jsonl").read_text().splitlines()[1])["loss"])
 
 
