@@ -6,6 +6,7 @@ namespace {
 constexpr Key::Range kPositive = {.min = 1};
 constexpr Key::Range kFraction = {.max = 1};
 constexpr Key::Range kBelowOne = {.max = 0.999999};
+constexpr Key::Range kAxis = {.min = 1, .max = 1 << 16};
 constexpr Key::Range kShapeOverride = {.max = 1 << 24};
 
 std::vector<Key> RunKeys(RunSettings& s) {
@@ -92,11 +93,37 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
 
 std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
   return {
+      {"parallel.tensor", &s.tensor,
+       "Ranks that split each block's heads and MLP, and the vocabulary.", kAxis},
+      {"parallel.sequence", &s.sequence,
+       "The tensor ranks also split the tokens of norms, dropout and residuals."},
+      {"parallel.tensor_pieces",
+       &s.tensor_pieces,
+       "Cuts the tensor ranks' collectives into this many pieces, which overlap their products.",
+       {.min = 1, .max = 16}},
+      {"parallel.context", &s.context, "Ranks that split each sequence.", kAxis},
+      {"parallel.context_mode", Choice(&s.context_mode, {"ring", "ulysses"}),
+       "`ring` passes keys and values round; `ulysses` trades tokens for heads."},
+      {"parallel.pipeline", &s.pipeline, "Stages that split the layers.", kAxis},
+      {"parallel.schedule", Choice(&s.schedule, {"gpipe", "1f1b", "interleaved", "zero-bubble"}),
+       "The order of a stage's passes."},
+      {"parallel.chunks",
+       &s.chunks,
+       "Runs of layers on each stage; 0 is 2 when interleaved, and else 1.",
+       {.max = 4096}},
+      {"parallel.layers",
+       &s.layers,
+       "The blocks in each chunk, in the model's order; empty balances their cost. The first chunk "
+       "also has the embedding and the last the head, so those two may be 0.",
+       {.max = 4096}},
       {"parallel.bucket_mb",
        &s.bucket_mb,
        "The most MiB of gradients in one reduction.",
        {.min = 1e-3, .max = 1 << 20}},
       {"parallel.overlap", &s.overlap, "Lets communication run beside computation."},
+      {"memory.recompute", Choice(&memory.recompute, {"none", "selective", "full"}),
+       "What the backward pass computes again. `selective`: norms and activation functions. "
+       "`full`: all but each block's input."},
       {"memory.loss_chunk", &memory.loss_chunk,
        "Tokens whose logits exist at once; 0 chooses by device and vocabulary."},
   };

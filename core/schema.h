@@ -48,6 +48,9 @@ std::vector<Key> Keys(Settings& settings);
 // The value of one key as a user would type it on the command line.
 std::string ValueOf(Settings settings, const std::string& name);
 
+// The key=value words that turn `from` into `to`.
+std::string Differences(Settings from, const Settings& to);
+
 std::string ToToml(Settings settings);
 
 }  // namespace lockstep

@@ -14,6 +14,9 @@ enum class Init { kAuto, kPlain, kScaled };
 enum class DataFormat { kAuto, kLlmc, kMegatron, kNanoGpt, kText };
 enum class OptimizerName { kAdamW };
 enum class RateSchedule { kConstant, kCosine, kWsd };
+enum class ContextMode { kRing, kUlysses };
+enum class PipelineSchedule { kGpipe, k1F1B, kInterleaved, kZeroBubble };
+enum class Recompute { kNone, kSelective, kFull };
 
 struct RunSettings {
   std::string dir = "runs/default";
@@ -68,11 +71,21 @@ struct OptimizerSettings {
 };
 
 struct ParallelSettings {
+  int64_t tensor = 1;
+  bool sequence = false;
+  int64_t tensor_pieces = 1;
+  int64_t context = 1;
+  ContextMode context_mode = ContextMode::kRing;
+  int64_t pipeline = 1;
+  PipelineSchedule schedule = PipelineSchedule::k1F1B;
+  int64_t chunks = 0;
+  std::vector<int64_t> layers;
   double bucket_mb = 128;
   bool overlap = true;
 };
 
 struct MemorySettings {
+  Recompute recompute = Recompute::kNone;
   int64_t loss_chunk = 0;
 };
 

@@ -1,6 +1,6 @@
 #include "graph/executor.h"
 
-#include <algorithm>
+#include "graph/checker.h"
 
 namespace lockstep {
 namespace {
@@ -13,20 +13,34 @@ Status DoesNotFit(const Program& program, const Device& device, int64_t free) {
   return BadInput("the model does not fit: a rank needs ", HumanBytes(program.TotalBytes()), " (",
                   Join(terms), ", workspace ", HumanBytes(program.scratch_bytes), "), and has ",
                   HumanBytes(free), " free on ", device.name(),
-                  "; lower data.micro_batch or data.seq_len, or choose a smaller model");
+                  "; lower data.micro_batch, set memory.recompute, or split the model with "
+                  "parallel.tensor or parallel.pipeline");
 }
 
-bool Uses(const Program& program, Group group) {
-  return std::ranges::any_of(program.routines(), [&](const Routine* routine) {
-    return std::ranges::any_of(
-        *routine, [&](const Instruction& i) { return i.communicates() && i.group == group; });
-  });
+// What a Program asks of one group.
+struct Usage {
+  bool any = false;
+  std::set<int> peers;
+};
+
+Usage UsageOf(const Program& program, Group group) {
+  Usage usage;
+  for (const Routine* routine : program.routines()) {
+    for (const Instruction& instruction : *routine) {
+      if (!instruction.communicates() || instruction.group != group) continue;
+      usage.any = true;
+      usage.peers.insert(instruction.peers.begin(), instruction.peers.end());
+    }
+  }
+  return usage;
 }
 
 }  // namespace
 
 StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Device& device,
                                                      const World& world) {
+  LS_TRY(CheckPrograms(program, world));
+
   // A host grants memory that it does not have, and its ranks all draw on the same.
   const int64_t on_host = world.Node().Sum(program.TotalBytes());
   const int64_t free = device.FreeBytes();
@@ -58,13 +72,32 @@ Executor::Executor(const Program& program, Device& device, Memory arena)
 void Executor::ConnectGroups(const World& world) {
   for (int i = 0; i < kGroups; ++i) {
     const auto group = static_cast<Group>(i);
-    const bool used = Uses(program_, group);
-    if (world.Max(used ? 1 : 0) == 0) continue;
+    const Usage usage = UsageOf(program_, group);
+    if (world.Max(usage.any ? 1 : 0) == 0) continue;
     const World members = world.Split(program_.groups[group].leader);
-    if (members.Max(used ? 1 : 0) == 0) continue;
+    if (members.Max(usage.any ? 1 : 0) == 0) continue;
     lanes_[i] = {Connect(members, device_.kind()),
                  device_.NewStream(Device::Purpose::kCommunication)};
+    Greet(usage.peers, lanes_[i]);
   }
+}
+
+// NCCL connects ranks when they first talk, and blocks the host to do so. Better now than in a
+// step.
+void Executor::Greet(const std::set<int>& peers, const Lane& lane) {
+  const Tensor totals = Bind(program_.io.totals);
+  std::vector<Transfer> transfers;
+  for (const int peer : peers) {
+    transfers.push_back({peer, true, totals.Rows(0, 1)});
+    transfers.push_back({peer, false, totals.Rows(1, 1)});
+  }
+  compute_->Synchronize();
+  if (peers.empty()) {
+    lane.communicator->AllReduce(totals, totals, *lane.stream);
+  } else {
+    lane.communicator->Exchange(transfers, *lane.stream);
+  }
+  lane.stream->Synchronize();
 }
 
 void Executor::Run(const Routine& routine) {
@@ -91,7 +124,7 @@ void Executor::Run(const Routine& routine) {
   }
 }
 
-void Executor::Communicate(const Instruction& instruction, Lane& lane) {
+void Executor::Communicate(const Instruction& instruction, const Lane& lane) const {
   const Tensor in = Bind(instruction.operands.front().tensor);
   const Tensor out = Bind(instruction.operands.back().tensor);
   switch (instruction.collective) {

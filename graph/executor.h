@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "core/status.h"
@@ -15,7 +16,8 @@ namespace lockstep {
 // Runs a Program on a device. The Program and the Device must outlive it.
 class Executor {
  public:
-  // Takes all the memory that the Program needs, and connects its groups. Collective.
+  // Checks the ranks' Programs against each other, takes all the memory that this one needs, and
+  // connects its groups. Collective.
   static StatusOr<std::unique_ptr<Executor>> Create(const Program& program, Device& device,
                                                     const World& world);
 
@@ -40,7 +42,8 @@ class Executor {
 
   Executor(const Program& program, Device& device, Memory arena);
   void ConnectGroups(const World& world);
-  void Communicate(const Instruction& instruction, Lane& lane);
+  void Greet(const std::set<int>& peers, const Lane& lane);
+  void Communicate(const Instruction& instruction, const Lane& lane) const;
   Event& EventOf(int position);
 
   const Program& program_;

@@ -67,6 +67,8 @@ struct Parameter {
   std::vector<Section> sections;
   Axis cols;
   int64_t padding = 0;  // rows of zeros at the end, which belong to no logical tensor
+  // Whether tensor ranks that hold copies of its rows each find only a share of their gradient.
+  bool partial_gradient = false;
 };
 
 // A matrix [tokens, features] that flows between nodes.

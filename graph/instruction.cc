@@ -26,11 +26,13 @@ Instruction& Instruction::Receive(const Tensor& tensor, int peer) {
   return *this;
 }
 
-const char* Instruction::name() const {
+const char* Name(Collective collective) {
   constexpr std::array kNames = {"all_reduce", "reduce_scatter", "all_gather", "all_to_all",
                                  "exchange"};
-  return communicates() ? kNames[static_cast<int>(collective)] : kernel->name();
+  return kNames[static_cast<int>(collective)];
 }
+
+const char* Instruction::name() const { return communicates() ? Name(collective) : kernel->name(); }
 
 bool Instruction::Touches(const Tensor& tensor) const {
   return std::ranges::any_of(operands, [&](const Operand& o) { return o.tensor.Overlaps(tensor); });
@@ -45,6 +47,12 @@ bool Instruction::ConflictsWith(const Instruction& other) const {
   return std::ranges::any_of(operands, [&](const Operand& o) {
     return o.written ? other.Touches(o.tensor) : other.Writes(o.tensor);
   });
+}
+
+double Flops(const Routine& routine) {
+  double sum = 0;
+  for (const Instruction& i : routine) sum += i.communicates() ? 0 : i.kernel->flops();
+  return sum;
 }
 
 }  // namespace lockstep

@@ -32,6 +32,8 @@ class Kernel {
 
 enum class Collective : uint8_t { kAllReduce, kReduceScatter, kAllGather, kAllToAll, kExchange };
 
+const char* Name(Collective collective);
+
 enum class Phase : uint8_t { kForward, kInputGradient, kWeightGradient, kUpdate };
 
 // The part of the model, and of the step, that an instruction serves.
@@ -74,6 +76,9 @@ struct Instruction {
 };
 
 using Routine = std::vector<Instruction>;
+
+// Of the matrix products.
+double Flops(const Routine& routine);
 
 template <class K>
 class KernelOf : public Kernel {

@@ -141,10 +141,4 @@ Tape Differentiate(const Graph& graph, const LoweringOptions& options) {
   return Lowering(graph, options).Run();
 }
 
-double Tape::Flops() const {
-  double sum = 0;
-  for (const Instruction& i : instructions) sum += i.communicates() ? 0 : i.kernel->flops();
-  return sum;
-}
-
 }  // namespace lockstep

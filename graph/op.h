@@ -1,5 +1,7 @@
 #pragma once
 
+#include "core/settings.h"
+
 namespace lockstep {
 
 class Lowering;
@@ -19,6 +21,8 @@ class Op {
   virtual bool in_place() const { return false; }
   // Whether the gradients read the output, which then must not be overwritten.
   virtual bool keeps_output() const { return false; }
+  // The least recomputation under which the output is computed again rather than saved.
+  virtual Recompute recomputed_from() const { return Recompute::kFull; }
 };
 
 }  // namespace lockstep

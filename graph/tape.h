@@ -17,9 +17,6 @@ struct Tape {
   std::vector<Tensor> weights;  // by parameter
   std::vector<Tensor> gradients;
   Routine instructions;
-
-  // Of the matrix products.
-  double Flops() const;
 };
 
 struct LoweringOptions {

@@ -70,6 +70,30 @@ struct AttentionForward {
   void OnCuda(Stream& stream) const;
 };
 
+// Folds the attention over one more block of keys into that over the blocks so far.
+struct AttentionMerge {
+  static constexpr const char* kName = "attention_merge";
+
+  In block;
+  In block_lse;
+  Out out;  // f32
+  Out lse;
+  AttentionShape shape;
+
+  // The new log-sum-exp, and the weights of the old result and of the block in the new one.
+  struct Blend {
+    LS_PORTABLE Blend(float old_lse, float added_lse)
+        : lse(fmaxf(old_lse, added_lse) + log1pf(expf(-fabsf(old_lse - added_lse)))),
+          of_old(expf(old_lse - lse)),
+          of_block(expf(added_lse - lse)) {}
+    float lse, of_old, of_block;
+  };
+
+  auto operands() { return std::tie(block, block_lse, out, lse); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
 // For one block of a larger attention, `out` and `lse` are those of the whole.
 struct AttentionBackward {
   static constexpr const char* kName = "attention_backward";

@@ -6,6 +6,7 @@
 #include "launch/read_settings.h"
 #include "launch/reference.h"
 #include "train/train.h"
+#include "train/verify.h"
 
 namespace lockstep {
 namespace {
@@ -42,6 +43,8 @@ int Main(int argc, char** argv) {
   CLI::App app("Pretrains language models on MPI and NCCL.", "lockstep");
   app.set_version_flag("--version", Cat("lockstep ", LOCKSTEP_VERSION));
   AddCommand(app, "train", "Trains a model: alone, under mpirun or under srun", Train, code);
+  AddCommand(app, "verify", "Trains a few steps at this layout beside one rank, and compares",
+             Verify, code);
   app.add_subcommand("settings", "Prints the reference of all settings")->callback([] {
     std::fputs(SettingsPage().c_str(), stdout);
   });

@@ -6,8 +6,11 @@
 #include "graph/tape.h"
 #include "kernels/elementwise.h"
 #include "model/model.h"
-#include "parallel/data_parallel.h"
-#include "parallel/unroll.h"
+#include "parallel/context.h"
+#include "parallel/gradient_sums.h"
+#include "parallel/pipeline.h"
+#include "parallel/recompute.h"
+#include "parallel/tensor.h"
 #include "parallel/update.h"
 
 namespace lockstep {
@@ -21,8 +24,20 @@ void PadVocabulary(Graph& graph) {
   }
 }
 
-// All micro-batches of a step.
-Routine Passes(const Job& job, const Graph& graph, bool training, Compiled& compiled) {
+// The forward pass of one micro-batch, as this rank's context and tensor groups split it.
+Graph Place(const Job& job, const Groups& groups) {
+  const Settings& s = job.settings;
+  Graph graph =
+      BuildGraph(job.model, job.dtype(), s.data.micro_batch, s.data.seq_len / job.mesh.context);
+  SplitContext(s.parallel.context_mode, groups[Group::kContext], graph);
+  SplitTensors({groups[Group::kTensor], s.parallel.sequence, s.parallel.tensor_pieces}, graph);
+  PadVocabulary(graph);
+  return graph;
+}
+
+// This stage's passes over all micro-batches of a step.
+Routine Passes(const Job& job, const Graph& graph, const Pipeline& pipeline, bool training,
+               Compiled& compiled) {
   const Settings& s = job.settings;
   Program& program = compiled.program;
   Tape tape = Differentiate(graph, {.training = training,
@@ -30,13 +45,17 @@ Routine Passes(const Job& job, const Graph& graph, bool training, Compiled& comp
                                     .seed = static_cast<uint64_t>(s.run.seed),
                                     .loss_chunk = s.memory.loss_chunk,
                                     .groups = program.groups});
-  Fuse(tape.instructions);
-
+  AddRecomputation(s.memory.recompute, graph, tape);
+  std::vector<Chunk> chunks = pipeline.Cut(tape);
+  for (Chunk& chunk : chunks) {
+    for (Routine& pass : chunk.passes) {
+      Fuse(pass);
+      OverlapTensorCollectives(s.parallel.tensor_pieces, pass);
+    }
+  }
   Routine routine = {Instruction::Of(kernels::Zero{program.io.totals})};
   Unroller unroller(tape, compiled.state, program);
-  for (int micro_batch = 0; micro_batch < job.micro_batches(); ++micro_batch) {
-    unroller.Append(tape.instructions, micro_batch, routine);
-  }
+  pipeline.Append(chunks, training, unroller, routine);
   return routine;
 }
 
@@ -44,24 +63,21 @@ Routine Passes(const Job& job, const Graph& graph, bool training, Compiled& comp
 
 Compiled Compile(const Job& job, int rank) {
   const Settings& s = job.settings;
-  Graph graph = BuildGraph(job.model, job.dtype(), s.data.micro_batch, s.data.seq_len);
-  PadVocabulary(graph);
-
   Compiled compiled;
   auto& [program, state] = compiled;
   program.groups = job.mesh.GroupsOf(rank);
-  program.io = StepIo(program.buffers, job.micro_batches(), graph.sequences * graph.seq_len);
-  state = LayOutState(graph, program.groups, program.buffers);
+  program.io = StepIo(program.buffers, job.micro_batches(), job.micro_batch_tokens());
+  const Graph graph = Place(job, program.groups);
+  const Pipeline pipeline(job, program.groups[Group::kPipeline].index);
+  state = LayOutState(graph, pipeline.OwnLayers(), program.groups, program.buffers);
 
   program.publish = PublishRoutine(state);
-  program.gradients = Passes(job, graph, /*training=*/true, compiled);
-  if (program.groups[Group::kReplicas].size > 1) {
-    ReduceOverReplicas(state, static_cast<int64_t>(s.parallel.bucket_mb * 0x1p20),
-                       program.gradients);
-  }
+  program.gradients = Passes(job, graph, pipeline, /*training=*/true, compiled);
+  SumGradients(state, program.groups, static_cast<int64_t>(s.parallel.bucket_mb * 0x1p20),
+               program.gradients);
   program.update = UpdateRoutine(job, state, program.io);
   if (!s.data.valid.empty()) {
-    program.evaluate = Passes(job, graph, /*training=*/false, compiled);
+    program.evaluate = Passes(job, graph, pipeline, /*training=*/false, compiled);
     SumTotals(job, program.io, program.evaluate);
   }
 

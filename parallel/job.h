@@ -21,13 +21,21 @@ struct Job {
   int64_t micro_batches() const {
     return settings.data.global_batch / (mesh.data * settings.data.micro_batch);
   }
+  // Of one context rank.
+  int64_t micro_batch_tokens() const {
+    return settings.data.micro_batch * settings.data.seq_len / mesh.context;
+  }
   int64_t tokens_per_step() const { return settings.data.global_batch * settings.data.seq_len; }
   // In matrix products, forward and backward, with attention as causal and nothing computed twice.
-  double FlopsPerToken() const;
+  double FlopsPerToken() const {
+    return static_cast<double>(model.layers) * block_flops + head_flops;
+  }
 
   Settings settings;
   ModelConfig model;
   Mesh mesh;
+  double block_flops = 0;  // a token
+  double head_flops = 0;
 };
 
 // Refuses settings that do not fit together, and names the keys at fault.

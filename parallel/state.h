@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "dist/mesh.h"
 #include "graph/buffer.h"
 #include "graph/graph.h"
 #include "optim/adamw.h"
@@ -24,8 +25,17 @@ struct Piece {
 
 // The parameters of one layer, or one vocabulary table, end to end in flat buffers.
 struct Unit {
+  // A run of elements of which each rank of a group finds only a share of the gradient.
+  struct Share {
+    Group group;
+    int64_t first;
+    int64_t count;
+  };
+
   Trainable state;
   int64_t matrix_size = 0;  // the matrices come first, and they alone decay
+  bool tied = false;        // the other end of the pipeline has a copy
+  std::vector<Share> shares;
 };
 
 // What lasts from step to step on one rank.
@@ -36,6 +46,8 @@ struct State {
   std::vector<Trainable> parameters;  // by the graph's index
 };
 
-State LayOutState(const Graph& graph, const Groups& groups, Buffers& buffers);
+// Of the parameters that this rank's layers use.
+State LayOutState(const Graph& graph, const std::vector<bool>& own_layers, const Groups& groups,
+                  Buffers& buffers);
 
 }  // namespace lockstep

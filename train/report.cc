@@ -6,6 +6,7 @@
 
 #include "core/file.h"
 #include "core/json.h"
+#include "core/log.h"
 #include "core/schema.h"
 
 namespace lockstep {
@@ -16,12 +17,6 @@ using Line = nlohmann::ordered_json;
 
 constexpr int kMetricsVersion = 1;
 constexpr double kSecondsBetweenLines = 2;
-
-// Whole lines only, with no control codes: under mpirun a log file looks like a terminal.
-void Print(const std::string& line) {
-  std::puts(line.c_str());
-  std::fflush(stdout);
-}
 
 Status PrepareFolder(const fs::path& dir) {
   std::error_code error;
@@ -60,6 +55,11 @@ void PrintSetup(const Job& job, const Setup& setup) {
             ValueOf(s, "run.precision")));
   Print(Cat("ranks   ", job.mesh.ranks(), " x ", setup.device_name, "; ",
             HumanBytes(setup.planned_bytes), " on the largest"));
+  if (const Mesh& mesh = job.mesh; mesh.data < mesh.ranks()) {
+    Print(Cat("layout  data ", mesh.data, " x pipeline ", mesh.pipeline, " x context ",
+              mesh.context, " x tensor ", mesh.tensor, mesh.pipeline > 1 ? "; blocks " : "",
+              Join(s.parallel.layers, " + ")));
+  }
   Print(Cat("batch   ", s.data.global_batch, " x ", s.data.seq_len, " tokens = data ",
             job.mesh.data, " x micro-batches ", job.micro_batches(), " x sequences ",
             s.data.micro_batch));
@@ -70,7 +70,7 @@ void PrintSetup(const Job& job, const Setup& setup) {
 
 Report::Report(const Job& job, const Setup& setup)
     : job_(job),
-      flops_per_token_(job.FlopsPerToken()),
+
       peak_flops_(setup.peak_flops),
       metrics_path_(ExpandHome(job.settings.run.dir) + "/metrics.jsonl"),
       metrics_(metrics_path_) {}
@@ -87,7 +87,7 @@ StatusOr<Report> Report::Open(const Job& job, const Setup& setup) {
 
 Status Report::Step(const StepRecord& record) {
   const double tokens_per_s = static_cast<double>(job_.tokens_per_step()) / record.seconds;
-  const double mfu = tokens_per_s * flops_per_token_ / peak_flops_;
+  const double mfu = tokens_per_s * job_.FlopsPerToken() / peak_flops_;
   PrintProgress(record, tokens_per_s, mfu);
   return Append(Line{{"step", record.step},
                      {"loss", record.result.loss},

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <fstream>
 #include <string>
 
@@ -41,7 +40,7 @@ class Report {
   void PrintProgress(const StepRecord& record, double tokens_per_s, double mfu);
 
   Job job_;
-  double flops_per_token_;
+
   double peak_flops_;
   std::string metrics_path_;
   std::ofstream metrics_;

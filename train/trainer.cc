@@ -63,7 +63,7 @@ void Trainer::Feed(const Batch& batch) {
   const int64_t own = std::ranges::count_if(batch.targets, [](int32_t id) { return id >= 0; });
   valid_tokens_ = world_.Sum(own) / (job_.mesh.ranks() / job_.mesh.data);
   const std::vector<int32_t> tokens =
-      PackTokens(job_, batch.ids, batch.targets, batch.first_sample);
+      PackTokens(job_, program().groups, batch.ids, batch.targets, batch.first_sample);
   executor_->Upload(program().io.tokens, tokens.data());
 }
 

@@ -26,7 +26,20 @@ class LossOp : public Op {
     for (int64_t first = 0; first < tokens; first += l.options().loss_chunk) {
       Chunk(l, first, losses.Rows(first, std::min(l.options().loss_chunk, tokens - first)));
     }
-    l.Emit(kernels::Sum{.x = losses, .total = l.io().loss()});
+    // Ranks that split the vocabulary all know the losses, and one counts them.
+    if (l.RowAxis(0).first == 0) l.Emit(kernels::Sum{.x = losses, .total = l.io().loss()});
+  }
+
+  // Absent if this rank has the whole vocabulary.
+  static Tensor StatisticsOfAllSlices(Lowering& l, const Tensor& logits, const Tensor& targets) {
+    const Axis& vocab = l.RowAxis(0);
+    if (vocab.count == vocab.total) return {};
+    const Membership& ranks = l.options().groups[Group::kTensor];
+    const Tensor all = l.Temporary(DType::kF32, ranks.size * logits.rows, 3);
+    const Tensor own = all.Part(ranks.index, ranks.size);
+    l.Emit(kernels::LogitStatistics{logits, targets, own, {vocab.first, vocab.count}});
+    l.Emit(Instruction::Of(Collective::kAllGather, Group::kTensor, own, all));
+    return all;
   }
 
   static void Chunk(Lowering& l, int64_t first, const Tensor& losses) {
@@ -36,8 +49,10 @@ class LossOp : public Op {
     const Tensor logits = l.Temporary(x.dtype, x.rows, l.Weight(0).rows);
     l.Emit(kernels::Matmul{.a = x, .b = l.Weight(0), .c = logits, .transpose_b = true});
 
+    const Tensor targets = l.Input(1).Rows(first, x.rows);
     l.Emit(kernels::CrossEntropy{.logits = logits,
-                                 .targets = l.Input(1).Rows(first, x.rows),
+                                 .targets = targets,
+                                 .statistics = StatisticsOfAllSlices(l, logits, targets),
                                  .scale = training ? l.io().loss_scale() : Tensor{},
                                  .losses = losses,
                                  .slice = {vocab.first, vocab.count}});

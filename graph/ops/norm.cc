@@ -32,6 +32,8 @@ class NormOp : public Op {
                                  .dbias = l.WeightGradient(1)});
   }
 
+  Recompute recomputed_from() const override { return Recompute::kSelective; }
+
  private:
   float eps_;
 };

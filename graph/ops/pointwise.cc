@@ -37,6 +37,8 @@ class ActivationOp : public Op {
                                        .kind = kind_});
   }
 
+  Recompute recomputed_from() const override { return Recompute::kSelective; }
+
  private:
   kernels::Nonlinearity kind_;
 };

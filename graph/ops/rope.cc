@@ -17,6 +17,7 @@ class RopeOp : public Op {
     Turn(l, l.OutputGradient(), l.InputGradient(0), -1);
   }
   bool in_place() const override { return true; }
+  Recompute recomputed_from() const override { return Recompute::kSelective; }
 
  private:
   void Turn(Lowering& l, const Tensor& x, const Tensor& y, float direction) const {

@@ -174,6 +174,23 @@ void AttentionForward::OnCpu(Stream& /*stream*/) const {
   });
 }
 
+void AttentionMerge::OnCpu(Stream& /*stream*/) const {
+  WithFloatType(block.dtype, [&]<class T>() {
+    ParallelFor(out.rows, [&](int64_t row) {
+      for (int head = 0; head < shape.heads; ++head) {
+        const int64_t slot = shape.LseIndex(row / shape.length, head, row % shape.length);
+        const Blend blend(lse.data<float>()[slot], block_lse.data<float>()[slot]);
+        lse.data<float>()[slot] = blend.lse;
+        const T* added = block.row<T>(row) + head * shape.head_dim;
+        float* sum = out.row<float>(row) + head * shape.head_dim;
+#pragma omp simd
+        for (int i = 0; i < shape.head_dim; ++i)
+          sum[i] = blend.of_old * sum[i] + blend.of_block * added[i];
+      }
+    });
+  });
+}
+
 void AttentionBackward::OnCpu(Stream& /*stream*/) const {
   WithFloatType(q.dtype, [&]<class T>() {
     ParallelFor(int64_t{shape.sequences} * shape.kv_heads, [&](int i) {

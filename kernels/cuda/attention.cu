@@ -197,6 +197,22 @@ __global__ void KeyGradients(const __grid_constant__ AttentionBackward k, const 
   dv.Store<T>(k.dv, shape.Row(own.sequence, own.index), own.head, shape.head_dim);
 }
 
+template <class T>
+__global__ void Merge(const __grid_constant__ AttentionMerge k) {
+  const Owned own(k.shape, k.shape.heads);
+  if (!own.real) return;
+  const int64_t row = k.shape.Row(own.sequence, own.index);
+  const int64_t slot = k.shape.LseIndex(own.sequence, own.head, own.index);
+  const AttentionMerge::Blend blend(k.lse.data<float>()[slot], k.block_lse.data<float>()[slot]);
+  __syncwarp();
+  if (threadIdx.x == 0) k.lse.data<float>()[slot] = blend.lse;
+  const T* added = k.block.row<T>(row) + own.head * k.shape.head_dim;
+  float* sum = k.out.row<float>(row) + own.head * k.shape.head_dim;
+  for (int i = threadIdx.x; i < k.shape.head_dim; i += 32) {
+    sum[i] = blend.of_old * sum[i] + blend.of_block * added[i];
+  }
+}
+
 dim3 Grid(const AttentionShape& shape, int heads) {
   return CeilDiv(shape.length, kWarps) * heads * shape.sequences;
 }
@@ -207,6 +223,12 @@ void AttentionForward::OnCuda(Stream& stream) const {
   if (TryCudnn(stream, *this)) return;
   WithFloatType(q.dtype, [&]<class T>() {
     LaunchGrid(stream, Attend<T>, Grid(shape, shape.heads), {32, kWarps}, *this);
+  });
+}
+
+void AttentionMerge::OnCuda(Stream& stream) const {
+  WithFloatType(block.dtype, [&]<class T>() {
+    LaunchGrid(stream, Merge<T>, Grid(shape, shape.heads), {32, kWarps}, *this);
   });
 }
 

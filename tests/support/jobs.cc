@@ -1,12 +1,12 @@
 #include "tests/support/jobs.h"
 
-#include <cmath>
 #include <iterator>
 #include <sstream>
 
 #include "launch/read_settings.h"
 #include "tests/support/files.h"
 #include "train/inputs.h"
+#include "train/verify.h"
 
 namespace lockstep::test {
 
@@ -41,13 +41,7 @@ void ExpectSameTraining(const Outcome& got, const Outcome& expected, double tole
   EXPECT_NEAR(got.result.loss, expected.result.loss, tolerance * expected.result.loss);
   EXPECT_NEAR(got.result.grad_norm, norm, tolerance * norm);
   for (const auto& [name, values] : expected.gradients) {
-    double error = 0;
-    double size = 0;
-    for (size_t i = 0; i < values.size(); ++i) {
-      error += std::pow(got.gradients.at(name).at(i) - values[i], 2);
-      size += std::pow(values[i], 2);
-    }
-    EXPECT_LE(std::sqrt(error), tolerance * std::max(std::sqrt(size), 1e-3 * norm)) << name;
+    EXPECT_LE(RelativeError(got.gradients.at(name), values, norm), tolerance) << name;
   }
 }
 

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "dist/world.h"
+#include "graph/program.h"
+
+// Shows that the ranks' communication matches in order, type and count, and cannot deadlock, under
+// the strictest model: all of a rank's communication is one blocking queue, no send is buffered,
+// and the transfers of one exchange progress together.
+namespace lockstep {
+
+// A collective, or one transfer of an exchange.
+struct Message {
+  int64_t count = 0;  // elements of the input
+  int32_t peer = 0;   // an index into the group
+  Group group = Group::kWorld;
+  Collective collective = Collective::kExchange;
+  DType dtype = DType::kF32;
+  enum : uint8_t { kSends = 1, kEndsEntry = 2 };
+  uint8_t flags = 0;
+};
+
+// A rank's queue. It names peers only by index, so that many ranks have the same.
+using Trace = std::vector<Message>;
+
+Trace TraceOf(const Program& program);
+
+// Both are by rank.
+Status CheckTraces(const std::vector<const Trace*>& traces, const std::vector<Groups>& groups);
+
+// Collective. The root gathers one of each distinct trace, and checks.
+Status CheckPrograms(const Program& program, const World& world);
+
+}  // namespace lockstep

@@ -1,0 +1,205 @@
+#include "parallel/layout.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "core/schema.h"
+
+namespace lockstep {
+namespace {
+
+// A Program lists every instruction of a step, so these bound its size.
+constexpr int64_t kMaxBlockPasses = 1 << 16;
+constexpr int64_t kMaxTokensOfARank = 1 << 28;
+
+bool EitherDivides(int64_t a, int64_t b) { return a % b == 0 || b % a == 0; }
+
+int64_t RanksOfAReplica(const ParallelSettings& p) { return p.tensor * p.context * p.pipeline; }
+
+Status CheckTensor(const Settings& s, const ModelConfig& model) {
+  const ParallelSettings& p = s.parallel;
+  const std::string key = Cat("parallel.tensor=", p.tensor);
+  if (model.heads % p.tensor != 0) {
+    return BadInput(key, " does not divide the model's ", model.heads, " heads");
+  }
+  if (!EitherDivides(model.kv_heads, p.tensor)) {
+    return BadInput(key, " neither divides nor is a multiple of the model's ", model.kv_heads,
+                    " key-value heads");
+  }
+  if (std::min(model.ffn, model.vocab) < p.tensor) {
+    return BadInput(key, " is more than the MLP's width or the vocabulary");
+  }
+  const int64_t tokens = s.data.micro_batch * s.data.seq_len / p.context;
+  const int64_t parts = (p.sequence ? p.tensor : 1) * p.tensor_pieces;
+  if (p.tensor > 1 && tokens % parts != 0) {
+    return BadInput(key, " with parallel.sequence=", p.sequence ? "true" : "false",
+                    " and parallel.tensor_pieces=", p.tensor_pieces, " cuts a rank's ", tokens,
+                    " tokens (data.micro_batch x data.seq_len / parallel.context) into ", parts,
+                    " parts, which does not divide them");
+  }
+  return OkStatus();
+}
+
+Status CheckContext(const Settings& s, const ModelConfig& model) {
+  const ParallelSettings& p = s.parallel;
+  if (p.context == 1) return OkStatus();
+  const bool ring = p.context_mode == ContextMode::kRing;
+  const std::string key = Cat("parallel.context=", p.context,
+                              " with parallel.context_mode=", ring ? "ring" : "ulysses");
+  if (const int64_t spans = (ring ? 2 : 1) * p.context; s.data.seq_len % spans != 0) {
+    return BadInput(key, " needs data.seq_len (", s.data.seq_len, ") to be a multiple of ", spans);
+  }
+  const int64_t ways = p.tensor * p.context;
+  if (!ring && (model.heads % ways != 0 || !EitherDivides(model.kv_heads, ways))) {
+    return BadInput(key, " and parallel.tensor=", p.tensor, " cannot split ", model.heads,
+                    " heads and ", model.kv_heads, " key-value heads ", ways, " ways");
+  }
+  return OkStatus();
+}
+
+Status CheckPipeline(const ParallelSettings& p, const ModelConfig& model) {
+  if (p.chunks > 1 && p.schedule != PipelineSchedule::kInterleaved) {
+    return BadInput("parallel.chunks=", p.chunks, " needs parallel.schedule=interleaved");
+  }
+  const int64_t chunks = p.pipeline == 1 ? 1 : p.pipeline * ChunksOfAStage(p);
+  if (chunks > model.layers + 2) {
+    return BadInput("parallel.pipeline=", p.pipeline, " x parallel.chunks=", ChunksOfAStage(p),
+                    " is more than the model's ", model.layers, " blocks, embedding and head");
+  }
+  if (p.layers.empty()) return OkStatus();
+  const bool fits = std::ssize(p.layers) == chunks &&
+                    std::accumulate(p.layers.begin(), p.layers.end(), int64_t{0}) == model.layers;
+  if (fits && (chunks < 3 || std::count(p.layers.begin() + 1, p.layers.end() - 1, 0) == 0)) {
+    return OkStatus();
+  }
+  return BadInput("parallel.layers=[", Join(p.layers),
+                  "] must have parallel.pipeline x "
+                  "parallel.chunks = ",
+                  chunks, " entries that add up to ", model.layers,
+                  ", with no 0 but the first and last");
+}
+
+Status CheckAxes(const Settings& s, const ModelConfig& model, int ranks) {
+  const ParallelSettings& p = s.parallel;
+  if (ranks % RanksOfAReplica(p) != 0) {
+    return BadInput("parallel.tensor=", p.tensor, " x parallel.context=", p.context,
+                    " x parallel.pipeline=", p.pipeline, " does not divide the ", ranks,
+                    ranks == 1 ? " rank" : " ranks", " launched");
+  }
+  LS_TRY(CheckContext(s, model));
+  LS_TRY(CheckTensor(s, model));
+  return CheckPipeline(p, model);
+}
+
+int64_t NearestBatch(const Settings& s, int ranks) {
+  const int64_t round = ranks / RanksOfAReplica(s.parallel) * s.data.micro_batch;
+  return std::max(round, (s.data.global_batch + round / 2) / round * round);
+}
+
+Status CheckBatch(const Settings& s, const ModelConfig& model, int ranks) {
+  const DataSettings& data = s.data;
+  const int64_t data_ranks = ranks / RanksOfAReplica(s.parallel);
+  if (data.global_batch % (data_ranks * data.micro_batch) != 0) {
+    return BadInput("data.global_batch=", data.global_batch,
+                    " is not a multiple of data.micro_batch (", data.micro_batch,
+                    ") x data ranks (", data_ranks,
+                    "); the nearest that is: ", NearestBatch(s, ranks));
+  }
+  if (model.positions > 0 && data.seq_len > model.positions) {
+    return BadInput("data.seq_len=", data.seq_len, " is more than the model's ", model.positions,
+                    " learned positions");
+  }
+  const int64_t sequences = NearestBatch(s, ranks) / data_ranks;
+  if (sequences * data.seq_len > kMaxTokensOfARank) {
+    return BadInput("a rank would take more than ", kMaxTokensOfARank,
+                    " tokens a step; lower data.global_batch, data.micro_batch or data.seq_len");
+  }
+  if (sequences / data.micro_batch * model.layers > kMaxBlockPasses * s.parallel.pipeline) {
+    return BadInput(sequences / data.micro_batch, " micro-batches x ", model.layers,
+                    " layers is above the limit of ", kMaxBlockPasses,
+                    " a stage; raise data.micro_batch or lower data.global_batch");
+  }
+  return OkStatus();
+}
+
+// Each set bit of `changes` gives up one of the choices that restrict the sizes.
+void Relax(int changes, ParallelSettings& p) {
+  if (changes & 1) p.sequence = false;
+  if (changes & 2) p.tensor_pieces = 1;
+  if (changes & 4)
+    p.context_mode =
+        p.context_mode == ContextMode::kRing ? ContextMode::kUlysses : ContextMode::kRing;
+  if (changes & 8) p.chunks = 1;
+  if (changes & 16) p.layers.clear();
+}
+constexpr int kRelaxations = 32;
+
+// Calls body(p) for each way to give `p` sizes that divide the ranks.
+template <class Body>
+void ForSizes(int ranks, ParallelSettings p, const Body& body) {
+  std::vector<int64_t> divisors;
+  for (int n = 1; n <= ranks; ++n) {
+    if (ranks % n == 0) divisors.push_back(n);
+  }
+  for (const int64_t tensor : divisors) {
+    for (const int64_t context : divisors) {
+      for (const int64_t pipeline : divisors) {
+        std::tie(p.tensor, p.context, p.pipeline) = std::tie(tensor, context, pipeline);
+        if (ranks % RanksOfAReplica(p) == 0) body(p);
+      }
+    }
+  }
+}
+
+// The words that turn the settings into the working ones that differ least. To halve or double a
+// size counts 1, to change a choice 0.5, and to change the batch, and so the training, 4.
+std::string NearestLayout(const Settings& asked, const ModelConfig& model, int ranks) {
+  const auto apart = [](int64_t a, int64_t b) {
+    return std::abs(std::log2(static_cast<double>(a) / static_cast<double>(b)));
+  };
+  const ParallelSettings& from = asked.parallel;
+  Settings best = asked;
+  Settings trial = asked;
+  double least = INFINITY;
+  ForSizes(ranks, from, [&](const ParallelSettings& p) {
+    for (unsigned changes = 0; changes < kRelaxations; ++changes) {
+      trial.parallel = p;
+      Relax(static_cast<int>(changes), trial.parallel);
+      trial.data.global_batch = asked.data.global_batch;
+      if (asked.data.global_batch > 0) trial.data.global_batch = NearestBatch(trial, ranks);
+      const double distance = apart(p.tensor, from.tensor) + apart(p.context, from.context) +
+                              apart(p.pipeline, from.pipeline) + 0.5 * std::popcount(changes) +
+                              (trial.data.global_batch == asked.data.global_batch ? 0 : 4);
+      if (distance < least && CheckAxes(trial, model, ranks).ok()) {
+        least = distance;
+        best = trial;
+      }
+    }
+  });
+  return Differences(asked, best);
+}
+
+}  // namespace
+
+int64_t ChunksOfAStage(const ParallelSettings& parallel) {
+  if (parallel.chunks > 0) return parallel.chunks;
+  return parallel.schedule == PipelineSchedule::kInterleaved ? 2 : 1;
+}
+
+StatusOr<Mesh> ChooseMesh(const Settings& settings, const ModelConfig& model, int ranks) {
+  if (const Status axes = CheckAxes(settings, model, ranks); !axes.ok()) {
+    return BadInput(axes.message(), "; the nearest layout that works has ",
+                    NearestLayout(settings, model, ranks));
+  }
+  LS_TRY(CheckBatch(settings, model, ranks));
+  const ParallelSettings& p = settings.parallel;
+  return Mesh{.data = static_cast<int>(ranks / RanksOfAReplica(p)),
+              .pipeline = static_cast<int>(p.pipeline),
+              .context = static_cast<int>(p.context),
+              .tensor = static_cast<int>(p.tensor),
+              .kv_copies = static_cast<int>(std::max<int64_t>(p.tensor / model.kv_heads, 1))};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "core/settings.h"
+#include "core/status.h"
+#include "dist/mesh.h"
+#include "model/config.h"
+
+namespace lockstep {
+
+// The mesh of `ranks` ranks that the settings ask for. A layout that the model or the batch does
+// not allow is refused, with the keys at fault and the nearest layout that works.
+StatusOr<Mesh> ChooseMesh(const Settings& settings, const ModelConfig& model, int ranks);
+
+// parallel.chunks, with its default filled in.
+int64_t ChunksOfAStage(const ParallelSettings& parallel);
+
+}  // namespace lockstep

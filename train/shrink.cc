@@ -1,0 +1,83 @@
+#include "train/shrink.h"
+
+#include <algorithm>
+
+#include "core/schema.h"
+#include "parallel/compile.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kSmallestSize = 256;
+
+// A global batch that fills the pipeline twice.
+int64_t FewMicroBatches(const Job& job) {
+  const int64_t count = std::min<int64_t>(job.micro_batches(), 2 * job.mesh.pipeline);
+  return count * job.mesh.data * job.settings.data.micro_batch;
+}
+
+StatusOr<Trial> MakeTrial(const Settings& settings, const Job& asked) {
+  LS_ASSIGN(ModelConfig model, ResolveModel(settings.model));
+  if (model.Describe() != asked.model.Describe())
+    model.folder.clear();  // its weights no longer fit
+  Trial trial;
+  LS_ASSIGN(trial.spread, ResolveJob(settings, model, asked.mesh.ranks(), asked.device()));
+  Settings single = settings;
+  single.parallel = {};
+  single.memory = {};
+  LS_ASSIGN(trial.single, ResolveJob(single, model, 1, asked.device()));
+  return trial;
+}
+
+// Two micro-batches a stage take as much as any number, and compile sooner.
+int64_t Bytes(Job job) {
+  job.settings.data.global_batch = FewMicroBatches(job);
+  return Compile(job, 0).program.TotalBytes();
+}
+
+// Halves the first size that can be: the depth, which changes least what the layout does, and the
+// width last. Returns false if none can.
+bool Halve(const Job& job, Settings& s) {
+  const ModelConfig& model = job.model;
+  const int64_t fewest_layers = std::max<int64_t>(2, std::ssize(job.settings.parallel.layers));
+  const int64_t parts = 2 * s.parallel.context * s.parallel.tensor * s.parallel.tensor_pieces;
+  if (model.layers > fewest_layers) {
+    s.model.layers = std::max(model.layers / 2, fewest_layers);
+    s.parallel.layers.clear();
+  } else if (RoundUp(s.data.seq_len / 2, parts) < s.data.seq_len &&
+             s.data.seq_len > kSmallestSize) {
+    s.data.seq_len = RoundUp(s.data.seq_len / 2, parts);
+  } else if (model.vocab > std::max(model.ffn, kSmallestSize)) {
+    s.model.vocab = model.vocab / 2;
+    s.data.train = {"synthetic"};
+  } else if (model.ffn > std::max(model.hidden, kSmallestSize)) {
+    s.model.ffn = model.ffn / 2;
+  } else if (model.head_dim > 8) {
+    s.model.head_dim = RoundUp(model.head_dim / 2, 2);
+    s.model.hidden = s.model.head_dim * model.heads;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+StatusOr<Trial> ShrinkToFit(const Job& job, int64_t free_bytes, int sharers) {
+  Settings asked = job.settings;
+  asked.data.valid.clear();
+  if (asked.data.train.empty()) asked.data.train = {"synthetic"};
+  Settings s = asked;
+  s.data.global_batch = FewMicroBatches(job);
+  while (true) {
+    LS_ASSIGN(Trial trial, MakeTrial(s, job));
+    const int64_t bytes = sharers * Bytes(trial.spread) + Bytes(trial.single);
+    // A quarter is left for the libraries, and for ranks that need more than the first.
+    if (bytes <= free_bytes / 4 * 3 || !Halve(trial.spread, s)) {
+      trial.changes = Differences(asked, trial.spread.settings);
+      return trial;
+    }
+  }
+}
+
+}  // namespace lockstep

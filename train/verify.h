@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+
+#include "core/settings.h"
+#include "dist/world.h"
+
+namespace lockstep {
+
+// Runs `lockstep verify`. Collective; all ranks return the same status.
+Status Verify(const Settings& settings, const World& world);
+
+// The distance between two gradients over the norm of the expected one or, where that is near zero,
+// over a thousandth of `whole_norm`, that of the whole model's.
+double RelativeError(std::span<const float> got, std::span<const float> expected,
+                     double whole_norm);
+
+}  // namespace lockstep
