@@ -15,8 +15,8 @@ function(lockstep_test name)
 endfunction()
 
 # Suites named Ranks* need several; one launch serves them all.
-lockstep_test(unit lockstep_tests --gtest_filter=-*Ranks*:*Cuda*)
-lockstep_test(ranks ${mpirun} 4 $<TARGET_FILE:lockstep_tests> --gtest_filter=*Ranks*-*Cuda*)
+lockstep_test(unit lockstep_tests --gtest_filter=-Ranks*:*Cuda*)
+lockstep_test(ranks ${mpirun} 8 $<TARGET_FILE:lockstep_tests> --gtest_filter=Ranks*-*Cuda*)
 lockstep_test(avx2 ${CMAKE_COMMAND} -E env ONEDNN_MAX_CPU_ISA=AVX2
   $<TARGET_FILE:lockstep_tests> --gtest_filter=*Matmul*Cpu*)
 lockstep_test(command ${Python3_EXECUTABLE} -m unittest discover -s tests -t .)

@@ -9,6 +9,6 @@ if ! nvidia-smi -L >/dev/null 2>&1; then
   exit 77
 fi
 
-"$tests" --gtest_brief=1 --gtest_filter='*Cuda*-*Ranks*'
-tests/support/mpirun-one-gpu.sh 4 "$tests" --gtest_brief=1 --gtest_filter='*Ranks*Cuda*'
+"$tests" --gtest_brief=1 --gtest_filter='*Cuda*-Ranks*'
+tests/support/mpirun-one-gpu.sh 8 "$tests" --gtest_brief=1 --gtest_filter='Ranks*Cuda*'
 LOCKSTEP_TEST_DEVICE=cuda python3 -m unittest tests.reference.test_reference

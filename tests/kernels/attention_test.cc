@@ -114,5 +114,23 @@ TEST_P(Attention, ForwardAndBackward) {
   ForRounds(check, 16);
 }
 
+TEST_P(Attention, Merge) {
+  ForRounds([&] {
+    const AttentionShape shape = {2, static_cast<int>(Between(1, 40)), 3, 1,
+                                  static_cast<int>(Width(200))};
+    const Array block = Random(shape.Row(2, 0), 3 * shape.head_dim);
+    const Array out = Random(DType::kF32, block.rows, block.cols);
+    const Array block_lse = Random(DType::kF32, 6 * shape.length, 1, 30);
+    const Array lse = Random(DType::kF32, 6 * shape.length, 1);
+    Run(kernels::AttentionMerge{block, block_lse, out, lse, shape});
+    ExpectNear(lse,
+               [&](auto i, auto) { return std::log(std::exp(lse(i)) + std::exp(block_lse(i))); });
+    ExpectNear(out, [&](auto i, auto j) {
+      const int64_t slot = shape.LseIndex(i / shape.length, j / shape.head_dim, i % shape.length);
+      return std::lerp(out(i, j), block(i, j), 1 / (1 + std::exp(lse(slot) - block_lse(slot))));
+    });
+  });
+}
+
 }  // namespace
 }  // namespace lockstep::test

@@ -124,3 +124,23 @@ class Refusals(CommandTest):
         build = Path(shutil.copy(LOCKSTEP, other))
         build.write_bytes(build.read_bytes() + b"\0")
         self.assert_refused(pair(str(build), "train", *SMALL), "rank 1", "build")
+
+
+class Verify(CommandTest):
+    def test_a_layout_is_compared_with_one_rank(self):
+        words = ["parallel.tensor=2", "parallel.pipeline=2", "data.global_batch=64"]
+        done = self.launch(*MPIRUN, "-n", "4", LOCKSTEP, "verify", *SMALL, *words)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertIn("shrunk for one rank: data.global_batch=4", done.stdout)
+        self.assertRegex(done.stdout, r"step 3  loss .* worst tensor \S+e-0[5-9] model\.")
+        self.assertFalse((self.dir / "run").exists())
+
+    def test_a_rank_with_other_weights_fails_it(self):
+        case = Path(__file__).parents[1] / "reference/llama"
+        for name in ("a", "b"):
+            shutil.copytree(case, self.dir / name / "model")
+        weights = self.dir / "b/model/model.safetensors"
+        weights.write_bytes(weights.read_bytes()[:-4096] + bytes(4096))
+        command = [LOCKSTEP, "verify", "model.from=model", "data.seq_len=16", "run.device=cpu"]
+        a, b = (["-n", "1", "--wdir", str(self.dir / name), *command] for name in ("a", "b"))
+        self.assert_refused(self.launch(*MPIRUN, *a, ":", *b), "differs from one rank", "model.", status=1)

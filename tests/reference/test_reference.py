@@ -1,5 +1,6 @@
 """The reference cases, through the real command. LOCKSTEP_TEST_DEVICE=cuda runs them on a GPU."""
 
+import itertools
 import os
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -9,19 +10,41 @@ from tests.reference import check_reference
 
 HERE = Path(__file__).parent
 CASES = ("gpt2", "llama", "qwen2", "qwen3")
+SETTINGS = ["data.micro_batch=4"]
 DEVICE = os.environ.get("LOCKSTEP_TEST_DEVICE", "cpu")
 LAUNCHER = check_reference.MPIRUN if DEVICE == "cpu" else str(HERE.parent / "support/mpirun-one-gpu.sh")
 
 
+# Each axis alone, with the ranks that it takes.
+AXES = {
+    "data": (2, ""),
+    "tensor": (2, "parallel.tensor=2"),
+    "sequence": (2, "parallel.tensor=2 parallel.sequence=true"),
+    "ring": (2, "parallel.context=2"),
+    "ulysses": (2, "parallel.context=2 parallel.context_mode=ulysses"),
+    "pipeline": (2, "parallel.pipeline=2"),
+}
+SAME_AXIS = ({"tensor", "sequence"}, {"ring", "ulysses"})
+SCHEDULES = [(2, f"parallel.pipeline=2 parallel.schedule={name}") for name in ("gpipe", "interleaved", "zero-bubble")]
+
+
+def mix(*names, more=""):
+    return 2 ** len(names), " ".join([*(AXES[name][1] for name in names), more])
+
+
 class Reference(unittest.TestCase):
-    def check(self, layouts):
+    def check(self, layouts, cases=CASES):
         """Each layout is a rank count and some settings."""
-        with ThreadPoolExecutor(2 if DEVICE == "cpu" else 4) as pool:
+        with ThreadPoolExecutor(2) as pool:
             runs = {
                 (case, ranks, words): pool.submit(
-                    check_reference.check, HERE / case, ranks, [f"run.device={DEVICE}", *words.split()], LAUNCHER
+                    check_reference.check,
+                    HERE / case,
+                    ranks,
+                    [f"run.device={DEVICE}", *SETTINGS, *words.split()],
+                    LAUNCHER,
                 )
-                for case in CASES
+                for case in cases
                 for ranks, words in layouts
             }
             for label, run in runs.items():
@@ -33,4 +56,26 @@ class Reference(unittest.TestCase):
         self.check([(ranks, f"data.micro_batch={size}") for ranks in (1, 2, 3) for size in (1, 2, 4)])
 
     def test_precisions(self):
-        self.check([(ranks, f"run.precision={p} data.micro_batch=4") for ranks in (1, 2) for p in ("fp32", "bf16")])
+        self.check([(ranks, f"run.precision={p} ") for ranks in (1, 2) for p in ("fp32", "bf16")])
+
+    @unittest.skipUnless(DEVICE == "cpu", "a GPU takes the shorter list")
+    def test_each_axis_and_every_pair(self):
+        pairs = [mix(*pair) for pair in itertools.combinations(AXES, 2) if set(pair) not in SAME_AXIS]
+        self.check([*AXES.values(), *SCHEDULES, *pairs])
+
+    @unittest.skipUnless(DEVICE == "cpu", "a GPU takes the shorter list")
+    def test_sizes_of_three_and_all_axes(self):
+        threes = [(3, "parallel.context=3"), (3, "parallel.pipeline=3 parallel.schedule=interleaved")]
+        self.check([*threes, mix("data", "sequence", "ring", "pipeline")])
+
+    @unittest.skipUnless(DEVICE == "cuda", "no GPU")
+    def test_axes_schedules_and_mixes_over_nccl(self):
+        mixes = [
+            mix("sequence", "ring", "pipeline", more="parallel.schedule=interleaved parallel.tensor_pieces=2"),
+            mix("data", "ulysses", "pipeline", more="parallel.schedule=zero-bubble memory.recompute=full"),
+        ]
+        layouts = [*AXES.values(), *SCHEDULES, *mixes]
+        for precision in ("fp32", "bf16"):
+            self.check(
+                [(n, f"{words} data.micro_batch=12 run.precision={precision}") for n, words in layouts], ["llama"]
+            )

@@ -4,34 +4,12 @@
 #include <random>
 #include <thread>
 
-#include "tests/support/files.h"
-#include "tests/support/jobs.h"
-#include "tests/support/ranks.h"
+#include "tests/support/training.h"
 
 namespace lockstep::test {
 namespace {
 
-constexpr const char* kGpt2 = "model.from=gpt2-124m model.heads=4 ";
-
-class RanksTrain : public OnDevice {
- protected:
-  std::unique_ptr<Trainer> Start(const std::string& words, const World& world) {
-    return Must(Trainer::Create(Must(SmallJob(words, world.size(), GetParam())), *device_, world));
-  }
-
-  // On the root, the outcome of the first step, after `edit` has seen each rank's batch.
-  Outcome Train(int ranks, const std::string& words,
-                const std::function<void(Batch&)>& edit = nullptr) {
-    Outcome outcome;
-    OnRanks(ranks, [&](const World& world) {
-      const auto trainer = Start(words, world);
-      Batch batch = RandomBatch(trainer->job(), world.rank());
-      if (edit) edit(batch);
-      outcome = OneStep(*trainer, batch);
-    });
-    return Everyone().is_root() ? outcome : Outcome();
-  }
-};
+using RanksTrain = Training;
 LS_ON_BOTH_DEVICES(RanksTrain);
 
 TEST_P(RanksTrain, DropoutAndWeightsIgnoreRanksMicroBatchesAndLossChunks) {

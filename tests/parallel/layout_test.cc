@@ -1,0 +1,50 @@
+#include "tests/support/files.h"
+#include "tests/support/jobs.h"
+
+namespace lockstep::test {
+namespace {
+
+TEST(Mesh, TheTensorAxisIsInnermostAndTheDataAxisOutermost) {
+  const Mesh mesh = {.data = 2, .pipeline = 3, .context = 2, .tensor = 4, .kv_copies = 2};
+  const Groups groups = mesh.GroupsOf(47);
+  const auto place = [&](Group g) {
+    return std::array{groups[g].leader, groups[g].index, groups[g].size};
+  };
+  EXPECT_EQ(place(Group::kKeyValue), (std::array{46, 1, 2}));
+  EXPECT_EQ(place(Group::kTensor), (std::array{44, 3, 4}));
+  EXPECT_EQ(place(Group::kContext), (std::array{43, 1, 2}));
+  EXPECT_EQ(place(Group::kPipeline), (std::array{31, 2, 3}));
+  EXPECT_EQ(place(Group::kEnds), (std::array{31, 1, 2}));
+  EXPECT_EQ(place(Group::kReplicas), (std::array{19, 3, 4}));
+}
+
+// The remedy that the message offers must itself work.
+void ExpectRefusal(const std::string& words, int ranks, const std::string& fault,
+                   const std::string& remedy) {
+  EXPECT_TRUE(
+      Refused(SmallJob(words, ranks), {fault, "the nearest layout that works has " + remedy}));
+  EXPECT_TRUE(SmallJob(words + " " + remedy, ranks).ok()) << remedy;
+}
+
+TEST(Layout, ARefusalNamesTheKeysAndTheNearestLayout) {
+  ExpectRefusal("parallel.tensor=2", 1, "does not divide the 1 rank", "parallel.tensor=1");
+  ExpectRefusal("parallel.tensor=3", 6, "parallel.tensor=3 does not divide the model's 4 heads",
+                "parallel.tensor=2");
+  ExpectRefusal("parallel.tensor=8", 8, "4 heads", "parallel.tensor=4");
+  ExpectRefusal("model.heads=12 model.head_dim=4 model.kv_heads=3 parallel.tensor=2", 6,
+                "3 key-value heads", "parallel.tensor=3");
+  ExpectRefusal("parallel.tensor=2 parallel.sequence=true data.seq_len=7", 2,
+                "parallel.sequence=true", "parallel.sequence=false");
+  ExpectRefusal("parallel.context=3 parallel.context_mode=ulysses", 3, "4 heads",
+                "parallel.context_mode=ring");
+  ExpectRefusal("parallel.context=2 data.seq_len=6", 2, "data.seq_len (6)",
+                "parallel.context_mode=ulysses");
+  ExpectRefusal("parallel.pipeline=6", 6, "2 blocks", "parallel.pipeline=3");
+  ExpectRefusal("parallel.pipeline=2 parallel.chunks=2", 2, "parallel.schedule=interleaved",
+                "parallel.chunks=1");
+  ExpectRefusal("parallel.pipeline=2 parallel.layers=[2,1]", 2, "add up to 2",
+                "parallel.layers=[]");
+}
+
+}  // namespace
+}  // namespace lockstep::test

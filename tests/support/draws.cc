@@ -1,0 +1,81 @@
+#include "tests/support/draws.h"
+
+#include <cstdlib>
+#include <random>
+
+#include "tests/support/jobs.h"
+
+namespace lockstep::test {
+namespace {
+
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : random_(seed) {}
+
+  int Between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
+  template <class T>
+  T OneOf(std::initializer_list<T> choices) {
+    return std::data(choices)[random_() % choices.size()];
+  }
+
+ private:
+  std::mt19937_64 random_;
+};
+
+// `<<` is evaluated from left to right, so the draws come in one order with every compiler.
+std::string DrawModel(Dice& dice, int data_ranks) {
+  const std::string from =
+      dice.OneOf({"gpt2-124m", "tiny", "llama3-8b", "qwen2.5-0.5b", "qwen3-0.6b"});
+  const bool gpt2 = from == "gpt2-124m";
+  const int kv_heads = dice.OneOf({1, 2, 3, 4, 6});
+  const int heads = kv_heads * (gpt2 ? 1 : dice.Between(1, 4));
+  const int head_dim = 2 * dice.Between(2, 5);
+  const int micro_batch = dice.Between(1, 3);
+  std::ostringstream words;
+  words << "model.from=" << from << " model.heads=" << heads << " model.kv_heads=" << kv_heads
+        << " model.head_dim=" << head_dim
+        << " model.hidden=" << (gpt2 ? heads * head_dim : dice.Between(9, 40))
+        << " model.layers=" << dice.Between(1, 7) << " model.ffn=" << dice.Between(9, 60)
+        << " model.vocab=" << dice.Between(9, 200) << " model.dropout=" << dice.OneOf({0.0, 0.2})
+        << " data.seq_len=" << dice.OneOf({7, 8, 12, 16, 24, 36})
+        << " data.micro_batch=" << micro_batch
+        << " data.global_batch=" << data_ranks * micro_batch * dice.Between(1, 7)
+        << " run.seed=" << dice.Between(0, 9999);
+  return words.str();
+}
+
+std::string DrawLayout(Dice& dice, const Mesh& mesh) {
+  const std::string schedule = dice.OneOf({"gpipe", "1f1b", "interleaved", "zero-bubble"});
+  std::ostringstream words;
+  words << "parallel.tensor=" << mesh.tensor << " parallel.context=" << mesh.context
+        << " parallel.pipeline=" << mesh.pipeline << " parallel.schedule=" << schedule
+        << " parallel.chunks=" << (schedule == "interleaved" ? dice.Between(2, 3) : 1)
+        << " parallel.sequence=" << dice.OneOf({"true", "false"})
+        << " parallel.tensor_pieces=" << dice.OneOf({1, 1, 2, 3})
+        << " parallel.context_mode=" << dice.OneOf({"ring", "ulysses"})
+        << " parallel.bucket_mb=" << dice.OneOf({0.004, 128.0})
+        << " parallel.overlap=" << dice.OneOf({"true", "true", "false"})
+        << " memory.recompute=" << dice.OneOf({"none", "selective", "full"})
+        << " memory.loss_chunk=" << dice.OneOf({0, 5, 16});
+  return words.str();
+}
+
+}  // namespace
+
+Draw DrawJob(uint64_t seed, int most_ranks) {
+  Dice dice(seed);
+  const auto size = [&] { return dice.OneOf({1, 1, 2, 2, 2, 3, 4}); };
+  Mesh mesh;
+  while (mesh.ranks() == 1 || mesh.ranks() > most_ranks) mesh = {size(), size(), size(), size()};
+  while (true) {
+    Draw draw = {DrawModel(dice, mesh.data), DrawLayout(dice, mesh), mesh.ranks()};
+    if (SmallJob(draw.model + " " + draw.layout, draw.ranks).ok()) return draw;
+  }
+}
+
+int Draws(int otherwise) {
+  const char* text = std::getenv("LOCKSTEP_DRAWS");
+  return text == nullptr ? otherwise : std::atoi(text);
+}
+
+}  // namespace lockstep::test

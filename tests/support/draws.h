@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+namespace lockstep::test {
+
+// A model with its batch, and a layout that works for it, as words for SmallJob.
+struct Draw {
+  std::string model;
+  std::string layout;
+  int ranks = 1;
+};
+
+// A function of the seed alone.
+Draw DrawJob(uint64_t seed, int most_ranks);
+
+// LOCKSTEP_DRAWS, or else `otherwise`.
+int Draws(int otherwise);
+
+}  // namespace lockstep::test

@@ -1,0 +1,37 @@
+#include "train/shrink.h"
+
+#include "launch/read_settings.h"
+#include "parallel/compile.h"
+#include "tests/support/files.h"
+
+namespace lockstep::test {
+namespace {
+
+Job Recipe(const std::string& name, int ranks) {
+  const Settings settings = Must(ReadSettings({"examples/" + name + ".toml"}));
+  return Must(ResolveJob(settings, Must(ResolveModel(settings.model)), ranks, DeviceKind::kCuda));
+}
+
+TEST(Recipes, FitAnH100OnTheirFirstAndLastStage) {
+  for (const auto& [name, ranks] :
+       {std::pair{"llama3-8b", 64}, {"llama3-70b", 512}, {"llama3-405b", 8192}}) {
+    const Job job = Recipe(name, ranks);
+    for (const int rank : {0, ranks - 1}) {
+      EXPECT_LT(Compile(job, rank).program.TotalBytes(), int64_t{74} << 30)
+          << name << ", rank " << rank;
+    }
+  }
+}
+
+TEST(Shrink, KeepsTheLayoutAndFitsOneRank) {
+  const Job job = Recipe("llama3-70b", 64);
+  const Trial trial = Must(ShrinkToFit(job, int64_t{78} << 30, 1));
+  EXPECT_EQ(trial.spread.mesh.tensor, job.mesh.tensor);
+  EXPECT_EQ(trial.spread.mesh.pipeline, job.mesh.pipeline);
+  EXPECT_EQ(trial.single.model.Describe(), trial.spread.model.Describe());
+  EXPECT_LT(Compile(trial.single, 0).program.TotalBytes(), int64_t{60} << 30);
+  EXPECT_THAT(trial.changes, testing::HasSubstr("model.layers="));
+}
+
+}  // namespace
+}  // namespace lockstep::test
