@@ -22,17 +22,26 @@ constexpr const char* Name(DType dtype) {
 class Bf16 {
  public:
   Bf16() = default;
-  // Rounds to the nearest, ties to even.
-  LS_PORTABLE Bf16(float value) {
+  LS_PORTABLE Bf16(float value) : bits_(Round(value)) {}
+  // GCC does not vectorise a loop that assigns whole objects, as the constructor would make it.
+  LS_PORTABLE Bf16& operator=(float value) {
+    bits_ = Round(value);
+    return *this;
+  }
+  LS_PORTABLE operator float() const { return BitCast<float>(uint32_t{bits_} << 16); }
+
+  // The nearest value's bits, ties to even.
+  LS_PORTABLE static uint16_t Round(float value) {
 #ifdef __CUDA_ARCH__
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits_) : "f"(value));
+    uint16_t rounded;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded) : "f"(value));
+    return rounded;
 #else
     const auto bits = BitCast<uint32_t>(value);
     const bool nan = (bits & 0x7FFFFFFF) > 0x7F800000;
-    bits_ = (nan ? bits | 0x400000 : bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
+    return (nan ? bits | 0x400000 : bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
 #endif
   }
-  LS_PORTABLE operator float() const { return BitCast<float>(uint32_t{bits_} << 16); }
 
  private:
   uint16_t bits_;

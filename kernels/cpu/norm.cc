@@ -75,17 +75,14 @@ void DifferentiateRun(const NormBackward& k, int64_t run, float* dweight, float*
   along_ones = k.dbias ? along_ones / static_cast<float>(n) : 0;
   along_x *= scale / static_cast<float>(n);
 
-  const auto through = [&](int64_t i) {
-    return scale * (dy[i] * weight[i] - along_ones - (x[i] - mean) * along_x);
-  };
   T* dx = Run<T>(k.dx, run, n);
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i)
+    dx[i] = scale * (dy[i] * weight[i] - along_ones - (x[i] - mean) * along_x);
   if (k.residual) {
     const T* residual = Run<T>(k.residual, run, n);
 #pragma omp simd
-    for (int64_t i = 0; i < n; ++i) dx[i] = T(through(i)) + residual[i];
-  } else {
-#pragma omp simd
-    for (int64_t i = 0; i < n; ++i) dx[i] = through(i);
+    for (int64_t i = 0; i < n; ++i) dx[i] = dx[i] + residual[i];
   }
 }
 

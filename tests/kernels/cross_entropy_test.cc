@@ -70,7 +70,7 @@ TEST_P(HugeLogits, RowsPastTwoToThe31ElementsAreReached) {
   };
   const Tensor logits = zeros(DType::kBf16, kRows, kVocab);
   const Tensor losses = zeros(DType::kF32, kRows, 1);
-  const Bf16 peak = 12;
+  const Bf16 peak = 12.F;
   stream->Upload(logits.row<Bf16>(kRows - 1), &peak, sizeof peak);
   kernels::Launch(*stream, kernels::CrossEntropy{.logits = logits,
                                                  .targets = zeros(DType::kI32, kRows, 1),
