@@ -26,7 +26,7 @@ lockstep_folder(kernels
   CUDA CUDA::cudart CUDA::cublasLt CUDA::nvrtc lockstep::cudnn)
 lockstep_folder(dist
   PUBLIC lockstep_core
-  PRIVATE MPI::MPI_C PkgConfig::hwloc
+  PRIVATE MPI::MPI_C PkgConfig::hwloc ${CMAKE_DL_LIBS}
   CUDA CUDA::cudart lockstep::nccl)
 lockstep_folder(graph PUBLIC lockstep_kernels lockstep_dist)
 lockstep_folder(model PUBLIC lockstep_graph)

@@ -32,6 +32,7 @@ Memory Device::Allocate(int64_t bytes) {
 #if !LOCKSTEP_WITH_CUDA
 int VisibleGpus() { return 0; }
 std::string GpuUuid(int /*index*/) { Die(__FILE__, __LINE__, "built without CUDA"); }
+std::string GpuBusId(int /*index*/) { Die(__FILE__, __LINE__, "built without CUDA"); }
 std::unique_ptr<Device> OpenGpu(int /*index*/) { Die(__FILE__, __LINE__, "built without CUDA"); }
 #endif
 

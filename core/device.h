@@ -38,6 +38,7 @@ class Stream {
   virtual void Synchronize() = 0;
 
   virtual void Zero(void* to, int64_t bytes) = 0;
+  virtual void Copy(void* to, const void* from, int64_t bytes) = 0;
   // The host's side of a copy is free to use as soon as these return.
   virtual void Upload(void* to, const void* from_host, int64_t bytes) = 0;
   virtual void Download(void* to_host, const void* from, int64_t bytes) = 0;
@@ -62,7 +63,8 @@ class Stream {
 
 class Device {
  public:
-  enum class Purpose { kCompute, kCommunication };
+  // kNetwork is for the part of a collective between nodes, which runs beside the part within them.
+  enum class Purpose { kCompute, kCommunication, kNetwork };
 
   virtual ~Device() = default;
 
@@ -94,6 +96,7 @@ std::unique_ptr<Device> OpenCpu(int threads);
 int VisibleGpus();
 // Names the physical card, whatever its index in this process.
 std::string GpuUuid(int index);
+std::string GpuBusId(int index);  // such as 0000:3b:00.0
 std::unique_ptr<Device> OpenGpu(int index);
 
 }  // namespace lockstep

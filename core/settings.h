@@ -16,6 +16,8 @@ enum class OptimizerName { kAdamW };
 enum class RateSchedule { kConstant, kCosine, kWsd };
 enum class ContextMode { kRing, kUlysses };
 enum class PipelineSchedule { kGpipe, k1F1B, kInterleaved, kZeroBubble };
+enum class Collectives { kAuto, kFlat, kHierarchical };
+enum class Transport { kFp32, kBf16 };
 enum class Recompute { kNone, kSelective, kFull };
 
 struct RunSettings {
@@ -80,6 +82,18 @@ struct ParallelSettings {
   PipelineSchedule schedule = PipelineSchedule::k1F1B;
   int64_t chunks = 0;
   std::vector<int64_t> layers;
+  int64_t zero = 0;
+  int64_t shard_group = 0;
+  int64_t weight_shards = 0;
+  int64_t gradient_shards = 0;
+  int64_t optimizer_shards = 0;
+  bool local_weights = false;
+  bool reshard = true;
+  int64_t prefetch = 1;
+  Transport gradient_transport = Transport::kFp32;
+  Collectives collectives = Collectives::kAuto;
+  int64_t ranks_per_node = 0;
+  std::string switches;
   double bucket_mb = 128;
   bool overlap = true;
 };

@@ -3,20 +3,28 @@
 #include <array>
 #include <cstdint>
 
+#include "core/tensor.h"
+
 namespace lockstep {
 
 // The kinds of group that communicate. Each kind partitions the ranks.
 enum class Group : uint8_t {
   kWorld,
-  kReplicas,  // hold the same parameters, and see different tokens: the data and context axes
+  // The data and context ranks hold the same parameters and see different tokens. ZeRO sees them as
+  // four nested axes, innermost first, each of which may have size 1.
+  kWeightShards,     // split weights, gradients and optimizer state
+  kGradientShards,   // hold the same weights, and split the other two further
+  kOptimizerShards,  // hold the same gradients too, and split the optimizer state further
+  kReplicas,         // hold the same of all three
   kTensor,
   kKeyValue,  // the tensor ranks that hold copies of one key-value head
   kContext,
   kPipeline,
   kEnds,  // a pipeline's first and last stage, which both hold a tied table
 };
-inline constexpr std::array kGroupNames = {"world",   "replicas", "tensor", "key-value",
-                                           "context", "pipeline", "ends"};
+inline constexpr std::array kGroupNames = {
+    "world",  "weight-shard", "gradient-shard", "optimizer-shard", "replicas",
+    "tensor", "key-value",    "context",        "pipeline",        "ends"};
 inline constexpr int kGroups = kGroupNames.size();
 
 // A rank's place in its group of one kind.
@@ -32,8 +40,20 @@ class Groups {
   Membership& operator[](Group group) { return of_[static_cast<int>(group)]; }
   const Membership& operator[](Group group) const { return of_[static_cast<int>(group)]; }
 
+  // This rank's among the equal parts of `whole`, one for each member.
+  Tensor OwnPart(Group group, const Tensor& whole) const {
+    return whole.Part((*this)[group].index, (*this)[group].size);
+  }
+
  private:
   std::array<Membership, kGroups> of_;
+};
+
+// Into how many parts the data and context ranks split each kind of state. Each divides the next.
+struct Shards {
+  int weights = 1;
+  int gradients = 1;
+  int optimizer = 1;
 };
 
 // How the ranks are arranged. The axes that talk most are innermost, where ranks share a node:
@@ -44,9 +64,13 @@ struct Mesh {
   int context = 1;
   int tensor = 1;
   int kv_copies = 1;  // above 1 if there are fewer key-value heads than tensor ranks
+  Shards shards;
 
   int ranks() const { return data * pipeline * context * tensor; }
+  int replicas() const { return data * context; }
   int DataIndex(int rank) const { return rank / (ranks() / data); }
+  // How many neighbouring data and context ranks are sure to share a node.
+  int ReplicasWithin(int ranks_per_node) const;
   Groups GroupsOf(int rank) const;
 };
 

@@ -55,17 +55,23 @@ class MpiCommunicator : public Communicator {
 
   void ReduceScatter(const Tensor& parts, const Tensor& out, Stream& stream) override {
     stream.Enqueue([=, this] {
+      const bool in_place = out.data() == parts.data() + rank() * out.bytes();
       if (parts.bytes() <= kMpiPieceBytes) {
-        MPI_Reduce_scatter_block(parts.data(), out.data(), static_cast<int>(out.size()),
-                                 TypeOf(out.dtype), SumOf(out.dtype), comm());
+        // Open MPI's MPI_Reduce_scatter_block goes through one rank, and so sends more. In place,
+        // MPI leaves the result in the first part.
+        const std::vector<int> counts(size(), static_cast<int>(out.size()));
+        MPI_Reduce_scatter(in_place ? MPI_IN_PLACE : parts.data(),
+                           in_place ? parts.data() : out.data(), counts.data(), TypeOf(out.dtype),
+                           SumOf(out.dtype), comm());
+        if (in_place) std::memmove(out.data(), parts.data(), out.bytes());
         return;
       }
       for (int root = 0; root < size(); ++root) {
         const std::byte* part = parts.data() + root * out.bytes();
-        const bool in_place = root == members_.rank() && part == out.data();
+
         ForPiecesOf(out, [&](int64_t at, int count) {
-          MPI_Reduce(in_place ? MPI_IN_PLACE : part + at, out.data() + at, count, TypeOf(out.dtype),
-                     SumOf(out.dtype), root, comm());
+          MPI_Reduce(in_place && root == rank() ? MPI_IN_PLACE : part + at, out.data() + at, count,
+                     TypeOf(out.dtype), SumOf(out.dtype), root, comm());
         });
       }
     });
@@ -73,7 +79,7 @@ class MpiCommunicator : public Communicator {
 
   void AllGather(const Tensor& in, const Tensor& parts, Stream& stream) override {
     stream.Enqueue([=, this] {
-      std::memmove(parts.data() + members_.rank() * in.bytes(), in.data(), in.bytes());
+      std::memmove(parts.data() + rank() * in.bytes(), in.data(), in.bytes());
       if (parts.bytes() <= kMpiPieceBytes) {
         MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, parts.data(), static_cast<int>(in.size()),
                       TypeOf(in.dtype), comm());

@@ -5,7 +5,8 @@
 
 #include "core/cpu/host.h"
 #include "core/portable.h"
-#include "dist/cores.h"
+#include "dist/machine.h"
+#include "dist/nvlink.h"
 
 namespace lockstep {
 namespace {
@@ -40,16 +41,22 @@ Status CheckGpuClaims(const std::string& host, const std::vector<std::string>& c
   return OkStatus();
 }
 
-StatusOr<std::unique_ptr<Device>> OpenDevice(const RunSettings& run, const World& world) {
-  const World node = world.Node();
+StatusOr<std::unique_ptr<Device>> OpenDevice(const RunSettings& run, const World& world,
+                                             Place& place) {
+  const World host = world.Host();
   const int gpus = run.device == DeviceChoice::kCpu ? 0 : VisibleGpus();
   LS_TRY(world.Agree(CheckDeviceChoice(run.device, gpus, world.Max(gpus) > 0)));
-  const int threads = ClaimCores(static_cast<int>(run.threads), node);
-  if (gpus == 0) return OpenCpu(threads);
-
-  const int gpu = ChooseGpu(node.rank(), gpus);
-  LS_TRY(world.Agree(CheckGpuClaims(cpu::HostName(), node.Gather(GpuClaim(GpuUuid(gpu))))));
-  return OpenGpu(gpu);
+  const int gpu = gpus > 0 ? ChooseGpu(host.rank(), gpus) : -1;
+  if (gpus > 0) {
+    LS_TRY(world.Agree(CheckGpuClaims(cpu::HostName(), host.Gather(GpuClaim(GpuUuid(gpu))))));
+    place.gpu = GpuBusId(gpu);
+    place.nvlink = NvlinkIsland(place.gpu);
+  }
+  Machine machine(/*with_devices=*/gpus > 0);
+  machine.MoveNear(place.gpu);
+  place.near = machine.Around(place.gpu);
+  const int share = machine.ShareOfCores(host);
+  return gpus > 0 ? OpenGpu(gpu) : OpenCpu(run.threads > 0 ? static_cast<int>(run.threads) : share);
 }
 
 }  // namespace lockstep

@@ -6,12 +6,15 @@
 
 #include "core/device.h"
 #include "core/settings.h"
+#include "dist/topology.h"
 #include "dist/world.h"
 
 namespace lockstep {
 
-// Opens this rank's GPU, or its share of the host's cores. Collective.
-StatusOr<std::unique_ptr<Device>> OpenDevice(const RunSettings& run, const World& world);
+// Opens this rank's GPU, or its share of the host's cores, and notes in `place` where that is.
+// Collective.
+StatusOr<std::unique_ptr<Device>> OpenDevice(const RunSettings& run, const World& world,
+                                             Place& place);
 
 // A launcher either shows each rank its own GPU, or all ranks every GPU.
 inline int ChooseGpu(int local_rank, int visible) { return local_rank % visible; }

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-World::World(std::shared_ptr<const MpiComm> comm) : comm_(std::move(comm)) {
+World::World(std::shared_ptr<const MpiComm> comm, int node) : comm_(std::move(comm)), node_(node) {
   MPI_Comm_rank(comm_->handle, &rank_);
   MPI_Comm_size(comm_->handle, &size_);
 }
@@ -17,23 +17,43 @@ World World::Start() {
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
   // A thread that waits for a message shares its core with threads that compute.
   setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
-  // The communication thread calls MPI during a step, and the main thread between steps.
+  // Communication threads call MPI during a step, and the main thread between steps.
   int granted = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &granted);
   LS_CHECK(granted >= MPI_THREAD_SERIALIZED);
-  return World(std::make_shared<MpiComm>(MPI_COMM_WORLD, nullptr));
+  World world(std::make_shared<MpiComm>(MPI_COMM_WORLD, nullptr), 0);
+  world.node_ = static_cast<int>(-world.Host().Max(-world.rank_));
+  return world;
+}
+
+bool World::AllowsThreads() {
+  int granted = 0;
+  MPI_Query_thread(&granted);
+  return granted == MPI_THREAD_MULTIPLE;
 }
 
 World World::Split(int colour) const {
   MPI_Comm part = MPI_COMM_NULL;
   MPI_Comm_split(comm_->handle, colour, rank_, &part);
-  return World(std::make_shared<MpiComm>(part, comm_));
+  return {std::make_shared<MpiComm>(part, comm_), node_};
 }
 
-World World::Node() const {
+World World::Rearranged(int key, int node) const {
+  MPI_Comm same = MPI_COMM_NULL;
+  MPI_Comm_split(comm_->handle, 0, key, &same);
+  return {std::make_shared<MpiComm>(same, comm_), node};
+}
+
+World World::Host() const {
   MPI_Comm part = MPI_COMM_NULL;
   MPI_Comm_split_type(comm_->handle, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &part);
-  return World(std::make_shared<MpiComm>(part, comm_));
+  return {std::make_shared<MpiComm>(part, comm_), node_};
+}
+
+std::vector<int64_t> World::AllGather(int64_t value) const {
+  std::vector<int64_t> all(size_);
+  MPI_Allgather(&value, 1, MPI_INT64_T, all.data(), 1, MPI_INT64_T, comm_->handle);
+  return all;
 }
 
 int64_t World::Sum(int64_t value) const {

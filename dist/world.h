@@ -17,19 +17,26 @@ class World {
  public:
   // Starts MPI, once a process. It ends with the last World.
   static World Start();
+  // Whether two threads may be inside MPI at once.
+  static bool AllowsThreads();
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  // The same number on the ranks of one node, and on no others.
+  int node() const { return node_; }
   bool is_root() const { return rank_ == 0; }
   const MpiComm& comm() const { return *comm_; }
 
   // The ranks that give the same colour, in their order here.
   World Split(int colour) const;
-  // The ranks on this host.
-  World Node() const;
+  // The same ranks in the order of their keys, with this one on node `node`.
+  World Rearranged(int key, int node) const;
+  // The ranks that share this host's memory, whatever node() says.
+  World Host() const;
 
   int64_t Sum(int64_t value) const;
   int64_t Max(int64_t value) const;
+  std::vector<int64_t> AllGather(int64_t value) const;
   std::string Broadcast(std::string text, int root = 0) const;
   // Every rank's text, on the root; nothing on the others.
   std::vector<std::string> Gather(const std::string& text) const;
@@ -43,11 +50,12 @@ class World {
   }
 
  private:
-  explicit World(std::shared_ptr<const MpiComm> comm);
+  World(std::shared_ptr<const MpiComm> comm, int node);
 
   std::shared_ptr<const MpiComm> comm_;
   int rank_ = 0;
   int size_ = 0;
+  int node_ = 0;
 };
 
 }  // namespace lockstep

@@ -8,11 +8,21 @@
 
 namespace lockstep {
 
-// What a buffer is for. A passing one lives from its first use to its last within one routine;
-// the others last for the run, and start as zeros.
-enum class Role : uint8_t { kPassing, kWeights, kGradients, kOptimizer, kInputs };
-inline constexpr std::array kRoleNames = {"activations", "weights", "gradients", "optimizer state",
-                                          "inputs"};
+// What a buffer is for. The first three kinds live from their first use to their last within one
+// routine; the others last for the run, and start as zeros.
+enum class Role : uint8_t {
+  kPassing,
+  kGathered,  // whole copies of weights that ZeRO splits
+  kReducing,  // gradients on their way to the ranks that keep them
+  kWeights,
+  kGradients,
+  kOptimizer,
+  kInputs,
+};
+inline constexpr std::array kRoleNames = {"activations", "gathered",  "reducing", "weights",
+                                          "gradients",   "optimizer", "inputs"};
+
+inline bool Lasts(Role role) { return role > Role::kReducing; }
 
 struct Buffer {
   Role role = Role::kPassing;

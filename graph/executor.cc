@@ -14,7 +14,7 @@ Status DoesNotFit(const Program& program, const Device& device, int64_t free) {
                   Join(terms), ", workspace ", HumanBytes(program.scratch_bytes), "), and has ",
                   HumanBytes(free), " free on ", device.name(),
                   "; lower data.micro_batch, set memory.recompute, or split the model with "
-                  "parallel.tensor or parallel.pipeline");
+                  "parallel.zero, parallel.tensor or parallel.pipeline");
 }
 
 // What a Program asks of one group.
@@ -42,7 +42,7 @@ StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Dev
   LS_TRY(CheckPrograms(program, world));
 
   // A host grants memory that it does not have, and its ranks all draw on the same.
-  const int64_t on_host = world.Node().Sum(program.TotalBytes());
+  const int64_t on_host = world.Host().Sum(program.TotalBytes());
   const int64_t free = device.FreeBytes();
   const bool on_cpu = device.kind() == DeviceKind::kCpu;
   const double share =
@@ -66,7 +66,7 @@ Executor::Executor(const Program& program, Device& device, Memory arena)
     addresses_.push_back(buffer.offset < 0 ? nullptr : arena_.get() + buffer.offset);
   }
   compute_->Scratch(program.scratch_bytes);
-  compute_->Zero(arena_.get(), program.arena_bytes - program.Bytes(Role::kPassing));
+  compute_->Zero(arena_.get(), program.lasting_bytes);
 }
 
 void Executor::ConnectGroups(const World& world) {
@@ -76,10 +76,11 @@ void Executor::ConnectGroups(const World& world) {
     if (world.Max(usage.any ? 1 : 0) == 0) continue;
     const World members = world.Split(program_.groups[group].leader);
     if (members.Max(usage.any ? 1 : 0) == 0) continue;
-    lanes_[i] = {Connect(members, device_.kind()),
+    lanes_[i] = {Connect(members, program_.collectives, device_, traffic_),
                  device_.NewStream(Device::Purpose::kCommunication)};
     Greet(usage.peers, lanes_[i]);
   }
+  traffic_ = {};
 }
 
 // NCCL connects ranks when they first talk, and blocks the host to do so. Better now than in a
@@ -125,19 +126,9 @@ void Executor::Run(const Routine& routine) {
 }
 
 void Executor::Communicate(const Instruction& instruction, const Lane& lane) const {
-  const Tensor in = Bind(instruction.operands.front().tensor);
-  const Tensor out = Bind(instruction.operands.back().tensor);
-  switch (instruction.collective) {
-    case Collective::kAllReduce:
-      return lane.communicator->AllReduce(in, out, *lane.stream);
-    case Collective::kReduceScatter:
-      return lane.communicator->ReduceScatter(in, out, *lane.stream);
-    case Collective::kAllGather:
-      return lane.communicator->AllGather(in, out, *lane.stream);
-    case Collective::kAllToAll:
-      return lane.communicator->AllToAll(in, out, *lane.stream);
-    case Collective::kExchange:
-      break;
+  if (instruction.collective != Collective::kExchange) {
+    return lane.communicator->Run(instruction.collective, Bind(instruction.operands[0].tensor),
+                                  Bind(instruction.operands[1].tensor), *lane.stream);
   }
   std::vector<Transfer> transfers;
   for (size_t i = 0; i < instruction.peers.size(); ++i) {

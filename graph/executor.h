@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "core/status.h"
@@ -23,6 +24,9 @@ class Executor {
 
   // Issues the routine. Later work on stream() follows all of it.
   void Run(const Routine& routine);
+
+  // Since the last call.
+  Traffic TakeTraffic() { return std::exchange(traffic_, {}); }
 
   Stream& stream() { return *compute_; }
   // The view with its address.
@@ -51,6 +55,7 @@ class Executor {
   Memory arena_;
   std::vector<std::byte*> addresses_;  // by buffer
   std::shared_ptr<Stream> compute_;
+  Traffic traffic_;
   std::array<Lane, kGroups> lanes_;
   std::unique_ptr<Event> handover_;
   std::map<int, std::unique_ptr<Event>> events_;  // by position in a routine

@@ -26,12 +26,6 @@ Instruction& Instruction::Receive(const Tensor& tensor, int peer) {
   return *this;
 }
 
-const char* Name(Collective collective) {
-  constexpr std::array kNames = {"all_reduce", "reduce_scatter", "all_gather", "all_to_all",
-                                 "exchange"};
-  return kNames[static_cast<int>(collective)];
-}
-
 const char* Instruction::name() const { return communicates() ? Name(collective) : kernel->name(); }
 
 bool Instruction::Touches(const Tensor& tensor) const {

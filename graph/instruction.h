@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "dist/collective.h"
 #include "dist/mesh.h"
 #include "kernels/kernel.h"
 
@@ -29,10 +30,6 @@ class Kernel {
   virtual void Launch(Stream& stream, std::span<const Operand> operands,
                       std::span<std::byte* const> buffers) const = 0;
 };
-
-enum class Collective : uint8_t { kAllReduce, kReduceScatter, kAllGather, kAllToAll, kExchange };
-
-const char* Name(Collective collective);
 
 enum class Phase : uint8_t { kForward, kInputGradient, kWeightGradient, kUpdate };
 

@@ -60,8 +60,8 @@ class Heap {
   std::set<std::pair<int64_t, int64_t>> by_size_;
 };
 
-// Places the routine's passing buffers from `base` on, and returns the bytes that they span.
-int64_t PlacePassing(const Routine& routine, int64_t base, Buffers& buffers) {
+// Places the routine's buffers of one role from `base` on, and returns the bytes that they span.
+int64_t PlacePassing(const Routine& routine, Role role, int64_t base, Buffers& buffers) {
   const std::vector<int> completions = Completions(routine);
   std::vector<int> free_from(buffers.size());
   for (size_t at = 0; at < routine.size(); ++at) {
@@ -77,7 +77,7 @@ int64_t PlacePassing(const Routine& routine, int64_t base, Buffers& buffers) {
     for (const int id : freed[at]) heap.Give(buffers[id].offset - base, Aligned(buffers[id].bytes));
     for (const Operand& operand : routine[at].operands) {
       Buffer& buffer = buffers[operand.tensor.buffer];
-      if (buffer.offset >= 0) continue;
+      if (buffer.role != role || buffer.offset >= 0) continue;
       LS_CHECK(operand.written && "a buffer is read before it is written");
       buffer.offset = base + heap.Take(Aligned(buffer.bytes));
       freed[free_from[operand.tensor.buffer]].push_back(operand.tensor.buffer);
@@ -89,24 +89,27 @@ int64_t PlacePassing(const Routine& routine, int64_t base, Buffers& buffers) {
 }  // namespace
 
 void PlanMemory(Program& program, DeviceKind device) {
-  int64_t lasting = 0;
   for (Buffer& buffer : program.buffers) {
-    if (buffer.role == Role::kPassing) continue;
-    buffer.offset = lasting;
-    lasting += Aligned(buffer.bytes);
+    if (!Lasts(buffer.role)) continue;
+    buffer.offset = program.lasting_bytes;
+    program.lasting_bytes += Aligned(buffer.bytes);
     program.bytes_by_role[static_cast<int>(buffer.role)] += Aligned(buffer.bytes);
   }
-
-  int64_t& passing = program.bytes_by_role[static_cast<int>(Role::kPassing)];
+  program.arena_bytes = program.lasting_bytes;
+  for (const Role role : {Role::kPassing, Role::kGathered, Role::kReducing}) {
+    int64_t& bytes = program.bytes_by_role[static_cast<int>(role)];
+    for (const Routine* routine : program.routines()) {
+      bytes = std::max(bytes, PlacePassing(*routine, role, program.arena_bytes, program.buffers));
+    }
+    program.arena_bytes += bytes;
+  }
   for (const Routine* routine : program.routines()) {
-    passing = std::max(passing, PlacePassing(*routine, lasting, program.buffers));
     for (const Instruction& instruction : *routine) {
       if (instruction.communicates()) continue;
       program.scratch_bytes =
           std::max(program.scratch_bytes, instruction.kernel->ScratchBytes(device));
     }
   }
-  program.arena_bytes = lasting + passing;
 }
 
 }  // namespace lockstep

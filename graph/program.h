@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "core/settings.h"
 #include "dist/mesh.h"
 #include "graph/buffer.h"
 #include "graph/instruction.h"
@@ -19,6 +20,7 @@ struct Program {
   int64_t TotalBytes() const { return arena_bytes + scratch_bytes; }
 
   Groups groups;
+  Collectives collectives = Collectives::kAuto;
   Buffers buffers;
   StepIo io;
 
@@ -29,6 +31,7 @@ struct Program {
 
   // From the memory plan.
   int64_t arena_bytes = 0;
+  int64_t lasting_bytes = 0;  // the start of the arena
   int64_t scratch_bytes = 0;
   std::array<int64_t, kRoleNames.size()> bytes_by_role{};
 };

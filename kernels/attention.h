@@ -19,7 +19,7 @@ struct AttentionShape {
   int head_dim = 0;
   bool causal = true;
 
-  auto operator<=>(const AttentionShape&) const = default;
+  auto operator<=>(const AttentionShape&) const = default;  // NOLINT(modernize-use-nullptr)
 
   LS_PORTABLE int group() const { return heads / kv_heads; }
   LS_PORTABLE float scale() const { return 1 / sqrtf(static_cast<float>(head_dim)); }

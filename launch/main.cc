@@ -3,6 +3,7 @@
 
 #include "core/device.h"
 #include "core/log.h"
+#include "launch/bench.h"
 #include "launch/read_settings.h"
 #include "launch/reference.h"
 #include "train/train.h"
@@ -24,9 +25,10 @@ int OnAllRanks(const std::function<Status(const World&)>& command) {
   return absl::IsInvalidArgument(status) ? kBadInput : kFailed;
 }
 
-using Command = Status(const Settings&, const World&);
+using Command = std::function<Status(const Settings&, const World&)>;
 
-void AddCommand(CLI::App& app, const char* name, const char* help, Command* command, int& code) {
+CLI::App* AddCommand(CLI::App& app, const char* name, const char* help, const Command& command,
+                     int& code) {
   const auto words = std::make_shared<std::vector<std::string>>();
   CLI::App* sub = app.add_subcommand(name, help)->footer(SettingsHelp());
   sub->add_option("settings", *words, "[CONFIG.toml] [key=value ...]");
@@ -36,6 +38,25 @@ void AddCommand(CLI::App& app, const char* name, const char* help, Command* comm
       return command(settings, world);
     });
   });
+  return sub;
+}
+
+void AddBench(CLI::App& app, int& code) {
+  const auto options = std::make_shared<BenchOptions>();
+  const auto run = [options](const Settings& settings, const World& world) {
+    return BenchCollectives(settings, *options, world);
+  };
+  CLI::App* bench = app.add_subcommand("bench", "Measures this cluster")->require_subcommand(1);
+  CLI::App* sub = AddCommand(*bench, "collectives",
+                             "Times each collective on each axis of the mesh", run, code);
+  sub->add_option("--bytes", options->bytes, "Sizes with commas between, such as 64KB,16MB")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->transform(CLI::AsSizeValue(false))
+      ->check(CLI::Range(int64_t{1}, int64_t{1} << 36));
+  sub->add_option("--repeats", options->repeats, "Timed calls of each")
+      ->check(CLI::Range(1, 1000000));
+  sub->add_flag("--json", options->json, "Prints one JSON object for each row");
 }
 
 int Main(int argc, char** argv) {
@@ -45,6 +66,7 @@ int Main(int argc, char** argv) {
   AddCommand(app, "train", "Trains a model: alone, under mpirun or under srun", Train, code);
   AddCommand(app, "verify", "Trains a few steps at this layout beside one rank, and compares",
              Verify, code);
+  AddBench(app, code);
   app.add_subcommand("settings", "Prints the reference of all settings")->callback([] {
     std::fputs(SettingsPage().c_str(), stdout);
   });

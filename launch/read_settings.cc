@@ -151,7 +151,7 @@ class SettingsReader {
 
   static Status Set(const Key& key, const toml::node& value) {
     const Reader reader(key);
-    const Status status =
+    Status status =
         std::visit([&](const auto& field) { return reader.Read(value, field); }, key.field);
     if (status.ok()) return status;
     return BadInput(key.name, " ", status.message(), ", not ",

@@ -12,6 +12,7 @@
 #include "parallel/recompute.h"
 #include "parallel/tensor.h"
 #include "parallel/update.h"
+#include "parallel/weight_gathers.h"
 
 namespace lockstep {
 namespace {
@@ -56,6 +57,7 @@ Routine Passes(const Job& job, const Graph& graph, const Pipeline& pipeline, boo
   Routine routine = {Instruction::Of(kernels::Zero{program.io.totals})};
   Unroller unroller(tape, compiled.state, program);
   pipeline.Append(chunks, training, unroller, routine);
+  GatherWeights(s.parallel, compiled.state, program, routine);
   return routine;
 }
 
@@ -66,16 +68,16 @@ Compiled Compile(const Job& job, int rank) {
   Compiled compiled;
   auto& [program, state] = compiled;
   program.groups = job.mesh.GroupsOf(rank);
+  program.collectives = s.parallel.collectives;
   program.io = StepIo(program.buffers, job.micro_batches(), job.micro_batch_tokens());
   const Graph graph = Place(job, program.groups);
   const Pipeline pipeline(job, program.groups[Group::kPipeline].index);
   state = LayOutState(graph, pipeline.OwnLayers(), program.groups, program.buffers);
 
-  program.publish = PublishRoutine(state);
+  program.publish = PublishRoutine(state, program.groups);
   program.gradients = Passes(job, graph, pipeline, /*training=*/true, compiled);
-  SumGradients(state, program.groups, static_cast<int64_t>(s.parallel.bucket_mb * 0x1p20),
-               program.gradients);
-  program.update = UpdateRoutine(job, state, program.io);
+  SumGradients(s.parallel, state, program);
+  program.update = UpdateRoutine(job, state, program);
   if (!s.data.valid.empty()) {
     program.evaluate = Passes(job, graph, pipeline, /*training=*/false, compiled);
     SumTotals(job, program.io, program.evaluate);

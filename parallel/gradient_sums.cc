@@ -1,74 +1,126 @@
 #include "parallel/gradient_sums.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
+#include <utility>
+
+#include "kernels/elementwise.h"
+#include "parallel/visits.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int64_t kMaxBucketsOfAUnit = 1024;
 
+// Instructions that depend on each other. They are issued a stretch at a time, so that the kernels
+// in it find the collectives before them long over.
+using Chain = std::deque<Instruction>;
+
+// Issues the leading kernels, and the collectives after them.
+void IssueStretch(Chain& chain, Routine& routine) {
+  for (const bool communicates : {false, true}) {
+    for (; !chain.empty() && chain.front().communicates() == communicates; chain.pop_front()) {
+      routine.push_back(std::move(chain.front()));
+    }
+  }
+}
+
 Instruction SumOver(Group group, const Tensor& gradients) {
   return Instruction::Of(Collective::kAllReduce, group, gradients, gradients);
 }
 
-// An instruction that must follow all that write `watched`.
-struct Follower {
-  Tensor watched;
-  Instruction instruction;
-};
+class ChainBuilder {
+ public:
+  ChainBuilder(const ParallelSettings& parallel, Program& program)
+      : parallel_(parallel), groups_(program.groups), buffers_(program.buffers) {}
 
-void InsertAfterLastWriters(const std::vector<Follower>& followers, Routine& routine) {
-  std::map<int, std::vector<Follower>> waiting;  // by buffer
-  for (const Follower& follower : followers) waiting[follower.watched.buffer].push_back(follower);
-
-  // From the end, the first writer that we meet is the last to run.
-  Routine reversed;
-  for (auto at = routine.rbegin(); at != routine.rend(); ++at) {
-    for (const Operand& operand : at->operands) {
-      const auto list = waiting.find(operand.tensor.buffer);
-      if (!operand.written || list == waiting.end()) continue;
-      std::erase_if(list->second, [&](const Follower& follower) {
-        if (!follower.watched.Overlaps(operand.tensor)) return false;
-        reversed.emplace_back(follower.instruction).origin = at->origin;
-        return true;
-      });
+  Chain After(const Visit& visit) {
+    const Unit& unit = *visit.unit;
+    for (const auto& [group, first, count] : unit.shares)
+      chain_.push_back(SumOver(group, visit.whole.Rows(first, count)));
+    if (visit.whole != unit.kept.gradients) {
+      const Tensor part =
+          Scatter(Group::kGradientShards, Scatter(Group::kWeightShards, ForTransport(visit.whole)));
+      chain_.push_back(
+          Instruction::Of(kernels::Copy{part, unit.kept.gradients, /*accumulate=*/true}));
     }
-    reversed.push_back(std::move(*at));
+    if (visit.is_final &&
+        groups_[Group::kOptimizerShards].size * groups_[Group::kReplicas].size > 1) {
+      const Tensor part = Scatter(Group::kOptimizerShards, ForTransport(unit.kept.gradients));
+      if (groups_[Group::kReplicas].size > 1) SumInBuckets(part);
+      if (part != unit.own.gradients)
+        chain_.push_back(Instruction::Of(kernels::Copy{part, unit.own.gradients}));
+    }
+    return std::exchange(chain_, {});
   }
-  routine.assign(std::make_move_iterator(reversed.rbegin()),
-                 std::make_move_iterator(reversed.rend()));
-}
 
-void AddBuckets(const Tensor& gradients, int64_t bytes, std::vector<Follower>& followers) {
-  const int64_t count = std::min(CeilDiv(gradients.bytes(), bytes), kMaxBucketsOfAUnit);
-  const int64_t size = RoundUp(CeilDiv(gradients.rows, count), 64);
-  for (int64_t first = 0; first < gradients.rows; first += size) {
-    const Tensor bucket = gradients.Rows(first, std::min(size, gradients.rows - first));
-    followers.push_back({bucket, SumOver(Group::kReplicas, bucket)});
+ private:
+  Tensor ForTransport(const Tensor& gradients) {
+    if (parallel_.gradient_transport == Transport::kFp32) return gradients;
+    const Tensor narrow = buffers_.New(DType::kBf16, gradients.rows, 1, Role::kReducing);
+    chain_.push_back(Instruction::Of(kernels::Copy{gradients, narrow}));
+    return narrow;
   }
-}
+
+  // In place. Returns this rank's part of the sum.
+  Tensor Scatter(Group group, const Tensor& whole) {
+    const Tensor part = groups_.OwnPart(group, whole);
+    if (part != whole)
+      chain_.push_back(Instruction::Of(Collective::kReduceScatter, group, whole, part));
+    return part;
+  }
+
+  void SumInBuckets(const Tensor& gradients) {
+    const int64_t count =
+        CeilDiv(gradients.bytes(), static_cast<int64_t>(parallel_.bucket_mb * 0x1p20));
+    const int64_t size = RoundUp(CeilDiv(gradients.rows, std::min(count, kMaxBucketsOfAUnit)), 64);
+    for (int64_t first = 0; first < gradients.rows; first += size) {
+      chain_.push_back(
+          SumOver(Group::kReplicas, gradients.Rows(first, std::min(size, gradients.rows - first))));
+    }
+  }
+
+  const ParallelSettings& parallel_;
+  const Groups& groups_;
+  Buffers& buffers_;
+  Chain chain_;
+};
 
 }  // namespace
 
-void SumGradients(const State& state, const Groups& groups, int64_t bucket_bytes,
-                  Routine& routine) {
-  std::vector<Follower> over_tensor_ranks;
-  std::vector<Follower> over_replicas;
-  for (const Unit& unit : state.units) {
-    // These watch the whole unit, since a bias has a writer on only one of the tensor ranks.
-    for (const auto& [group, first, count] : unit.shares) {
-      over_tensor_ranks.push_back(
-          {unit.state.gradients, SumOver(group, unit.state.gradients.Rows(first, count))});
-    }
-    if (groups[Group::kReplicas].size > 1)
-      AddBuckets(unit.state.gradients, bucket_bytes, over_replicas);
+void SumGradients(const ParallelSettings& parallel, const State& state, Program& program) {
+  Routine& routine = program.gradients;
+  std::multimap<int, Instruction> zeroes;  // by the position that they precede
+  std::multimap<int, Chain> chains;        // by the position that they follow
+  ChainBuilder builder(parallel, program);
+  for (const Visit& visit :
+       FindVisits(state, &Flat::gradients, parallel.reshard, program.buffers, routine)) {
+    if (visit.whole != visit.unit->kept.gradients)
+      zeroes.emplace(visit.first, Instruction::Of(kernels::Zero{visit.whole}));
+    chains.emplace(visit.last, builder.After(visit));
   }
-  InsertAfterLastWriters(over_tensor_ranks, routine);
-  InsertAfterLastWriters(over_replicas, routine);
-  for (const Unit& unit : state.units) {
-    if (unit.tied) routine.push_back(SumOver(Group::kEnds, unit.state.gradients));
+
+  Routine edited;
+  std::vector<Chain> open;
+  const auto advance = [&] {
+    for (Chain& chain : open) IssueStretch(chain, edited);
+    std::erase_if(open, [](const Chain& chain) { return chain.empty(); });
+  };
+  for (int at = 0; at < std::ssize(routine); ++at) {
+    while (auto zero = zeroes.extract(at)) edited.push_back(zero.mapped());
+    edited.push_back(std::move(routine[at]));
+    if (!chains.contains(at)) continue;
+    while (auto chain = chains.extract(at)) open.push_back(std::move(chain.mapped()));
+    advance();
   }
+  while (!open.empty()) advance();
+
+  // The last stage is done with a tied table long before the first, which needs its later sends.
+  for (const Unit& unit : state.units) {
+    if (unit.tied) edited.push_back(SumOver(Group::kEnds, unit.own.gradients));
+  }
+  routine = std::move(edited);
 }
 
 }  // namespace lockstep

@@ -37,12 +37,12 @@ void CountFlops(Job& job) {
 
 }  // namespace
 
-StatusOr<Job> ResolveJob(const Settings& settings, const ModelConfig& model, int ranks,
-                         DeviceKind device) {
-  LS_ASSIGN(const Mesh mesh, ChooseMesh(settings, model, ranks));
-  Job job{settings, model, mesh};
+StatusOr<Job> ResolveJob(const Settings& settings, const ModelConfig& model,
+                         const Hardware& hardware) {
+  LS_ASSIGN(const Mesh mesh, ChooseMesh(settings, model, hardware.ranks, hardware.ranks_per_node));
+  Job job{settings, model, hardware, mesh};
   Settings& s = job.settings;
-  const bool cuda = device == DeviceKind::kCuda;
+  const bool cuda = hardware.device == DeviceKind::kCuda;
   s.run.device = cuda ? DeviceChoice::kCuda : DeviceChoice::kCpu;
   if (s.run.precision == Precision::kAuto) {
     s.run.precision = cuda ? Precision::kBf16 : Precision::kFp32;

@@ -9,11 +9,16 @@
 
 namespace lockstep {
 
+// What a job runs on.
+struct Hardware {
+  DeviceKind device = DeviceKind::kCpu;
+  int ranks = 1;
+  int ranks_per_node = 1;  // where nodes differ, the largest number that divides them all
+};
+
 // All that decides a run's Programs. Its settings hold no `auto`, and fit together.
 struct Job {
-  DeviceKind device() const {
-    return settings.run.device == DeviceChoice::kCuda ? DeviceKind::kCuda : DeviceKind::kCpu;
-  }
+  DeviceKind device() const { return hardware.device; }
   DType dtype() const {
     return settings.run.precision == Precision::kBf16 ? DType::kBf16 : DType::kF32;
   }
@@ -33,13 +38,14 @@ struct Job {
 
   Settings settings;
   ModelConfig model;
+  Hardware hardware;
   Mesh mesh;
   double block_flops = 0;  // a token
   double head_flops = 0;
 };
 
 // Refuses settings that do not fit together, and names the keys at fault.
-StatusOr<Job> ResolveJob(const Settings& settings, const ModelConfig& model, int ranks,
-                         DeviceKind device);
+StatusOr<Job> ResolveJob(const Settings& settings, const ModelConfig& model,
+                         const Hardware& hardware);
 
 }  // namespace lockstep

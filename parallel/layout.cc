@@ -81,16 +81,46 @@ Status CheckPipeline(const ParallelSettings& p, const ModelConfig& model) {
                   ", with no 0 but the first and last");
 }
 
+// Sizes that are not set follow the stage, as far as those that are set allow.
+Shards ShardsOf(const ParallelSettings& p, int64_t replicas) {
+  const int64_t group = p.shard_group > 0 ? p.shard_group : replicas;
+  const auto staged = [&](int64_t asked, int stage, int64_t least, int64_t most) {
+    return static_cast<int>(
+        asked > 0 ? asked : std::lcm(p.zero >= stage ? std::gcd(group, most) : 1, least));
+  };
+  Shards shards;
+  shards.weights = staged(p.weight_shards, 3, 1, std::gcd(p.gradient_shards, p.optimizer_shards));
+  shards.gradients = staged(p.gradient_shards, 2, shards.weights, p.optimizer_shards);
+  shards.optimizer = staged(p.optimizer_shards, 1, shards.gradients, 0);
+  return shards;
+}
+
+Status CheckShards(const ParallelSettings& p, int64_t replicas) {
+  const std::array<std::pair<const char*, int64_t>, 4> sizes = {
+      {{"shard_group", p.shard_group},
+       {"weight_shards", p.weight_shards},
+       {"gradient_shards", p.gradient_shards},
+       {"optimizer_shards", p.optimizer_shards}}};
+  for (const auto& [key, size] : sizes) {
+    if (size > 0 && replicas % size != 0) {
+      return BadInput("parallel.", key, "=", size, " does not divide the ", replicas,
+                      " data and context ranks");
+    }
+  }
+  const Shards s = ShardsOf(p, replicas);
+  if (s.gradients % s.weights == 0 && s.optimizer % s.gradients == 0) return OkStatus();
+  return BadInput("parallel.weight_shards (", s.weights, "), parallel.gradient_shards (",
+                  s.gradients, ") and parallel.optimizer_shards (", s.optimizer,
+                  ") must each divide the next");
+}
+
 Status CheckAxes(const Settings& s, const ModelConfig& model, int ranks) {
   const ParallelSettings& p = s.parallel;
-  if (ranks % RanksOfAReplica(p) != 0) {
-    return BadInput("parallel.tensor=", p.tensor, " x parallel.context=", p.context,
-                    " x parallel.pipeline=", p.pipeline, " does not divide the ", ranks,
-                    ranks == 1 ? " rank" : " ranks", " launched");
-  }
+  LS_TRY(MeshOfSizes(p, ranks).status());
   LS_TRY(CheckContext(s, model));
   LS_TRY(CheckTensor(s, model));
-  return CheckPipeline(p, model);
+  LS_TRY(CheckPipeline(p, model));
+  return CheckShards(p, ranks / (p.tensor * p.pipeline));
 }
 
 int64_t NearestBatch(const Settings& s, int ranks) {
@@ -133,8 +163,9 @@ void Relax(int changes, ParallelSettings& p) {
         p.context_mode == ContextMode::kRing ? ContextMode::kUlysses : ContextMode::kRing;
   if (changes & 8) p.chunks = 1;
   if (changes & 16) p.layers.clear();
+  if (changes & 32) p.shard_group = p.weight_shards = p.gradient_shards = p.optimizer_shards = 0;
 }
-constexpr int kRelaxations = 32;
+constexpr int kRelaxations = 64;
 
 // Calls body(p) for each way to give `p` sizes that divide the ranks.
 template <class Body>
@@ -188,18 +219,32 @@ int64_t ChunksOfAStage(const ParallelSettings& parallel) {
   return parallel.schedule == PipelineSchedule::kInterleaved ? 2 : 1;
 }
 
-StatusOr<Mesh> ChooseMesh(const Settings& settings, const ModelConfig& model, int ranks) {
+StatusOr<Mesh> MeshOfSizes(const ParallelSettings& parallel, int ranks) {
+  if (ranks % RanksOfAReplica(parallel) != 0) {
+    return BadInput("parallel.tensor=", parallel.tensor, " x parallel.context=", parallel.context,
+                    " x parallel.pipeline=", parallel.pipeline, " does not divide the ", ranks,
+                    ranks == 1 ? " rank" : " ranks", " launched");
+  }
+  return Mesh{.data = static_cast<int>(ranks / RanksOfAReplica(parallel)),
+              .pipeline = static_cast<int>(parallel.pipeline),
+              .context = static_cast<int>(parallel.context),
+              .tensor = static_cast<int>(parallel.tensor)};
+}
+
+StatusOr<Mesh> ChooseMesh(const Settings& settings, const ModelConfig& model, int ranks,
+                          int ranks_per_node) {
   if (const Status axes = CheckAxes(settings, model, ranks); !axes.ok()) {
     return BadInput(axes.message(), "; the nearest layout that works has ",
                     NearestLayout(settings, model, ranks));
   }
   LS_TRY(CheckBatch(settings, model, ranks));
   const ParallelSettings& p = settings.parallel;
-  return Mesh{.data = static_cast<int>(ranks / RanksOfAReplica(p)),
-              .pipeline = static_cast<int>(p.pipeline),
-              .context = static_cast<int>(p.context),
-              .tensor = static_cast<int>(p.tensor),
-              .kv_copies = static_cast<int>(std::max<int64_t>(p.tensor / model.kv_heads, 1))};
+  LS_ASSIGN(Mesh mesh, MeshOfSizes(p, ranks));
+  mesh.kv_copies = static_cast<int>(std::max<int64_t>(p.tensor / model.kv_heads, 1));
+  mesh.shards = ShardsOf(p, mesh.replicas());
+  if (p.local_weights)
+    mesh.shards.weights = std::gcd(mesh.shards.weights, mesh.ReplicasWithin(ranks_per_node));
+  return mesh;
 }
 
 }  // namespace lockstep

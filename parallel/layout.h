@@ -9,7 +9,11 @@ namespace lockstep {
 
 // The mesh of `ranks` ranks that the settings ask for. A layout that the model or the batch does
 // not allow is refused, with the keys at fault and the nearest layout that works.
-StatusOr<Mesh> ChooseMesh(const Settings& settings, const ModelConfig& model, int ranks);
+StatusOr<Mesh> ChooseMesh(const Settings& settings, const ModelConfig& model, int ranks,
+                          int ranks_per_node);
+
+// The four sizes alone, whatever the model.
+StatusOr<Mesh> MeshOfSizes(const ParallelSettings& parallel, int ranks);
 
 // parallel.chunks, with its default filled in.
 int64_t ChunksOfAStage(const ParallelSettings& parallel);

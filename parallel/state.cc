@@ -7,111 +7,173 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kAlignment = 128;  // elements
-
-bool IsMatrix(const Graph& graph, int parameter) {
-  return graph.tensors[graph.parameters[parameter].sections[0].tensor].form !=
-         LogicalTensor::kVector;
-}
+constexpr int64_t kAlignment = 64;  // elements, of a parameter and of a shard
 
 int64_t SizeOf(const Parameter& parameter) { return parameter.rows() * parameter.cols.size(); }
 
-// The parameters of each unit, in order of first use, with the matrices first.
-std::vector<std::vector<int>> GroupIntoUnits(const Graph& graph,
-                                             const std::vector<bool>& own_layers) {
-  std::map<std::pair<int, int>, std::vector<int>> by_key;
-  std::vector<bool> seen(graph.parameters.size());
-  for (const Node& node : graph.nodes) {
-    for (const int p : node.parameters) {
-      if (seen[p] || !own_layers[node.layer]) continue;
-      seen[p] = true;
-      const bool alone = graph.parameters[p].sections[0].axis.kind == Axis::kVocab;
-      by_key[{node.layer, alone ? p : -1}].push_back(p);
+class StateLayout {
+ public:
+  StateLayout(const Graph& graph, const std::vector<bool>& own_layers, const Groups& groups,
+              Buffers& buffers)
+      : graph_(graph),
+        own_layers_(own_layers),
+        groups_(groups),
+        buffers_(buffers),
+        state_{.tensors = graph.tensors} {
+    state_.weights.resize(graph.parameters.size());
+    state_.gradients.resize(graph.parameters.size());
+  }
+
+  State Run() && {
+    for (const auto& [key, members] : GroupIntoUnits()) AddUnit(members);
+    return std::move(state_);
+  }
+
+ private:
+  bool IsVector(int p) const {
+    return graph_.tensors[graph_.parameters[p].sections[0].tensor].form == LogicalTensor::kVector;
+  }
+
+  // Vectors are too small to be worth a collective for each layer.
+  std::map<std::pair<int, int>, std::vector<int>> GroupIntoUnits() const {
+    std::map<std::pair<int, int>, std::vector<int>> units;
+    std::vector<bool> seen(graph_.parameters.size());
+    for (const Node& node : graph_.nodes) {
+      for (const int p : node.parameters) {
+        if (seen[p] || !own_layers_[node.layer]) continue;
+        seen[p] = true;
+        const bool alone = graph_.parameters[p].sections[0].axis.kind == Axis::kVocab;
+        units[{IsVector(p) ? -1 : node.layer, alone ? p : -1}].push_back(p);
+      }
+    }
+    // What all tensor ranks must sum comes first, so that one collective does it.
+    for (auto& [key, members] : units) {
+      std::ranges::stable_partition(members, [&](int p) {
+        const Parameter& parameter = graph_.parameters[p];
+        return parameter.partial_gradient &&
+               CopiesOf(parameter, parameter.sections[0].axis) == Group::kTensor;
+      });
+    }
+    return units;
+  }
+
+  // The tensor ranks that hold the same section, if others do.
+  std::optional<Group> CopiesOf(const Parameter& parameter, const Axis& rows) const {
+    const bool plain = rows.kind == Axis::kPlain && parameter.cols.kind == Axis::kPlain;
+    const Group group = plain ? Group::kTensor : Group::kKeyValue;
+    if ((!plain && rows.kind != Axis::kKvHeads) || groups_[group].size == 1) return std::nullopt;
+    return group;
+  }
+
+  void AddUnit(const std::vector<int>& members) {
+    int64_t size = 0;
+    for (const int p : members) size += RoundUp(SizeOf(graph_.parameters[p]), kAlignment);
+    Unit& unit = state_.units.emplace_back(NewUnit(size));
+    unit.vectors = IsVector(members[0]);
+    unit.tied = std::ranges::any_of(graph_.nodes, [&](const Node& node) {
+      return !own_layers_[node.layer] && std::ranges::count(node.parameters, members[0]) > 0;
+    });
+    int64_t at = 0;
+    for (const int p : members) {
+      const Parameter& parameter = graph_.parameters[p];
+      state_.weights[p] = unit.whole.weights.Rows(at, SizeOf(parameter));
+      state_.gradients[p] = unit.whole.gradients.Rows(at, SizeOf(parameter));
+      AddSections(parameter, at, unit);
+      at += RoundUp(SizeOf(parameter), kAlignment);
     }
   }
-  std::vector<std::vector<int>> units;
-  for (auto& [key, members] : by_key) {
-    std::ranges::stable_partition(members, [&](int p) { return IsMatrix(graph, p); });
-    units.push_back(members);
+
+  // The parts nest: a rank's optimizer state lies within its gradients, and they within its
+  // weights.
+  Unit NewUnit(int64_t elements) {
+    const int64_t weight_parts = groups_[Group::kWeightShards].size;
+    const int64_t gradient_parts = weight_parts * groups_[Group::kGradientShards].size;
+    const int64_t parts = gradient_parts * groups_[Group::kOptimizerShards].size;
+    const int64_t size = RoundUp(elements, parts * kAlignment);
+    const auto whole = [&](const Tensor& kept) {
+      return kept.rows == size ? kept : buffers_.New(kept.dtype, size, 1, Role::kGathered);
+    };
+    const auto moment = [&] {
+      return buffers_.New(DType::kF32, size / parts, 1, Role::kOptimizer);
+    };
+
+    const Flat kept = {buffers_.New(graph_.dtype, size / weight_parts, 1, Role::kWeights),
+                       buffers_.New(DType::kF32, size / gradient_parts, 1, Role::kGradients)};
+    const Tensor weights = groups_.OwnPart(Group::kOptimizerShards,
+                                           groups_.OwnPart(Group::kGradientShards, kept.weights));
+    return {.whole = {whole(kept.weights), whole(kept.gradients)},
+            .kept = kept,
+            .own = {.weights = weights,
+                    .gradients = groups_.OwnPart(Group::kOptimizerShards, kept.gradients),
+                    .masters = graph_.dtype == DType::kF32 ? weights : moment(),
+                    .exp_avg = moment(),
+                    .exp_avg_sq = moment()}};
   }
-  return units;
-}
 
-Trainable NewTrainable(DType dtype, int64_t size, Buffers& buffers) {
-  const auto moment = [&] { return buffers.New(DType::kF32, size, 1, Role::kOptimizer); };
-  const Tensor weights = buffers.New(dtype, size, 1, Role::kWeights);
-  return {.weights = weights,
-          .gradients = buffers.New(DType::kF32, size, 1, Role::kGradients),
-          .masters = dtype == DType::kF32 ? weights : moment(),
-          .exp_avg = moment(),
-          .exp_avg_sq = moment()};
-}
-
-bool IsUsedElsewhere(const Graph& graph, const std::vector<bool>& own_layers, int parameter) {
-  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    return !own_layers[node.layer] && std::ranges::count(node.parameters, parameter) > 0;
-  });
-}
-
-// The tensor ranks that hold the same section, if others do.
-std::optional<Group> CopiesOf(const Parameter& parameter, const Axis& rows, const Groups& groups) {
-  std::optional<Group> group;
-  if (rows.kind == Axis::kKvHeads) group = Group::kKeyValue;
-  if (rows.kind == Axis::kPlain && parameter.cols.kind == Axis::kPlain) group = Group::kTensor;
-  return group && groups[*group].size > 1 ? group : std::nullopt;
-}
-
-void AddShare(const Unit::Share& share, std::vector<Unit::Share>& shares) {
-  Unit::Share* last = shares.empty() ? nullptr : &shares.back();
-  if (last != nullptr && last->group == share.group && last->first + last->count == share.first) {
-    last->count += share.count;
-  } else {
-    shares.push_back(share);
+  // For a parameter that starts at element `at` of the unit.
+  void AddSections(const Parameter& parameter, int64_t at, Unit& unit) {
+    for (const Parameter::Section& section : parameter.sections) {
+      const std::optional<Group> copies = CopiesOf(parameter, section.axis);
+      const Piece whole = {.tensor = section.tensor,
+                           .first_row = section.first_row + section.axis.start(),
+                           .first_col = parameter.cols.start(),
+                           .rows = section.axis.size(),
+                           .cols = parameter.cols.size(),
+                           .counted = groups_[Group::kReplicas].index == 0 &&
+                                      (!copies || groups_[*copies].index == 0) &&
+                                      (!unit.tied || groups_[Group::kEnds].index == 0)};
+      AddOwnPieces(whole, at, unit);
+      const int64_t size = whole.rows * whole.cols;
+      if (copies && parameter.partial_gradient) AddShare({*copies, at, size}, unit.shares);
+      at += size;
+    }
   }
-}
 
-// For a parameter that starts at element `at` of the unit.
-void AddPieces(const Parameter& parameter, int64_t at, const Groups& groups, Unit& unit,
-               std::vector<Piece>& pieces) {
-  for (const Parameter::Section& section : parameter.sections) {
-    const int64_t size = section.axis.size() * parameter.cols.size();
-    const std::optional<Group> copies = CopiesOf(parameter, section.axis, groups);
-    const bool first_copy = groups[Group::kReplicas].index == 0 &&
-                            (!copies || groups[*copies].index == 0) &&
-                            (!unit.tied || groups[Group::kEnds].index == 0);
-    pieces.push_back({.tensor = section.tensor,
-                      .first_row = section.first_row + section.axis.start(),
-                      .first_col = parameter.cols.start(),
-                      .rows = section.axis.size(),
-                      .cols = parameter.cols.size(),
-                      .state = unit.state.Rows(at, size),
-                      .counted = first_copy});
-    if (copies && parameter.partial_gradient) AddShare({*copies, at, size}, unit.shares);
-    at += size;
+  // A run of a matrix's elements is up to three rectangles: the end of a row, whole rows, and a
+  // start.
+  void AddOwnPieces(const Piece& whole, int64_t at, const Unit& unit) {
+    int64_t part = 0;
+    for (const Group g : {Group::kWeightShards, Group::kGradientShards, Group::kOptimizerShards}) {
+      part = part * groups_[g].size + groups_[g].index;
+    }
+    const int64_t own_start = part * unit.own.masters.rows - at;  // in the matrix's elements
+    const int64_t end = std::min(own_start + unit.own.masters.rows, whole.rows * whole.cols);
+    for (int64_t i = std::max<int64_t>(own_start, 0); i < end;) {
+      Piece& piece = state_.pieces.emplace_back(whole);
+      piece.first_row += i / whole.cols;
+      piece.first_col += i % whole.cols;
+      piece.cols = std::min(whole.cols - i % whole.cols, end - i);
+      piece.rows = piece.cols == whole.cols ? (end - i) / whole.cols : 1;
+      piece.state = unit.own.Rows(i - own_start, piece.rows * piece.cols);
+      i += piece.rows * piece.cols;
+    }
   }
-}
+
+  // Joins neighbours. Only padding lies between the tensor group's shares, which come first.
+  static void AddShare(const Unit::Share& share, std::vector<Unit::Share>& shares) {
+    Unit::Share* last =
+        shares.empty() || shares.back().group != share.group ? nullptr : &shares.back();
+    const bool joins = last != nullptr &&
+                       (share.group == Group::kTensor || last->first + last->count == share.first);
+    if (joins) {
+      last->count = share.first + share.count - last->first;
+    } else {
+      shares.push_back(share);
+    }
+  }
+
+  const Graph& graph_;
+  const std::vector<bool>& own_layers_;
+  const Groups& groups_;
+  Buffers& buffers_;
+  State state_;
+};
 
 }  // namespace
 
 State LayOutState(const Graph& graph, const std::vector<bool>& own_layers, const Groups& groups,
                   Buffers& buffers) {
-  State state{.tensors = graph.tensors};
-  state.parameters.resize(graph.parameters.size());
-  for (const std::vector<int>& members : GroupIntoUnits(graph, own_layers)) {
-    int64_t size = 0;
-    for (const int p : members) size += RoundUp(SizeOf(graph.parameters[p]), kAlignment);
-    Unit& unit = state.units.emplace_back(Unit{NewTrainable(graph.dtype, size, buffers)});
-    unit.tied = IsUsedElsewhere(graph, own_layers, members[0]);
-
-    int64_t at = 0;
-    for (const int p : members) {
-      state.parameters[p] = unit.state.Rows(at, SizeOf(graph.parameters[p]));
-      AddPieces(graph.parameters[p], at, groups, unit, state.pieces);
-      at += RoundUp(SizeOf(graph.parameters[p]), kAlignment);
-      if (IsMatrix(graph, p)) unit.matrix_size = at;
-    }
-  }
-  return state;
+  return StateLayout(graph, own_layers, groups, buffers).Run();
 }
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-// A rectangle of a logical tensor, kept by this rank row after row.
+// A rectangle of a logical tensor, that this rank updates, row after row.
 struct Piece {
   // One of the views in `state`, as a matrix.
   Tensor Of(Tensor Trainable::*which) const { return (state.*which).Reshaped(rows, cols); }
@@ -20,10 +20,17 @@ struct Piece {
   int64_t rows = 0;
   int64_t cols = 0;
   Trainable state;
-  bool counted = true;  // true on exactly one of the ranks that keep it
+  bool counted = true;  // true on exactly one of the ranks that update it
 };
 
-// The parameters of one layer, or one vocabulary table, end to end in flat buffers.
+// Flat views of a unit's weights and gradients, or of this rank's part of each.
+struct Flat {
+  Tensor weights;
+  Tensor gradients;
+};
+
+// Parameters that are gathered and reduced together, end to end in flat buffers: the matrices of a
+// layer, a vocabulary table, or all the vectors of a stage.
 struct Unit {
   // A run of elements of which each rank of a group finds only a share of the gradient.
   struct Share {
@@ -32,9 +39,13 @@ struct Unit {
     int64_t count;
   };
 
-  Trainable state;
-  int64_t matrix_size = 0;  // the matrices come first, and they alone decay
-  bool tied = false;        // the other end of the pipeline has a copy
+  // What kernels work on. Where ZeRO splits it, a stand-in, which the compiler replaces at each
+  // use.
+  Flat whole;
+  Flat kept;      // between uses
+  Trainable own;  // the part that this rank updates
+  bool vectors = false;
+  bool tied = false;  // the other end of the pipeline has a copy
   std::vector<Share> shares;
 };
 
@@ -43,7 +54,9 @@ struct State {
   std::vector<LogicalTensor> tensors;  // of the whole model
   std::vector<Unit> units;
   std::vector<Piece> pieces;
-  std::vector<Trainable> parameters;  // by the graph's index
+  // By the graph's parameter: its place in its unit's `whole`.
+  std::vector<Tensor> weights;
+  std::vector<Tensor> gradients;
 };
 
 // Of the parameters that this rank's layers use.

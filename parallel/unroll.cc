@@ -4,9 +4,9 @@ namespace lockstep {
 
 Unroller::Unroller(const Tape& tape, const State& state, Program& program)
     : tape_(tape), program_(program), lasting_(tape.buffers.size()) {
-  for (size_t p = 0; p < state.parameters.size(); ++p) {
-    lasting_[tape.weights[p].buffer] = state.parameters[p].weights;
-    lasting_[tape.gradients[p].buffer] = state.parameters[p].gradients;
+  for (size_t p = 0; p < state.weights.size(); ++p) {
+    lasting_[tape.weights[p].buffer] = state.weights[p];
+    lasting_[tape.gradients[p].buffer] = state.gradients[p];
   }
   lasting_[tape.io.tokens.buffer] = program.io.tokens;
   lasting_[tape.io.scalars.buffer] = program.io.scalars;

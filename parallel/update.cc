@@ -23,6 +23,17 @@ std::vector<Tensor> CountedRuns(const State& state) {
   return runs;
 }
 
+// Fills a unit's weights from the parts that the ranks have updated.
+void ShareWeights(const Unit& unit, const Groups& groups, Routine& routine) {
+  const Tensor of_gradients = groups.OwnPart(Group::kGradientShards, unit.kept.weights);
+  for (const auto& [group, parts] : {std::pair{Group::kOptimizerShards, of_gradients},
+                                     {Group::kGradientShards, unit.kept.weights}}) {
+    if (groups[group].size == 1) continue;
+    routine.push_back(
+        Instruction::Of(Collective::kAllGather, group, groups.OwnPart(group, parts), parts));
+  }
+}
+
 }  // namespace
 
 void SumTotals(const Job& job, const StepIo& io, Routine& routine) {
@@ -30,7 +41,8 @@ void SumTotals(const Job& job, const StepIo& io, Routine& routine) {
   routine.push_back(Instruction::Of(Collective::kAllReduce, Group::kWorld, io.totals, io.totals));
 }
 
-Routine UpdateRoutine(const Job& job, const State& state, const StepIo& io) {
+Routine UpdateRoutine(const Job& job, const State& state, const Program& program) {
+  const StepIo& io = program.io;
   Routine routine;
   for (const Tensor& run : CountedRuns(state)) {
     routine.push_back(
@@ -38,20 +50,22 @@ Routine UpdateRoutine(const Job& job, const State& state, const StepIo& io) {
   }
   SumTotals(job, io, routine);
   for (const Unit& unit : state.units) {
-    const Trainable matrices = unit.state.Rows(0, unit.matrix_size);
-    const Trainable vectors =
-        unit.state.Rows(unit.matrix_size, unit.state.masters.rows - unit.matrix_size);
-    if (matrices.masters) routine.push_back(AdamWStep(job.settings.optimizer, io, matrices, true));
-    if (vectors.masters) routine.push_back(AdamWStep(job.settings.optimizer, io, vectors, false));
+    routine.push_back(AdamWStep(job.settings.optimizer, io, unit.own, /*decays=*/!unit.vectors));
+    ShareWeights(unit, program.groups, routine);
+    // The optimizer zeroes only the gradients that it reads.
+    if (unit.kept.gradients != unit.own.gradients)
+      routine.push_back(Instruction::Of(kernels::Zero{unit.kept.gradients}));
   }
   return routine;
 }
 
-Routine PublishRoutine(const State& state) {
+Routine PublishRoutine(const State& state, const Groups& groups) {
   Routine routine;
   for (const Unit& unit : state.units) {
-    if (unit.state.masters == unit.state.weights) continue;
-    routine.push_back(Instruction::Of(kernels::Copy{unit.state.masters, unit.state.weights}));
+    if (unit.own.masters != unit.own.weights) {
+      routine.push_back(Instruction::Of(kernels::Copy{unit.own.masters, unit.own.weights}));
+    }
+    ShareWeights(unit, groups, routine);
   }
   return routine;
 }

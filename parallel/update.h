@@ -7,10 +7,10 @@
 namespace lockstep {
 
 // Takes the norm of the whole gradient, and then an optimizer step.
-Routine UpdateRoutine(const Job& job, const State& state, const StepIo& io);
+Routine UpdateRoutine(const Job& job, const State& state, const Program& program);
 
 // Makes the weights from the masters.
-Routine PublishRoutine(const State& state);
+Routine PublishRoutine(const State& state, const Groups& groups);
 
 // Sums the step's totals over all ranks.
 void SumTotals(const Job& job, const StepIo& io, Routine& routine);

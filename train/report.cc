@@ -34,8 +34,19 @@ Line SetupLine(const Job& job, const Setup& setup) {
   Settings settings = job.settings;
   Line parallel = {{"data", job.mesh.data}};
   for (const Key& key : Keys(settings)) {
-    if (key.name.starts_with("parallel.")) parallel[key.name.substr(9)] = Line::parse(key.Value());
+    if (key.name.starts_with("parallel.") && key.name != "parallel.switches")
+      parallel[key.name.substr(9)] = Line::parse(key.Value());
   }
+  const Shards& shards = job.mesh.shards;
+  if (settings.parallel.shard_group == 0) parallel["shard_group"] = job.mesh.replicas();
+  if (settings.parallel.ranks_per_node == 0)
+    parallel["ranks_per_node"] = job.hardware.ranks_per_node;
+  parallel.update({{"weight_shards", shards.weights},
+                   {"gradient_shards", shards.gradients},
+                   {"optimizer_shards", shards.optimizer}});
+  Line memory;
+  for (size_t role = 0; role < kRoleNames.size(); ++role)
+    memory[kRoleNames[role]] = setup.bytes_by_role[role];
   return {{"setup",
            {{"format", kMetricsVersion},
             {"version", LOCKSTEP_VERSION},
@@ -43,9 +54,11 @@ Line SetupLine(const Job& job, const Setup& setup) {
             {"device_name", setup.device_name},
             {"precision", ValueOf(settings, "run.precision")},
             {"ranks", job.mesh.ranks()},
+            {"nodes", setup.places.back().node + 1},
             {"parallel", parallel},
             {"parameters", setup.parameters},
-            {"parameter_bytes", setup.parameter_bytes}}}};
+            {"parameter_bytes", memory["weights"]},
+            {"memory", memory}}}};
 }
 
 void PrintSetup(const Job& job, const Setup& setup) {
@@ -59,6 +72,10 @@ void PrintSetup(const Job& job, const Setup& setup) {
     Print(Cat("layout  data ", mesh.data, " x pipeline ", mesh.pipeline, " x context ",
               mesh.context, " x tensor ", mesh.tensor, mesh.pipeline > 1 ? "; blocks " : "",
               Join(s.parallel.layers, " + ")));
+  }
+  if (const Shards& shards = job.mesh.shards; shards.optimizer > 1) {
+    Print(Cat("shards  weights ", shards.weights, ", gradients ", shards.gradients,
+              ", optimizer state ", shards.optimizer));
   }
   Print(Cat("batch   ", s.data.global_batch, " x ", s.data.seq_len, " tokens = data ",
             job.mesh.data, " x micro-batches ", job.micro_batches(), " x sequences ",
@@ -79,6 +96,9 @@ StatusOr<Report> Report::Open(const Job& job, const Setup& setup) {
   const fs::path dir = ExpandHome(job.settings.run.dir);
   LS_TRY(PrepareFolder(dir));
   LS_TRY(WriteText(dir / "settings.toml", ToToml(job.settings)));
+  std::string ranks;
+  for (const Place& place : setup.places) ranks += ToJson(place) + "\n";
+  LS_TRY(WriteText(dir / "ranks.jsonl", ranks));
   Report report(job, setup);
   LS_TRY(report.Append(SetupLine(job, setup).dump()));
   PrintSetup(job, setup);
@@ -97,7 +117,9 @@ Status Report::Step(const StepRecord& record) {
                      {"step_s", record.seconds},
                      {"tokens_per_s", tokens_per_s},
                      {"mfu", mfu},
-                     {"peak_bytes", record.peak_bytes}}
+                     {"peak_bytes", record.peak_bytes},
+                     {"bytes_within_nodes", record.sent.within_node},
+                     {"bytes_between_nodes", record.sent.between_nodes}}
                     .dump());
 }
 

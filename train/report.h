@@ -3,6 +3,7 @@
 #include <fstream>
 #include <string>
 
+#include "dist/topology.h"
 #include "train/trainer.h"
 
 namespace lockstep {
@@ -12,9 +13,10 @@ struct Setup {
   std::string device_name;
   double peak_flops = 0;  // of all ranks
   int64_t parameters = 0;
-  int64_t parameter_bytes = 0;  // of the largest rank, as is the next
-  int64_t planned_bytes = 0;
+  int64_t planned_bytes = 0;  // of the largest rank
   bool pretrained = false;
+  std::vector<Place> places;
+  std::vector<int64_t> bytes_by_role;  // the most on any rank
 };
 
 struct StepRecord {
@@ -23,6 +25,7 @@ struct StepRecord {
   double lr = 0;
   double seconds = 0;
   int64_t peak_bytes = 0;
+  Traffic sent;  // by all ranks
 };
 
 // What the root tells of a run: its folder's files, and the progress on standard output.

@@ -21,11 +21,11 @@ StatusOr<Trial> MakeTrial(const Settings& settings, const Job& asked) {
   if (model.Describe() != asked.model.Describe())
     model.folder.clear();  // its weights no longer fit
   Trial trial;
-  LS_ASSIGN(trial.spread, ResolveJob(settings, model, asked.mesh.ranks(), asked.device()));
+  LS_ASSIGN(trial.spread, ResolveJob(settings, model, asked.hardware));
   Settings single = settings;
   single.parallel = {};
   single.memory = {};
-  LS_ASSIGN(trial.single, ResolveJob(single, model, 1, asked.device()));
+  LS_ASSIGN(trial.single, ResolveJob(single, model, {asked.device()}));
   return trial;
 }
 

@@ -5,12 +5,13 @@
 
 #include "core/file.h"
 #include "core/log.h"
-#include "dist/placement.h"
+
 #include "kernels/attention.h"
 #include "optim/schedule.h"
 #include "train/agreement.h"
 #include "train/inputs.h"
 #include "train/report.h"
+#include "train/start.h"
 #include "train/trainer.h"
 
 namespace lockstep {
@@ -43,9 +44,11 @@ Status Step(const Run& run, int64_t step) {
                    result.grad_norm, "; lower optimizer.lr or raise optimizer.warmup_steps");
   }
   const int64_t peak_bytes = run.world.Max(run.device.peak_bytes());
+  const Traffic own = run.trainer.executor().TakeTraffic();
+  const Traffic sent = {run.world.Sum(own.within_node), run.world.Sum(own.between_nodes)};
   const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
-  return run.world.Agree(run.report ? run.report->Step({step, result, lr, seconds, peak_bytes})
-                                    : OkStatus());
+  return run.world.Agree(
+      run.report ? run.report->Step({step, result, lr, seconds, peak_bytes, sent}) : OkStatus());
 }
 
 Status Validate(const Run& run, int64_t step) {
@@ -57,6 +60,7 @@ Status Validate(const Run& run, int64_t step) {
     const Loss loss = run.trainer.Evaluate(batch);
     total = {total.sum + loss.sum, total.tokens + loss.tokens};
   }
+  run.trainer.executor().TakeTraffic();  // or the next step would count it
   return run.world.Agree(run.report ? run.report->Validation(step, total) : OkStatus());
 }
 
@@ -70,16 +74,20 @@ Status Loop(const Run& run) {
   return OkStatus();
 }
 
-StatusOr<std::optional<Report>> OpenReport(const Trainer& trainer, const Device& device,
-                                           const World& world) {
+StatusOr<std::optional<Report>> OpenReport(const Trainer& trainer, const Cluster& cluster) {
   const Job& job = trainer.job();
+  const World& world = cluster.world;
+  const Device& device = *cluster.device;
   Setup setup{
       .device_name = device.name(),
       .peak_flops =
           static_cast<double>(world.Sum(static_cast<int64_t>(device.PeakFlops() / 1e6))) * 1e6,
-      .parameter_bytes = world.Max(trainer.program().Bytes(Role::kWeights)),
+
       .planned_bytes = world.Max(trainer.program().TotalBytes()),
-      .pretrained = trainer.pretrained()};
+      .pretrained = trainer.pretrained(),
+      .places = cluster.places};
+  for (const int64_t bytes : trainer.program().bytes_by_role)
+    setup.bytes_by_role.push_back(world.Max(bytes));
   for (const LogicalTensor& tensor : trainer.state().tensors) setup.parameters += tensor.size();
   if (!world.is_root()) return std::nullopt;
 
@@ -95,16 +103,15 @@ StatusOr<std::optional<Report>> OpenReport(const Trainer& trainer, const Device&
 
 }  // namespace
 
-Status Train(const Settings& settings, const World& world) {
-  LS_TRY(CheckSameCommand(settings, world));
-  LS_ASSIGN(const ModelConfig model, world.Agree(ResolveModel(settings.model)));
-  LS_ASSIGN(const auto device, OpenDevice(settings.run, world));
-  LS_ASSIGN(const Job job, world.Agree(ResolveJob(settings, model, world.size(), device->kind())));
+Status Train(const Settings& settings, const World& launched) {
+  LS_ASSIGN(const Start start, StartJob(settings, launched));
+  const auto& [cluster, job] = start;
+  const World& world = cluster.world;
   LS_ASSIGN(Inputs inputs, world.Agree(Inputs::Open(job, world.rank())));
-  LS_TRY(CheckSameFiles(model, inputs, world));
-  LS_ASSIGN(const auto trainer, Trainer::Create(job, *device, world));
-  LS_ASSIGN(auto report, world.Agree(OpenReport(*trainer, *device, world)));
-  return Loop({job.settings, world, *device, *trainer, inputs, report});
+  LS_TRY(CheckSameFiles(job.model, inputs, world));
+  LS_ASSIGN(const auto trainer, Trainer::Create(job, *cluster.device, world));
+  LS_ASSIGN(auto report, world.Agree(OpenReport(*trainer, cluster)));
+  return Loop({job.settings, world, *cluster.device, *trainer, inputs, report});
 }
 
 }  // namespace lockstep

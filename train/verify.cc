@@ -5,11 +5,12 @@
 #include <cmath>
 
 #include "core/log.h"
-#include "dist/placement.h"
+
 #include "optim/schedule.h"
 #include "train/agreement.h"
 #include "train/inputs.h"
 #include "train/shrink.h"
+#include "train/start.h"
 #include "train/trainer.h"
 
 namespace lockstep {
@@ -18,7 +19,11 @@ namespace {
 constexpr int64_t kSteps = 3;
 
 // Rounding alone stays well below these, even as the two runs' weights drift apart.
-double Tolerance(const Job& job) { return job.dtype() == DType::kF32 ? 1e-3 : 0.15; }
+double Tolerance(const Job& job) {
+  const bool narrow =
+      job.dtype() == DType::kBf16 || job.settings.parallel.gradient_transport == Transport::kBf16;
+  return narrow ? 0.15 : 1e-3;
+}
 
 struct Run {
   static StatusOr<Run> Start(const Job& job, Device& device, const World& world) {
@@ -97,13 +102,12 @@ double RelativeError(std::span<const float> got, std::span<const float> expected
   return error == 0 ? 0 : std::sqrt(error) / std::max(std::sqrt(size), 1e-3 * whole_norm);
 }
 
-Status Verify(const Settings& settings, const World& world) {
-  LS_TRY(CheckSameCommand(settings, world));
-  LS_ASSIGN(const ModelConfig model, world.Agree(ResolveModel(settings.model)));
-  LS_ASSIGN(const auto device, OpenDevice(settings.run, world));
-  LS_ASSIGN(const Job asked,
-            world.Agree(ResolveJob(settings, model, world.size(), device->kind())));
-  const int sharers = device->kind() == DeviceKind::kCpu ? world.Node().size() : 1;
+Status Verify(const Settings& settings, const World& launched) {
+  LS_ASSIGN(const Start start, StartJob(settings, launched));
+  const auto& [cluster, asked] = start;
+  const World& world = cluster.world;
+  Device* device = cluster.device.get();
+  const int sharers = device->kind() == DeviceKind::kCpu ? world.Host().size() : 1;
   LS_ASSIGN(const Trial trial, ShrinkToFit(asked, -world.Max(-device->FreeBytes()),
                                            static_cast<int>(world.Max(sharers))));
   if (world.is_root() && !trial.changes.empty()) Print("shrunk for one rank: " + trial.changes);

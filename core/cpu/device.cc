@@ -24,11 +24,12 @@ class CpuDevice : public Device {
   double PeakFlops() const override { return threads_ * cpu::PeakFlopsOfOneCore(); }
   int64_t FreeBytes() const override { return cpu::AvailableMemory(); }
 
-  // All communication shares one thread, so MPI sees one caller and one order.
+  // All groups share one thread for each purpose, so MPI sees one order.
   std::shared_ptr<Stream> NewStream(Purpose purpose) override {
     if (purpose == Purpose::kCompute) return std::make_shared<cpu::InlineStream>(*this);
-    if (!communication_) communication_ = std::make_shared<cpu::WorkerStream>(*this);
-    return communication_;
+    std::shared_ptr<Stream>& worker = workers_[purpose];
+    if (!worker) worker = std::make_shared<cpu::WorkerStream>(*this);
+    return worker;
   }
   std::unique_ptr<Event> NewEvent() override { return std::make_unique<cpu::HostEvent>(); }
 
@@ -43,7 +44,7 @@ class CpuDevice : public Device {
   void Release(void* memory) override { std::free(memory); }
 
   int threads_;
-  std::shared_ptr<Stream> communication_;
+  std::map<Purpose, std::shared_ptr<Stream>> workers_;
 };
 
 }  // namespace

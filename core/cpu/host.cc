@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 
 namespace lockstep::cpu {
 namespace {
@@ -62,6 +63,21 @@ int64_t AvailableMemory() {
     above_root = group.empty();
   }
   return available;
+}
+
+int64_t BytesSentOnNetwork() {
+  constexpr int kSentColumn = 9;
+  std::ifstream table("/proc/net/dev");
+  int64_t total = 0;
+  for (std::string line; std::getline(table, line);) {
+    const size_t colon = line.find(':');
+    if (colon == std::string::npos || line.substr(0, colon).ends_with(" lo")) continue;
+    std::istringstream columns(line.substr(colon + 1));
+    int64_t value = 0;
+    for (int i = 0; i < kSentColumn; ++i) columns >> value;
+    total += value;
+  }
+  return total;
 }
 
 std::string HostName() {

@@ -16,5 +16,7 @@ double PeakFlopsOfOneCore();
 int64_t AvailableMemory();
 
 std::string HostName();
+// Since they came up, by all interfaces but the loopback. RDMA traffic bypasses these counters.
+int64_t BytesSentOnNetwork();
 
 }  // namespace lockstep::cpu

@@ -24,6 +24,10 @@ void InlineStream::Zero(void* to, int64_t bytes) {
   Enqueue([=] { std::memset(to, 0, bytes); });
 }
 
+void InlineStream::Copy(void* to, const void* from, int64_t bytes) {
+  Enqueue([=] { std::memcpy(to, from, bytes); });
+}
+
 void InlineStream::Upload(void* to, const void* from_host, int64_t bytes) {
   Synchronize();
   std::memcpy(to, from_host, bytes);

@@ -24,6 +24,7 @@ class InlineStream : public Stream {
   void Wait(Event& event) override;
   void Synchronize() override;
   void Zero(void* to, int64_t bytes) override;
+  void Copy(void* to, const void* from, int64_t bytes) override;
   void Upload(void* to, const void* from_host, int64_t bytes) override;
   void Download(void* to_host, const void* from, int64_t bytes) override;
 };

@@ -42,6 +42,9 @@ class CudaStream : public Stream {
   void Synchronize() override { LS_CUDA(cudaStreamSynchronize(handle_)); }
 
   void Zero(void* to, int64_t bytes) override { LS_CUDA(cudaMemsetAsync(to, 0, bytes, handle_)); }
+  void Copy(void* to, const void* from, int64_t bytes) override {
+    LS_CUDA(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, handle_));
+  }
   // The runtime stages pageable memory before it returns.
   void Upload(void* to, const void* from_host, int64_t bytes) override {
     LS_CUDA(cudaMemcpyAsync(to, from_host, bytes, cudaMemcpyHostToDevice, handle_));
@@ -95,7 +98,7 @@ class CudaDevice : public Device {
 
   // Communication goes first, or a long product would keep its few blocks waiting.
   std::shared_ptr<Stream> NewStream(Purpose purpose) override {
-    return std::make_shared<CudaStream>(*this, purpose == Purpose::kCommunication ? -1 : 0);
+    return std::make_shared<CudaStream>(*this, purpose == Purpose::kCompute ? 0 : -1);
   }
   std::unique_ptr<Event> NewEvent() override { return std::make_unique<CudaEvent>(); }
 
@@ -124,6 +127,12 @@ int VisibleGpus() {
 std::string GpuUuid(int index) {
   const cudaUUID_t uuid = Properties(index).uuid;
   return absl::BytesToHexString({uuid.bytes, sizeof uuid.bytes});
+}
+
+std::string GpuBusId(int index) {
+  std::array<char, 32> text{};
+  LS_CUDA(cudaDeviceGetPCIBusId(text.data(), text.size(), index));
+  return text.data();
 }
 
 std::unique_ptr<Device> OpenGpu(int index) { return std::make_unique<CudaDevice>(index); }

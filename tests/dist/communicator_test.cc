@@ -1,53 +1,13 @@
-#include "dist/communicator.h"
-
-#include "tests/support/files.h"
-#include "tests/support/ranks.h"
+#include "tests/dist/communicating.h"
 
 namespace lockstep::test {
 namespace {
 
-using Values = std::vector<float>;
-
-class RanksCommunicate : public OnDevice {
- protected:
-  // Gives `body` a communicator and a stream on each of `ranks` ranks.
-  void Connected(int ranks, const std::function<void(Communicator&, int rank)>& body) {
-    OnRanks(ranks, [&](const World& world) {
-      stream_ = device_->NewStream(Device::Purpose::kCommunication);
-      body(*Connect(world, GetParam()), world.rank());
-    });
-  }
-  Tensor New(DType dtype, int64_t size) {
-    return Tensor::Dense(dtype, size, 1,
-                         memory_.emplace_back(device_->Allocate(size * SizeOf(dtype))).get());
-  }
-  Tensor Holding(DType dtype, const Values& values) {
-    const Tensor tensor = New(dtype, std::ssize(values));
-    WithFloatType(dtype, [&]<class T>() {
-      stream_->Upload(tensor.data(), std::vector<T>(values.begin(), values.end()).data(),
-                      tensor.bytes());
-    });
-    return tensor;
-  }
-  Values Read(const Tensor& tensor) {
-    Values values;
-    WithFloatType(tensor.dtype, [&]<class T>() {
-      std::vector<T> host(tensor.size());
-      stream_->Download(host.data(), tensor.data(), tensor.bytes());
-      values.assign(host.begin(), host.end());
-    });
-    return values;
-  }
-
-  std::shared_ptr<Stream> stream_;
-
- private:
-  std::vector<Memory> memory_;
-};
+using RanksCommunicate = Communicating;
 LS_ON_BOTH_DEVICES(RanksCommunicate);
 
 TEST_P(RanksCommunicate, InEveryWay) {
-  Connected(3, [&](Communicator& c, int rank) {
+  Connected({0, 0, 0}, Collectives::kFlat, [&](Communicator& c, int rank) {
     const auto r = static_cast<float>(rank);
     for (const DType dtype : {DType::kF32, DType::kBf16}) {
       const Tensor in = Holding(dtype, {r, 10 + r, 20 + r});
@@ -70,7 +30,7 @@ TEST_P(RanksCommunicate, MessagesPastTwoToThe31Bytes) {
   constexpr int64_t kSize = (int64_t{1} << 29) + 6;
   if (GetParam() == DeviceKind::kCuda) GTEST_SKIP() << "NCCL counts in size_t";
   if (Everyone().Max(-device_->FreeBytes()) > -16 * kSize) GTEST_SKIP() << "needs 8.6 GB";
-  Connected(2, [&](Communicator& c, int rank) {
+  Connected({0, 0}, Collectives::kFlat, [&](Communicator& c, int rank) {
     const Tensor big = New(DType::kF32, kSize);
     const Tensor own = big.Part(rank, 2);
     const auto end_of = [&](int part) -> float& {

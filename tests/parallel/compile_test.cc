@@ -33,8 +33,8 @@ TEST(Compile, ReductionsRunBesideTheLastBackwardPass) {
   const Routine routine = ProgramOf("", 2).gradients;
   const auto first = std::ranges::find_if(routine, &Instruction::communicates);
   ASSERT_NE(first, routine.end());
-  EXPECT_EQ(first->origin.micro_batch, 5);
-  EXPECT_GT(Count({first, routine.end()}, "matmul"), 8);
+  EXPECT_EQ(first[-1].origin.micro_batch, 5);
+  EXPECT_EQ(Count({first, routine.end()}, "matmul"), 8);  // all those of the first block
   for (const Instruction& instruction : routine) EXPECT_TRUE(instruction.after.empty());
 }
 

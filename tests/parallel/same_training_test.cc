@@ -15,6 +15,7 @@ TEST_P(RanksTrainAsOne, AtRandomShapesAndLayouts) {
   for (int seed = 0; seed < draws; ++seed) {
     const Draw draw = DrawJob(seed, Everyone().size());
     ExpectAsOneRank(draw.model, draw.ranks, draw.layout, 1e-4);
+    if (seed % 2 == 0) ExpectAsOneRankLater(draw.model, draw.ranks, draw.layout);
   }
 }
 

@@ -28,6 +28,15 @@ SAME_AXIS = ({"tensor", "sequence"}, {"ring", "ulysses"})
 SCHEDULES = [(2, f"parallel.pipeline=2 parallel.schedule={name}") for name in ("gpipe", "interleaved", "zero-bubble")]
 
 
+HIERARCHICAL = "parallel.collectives=hierarchical parallel.ranks_per_node=2"
+SHARDED = [
+    *((2, f"parallel.zero={stage}") for stage in (1, 2, 3)),
+    (3, f"parallel.zero=3 {HIERARCHICAL}"),
+    (4, f"parallel.zero=1 parallel.context=2 {HIERARCHICAL}"),
+    (4, "parallel.zero=3 parallel.pipeline=2 parallel.schedule=zero-bubble"),
+]
+
+
 def mix(*names, more=""):
     return 2 ** len(names), " ".join([*(AXES[name][1] for name in names), more])
 
@@ -67,6 +76,12 @@ class Reference(unittest.TestCase):
     def test_sizes_of_three_and_all_axes(self):
         threes = [(3, "parallel.context=3"), (3, "parallel.pipeline=3 parallel.schedule=interleaved")]
         self.check([*threes, mix("data", "sequence", "ring", "pipeline")])
+
+    def test_zero_and_hierarchical_collectives(self):
+        if DEVICE == "cpu":
+            self.check([*SHARDED, mix("data", "sequence", "ring", more="parallel.zero=3 parallel.shard_group=2")])
+        else:
+            self.check([(n, f"{words} run.precision={p}") for n, words in SHARDED for p in ("fp32", "bf16")], ["llama"])
 
     @unittest.skipUnless(DEVICE == "cuda", "no GPU")
     def test_axes_schedules_and_mixes_over_nccl(self):

@@ -60,6 +60,20 @@ std::string DrawLayout(Dice& dice, const Mesh& mesh) {
   return words.str();
 }
 
+std::string DrawSharding(Dice& dice) {
+  std::ostringstream words;
+  words << " parallel.zero=" << dice.Between(0, 3)
+        << " parallel.shard_group=" << dice.OneOf({0, 0, 2, 3})
+        << " parallel.weight_shards=" << dice.OneOf({0, 0, 0, 2})
+        << " parallel.optimizer_shards=" << dice.OneOf({0, 0, 0, 4})
+        << " parallel.local_weights=" << dice.OneOf({"false", "false", "true"})
+        << " parallel.reshard=" << dice.OneOf({"true", "true", "false"})
+        << " parallel.prefetch=" << dice.Between(0, 2)
+        << " parallel.collectives=" << dice.OneOf({"auto", "flat", "hierarchical", "hierarchical"})
+        << " parallel.ranks_per_node=" << dice.OneOf({0, 2, 3, 4});
+  return words.str();
+}
+
 }  // namespace
 
 Draw DrawJob(uint64_t seed, int most_ranks) {
@@ -69,6 +83,7 @@ Draw DrawJob(uint64_t seed, int most_ranks) {
   while (mesh.ranks() == 1 || mesh.ranks() > most_ranks) mesh = {size(), size(), size(), size()};
   while (true) {
     Draw draw = {DrawModel(dice, mesh.data), DrawLayout(dice, mesh), mesh.ranks()};
+    draw.layout += DrawSharding(dice);
     if (SmallJob(draw.model + " " + draw.layout, draw.ranks).ok()) return draw;
   }
 }

@@ -1,6 +1,7 @@
 #include "tests/support/jobs.h"
 
 #include <iterator>
+#include <numeric>
 #include <sstream>
 
 #include "launch/read_settings.h"
@@ -18,7 +19,8 @@ StatusOr<Job> SmallJob(const std::string& words, int ranks, DeviceKind device) {
   using Words = std::istream_iterator<std::string>;
   LS_ASSIGN(const Settings settings, ReadSettings({Words(all), Words()}));
   LS_ASSIGN(const ModelConfig model, ResolveModel(settings.model));
-  return ResolveJob(settings, model, ranks, device);
+  const auto per_node = static_cast<int>(settings.parallel.ranks_per_node);
+  return ResolveJob(settings, model, {device, ranks, std::gcd(per_node, ranks)});
 }
 
 Batch RandomBatch(const Job& job, int rank, int64_t step) {

@@ -14,18 +14,25 @@ inline constexpr const char* kQwen3 =
 class Training : public OnDevice {
  protected:
   std::unique_ptr<Trainer> Start(const std::string& words, const World& world) {
-    return Must(Trainer::Create(Must(SmallJob(words, world.size(), GetParam())), *device_, world));
+    const Job job = Must(SmallJob(words, world.size(), GetParam()));
+    const auto per_node = static_cast<int>(job.settings.parallel.ranks_per_node);
+    return Must(Trainer::Create(
+        job, *device_, world.Rearranged(world.rank(), per_node > 0 ? world.rank() / per_node : 0)));
   }
 
-  // On the root, the outcome of the first step, after `edit` has seen each rank's batch.
+  // On the root, the outcome of step `steps`. `edit` sees each rank's batch for that step.
   Outcome Train(int ranks, const std::string& words,
-                const std::function<void(Batch&)>& edit = nullptr) {
+                const std::function<void(Batch&)>& edit = nullptr, int steps = 1) {
     Outcome outcome;
     OnRanks(ranks, [&](const World& world) {
       const auto trainer = Start(words, world);
-      Batch batch = RandomBatch(trainer->job(), world.rank());
+      for (int step = 1; step < steps; ++step) {
+        trainer->ComputeGradients(RandomBatch(trainer->job(), world.rank(), step));
+        trainer->Update(step, 1e-3);
+      }
+      Batch batch = RandomBatch(trainer->job(), world.rank(), steps);
       if (edit) edit(batch);
-      outcome = OneStep(*trainer, batch);
+      outcome = OneStep(*trainer, batch, steps);
     });
     return Everyone().is_root() ? outcome : Outcome();
   }
@@ -39,6 +46,16 @@ class Training : public OnDevice {
     const Outcome expected = Train(1, model);
     ExpectSameTraining(got, expected, tolerance);
     EXPECT_TRUE(got.weights == expected.weights);
+  }
+
+  // The same after two updates. With a large epsilon, Adam does not turn the rounding errors of a
+  // gradient near zero into whole steps.
+  void ExpectAsOneRankLater(const std::string& model, int ranks, const std::string& layout,
+                            double tolerance = 1e-4) {
+    SCOPED_TRACE(Cat(ranks, " ranks: ", model, " ", layout));
+    const std::string words = model + " optimizer.eps=1e-3 ";
+    const Outcome got = Train(ranks, words + layout, nullptr, 3);
+    if (!IsSkipped()) ExpectSameTraining(got, Train(1, words, nullptr, 3), tolerance);
   }
 };
 

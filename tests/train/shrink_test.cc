@@ -9,7 +9,8 @@ namespace {
 
 Job Recipe(const std::string& name, int ranks) {
   const Settings settings = Must(ReadSettings({"examples/" + name + ".toml"}));
-  return Must(ResolveJob(settings, Must(ResolveModel(settings.model)), ranks, DeviceKind::kCuda));
+  return Must(
+      ResolveJob(settings, Must(ResolveModel(settings.model)), {DeviceKind::kCuda, ranks, 8}));
 }
 
 TEST(Recipes, FitAnH100OnTheirFirstAndLastStage) {

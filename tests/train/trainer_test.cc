@@ -43,10 +43,11 @@ TEST_P(RanksTrain, TheLossIsDividedByTheGlobalCountOfValidTokens) {
   }
 }
 
-TEST_P(RanksTrain, OverlapWithTinyBucketsAndDelaysGivesTheSameBits) {
-  OnRanks(3, [&](const World& world) {
+class RanksOverlap : public Training {
+ protected:
+  void ExpectSameBitsWithDelays(const std::string& layout, const World& world) {
     const std::string words =
-        "data.global_batch=6 run.deterministic=true parallel.bucket_mb=0.008 ";
+        "data.global_batch=8 run.deterministic=true parallel.bucket_mb=0.008 " + layout;
     const auto serial = Start(words + "parallel.overlap=false", world);
     const auto overlapped = Start(words, world);
     std::mt19937 random(world.rank());
@@ -61,7 +62,16 @@ TEST_P(RanksTrain, OverlapWithTinyBucketsAndDelaysGivesTheSameBits) {
       EXPECT_EQ(got.gradients, expected.gradients);
       EXPECT_EQ(got.result.grad_norm, expected.result.grad_norm);
     }
-  });
+  }
+};
+LS_ON_BOTH_DEVICES(RanksOverlap);
+
+TEST_P(RanksOverlap, WithTinyBucketsAndDelaysGivesTheSameBits) {
+  for (const char* layout :
+       {"", "parallel.zero=3 parallel.shard_group=2 parallel.gradient_transport=bf16 ",
+        "parallel.zero=2 parallel.ranks_per_node=2 parallel.collectives=hierarchical "}) {
+    OnRanks(4, [&](const World& world) { ExpectSameBitsWithDelays(layout, world); });
+  }
 }
 
 TEST_P(RanksTrain, EvaluationHasNoDropoutAndChangesNothing) {

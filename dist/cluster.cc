@@ -1,0 +1,40 @@
+#include "dist/cluster.h"
+
+#include <map>
+#include <numeric>
+
+#include "core/cpu/host.h"
+#include "dist/placement.h"
+
+namespace lockstep {
+
+StatusOr<Cluster> Cluster::Join(const Settings& settings, const World& launched) {
+  Place own = {.launched_as = launched.rank(), .node = launched.node(), .host = cpu::HostName()};
+  const auto switches = launched.Agree(SwitchesAbove(own.host, settings.parallel.switches));
+  LS_TRY(Within("parallel.switches", switches.status()));
+  own.switches = *switches;
+  LS_ASSIGN(auto device, OpenDevice(settings.run, launched, own));
+
+  // The first rank stays the first, so the root stays the root.
+  std::vector<Place> places;
+  for (const std::string& text : launched.Gather(ToJson(own)))
+    places.push_back(PlaceFromJson(text));
+  Arrange(places, settings.parallel.ranks_per_node);
+  std::vector<std::string> seats(places.size());
+  std::map<int, int> sizes;
+  for (size_t rank = 0; rank < places.size(); ++rank) {
+    seats[places[rank].launched_as] = Cat(rank, " ", places[rank].node);
+    ++sizes[places[rank].node];
+  }
+  int common = 0;
+  for (const auto& [node, size] : sizes) common = std::gcd(common, size);
+
+  std::istringstream all(launched.Broadcast(lockstep::Join(seats, " ")));
+  int rank = 0;
+  int node = 0;
+  for (int i = 0; i <= launched.rank(); ++i) all >> rank >> node;
+  return Cluster{launched.Rearranged(rank, node), std::move(device), std::move(places),
+                 static_cast<int>(launched.Max(common))};
+}
+
+}  // namespace lockstep

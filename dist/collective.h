@@ -1,0 +1,16 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace lockstep {
+
+enum class Collective : uint8_t { kAllReduce, kReduceScatter, kAllGather, kAllToAll, kExchange };
+
+inline const char* Name(Collective collective) {
+  constexpr std::array kNames = {"all_reduce", "reduce_scatter", "all_gather", "all_to_all",
+                                 "exchange"};
+  return kNames[static_cast<int>(collective)];
+}
+
+}  // namespace lockstep

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "dist/communicator.h"
+#include "dist/node_map.h"
+
+namespace lockstep {
+
+// Collectives that work within each node, then across the nodes on each lane, then within again, so
+// that nothing crosses the network twice. With `by_size`, only where PrefersHierarchical says so.
+// The map must have two levels.
+std::unique_ptr<Communicator> ConnectHierarchical(const World& members, const NodeMap& map,
+                                                  bool by_size, Device& device, Traffic& traffic);
+
+}  // namespace lockstep

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "core/settings.h"
+#include "dist/world.h"
+
+namespace lockstep {
+
+struct BenchOptions {
+  std::vector<int64_t> bytes = {64 << 10, 1 << 20, 16 << 20};  // of a collective's larger tensor
+  int repeats = 5;
+  bool json = false;
+};
+
+// Runs `lockstep bench collectives`. Collective; all ranks return the same status.
+Status BenchCollectives(const Settings& settings, const BenchOptions& options,
+                        const World& launched);
+
+}  // namespace lockstep

@@ -1,0 +1,32 @@
+#include "parallel/weight_gathers.h"
+
+#include <algorithm>
+
+#include "parallel/visits.h"
+
+namespace lockstep {
+
+void GatherWeights(const ParallelSettings& parallel, const State& state, Program& program,
+                   Routine& routine) {
+  if (program.groups[Group::kWeightShards].size == 1) return;
+  std::vector<Visit> visits =
+      FindVisits(state, &Flat::weights, parallel.reshard, program.buffers, routine);
+  // The vectors stay for the whole routine, and do not count as a step ahead.
+  const auto layers =
+      std::ranges::stable_partition(visits, [](const Visit& v) { return v.unit->vectors; }).begin();
+
+  Routine edited;
+  auto next = visits.begin();
+  for (int at = 0; at < std::ssize(routine); ++at) {
+    for (; next != visits.end() &&
+           (next - layers <= parallel.prefetch || next[-parallel.prefetch].first <= at);
+         ++next) {
+      edited.push_back(Instruction::Of(Collective::kAllGather, Group::kWeightShards,
+                                       next->unit->kept.weights, next->whole));
+    }
+    edited.push_back(std::move(routine[at]));
+  }
+  routine = std::move(edited);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Runs mpirun across hosts that are network namespaces, each with its own name and a rate-limited link to
+# one switch. All of it lives in a private namespace, and is gone when mpirun ends. Needs root and
+# iproute2; exits with 77 where namespaces cannot be made.
+#
+#   cluster.sh SLOTS RATE [MPIRUN_OPTION...] PROGRAM [ARGUMENT...]
+#   cluster.sh 4,4 1gbit --map-by node build/lockstep bench collectives
+#
+# SLOTS lists the ranks of each of 2 to 4 hosts.
+set -euo pipefail
+
+# mpirun calls this script in place of ssh: --enter HOST COMMAND...
+if [ "${1:-}" = --enter ]; then
+  exec ip netns exec "$2" unshare --uts sh -c "hostname $2 && ${*:3}"
+fi
+
+if [[ ! ${1:-} =~ ^[1-9][0-9]*(,[1-9][0-9]*){1,3}$ ]] || [ $# -lt 3 ]; then
+  echo "usage: cluster.sh SLOTS RATE [MPIRUN_OPTION...] PROGRAM, with SLOTS such as 4,4 for 2 to 4 hosts" >&2
+  exit 2
+fi
+if [ -z "${LOCKSTEP_IN_CLUSTER:-}" ]; then
+  if ! unshare --net --mount ip link add name a0 type veth peer name b0 2>/dev/null; then
+    echo "skipped: cannot make network namespaces here" >&2
+    exit 77
+  fi
+  LOCKSTEP_IN_CLUSTER=1 exec unshare --net --mount --uts "$0" "$@"
+fi
+
+IFS=, read -ra slots <<<"$1"
+rate=$2
+shift 2
+mkdir -p /run/netns
+mount -t tmpfs none /run/netns
+ip netns attach switch $$ # or this namespace would end when its last process leaves it
+ip link add name switch mtu 9000 type bridge
+ip link set switch up
+
+hosts=()
+ranks=0
+for i in "${!slots[@]}"; do
+  host=host$i
+  ip netns add "$host"
+  ip link add name "to-$host" mtu 9000 type veth peer name eth0 mtu 9000 netns "$host"
+  ip link set "to-$host" master switch up
+  ip -n "$host" address add "10.77.0.$((i + 1))/24" dev eth0
+  ip -n "$host" link set eth0 up
+  ip -n "$host" link set lo up
+  tc -n "$host" qdisc add dev eth0 root tbf rate "$rate" burst 256kb limit 32mb
+  hosts+=("$host:${slots[i]}")
+  ranks=$((ranks + slots[i]))
+done
+
+hostname host0
+exec ip netns exec host0 mpirun --allow-run-as-root --bind-to none -n "$ranks" \
+  --host "$(IFS=, && echo "${hosts[*]}")" --mca plm_rsh_agent "$(realpath "$0") --enter" \
+  --mca plm_rsh_no_tree_spawn 1 --mca if_base_do_not_resolve 1 --mca rtc ^hwloc \
+  --mca pml ob1 --mca btl self,vader,tcp "$@"

@@ -1,0 +1,22 @@
+#include "train/start.h"
+
+#include "core/log.h"
+#include "train/agreement.h"
+
+namespace lockstep {
+
+StatusOr<Start> StartJob(const Settings& settings, const World& launched) {
+  LS_TRY(CheckSameCommand(settings, launched));
+  LS_ASSIGN(const ModelConfig model, launched.Agree(ResolveModel(settings.model)));
+  LS_ASSIGN(Cluster cluster, Cluster::Join(settings, launched));
+  const Hardware hardware = {cluster.device->kind(), launched.size(), cluster.ranks_per_node};
+  LS_ASSIGN(const Job job, launched.Agree(ResolveJob(settings, model, hardware)));
+  if (launched.is_root() && cluster.ranks_per_node % job.mesh.tensor != 0) {
+    Log(Cat("warning: parallel.tensor=", job.mesh.tensor,
+            " crosses nodes, which is slow; sizes that divide ", cluster.ranks_per_node,
+            " do not"));
+  }
+  return Start{std::move(cluster), job};
+}
+
+}  // namespace lockstep
