@@ -33,7 +33,7 @@ lockstep_folder(model PUBLIC lockstep_graph)
 lockstep_folder(optim PUBLIC lockstep_graph)
 lockstep_folder(parallel PUBLIC lockstep_model lockstep_optim)
 lockstep_folder(data PUBLIC lockstep_core)
-lockstep_folder(checkpoint PUBLIC lockstep_parallel)
+lockstep_folder(checkpoint PUBLIC lockstep_parallel PRIVATE HDF5::HDF5)
 lockstep_folder(train PUBLIC lockstep_checkpoint lockstep_data)
 lockstep_folder(launch PUBLIC lockstep_train PRIVATE tomlplusplus::tomlplusplus)
 

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <optional>
 
+#include "checkpoint/window.h"
 #include "core/hash.h"
 #include "kernels/random.h"
 
@@ -21,11 +22,7 @@ struct FileOrder {
   int64_t col_step;
 };
 
-// What goes before each piece's values on its way to the root.
-struct Rectangle {
-  int64_t first_row, first_col, rows, cols;
-};
-
+// In a message to the root, its Rectangle goes before the values of each piece.
 void Unpack(std::string_view message, const FileOrder& order, std::vector<float>& whole) {
   const auto take = [&](auto& value) {
     std::memcpy(&value, message.data(), sizeof value);
@@ -73,7 +70,7 @@ std::vector<float> GatherTensor(const State& state, int tensor, Tensor Trainable
                                 Executor& executor, const World& world) {
   std::string own;
   for (const Piece& piece : state.pieces) {
-    if (piece.tensor != tensor || !piece.counted) continue;
+    if (piece.tensor != tensor || !piece.counted()) continue;
     const Rectangle place = {piece.first_row, piece.first_col, piece.rows, piece.cols};
     const Tensor values = piece.Of(which);
     LS_CHECK(values.dtype == DType::kF32);

@@ -23,6 +23,15 @@ float FromHalf(uint16_t bits) {
   return bits >> 15 != 0 ? -size : size;
 }
 
+// To the nearest, ties to even. A fraction that rounds up to 2048 carries into the exponent.
+uint16_t ToHalf(float value) {
+  if (std::isnan(value)) return 0x7E00;
+  const float size = std::min(std::abs(value), 65536.0F);
+  const int exponent = size < 0x1p-14F ? -14 : std::ilogb(size);
+  const auto bits = ((exponent + 14) << 10) + std::lrint(std::ldexp(size, 10 - exponent));
+  return bits | (std::signbit(value) ? 0x8000 : 0);
+}
+
 StatusOr<StoredTensor> ReadEntry(const MappedFile& file, int64_t data_start, const Json& entry) {
   const std::string dtype = entry.at("dtype");
   const std::array<int64_t, 2> range = entry.at("data_offsets");
@@ -78,14 +87,16 @@ StatusOr<StoredTensors> ReadSafetensors(const std::string& path) {
   return tensors;
 }
 
-SafetensorsWriter::SafetensorsWriter(std::string path, const std::vector<Entry>& entries)
-    : path_(std::move(path)), file_(path_, std::ios::binary) {
+SafetensorsWriter::SafetensorsWriter(std::string path, const std::vector<Entry>& entries,
+                                     StoredTensor::Type type)
+    : path_(std::move(path)), type_(type), file_(path_, std::ios::binary) {
   Json header = {{"__metadata__", {{"format", "pt"}}}};
   int64_t at = 0;
   for (const auto& [name, shape] : entries) {
-    int64_t bytes = sizeof(float);
+    int64_t bytes = kWidths[type];
     for (const int64_t extent : shape) bytes *= extent;
-    header[name] = {{"dtype", "F32"}, {"shape", shape}, {"data_offsets", {at, at + bytes}}};
+    header[name] = {
+        {"dtype", kTypeNames[type]}, {"shape", shape}, {"data_offsets", {at, at + bytes}}};
     at += bytes;
   }
   std::string text = header.dump();
@@ -95,8 +106,15 @@ SafetensorsWriter::SafetensorsWriter(std::string path, const std::vector<Entry>&
 }
 
 void SafetensorsWriter::Append(std::span<const float> values) {
-  file_.write(reinterpret_cast<const char*>(values.data()),
-              static_cast<std::streamsize>(values.size_bytes()));
+  const void* bytes = values.data();
+  std::vector<uint16_t> narrow;
+  if (type_ != StoredTensor::kF32) {
+    narrow.resize(values.size());
+    std::ranges::transform(values, narrow.begin(),
+                           type_ == StoredTensor::kBf16 ? Bf16::Round : ToHalf);
+    bytes = narrow.data();
+  }
+  file_.write(static_cast<const char*>(bytes), std::ssize(values) * kWidths[type_]);
 }
 
 Status SafetensorsWriter::Close() {

@@ -27,19 +27,21 @@ using StoredTensors = std::map<std::string, StoredTensor>;
 
 StatusOr<StoredTensors> ReadSafetensors(const std::string& path);
 
-// Writes F32 tensors one at a time, so that only one need be in memory.
+// Writes tensors a run of values at a time, so that none need be whole in memory.
 class SafetensorsWriter {
  public:
   using Entry = std::pair<std::string, std::vector<int64_t>>;  // a name and a shape
 
-  SafetensorsWriter(std::string path, const std::vector<Entry>& entries);
+  SafetensorsWriter(std::string path, const std::vector<Entry>& entries,
+                    StoredTensor::Type type = StoredTensor::kF32);
 
-  // Once for each entry, in order.
+  // The values of all entries, in order.
   void Append(std::span<const float> values);
   Status Close();
 
  private:
   std::string path_;
+  StoredTensor::Type type_;
   std::ofstream file_;
 };
 

@@ -79,6 +79,8 @@ class Device {
 
   // Null if there is not enough.
   Memory Allocate(int64_t bytes);
+  // On the host, where copies to and from the device are fastest. Null if there is not enough.
+  virtual Memory AllocateOnHost(int64_t bytes) = 0;
   int64_t peak_bytes() const { return peak_bytes_; }
 
  private:

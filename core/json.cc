@@ -23,7 +23,7 @@ StatusOr<Json> ParseJsonObject(std::string_view text, const std::string& source)
 }
 
 StatusOr<Json> ReadJsonObject(const std::string& path) {
-  LS_ASSIGN(const std::string text, ReadText(path, 64 << 20));
+  LS_ASSIGN(const std::string text, ReadText(path, kMaxJsonBytes));
   return ParseJsonObject(text, path);
 }
 

@@ -14,7 +14,9 @@ using Json = nlohmann::json;
 // Parses an object nested at most 32 deep. Errors start with `source`.
 StatusOr<Json> ParseJsonObject(std::string_view text, const std::string& source);
 
-// The same for a file of at most 64 MiB.
+inline constexpr int64_t kMaxJsonBytes = 64 << 20;
+
+// The same for a file of at most kMaxJsonBytes.
 StatusOr<Json> ReadJsonObject(const std::string& path);
 
 }  // namespace lockstep

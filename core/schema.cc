@@ -11,8 +11,12 @@ constexpr Key::Range kShapeOverride = {.max = 1 << 24};
 
 std::vector<Key> RunKeys(RunSettings& s) {
   return {
-      {"run.dir", &s.dir, "The folder for this run's settings and metrics."},
+      {"run.dir", &s.dir,
+       "The folder for this run's settings, metrics and checkpoints. The same command again "
+       "resumes from the newest."},
       {"run.steps", &s.steps, "Optimizer steps.", kPositive},
+      {"run.stop_after", &s.stop_after,
+       "Saves and stops after this step, while schedules still follow `run.steps`; 0 does not."},
       {"run.seed", &s.seed, "Decides initial weights, sample order and dropout.", {.max = 0x1p63}},
       {"run.device", Choice(&s.device, {"auto", "cpu", "cuda"}),
        "`auto` takes CUDA where a GPU is visible."},
@@ -161,13 +165,34 @@ std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
   };
 }
 
+std::vector<Key> CheckpointKeys(CheckpointSettings& s) {
+  return {
+      {"checkpoint.every", &s.every,
+       "Steps between saves. The last step is saved too, unless this and the next two are 0."},
+      {"checkpoint.minutes", &s.minutes,
+       "Also saves when so long has passed since the last save; 0 does not."},
+      {"checkpoint.milestone", &s.milestone,
+       "Multiples of this step are saved and kept for good; 0 has none."},
+      {"checkpoint.keep", &s.keep,
+       "How many of the newest stay, beside the milestones; 0 keeps all."},
+      {"checkpoint.background", &s.background,
+       "Training waits only for a copy to host memory, if that fits."},
+      {"checkpoint.from", &s.from,
+       "A checkpoint, or a run for its newest, to branch from while `run.dir` has none of its "
+       "own."},
+      {"checkpoint.with_optimizer", &s.with_optimizer,
+       "A branch also takes the moments, the step and the place in the data. `false` takes the "
+       "weights alone."},
+  };
+}
+
 }  // namespace
 
 std::vector<Key> Keys(Settings& s) {
   std::vector<Key> keys;
   for (const std::vector<Key>& group :
        {RunKeys(s.run), ModelKeys(s.model), DataKeys(s.data, s.eval), OptimizerKeys(s.optimizer),
-        LayoutKeys(s.parallel, s.memory)}) {
+        LayoutKeys(s.parallel, s.memory), CheckpointKeys(s.checkpoint)}) {
     keys.insert(keys.end(), group.begin(), group.end());
   }
   return keys;

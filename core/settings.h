@@ -23,6 +23,7 @@ enum class Recompute { kNone, kSelective, kFull };
 struct RunSettings {
   std::string dir = "runs/default";
   int64_t steps = 1000;
+  int64_t stop_after = 0;
   int64_t seed = 0;
   DeviceChoice device = DeviceChoice::kAuto;
   Precision precision = Precision::kAuto;
@@ -103,6 +104,16 @@ struct MemorySettings {
   int64_t loss_chunk = 0;
 };
 
+struct CheckpointSettings {
+  int64_t every = 1000;
+  double minutes = 0;
+  int64_t keep = 2;
+  int64_t milestone = 0;
+  bool background = true;
+  std::string from;
+  bool with_optimizer = true;
+};
+
 struct Settings {
   RunSettings run;
   ModelSettings model;
@@ -111,6 +122,7 @@ struct Settings {
   OptimizerSettings optimizer;
   ParallelSettings parallel;
   MemorySettings memory;
+  CheckpointSettings checkpoint;
 };
 
 }  // namespace lockstep

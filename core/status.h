@@ -19,6 +19,12 @@ Status BadInput(const Parts&... parts) {
   return absl::InvalidArgumentError(Cat(parts...));
 }
 
+// Stored data that is not as it was written. It exits with 2 as well.
+template <class... Parts>
+Status Damaged(const Parts&... parts) {
+  return absl::DataLossError(Cat(parts...));
+}
+
 // Any other failure, which exits with 1.
 template <class... Parts>
 Status Failure(const Parts&... parts) {

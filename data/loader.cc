@@ -8,10 +8,10 @@ namespace {
 int64_t SamplesOf(const Corpus& corpus, int64_t seq_len) { return (corpus.size() - 1) / seq_len; }
 
 StatusOr<Batch> ReadBatch(const std::shared_ptr<const Corpus>& corpus, const LoaderOptions& options,
-                          int64_t index) {
+                          int64_t first) {
   const int64_t samples = SamplesOf(*corpus, options.seq_len);
   const int64_t share = options.global_batch / options.data_ranks;
-  Batch batch{.first_sample = index * options.global_batch + options.data_rank * share};
+  Batch batch{.first_sample = first + options.data_rank * share};
   std::vector<int32_t> tokens(options.seq_len + 1);
   for (int64_t i = batch.first_sample; i < batch.first_sample + share; ++i) {
     if (i >= samples && !options.repeats) break;
@@ -41,11 +41,11 @@ StatusOr<Loader> Loader::Create(Corpus corpus, const LoaderOptions& options) {
 
 int64_t Loader::samples() const { return SamplesOf(*corpus_, options_.seq_len); }
 
-StatusOr<Batch> Loader::Get(int64_t index) {
+StatusOr<Batch> Loader::Get(int64_t first) {
   StatusOr<Batch> batch =
-      index == ahead_index_ ? ahead_.get() : ReadBatch(corpus_, options_, index);
-  ahead_index_ = index + 1;
-  ahead_ = std::async(std::launch::async, ReadBatch, corpus_, options_, ahead_index_);
+      first == ahead_first_ ? ahead_.get() : ReadBatch(corpus_, options_, first);
+  ahead_first_ = first + options_.global_batch;
+  ahead_ = std::async(std::launch::async, ReadBatch, corpus_, options_, ahead_first_);
   return batch;
 }
 

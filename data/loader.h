@@ -25,13 +25,14 @@ class Loader {
   const Corpus& corpus() const { return *corpus_; }
   int64_t samples() const;
 
-  // This rank's share of global batch `index`, from 0. The next is then read in the background.
-  StatusOr<Batch> Get(int64_t index);
+  // This rank's share of the global batch that starts with the run's sample `first`. The next is
+  // then read in the background.
+  StatusOr<Batch> Get(int64_t first);
 
  private:
   std::shared_ptr<const Corpus> corpus_;
   LoaderOptions options_;
-  int64_t ahead_index_ = -1;
+  int64_t ahead_first_ = -1;
   std::future<StatusOr<Batch>> ahead_;
 };
 

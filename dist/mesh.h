@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstdint>
 
 #include "core/tensor.h"
@@ -29,6 +30,8 @@ inline constexpr int kGroups = kGroupNames.size();
 
 // A rank's place in its group of one kind.
 struct Membership {
+  auto operator<=>(const Membership&) const = default;  // NOLINT(modernize-use-nullptr)
+
   int leader = 0;  // the group's lowest rank, which identifies it
   int index = 0;   // members count in the order of their ranks
   int size = 1;

@@ -106,4 +106,21 @@ Status World::Agree(const Status& status) const {
   return failures == size_ ? error : Within(Cat("on rank ", first), error);
 }
 
+StatusOr<std::string> World::FromRoot(const std::function<StatusOr<std::string>()>& work) const {
+  StatusOr<std::string> result = is_root() ? work() : std::string();
+  const auto code = static_cast<absl::StatusCode>(Max(static_cast<int>(result.status().code())));
+  std::string text =
+      Broadcast(result.ok() ? *std::move(result) : std::string(result.status().message()));
+  if (code != absl::StatusCode::kOk) return Status(code, text);
+  return text;
+}
+
+Status World::OnRoot(const std::function<Status()>& work) const {
+  return FromRoot([&]() -> StatusOr<std::string> {
+           LS_TRY(work());
+           return "";
+         })
+      .status();
+}
+
 }  // namespace lockstep

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -36,6 +38,9 @@ class World {
 
   int64_t Sum(int64_t value) const;
   int64_t Max(int64_t value) const;
+  double Longest(double seconds) const {
+    return static_cast<double>(Max(std::llround(seconds * 1e9))) / 1e9;
+  }
   std::vector<int64_t> AllGather(int64_t value) const;
   std::string Broadcast(std::string text, int root = 0) const;
   // Every rank's text, on the root; nothing on the others.
@@ -48,6 +53,10 @@ class World {
     LS_TRY(Agree(result.status()));
     return result;
   }
+
+  // What `work` returns on the root, which alone runs it.
+  StatusOr<std::string> FromRoot(const std::function<StatusOr<std::string>()>& work) const;
+  Status OnRoot(const std::function<Status()>& work) const;
 
  private:
   World(std::shared_ptr<const MpiComm> comm, int node);

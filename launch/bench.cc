@@ -3,11 +3,11 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "core/cpu/host.h"
 #include "core/json.h"
 #include "core/log.h"
+#include "core/stopwatch.h"
 #include "dist/cluster.h"
 #include "dist/communicator.h"
 #include "dist/mesh.h"
@@ -90,10 +90,11 @@ class Bench {
     run(1);
     traffic_ = {};
     const int64_t sent_before = on_interfaces();
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch watch;
     run(options_.repeats);
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    return {time.count() / options_.repeats, world_.Sum(traffic_.between_nodes) / options_.repeats,
+
+    return {watch.seconds() / options_.repeats,
+            world_.Sum(traffic_.between_nodes) / options_.repeats,
             (on_interfaces() - sent_before) / options_.repeats};
   }
 

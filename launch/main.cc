@@ -1,6 +1,8 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#include "checkpoint/export.h"
+#include "checkpoint/inspect.h"
 #include "core/device.h"
 #include "core/log.h"
 #include "launch/bench.h"
@@ -15,6 +17,17 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
 
+int ExitCode(const Status& status) {
+  if (status.ok()) return 0;
+  return absl::IsInvalidArgument(status) || absl::IsDataLoss(status) ? kBadInput : kFailed;
+}
+
+// For a command that needs no MPI.
+int PrintOrFail(const StatusOr<std::string>& result) {
+  result.ok() ? Print(*result) : Log(std::string(result.status().message()));
+  return ExitCode(result.status());
+}
+
 // Runs `command` on every rank, which must all return the same status. One of them reports it.
 int OnAllRanks(const std::function<Status(const World&)>& command) {
   const World world = World::Start();
@@ -22,7 +35,7 @@ int OnAllRanks(const std::function<Status(const World&)>& command) {
   if (status.ok()) return 0;
   if (world.is_root()) Log(std::string(status.message()));
   world.Sum(0);  // a launcher kills all ranks once one exits, so wait for the message
-  return absl::IsInvalidArgument(status) ? kBadInput : kFailed;
+  return ExitCode(status);
 }
 
 using Command = std::function<Status(const Settings&, const World&)>;
@@ -59,6 +72,40 @@ void AddBench(CLI::App& app, int& code) {
   sub->add_flag("--json", options->json, "Prints one JSON object for each row");
 }
 
+void AddInspect(CLI::App& app, int& code) {
+  const auto path = std::make_shared<std::string>();
+  const auto options = std::make_shared<InspectOptions>();
+  CLI::App* sub = app.add_subcommand("inspect", "Checks a checkpoint, and lists what it holds");
+  sub->add_option("path", *path, "A checkpoint, or a run for its newest")->required();
+  sub->add_flag("--quick", options->quick, "Does not read the tensors");
+  sub->add_flag("--json", options->json, "Prints one JSON object, with the settings too");
+  sub->callback([=, &code] { code = PrintOrFail(InspectCheckpoint(*path, *options)); });
+}
+
+void AddExport(CLI::App& app, int& code) {
+  struct Arguments {
+    std::string from;
+    std::string to;
+    std::string dtype = "fp32";
+    ExportOptions options;
+  };
+  const auto a = std::make_shared<Arguments>();
+  const std::map<std::string, StoredTensor::Type> types = {
+      {"fp32", StoredTensor::kF32}, {"bf16", StoredTensor::kBf16}, {"fp16", StoredTensor::kF16}};
+  CLI::App* sub = app.add_subcommand("export", "Writes a Hugging Face folder");
+  sub->add_option("from", a->from, "A checkpoint, or a run for its newest")->required();
+  sub->add_option("to", a->to, "The folder to write")->required();
+  sub->add_option("--dtype", a->dtype, "Of the weights; fp32 by default")
+      ->check(CLI::IsMember(types));
+  sub->add_option("--shard-size", a->options.shard_bytes, "Of one file; 5GB by default")
+      ->transform(CLI::AsSizeValue(false));
+  sub->callback([a, types, &code] {
+    a->options.type = types.at(a->dtype);
+    const auto source = Export(a->from, a->to, a->options);
+    code = PrintOrFail(source.ok() ? Cat("exported ", *source, " to ", a->to) : source);
+  });
+}
+
 int Main(int argc, char** argv) {
   int code = 0;
   CLI::App app("Pretrains language models on MPI and NCCL.", "lockstep");
@@ -66,6 +113,8 @@ int Main(int argc, char** argv) {
   AddCommand(app, "train", "Trains a model: alone, under mpirun or under srun", Train, code);
   AddCommand(app, "verify", "Trains a few steps at this layout beside one rank, and compares",
              Verify, code);
+  AddInspect(app, code);
+  AddExport(app, code);
   AddBench(app, code);
   app.add_subcommand("settings", "Prints the reference of all settings")->callback([] {
     std::fputs(SettingsPage().c_str(), stdout);

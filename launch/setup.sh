@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 
 cudnn_frontend=1.18.0
 packages=(g++ cmake ninja-build ccache pkg-config openmpi-bin libopenmpi-dev libhwloc-dev
-  libdnnl-dev libabsl-dev libtomlplusplus-dev nlohmann-json3-dev libcli11-dev libxxhash-dev "$@")
+  libdnnl-dev libabsl-dev libtomlplusplus-dev nlohmann-json3-dev libcli11-dev libxxhash-dev libhdf5-dev "$@")
 
 needs_frontend=false
 if { command -v nvcc >/dev/null || [ -x /usr/local/cuda/bin/nvcc ]; } &&

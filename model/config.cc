@@ -1,5 +1,6 @@
 #include "model/config.h"
 
+#include <array>
 #include <filesystem>
 
 #include "core/file.h"
@@ -82,13 +83,34 @@ StatusOr<ModelConfig> ResolveModel(const ModelSettings& settings) {
   return config;
 }
 
+std::vector<std::pair<std::string, std::string>> ModelConfig::Traits() const {
+  const auto flag = [](bool value) { return value ? "true" : "false"; };
+  const std::array scalings = {
+      std::string("none"), Cat("linear/", rope.factor),
+      Cat("llama3/", rope.factor, "/", rope.low, "/", rope.high, "/", rope.original_positions)};
+  return {{"family", family == kGpt2 ? "gpt2" : "llama"},
+          {"model.layers", Cat(layers)},
+          {"model.hidden", Cat(hidden)},
+          {"model.heads", Cat(heads)},
+          {"model.kv_heads", Cat(kv_heads)},
+          {"model.head_dim", Cat(head_dim)},
+          {"model.ffn", Cat(ffn)},
+          {"model.vocab", Cat(vocab)},
+          {"positions", Cat(positions)},
+          {"tied", flag(tied)},
+          {"qkv_bias", flag(qkv_bias)},
+          {"out_bias", flag(out_bias)},
+          {"mlp_bias", flag(mlp_bias)},
+          {"qk_norm", flag(qk_norm)},
+          {"norm_eps", Cat(norm_eps)},
+          {"rope_theta", Cat(rope.theta)},
+          {"rope_scaling", scalings[rope.scaling]}};
+}
+
 std::string ModelConfig::Describe() const {
-  return Cat(family == kGpt2 ? "gpt2" : "llama", " layers=", layers, " hidden=", hidden,
-             " heads=", heads, "/", kv_heads, "x", head_dim, " ffn=", ffn, " vocab=", vocab,
-             " positions=", positions, " tied=", tied, " biases=", qkv_bias, out_bias, mlp_bias,
-             " qk_norm=", qk_norm, " eps=", norm_eps, " rope=", rope.theta, "/", rope.scaling, "/",
-             rope.factor, "/", rope.low, "/", rope.high, "/", rope.original_positions,
-             " dropout=", dropout.attention, "/", dropout.embedding, "/", dropout.residual,
+  std::string text;
+  for (const auto& [name, value] : Traits()) text += Cat(name, "=", value, " ");
+  return Cat(text, "dropout=", dropout.attention, "/", dropout.embedding, "/", dropout.residual,
              " init=", init_stddev, "/", scaled_init);
 }
 

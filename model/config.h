@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "core/settings.h"
 #include "core/status.h"
@@ -30,6 +31,8 @@ struct ModelConfig {
   // Qwen2 is a Llama with qkv_bias, and Qwen3 one with qk_norm.
   enum Family { kLlama, kGpt2 };
 
+  // What decides the function that given weights compute, as names and values.
+  std::vector<std::pair<std::string, std::string>> Traits() const;
   // Every field as text, to tell whether two models are the same.
   std::string Describe() const;
 

@@ -133,21 +133,27 @@ ModelConfig ReadGpt2(const Fields& f) {
 
 StatusOr<ModelConfig> ReadHuggingFaceConfig(const std::string& folder) {
   const std::string path = folder + "/config.json";
-  LS_ASSIGN(const Json json, ReadJsonObject(path));
+  LS_ASSIGN(const std::string text, ReadText(path, kMaxJsonBytes));
+  LS_ASSIGN(ModelConfig config, ParseHuggingFaceConfig(text, path));
+  config.folder = folder;
+  return config;
+}
+
+StatusOr<ModelConfig> ParseHuggingFaceConfig(std::string_view text, const std::string& source) {
+  LS_ASSIGN(const Json json, ParseJsonObject(text, source));
   Status status;
   const Fields f(json, status);
-  if (!f.Has("model_type")) return BadInput(path, " has no model_type");
+  if (!f.Has("model_type")) return BadInput(source, " has no model_type");
   f.Only("model_type", {"gpt2", "llama", "qwen2", "qwen3"});
   f.Only("quantization_config", {});
   f.Only("num_experts", {0});
   f.Only("num_local_experts", {0});
-  LS_TRY(Within(path, status));
+  LS_TRY(Within(source, status));
 
   const std::string type = f.Get("model_type");
   ModelConfig config = type == "gpt2" ? ReadGpt2(f) : ReadLlama(f, type);
   config.init_stddev = f.Fraction("initializer_range", 0.02);
-  config.folder = folder;
-  LS_TRY(Within(path, status));
+  LS_TRY(Within(source, status));
   return config;
 }
 

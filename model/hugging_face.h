@@ -10,6 +10,9 @@ namespace lockstep {
 // that we cannot honour, is refused.
 StatusOr<ModelConfig> ReadHuggingFaceConfig(const std::string& folder);
 
+// The same for the text of one. Errors start with `source`.
+StatusOr<ModelConfig> ParseHuggingFaceConfig(std::string_view text, const std::string& source);
+
 // Whether the model came with a tokenizer, so that bytes cannot be its tokens.
 bool HasTokenizer(const ModelConfig& model);
 

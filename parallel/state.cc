@@ -48,7 +48,7 @@ class StateLayout {
     }
     // What all tensor ranks must sum comes first, so that one collective does it.
     for (auto& [key, members] : units) {
-      std::ranges::stable_partition(members, [&](int p) {
+      std::stable_partition(members.begin(), members.end(), [&](int p) {
         const Parameter& parameter = graph_.parameters[p];
         return parameter.partial_gradient &&
                CopiesOf(parameter, parameter.sections[0].axis) == Group::kTensor;
@@ -119,9 +119,9 @@ class StateLayout {
                            .first_col = parameter.cols.start(),
                            .rows = section.axis.size(),
                            .cols = parameter.cols.size(),
-                           .counted = groups_[Group::kReplicas].index == 0 &&
-                                      (!copies || groups_[*copies].index == 0) &&
-                                      (!unit.tied || groups_[Group::kEnds].index == 0)};
+                           .original = (!copies || groups_[*copies].index == 0) &&
+                                       (!unit.tied || groups_[Group::kEnds].index == 0),
+                           .replicas = groups_[Group::kReplicas]};
       AddOwnPieces(whole, at, unit);
       const int64_t size = whole.rows * whole.cols;
       if (copies && parameter.partial_gradient) AddShare({*copies, at, size}, unit.shares);

@@ -14,13 +14,17 @@ struct Piece {
   // One of the views in `state`, as a matrix.
   Tensor Of(Tensor Trainable::*which) const { return (state.*which).Reshaped(rows, cols); }
 
+  // True on exactly one of the ranks that update it.
+  bool counted() const { return original && replicas.index == 0; }
+
   int tensor = 0;
   int64_t first_row = 0;
   int64_t first_col = 0;
   int64_t rows = 0;
   int64_t cols = 0;
   Trainable state;
-  bool counted = true;  // true on exactly one of the ranks that update it
+  bool original = true;  // false on the further tensor ranks or stage that have a copy
+  Membership replicas;   // the ranks that update the same piece from other tokens
 };
 
 // Flat views of a unit's weights and gradients, or of this rank's part of each.

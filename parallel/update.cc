@@ -13,12 +13,12 @@ std::vector<Tensor> CountedRuns(const State& state) {
   bool open = false;
   for (const Piece& piece : state.pieces) {
     const Tensor& gradients = piece.state.gradients;
-    if (piece.counted && open && runs.back().buffer == gradients.buffer) {
+    if (piece.counted() && open && runs.back().buffer == gradients.buffer) {
       runs.back().rows = (gradients.end() - runs.back().offset) / SizeOf(gradients.dtype);
-    } else if (piece.counted) {
+    } else if (piece.counted()) {
       runs.push_back(gradients);
     }
-    open = piece.counted;
+    open = piece.counted();
   }
   return runs;
 }

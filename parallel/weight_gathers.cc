@@ -12,8 +12,8 @@ void GatherWeights(const ParallelSettings& parallel, const State& state, Program
   std::vector<Visit> visits =
       FindVisits(state, &Flat::weights, parallel.reshard, program.buffers, routine);
   // The vectors stay for the whole routine, and do not count as a step ahead.
-  const auto layers =
-      std::ranges::stable_partition(visits, [](const Visit& v) { return v.unit->vectors; }).begin();
+  const auto layers = std::stable_partition(visits.begin(), visits.end(),
+                                            [](const Visit& v) { return v.unit->vectors; });
 
   Routine edited;
   auto next = visits.begin();

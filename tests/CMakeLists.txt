@@ -1,11 +1,17 @@
 find_package(GTest 1.11 REQUIRED CONFIG)
-find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+find_program(Python3_EXECUTABLE python3 HINTS /usr/bin) # the one that sees the system's h5py
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX /faults.cc$)
 add_executable(lockstep_tests ${sources})
-target_link_libraries(lockstep_tests PRIVATE lockstep_launch GTest::gmock MPI::MPI_C)
+target_link_libraries(lockstep_tests PRIVATE lockstep_launch GTest::gmock MPI::MPI_C HDF5::HDF5)
 # The tests' own code takes long to optimise, and is not where their time goes.
 target_compile_options(lockstep_tests PRIVATE -O1)
+
+add_library(lockstep_faults MODULE support/faults.cc)
+target_link_libraries(lockstep_faults PRIVATE lockstep_options ${CMAKE_DL_LIBS})
+set_target_properties(lockstep_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -n)
 

@@ -8,6 +8,7 @@
 #include "core/json.h"
 #include "core/log.h"
 #include "core/schema.h"
+#include "train/saves.h"
 
 namespace lockstep {
 namespace {
@@ -17,18 +18,6 @@ using Line = nlohmann::ordered_json;
 
 constexpr int kMetricsVersion = 1;
 constexpr double kSecondsBetweenLines = 2;
-
-Status PrepareFolder(const fs::path& dir) {
-  std::error_code error;
-  fs::create_directories(dir, error);
-  if (error) return BadInput("cannot make run.dir ", dir, ": ", error.message());
-  if (!Exists(dir / "metrics.jsonl")) return OkStatus();
-  int n = 1;
-  while (Exists(dir / Cat("metrics.", n, ".jsonl"))) ++n;
-  fs::copy_file(dir / "settings.toml", dir / Cat("settings.", n, ".toml"), error);
-  fs::rename(dir / "metrics.jsonl", dir / Cat("metrics.", n, ".jsonl"), error);
-  return error ? BadInput("cannot write to run.dir ", dir, ": ", error.message()) : OkStatus();
-}
 
 Line SetupLine(const Job& job, const Setup& setup) {
   Settings settings = job.settings;
@@ -64,8 +53,7 @@ Line SetupLine(const Job& job, const Setup& setup) {
 void PrintSetup(const Job& job, const Setup& setup) {
   const Settings& s = job.settings;
   Print(Cat("model   ", s.model.from, ": ", HumanCount(static_cast<double>(setup.parameters)),
-            " parameters, ", setup.pretrained ? "its own" : "random", " weights, ",
-            ValueOf(s, "run.precision")));
+            " parameters, ", setup.beginning.weights, ", ", ValueOf(s, "run.precision")));
   Print(Cat("ranks   ", job.mesh.ranks(), " x ", setup.device_name, "; ",
             HumanBytes(setup.planned_bytes), " on the largest"));
   if (const Mesh& mesh = job.mesh; mesh.data < mesh.ranks()) {
@@ -85,57 +73,66 @@ void PrintSetup(const Job& job, const Setup& setup) {
 
 }  // namespace
 
-Report::Report(const Job& job, const Setup& setup)
-    : job_(job),
-
-      peak_flops_(setup.peak_flops),
-      metrics_path_(ExpandHome(job.settings.run.dir) + "/metrics.jsonl"),
-      metrics_(metrics_path_) {}
+Report::Report(const Job& job, const Setup& setup, MetricsFile metrics)
+    : job_(job), peak_flops_(setup.peak_flops), metrics_(std::move(metrics)) {}
 
 StatusOr<Report> Report::Open(const Job& job, const Setup& setup) {
   const fs::path dir = ExpandHome(job.settings.run.dir);
-  LS_TRY(PrepareFolder(dir));
+  const std::string line = SetupLine(job, setup).dump();
+  LS_ASSIGN(MetricsFile metrics, setup.beginning.resumed
+                                     ? MetricsFile::Resume(dir, line, setup.beginning.progress.step)
+                                     : MetricsFile::Start(dir, line));
   LS_TRY(WriteText(dir / "settings.toml", ToToml(job.settings)));
   std::string ranks;
   for (const Place& place : setup.places) ranks += ToJson(place) + "\n";
   LS_TRY(WriteText(dir / "ranks.jsonl", ranks));
-  Report report(job, setup);
-  LS_TRY(report.Append(SetupLine(job, setup).dump()));
   PrintSetup(job, setup);
-  return report;
+  return Report(job, setup, std::move(metrics));
 }
 
 Status Report::Step(const StepRecord& record) {
   const double tokens_per_s = static_cast<double>(job_.tokens_per_step()) / record.seconds;
   const double mfu = tokens_per_s * job_.FlopsPerToken() / peak_flops_;
   PrintProgress(record, tokens_per_s, mfu);
-  return Append(Line{{"step", record.step},
-                     {"loss", record.result.loss},
-                     {"grad_norm", record.result.grad_norm},
-                     {"lr", record.lr},
-                     {"tokens", record.step * job_.tokens_per_step()},
-                     {"step_s", record.seconds},
-                     {"tokens_per_s", tokens_per_s},
-                     {"mfu", mfu},
-                     {"peak_bytes", record.peak_bytes},
-                     {"bytes_within_nodes", record.sent.within_node},
-                     {"bytes_between_nodes", record.sent.between_nodes}}
-                    .dump());
+  return metrics_.Append(Line{{"step", record.step},
+                              {"loss", record.result.loss},
+                              {"grad_norm", record.result.grad_norm},
+                              {"lr", record.lr},
+                              {"tokens", record.tokens},
+                              {"step_s", record.seconds},
+                              {"tokens_per_s", tokens_per_s},
+                              {"mfu", mfu},
+                              {"peak_bytes", record.peak_bytes},
+                              {"bytes_within_nodes", record.sent.within_node},
+                              {"bytes_between_nodes", record.sent.between_nodes}}
+                             .dump());
 }
 
 Status Report::Validation(int64_t step, const Loss& loss) {
   Print(absl::StrFormat("step %d  validation loss %.4f over %d tokens", step, loss.mean(),
                         loss.tokens));
-  return Append(
+  return metrics_.Append(
       Line{{"step", step}, {"valid_loss", loss.mean()}, {"valid_tokens", loss.tokens}}.dump());
+}
+
+Status Report::Save(const Saved& saved) {
+  Print(absl::StrFormat("step %d  saved %s; training waited %.2f s", saved.step,
+                        HumanBytes(saved.bytes), saved.stall_seconds));
+  const Line facts = {{"bytes", saved.bytes},
+                      {"background", saved.background},
+                      {"stall_s", saved.stall_seconds},
+                      {"write_s", saved.write_seconds}};
+  return metrics_.Append(Line{{"step", saved.step}, {"checkpoint", facts}}.dump());
 }
 
 void Report::PrintProgress(const StepRecord& record, double tokens_per_s, double mfu) {
   // The first step also pays for the libraries' start, so it is soon forgotten.
-  smoothed_seconds_ = std::lerp(smoothed_seconds_, record.seconds, record.step <= 2 ? 1 : 0.1);
+  smoothed_seconds_ = std::lerp(smoothed_seconds_, record.seconds, ++steps_seen_ <= 2 ? 1 : 0.1);
   unreported_seconds_ += record.seconds;
   const int64_t steps = job_.settings.run.steps;
-  if (record.step > 1 && record.step < steps && unreported_seconds_ < kSecondsBetweenLines) return;
+  if (steps_seen_ > 1 && record.step < LastStep(job_.settings.run) &&
+      unreported_seconds_ < kSecondsBetweenLines)
+    return;
   unreported_seconds_ = 0;
   Print(
       absl::StrFormat("step %d/%d  loss %.4f  grad norm %.3f  lr %.2e  %s tokens/s  MFU %.1f%%  "
@@ -143,11 +140,6 @@ void Report::PrintProgress(const StepRecord& record, double tokens_per_s, double
                       record.step, steps, record.result.loss, record.result.grad_norm, record.lr,
                       HumanCount(tokens_per_s), 100 * mfu,
                       HumanSeconds(smoothed_seconds_ * static_cast<double>(steps - record.step))));
-}
-
-Status Report::Append(const std::string& line) {
-  if (metrics_ << line << std::endl) return OkStatus();
-  return Failure("cannot write ", metrics_path_, ": ", std::strerror(errno));
 }
 
 }  // namespace lockstep

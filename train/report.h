@@ -1,9 +1,11 @@
 #pragma once
 
-#include <fstream>
 #include <string>
 
+#include "checkpoint/saver.h"
 #include "dist/topology.h"
+#include "train/metrics_file.h"
+#include "train/resume.h"
 #include "train/trainer.h"
 
 namespace lockstep {
@@ -14,13 +16,14 @@ struct Setup {
   double peak_flops = 0;  // of all ranks
   int64_t parameters = 0;
   int64_t planned_bytes = 0;  // of the largest rank
-  bool pretrained = false;
+  Beginning beginning;
   std::vector<Place> places;
   std::vector<int64_t> bytes_by_role;  // the most on any rank
 };
 
 struct StepRecord {
   int64_t step = 0;
+  int64_t tokens = 0;
   StepResult result;
   double lr = 0;
   double seconds = 0;
@@ -31,22 +34,21 @@ struct StepRecord {
 // What the root tells of a run: its folder's files, and the progress on standard output.
 class Report {
  public:
-  // Makes the run's folder. Files of an earlier run there are kept, under numbered names.
+  // The run's folder must exist.
   static StatusOr<Report> Open(const Job& job, const Setup& setup);
 
   Status Step(const StepRecord& record);
   Status Validation(int64_t step, const Loss& loss);
+  Status Save(const Saved& saved);
 
  private:
-  Report(const Job& job, const Setup& setup);
-  Status Append(const std::string& line);
+  Report(const Job& job, const Setup& setup, MetricsFile metrics);
   void PrintProgress(const StepRecord& record, double tokens_per_s, double mfu);
 
   Job job_;
-
   double peak_flops_;
-  std::string metrics_path_;
-  std::ofstream metrics_;
+  MetricsFile metrics_;
+  int64_t steps_seen_ = 0;
   double smoothed_seconds_ = 0;
   double unreported_seconds_ = 0;
 };

@@ -5,6 +5,7 @@
 
 #include "checkpoint/logical.h"
 #include "checkpoint/pretrained.h"
+#include "checkpoint/restore.h"
 #include "parallel/tokens.h"
 
 namespace lockstep {
@@ -15,19 +16,29 @@ Trainer::Trainer(const Job& job, const World& world)
 StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Job& job, Device& device,
                                                    const World& world) {
   std::unique_ptr<Trainer> t(new Trainer(job, world));
-  LS_ASSIGN(const auto stored, world.Agree(OpenPretrained(job.model.folder, t->state().tensors)));
-  t->pretrained_ = !stored.empty();
-  if (world.Sum(t->pretrained_ ? 1 : 0) % world.size() != 0) {
-    return BadInput("only some ranks find weights in ", job.model.folder);
-  }
   LS_ASSIGN(t->executor_, Executor::Create(t->program(), device, world));
-  if (t->pretrained_) {
-    LoadMasters(t->state(), stored, *t->executor_);
-  } else {
-    DrawMasters(t->state(), job.settings.run.seed, *t->executor_);
-  }
-  t->executor_->Run(t->program().publish);
   return t;
+}
+
+Status Trainer::Initialize() {
+  LS_ASSIGN(const auto stored, world_.Agree(OpenPretrained(job_.model.folder, state().tensors)));
+  pretrained_ = !stored.empty();
+  if (world_.Sum(pretrained_ ? 1 : 0) % world_.size() != 0) {
+    return BadInput("only some ranks find weights in ", job_.model.folder);
+  }
+  if (pretrained_) {
+    LoadMasters(state(), stored, *executor_);
+  } else {
+    DrawMasters(state(), job_.settings.run.seed, *executor_);
+  }
+  executor_->Run(program().publish);
+  return OkStatus();
+}
+
+Status Trainer::Restore(Checkpoint& checkpoint, bool with_optimizer) {
+  LS_TRY(world_.Agree(ReadState(checkpoint, state(), with_optimizer, *executor_)));
+  executor_->Run(program().publish);
+  return OkStatus();
 }
 
 void Trainer::ComputeGradients(const Batch& batch) {

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "checkpoint/checkpoint.h"
 #include "data/batch.h"
 #include "graph/executor.h"
 #include "parallel/compile.h"
@@ -24,10 +25,14 @@ struct StepResult {
 // One rank's part of a model in training. All but the accessors is collective.
 class Trainer {
  public:
-  // Starts from the weights in the model's folder if there are any, else from random ones. The
-  // device must outlive the Trainer.
+  // Initialize or Restore must follow. The device must outlive the Trainer.
   static StatusOr<std::unique_ptr<Trainer>> Create(const Job& job, Device& device,
                                                    const World& world);
+
+  // Starts from the weights in the model's folder if there are any, else from random ones.
+  Status Initialize();
+  // Without the optimizer's state, only for a new Trainer.
+  Status Restore(Checkpoint& checkpoint, bool with_optimizer);
 
   // Leaves the gradient of the global batch's mean loss in the state.
   void ComputeGradients(const Batch& batch);

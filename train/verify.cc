@@ -31,6 +31,7 @@ struct Run {
     LS_ASSIGN(run.inputs, world.Agree(Inputs::Open(job, world.rank())));
     LS_TRY(CheckSameFiles(job.model, run.inputs, world));
     LS_ASSIGN(run.trainer, Trainer::Create(job, device, world));
+    LS_TRY(run.trainer->Initialize());
     return run;
   }
 
@@ -48,7 +49,8 @@ struct Worst {
 };
 
 Status ComputeGradients(Run& run, int64_t step, const World& world) {
-  LS_ASSIGN(const Batch batch, world.Agree(run.inputs.train.Get(step - 1)));
+  LS_ASSIGN(const Batch batch, world.Agree(run.inputs.train.Get(
+                                   (step - 1) * run.trainer->job().settings.data.global_batch)));
   run.trainer->ComputeGradients(batch);
   run.trainer->executor().stream().Synchronize();
   return OkStatus();

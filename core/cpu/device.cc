@@ -33,6 +33,10 @@ class CpuDevice : public Device {
   }
   std::unique_ptr<Event> NewEvent() override { return std::make_unique<cpu::HostEvent>(); }
 
+  Memory AllocateOnHost(int64_t bytes) override {
+    return {static_cast<std::byte*>(Acquire(bytes)), std::free};
+  }
+
  private:
   void* Acquire(int64_t bytes) override {
     constexpr int64_t kHugePage = 2 << 20;

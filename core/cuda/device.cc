@@ -102,6 +102,14 @@ class CudaDevice : public Device {
   }
   std::unique_ptr<Event> NewEvent() override { return std::make_unique<CudaEvent>(); }
 
+  Memory AllocateOnHost(int64_t bytes) override {
+    void* memory = nullptr;
+    if (cudaMallocHost(&memory, bytes) == cudaSuccess)
+      return {static_cast<std::byte*>(memory), cudaFreeHost};
+    cudaGetLastError();
+    return nullptr;
+  }
+
  private:
   void* Acquire(int64_t bytes) override {
     void* memory = nullptr;

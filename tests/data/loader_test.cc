@@ -52,22 +52,22 @@ class Loading : public testing::Test {
 TEST_F(Loading, UnshuffledSamplesFollowTheFileAndWrap) {
   Loader loader = Must(Open({.seq_len = 2, .global_batch = 3}));
   EXPECT_EQ(Must(loader.Get(0)).targets, (Ids{1, 2, 3, 4, 5, 6}));
-  EXPECT_EQ(Must(loader.Get(1)).ids, (Ids{6, 7, 8, 9, 0, 1}));
+  EXPECT_EQ(Must(loader.Get(3)).ids, (Ids{6, 7, 8, 9, 0, 1}));
   EXPECT_EQ(Must(loader.Get(0)).ids, (Ids{0, 1, 2, 3, 4, 5}));
 }
 
 TEST_F(Loading, ValidationDoesNotWrap) {
   Loader loader = Must(Open({.seq_len = 2, .global_batch = 3, .repeats = false}));
-  EXPECT_EQ(Must(loader.Get(1)).targets, (Ids{7, 8, 9, 10, -1, -1}));
+  EXPECT_EQ(Must(loader.Get(3)).targets, (Ids{7, 8, 9, 10, -1, -1}));
 }
 
 TEST_F(Loading, RanksShareOutTheSameOrder) {
   LoaderOptions options = {.seq_len = 2, .global_batch = 6, .shuffle = true, .seed = 4};
-  const Ids whole = Must(Must(Open(options)).Get(7)).ids;
+  const Ids whole = Must(Must(Open(options)).Get(42)).ids;
   Ids joined;
   options.data_ranks = 3;
   for (; options.data_rank < 3; ++options.data_rank) {
-    const Batch batch = Must(Must(Open(options)).Get(7));
+    const Batch batch = Must(Must(Open(options)).Get(42));
     EXPECT_EQ(batch.first_sample, 42 + 2 * options.data_rank);
     joined.insert(joined.end(), batch.ids.begin(), batch.ids.end());
   }

@@ -63,9 +63,11 @@ std::string KernelTestName(const testing::TestParamInfo<KernelTest::ParamType>& 
 
 }  // namespace lockstep::test
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `Suite` is declared
 #define LS_KERNEL_SUITE(Suite)                                                                    \
   using Suite = KernelTest;                                                                       \
   INSTANTIATE_TEST_SUITE_P(, Suite,                                                               \
                            testing::Combine(testing::Values(DeviceKind::kCpu, DeviceKind::kCuda), \
                                             testing::Values(DType::kF32, DType::kBf16)),          \
                            KernelTestName)
+// NOLINTEND(bugprone-macro-parentheses)

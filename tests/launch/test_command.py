@@ -25,7 +25,7 @@ class Training(CommandTest):
         self.assertNotRegex(done.stdout, "\x1b")
 
     def test_written_settings_repeat_the_run_and_the_old_metrics_stay(self):
-        self.train("run.seed=5", ranks=1)
+        self.train("run.seed=5", "checkpoint.every=0", ranks=1)
         self.assertEqual(self.launch(LOCKSTEP, "train", "run/settings.toml").returncode, 0)
         self.assertEqual(len(self.losses()), 4)
         self.assertEqual(self.losses(), self.losses("metrics.1.jsonl"))

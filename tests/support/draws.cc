@@ -74,18 +74,38 @@ std::string DrawSharding(Dice& dice) {
   return words.str();
 }
 
+Mesh DrawMesh(Dice& dice, int least_ranks, int most_ranks) {
+  const auto size = [&] { return dice.OneOf({1, 1, 2, 2, 2, 3, 4}); };
+  while (true) {
+    const Mesh mesh = {size(), size(), size(), size()};
+    if (mesh.ranks() >= least_ranks && mesh.ranks() <= most_ranks) return mesh;
+  }
+}
+
+// Whether the layout that it draws works.
+bool Complete(Dice& dice, const Mesh& mesh, Draw& draw) {
+  draw.ranks = mesh.ranks();
+  draw.layout = DrawLayout(dice, mesh);
+  draw.layout += DrawSharding(dice);
+  return SmallJob(draw.model + " " + draw.layout, draw.ranks).ok();
+}
+
 }  // namespace
 
 Draw DrawJob(uint64_t seed, int most_ranks) {
   Dice dice(seed);
-  const auto size = [&] { return dice.OneOf({1, 1, 2, 2, 2, 3, 4}); };
-  Mesh mesh;
-  while (mesh.ranks() == 1 || mesh.ranks() > most_ranks) mesh = {size(), size(), size(), size()};
+  const Mesh mesh = DrawMesh(dice, 2, most_ranks);
   while (true) {
-    Draw draw = {DrawModel(dice, mesh.data), DrawLayout(dice, mesh), mesh.ranks()};
-    draw.layout += DrawSharding(dice);
-    if (SmallJob(draw.model + " " + draw.layout, draw.ranks).ok()) return draw;
+    Draw draw = {DrawModel(dice, mesh.data)};
+    if (Complete(dice, mesh, draw)) return draw;
   }
+}
+
+Draw DrawAgain(const Draw& first, uint64_t seed, int most_ranks) {
+  Dice dice(~seed);
+  Draw draw = first;
+  while (!Complete(dice, DrawMesh(dice, 1, most_ranks), draw)) continue;
+  return draw;
 }
 
 int Draws(int otherwise) {

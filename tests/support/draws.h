@@ -14,6 +14,9 @@ struct Draw {
 // A function of the seed alone.
 Draw DrawJob(uint64_t seed, int most_ranks);
 
+// The same model at another layout, which may have one rank.
+Draw DrawAgain(const Draw& first, uint64_t seed, int most_ranks);
+
 // LOCKSTEP_DRAWS, or else `otherwise`.
 int Draws(int otherwise);
 

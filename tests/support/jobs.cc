@@ -24,7 +24,7 @@ StatusOr<Job> SmallJob(const std::string& words, int ranks, DeviceKind device) {
 }
 
 Batch RandomBatch(const Job& job, int rank, int64_t step) {
-  return Must(Must(Inputs::Open(job, rank)).train.Get(step - 1));
+  return Must(Must(Inputs::Open(job, rank)).train.Get((step - 1) * job.settings.data.global_batch));
 }
 
 Outcome OneStep(Trainer& trainer, const Batch& batch, int64_t step) {

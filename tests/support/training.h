@@ -16,8 +16,10 @@ class Training : public OnDevice {
   std::unique_ptr<Trainer> Start(const std::string& words, const World& world) {
     const Job job = Must(SmallJob(words, world.size(), GetParam()));
     const auto per_node = static_cast<int>(job.settings.parallel.ranks_per_node);
-    return Must(Trainer::Create(
+    auto trainer = Must(Trainer::Create(
         job, *device_, world.Rearranged(world.rank(), per_node > 0 ? world.rank() / per_node : 0)));
+    LS_CHECK(trainer->Initialize().ok());
+    return trainer;
   }
 
   // On the root, the outcome of step `steps`. `edit` sees each rank's batch for that step.

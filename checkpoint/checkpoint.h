@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "checkpoint/manifest.h"
+#include "dist/world.h"
+
+namespace lockstep {
+
+// The most elements of an array that a reader or a writer holds at once.
+inline constexpr int64_t kBandSize = 32 << 20;
+
+// A saved checkpoint, to read from. Whatever is not as it was written gives Damaged, with the file.
+class Checkpoint {
+ public:
+  // Both check all bytes but the tensors' own, which are checked as they are read.
+  static StatusOr<Checkpoint> Open(const std::string& folder);
+  // Collective. The root reads the index, and the ranks share the shards.
+  static StatusOr<Checkpoint> Open(const std::string& folder, const World& world);
+
+  const std::string& folder() const { return folder_; }
+  const Manifest& manifest() const { return manifest_; }
+  int64_t bytes_read() const { return bytes_read_; }
+
+  Status Read(const std::string& array, const Window& to);
+  // All of an array, in order, a band of rows at a time.
+  Status Scan(const Array& array, const std::function<void(std::span<const float>)>& take);
+
+ private:
+  static StatusOr<Checkpoint> Parse(const std::string& folder, std::string_view index, int part,
+                                    int parts);
+
+  std::string folder_;
+  Manifest manifest_;
+  std::multimap<std::string, Block> blocks_;  // by their array's name
+  int64_t bytes_read_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "checkpoint/safetensors.h"
+
+namespace lockstep {
+
+struct ExportOptions {
+  StoredTensor::Type type = StoredTensor::kF32;  // or kBf16 or kF16
+  int64_t shard_bytes = int64_t{5} << 30;
+};
+
+// Writes a Hugging Face folder from a checkpoint, or a run's newest. Returns that checkpoint's
+// path.
+StatusOr<std::string> Export(const std::string& from, const std::string& to,
+                             const ExportOptions& options);
+
+}  // namespace lockstep

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "train/inputs.h"
+#include "train/report.h"
+#include "train/saves.h"
+
+namespace lockstep {
+
+// What the loop works with. Only the root has a report.
+struct Run {
+  const Settings& settings;
+  const World& world;
+  const Device& device;
+  Trainer& trainer;
+  Inputs& inputs;
+  Saves& saves;
+  std::optional<Report>& report;
+};
+
+// Trains from `progress` on, which has a cursor for the training data. Collective.
+Status Loop(const Run& run, Progress progress);
+
+}  // namespace lockstep
