@@ -71,7 +71,8 @@ class Resuming(CommandTest):
         self.assertIn("data.train is not what", self.succeed("run.steps=5", "data.train=synthetic", ranks=1).stderr)
 
     def test_imported_weights_serve_until_the_first_save(self):
-        shutil.copytree(REFERENCE / "qwen3", self.dir / "model")
+        self.succeed("run.dir=first", ranks=1)
+        self.launch(LOCKSTEP, "export", "first", "model")
         words = ["model.from=model", "model.layers=0", "data.train=synthetic", "run.precision=bf16", "optimizer.lr=0"]
         self.assertIn("its own weights", self.succeed(*words, "checkpoint.every=0").stdout)
         self.assertIn("its own weights", self.succeed(*words, "run.stop_after=1").stdout)
