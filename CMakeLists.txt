@@ -19,11 +19,12 @@ include(cmake/folder.cmake)
 lockstep_folder(core
   PUBLIC absl::status absl::statusor absl::strings absl::str_format nlohmann_json::nlohmann_json
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::xxhash
-  CUDA CUDA::cudart)
+  CUDA CUDA::cudart ${CMAKE_DL_LIBS})
 lockstep_folder(kernels
   PUBLIC lockstep_core
   PRIVATE OpenMP::OpenMP_CXX lockstep::dnnl
   CUDA CUDA::cudart CUDA::cublasLt CUDA::nvrtc lockstep::cudnn)
+include(cmake/hopper.cmake)
 lockstep_folder(dist
   PUBLIC lockstep_core
   PRIVATE MPI::MPI_C PkgConfig::hwloc ${CMAKE_DL_LIBS}

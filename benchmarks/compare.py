@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-GPU_WORKLOADS = ["gpt2-124m", "llama-1b", "llama-8b-slice"]
+GPU_WORKLOADS = ["gpt2-124m", "llama-1b", "llama-8b-slice", "moe-slice"]
 CPU_WORKLOADS = ["cpu-small:fp32", "cpu-small:bf16"]
 WARM_UP = 3
 

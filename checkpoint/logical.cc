@@ -56,6 +56,7 @@ void DrawMasters(const State& state, uint64_t seed, Executor& executor) {
 void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Executor& executor) {
   std::vector<float> values;
   for (const Piece& piece : state.pieces) {
+    if (stored[piece.tensor].shape.empty()) continue;
     const FileOrder order(state.tensors[piece.tensor]);
     values.resize(piece.rows * piece.cols);
     for (int64_t row = 0; row < piece.rows; ++row) {

@@ -13,7 +13,8 @@ namespace lockstep {
 // Each rank draws only its own pieces.
 void DrawMasters(const State& state, uint64_t seed, Executor& executor);
 
-// `stored` is by logical tensor. Each rank reads only its own pieces.
+// `stored` is by logical tensor; one without a shape is skipped. Each rank reads only its own
+// pieces.
 void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Executor& executor);
 
 // One logical tensor in the order of its file, on the root; nothing on the others. Collective.

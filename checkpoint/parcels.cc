@@ -45,12 +45,13 @@ std::vector<Parcel> HeldParcels(const State& state, bool with_optimizer) {
 // The pieces that a group of replicas has in common are laid end to end, and each member takes the
 // rows that start in its part of that.
 std::vector<Parcel> OwnParcels(const State& state) {
-  std::map<Membership, std::vector<const Piece*>> by_replicas;
+  std::map<std::pair<bool, Membership>, std::vector<const Piece*>> by_replicas;
   for (const Piece& piece : state.pieces) {
-    if (piece.original) by_replicas[piece.replicas].push_back(&piece);
+    if (piece.original) by_replicas[{piece.routed, piece.replicas}].push_back(&piece);
   }
   std::vector<Parcel> parcels;
-  for (const auto& [replicas, pieces] : by_replicas) {
+  for (const auto& [key, pieces] : by_replicas) {
+    const Membership& replicas = key.second;
     int64_t total = 0;
     for (const Piece* piece : pieces) total += piece->rows * piece->cols;
     const int64_t share = CeilDiv(total, replicas.size);

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "core/json.h"
+#include "graph/ops/mixture.h"
 
 namespace lockstep {
 namespace {
@@ -63,6 +64,8 @@ StatusOr<StoredTensor> Take(const LogicalTensor& wanted, StoredTensors& stored) 
   // A model saved without its head lacks the first word of each name.
   auto found = stored.extract(wanted.name);
   if (!found) found = stored.extract(wanted.name.substr(wanted.name.find('.') + 1));
+  if (!found && wanted.name.ends_with(kRouterBiasName))
+    return StoredTensor();  // it starts as zeros
   if (!found) return BadInput("the weights lack ", wanted.name);
   const StoredTensor& tensor = found.mapped();
   if (tensor.shape != wanted.StoredShape()) {

@@ -32,6 +32,9 @@ std::vector<Key> RunKeys(RunSettings& s) {
       {"run.save_gradients", &s.save_gradients,
        "A safetensors file for the first step's gradient before clipping, with Hugging Face's "
        "names and shapes."},
+      {"run.profile", &s.profile,
+       "Times each instruction of this launch's fifth step, or of its last if that comes sooner, "
+       "and writes `trace.json` and `profile.txt`."},
   };
 }
 
@@ -54,6 +57,47 @@ std::vector<Key> ModelKeys(ModelSettings& s) {
        "Width of a head; 0 keeps the model's, or stays hidden / heads if it was.", kShapeOverride},
       {"model.ffn", &s.ffn, "Width of the MLP; 0 keeps the model's.", kShapeOverride},
       {"model.vocab", &s.vocab, "Vocabulary size; 0 keeps the model's.", kShapeOverride},
+  };
+}
+
+std::vector<Key> ExpertKeys(ModelSettings& s) {
+  return {
+      {"model.experts",
+       &s.experts,
+       "Experts in place of each MLP; 0 keeps the model's.",
+       {.max = 1024}},
+      {"model.top_k",
+       &s.top_k,
+       "Experts that a token goes to; 0 keeps the model's, or is 2.",
+       {.max = 1024}},
+      {"model.expert_ffn", &s.expert_ffn,
+       "Width of an expert; 0 keeps the model's, or is the MLP's.", kShapeOverride},
+      {"model.shared_experts",
+       &s.shared_experts,
+       "Further experts, that every token goes to.",
+       {.max = 1024}},
+      {"model.dense_layers",
+       &s.dense_layers,
+       "So many first blocks keep a plain MLP, and the rest have experts.",
+       {.max = 4096}},
+      {"model.router", Choice(&s.router, {"auto", "softmax", "sigmoid"}),
+       "How logits become scores; `auto` keeps the model's."},
+      {"model.capacity_factor",
+       &s.capacity_factor,
+       "In training, an expert takes at most this multiple of its even share of a sequence; 0 "
+       "drops nothing.",
+       {.max = 1024}},
+      {"model.router_aux_loss_coef",
+       &s.router_aux_loss_coef,
+       "Replaces the weight of the model's balancing loss.",
+       {.max = 1e6}},
+      {"model.router_z_loss_coef",
+       &s.router_z_loss_coef,
+       "The weight of the z-loss, which keeps router logits small.",
+       {.max = 1e6}},
+      {"model.router_bias_rate", &s.router_bias_rate,
+       "How far each step moves an expert's routing bias toward an even load; 0 does not.",
+       kFraction},
   };
 }
 
@@ -120,6 +164,13 @@ std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
        "The blocks in each chunk, in the model's order; empty balances their cost. The first chunk "
        "also has the embedding and the last the head, so those two may be 0.",
        {.max = 4096}},
+      {"parallel.expert", &s.expert, "Ranks of a stage that split the experts among them.", kAxis},
+      {"parallel.expert_tensor", &s.expert_tensor, "Ranks that split each expert's width.", kAxis},
+      {"parallel.expert_slices",
+       &s.expert_slices,
+       "Cuts the tokens into so many slices, of which one travels while another is computed; 0 "
+       "chooses.",
+       {.max = 256}},
       {"parallel.zero",
        &s.zero,
        "What the ranks of a shard group split. 1: optimizer state. 2: gradients too. 3: weights "
@@ -162,6 +213,11 @@ std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
        "`full`: all but each block's input."},
       {"memory.loss_chunk", &memory.loss_chunk,
        "Tokens whose logits exist at once; 0 chooses by device and vocabulary."},
+      {"memory.expert_rows",
+       &memory.expert_rows,
+       "A rank saves activations for this multiple of its experts' even load. Rows past that are "
+       "computed again for the backward pass.",
+       {.min = 0.01, .max = 1 << 16}},
   };
 }
 
@@ -191,8 +247,9 @@ std::vector<Key> CheckpointKeys(CheckpointSettings& s) {
 std::vector<Key> Keys(Settings& s) {
   std::vector<Key> keys;
   for (const std::vector<Key>& group :
-       {RunKeys(s.run), ModelKeys(s.model), DataKeys(s.data, s.eval), OptimizerKeys(s.optimizer),
-        LayoutKeys(s.parallel, s.memory), CheckpointKeys(s.checkpoint)}) {
+       {RunKeys(s.run), ModelKeys(s.model), ExpertKeys(s.model), DataKeys(s.data, s.eval),
+        OptimizerKeys(s.optimizer), LayoutKeys(s.parallel, s.memory),
+        CheckpointKeys(s.checkpoint)}) {
     keys.insert(keys.end(), group.begin(), group.end());
   }
   return keys;

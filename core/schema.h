@@ -25,9 +25,9 @@ struct Choice {
 
 // One setting. Parsing, --help, the reference page and a run's settings.toml all come from these.
 struct Key {
-  using Field =
-      std::variant<bool*, int64_t*, double*, std::optional<double>*, std::string*, Choice,
-                   std::vector<int64_t>*, std::vector<double>*, std::vector<std::string>*>;
+  using Field = std::variant<bool*, int64_t*, double*, std::optional<int64_t>*,
+                             std::optional<double>*, std::string*, Choice, std::vector<int64_t>*,
+                             std::vector<double>*, std::vector<std::string>*>;
   struct Range {
     double min = 0;
     double max = std::numeric_limits<int32_t>::max();

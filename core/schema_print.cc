@@ -20,7 +20,10 @@ std::string Toml(double value) {
   return {text.data(), std::to_chars(text.begin(), text.end(), value).ptr};
 }
 
-std::string Toml(const std::optional<double>& value) { return value ? Toml(*value) : ""; }
+template <class T>
+std::string Toml(const std::optional<T>& value) {
+  return value ? Toml(*value) : "";
+}
 
 std::string Toml(const std::string& text) {
   std::string quoted = "\"";

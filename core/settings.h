@@ -11,6 +11,7 @@ namespace lockstep {
 enum class DeviceChoice { kAuto, kCpu, kCuda };
 enum class Precision { kAuto, kFp32, kBf16 };
 enum class Init { kAuto, kPlain, kScaled };
+enum class RouterScore { kAuto, kSoftmax, kSigmoid };
 enum class DataFormat { kAuto, kLlmc, kMegatron, kNanoGpt, kText };
 enum class OptimizerName { kAdamW };
 enum class RateSchedule { kConstant, kCosine, kWsd };
@@ -30,6 +31,7 @@ struct RunSettings {
   bool deterministic = false;
   int64_t threads = 0;
   std::string save_gradients;
+  bool profile = false;
 };
 
 struct ModelSettings {
@@ -43,6 +45,16 @@ struct ModelSettings {
   int64_t head_dim = 0;
   int64_t ffn = 0;
   int64_t vocab = 0;
+  int64_t experts = 0;
+  int64_t top_k = 0;
+  int64_t expert_ffn = 0;
+  std::optional<int64_t> shared_experts;
+  std::optional<int64_t> dense_layers;
+  RouterScore router = RouterScore::kAuto;
+  double capacity_factor = 0;
+  std::optional<double> router_aux_loss_coef;
+  double router_z_loss_coef = 0;
+  double router_bias_rate = 0;
 };
 
 struct DataSettings {
@@ -83,6 +95,9 @@ struct ParallelSettings {
   PipelineSchedule schedule = PipelineSchedule::k1F1B;
   int64_t chunks = 0;
   std::vector<int64_t> layers;
+  int64_t expert = 1;
+  int64_t expert_tensor = 1;
+  int64_t expert_slices = 0;
   int64_t zero = 0;
   int64_t shard_group = 0;
   int64_t weight_shards = 0;
@@ -102,6 +117,7 @@ struct ParallelSettings {
 struct MemorySettings {
   Recompute recompute = Recompute::kNone;
   int64_t loss_chunk = 0;
+  double expert_rows = 1.5;
 };
 
 struct CheckpointSettings {

@@ -4,10 +4,15 @@
 
 namespace lockstep {
 
-int Mesh::ReplicasWithin(int ranks_per_node) const {
+int Mesh::StageRanksWithin(int ranks_per_node) const {
   const int data_stride = ranks() / data;
-  if (ranks_per_node % data_stride == 0) return ranks_per_node / data_stride * context;
-  return ranks_per_node % tensor == 0 ? std::gcd(context, ranks_per_node / tensor) : 1;
+  if (ranks_per_node % data_stride == 0) return ranks_per_node / data_stride * context * tensor;
+  return std::gcd(context * tensor, ranks_per_node);
+}
+
+int Mesh::ReplicasWithin(int ranks_per_node) const {
+  const int within = StageRanksWithin(ranks_per_node);
+  return within % tensor == 0 ? within / tensor : 1;
 }
 
 Groups Mesh::GroupsOf(int rank) const {
@@ -21,22 +26,26 @@ Groups Mesh::GroupsOf(int rank) const {
   const Membership in_context = along(context, tensor);
   const Membership in_pipeline = along(pipeline, stage_stride);
 
-  // The same among the data and context ranks, where `stride` counts only those.
-  const auto among_replicas = [&](int size, int stride) {
-    const auto offset = [&](int i) { return i / context * data_stride + i % context * tensor; };
-    const int own = DataIndex(rank) * context + in_context.index;
+  // The same among a stage's ranks, where `stride` counts only those.
+  const auto in_stage = [&](int size, int stride) {
+    const auto offset = [&](int i) { return i / stage_stride * data_stride + i % stage_stride; };
+    const int own = DataIndex(rank) * stage_stride + rank % stage_stride;
     const int index = own / stride % size;
     return Membership{rank - offset(own) + offset(own - index * stride), index, size};
   };
 
   Groups groups;
+  const auto shard = [&](const ShardGroups& g, const Shards& parts, int copies, int stride) {
+    groups[g.weights] = in_stage(parts.weights, stride);
+    groups[g.gradients] = in_stage(parts.gradients / parts.weights, stride * parts.weights);
+    groups[g.optimizer] = in_stage(parts.optimizer / parts.gradients, stride * parts.gradients);
+    groups[g.replicas] = in_stage(copies / parts.optimizer, stride * parts.optimizer);
+  };
+  shard(ShardGroups::Dense(), shards, replicas(), tensor);
+  shard(ShardGroups::Experts(), expert_shards, expert_replicas(), expert_group());
+  groups[Group::kExpertsWithin] = in_stage(experts_within, 1);
+  groups[Group::kExpertsAcross] = in_stage(expert_group() / experts_within, experts_within);
   groups[Group::kWorld] = along(ranks(), 1);
-  groups[Group::kWeightShards] = among_replicas(shards.weights, 1);
-  groups[Group::kGradientShards] =
-      among_replicas(shards.gradients / shards.weights, shards.weights);
-  groups[Group::kOptimizerShards] =
-      among_replicas(shards.optimizer / shards.gradients, shards.gradients);
-  groups[Group::kReplicas] = among_replicas(replicas() / shards.optimizer, shards.optimizer);
   groups[Group::kTensor] = along(tensor, 1);
   groups[Group::kKeyValue] = along(kv_copies, 1);
   groups[Group::kContext] = in_context;

@@ -22,11 +22,49 @@ enum class Group : uint8_t {
   kContext,
   kPipeline,
   kEnds,  // a pipeline's first and last stage, which both hold a tied table
+  // A stage's ranks are cut a second time, into groups that each hold all experts once.
+  kExpertsAcross,  // of such a group, the ranks in the same seat of each node
+  kExpertsWithin,  // and those that share a node
+  // ZeRO's four axes, over the ranks that hold the same experts.
+  kExpertWeightShards,
+  kExpertGradientShards,
+  kExpertOptimizerShards,
+  kExpertReplicas,
 };
-inline constexpr std::array kGroupNames = {
-    "world",  "weight-shard", "gradient-shard", "optimizer-shard", "replicas",
-    "tensor", "key-value",    "context",        "pipeline",        "ends"};
+inline constexpr std::array kGroupNames = {"world",
+                                           "weight-shard",
+                                           "gradient-shard",
+                                           "optimizer-shard",
+                                           "replicas",
+                                           "tensor",
+                                           "key-value",
+                                           "context",
+                                           "pipeline",
+                                           "ends",
+                                           "experts-across",
+                                           "experts-within",
+                                           "expert-weight-shard",
+                                           "expert-gradient-shard",
+                                           "expert-optimizer-shard",
+                                           "expert-replicas"};
 inline constexpr int kGroups = kGroupNames.size();
+
+// ZeRO's axes for one kind of parameter.
+struct ShardGroups {
+  static constexpr ShardGroups Dense() {
+    return {Group::kWeightShards, Group::kGradientShards, Group::kOptimizerShards,
+            Group::kReplicas};
+  }
+  static constexpr ShardGroups Experts() {
+    return {Group::kExpertWeightShards, Group::kExpertGradientShards, Group::kExpertOptimizerShards,
+            Group::kExpertReplicas};
+  }
+
+  Group weights;
+  Group gradients;
+  Group optimizer;
+  Group replicas;
+};
 
 // A rank's place in its group of one kind.
 struct Membership {
@@ -68,12 +106,21 @@ struct Mesh {
   int tensor = 1;
   int kv_copies = 1;  // above 1 if there are fewer key-value heads than tensor ranks
   Shards shards;
+  // With a stage's ranks counted in order: (replica · experts + expert) · expert_tensors + part.
+  int expert = 1;
+  int expert_tensor = 1;
+  int experts_within = 1;  // of a group's members, the neighbours that count as one node
+  Shards expert_shards;
 
   int ranks() const { return data * pipeline * context * tensor; }
   int replicas() const { return data * context; }
+  int expert_group() const { return expert * expert_tensor; }
+  int expert_replicas() const { return ranks() / pipeline / expert_group(); }
   int DataIndex(int rank) const { return rank / (ranks() / data); }
   // How many neighbouring data and context ranks are sure to share a node.
   int ReplicasWithin(int ranks_per_node) const;
+  // The same of all ranks of a stage.
+  int StageRanksWithin(int ranks_per_node) const;
   Groups GroupsOf(int rank) const;
 };
 

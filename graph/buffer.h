@@ -8,21 +8,22 @@
 
 namespace lockstep {
 
-// What a buffer is for. The first three kinds live from their first use to their last within one
+// What a buffer is for. The first four kinds live from their first use to their last within one
 // routine; the others last for the run, and start as zeros.
 enum class Role : uint8_t {
   kPassing,
   kGathered,  // whole copies of weights that ZeRO splits
   kReducing,  // gradients on their way to the ranks that keep them
+  kCounts,    // of routed rows, which the host reads; not in the arena, but in host memory
   kWeights,
   kGradients,
   kOptimizer,
   kInputs,
 };
-inline constexpr std::array kRoleNames = {"activations", "gathered",  "reducing", "weights",
-                                          "gradients",   "optimizer", "inputs"};
+inline constexpr std::array kRoleNames = {"activations", "gathered",  "reducing",  "counts",
+                                          "weights",     "gradients", "optimizer", "inputs"};
 
-inline bool Lasts(Role role) { return role > Role::kReducing; }
+inline bool Lasts(Role role) { return role > Role::kCounts; }
 
 struct Buffer {
   Role role = Role::kPassing;

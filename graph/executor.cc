@@ -30,6 +30,8 @@ Usage UsageOf(const Program& program, Group group) {
       if (!instruction.communicates() || instruction.group != group) continue;
       usage.any = true;
       usage.peers.insert(instruction.peers.begin(), instruction.peers.end());
+      if (instruction.collective != Collective::kAllToAll) continue;
+      for (int peer = 0; peer < program.groups[group].size; ++peer) usage.peers.insert(peer);
     }
   }
   return usage;
@@ -60,10 +62,12 @@ Executor::Executor(const Program& program, Device& device, Memory arena)
     : program_(program),
       device_(device),
       arena_(std::move(arena)),
+      counts_(program.Bytes(Role::kCounts)),
       compute_(device.NewStream(Device::Purpose::kCompute)),
       handover_(device.NewEvent()) {
   for (const Buffer& buffer : program.buffers) {
-    addresses_.push_back(buffer.offset < 0 ? nullptr : arena_.get() + buffer.offset);
+    std::byte* base = buffer.role == Role::kCounts ? counts_.data() : arena_.get();
+    addresses_.push_back(buffer.offset < 0 ? nullptr : base + buffer.offset);
   }
   compute_->Scratch(program.scratch_bytes);
   compute_->Zero(arena_.get(), program.lasting_bytes);
@@ -107,16 +111,19 @@ void Executor::Run(const Routine& routine) {
     Lane& lane = lanes_[static_cast<int>(instruction.group)];
     Stream& stream = instruction.communicates() ? *lane.stream : *compute_;
     for (const int earlier : instruction.after) stream.Wait(EventOf(earlier));
-    if (observer) observer(instruction, stream);
-
     if (instruction.communicates()) {
       compute_->Record(*handover_);
       stream.Wait(*handover_);
+    }
+
+    if (before) before(instruction, stream);
+    if (instruction.communicates()) {
       Communicate(instruction, lane);
-      stream.Record(EventOf(at));
     } else {
       instruction.kernel->Launch(stream, instruction.operands, addresses_);
     }
+    if (after) after(instruction, stream);
+    if (instruction.communicates()) stream.Record(EventOf(at));
   }
   for (const Lane& lane : lanes_) {
     if (!lane.stream) continue;
@@ -126,16 +133,28 @@ void Executor::Run(const Routine& routine) {
 }
 
 void Executor::Communicate(const Instruction& instruction, const Lane& lane) const {
-  if (instruction.collective != Collective::kExchange) {
-    return lane.communicator->Run(instruction.collective, Bind(instruction.operands[0].tensor),
-                                  Bind(instruction.operands[1].tensor), *lane.stream);
+  if (instruction.collective == Collective::kExchange || instruction.uneven()) {
+    return lane.communicator->Exchange(TransfersOf(instruction), *lane.stream);
   }
+  lane.communicator->Run(instruction.collective, Bind(instruction.operands[0].tensor),
+                         Bind(instruction.operands[1].tensor), *lane.stream);
+}
+
+std::vector<Transfer> Executor::TransfersOf(const Instruction& instruction) const {
+  const auto operand = [&](size_t i) { return Bind(instruction.operands[i].tensor); };
   std::vector<Transfer> transfers;
   for (size_t i = 0; i < instruction.peers.size(); ++i) {
-    const Operand& operand = instruction.operands[i];
-    transfers.push_back({instruction.peers[i], !operand.written, Bind(operand.tensor)});
+    transfers.push_back({instruction.peers[i], !instruction.operands[i].written, operand(i)});
   }
-  lane.communicator->Exchange(transfers, *lane.stream);
+  const int members = instruction.uneven() ? program_.groups[instruction.group].size : 0;
+  for (int peer = 0; peer < members; ++peer) {
+    for (const size_t side : {0, 1}) {
+      const Tensor rows =
+          operand(side).Part(peer, members).Rows(0, operand(2 + side).data<int>()[peer]);
+      if (rows) transfers.push_back({peer, side == 0, rows});
+    }
+  }
+  return transfers;
 }
 
 Event& Executor::EventOf(int position) {

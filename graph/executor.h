@@ -29,13 +29,18 @@ class Executor {
   Traffic TakeTraffic() { return std::exchange(traffic_, {}); }
 
   Stream& stream() { return *compute_; }
+  // Memory that holds nothing between routines.
+  std::span<std::byte> Idle() const {
+    return {arena_.get() + program_.lasting_bytes, arena_.get() + program_.arena_bytes};
+  }
   // The view with its address.
   Tensor Bind(Tensor tensor) const;
   void Upload(const Tensor& to, const void* from);
   void Download(void* to, const Tensor& from);
 
-  // Called before each instruction is issued, with the stream that it goes to.
-  std::function<void(const Instruction&, Stream&)> observer;
+  // Called around the issue of each instruction, with the stream that it goes to.
+  std::function<void(const Instruction&, Stream&)> before;
+  std::function<void(const Instruction&, Stream&)> after;
 
  private:
   // A group's communicator and the stream that it works on.
@@ -48,11 +53,13 @@ class Executor {
   void ConnectGroups(const World& world);
   void Greet(const std::set<int>& peers, const Lane& lane);
   void Communicate(const Instruction& instruction, const Lane& lane) const;
+  std::vector<Transfer> TransfersOf(const Instruction& instruction) const;
   Event& EventOf(int position);
 
   const Program& program_;
   Device& device_;
   Memory arena_;
+  std::vector<std::byte> counts_;
   std::vector<std::byte*> addresses_;  // by buffer
   std::shared_ptr<Stream> compute_;
   Traffic traffic_;

@@ -1,6 +1,13 @@
 #include "graph/graph.h"
 
+#include <algorithm>
+
 namespace lockstep {
+
+void Axis::Narrow(int64_t index, int64_t shares) {
+  first = total * index / shares;
+  count = std::max<int64_t>(total * (index + 1) / shares - first, 1);
+}
 
 int64_t Parameter::rows() const {
   int64_t sum = padding;

@@ -14,16 +14,20 @@ class Op;
 // A named dimension: `count` things, each `width` elements wide. After placement it describes
 // this rank's share, which starts at thing `first` of `total`.
 struct Axis {
-  enum Kind : uint8_t { kPlain, kHeads, kKvHeads, kFfn, kVocab };
+  enum Kind : uint8_t { kPlain, kHeads, kKvHeads, kFfn, kVocab, kExpertFfn };
 
   static Axis Plain(int64_t width) { return {kPlain, 1, width, 1}; }
   static Axis Heads(int64_t count, int64_t width) { return {kHeads, count, width, count}; }
   static Axis KvHeads(int64_t count, int64_t width) { return {kKvHeads, count, width, count}; }
   static Axis Ffn(int64_t count) { return {kFfn, count, 1, count}; }
+  static Axis ExpertFfn(int64_t count) { return {kExpertFfn, count, 1, count}; }
   static Axis Vocab(int64_t count) { return {kVocab, count, 1, count}; }
 
   int64_t size() const { return count * width; }
   int64_t start() const { return first * width; }
+  // To share `index` of `shares`, which differ by at most one. With fewer things than shares,
+  // neighbours hold copies of one.
+  void Narrow(int64_t index, int64_t shares);
 
   Kind kind = kPlain;
   int64_t count = 0;
@@ -56,6 +60,11 @@ struct LogicalTensor {
 
 // What a kernel sees as one matrix: runs of rows of logical tensors, one below the other.
 struct Parameter {
+  enum Kind : uint8_t {
+    kDense,
+    kExperts,     // equally many sections for each expert
+    kRouterBias,  // has no gradient, and stays in f32
+  };
   struct Section {
     int tensor = 0;
     int64_t first_row = 0;  // where `axis`, when whole, starts in the logical tensor
@@ -69,6 +78,8 @@ struct Parameter {
   int64_t padding = 0;  // rows of zeros at the end, which belong to no logical tensor
   // Whether tensor ranks that hold copies of its rows each find only a share of their gradient.
   bool partial_gradient = false;
+  Kind kind = kDense;
+  int router = 0;  // of a bias: which of the graph's routers it serves
 };
 
 // A matrix [tokens, features] that flows between nodes.
@@ -95,6 +106,8 @@ struct Graph {
   int64_t sequences = 0;
   int64_t seq_len = 0;
   int layers = 1;
+  int routers = 0;
+  int64_t experts = 0;  // of each router
   std::vector<LogicalTensor> tensors;
   std::vector<Parameter> parameters;
   std::vector<ValueType> values;

@@ -10,6 +10,13 @@ Instruction Instruction::Of(Collective collective, Group group, const Tensor& in
   return {.operands = {{in, false}, {out, true}}, .collective = collective, .group = group};
 }
 
+Instruction Instruction::Uneven(Group group, const Tensor& in, const Tensor& out,
+                                const Tensor& in_counts, const Tensor& out_counts) {
+  Instruction instruction = Of(Collective::kAllToAll, group, in, out);
+  instruction.operands.insert(instruction.operands.end(), {{in_counts}, {out_counts}});
+  return instruction;
+}
+
 Instruction Instruction::Exchange(Group group) {
   return {.collective = Collective::kExchange, .group = group};
 }

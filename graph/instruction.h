@@ -25,6 +25,8 @@ class Kernel {
 
   virtual const char* name() const = 0;
   virtual double flops() const = 0;
+  // The least that it must read and write.
+  virtual int64_t bytes(std::span<const Operand> operands) const = 0;
   virtual int64_t ScratchBytes(DeviceKind device) const = 0;
   // `buffers` holds the address of each buffer that an operand may name.
   virtual void Launch(Stream& stream, std::span<const Operand> operands,
@@ -47,12 +49,17 @@ struct Instruction {
   template <class K>
   static Instruction Of(K arguments);
   static Instruction Of(Collective collective, Group group, const Tensor& in, const Tensor& out);
+  // An all-to-all of only the first rows of each part. The counts are i32 on the host, one a
+  // member.
+  static Instruction Uneven(Group group, const Tensor& in, const Tensor& out,
+                            const Tensor& in_counts, const Tensor& out_counts);
   // Starts empty; Send and Receive add to it.
   static Instruction Exchange(Group group);
   Instruction& Send(const Tensor& tensor, int peer);
   Instruction& Receive(const Tensor& tensor, int peer);
 
   bool communicates() const { return kernel == nullptr; }
+  bool uneven() const { return collective == Collective::kAllToAll && operands.size() == 4; }
   const char* name() const;
   bool Touches(const Tensor& tensor) const;
   bool Writes(const Tensor& tensor) const;
@@ -86,6 +93,12 @@ class KernelOf : public Kernel {
   double flops() const override {
     if constexpr (requires { arguments_.flops(); }) return arguments_.flops();
     return 0;
+  }
+  int64_t bytes(std::span<const Operand> operands) const override {
+    int64_t sum = 0;
+    for (const Operand& operand : operands) sum += operand.tensor.bytes();
+    if constexpr (requires { arguments_.extra_bytes(); }) sum += arguments_.extra_bytes();
+    return sum;
   }
   int64_t ScratchBytes([[maybe_unused]] DeviceKind device) const override {
     if constexpr (requires { arguments_.ScratchBytes(device); }) {

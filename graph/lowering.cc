@@ -17,10 +17,11 @@ Lowering::Lowering(const Graph& graph, const LoweringOptions& options)
       gradients_(graph.values.size()),
       outputs_(graph.nodes.size()),
       saved_(graph.nodes.size()) {
-  tape_.io = StepIo(tape_.buffers, 1, graph.sequences * graph.seq_len);
+  tape_.io = StepIo(tape_.buffers, 1, graph);
   for (const Parameter& p : graph.parameters) {
     const int64_t cols = p.cols.size();
-    tape_.weights.push_back(tape_.buffers.New(graph.dtype, p.rows(), cols, Role::kWeights));
+    const DType dtype = p.kind == Parameter::kRouterBias ? DType::kF32 : graph.dtype;
+    tape_.weights.push_back(tape_.buffers.New(dtype, p.rows(), cols, Role::kWeights));
     tape_.gradients.push_back(tape_.buffers.New(DType::kF32, p.rows(), cols, Role::kGradients));
   }
   for (const Node& n : graph.nodes) {
@@ -126,8 +127,8 @@ Tensor Lowering::WeightGradient(int i) const {
   return Weight(i) ? tape_.gradients[node().parameters[i]] : Tensor{};
 }
 
-Tensor Lowering::Temporary(DType dtype, int64_t rows, int64_t cols) {
-  return tape_.buffers.New(dtype, rows, cols);
+Tensor Lowering::Temporary(DType dtype, int64_t rows, int64_t cols, Role role) {
+  return tape_.buffers.New(dtype, rows, cols, role);
 }
 
 uint64_t Lowering::RandomKey() const { return Hash(node().name, options_.seed); }

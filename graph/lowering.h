@@ -1,5 +1,8 @@
 #pragma once
 
+#include <any>
+#include <map>
+#include <typeindex>
 #include <vector>
 
 #include "graph/tape.h"
@@ -16,6 +19,9 @@ class Lowering {
   const LoweringOptions& options() const { return options_; }
   const StepIo& io() const { return tape_.io; }
   int64_t sequences() const { return graph_.sequences; }
+  // Of one context rank.
+  int64_t seq_len() const { return graph_.seq_len; }
+  int routers() const { return graph_.routers; }
   // For this node's random values: a function of the seed and the node's name.
   uint64_t RandomKey() const;
 
@@ -31,11 +37,18 @@ class Lowering {
   // Makes the output an existing tensor.
   void SetOutput(const Tensor& tensor);
 
-  Tensor Temporary(DType dtype, int64_t rows, int64_t cols);
+  Tensor Temporary(DType dtype, int64_t rows, int64_t cols, Role role = Role::kPassing);
   Tensor TemporaryLike(const Tensor& t) { return Temporary(t.dtype, t.rows, t.cols); }
   // Hands a temporary from the forward pass to the gradients, which ask for it by its turn.
   Tensor Save(const Tensor& tensor) { return saved_[origin_.node].emplace_back(tensor); }
   Tensor Saved(int i) const { return saved_[origin_.node][i]; }
+
+  // The same for whole objects: the node's one T, made at the first call.
+  template <class T>
+  T& Memo() {
+    std::any& memo = memos_[{origin_.node, typeid(T)}];
+    return memo.has_value() ? std::any_cast<T&>(memo) : memo.emplace<T>();
+  }
 
   Tensor OutputGradient() const { return output_gradient_; }
   // Where to write this node's share of an input's gradient.
@@ -71,6 +84,7 @@ class Lowering {
   std::vector<Tensor> gradients_;
   std::vector<Tensor> outputs_;  // by node
   std::vector<std::vector<Tensor>> saved_;
+  std::map<std::pair<int, std::type_index>, std::any> memos_;
   std::vector<int> mirrors_;  // by buffer: the buffer of its gradient, or -1
 
   Tensor output_gradient_;

@@ -96,12 +96,14 @@ void PlanMemory(Program& program, DeviceKind device) {
     program.bytes_by_role[static_cast<int>(buffer.role)] += Aligned(buffer.bytes);
   }
   program.arena_bytes = program.lasting_bytes;
-  for (const Role role : {Role::kPassing, Role::kGathered, Role::kReducing}) {
+  for (const Role role : {Role::kPassing, Role::kGathered, Role::kReducing, Role::kCounts}) {
+    const bool on_host = role == Role::kCounts;
     int64_t& bytes = program.bytes_by_role[static_cast<int>(role)];
     for (const Routine* routine : program.routines()) {
-      bytes = std::max(bytes, PlacePassing(*routine, role, program.arena_bytes, program.buffers));
+      bytes = std::max(
+          bytes, PlacePassing(*routine, role, on_host ? 0 : program.arena_bytes, program.buffers));
     }
-    program.arena_bytes += bytes;
+    program.arena_bytes += on_host ? 0 : bytes;
   }
   for (const Routine* routine : program.routines()) {
     for (const Instruction& instruction : *routine) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "graph/buffer.h"
+#include "graph/graph.h"
 
 namespace lockstep {
 
@@ -14,20 +15,27 @@ enum class TokenField : uint8_t {
 };
 inline constexpr int kTokenFields = 4;
 
-// What the host reads after a step. Both are sums over all ranks.
+// What the host reads after a step: sums over all ranks. The experts' loads follow them.
 struct StepTotals {
   double loss = 0;
   double gradient_squares = 0;
+  double balance_loss = 0;  // this and the next two are sums over the routers too
+  double z_loss = 0;
+  double dropped = 0;
 };
+inline constexpr int64_t kStepTotals = sizeof(StepTotals) / sizeof(double);
 
 // The tensors through which the host and a Program meet. Since all that varies between steps is
 // here, a Program never changes.
 struct StepIo {
   StepIo() = default;
-  StepIo(Buffers& buffers, int64_t micro_batches, int64_t tokens_each)
-      : tokens(buffers.New(DType::kI32, micro_batches * kTokenFields, tokens_each, Role::kInputs)),
+  StepIo(Buffers& buffers, int64_t micro_batches, const Graph& graph)
+      : tokens(buffers.New(DType::kI32, micro_batches * kTokenFields,
+                           graph.sequences * graph.seq_len, Role::kInputs)),
         scalars(buffers.New(DType::kF32, 3, 1, Role::kInputs)),
-        totals(buffers.New(DType::kF64, 2, 1, Role::kInputs)) {}
+        totals(buffers.New(DType::kF64, kStepTotals + graph.routers * graph.experts, 1,
+                           Role::kInputs)),
+        experts(graph.experts) {}
 
   // Of the first micro-batch.
   Tensor field(TokenField which) const { return tokens.Rows(static_cast<int>(which), 1).Flat(); }
@@ -37,10 +45,16 @@ struct StepIo {
   Tensor step() const { return scalars.Rows(2, 1); }
   Tensor loss() const { return totals.Rows(0, 1); }
   Tensor gradient_squares() const { return totals.Rows(1, 1); }
+  Tensor balance_loss() const { return totals.Rows(2, 1); }
+  Tensor z_loss() const { return totals.Rows(3, 1); }
+  Tensor dropped() const { return totals.Rows(4, 1); }
+  // How often each of a router's experts was chosen.
+  Tensor loads(int router) const { return totals.Rows(kStepTotals + router * experts, experts); }
 
   Tensor tokens;  // i32 [micro-batches · fields, tokens]
   Tensor scalars;
-  Tensor totals;  // a StepTotals
+  Tensor totals;  // f64
+  int64_t experts = 0;
 };
 
 }  // namespace lockstep

@@ -26,6 +26,7 @@ struct AdamW {
   float weight_decay = 0;
   float clip = 0;  // 0 for none
 
+  int64_t extra_bytes() const { return 4 * masters.bytes(); }
   auto operands() {
     return std::tie(lr, step, norm_squared, gradients, masters, exp_avg, exp_avg_sq, weights);
   }

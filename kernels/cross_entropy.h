@@ -46,6 +46,7 @@ struct CrossEntropy {
 
   LS_PORTABLE RowStatistics CombineSlices(int64_t row) const;
 
+  int64_t extra_bytes() const { return scale ? logits.bytes() : 0; }
   auto operands() { return std::tie(logits, targets, statistics, scale, losses); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

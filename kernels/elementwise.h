@@ -25,9 +25,22 @@ struct Copy {
   Out to;
   bool accumulate = false;
 
+  int64_t extra_bytes() const { return accumulate ? to.bytes() : 0; }
   auto operands() { return std::tie(from, to); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
+};
+
+// Copies to the host, which waits for it.
+struct Download {
+  static constexpr const char* kName = "download";
+
+  In from;  // dense
+  Out to;   // in host memory
+
+  auto operands() { return std::tie(from, to); }
+  void OnCpu(Stream& stream) const { stream.Download(to.data(), from.data(), from.bytes()); }
+  void OnCuda(Stream& stream) const { OnCpu(stream); }
 };
 
 struct Zero {

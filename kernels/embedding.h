@@ -13,6 +13,7 @@ struct EmbeddingForward {
   Out y;
   int64_t first_id = 0;
 
+  int64_t extra_bytes() const { return y.bytes() - table.bytes(); }
   auto operands() { return std::tie(ids, table, y); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -31,6 +32,7 @@ struct EmbeddingBackward {
   int64_t ScratchBytes(DeviceKind device) const {
     return device == DeviceKind::kCuda ? 32 * ids.rows + (1 << 20) : 0;
   }
+  int64_t extra_bytes() const { return 2 * dy.size() * SizeOf(dtable.dtype) - dtable.bytes(); }
   auto operands() { return std::tie(ids, dy, dtable); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

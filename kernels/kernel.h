@@ -13,6 +13,7 @@
 //   OnCpu        defined in kernels/cpu
 //   OnCuda       defined in kernels/cuda
 //   flops()      optional: the work in its matrix products
+//   extra_bytes()   optional: what it moves beyond one pass over each operand
 //   ScratchBytes(DeviceKind)   optional: the most it asks of Stream::Scratch
 //
 // Activations and weights are f32 or bf16; arithmetic, statistics and weight gradients are f32.

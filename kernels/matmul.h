@@ -23,13 +23,16 @@ struct Matmul {
   double flops() const {
     return 2.0 * static_cast<double>(c.size()) * static_cast<double>(depth());
   }
+  int64_t extra_bytes() const { return accumulate ? c.bytes() : 0; }
   int64_t ScratchBytes(DeviceKind device) const {
     return device == DeviceKind::kCuda ? kCudaWorkspace : WidenedBytes();
   }
   // Room for f32 copies, on a processor that has no bf16 products. Zero on one that has.
   int64_t WidenedBytes() const;
 
-  // Products with equal signatures can share a library's plan.
+  // Products with equal signatures can share a library's plan. Experts' rows vary, so the number of
+  // plans kept has a limit.
+  static constexpr size_t kMaxPlans = 4096;
   using Key = std::array<int64_t, 12>;
   Key Signature() const {
     return {c.rows,      c.cols,      depth(),    a.stride,        b.stride,        c.stride,

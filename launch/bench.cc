@@ -156,6 +156,7 @@ Status BenchCollectives(const Settings& settings, const BenchOptions& options,
   bench.Axis("pipeline", groups[Group::kPipeline]);
   bench.Axis("context", groups[Group::kContext]);
   bench.Axis("tensor", groups[Group::kTensor]);
+  bench.Axis("expert", groups[Group::kExpertsAcross]);  // the whole group, as no nodes were given
   return OkStatus();
 }
 

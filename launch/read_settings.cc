@@ -78,7 +78,8 @@ class Reader {
     *field = node.is_integer() ? node.as_integer()->get() : static_cast<int64_t>(value);
     return OkStatus();
   }
-  Status Read(const toml::node& node, std::optional<double>* field) const {
+  template <class T>
+  Status Read(const toml::node& node, std::optional<T>* field) const {
     return Read(node, &field->emplace());
   }
   // One value is a list of one.

@@ -5,16 +5,16 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-cudnn_frontend=1.18.0
 packages=(g++ cmake ninja-build ccache pkg-config openmpi-bin libopenmpi-dev libhwloc-dev
   libdnnl-dev libabsl-dev libtomlplusplus-dev nlohmann-json3-dev libcli11-dev libxxhash-dev libhdf5-dev "$@")
 
-needs_frontend=false
-if { command -v nvcc >/dev/null || [ -x /usr/local/cuda/bin/nvcc ]; } &&
-  [ -z "${CUDNN_FRONTEND_ROOT:-}" ] && [ ! -e .deps/cudnn-frontend/include/cudnn_frontend.h ]; then
-  needs_frontend=true
-  python3 -m pip --version >/dev/null 2>&1 || packages+=(python3-pip)
+# NVIDIA ships these headers in wheels. They are the same for every Python and processor.
+wheels=()
+if command -v nvcc >/dev/null || [ -x /usr/local/cuda/bin/nvcc ]; then
+  [ -n "${CUDNN_FRONTEND_ROOT:-}" ] || [ -d .deps/cudnn-frontend ] || wheels+=(cudnn-frontend==1.18.0)
+  [ -n "${CUTLASS_ROOT:-}" ] || [ -d .deps/cutlass ] || wheels+=(cutlass==4.2.0.0)
 fi
+[ ${#wheels[@]} -eq 0 ] || python3 -m pip --version >/dev/null 2>&1 || packages+=(python3-pip)
 
 as_root() {
   if [ "$(id -u)" -eq 0 ]; then
@@ -43,10 +43,12 @@ else
   echo "setup: this is not Debian or Ubuntu, so nothing is installed; see docs/install.md" >&2
 fi
 
-# NVIDIA ships these headers in a wheel. They are the same for every Python and processor.
-if $needs_frontend; then
-  echo "setup: fetching cudnn-frontend $cudnn_frontend into .deps"
+for wheel in "${wheels[@]}"; do
+  echo "setup: fetching $wheel into .deps"
+  rm -rf .deps/fetching
   python3 -m pip download --quiet --no-deps --only-binary=:all: --python-version 3.12 \
-    --platform manylinux_2_28_x86_64 --dest .deps/wheels "nvidia-cudnn-frontend==$cudnn_frontend"
-  python3 -m zipfile -e .deps/wheels/nvidia_cudnn_frontend-"$cudnn_frontend"-*.whl .deps/cudnn-frontend
-fi
+    --platform manylinux_2_28_x86_64 --dest .deps/fetching "nvidia-$wheel"
+  python3 -m zipfile -e .deps/fetching/*.whl .deps/fetching/files
+  mv .deps/fetching/files ".deps/${wheel%==*}"
+done
+rm -rf .deps/fetching

@@ -1,7 +1,9 @@
 #include "model/config.h"
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
+#include <numeric>
 
 #include "core/file.h"
 #include "kernels/norm.h"
@@ -11,6 +13,9 @@
 
 namespace lockstep {
 namespace {
+
+constexpr double kBalanceWeightOfNewExperts = 0.01;  // as in the Switch Transformer
+constexpr int64_t kMaxExpertsInAll = 1 << 16;
 
 StatusOr<ModelConfig> Find(const std::string& from) {
   std::vector<std::string> names;
@@ -52,6 +57,45 @@ void Override(const ModelSettings& s, ModelConfig& c) {
   c.scaled_init = s.init == Init::kAuto ? c.family == ModelConfig::kGpt2 : s.init == Init::kScaled;
 }
 
+Status OverrideExperts(const ModelSettings& s, ModelConfig& c) {
+  RoutingConfig& r = c.routing;
+  if (r.experts == 0 && s.experts == 0) {
+    const bool asked = s.top_k + s.expert_ffn + s.shared_experts.value_or(0) > 0 ||
+                       s.capacity_factor + s.router_bias_rate > 0;
+    return asked ? BadInput(
+                       "the model has no experts, to which its settings would apply; set "
+                       "model.experts")
+                 : OkStatus();
+  }
+  if (r.experts == 0) r.balance_weight = kBalanceWeightOfNewExperts;
+  if (s.experts > 0) r.experts = s.experts;
+  if (s.top_k > 0) r.top_k = s.top_k;
+  if (s.expert_ffn > 0) c.expert_ffn = s.expert_ffn;
+  if (c.expert_ffn == 0) c.expert_ffn = c.ffn;
+  c.shared_experts = s.shared_experts.value_or(c.shared_experts);
+  if (s.dense_layers) {
+    c.dense_layers.resize(*s.dense_layers);
+    std::iota(c.dense_layers.begin(), c.dense_layers.end(), 0);
+  }
+  std::erase_if(c.dense_layers, [&](int64_t layer) { return layer >= c.layers; });
+  if (s.router != RouterScore::kAuto) r.sigmoid = s.router == RouterScore::kSigmoid;
+  r.capacity_factor = s.capacity_factor;
+  r.balance_weight = s.router_aux_loss_coef.value_or(r.balance_weight);
+  r.z_weight = s.router_z_loss_coef;
+  r.bias_rate = s.router_bias_rate;
+  r.biased = r.biased || r.bias_rate > 0;
+
+  if (c.family == ModelConfig::kGpt2)
+    return BadInput("model.experts needs a model with gated MLPs, which GPT-2 is not");
+  if (r.top_k > r.experts)
+    return BadInput("model.top_k (", r.top_k, ") is more than model.experts (", r.experts, ")");
+  if (r.experts * c.SparseLayers() > kMaxExpertsInAll) {
+    return BadInput("model.experts (", r.experts, ") x ", c.SparseLayers(),
+                    " layers is above the limit of ", kMaxExpertsInAll);
+  }
+  return OkStatus();
+}
+
 Status CheckShape(const ModelConfig& c) {
   if (c.heads % c.kv_heads != 0) {
     return BadInput("model.heads (", c.heads, ") must be a multiple of model.kv_heads (",
@@ -79,8 +123,17 @@ Status CheckShape(const ModelConfig& c) {
 StatusOr<ModelConfig> ResolveModel(const ModelSettings& settings) {
   LS_ASSIGN(ModelConfig config, Find(settings.from));
   Override(settings, config);
+  LS_TRY(OverrideExperts(settings, config));
   LS_TRY(CheckShape(config));
   return config;
+}
+
+bool ModelConfig::IsSparse(int64_t layer) const {
+  return routing.experts > 0 && std::ranges::count(dense_layers, layer) == 0;
+}
+
+int64_t ModelConfig::SparseLayers() const {
+  return routing.experts > 0 ? layers - std::ssize(dense_layers) : 0;
 }
 
 std::vector<std::pair<std::string, std::string>> ModelConfig::Traits() const {
@@ -94,7 +147,7 @@ std::vector<std::pair<std::string, std::string>> ModelConfig::Traits() const {
           {"model.heads", Cat(heads)},
           {"model.kv_heads", Cat(kv_heads)},
           {"model.head_dim", Cat(head_dim)},
-          {"model.ffn", Cat(ffn)},
+          {"model.ffn", SparseLayers() < layers ? Cat(ffn) : "unused"},
           {"model.vocab", Cat(vocab)},
           {"positions", Cat(positions)},
           {"tied", flag(tied)},
@@ -104,14 +157,22 @@ std::vector<std::pair<std::string, std::string>> ModelConfig::Traits() const {
           {"qk_norm", flag(qk_norm)},
           {"norm_eps", Cat(norm_eps)},
           {"rope_theta", Cat(rope.theta)},
-          {"rope_scaling", scalings[rope.scaling]}};
+          {"rope_scaling", scalings[rope.scaling]},
+          {"model.experts", Cat(routing.experts)},
+          {"model.top_k", Cat(routing.top_k)},
+          {"model.expert_ffn", Cat(expert_ffn)},
+          {"model.shared_experts", Cat(shared_experts)},
+          {"dense layers", Cat("[", Join(dense_layers), "]")},
+          {"model.router", routing.sigmoid ? "sigmoid" : "softmax"},
+          {"norm_topk_prob", flag(routing.normalize)},
+          {"router bias", flag(routing.biased)}};
 }
 
 std::string ModelConfig::Describe() const {
   std::string text;
   for (const auto& [name, value] : Traits()) text += Cat(name, "=", value, " ");
   return Cat(text, "dropout=", dropout.attention, "/", dropout.embedding, "/", dropout.residual,
-             " init=", init_stddev, "/", scaled_init);
+             " balance=", routing.balance_weight, " init=", init_stddev, "/", scaled_init);
 }
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 
 #include "core/settings.h"
 #include "core/status.h"
+#include "graph/ops/mixture.h"
 
 namespace lockstep {
 
@@ -28,13 +29,16 @@ struct DropoutRates {
 };
 
 struct ModelConfig {
-  // Qwen2 is a Llama with qkv_bias, and Qwen3 one with qk_norm.
+  // Qwen2 is a Llama with qkv_bias, and Qwen3 one with qk_norm. With experts, a Llama is a Mixtral.
   enum Family { kLlama, kGpt2 };
 
   // What decides the function that given weights compute, as names and values.
   std::vector<std::pair<std::string, std::string>> Traits() const;
   // Every field as text, to tell whether two models are the same.
   std::string Describe() const;
+
+  bool IsSparse(int64_t layer) const;
+  int64_t SparseLayers() const;
 
   Family family = kLlama;
   int64_t layers = 0;
@@ -55,7 +59,11 @@ struct ModelConfig {
   DropoutRates dropout;
   float init_stddev = 0.02;
   bool scaled_init = false;
-  std::string folder;  // the Hugging Face folder; empty for a preset
+  RoutingConfig routing;
+  int64_t expert_ffn = 0;
+  int64_t shared_experts = 0;
+  std::vector<int64_t> dense_layers;  // blocks that keep their MLP in a model with experts
+  std::string folder;                 // the Hugging Face folder; empty for a preset
 };
 
 // The preset or folder that the settings name, with their overrides.

@@ -6,6 +6,7 @@
 #include "core/disk.h"
 #include "core/file.h"
 #include "core/json.h"
+#include "model/hugging_face.h"
 
 namespace lockstep {
 namespace {
@@ -57,6 +58,14 @@ Json RopeScaling(const RopeConfig& rope) {
 
 // The model_type, and the start of its classes' names.
 std::pair<const char*, const char*> TypeOf(const ModelConfig& c) {
+  if (c.routing.experts > 0) {
+    const RoutingConfig& r = c.routing;
+    const bool known = !r.sigmoid && !r.biased && c.shared_experts == 0 && !c.mlp_bias;
+    if (known && c.qk_norm) return {"qwen3_moe", "Qwen3Moe"};
+    if (known && !c.qkv_bias && r.normalize && c.dense_layers.empty())
+      return {"mixtral", "Mixtral"};
+    return {kOwnModelType, "LockstepMoe"};
+  }
   if (c.qk_norm) return {"qwen3", "Qwen3"};
   if (c.qkv_bias && !c.out_bias) return {"qwen2", "Qwen2"};
   return {"llama", "Llama"};
@@ -86,12 +95,36 @@ Json LlamaConfig(const ModelConfig& c, int64_t positions) {
           {"attention_dropout", Shortest(c.dropout.attention)}};
 }
 
+Json ExpertsConfig(const ModelConfig& c) {
+  const RoutingConfig& r = c.routing;
+  const std::string type = TypeOf(c).first;
+  Json config = {{"num_experts_per_tok", r.top_k}, {"router_aux_loss_coef", r.balance_weight}};
+  if (type == "mixtral") {
+    config.update({{"num_local_experts", r.experts},
+                   {"intermediate_size", c.expert_ffn},
+                   {"sliding_window", nullptr}});
+    return config;
+  }
+  config.update({{"num_experts", r.experts},
+                 {"moe_intermediate_size", c.expert_ffn},
+                 {"norm_topk_prob", r.normalize},
+                 {"mlp_only_layers", c.dense_layers}});
+  if (type != kOwnModelType) return config;
+  config.update({{"qk_norm", c.qk_norm},
+                 {"qkv_bias", c.qkv_bias},
+                 {"n_shared_experts", c.shared_experts},
+                 {"router_bias", r.biased},
+                 {"scoring_func", r.sigmoid ? "sigmoid" : "softmax"}});
+  return config;
+}
+
 StatusOr<Json> Config(const ModelConfig& c, int64_t seq_len) {
   Json source = Json::object();
   if (!c.folder.empty()) {
     LS_ASSIGN(source, ReadJsonObject(c.folder + "/config.json"));
   }
   Json config = c.family == ModelConfig::kGpt2 ? Gpt2Config(c) : LlamaConfig(c, seq_len);
+  if (c.routing.experts > 0) config.update(ExpertsConfig(c));
   config.update({{"vocab_size", c.vocab},
                  {"tie_word_embeddings", c.tied},
                  {"initializer_range", Shortest(c.init_stddev)}});

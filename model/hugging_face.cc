@@ -5,9 +5,12 @@
 
 #include "core/file.h"
 #include "core/json.h"
+#include "kernels/grouped_matmul.h"
 
 namespace lockstep {
 namespace {
+
+constexpr int64_t kMaxExperts = kernels::GroupedMatmul::kMaxGroups;
 
 // Typed reads of a JSON object, where null is absent. The first error goes to `status`.
 class Fields {
@@ -39,6 +42,12 @@ class Fields {
   Fields Object(const char* name) const {
     if (Has(name) && !Get(name).is_object()) Refuse(name, "it must be an object");
     return {Get(name).is_object() ? Get(name) : Json::object(), status_};
+  }
+
+  // With other defaults.
+  Fields Over(Json defaults) const {
+    defaults.update(object_);
+    return {std::move(defaults), status_};
   }
 
   // The field must be absent or have one of these values.
@@ -109,6 +118,67 @@ ModelConfig ReadLlama(const Fields& f, const std::string& type) {
   return c;
 }
 
+std::vector<int64_t> ReadDenseLayers(const Fields& f, int64_t layers) {
+  const Json listed = f.Has("mlp_only_layers") ? f.Get("mlp_only_layers") : Json::array();
+  if (!listed.is_array() || !std::ranges::all_of(listed, &Json::is_number_integer)) {
+    f.Refuse("mlp_only_layers", "it must be a list of whole numbers");
+  }
+  const int64_t step = f.Size("decoder_sparse_step", 1);
+  std::vector<int64_t> dense;
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    if ((layer + 1) % step != 0 || std::ranges::count(listed, Json(layer)) > 0)
+      dense.push_back(layer);
+  }
+  return dense;
+}
+
+// What differs from a Llama's, with the defaults of transformers' classes.
+ModelConfig ReadMixtral(const Fields& f) {
+  ModelConfig c = ReadLlama(f.Over({{"num_key_value_heads", 8},
+                                    {"intermediate_size", 14336},
+                                    {"rms_norm_eps", 1e-5},
+                                    {"rope_theta", 1e6}}),
+                            "llama");
+  c.qkv_bias = c.out_bias = c.mlp_bias = false;
+  c.routing.experts =
+      f.Size("num_local_experts", f.Size("num_experts", 8, kMaxExperts), kMaxExperts);
+  c.routing.top_k = f.Size("num_experts_per_tok", 2);
+  c.expert_ffn = c.ffn;
+  f.Only("router_jitter_noise", {0});
+  f.Only("sliding_window", {});
+  return c;
+}
+
+ModelConfig ReadQwen3Moe(const Fields& given) {
+  const Fields f = given.Over({{"num_hidden_layers", 24},
+                               {"hidden_size", 2048},
+                               {"num_key_value_heads", 4},
+                               {"intermediate_size", 6144}});
+  ModelConfig c = ReadLlama(f, "qwen3");
+  c.head_dim = f.Size("head_dim", c.hidden / c.heads);
+  c.routing.experts =
+      f.Size("num_local_experts", f.Size("num_experts", 128, kMaxExperts), kMaxExperts);
+  c.routing.top_k = f.Size("num_experts_per_tok", 8);
+  c.routing.normalize = f.Flag("norm_topk_prob", false);
+  c.expert_ffn = f.Size("moe_intermediate_size", 768);
+  c.dense_layers = ReadDenseLayers(f, c.layers);
+  f.Only("use_sliding_window", {false});
+  return c;
+}
+
+// Qwen3-MoE's fields, and those for what transformers has no class of.
+ModelConfig ReadOwnMoe(const Fields& f) {
+  ModelConfig c = ReadQwen3Moe(f);
+  c.qk_norm = f.Flag("qk_norm", true);
+  c.qkv_bias = f.Flag("qkv_bias", c.out_bias);
+  c.mlp_bias = f.Flag("mlp_bias", false);
+  c.shared_experts = static_cast<int64_t>(f.Number("n_shared_experts", 0, 0, kMaxExperts));
+  c.routing.biased = f.Flag("router_bias", false);
+  c.routing.sigmoid = f.Get("scoring_func") == "sigmoid";
+  f.Only("scoring_func", {"softmax", "sigmoid"});
+  return c;
+}
+
 ModelConfig ReadGpt2(const Fields& f) {
   ModelConfig c{.family = ModelConfig::kGpt2};
   c.layers = f.Size("num_hidden_layers", f.Size("n_layer", 12, 4096), 4096);
@@ -129,6 +199,15 @@ ModelConfig ReadGpt2(const Fields& f) {
   return c;
 }
 
+ModelConfig ReadType(const Fields& f, const std::string& type) {
+  if (type == "mixtral") return ReadMixtral(f);
+  if (type == "qwen3_moe") return ReadQwen3Moe(f);
+  if (type == kOwnModelType) return ReadOwnMoe(f);
+  f.Only("num_experts", {0});
+  f.Only("num_local_experts", {0});
+  return type == "gpt2" ? ReadGpt2(f) : ReadLlama(f, type);
+}
+
 }  // namespace
 
 StatusOr<ModelConfig> ReadHuggingFaceConfig(const std::string& folder) {
@@ -144,14 +223,13 @@ StatusOr<ModelConfig> ParseHuggingFaceConfig(std::string_view text, const std::s
   Status status;
   const Fields f(json, status);
   if (!f.Has("model_type")) return BadInput(source, " has no model_type");
-  f.Only("model_type", {"gpt2", "llama", "qwen2", "qwen3"});
+  f.Only("model_type", {"gpt2", "llama", "qwen2", "qwen3", "mixtral", "qwen3_moe", kOwnModelType});
   f.Only("quantization_config", {});
-  f.Only("num_experts", {0});
-  f.Only("num_local_experts", {0});
   LS_TRY(Within(source, status));
 
-  const std::string type = f.Get("model_type");
-  ModelConfig config = type == "gpt2" ? ReadGpt2(f) : ReadLlama(f, type);
+  ModelConfig config = ReadType(f, f.Get("model_type"));
+  if (config.routing.experts > 0)
+    config.routing.balance_weight = f.Number("router_aux_loss_coef", 0.001, 0, 1e6);
   config.init_stddev = f.Fraction("initializer_range", 0.02);
   LS_TRY(Within(source, status));
   return config;

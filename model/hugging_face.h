@@ -6,6 +6,9 @@
 
 namespace lockstep {
 
+// Of mixtures that transformers has no class for. Under another type it would load them wrongly.
+inline constexpr const char* kOwnModelType = "lockstep_moe";
+
 // Reads the folder's config.json as transformers does. A field that would change the model, and
 // that we cannot honour, is refused.
 StatusOr<ModelConfig> ReadHuggingFaceConfig(const std::string& folder);

@@ -1,5 +1,6 @@
 #include "graph/ops/attention.h"
 #include "graph/ops/linear.h"
+#include "graph/ops/mixture.h"
 #include "graph/ops/norm.h"
 #include "graph/ops/pointwise.h"
 #include "graph/ops/rope.h"
@@ -25,17 +26,27 @@ Value SelfAttention(const Builder& b, Value x, const ModelConfig& c) {
   return Linear(ToResidual(b.Scope("o_proj"), c), attended, x.axis(), {.bias = c.out_bias});
 }
 
-Value GatedMlp(const Builder& b, Value x, const ModelConfig& c) {
-  const Axis ffn = Axis::Ffn(c.ffn);
+Value GatedMlp(const Builder& b, Value x, int64_t width, const ModelConfig& c) {
+  const Axis ffn = Axis::Ffn(width);
   const auto halves = Linear(b, x, {{"gate_proj", ffn}, {"up_proj", ffn}}, {.bias = c.mlp_bias});
   const Value hidden = SwiGlu(b, halves[0], halves[1]);
   return Linear(ToResidual(b.Scope("down_proj"), c), hidden, x.axis(), {.bias = c.mlp_bias});
 }
 
-Value Block(const Builder& b, Value x, const ModelConfig& c) {
+// Qwen3 names its experts as it does its MLP, and Mixtral otherwise.
+Value Experts(const Builder& block, Value x, const ModelConfig& c) {
+  const Builder b = block.Scope(c.qk_norm ? "mlp" : "block_sparse_moe");
+  const ExpertNames names = c.qk_norm ? ExpertNames() : ExpertNames{"w1", "w3", "w2"};
+  const Value routed = Mixture(b, ToResidual(b, c), x, c.expert_ffn, c.routing, names);
+  if (c.shared_experts == 0) return routed;
+  return routed + GatedMlp(b.Scope("shared_experts"), x, c.shared_experts * c.expert_ffn, c);
+}
+
+Value Block(const Builder& b, Value x, bool sparse, const ModelConfig& c) {
   const auto norm = [&](const char* name) { return RmsNorm(b.Scope(name), x, c.norm_eps); };
   x = x + SelfAttention(b.Scope("self_attn"), norm("input_layernorm"), c);
-  return x + GatedMlp(b.Scope("mlp"), norm("post_attention_layernorm"), c);
+  const Value y = norm("post_attention_layernorm");
+  return x + (sparse ? Experts(b, y, c) : GatedMlp(b.Scope("mlp"), y, c.ffn, c));
 }
 
 }  // namespace
@@ -44,8 +55,8 @@ void Llama(const Builder& b, const ModelConfig& c) {
   const Builder embed = b.Scope("model.embed_tokens");
   const Table words = NewTable(embed, Axis::Vocab(c.vocab), c.hidden);
   Value x = Embed(embed, words, b.Tokens(TokenField::kId));
-  x = b.Scope("model.layers").Blocks(c.layers, x, [&](auto& block, Value in) {
-    return Block(block, in, c);
+  x = b.Scope("model.layers").Blocks(c.layers, x, [&, layer = 0](auto& block, Value in) mutable {
+    return Block(block, in, c.IsSparse(layer++), c);
   });
   x = RmsNorm(b.Scope("model.norm"), x, c.norm_eps);
   const Builder head = b.Scope("lm_head");

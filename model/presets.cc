@@ -42,6 +42,19 @@ ModelConfig Qwen(Shape shape, int64_t vocab, bool tied, bool ModelConfig::*trait
   return c;
 }
 
+ModelConfig Sparse(ModelConfig c, int64_t experts, int64_t top_k, int64_t ffn,
+                   double balance_weight) {
+  c.routing = {.experts = experts, .top_k = top_k, .balance_weight = balance_weight};
+  c.expert_ffn = ffn;
+  return c;
+}
+
+ModelConfig Mixtral(Shape shape, int64_t vocab) {
+  ModelConfig c = Decoder(shape, vocab, kUntied);
+  c.rope.theta = 1e6;
+  return Sparse(c, 8, 2, shape.ffn, 0.02);
+}
+
 }  // namespace
 
 // The Llama shapes are those of Llama 3.2 (1B, 3B) and 3.1.
@@ -63,6 +76,11 @@ std::vector<Preset> Presets() {
       {"qwen2.5-7b", Qwen({28, 3584, 28, 4, 128, 18944}, 152064, kUntied, kQwen2)},
       {"qwen3-0.6b", Qwen({28, 1024, 16, 8, 128, 3072}, 151936, kTied, kQwen3)},
       {"qwen3-8b", Qwen({36, 4096, 32, 8, 128, 12288}, 151936, kUntied, kQwen3)},
+      {"mixtral-8x7b", Mixtral({32, 4096, 32, 8, 128, 14336}, 32000)},
+      {"qwen3-30b-a3b",
+       Sparse(Qwen({48, 2048, 32, 4, 128, 6144}, 151936, kUntied, kQwen3), 128, 8, 768, 0.001)},
+      {"qwen3-235b-a22b",
+       Sparse(Qwen({94, 4096, 64, 4, 128, 12288}, 151936, kUntied, kQwen3), 128, 8, 1536, 0.001)},
   };
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/elementwise.h"
 #include "model/model.h"
 #include "parallel/context.h"
+#include "parallel/expert.h"
 #include "parallel/gradient_sums.h"
 #include "parallel/pipeline.h"
 #include "parallel/recompute.h"
@@ -25,13 +26,14 @@ void PadVocabulary(Graph& graph) {
   }
 }
 
-// The forward pass of one micro-batch, as this rank's context and tensor groups split it.
+// The forward pass of one micro-batch, as this rank's groups split it.
 Graph Place(const Job& job, const Groups& groups) {
   const Settings& s = job.settings;
   Graph graph =
       BuildGraph(job.model, job.dtype(), s.data.micro_batch, s.data.seq_len / job.mesh.context);
   SplitContext(s.parallel.context_mode, groups[Group::kContext], graph);
   SplitTensors({groups[Group::kTensor], s.parallel.sequence, s.parallel.tensor_pieces}, graph);
+  SplitExperts(job, groups, graph);
   PadVocabulary(graph);
   return graph;
 }
@@ -69,8 +71,8 @@ Compiled Compile(const Job& job, int rank) {
   auto& [program, state] = compiled;
   program.groups = job.mesh.GroupsOf(rank);
   program.collectives = s.parallel.collectives;
-  program.io = StepIo(program.buffers, job.micro_batches(), job.micro_batch_tokens());
   const Graph graph = Place(job, program.groups);
+  program.io = StepIo(program.buffers, job.micro_batches(), graph);
   const Pipeline pipeline(job, program.groups[Group::kPipeline].index);
   state = LayOutState(graph, pipeline.OwnLayers(), program.groups, program.buffers);
 

@@ -1,10 +1,11 @@
 #include "parallel/gradient_sums.h"
 
 #include <algorithm>
-#include <deque>
+
 #include <map>
 #include <utility>
 
+#include "graph/chain.h"
 #include "kernels/elementwise.h"
 #include "parallel/visits.h"
 
@@ -12,19 +13,6 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kMaxBucketsOfAUnit = 1024;
-
-// Instructions that depend on each other. They are issued a stretch at a time, so that the kernels
-// in it find the collectives before them long over.
-using Chain = std::deque<Instruction>;
-
-// Issues the leading kernels, and the collectives after them.
-void IssueStretch(Chain& chain, Routine& routine) {
-  for (const bool communicates : {false, true}) {
-    for (; !chain.empty() && chain.front().communicates() == communicates; chain.pop_front()) {
-      routine.push_back(std::move(chain.front()));
-    }
-  }
-}
 
 Instruction SumOver(Group group, const Tensor& gradients) {
   return Instruction::Of(Collective::kAllReduce, group, gradients, gradients);
@@ -37,18 +25,17 @@ class ChainBuilder {
 
   Chain After(const Visit& visit) {
     const Unit& unit = *visit.unit;
+    const ShardGroups zero = unit.zero();
     for (const auto& [group, first, count] : unit.shares)
       chain_.push_back(SumOver(group, visit.whole.Rows(first, count)));
     if (visit.whole != unit.kept.gradients) {
-      const Tensor part =
-          Scatter(Group::kGradientShards, Scatter(Group::kWeightShards, ForTransport(visit.whole)));
+      const Tensor part = Scatter(zero.gradients, Scatter(zero.weights, ForTransport(visit.whole)));
       chain_.push_back(
           Instruction::Of(kernels::Copy{part, unit.kept.gradients, /*accumulate=*/true}));
     }
-    if (visit.is_final &&
-        groups_[Group::kOptimizerShards].size * groups_[Group::kReplicas].size > 1) {
-      const Tensor part = Scatter(Group::kOptimizerShards, ForTransport(unit.kept.gradients));
-      if (groups_[Group::kReplicas].size > 1) SumInBuckets(part);
+    if (visit.is_final && groups_[zero.optimizer].size * groups_[zero.replicas].size > 1) {
+      const Tensor part = Scatter(zero.optimizer, ForTransport(unit.kept.gradients));
+      if (groups_[zero.replicas].size > 1) SumInBuckets(zero.replicas, part);
       if (part != unit.own.gradients)
         chain_.push_back(Instruction::Of(kernels::Copy{part, unit.own.gradients}));
     }
@@ -71,13 +58,13 @@ class ChainBuilder {
     return part;
   }
 
-  void SumInBuckets(const Tensor& gradients) {
+  void SumInBuckets(Group group, const Tensor& gradients) {
     const int64_t count =
         CeilDiv(gradients.bytes(), static_cast<int64_t>(parallel_.bucket_mb * 0x1p20));
     const int64_t size = RoundUp(CeilDiv(gradients.rows, std::min(count, kMaxBucketsOfAUnit)), 64);
     for (int64_t first = 0; first < gradients.rows; first += size) {
       chain_.push_back(
-          SumOver(Group::kReplicas, gradients.Rows(first, std::min(size, gradients.rows - first))));
+          SumOver(group, gradients.Rows(first, std::min(size, gradients.rows - first))));
     }
   }
 

@@ -23,16 +23,32 @@ int64_t ChooseLossChunk(const Job& job) {
   return std::min(tokens, RoundUp(CeilDiv(tokens, CeilDiv(tokens, most)), 256));
 }
 
+// From a model of one block.
 void CountFlops(Job& job) {
   const int64_t length = job.settings.data.seq_len;
-  ModelConfig one_block = job.model;
-  one_block.layers = 1;
-  const Tape tape =
-      Differentiate(BuildGraph(one_block, job.dtype(), 1, length), {.loss_chunk = length});
-  for (const Instruction& instruction : tape.instructions) {
-    double& sum = instruction.origin.layer == 1 ? job.block_flops : job.head_flops;
-    sum += instruction.kernel->flops() / static_cast<double>(length);
+  const int64_t sparse = job.model.SparseLayers();
+  for (const bool routed : {false, true}) {
+    const double share = static_cast<double>(routed ? sparse : job.model.layers - sparse) /
+                         static_cast<double>(job.model.layers);
+    if (share == 0) continue;
+    ModelConfig one_block = job.model;
+    one_block.layers = 1;
+    one_block.dense_layers.assign(routed ? 0 : 1, 0);
+    const Tape tape =
+        Differentiate(BuildGraph(one_block, job.dtype(), 1, length), {.loss_chunk = length});
+    for (const Instruction& instruction : tape.instructions) {
+      double& sum = instruction.origin.layer == 1 ? job.block_flops : job.head_flops;
+      sum += share * instruction.kernel->flops() / static_cast<double>(length);
+    }
   }
+}
+
+// Two overlap. With more ranks, as many as keep a slice's worst case at half of a layer's even
+// load.
+int64_t ChooseExpertSlices(const Job& job) {
+  if (job.mesh.expert_group() == 1) return 1;
+  return std::clamp<int64_t>(CeilDiv(int64_t{2} * job.mesh.expert, job.model.routing.top_k), 2,
+                             256);
 }
 
 }  // namespace
@@ -56,6 +72,7 @@ StatusOr<Job> ResolveJob(const Settings& settings, const ModelConfig& model,
     s.parallel.layers = BalanceBlocks(model.layers, job.head_flops / job.block_flops, mesh.pipeline,
                                       static_cast<int>(s.parallel.chunks));
   }
+  if (s.parallel.expert_slices == 0) s.parallel.expert_slices = ChooseExpertSlices(job);
   if (s.memory.loss_chunk == 0) s.memory.loss_chunk = ChooseLossChunk(job);
   if (job.micro_batches() * job.micro_batch_tokens() / s.memory.loss_chunk > kMaxLossChunks) {
     return BadInput("memory.loss_chunk=", s.memory.loss_chunk, " makes more than ", kMaxLossChunks,

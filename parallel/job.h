@@ -40,7 +40,7 @@ struct Job {
   ModelConfig model;
   Hardware hardware;
   Mesh mesh;
-  double block_flops = 0;  // a token
+  double block_flops = 0;  // a token, in the mean block
   double head_flops = 0;
 };
 

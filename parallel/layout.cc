@@ -13,6 +13,7 @@ namespace {
 // A Program lists every instruction of a step, so these bound its size.
 constexpr int64_t kMaxBlockPasses = 1 << 16;
 constexpr int64_t kMaxTokensOfARank = 1 << 28;
+constexpr int64_t kMaxChoices = 1 << 30;  // are indexed in 32 bits
 
 bool EitherDivides(int64_t a, int64_t b) { return a % b == 0 || b % a == 0; }
 
@@ -114,12 +115,53 @@ Status CheckShards(const ParallelSettings& p, int64_t replicas) {
                   ") must each divide the next");
 }
 
+Status CheckExperts(const Settings& s, const ModelConfig& model) {
+  const ParallelSettings& p = s.parallel;
+  const std::string keys =
+      Cat("parallel.expert=", p.expert, " x parallel.expert_tensor=", p.expert_tensor);
+  if (model.SparseLayers() == 0) {
+    return p.expert * p.expert_tensor == 1 ? OkStatus()
+                                           : BadInput(keys, " needs a model with experts");
+  }
+  if (model.routing.experts % p.expert != 0) {
+    return BadInput("parallel.expert=", p.expert, " does not divide the model's ",
+                    model.routing.experts, " experts");
+  }
+  if (model.expert_ffn < p.expert_tensor) {
+    return BadInput("parallel.expert_tensor=", p.expert_tensor, " is more than an expert's width");
+  }
+  if (model.shared_experts > 0 && model.shared_experts * model.expert_ffn < p.tensor) {
+    return BadInput("parallel.tensor=", p.tensor, " is more than the shared experts' width");
+  }
+  const int64_t tokens = s.data.micro_batch * s.data.seq_len / p.context;
+  if (tokens % p.tensor != 0) {
+    return BadInput("parallel.tensor=", p.tensor, " must divide a rank's ", tokens,
+                    " tokens (data.micro_batch x data.seq_len / parallel.context), which those "
+                    "ranks route in shares");
+  }
+  if (tokens * p.context * model.routing.top_k * p.expert * p.expert_tensor > kMaxChoices) {
+    return BadInput("data.micro_batch x data.seq_len x model.top_k x ", keys,
+                    " is above the limit of ", kMaxChoices);
+  }
+  return OkStatus();
+}
+
+// A dense shard group's ranks, with their tensor ranks, also share one copy of the experts.
+Shards ExpertShardsOf(ParallelSettings p, const Mesh& mesh) {
+  for (int64_t* size :
+       {&p.shard_group, &p.weight_shards, &p.gradient_shards, &p.optimizer_shards}) {
+    if (*size > 1) *size = std::lcm(*size * mesh.tensor, mesh.expert_group()) / mesh.expert_group();
+  }
+  return ShardsOf(p, mesh.expert_replicas());
+}
+
 Status CheckAxes(const Settings& s, const ModelConfig& model, int ranks) {
   const ParallelSettings& p = s.parallel;
   LS_TRY(MeshOfSizes(p, ranks).status());
   LS_TRY(CheckContext(s, model));
   LS_TRY(CheckTensor(s, model));
   LS_TRY(CheckPipeline(p, model));
+  LS_TRY(CheckExperts(s, model));
   return CheckShards(p, ranks / (p.tensor * p.pipeline));
 }
 
@@ -167,6 +209,15 @@ void Relax(int changes, ParallelSettings& p) {
 }
 constexpr int kRelaxations = 64;
 
+// Lowers the expert sizes as far as they must.
+void FitExperts(const ModelConfig& model, int ranks, ParallelSettings& p) {
+  const int64_t room = model.SparseLayers() > 0 ? ranks / p.pipeline : 1;
+  while (std::gcd(room, model.routing.experts) % p.expert != 0) --p.expert;
+  while (room / p.expert % p.expert_tensor != 0 ||
+         p.expert_tensor > std::max<int64_t>(model.expert_ffn, 1))
+    --p.expert_tensor;
+}
+
 // Calls body(p) for each way to give `p` sizes that divide the ranks.
 template <class Body>
 void ForSizes(int ranks, ParallelSettings p, const Body& body) {
@@ -194,14 +245,17 @@ std::string NearestLayout(const Settings& asked, const ModelConfig& model, int r
   Settings best = asked;
   Settings trial = asked;
   double least = INFINITY;
-  ForSizes(ranks, from, [&](const ParallelSettings& p) {
+  ForSizes(ranks, from, [&](ParallelSettings p) {
+    FitExperts(model, ranks, p);
     for (unsigned changes = 0; changes < kRelaxations; ++changes) {
       trial.parallel = p;
       Relax(static_cast<int>(changes), trial.parallel);
       trial.data.global_batch = asked.data.global_batch;
       if (asked.data.global_batch > 0) trial.data.global_batch = NearestBatch(trial, ranks);
       const double distance = apart(p.tensor, from.tensor) + apart(p.context, from.context) +
-                              apart(p.pipeline, from.pipeline) + 0.5 * std::popcount(changes) +
+                              apart(p.pipeline, from.pipeline) +
+                              apart(p.expert * p.expert_tensor, from.expert * from.expert_tensor) +
+                              0.5 * std::popcount(changes) +
                               (trial.data.global_batch == asked.data.global_batch ? 0 : 4);
       if (distance < least && CheckAxes(trial, model, ranks).ok()) {
         least = distance;
@@ -225,10 +279,18 @@ StatusOr<Mesh> MeshOfSizes(const ParallelSettings& parallel, int ranks) {
                     " x parallel.pipeline=", parallel.pipeline, " does not divide the ", ranks,
                     ranks == 1 ? " rank" : " ranks", " launched");
   }
+  if (const int64_t stage = ranks / parallel.pipeline;
+      stage % (parallel.expert * parallel.expert_tensor) != 0) {
+    return BadInput("parallel.expert=", parallel.expert,
+                    " x parallel.expert_tensor=", parallel.expert_tensor, " does not divide the ",
+                    stage, stage == 1 ? " rank" : " ranks", " of a stage");
+  }
   return Mesh{.data = static_cast<int>(ranks / RanksOfAReplica(parallel)),
               .pipeline = static_cast<int>(parallel.pipeline),
               .context = static_cast<int>(parallel.context),
-              .tensor = static_cast<int>(parallel.tensor)};
+              .tensor = static_cast<int>(parallel.tensor),
+              .expert = static_cast<int>(parallel.expert),
+              .expert_tensor = static_cast<int>(parallel.expert_tensor)};
 }
 
 StatusOr<Mesh> ChooseMesh(const Settings& settings, const ModelConfig& model, int ranks,
@@ -242,8 +304,15 @@ StatusOr<Mesh> ChooseMesh(const Settings& settings, const ModelConfig& model, in
   LS_ASSIGN(Mesh mesh, MeshOfSizes(p, ranks));
   mesh.kv_copies = static_cast<int>(std::max<int64_t>(p.tensor / model.kv_heads, 1));
   mesh.shards = ShardsOf(p, mesh.replicas());
-  if (p.local_weights)
+  mesh.expert_shards = ExpertShardsOf(p, mesh);
+  const int within = mesh.StageRanksWithin(ranks_per_node);
+  const int group = mesh.expert_group();
+  mesh.experts_within = p.collectives == Collectives::kFlat ? group : std::gcd(group, within);
+  if (p.local_weights) {
     mesh.shards.weights = std::gcd(mesh.shards.weights, mesh.ReplicasWithin(ranks_per_node));
+    mesh.expert_shards.weights =
+        std::gcd(mesh.expert_shards.weights, within % group == 0 ? within / group : 1);
+  }
   return mesh;
 }
 

@@ -12,7 +12,7 @@ namespace lockstep {
 StatusOr<Mesh> ChooseMesh(const Settings& settings, const ModelConfig& model, int ranks,
                           int ranks_per_node);
 
-// The four sizes alone, whatever the model.
+// The sizes alone, whatever the model.
 StatusOr<Mesh> MeshOfSizes(const ParallelSettings& parallel, int ranks);
 
 // parallel.chunks, with its default filled in.

@@ -25,7 +25,10 @@ class StateLayout {
   }
 
   State Run() && {
-    for (const auto& [key, members] : GroupIntoUnits()) AddUnit(members);
+    for (const auto& [key, members] : GroupIntoUnits()) {
+      graph_.parameters[members[0]].kind == Parameter::kRouterBias ? AddBias(members[0])
+                                                                   : AddUnit(members);
+    }
     return std::move(state_);
   }
 
@@ -42,8 +45,11 @@ class StateLayout {
       for (const int p : node.parameters) {
         if (seen[p] || !own_layers_[node.layer]) continue;
         seen[p] = true;
-        const bool alone = graph_.parameters[p].sections[0].axis.kind == Axis::kVocab;
-        units[{IsVector(p) ? -1 : node.layer, alone ? p : -1}].push_back(p);
+        const Parameter& parameter = graph_.parameters[p];
+        const bool alone = parameter.sections[0].axis.kind == Axis::kVocab ||
+                           parameter.kind == Parameter::kRouterBias;
+        const int together = parameter.kind == Parameter::kExperts ? -2 : -1;
+        units[{IsVector(p) ? -1 : node.layer, alone ? p : together}].push_back(p);
       }
     }
     // What all tensor ranks must sum comes first, so that one collective does it.
@@ -65,10 +71,29 @@ class StateLayout {
     return group;
   }
 
+  // Its gradient and moments are zeros, so that files need treat it no differently.
+  void AddBias(int p) {
+    const Parameter& parameter = graph_.parameters[p];
+    const Tensor values = buffers_.New(DType::kF32, parameter.rows(), 1, Role::kWeights);
+    const Tensor zeros = buffers_.New(DType::kF32, parameter.rows(), 1, Role::kOptimizer);
+    const auto [weights, gradients, optimizer, replicas] = ShardGroups::Dense();
+    const bool first =
+        std::ranges::all_of(std::array{Group::kTensor, weights, gradients, optimizer, replicas},
+                            [&](Group group) { return groups_[group].index == 0; });
+    state_.weights[p] = values;
+    state_.biases.push_back({parameter.router, values});
+    state_.pieces.push_back({.tensor = parameter.sections[0].tensor,
+                             .rows = values.rows,
+                             .cols = 1,
+                             .state = {values, zeros, values, zeros, zeros},
+                             .original = first});
+  }
+
   void AddUnit(const std::vector<int>& members) {
     int64_t size = 0;
     for (const int p : members) size += RoundUp(SizeOf(graph_.parameters[p]), kAlignment);
-    Unit& unit = state_.units.emplace_back(NewUnit(size));
+    const bool routed = graph_.parameters[members[0]].kind == Parameter::kExperts;
+    Unit& unit = state_.units.emplace_back(NewUnit(size, routed));
     unit.vectors = IsVector(members[0]);
     unit.tied = std::ranges::any_of(graph_.nodes, [&](const Node& node) {
       return !own_layers_[node.layer] && std::ranges::count(node.parameters, members[0]) > 0;
@@ -85,10 +110,11 @@ class StateLayout {
 
   // The parts nest: a rank's optimizer state lies within its gradients, and they within its
   // weights.
-  Unit NewUnit(int64_t elements) {
-    const int64_t weight_parts = groups_[Group::kWeightShards].size;
-    const int64_t gradient_parts = weight_parts * groups_[Group::kGradientShards].size;
-    const int64_t parts = gradient_parts * groups_[Group::kOptimizerShards].size;
+  Unit NewUnit(int64_t elements, bool routed) {
+    const ShardGroups zero = Unit{.routed = routed}.zero();
+    const int64_t weight_parts = groups_[zero.weights].size;
+    const int64_t gradient_parts = weight_parts * groups_[zero.gradients].size;
+    const int64_t parts = gradient_parts * groups_[zero.optimizer].size;
     const int64_t size = RoundUp(elements, parts * kAlignment);
     const auto whole = [&](const Tensor& kept) {
       return kept.rows == size ? kept : buffers_.New(kept.dtype, size, 1, Role::kGathered);
@@ -99,15 +125,16 @@ class StateLayout {
 
     const Flat kept = {buffers_.New(graph_.dtype, size / weight_parts, 1, Role::kWeights),
                        buffers_.New(DType::kF32, size / gradient_parts, 1, Role::kGradients)};
-    const Tensor weights = groups_.OwnPart(Group::kOptimizerShards,
-                                           groups_.OwnPart(Group::kGradientShards, kept.weights));
+    const Tensor weights =
+        groups_.OwnPart(zero.optimizer, groups_.OwnPart(zero.gradients, kept.weights));
     return {.whole = {whole(kept.weights), whole(kept.gradients)},
             .kept = kept,
             .own = {.weights = weights,
-                    .gradients = groups_.OwnPart(Group::kOptimizerShards, kept.gradients),
+                    .gradients = groups_.OwnPart(zero.optimizer, kept.gradients),
                     .masters = graph_.dtype == DType::kF32 ? weights : moment(),
                     .exp_avg = moment(),
-                    .exp_avg_sq = moment()}};
+                    .exp_avg_sq = moment()},
+            .routed = routed};
   }
 
   // For a parameter that starts at element `at` of the unit.
@@ -121,7 +148,8 @@ class StateLayout {
                            .cols = parameter.cols.size(),
                            .original = (!copies || groups_[*copies].index == 0) &&
                                        (!unit.tied || groups_[Group::kEnds].index == 0),
-                           .replicas = groups_[Group::kReplicas]};
+                           .replicas = groups_[unit.zero().replicas],
+                           .routed = unit.routed};
       AddOwnPieces(whole, at, unit);
       const int64_t size = whole.rows * whole.cols;
       if (copies && parameter.partial_gradient) AddShare({*copies, at, size}, unit.shares);
@@ -132,8 +160,9 @@ class StateLayout {
   // A run of a matrix's elements is up to three rectangles: the end of a row, whole rows, and a
   // start.
   void AddOwnPieces(const Piece& whole, int64_t at, const Unit& unit) {
+    const ShardGroups zero = unit.zero();
     int64_t part = 0;
-    for (const Group g : {Group::kWeightShards, Group::kGradientShards, Group::kOptimizerShards}) {
+    for (const Group g : {zero.weights, zero.gradients, zero.optimizer}) {
       part = part * groups_[g].size + groups_[g].index;
     }
     const int64_t own_start = part * unit.own.masters.rows - at;  // in the matrix's elements

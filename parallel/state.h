@@ -25,6 +25,7 @@ struct Piece {
   Trainable state;
   bool original = true;  // false on the further tensor ranks or stage that have a copy
   Membership replicas;   // the ranks that update the same piece from other tokens
+  bool routed = false;   // an expert's, and so with replicas of another kind
 };
 
 // Flat views of a unit's weights and gradients, or of this rank's part of each.
@@ -34,7 +35,7 @@ struct Flat {
 };
 
 // Parameters that are gathered and reduced together, end to end in flat buffers: the matrices of a
-// layer, a vocabulary table, or all the vectors of a stage.
+// layer, its experts, a vocabulary table, or all the vectors of a stage.
 struct Unit {
   // A run of elements of which each rank of a group finds only a share of the gradient.
   struct Share {
@@ -43,20 +44,30 @@ struct Unit {
     int64_t count;
   };
 
+  ShardGroups zero() const { return routed ? ShardGroups::Experts() : ShardGroups::Dense(); }
+
   // What kernels work on. Where ZeRO splits it, a stand-in, which the compiler replaces at each
   // use.
   Flat whole;
   Flat kept;      // between uses
   Trainable own;  // the part that this rank updates
   bool vectors = false;
+  bool routed = false;
   bool tied = false;  // the other end of the pipeline has a copy
   std::vector<Share> shares;
+};
+
+// Every rank of a stage holds the whole of a router's bias, and moves it alike.
+struct RouterBias {
+  int router = 0;
+  Tensor values;
 };
 
 // What lasts from step to step on one rank.
 struct State {
   std::vector<LogicalTensor> tensors;  // of the whole model
   std::vector<Unit> units;
+  std::vector<RouterBias> biases;
   std::vector<Piece> pieces;
   // By the graph's parameter: its place in its unit's `whole`.
   std::vector<Tensor> weights;

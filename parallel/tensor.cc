@@ -75,11 +75,35 @@ class OwnTokensOp : public BorderOp {
   }
 };
 
-// Shares differ by at most one. With fewer things than ranks, neighbours hold copies of one.
+// Where the tensor ranks hold the same tokens, experts should see each only once. This takes the
+// rank's share of a value, and the next joins the shares again.
+class TakeShareOp : public Op {
+ public:
+  void Forward(Lowering& l) const override {
+    l.SetOutput(l.options().groups.OwnPart(Group::kTensor, l.Input(0)));
+  }
+  void InputGradient(Lowering& l) const override {
+    l.Emit(Instruction::Of(Collective::kAllGather, Group::kTensor, l.OutputGradient(),
+                           l.InputGradient(0)));
+  }
+};
+
+class JoinSharesOp : public Op {
+ public:
+  void Forward(Lowering& l) const override {
+    l.Emit(Instruction::Of(Collective::kAllGather, Group::kTensor, l.Input(0), l.Output()));
+  }
+  void InputGradient(Lowering& l) const override {
+    l.PassGradient(0, l.options().groups.OwnPart(Group::kTensor, l.OutputGradient()));
+  }
+};
+
+bool IsShared(const Axis& axis) {
+  return axis.kind != Axis::kPlain && axis.kind != Axis::kExpertFfn;
+}
+
 void Share(const Membership& ranks, Axis& axis) {
-  if (axis.kind == Axis::kPlain) return;
-  axis.first = axis.total * ranks.index / ranks.size;
-  axis.count = std::max<int64_t>(axis.total * (ranks.index + 1) / ranks.size - axis.first, 1);
+  if (IsShared(axis)) axis.Narrow(ranks.index, ranks.size);
 }
 
 class Splitter {
@@ -98,10 +122,16 @@ class Splitter {
     }
     for (const Node& node : std::exchange(graph_.nodes, {})) {
       const bool split = IsSplit(node);
+      const bool routed = std::ranges::any_of(
+          node.parameters, [&](int p) { return graph_.parameters[p].kind == Parameter::kExperts; });
       for (const int p : node.parameters) {
-        graph_.parameters[p].partial_gradient = split || options_.sequence;
+        graph_.parameters[p].partial_gradient = split || routed || options_.sequence;
       }
-      split ? AddSplit(node) : AddWhole(node);
+      if (routed && !options_.sequence) {
+        AddOnShares(node);
+      } else {
+        split ? AddSplit(node) : AddWhole(node);
+      }
     }
   }
 
@@ -113,7 +143,7 @@ class Splitter {
     const auto plain = [&](int value) { return IsPlain(value); };
     return !std::ranges::all_of(node.inputs, plain) || !std::ranges::all_of(node.outputs, plain) ||
            std::ranges::any_of(node.parameters, [&](int p) {
-             return graph_.parameters[p].sections[0].axis.kind != Axis::kPlain;
+             return IsShared(graph_.parameters[p].sections[0].axis);
            });
   }
 
@@ -144,6 +174,19 @@ class Splitter {
     }
     graph_.nodes.push_back(node);
     graph_.nodes.insert(graph_.nodes.end(), after.begin(), after.end());
+  }
+
+  void AddOnShares(Node node) {
+    const int64_t rows = all_rows_ / options_.ranks.size;
+    for (int& input : node.inputs) {
+      const int all = std::exchange(input, CopyOf(input, rows));
+      graph_.nodes.push_back(
+          {std::make_shared<TakeShareOp>(), node.name, node.layer, {all}, {input}});
+    }
+    const int all = std::exchange(node.outputs[0], CopyOf(node.outputs[0], rows));
+    graph_.nodes.push_back(node);
+    graph_.nodes.push_back(
+        {std::make_shared<JoinSharesOp>(), node.name, node.layer, node.outputs, {all}});
   }
 
   void AddWhole(Node node) {

@@ -15,7 +15,7 @@ Unroller::Unroller(const Tape& tape, const State& state, Program& program)
 
 Tensor Unroller::Map(Tensor tensor, int micro_batch) {
   const Buffer& buffer = tape_.buffers[tensor.buffer];
-  if (buffer.role == Role::kPassing) {
+  if (!Lasts(buffer.role)) {
     const auto [entry, is_new] = passing_.try_emplace({micro_batch, tensor.buffer});
     if (is_new) entry->second = program_.buffers.Add(buffer);
     tensor.buffer = entry->second;

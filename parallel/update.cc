@@ -2,6 +2,7 @@
 
 #include "kernels/elementwise.h"
 #include "kernels/reduce.h"
+#include "kernels/tally.h"
 
 namespace lockstep {
 namespace {
@@ -25,9 +26,9 @@ std::vector<Tensor> CountedRuns(const State& state) {
 
 // Fills a unit's weights from the parts that the ranks have updated.
 void ShareWeights(const Unit& unit, const Groups& groups, Routine& routine) {
-  const Tensor of_gradients = groups.OwnPart(Group::kGradientShards, unit.kept.weights);
-  for (const auto& [group, parts] : {std::pair{Group::kOptimizerShards, of_gradients},
-                                     {Group::kGradientShards, unit.kept.weights}}) {
+  const Tensor of_gradients = groups.OwnPart(unit.zero().gradients, unit.kept.weights);
+  for (const auto& [group, parts] : {std::pair{unit.zero().optimizer, of_gradients},
+                                     {unit.zero().gradients, unit.kept.weights}}) {
     if (groups[group].size == 1) continue;
     routine.push_back(
         Instruction::Of(Collective::kAllGather, group, groups.OwnPart(group, parts), parts));
@@ -55,6 +56,10 @@ Routine UpdateRoutine(const Job& job, const State& state, const Program& program
     // The optimizer zeroes only the gradients that it reads.
     if (unit.kept.gradients != unit.own.gradients)
       routine.push_back(Instruction::Of(kernels::Zero{unit.kept.gradients}));
+  }
+  for (const auto& [router, values] : state.biases) {
+    const auto rate = static_cast<float>(job.model.routing.bias_rate);
+    routine.push_back(Instruction::Of(kernels::Rebalance{io.loads(router), values, rate}));
   }
   return routine;
 }

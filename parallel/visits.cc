@@ -11,11 +11,11 @@ std::vector<Visit> FindVisits(const State& state, Tensor Flat::*which, bool resh
     int visit = -1;
     std::tuple<int, int, bool> occasion;
   };
-  std::map<int, Latest> latest;  // by buffer
-  int64_t largest = 0;
+  std::map<int, Latest> latest;     // by buffer
+  std::map<bool, int64_t> largest;  // by Unit::routed
   for (const Unit& unit : state.units) {
     latest[(unit.whole.*which).buffer] = {&unit};
-    largest = std::max(largest, (unit.whole.*which).bytes());
+    largest[unit.routed] = std::max(largest[unit.routed], (unit.whole.*which).bytes());
   }
   const Role role = which == &Flat::weights ? Role::kGathered : Role::kReducing;
 
@@ -32,7 +32,8 @@ std::vector<Visit> FindVisits(const State& state, Tensor Flat::*which, bool resh
       const bool brief = split && reshard && !unit->vectors;
       if (visit < 0 || (brief && now != occasion)) {
         // Buffers of one size take each other's place, and leave no gaps.
-        if (split) whole.buffer = buffers.Add({role, brief ? largest : whole.bytes()});
+        if (split)
+          whole.buffer = buffers.Add({role, brief ? largest[unit->routed] : whole.bytes()});
         visit = static_cast<int>(visits.size());
         visits.push_back({unit, whole, at});
       }

@@ -8,9 +8,9 @@ namespace lockstep {
 
 void GatherWeights(const ParallelSettings& parallel, const State& state, Program& program,
                    Routine& routine) {
-  if (program.groups[Group::kWeightShards].size == 1) return;
   std::vector<Visit> visits =
       FindVisits(state, &Flat::weights, parallel.reshard, program.buffers, routine);
+  std::erase_if(visits, [](const Visit& v) { return v.whole == v.unit->kept.weights; });
   // The vectors stay for the whole routine, and do not count as a step ahead.
   const auto layers = std::stable_partition(visits.begin(), visits.end(),
                                             [](const Visit& v) { return v.unit->vectors; });
@@ -21,7 +21,7 @@ void GatherWeights(const ParallelSettings& parallel, const State& state, Program
     for (; next != visits.end() &&
            (next - layers <= parallel.prefetch || next[-parallel.prefetch].first <= at);
          ++next) {
-      edited.push_back(Instruction::Of(Collective::kAllGather, Group::kWeightShards,
+      edited.push_back(Instruction::Of(Collective::kAllGather, next->unit->zero().weights,
                                        next->unit->kept.weights, next->whole));
     }
     edited.push_back(std::move(routine[at]));

@@ -4,6 +4,7 @@
 
 #include "core/file.h"
 #include "optim/schedule.h"
+#include "train/profile.h"
 
 namespace lockstep {
 namespace {
@@ -35,6 +36,12 @@ Status Step(const Run& run, Progress& progress) {
   return run.world.OnRoot([&] { return run.report->Step(record); });
 }
 
+Status ProfiledStep(const Run& run, Progress& progress) {
+  Profile profile(run.trainer.executor(), run.world);
+  LS_TRY(Step(run, progress));
+  return profile.Finish(ExpandHome(run.settings.run.dir));
+}
+
 Status Validate(const Run& run, int64_t step) {
   const int64_t size = run.settings.data.global_batch;
   const int64_t all = CeilDiv(run.inputs.valid->samples(), size);
@@ -51,8 +58,9 @@ Status Validate(const Run& run, int64_t step) {
 
 Status Steps(const Run& run, Progress& progress) {
   const Settings& s = run.settings;
+  const int64_t profiled = s.run.profile ? std::min(progress.step + 5, LastStep(s.run)) : 0;
   while (progress.step < LastStep(s.run)) {
-    LS_TRY(Step(run, progress));
+    LS_TRY(progress.step + 1 == profiled ? ProfiledStep(run, progress) : Step(run, progress));
     const bool due =
         progress.step == s.run.steps || (s.eval.every > 0 && progress.step % s.eval.every == 0);
     if (run.inputs.valid && due) LS_TRY(Validate(run, progress.step));

@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_format.h>
 
+#include <algorithm>
+#include <cmath>
 #include <filesystem>
 
 #include "core/file.h"
@@ -50,6 +52,21 @@ Line SetupLine(const Job& job, const Setup& setup) {
             {"memory", memory}}}};
 }
 
+Line RoutingFields(const Job& job, const RoutingResult& result) {
+  const RoutingConfig& config = job.model.routing;
+  const double even = static_cast<double>(job.tokens_per_step() * config.top_k) /
+                      static_cast<double>(config.experts);
+  const auto relative = [&](double load) { return std::round(1e3 * load / even) / 1e3; };
+  Line fields = {{"dropped_tokens", result.dropped}};
+  for (const std::vector<double>& loads : result.loads) {
+    fields["expert_load_max"].push_back(relative(std::ranges::max(loads)));
+    fields["expert_load_min"].push_back(relative(std::ranges::min(loads)));
+  }
+  if (config.balance_weight > 0) fields["balance_loss"] = result.balance_loss;
+  if (config.z_weight > 0) fields["z_loss"] = result.z_loss;
+  return fields;
+}
+
 void PrintSetup(const Job& job, const Setup& setup) {
   const Settings& s = job.settings;
   Print(Cat("model   ", s.model.from, ": ", HumanCount(static_cast<double>(setup.parameters)),
@@ -64,6 +81,15 @@ void PrintSetup(const Job& job, const Setup& setup) {
   if (const Shards& shards = job.mesh.shards; shards.optimizer > 1) {
     Print(Cat("shards  weights ", shards.weights, ", gradients ", shards.gradients,
               ", optimizer state ", shards.optimizer));
+  }
+  if (const Mesh& mesh = job.mesh; job.model.SparseLayers() > 0) {
+    const Shards& shards = mesh.expert_shards;
+    Print(Cat("experts top ", job.model.routing.top_k, " of ", job.model.routing.experts, " in ",
+              job.model.SparseLayers(), " blocks; replicas ", mesh.expert_replicas(), " x expert ",
+              mesh.expert, " x expert_tensor ", mesh.expert_tensor,
+              shards.optimizer > 1
+                  ? Cat("; shards ", shards.weights, ", ", shards.gradients, ", ", shards.optimizer)
+                  : ""));
   }
   Print(Cat("batch   ", s.data.global_batch, " x ", s.data.seq_len, " tokens = data ",
             job.mesh.data, " x micro-batches ", job.micro_batches(), " x sequences ",
@@ -94,18 +120,19 @@ Status Report::Step(const StepRecord& record) {
   const double tokens_per_s = static_cast<double>(job_.tokens_per_step()) / record.seconds;
   const double mfu = tokens_per_s * job_.FlopsPerToken() / peak_flops_;
   PrintProgress(record, tokens_per_s, mfu);
-  return metrics_.Append(Line{{"step", record.step},
-                              {"loss", record.result.loss},
-                              {"grad_norm", record.result.grad_norm},
-                              {"lr", record.lr},
-                              {"tokens", record.tokens},
-                              {"step_s", record.seconds},
-                              {"tokens_per_s", tokens_per_s},
-                              {"mfu", mfu},
-                              {"peak_bytes", record.peak_bytes},
-                              {"bytes_within_nodes", record.sent.within_node},
-                              {"bytes_between_nodes", record.sent.between_nodes}}
-                             .dump());
+  Line line = {{"step", record.step},
+               {"loss", record.result.loss},
+               {"grad_norm", record.result.grad_norm},
+               {"lr", record.lr},
+               {"tokens", record.tokens},
+               {"step_s", record.seconds},
+               {"tokens_per_s", tokens_per_s},
+               {"mfu", mfu},
+               {"peak_bytes", record.peak_bytes},
+               {"bytes_within_nodes", record.sent.within_node},
+               {"bytes_between_nodes", record.sent.between_nodes}};
+  if (!record.result.routing.loads.empty()) line.update(RoutingFields(job_, record.result.routing));
+  return metrics_.Append(line.dump());
 }
 
 Status Report::Validation(int64_t step, const Loss& loss) {

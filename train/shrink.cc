@@ -39,7 +39,8 @@ int64_t Bytes(Job job) {
 // width last. Returns false if none can.
 bool Halve(const Job& job, Settings& s) {
   const ModelConfig& model = job.model;
-  const int64_t fewest_layers = std::max<int64_t>(2, std::ssize(job.settings.parallel.layers));
+  int64_t fewest_layers = std::max<int64_t>(2, std::ssize(job.settings.parallel.layers));
+  while (model.SparseLayers() > 0 && !model.IsSparse(fewest_layers - 1)) ++fewest_layers;
   const int64_t parts = 2 * s.parallel.context * s.parallel.tensor * s.parallel.tensor_pieces;
   if (model.layers > fewest_layers) {
     s.model.layers = std::max(model.layers / 2, fewest_layers);
@@ -47,6 +48,8 @@ bool Halve(const Job& job, Settings& s) {
   } else if (RoundUp(s.data.seq_len / 2, parts) < s.data.seq_len &&
              s.data.seq_len > kSmallestSize) {
     s.data.seq_len = RoundUp(s.data.seq_len / 2, parts);
+  } else if (model.expert_ffn > kSmallestSize) {
+    s.model.expert_ffn = model.expert_ffn / 2;
   } else if (model.vocab > std::max(model.ffn, kSmallestSize)) {
     s.model.vocab = model.vocab / 2;
     s.data.train = {"synthetic"};

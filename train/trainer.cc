@@ -52,7 +52,8 @@ StepResult Trainer::Update(int64_t step, double lr) {
   Write(program().io.lr(), lr);
   executor_->Run(program().update);
   const StepTotals totals = ReadTotals();
-  return {Loss{totals.loss, valid_tokens_}.mean(), std::sqrt(totals.gradient_squares)};
+  return {Loss{totals.loss, valid_tokens_}.mean(), std::sqrt(totals.gradient_squares),
+          ReadRouting(totals)};
 }
 
 Loss Trainer::Evaluate(const Batch& batch) {
@@ -85,8 +86,22 @@ void Trainer::Write(const Tensor& scalar, double value) {
 
 StepTotals Trainer::ReadTotals() {
   StepTotals totals;
-  executor_->Download(&totals, program().io.totals);
+  executor_->Download(&totals, program().io.totals.Rows(0, kStepTotals));
   return totals;
+}
+
+RoutingResult Trainer::ReadRouting(const StepTotals& totals) {
+  const int64_t routers = job_.model.SparseLayers();
+  const int64_t experts = job_.model.routing.experts;
+  if (routers == 0) return {};
+  RoutingResult result = {Loss{totals.balance_loss, valid_tokens_ * routers}.mean(),
+                          Loss{totals.z_loss, valid_tokens_ * routers}.mean(),
+                          std::llround(totals.dropped)};
+  std::vector<double> loads(routers * experts);
+  executor_->Download(loads.data(), program().io.totals.Rows(kStepTotals, std::ssize(loads)));
+  for (auto first = loads.begin(); first != loads.end(); first += experts)
+    result.loads.emplace_back(first, first + experts);
+  return result;
 }
 
 }  // namespace lockstep

@@ -17,9 +17,18 @@ struct Loss {
   int64_t tokens = 0;
 };
 
+// Of a step. The losses are unweighted means over tokens and routers.
+struct RoutingResult {
+  double balance_loss = 0;
+  double z_loss = 0;
+  int64_t dropped = 0;
+  std::vector<std::vector<double>> loads;  // by router and expert: how often it was chosen
+};
+
 struct StepResult {
   double loss = 0;
   double grad_norm = 0;
+  RoutingResult routing;
 };
 
 // One rank's part of a model in training. All but the accessors is collective.
@@ -56,6 +65,7 @@ class Trainer {
   void Feed(const Batch& batch);
   void Write(const Tensor& scalar, double value);
   StepTotals ReadTotals();
+  RoutingResult ReadRouting(const StepTotals& totals);
 
   Job job_;
   World world_;

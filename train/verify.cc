@@ -22,7 +22,8 @@ constexpr int64_t kSteps = 3;
 double Tolerance(const Job& job) {
   const bool narrow =
       job.dtype() == DType::kBf16 || job.settings.parallel.gradient_transport == Transport::kBf16;
-  return narrow ? 0.15 : 1e-3;
+  if (!narrow) return 1e-3;
+  return job.model.SparseLayers() > 0 ? 0.45 : 0.15;  // rounding sends some tokens to other experts
 }
 
 struct Run {

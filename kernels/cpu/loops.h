@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/cpu/host.h"
+#include "kernels/team.h"
 
 namespace lockstep::kernels {
 
@@ -52,6 +53,11 @@ template <class Body>
 void ParallelSpans(int64_t count, int64_t span, const Body& body) {
   ParallelFor((count + span - 1) / span,
               [&](int64_t i) { body(i * span, std::min(count, (i + 1) * span)); });
+}
+
+template <class K>
+void RunTasks(const K& kernel) {
+  ParallelFor(kernel.tasks(), [&](int64_t task) { kernel.Task(task, Solo{}); });
 }
 
 }  // namespace lockstep::kernels

@@ -31,6 +31,7 @@ class OneDnn {
     const dnnl::memory::desc c = Describe(k.c);
     const auto bias = k.bias ? Describe(k.bias.Reshaped(1, k.c.cols)) : dnnl::memory::desc();
 
+    if (products_.size() > Matmul::kMaxPlans) products_.clear();
     dnnl::matmul& product = products_[k.Signature()];
     if (!product) {
       dnnl::post_ops after;

@@ -90,6 +90,7 @@ class CublasLt {
   ~CublasLt() { cublasLtDestroy(handle_); }
 
   void Run(const Matmul& k, Stream& stream) {
+    if (plans_.size() > Matmul::kMaxPlans) plans_.clear();
     Plan& plan = plans_.try_emplace({k.Signature(), AlignmentOf(k)}, handle_, k).first->second;
     plan.Run(handle_, k, stream);
   }

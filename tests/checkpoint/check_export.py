@@ -20,6 +20,8 @@ MODELS = {
     "llama3-8b": "model.kv_heads=1",
     "qwen2.5-0.5b": "",
     "qwen3-0.6b": "model.kv_heads=2 model.head_dim=32",
+    "mixtral-8x7b": "model.kv_heads=2 model.expert_ffn=32",
+    "qwen3-30b-a3b": "model.kv_heads=2 model.experts=16 model.expert_ffn=32 model.dense_layers=1",
 }
 BATCH, SEQ, STEPS = 4, 128, 10
 TOLERANCE = 1e-5

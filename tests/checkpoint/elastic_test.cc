@@ -68,6 +68,15 @@ TEST_P(RanksResume, FusedWeightsAndTheirMomentsAreExact) {
   }
 }
 
+TEST_P(RanksResume, AtAnotherExpertSize) {
+  ExpectChain(
+      "model.experts=4 model.shared_experts=1 model.router_bias_rate=0.1 data.micro_batch=3",
+      {{4, "parallel.expert=2 parallel.tensor=2"},
+       {4, "parallel.expert=4 parallel.zero=3"},
+       {3, "parallel.expert_tensor=3 data.micro_batch=4"},
+       {1, ""}});
+}
+
 TEST_P(RanksResume, AtAnotherPrecision) {
   ExpectChain("data.micro_batch=6",
               {{2, "run.precision=bf16 parallel.zero=1"}, {1, ""}, {2, "run.precision=bf16"}},

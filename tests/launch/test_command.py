@@ -1,5 +1,6 @@
 """The lockstep command as users run it: its files, messages and exit status."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -23,6 +24,21 @@ class Training(CommandTest):
         self.assertEqual(validations, [(3, 816), (4, 816)])
         self.assertRegex(done.stdout, r"step 4/4  loss .* tokens/s  MFU .* left\n")
         self.assertNotRegex(done.stdout, "\x1b")
+
+    def test_a_profile_covers_every_rank_and_stream_and_changes_nothing(self):
+        done = self.succeed("run.profile=true", "parallel.tensor=2")
+        events = json.loads((self.dir / "run/trace.json").read_text())["traceEvents"]
+        lanes = {(event["pid"], event["args"]["name"]) for event in events if event["name"] == "thread_name"}
+        self.assertEqual(lanes, {(rank, lane) for rank in (0, 1) for lane in ("compute", "tensor", "world")})
+        spans = [event for event in events if event["name"] == "attention" and event["pid"] == 0]
+        self.assertEqual([event["args"]["micro_batch"] for event in spans], [0, 1, 2, 3])
+        table = (self.dir / "run/profile.txt").read_text()
+        self.assertIn(table, done.stdout)
+        ms, _, calls, *_ = next(line for line in table.splitlines() if line.endswith(" attention")).split()
+        self.assertEqual(calls, "4")
+        self.assertAlmostEqual(float(ms), sum(event["dur"] for event in spans) / 1e3, places=2)
+        self.succeed("run.dir=plain", "parallel.tensor=2")
+        self.assertEqual(self.steps(), self.steps("plain"))
 
     def test_written_settings_repeat_the_run_and_the_old_metrics_stay(self):
         self.train("run.seed=5", "checkpoint.every=0", ranks=1)

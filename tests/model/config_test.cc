@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "model/files.h"
+#include "model/hugging_face.h"
 #include "model/model.h"
 #include "model/rope.h"
 #include "tests/support/files.h"
@@ -24,12 +26,13 @@ std::vector<float> Frequencies(const std::string& fields) {
 // The counts are those that transformers gives for the published configurations.
 TEST(Presets, HaveThePublishedParameterCounts) {
   const std::map<std::string, int64_t> counts = {
-      {"gpt2-124m", 124'439'808},       {"gpt2-1.5b", 1'557'611'200},
-      {"llama3-1b", 1'235'814'400},     {"llama3-3b", 3'212'749'824},
-      {"llama3-8b", 8'030'261'248},     {"llama3-70b", 70'553'706'496},
-      {"llama3-405b", 405'853'388'800}, {"qwen2.5-0.5b", 494'032'768},
-      {"qwen2.5-7b", 7'615'616'512},    {"qwen3-0.6b", 596'049'920},
-      {"qwen3-8b", 8'190'735'360}};
+      {"gpt2-124m", 124'439'808},        {"gpt2-1.5b", 1'557'611'200},
+      {"llama3-1b", 1'235'814'400},      {"llama3-3b", 3'212'749'824},
+      {"llama3-8b", 8'030'261'248},      {"llama3-70b", 70'553'706'496},
+      {"llama3-405b", 405'853'388'800},  {"qwen2.5-0.5b", 494'032'768},
+      {"qwen2.5-7b", 7'615'616'512},     {"qwen3-0.6b", 596'049'920},
+      {"qwen3-8b", 8'190'735'360},       {"mixtral-8x7b", 46'702'792'704},
+      {"qwen3-30b-a3b", 30'532'122'624}, {"qwen3-235b-a22b", 235'093'634'560}};
   for (const auto& [name, count] : counts) {
     const Graph graph = BuildGraph(Must(ResolveModel({.from = name})), DType::kF32, 1, 8);
     EXPECT_EQ(graph.ParameterCount(), count) << name;
@@ -61,6 +64,43 @@ TEST(HuggingFaceConfig, HeadDimIsReadAsTransformersReadsIt) {
   EXPECT_EQ(Must(Read("llama", R"("head_dim": null)")).head_dim, 16);
   EXPECT_EQ(Must(Read("llama", R"("head_dim": 24)")).head_dim, 24);
   EXPECT_EQ(Must(Read("qwen3", R"("num_key_value_heads": 2)")).head_dim, 128);
+}
+
+TEST(HuggingFaceConfig, ExpertsAreReadAsTransformersReadsThem) {
+  for (const std::string key : {"num_experts", "num_local_experts"}) {
+    const ModelConfig c =
+        Must(Read("qwen3_moe", Cat('"', key, R"(": 12, "decoder_sparse_step": 2)")));
+    EXPECT_EQ(c.routing.experts, 12);
+    EXPECT_EQ(c.head_dim, 16);
+    EXPECT_FALSE(c.routing.normalize);
+    EXPECT_EQ(c.dense_layers, std::vector<int64_t>{0});
+  }
+  const ModelConfig mixtral = Must(Read("mixtral", R"("num_key_value_heads": 2)"));
+  EXPECT_EQ(mixtral.rope.theta, 1e6);
+  EXPECT_EQ(mixtral.routing.balance_weight, 0.001);
+  EXPECT_TRUE(Refused(Read("mixtral", R"("router_jitter_noise": 0.1)"), {"router_jitter_noise"}));
+  EXPECT_TRUE(Refused(Read("mixtral", R"("sliding_window": 4096)"), {"sliding_window"}));
+  EXPECT_TRUE(Refused(Read("qwen3_moe", R"("mlp_only_layers": ["a"])"), {"mlp_only_layers"}));
+  EXPECT_TRUE(Refused(Read("qwen3_moe", R"("num_experts": 2)"), {"model.top_k (8)"}));
+  EXPECT_TRUE(Refused(ResolveModel({.from = "gpt2-124m", .experts = 4}), {"GPT-2"}));
+  EXPECT_TRUE(Refused(ResolveModel({.from = "tiny", .top_k = 4}), {"model.experts"}));
+}
+
+TEST(HuggingFaceConfig, AMixtureIsWrittenUnderATypeThatMeansIt) {
+  const std::vector<std::pair<ModelSettings, std::string>> cases = {
+      {{.from = "llama3-1b", .experts = 4, .expert_ffn = 64}, "mixtral"},
+      {{.from = "qwen3-30b-a3b", .dense_layers = 2}, "qwen3_moe"},
+      {{.from = "mixtral-8x7b", .dense_layers = 1}, kOwnModelType},
+      {{.from = "qwen2.5-7b", .experts = 4}, kOwnModelType},
+      {{.from = "qwen3-30b-a3b", .shared_experts = 1}, kOwnModelType},
+      {{.from = "qwen3-30b-a3b", .router = RouterScore::kSigmoid}, kOwnModelType},
+      {{.from = "mixtral-8x7b", .router_bias_rate = 0.1}, kOwnModelType}};
+  for (const auto& [settings, type] : cases) {
+    const ModelConfig model = Must(ResolveModel(settings));
+    const std::string text = Must(HuggingFaceFiles(model, 8)).at("config.json");
+    EXPECT_THAT(text, testing::HasSubstr(R"("model_type": ")" + type));
+    EXPECT_EQ(Must(ParseHuggingFaceConfig(text, "")).Describe(), model.Describe());
+  }
 }
 
 TEST(HuggingFaceConfig, Gpt2AsksForDropout) {

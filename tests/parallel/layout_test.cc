@@ -44,6 +44,12 @@ TEST(Layout, ARefusalNamesTheKeysAndTheNearestLayout) {
                 "parallel.chunks=1");
   ExpectRefusal("parallel.pipeline=2 parallel.layers=[2,1]", 2, "add up to 2",
                 "parallel.layers=[]");
+  ExpectRefusal("parallel.expert=2", 2, "needs a model with experts", "parallel.expert=1");
+  ExpectRefusal("model.experts=4 parallel.expert=3", 6, "4 experts", "parallel.expert=2");
+  ExpectRefusal("model.experts=4 parallel.expert=4 parallel.expert_tensor=2", 4,
+                "4 ranks of a stage", "parallel.expert_tensor=1");
+  ExpectRefusal("model.experts=4 parallel.tensor=2 data.seq_len=7", 2, "7 tokens",
+                "parallel.tensor=1");
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ from tests.reference import check_reference
 
 HERE = Path(__file__).parent
 CASES = ("gpt2", "llama", "qwen2", "qwen3")
+ROUTED = ("mixtral", "qwen3-moe")
 SETTINGS = ["data.micro_batch=4"]
 DEVICE = os.environ.get("LOCKSTEP_TEST_DEVICE", "cpu")
 LAUNCHER = check_reference.MPIRUN if DEVICE == "cpu" else str(HERE.parent / "support/mpirun-one-gpu.sh")
@@ -94,3 +95,13 @@ class Reference(unittest.TestCase):
             self.check(
                 [(n, f"{words} data.micro_batch=12 run.precision={precision}") for n, words in layouts], ["llama"]
             )
+
+    def test_experts(self):
+        split = [(1, ""), (2, "parallel.expert=2"), (4, f"parallel.expert=4 {HIERARCHICAL}")]
+        self.check([(n, f"{words} data.micro_batch=6 run.precision={p}") for n, words in split for p in ("fp32", "bf16")], ROUTED)
+
+    @unittest.skipUnless(DEVICE == "cpu", "a GPU takes the shorter list")
+    def test_experts_with_each_other_axis(self):
+        others = [(4, words) for _, words in (*AXES.values(), *SCHEDULES)]
+        others += [(4, "parallel.expert_tensor=2"), (4, "parallel.zero=3 memory.recompute=full")]
+        self.check([(n, f"{words} parallel.expert=2 data.micro_batch=6") for n, words in others], ROUTED)

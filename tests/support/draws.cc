@@ -44,6 +44,32 @@ std::string DrawModel(Dice& dice, int data_ranks) {
   return words.str();
 }
 
+// For half of the models that can have them.
+std::string DrawExperts(Dice& dice, const std::string& model) {
+  if (model.find("gpt2") != std::string::npos || dice.Between(0, 1) == 0) return "";
+  const int experts = dice.OneOf({2, 3, 4, 6, 12});
+  std::ostringstream words;
+  words << " model.experts=" << experts << " model.top_k=" << dice.Between(1, std::min(experts, 4))
+        << " model.expert_ffn=" << dice.Between(5, 24)
+        << " model.shared_experts=" << dice.OneOf({0, 0, 1, 2})
+        << " model.dense_layers=" << dice.OneOf({0, 0, 1})
+        << " model.router=" << dice.OneOf({"softmax", "sigmoid"})
+        << " model.capacity_factor=" << dice.OneOf({0.0, 0.0, 0.8, 1.25})
+        << " model.router_aux_loss_coef=" << dice.OneOf({0.0, 0.1, 1.0})
+        << " model.router_z_loss_coef=" << dice.OneOf({0.0, 0.1})
+        << " model.router_bias_rate=" << dice.OneOf({0.0, 0.01});
+  return words.str();
+}
+
+std::string DrawExpertLayout(Dice& dice) {
+  std::ostringstream words;
+  words << " parallel.expert=" << dice.OneOf({1, 2, 2, 2, 3, 3, 4, 4, 6})
+        << " parallel.expert_tensor=" << dice.OneOf({1, 1, 2, 2, 3})
+        << " parallel.expert_slices=" << dice.Between(0, 3)
+        << " memory.expert_rows=" << dice.OneOf({0.3, 1.0, 1.5, 9.0});
+  return words.str();
+}
+
 std::string DrawLayout(Dice& dice, const Mesh& mesh) {
   const std::string schedule = dice.OneOf({"gpipe", "1f1b", "interleaved", "zero-bubble"});
   std::ostringstream words;
@@ -87,7 +113,18 @@ bool Complete(Dice& dice, const Mesh& mesh, Draw& draw) {
   draw.ranks = mesh.ranks();
   draw.layout = DrawLayout(dice, mesh);
   draw.layout += DrawSharding(dice);
-  return SmallJob(draw.model + " " + draw.layout, draw.ranks).ok();
+  const auto works = [&](const std::string& more) {
+    return SmallJob(draw.model + " " + draw.layout + more, draw.ranks).ok();
+  };
+  if (!works("")) return false;
+  // Most expert sizes do not fit, and to start over each time would make dense models the rule.
+  for (int tries = draw.model.find("experts") == std::string::npos ? 0 : 8; tries > 0; --tries) {
+    if (const std::string more = DrawExpertLayout(dice); works(more)) {
+      draw.layout += more;
+      break;
+    }
+  }
+  return true;
 }
 
 }  // namespace
@@ -97,6 +134,7 @@ Draw DrawJob(uint64_t seed, int most_ranks) {
   const Mesh mesh = DrawMesh(dice, 2, most_ranks);
   while (true) {
     Draw draw = {DrawModel(dice, mesh.data)};
+    draw.model += DrawExperts(dice, draw.model);
     if (Complete(dice, mesh, draw)) return draw;
   }
 }

@@ -42,6 +42,12 @@ void ExpectSameTraining(const Outcome& got, const Outcome& expected, double tole
   const double norm = expected.result.grad_norm;
   EXPECT_NEAR(got.result.loss, expected.result.loss, tolerance * expected.result.loss);
   EXPECT_NEAR(got.result.grad_norm, norm, tolerance * norm);
+  const RoutingResult& routing = expected.result.routing;
+  EXPECT_NEAR(got.result.routing.balance_loss, routing.balance_loss,
+              tolerance * routing.balance_loss);
+  EXPECT_NEAR(got.result.routing.z_loss, routing.z_loss, tolerance * routing.z_loss);
+  EXPECT_EQ(got.result.routing.dropped, routing.dropped);
+  EXPECT_EQ(got.result.routing.loads, routing.loads);
   for (const auto& [name, values] : expected.gradients) {
     EXPECT_LE(RelativeError(got.gradients.at(name), values, norm), tolerance) << name;
   }

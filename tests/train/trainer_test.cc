@@ -51,7 +51,7 @@ class RanksOverlap : public Training {
     const auto serial = Start(words + "parallel.overlap=false", world);
     const auto overlapped = Start(words, world);
     std::mt19937 random(world.rank());
-    overlapped->executor().observer = [&](const Instruction& instruction, Stream& stream) {
+    overlapped->executor().before = [&](const Instruction& instruction, Stream& stream) {
       const std::chrono::microseconds delay(random() % (instruction.communicates() ? 3000 : 100));
       stream.Enqueue([delay] { std::this_thread::sleep_for(delay); });
     };

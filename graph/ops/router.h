@@ -1,0 +1,35 @@
+#pragma once
+
+#include "graph/lowering.h"
+#include "graph/ops/mixture.h"
+
+namespace lockstep {
+
+// The routing half of a Mixture node.
+class Router {
+ public:
+  // `index` counts the model's routers.
+  void Forward(Lowering& l, const RoutingConfig& config, int index);
+  // Adds to the gradient of the node's input. The step's statistics are counted here too, since a
+  // forward pass may run twice.
+  void InputGradient(Lowering& l, const Tensor& dweights);
+  void WeightGradient(Lowering& l) const;
+
+  // Without those that were dropped.
+  const Tensor& choices() const { return kept_; }
+  const Tensor& weights() const { return weights_; }
+
+ private:
+  void TallySequences(Lowering& l, bool drops);
+
+  RoutingConfig config_;
+  int index_ = 0;
+  Tensor logits_;
+  Tensor choices_;
+  Tensor kept_;
+  Tensor weights_;
+  Tensor counts_;
+  Tensor dlogits_;
+};
+
+}  // namespace lockstep

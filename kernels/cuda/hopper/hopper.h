@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernels/grouped_matmul.h"
+
+// Kernels for compute capability 9.0 alone. They are built where CUTLASS is found.
+namespace lockstep::kernels::hopper {
+
+// For bf16 operands whose rows are whole, aligned runs of 16 bytes.
+void Run(const GroupedMatmul& kernel, int multiprocessors, Stream& stream);
+
+}  // namespace lockstep::kernels::hopper

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/expert_activation.h"
+#include "kernels/grouped_matmul.h"
+#include "kernels/permute.h"
+
+namespace lockstep::kernels {
+
+// The gated MLPs of one rank's experts, or with `dy` their gradients, as a sequence of kernels.
+//
+// The sorted rows go through in windows as long as `rows`. The first window's `halves` are saved,
+// and its kernels are ordinary instructions. How many more there are depends on the routing, so
+// this struct is itself the kernel that runs them, and computes their halves again for the
+// gradient.
+struct Experts {
+  static constexpr const char* kName = "expert_overflow";
+
+  In x;
+  In weights;
+  In slots;  // these three are from SortChoices
+  In entries;
+  In starts;
+  In total;  // on the host, the last of `starts`
+  In gate_up;
+  In down;
+  In dy;
+  Out result;  // y, or the gradient of x
+  Out dweights;
+  Out dgate_up;
+  Out ddown;
+  Out rows;  // room: as wide as x, as gate and up, and as one of those
+  Out halves;
+  Out hidden;
+  int64_t expected_rows = 0;
+
+  // Calls run(kernel) for each step of the window from row `first` on.
+  template <class Run>
+  void Window(int64_t first, const Tensor& saved, const Run& run) const {
+    const auto product = [&](GroupedMatmul::Form form, const Tensor& a, const Tensor& b,
+                             const Tensor& c) {
+      run(GroupedMatmul{a, b, starts, c, form, first, expected_rows});
+    };
+    const int64_t count = std::min(rows.rows, entries.rows - first);
+    const Tensor own = entries.Rows(first, count);
+    if (!saved) {
+      run(SpreadRows{x, slots, rows, first});
+      product(GroupedMatmul::kForward, rows, gate_up, halves);
+    }
+    if (!dy) {
+      run(ExpertActivation{halves, own, weights, hidden.Rows(0, count)});
+      product(GroupedMatmul::kForward, hidden, down, rows);
+    } else {
+      run(SpreadRows{dy, slots, rows, first});
+      product(GroupedMatmul::kInputGradient, rows, down, hidden);
+      run(ExpertActivationBackward{saved ? saved : halves, own, weights, hidden.Rows(0, count),
+                                   halves, dweights});
+      product(GroupedMatmul::kWeightGradient, rows, hidden, ddown);
+      run(SpreadRows{x, slots, rows, first});
+      product(GroupedMatmul::kWeightGradient, halves, rows, dgate_up);
+      product(GroupedMatmul::kInputGradient, halves, gate_up, rows);
+    }
+    run(CollectRows{rows, slots, result, first, /*accumulate=*/first > 0});
+  }
+
+  int64_t ScratchBytes(DeviceKind device) const {
+    return GroupedMatmul{rows, gate_up, starts, halves}.ScratchBytes(device);
+  }
+  auto operands() {
+    return std::tie(x, weights, slots, entries, starts, total, gate_up, down, dy, result, dweights,
+                    dgate_up, ddown, rows, halves, hidden);
+  }
+  void OnCpu(Stream& stream) const {
+    for (int64_t first = rows.rows; first < *total.data<int>(); first += rows.rows) {
+      Window(first, {}, [&](const auto& kernel) { Launch(stream, kernel); });
+    }
+  }
+  void OnCuda(Stream& stream) const { OnCpu(stream); }
+};
+
+}  // namespace lockstep::kernels

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "kernels/matmul.h"
+
+namespace lockstep::kernels {
+
+// A linear layer's product for each group of rows, with that group's own matrix. The matrices, or
+// their gradients, stand one below the other. Rows of no group are left alone.
+struct GroupedMatmul {
+  static constexpr const char* kName = "grouped_matmul";
+  static constexpr int64_t kMaxGroups = 1024;
+
+  enum Form {
+    kForward,         // c[rows] = a[rows] · b[group]ᵀ
+    kInputGradient,   // c[rows] = a[rows] · b[group]
+    kWeightGradient,  // c[group] += a[rows]ᵀ · b[rows], with c in f32
+  };
+
+  In a;
+  In b;
+  In starts;  // i32 [groups + 1]
+  Out c;
+  Form form = kForward;
+  int64_t first = 0;          // the row, as `starts` counts, that the tensors begin with
+  int64_t expected_rows = 0;  // in all groups together
+
+  LS_PORTABLE int64_t groups() const { return starts.rows - 1; }
+  // A row of `starts` as one of `a`.
+  LS_PORTABLE int64_t Clamped(int64_t row) const {
+    return row < first ? 0 : (row - first < a.rows ? row - first : a.rows);
+  }
+  Matmul Product(int64_t group, int64_t first_row, int64_t rows) const;
+
+  double flops() const { return Product(0, 0, 1).flops() * static_cast<double>(expected_rows); }
+  int64_t extra_bytes() const { return form == kWeightGradient ? c.bytes() : 0; }
+  int64_t ScratchBytes(DeviceKind device) const {
+    return Product(0, 0, a.rows).ScratchBytes(device);
+  }
+
+  auto operands() { return std::tie(a, b, starts, c); }
+  // One plain product after another, for which the host reads `starts`.
+  void OneByOne(Stream& stream) const;
+  void OnCpu(Stream& stream) const { OneByOne(stream); }
+  void OnCuda(Stream& stream) const;
+};
+
+}  // namespace lockstep::kernels

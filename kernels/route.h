@@ -1,0 +1,169 @@
+#pragma once
+
+#include <climits>
+#include <cmath>
+
+#include "kernels/kernel.h"
+#include "kernels/math.h"
+#include "kernels/team.h"
+
+// A token's choices are a row of k experts, best first, and its weights a row of as many f32.
+namespace lockstep::kernels {
+
+inline constexpr int kNowhere = -1;  // in place of an expert or a row
+
+struct RouteRule {
+  bool sigmoid = false;   // each expert's score, or else a softmax over all
+  bool normalize = true;  // makes a token's weights add up to 1
+};
+
+// The scores of one token.
+class Scores {
+ public:
+  template <class Team>
+  LS_TASK Scores(const Tensor& logits, int64_t row, RouteRule rule, Team team)
+      : logits_(logits.row<float>(row)), sigmoid_(rule.sigmoid) {
+    for (int e = team.index(); e < logits.cols; e += team.size()) max_ = fmaxf(max_, logits_[e]);
+    max_ = team.Max(max_);
+    for (int e = team.index(); e < logits.cols; e += team.size()) sum_ += Exp(logits_[e] - max_);
+    sum_ = team.Sum(sum_);
+  }
+
+  LS_TASK float operator[](int e) const { return sigmoid_ ? Sigmoid(logits_[e]) : Softmax(e); }
+  LS_TASK float Softmax(int e) const { return Exp(logits_[e] - max_) / sum_; }
+  LS_TASK float LogSumExp() const { return max_ + logf(sum_); }
+
+  // Keeps a sum of sigmoids that have all underflowed from dividing by zero.
+  static constexpr float kTiny = 1e-20F;
+
+ private:
+  const float* logits_;
+  bool sigmoid_;
+  float max_ = -INFINITY;
+  float sum_ = 0;
+};
+
+// Picks the experts with the highest score plus bias; of equals, the first. The weights are the
+// scores alone.
+struct Route {
+  static constexpr const char* kName = "route";
+
+  In logits;  // f32 [tokens, experts]
+  In bias;    // f32, optional
+  Out choices;
+  Out weights;
+  RouteRule rule;
+
+  int64_t tasks() const { return logits.rows; }
+
+  template <class Team>
+  LS_TASK void Task(int64_t token, Team team) const {
+    const Scores scores(logits, token, rule, team);
+    float last_key = INFINITY;
+    int last = -1;
+    float sum = Scores::kTiny;
+    for (int j = 0; j < choices.cols; ++j) {
+      float key = -INFINITY;
+      int best = INT_MAX;
+      for (int e = team.index(); e < logits.cols; e += team.size()) {
+        const float own = bias ? scores[e] + bias.data<float>()[e] : logits.row<float>(token)[e];
+        if (own > key && (own < last_key || (own == last_key && e > last))) {
+          key = own;
+          best = e;
+        }
+      }
+      last_key = team.Max(key);
+      last = team.Min(key == last_key ? best : INT_MAX);
+      const bool found = last != INT_MAX;  // unless the logits are NaN
+      const float score = found ? scores[last] : NAN;
+      sum += score;
+      if (j % team.size() != team.index()) continue;
+      choices.row<int>(token)[j] = found ? last : kNowhere;
+      weights.row<float>(token)[j] = score;
+    }
+    for (int j = team.index(); rule.normalize && j < choices.cols; j += team.size()) {
+      weights.row<float>(token)[j] /= sum;
+    }
+  }
+
+  auto operands() { return std::tie(logits, bias, choices, weights); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+// Finds the logits' gradient, from that of the weights and from two losses of each token:
+//
+//   balance = experts · Σ_e (count of e in its sequence / seq_len) · score_e / Σ score
+//   z       = log(Σ exp logits)²
+struct RouteBackward {
+  static constexpr const char* kName = "route_backward";
+
+  In logits;
+  In choices;
+  In dweights;
+  In counts;   // i32 [sequences, experts]; absent without the balancing loss
+  In samples;  // i32, a row each; modulo the sequences, a token's row of `counts`
+  In scale;    // one f32, the weight of a token's loss
+  Out dlogits;
+  Out balance_losses;  // f32, a row each
+  Out z_losses;
+  RouteRule rule;
+  int64_t seq_len = 1;
+  float balance_weight = 0;
+  float z_weight = 0;
+
+  int64_t tasks() const { return logits.rows; }
+
+  template <class Team>
+  LS_TASK void Task(int64_t token, Team team) const {
+    const Scores scores(logits, token, rule, team);
+    const auto sum_over = [&](int64_t count, const auto& term) {
+      float sum = 0;
+      for (int i = team.index(); i < count; i += team.size()) sum += term(i);
+      return team.Sum(sum);
+    };
+    const int* chosen = choices.row<int>(token);
+    const float* dweight = dweights.row<float>(token);
+    const auto picked = [&](int j) { return chosen[j] == kNowhere ? NAN : scores[chosen[j]]; };
+    const float picked_sum = rule.normalize ? sum_over(choices.cols, picked) + Scores::kTiny : 1;
+    const float pull =
+        sum_over(choices.cols, [&](int j) { return dweight[j] * picked(j); }) / picked_sum;
+
+    const int* count =
+        counts ? counts.row<int>(*samples.row<uint32_t>(token) % counts.rows) : nullptr;
+    const float per_count = static_cast<float>(logits.cols) / static_cast<float>(seq_len);
+    const auto load = [&](int e) { return count ? per_count * static_cast<float>(count[e]) : 0; };
+    const float all = sum_over(logits.cols, [&](int e) { return scores[e]; }) + Scores::kTiny;
+    const float balance = sum_over(logits.cols, [&](int e) { return load(e) * scores[e]; }) / all;
+    const float lse = scores.LogSumExp();
+
+    for (int e = team.index(); e < logits.cols; e += team.size()) {
+      float dscore = *scale.data<float>() * balance_weight * (load(e) - balance) / all;
+      for (int j = 0; j < choices.cols; ++j) {
+        if (chosen[j] == e) dscore += (dweight[j] - (rule.normalize ? pull : 0)) / picked_sum;
+      }
+      // A softmax takes away Σ score · dscore, which is zero for whatever was normalized.
+      const float through =
+          rule.sigmoid ? (1 - scores[e]) * dscore : dscore - (rule.normalize ? 0 : pull);
+      const float dlogit =
+          scores[e] * through + *scale.data<float>() * z_weight * 2 * lse * scores.Softmax(e);
+      if (dlogits.dtype == DType::kBf16) {
+        dlogits.row<Bf16>(token)[e] = dlogit;
+      } else {
+        dlogits.row<float>(token)[e] = dlogit;
+      }
+    }
+    if (team.index() != 0) return;
+    *balance_losses.row<float>(token) = balance;
+    *z_losses.row<float>(token) = lse * lse;
+  }
+
+  auto operands() {
+    return std::tie(logits, choices, dweights, counts, samples, scale, dlogits, balance_losses,
+                    z_losses);
+  }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+}  // namespace lockstep::kernels

@@ -1,0 +1,161 @@
+#include <numeric>
+
+#include "graph/ordering.h"
+#include "tests/support/training.h"
+
+namespace lockstep::test {
+namespace {
+
+constexpr const char* kMoe =
+    "model.experts=8 model.expert_ffn=16 data.micro_batch=3 model.router_aux_loss_coef=0 ";
+constexpr const char* kAllLosses = "model.router_aux_loss_coef=1 model.router_z_loss_coef=1 ";
+
+class RanksWithExperts : public Training {
+ protected:
+  // With routers of zeros all scores tie, so every token goes to the first experts.
+  Outcome TrainSkewed(int ranks, const std::string& words, Traffic* sent = nullptr) {
+    Outcome outcome;
+    OnRanks(ranks, [&](const World& world) {
+      const auto trainer = Start(words, world);
+      Executor& executor = trainer->executor();
+      for (const Piece& piece : trainer->state().pieces) {
+        if (!trainer->state().tensors[piece.tensor].name.ends_with(".gate.weight")) continue;
+        executor.stream().Zero(executor.Bind(piece.state.masters).data(),
+                               piece.state.masters.bytes());
+      }
+      executor.Run(trainer->program().publish);
+      const Batch batch = RandomBatch(trainer->job(), world.rank());
+      if (sent != nullptr) {
+        executor.TakeTraffic();
+        trainer->Evaluate(batch);
+        const Traffic own = executor.TakeTraffic();
+        *sent = {world.Sum(own.within_node), world.Sum(own.between_nodes)};
+      }
+      outcome = OneStep(*trainer, batch);
+    });
+    return Everyone().is_root() ? outcome : Outcome();
+  }
+};
+LS_ON_BOTH_DEVICES(RanksWithExperts);
+
+TEST_P(RanksWithExperts, FindOneRanksGradients) {
+  ExpectAsOneRank(kMoe, 2, "parallel.expert=2");
+  ExpectAsOneRank(kMoe, 4, "parallel.expert=2 parallel.expert_tensor=2 parallel.ranks_per_node=2");
+}
+
+// Unclipped, Adam would hide a norm that differs between ranks. Here the step follows it.
+TEST_P(RanksWithExperts, ClipByOneNormThatCountsEachElementOnce) {
+  ExpectAsOneRankLater(Cat(kMoe, "optimizer.clip=0.01"), 4, "parallel.tensor=2 parallel.expert=2");
+}
+
+TEST_P(RanksWithExperts, BalanceAlikeAtEveryLayout) {
+  const std::string model =
+      Cat(kMoe, kAllLosses, "model.capacity_factor=1 model.router_bias_rate=0.01");
+  const Outcome expected = Train(1, model);
+  const Outcome larger_batches = Train(1, model + " data.micro_batch=12");
+  ExpectSameTraining(larger_batches, expected);
+  EXPECT_TRUE(!Everyone().is_root() || expected.result.routing.dropped > 0);
+  ExpectAsOneRankLater(model, 2, "parallel.tensor=2 data.micro_batch=1");
+  ExpectAsOneRankLater(
+      model, 4, "parallel.tensor=2 parallel.sequence=true parallel.context=2 parallel.expert=4");
+}
+
+TEST_P(RanksWithExperts, RecomputeToTheSameBitsAndCounts) {
+  const std::string words =
+      Cat(kMoe, kAllLosses,
+          "run.deterministic=true model.capacity_factor=1 parallel.expert=2 memory.recompute=");
+  const Outcome expected = Train(2, words + "none");
+  const Outcome got = Train(2, words + "full");
+  EXPECT_TRUE(got.gradients == expected.gradients);
+  ExpectSameTraining(got, expected, 0);
+  for (const std::vector<double>& loads : got.result.routing.loads) {
+    EXPECT_EQ(std::accumulate(loads.begin(), loads.end(), 0.0), 12 * 24 * 2);
+  }
+}
+
+TEST_P(RanksWithExperts, SurviveEveryTokenGoingToOneExpert) {
+  const std::string model = Cat(kMoe, "model.top_k=1 ", kAllLosses);
+  const Outcome got = TrainSkewed(4, model + "parallel.expert=4 parallel.ranks_per_node=2");
+  if (IsSkipped()) return;
+  ExpectSameTraining(got, TrainSkewed(1, model));
+  if (!Everyone().is_root()) return;
+  EXPECT_EQ(got.result.routing.loads[0][0], 12 * 24);
+  EXPECT_EQ(got.result.routing.dropped, 0);
+  EXPECT_NEAR(got.result.routing.balance_loss, 1, 1e-5);
+  EXPECT_NEAR(got.result.routing.z_loss, std::pow(std::log(8), 2), 1e-5);
+}
+
+TEST_P(RanksWithExperts, MayHaveAStageWithNone) {
+  ExpectAsOneRank(Cat(kMoe, "model.layers=3 model.dense_layers=2"), 4,
+                  "parallel.pipeline=2 parallel.layers=[2,1] parallel.expert=2");
+}
+
+// Both of a token's experts are on the first node, on a rank each.
+TEST_P(RanksWithExperts, SendATokenOnceToANode) {
+  const std::string words =
+      Cat(kMoe,
+          "model.experts=4 model.layers=1 model.hidden=1024 model.head_dim=8 data.valid=synthetic "
+          "parallel.expert=4 parallel.ranks_per_node=2 parallel.collectives=");
+  Traffic sent;
+  Traffic flat;
+  TrainSkewed(4, words + "auto", &sent);
+  TrainSkewed(4, words + "flat", &flat);
+  if (IsSkipped() || !Everyone().is_root()) return;
+  constexpr double kThereAndBack = 2 * (6 * 24) * (1024 * 4);  // the second node's tokens
+  EXPECT_NEAR(static_cast<double>(sent.between_nodes) / kThereAndBack, 1, 0.01);
+  EXPECT_NEAR(static_cast<double>(flat.between_nodes) / kThereAndBack, 2, 0.02);
+}
+
+Program Qwen(int ranks, const std::string& layout) {
+  const std::string model =
+      "model.from=qwen3-30b-a3b model.layers=4 model.hidden=0 model.vocab=256 data.seq_len=4096 "
+      "data.global_batch=0 run.precision=bf16 ";
+  return Compile(Must(SmallJob(model + layout, ranks, DeviceKind::kCuda)), 0).program;
+}
+
+int64_t Count(const Routine& routine, const std::string& name) {
+  return std::ranges::count_if(routine, [&](const Instruction& i) { return i.name() == name; });
+}
+
+TEST(ExpertPrograms, TheHostReadsCountsOnceALayerAndNeverAtSizeOne) {
+  EXPECT_EQ(Count(Qwen(16, "").gradients, "download"), 0);
+  EXPECT_EQ(Count(Qwen(16, "parallel.expert=16 parallel.ranks_per_node=8").gradients, "download"),
+            4);
+}
+
+TEST(ExpertPrograms, ExpertsHaveZeroGroupsOfTheirOwn) {
+  constexpr double kExperts = 4 * 128 * 3 * 2048.0 * 768;
+  constexpr double kRest = 2048.0 * (4 * (2 * 4096 + 2 * 512 + 128) + 2 * 256);
+  const auto expect = [&](const std::string& layout, double experts, double rest) {
+    const auto bytes = static_cast<double>(Qwen(16, layout).Bytes(Role::kOptimizer));
+    EXPECT_NEAR(bytes / 12 / (kExperts / experts + kRest / rest), 1, 0.005) << layout;
+  };
+  expect("parallel.expert=4 parallel.expert_tensor=2", 8, 1);
+  expect("parallel.expert=4 parallel.zero=1", 16, 16);
+  expect("parallel.expert=2 parallel.zero=1 parallel.shard_group=8", 8, 8);
+  expect("parallel.expert=8 parallel.zero=1 parallel.shard_group=2", 8, 2);
+}
+
+TEST(ExpertPrograms, MemoryDoesNotFollowTheWorstCase) {
+  const int64_t few = Qwen(64, "parallel.expert=8").Bytes(Role::kPassing);
+  EXPECT_LT(Qwen(64, "parallel.expert=64").Bytes(Role::kPassing), few * 5 / 4);
+}
+
+// Only the first slice's way out and the last one's way back have nothing to run beside.
+TEST(ExpertPrograms, RowsTravelBesideProducts) {
+  const Routine routine =
+      Qwen(8, "model.layers=1 parallel.expert=8 parallel.expert_slices=4").gradients;
+  const std::vector<int> completions = Completions(routine);
+  int hidden = 0;
+  int all = 0;
+  for (int at = 0; at < std::ssize(routine); ++at) {
+    if (!routine[at].uneven()) continue;
+    ++all;
+    hidden += Flops({routine.begin() + at, routine.begin() + completions[at]}) > 0 ? 1 : 0;
+  }
+  EXPECT_EQ(all, 4 * 7);
+  EXPECT_GE(hidden, 3 * 7);
+}
+
+}  // namespace
+}  // namespace lockstep::test

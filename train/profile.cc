@@ -1,0 +1,138 @@
+#include "train/profile.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/file.h"
+#include "core/json.h"
+#include "core/log.h"
+
+namespace lockstep {
+namespace {
+
+// Products differ so much by shape that each has a line of its own.
+std::string LabelOf(const Instruction& instruction) {
+  if (instruction.communicates()) {
+    return Cat(instruction.name(), " ", kGroupNames[static_cast<int>(instruction.group)]);
+  }
+  std::string label = instruction.name();
+  for (const auto& [tensor, written] : instruction.operands) {
+    if (label.find("matmul") == std::string::npos || tensor.cols == 1) continue;
+    label += Cat(written ? " > " : " ", tensor.rows, "x", tensor.cols);
+  }
+  return label;
+}
+
+// Bytes a second, read and written, of the fastest of a few copies.
+double CopyBandwidth(Executor& executor) {
+  const std::span<std::byte> idle = executor.Idle();
+  const int64_t bytes = std::min<int64_t>(std::ssize(idle) / 512 * 256, 1 << 30);
+  Stream& stream = executor.stream();
+  const auto stamps = NewStamps(stream.device().kind());
+  for (int i = 0; i < 4; ++i) {
+    stamps->Begin(stream, "copy");
+    stream.Copy(idle.data(), idle.data() + bytes, bytes);
+    stamps->End(stream);
+  }
+  stream.Synchronize();
+  const std::vector<double> at = stamps->Seconds();
+  return 2 * static_cast<double>(bytes) /
+         std::max(std::min({at[3] - at[2], at[5] - at[4], at[7] - at[6]}), 1e-9);
+}
+
+}  // namespace
+
+Profile::Profile(Executor& executor, const World& world)
+    : executor_(executor), world_(world), stamps_(NewStamps(executor.stream().device().kind())) {
+  executor.before = [this](const Instruction& instruction, Stream& stream) {
+    instructions_.push_back(&instruction);
+    stamps_->Begin(stream, instruction.name());
+  };
+  executor.after = [this](const Instruction& /*instruction*/, Stream& stream) {
+    stamps_->End(stream);
+  };
+  world.Sum(0);  // so that the ranks' clocks start together
+}
+
+Profile::~Profile() { executor_.before = executor_.after = nullptr; }
+
+Status Profile::Finish(const std::string& dir) {
+  executor_.stream().Synchronize();
+  const std::vector<double> seconds = stamps_->Seconds();
+  const std::vector<std::string> events = world_.Gather(TraceEvents(seconds));
+  return world_.OnRoot([&] {
+    const std::string table = Table(seconds, CopyBandwidth(executor_));
+    Print(table);
+    LS_TRY(WriteText(dir + "/profile.txt", table + "\n"));
+    return WriteText(dir + "/trace.json", "{\"traceEvents\": [\n" + Join(events, ",\n") + "\n]}\n");
+  });
+}
+
+std::string Profile::TraceEvents(const std::vector<double>& seconds) const {
+  constexpr std::array kPhases = {"forward", "input gradient", "weight gradient", "update"};
+  std::vector<std::string> events;
+  const auto add = [&](const char* kind, const std::string& name, int lane, Json event) {
+    event.update({{"ph", kind}, {"name", name}, {"pid", world_.rank()}, {"tid", lane}});
+    events.push_back(event.dump());
+  };
+  add("M", "process_name", 0, {{"args", {{"name", Cat("rank ", world_.rank())}}}});
+  std::set<int> lanes;
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    const Instruction& instruction = *instructions_[i];
+    const Origin& origin = instruction.origin;
+    const int lane = instruction.communicates() ? 1 + static_cast<int>(instruction.group) : 0;
+    if (lanes.insert(lane).second) {
+      add("M", "thread_name", lane,
+          {{"args", {{"name", lane == 0 ? "compute" : kGroupNames[lane - 1]}}}});
+    }
+    add("X", LabelOf(instruction), lane,
+        {{"ts", 1e6 * seconds[2 * i]},
+         {"dur", 1e6 * (seconds[2 * i + 1] - seconds[2 * i])},
+         {"args",
+          {{"phase", kPhases[static_cast<int>(origin.phase)]},
+           {"layer", origin.layer},
+           {"micro_batch", origin.micro_batch}}}});
+  }
+  return Join(events, ",\n");
+}
+
+std::string Profile::Table(const std::vector<double>& seconds, double bandwidth) const {
+  struct Line {
+    int calls = 0;
+    double seconds = 0;
+    double flops = 0;
+    double bytes = 0;
+  };
+  std::map<std::string, Line> lines;
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    const Instruction& instruction = *instructions_[i];
+    Line& line = lines[LabelOf(instruction)];
+    ++line.calls;
+    line.seconds += seconds[2 * i + 1] - seconds[2 * i];
+    if (instruction.communicates()) continue;
+    line.flops += instruction.kernel->flops();
+    line.bytes += static_cast<double>(instruction.kernel->bytes(instruction.operands));
+  }
+  std::vector<std::pair<std::string, Line>> sorted(lines.begin(), lines.end());
+  std::ranges::sort(sorted, {}, [](const auto& entry) { return -entry.second.seconds; });
+
+  const double peak = executor_.stream().device().PeakFlops();
+  const double step = std::ranges::max(seconds);
+  std::string table = absl::StrFormat(
+      "rank 0: %.2f ms; bounds are %.4g TFLOP/s, and %.4g GB/s as a copy moves\n%9s %6s %6s %9s "
+      "%9s %8s  op",
+      1e3 * step, peak / 1e12, bandwidth / 1e9, "ms", "step", "calls", "TFLOP/s", "GB/s",
+      "of bound");
+  for (const auto& [label, line] : sorted) {
+    const double time = std::max(line.seconds, 1e-9);
+    absl::StrAppendFormat(&table, "\n%9.3f %5.1f%% %6d %9.4g %9.0f %7.0f%%  %s", 1e3 * time,
+                          100 * time / step, line.calls, line.flops / time / 1e12,
+                          line.bytes / time / 1e9,
+                          100 * std::max(line.flops / peak, line.bytes / bandwidth) / time, label);
+  }
+  return table;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "core/stamps.h"
+#include "graph/executor.h"
+
+namespace lockstep {
+
+// Times all that an executor runs from now until Finish.
+class Profile {
+ public:
+  // Both are collective.
+  Profile(Executor& executor, const World& world);
+  Profile(const Profile&) = delete;
+  ~Profile();
+  // Writes a trace of all ranks into `dir`, and the root's table of time by op, which it also
+  // prints.
+  Status Finish(const std::string& dir);
+
+ private:
+  std::string TraceEvents(const std::vector<double>& seconds) const;
+  std::string Table(const std::vector<double>& seconds, double bandwidth) const;
+
+  Executor& executor_;
+  const World& world_;
+  std::unique_ptr<Stamps> stamps_;
+  std::vector<const Instruction*> instructions_;  // in the order of their stamps
+};
+
+}  // namespace lockstep
