@@ -1,9 +1,11 @@
 #include "graph/fuse.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "kernels/elementwise.h"
 #include "kernels/norm.h"
+#include "kernels/rope.h"
 
 namespace lockstep {
 namespace {
@@ -30,13 +32,32 @@ std::optional<Instruction> NormThenAdd(const Instruction& first, const Instructi
   return Instruction::Of(*norm);
 }
 
+// The queries' and the keys', where both turn in place and lie side by side.
+std::optional<Instruction> TwoRopes(const Instruction& first, const Instruction& second) {
+  auto left = first.As<kernels::Rope>();
+  auto right = second.As<kernels::Rope>();
+  if (!left || !right) return std::nullopt;
+  if (left->y.offset > right->y.offset) std::swap(left, right);
+  Tensor both = left->y;
+  both.cols += right->y.cols;
+  const bool alike = Tensor(left->positions) == right->positions &&
+                     std::ranges::equal(left->frequencies, right->frequencies);
+  if (!alike || Tensor(left->x) != left->y || Tensor(right->x) != right->y ||
+      both.Cols(left->y.cols, right->y.cols) != right->y) {
+    return std::nullopt;
+  }
+  left->x = both;
+  left->y = both;
+  return Instruction::Of(*left);
+}
+
 }  // namespace
 
 void Fuse(Routine& routine) {
   Routine fused;
   for (Instruction& next : routine) {
     std::optional<Instruction> both;
-    for (const auto rule : {AddThenNorm, NormThenAdd}) {
+    for (const auto rule : {AddThenNorm, NormThenAdd, TwoRopes}) {
       if (!both && !fused.empty()) both = rule(fused.back(), next);
     }
     if (both) {

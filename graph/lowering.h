@@ -60,7 +60,8 @@ class Lowering {
 
   void Emit(Instruction instruction);
   template <class K>
-  void Emit(const K& kernel) {
+  void Emit(K kernel) {
+    if constexpr (requires { kernel.deterministic; }) kernel.deterministic = options_.deterministic;
     Emit(Instruction::Of(kernel));
   }
 

@@ -6,15 +6,15 @@
 
 namespace lockstep::kernels {
 
-// In one pass: clips the gradient, takes PyTorch's AdamW step, casts the new weights and zeroes
-// the gradient. All tensors are dense and of one length.
+// In one pass: clips the gradient, takes PyTorch's AdamW step and casts the new weights. All
+// tensors are dense and of one length.
 struct AdamW {
   static constexpr const char* kName = "adamw";
 
   In lr;            // one f32
   In step;          // one f32, from 1
   In norm_squared;  // one f64: of the whole model's gradient
-  Out gradients;
+  In gradients;
   Out masters;
   Out exp_avg;
   Out exp_avg_sq;
@@ -26,7 +26,7 @@ struct AdamW {
   float weight_decay = 0;
   float clip = 0;  // 0 for none
 
-  int64_t extra_bytes() const { return 4 * masters.bytes(); }
+  int64_t extra_bytes() const { return 3 * masters.bytes(); }
   auto operands() {
     return std::tie(lr, step, norm_squared, gradients, masters, exp_avg, exp_avg_sq, weights);
   }

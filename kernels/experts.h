@@ -40,7 +40,8 @@ struct Experts {
   void Window(int64_t first, const Tensor& saved, const Run& run) const {
     const auto product = [&](GroupedMatmul::Form form, const Tensor& a, const Tensor& b,
                              const Tensor& c) {
-      run(GroupedMatmul{a, b, starts, c, form, first, expected_rows});
+      run(GroupedMatmul{a, b, starts, c, form, first, expected_rows,
+                        /*accumulate=*/form == GroupedMatmul::kWeightGradient});
     };
     const int64_t count = std::min(rows.rows, entries.rows - first);
     const Tensor own = entries.Rows(first, count);

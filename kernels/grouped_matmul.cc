@@ -10,7 +10,7 @@ Matmul GroupedMatmul::Product(int64_t group, int64_t first_row, int64_t rows) co
             .b = b.Rows(first_row, rows),
             .c = c.Part(group, groups()),
             .transpose_a = true,
-            .accumulate = true};
+            .accumulate = accumulate};
   }
   return {.a = a.Rows(first_row, rows),
           .b = b.Part(group, groups()),
@@ -24,7 +24,11 @@ void GroupedMatmul::OneByOne(Stream& stream) const {
   for (int64_t group = 0; group < groups(); ++group) {
     const int64_t begin = Clamped(start[group]);
     const int64_t rows = Clamped(start[group + 1]) - begin;
-    if (rows > 0) Launch(stream, Product(group, begin, rows));
+    if (rows > 0) {
+      Launch(stream, Product(group, begin, rows));
+    } else if (form == kWeightGradient && !accumulate) {
+      stream.Zero(c.Part(group, groups()).data(), c.bytes() / groups());
+    }
   }
 }
 

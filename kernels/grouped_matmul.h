@@ -13,7 +13,7 @@ struct GroupedMatmul {
   enum Form {
     kForward,         // c[rows] = a[rows] · b[group]ᵀ
     kInputGradient,   // c[rows] = a[rows] · b[group]
-    kWeightGradient,  // c[group] += a[rows]ᵀ · b[rows], with c in f32
+    kWeightGradient,  // c[group] = a[rows]ᵀ · b[rows], with c dense and f32
   };
 
   In a;
@@ -23,6 +23,7 @@ struct GroupedMatmul {
   Form form = kForward;
   int64_t first = 0;          // the row, as `starts` counts, that the tensors begin with
   int64_t expected_rows = 0;  // in all groups together
+  bool accumulate = false;    // only for kWeightGradient
 
   LS_PORTABLE int64_t groups() const { return starts.rows - 1; }
   // A row of `starts` as one of `a`.
@@ -32,7 +33,7 @@ struct GroupedMatmul {
   Matmul Product(int64_t group, int64_t first_row, int64_t rows) const;
 
   double flops() const { return Product(0, 0, 1).flops() * static_cast<double>(expected_rows); }
-  int64_t extra_bytes() const { return form == kWeightGradient ? c.bytes() : 0; }
+  int64_t extra_bytes() const { return accumulate ? c.bytes() : 0; }
   int64_t ScratchBytes(DeviceKind device) const {
     return Product(0, 0, a.rows).ScratchBytes(device);
   }

@@ -18,6 +18,8 @@ struct Matmul {
   bool transpose_a = false;
   bool transpose_b = false;
   bool accumulate = false;
+  bool deterministic =
+      true;  // or else CUDA times the algorithms of a large product at its first use
 
   int64_t depth() const { return transpose_a ? a.rows : a.cols; }
   double flops() const {

@@ -20,7 +20,7 @@ struct Trainable {
   Tensor exp_avg_sq;
 };
 
-// Updates `state` and zeroes its gradients. The step's gradient norm must be in `io` by then.
+// The step's gradient norm must be in `io` by then.
 Instruction AdamWStep(const OptimizerSettings& optimizer, const StepIo& io, const Trainable& state,
                       bool decays);
 

@@ -4,6 +4,7 @@
 #include "graph/memory_plan.h"
 #include "graph/ordering.h"
 #include "graph/tape.h"
+#include "graph/zeroes.h"
 #include "kernels/elementwise.h"
 #include "model/model.h"
 #include "parallel/context.h"
@@ -79,6 +80,7 @@ Compiled Compile(const Job& job, int rank) {
   program.publish = PublishRoutine(state, program.groups);
   program.gradients = Passes(job, graph, pipeline, /*training=*/true, compiled);
   SumGradients(s.parallel, state, program);
+  SkipZeroes(program.gradients);
   program.update = UpdateRoutine(job, state, program);
   if (!s.data.valid.empty()) {
     program.evaluate = Passes(job, graph, pipeline, /*training=*/false, compiled);

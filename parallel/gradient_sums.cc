@@ -83,12 +83,15 @@ void SumGradients(const ParallelSettings& parallel, const State& state, Program&
   ChainBuilder builder(parallel, program);
   for (const Visit& visit :
        FindVisits(state, &Flat::gradients, parallel.reshard, program.buffers, routine)) {
-    if (visit.whole != visit.unit->kept.gradients)
-      zeroes.emplace(visit.first, Instruction::Of(kernels::Zero{visit.whole}));
+    zeroes.emplace(visit.first, Instruction::Of(kernels::Zero{visit.whole}));
     chains.emplace(visit.last, builder.After(visit));
   }
 
   Routine edited;
+  for (const Unit& unit : state.units) {
+    if (unit.kept.gradients != unit.whole.gradients)
+      edited.push_back(Instruction::Of(kernels::Zero{unit.kept.gradients}));
+  }
   std::vector<Chain> open;
   const auto advance = [&] {
     for (Chain& chain : open) IssueStretch(chain, edited);

@@ -76,7 +76,7 @@ class RingAttentionOp : public AttentionOp {
       // All additions to dkv come last, so that it has time to arrive.
       std::vector<kernels::Copy> additions;
       for (const Block& block : blocks) {
-        kernels::AttentionBackward k = Reverse(l, block.kernel);
+        kernels::AttentionBackward k = Reverse(block.kernel);
         const Tensor share = l.Temporary(k.k.dtype, k.k.rows, dkv.cols);
         k.out = block.Queries(l.Output());
         k.lse = block.Queries(l.Saved(0));

@@ -93,7 +93,7 @@ class UlyssesAttentionOp : public AttentionOp {
     const Transposer transposer(l);
     const Tensor dqkv = l.TemporaryLike(l.Saved(0));
     const kernels::AttentionForward places = OwnHeads(l, dqkv);
-    kernels::AttentionBackward k = Reverse(l, OwnHeads(l, l.Saved(0)));
+    kernels::AttentionBackward k = Reverse(OwnHeads(l, l.Saved(0)));
     k.out = l.Saved(1);
     k.lse = l.Saved(2);
     k.dout = transposer.ToSequences({l.OutputGradient()});

@@ -53,9 +53,6 @@ Routine UpdateRoutine(const Job& job, const State& state, const Program& program
   for (const Unit& unit : state.units) {
     routine.push_back(AdamWStep(job.settings.optimizer, io, unit.own, /*decays=*/!unit.vectors));
     ShareWeights(unit, program.groups, routine);
-    // The optimizer zeroes only the gradients that it reads.
-    if (unit.kept.gradients != unit.own.gradients)
-      routine.push_back(Instruction::Of(kernels::Zero{unit.kept.gradients}));
   }
   for (const auto& [router, values] : state.biases) {
     const auto rate = static_cast<float>(job.model.routing.bias_rate);

@@ -127,6 +127,14 @@ class CudaDevice : public Device {
 
 cudaStream_t cuda::Native(Stream& stream) { return static_cast<CudaStream&>(stream).handle(); }
 
+int cuda::Attribute(cudaDeviceAttr attribute) {
+  int device = 0;
+  int value = 0;
+  LS_CUDA(cudaGetDevice(&device));
+  LS_CUDA(cudaDeviceGetAttribute(&value, attribute, device));
+  return value;
+}
+
 int VisibleGpus() {
   int count = 0;
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;

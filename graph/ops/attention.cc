@@ -24,8 +24,7 @@ Tensor AttentionOp::NewLse(Lowering& l, const kernels::AttentionShape& shape) {
   return l.Temporary(DType::kF32, int64_t{shape.sequences} * shape.heads, shape.length);
 }
 
-kernels::AttentionBackward AttentionOp::Reverse(const Lowering& l,
-                                                const kernels::AttentionForward& forward) {
+kernels::AttentionBackward AttentionOp::Reverse(const kernels::AttentionForward& forward) {
   return {.q = forward.q,
           .k = forward.k,
           .v = forward.v,
@@ -33,8 +32,7 @@ kernels::AttentionBackward AttentionOp::Reverse(const Lowering& l,
           .out = forward.out,
           .lse = forward.lse,
           .shape = forward.shape,
-          .dropout = forward.dropout,
-          .deterministic = l.options().deterministic};
+          .dropout = forward.dropout};
 }
 
 void AttentionOp::Forward(Lowering& l) const {
@@ -45,7 +43,7 @@ void AttentionOp::Forward(Lowering& l) const {
 }
 
 void AttentionOp::InputGradient(Lowering& l) const {
-  kernels::AttentionBackward backward = Reverse(l, Whole(l));
+  kernels::AttentionBackward backward = Reverse(Whole(l));
   backward.out = l.Output();
   backward.lse = l.Saved(0);
   backward.dout = l.OutputGradient();

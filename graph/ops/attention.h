@@ -25,8 +25,7 @@ class AttentionOp : public Op {
   kernels::AttentionForward Whole(const Lowering& l) const;
   static Tensor NewLse(Lowering& l, const kernels::AttentionShape& shape);
   // The backward kernel of `forward`, with no gradients assigned yet.
-  static kernels::AttentionBackward Reverse(const Lowering& l,
-                                            const kernels::AttentionForward& forward);
+  static kernels::AttentionBackward Reverse(const kernels::AttentionForward& forward);
 
  private:
   float dropout_;

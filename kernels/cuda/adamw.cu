@@ -19,7 +19,6 @@ struct UpdatePack : AdamW {
       rule.Apply(gradient[i], master[i], mean[i], square[i]);
       weight[i] = master[i];
     }
-    Floats{}.Store(gradients, 0, at);
     master.Store(masters, 0, at);
     mean.Store(exp_avg, 0, at);
     square.Store(exp_avg_sq, 0, at);

@@ -5,23 +5,12 @@
 #include "kernels/cuda/pack.cuh"
 
 namespace lockstep::kernels {
-namespace {
-
-int Attribute(cudaDeviceAttr attribute) {
-  int device = 0;
-  int value = 0;
-  LS_CUDA(cudaGetDevice(&device));
-  LS_CUDA(cudaDeviceGetAttribute(&value, attribute, device));
-  return value;
-}
-
-}  // namespace
 
 void GroupedMatmul::OnCuda(Stream& stream) const {
   if constexpr (LOCKSTEP_WITH_CUTLASS) {
-    if (Attribute(cudaDevAttrComputeCapabilityMajor) == 9 && a.dtype == DType::kBf16 &&
+    if (cuda::Attribute(cudaDevAttrComputeCapabilityMajor) == 9 && a.dtype == DType::kBf16 &&
         AllWide({a, b, c})) {
-      return hopper::Run(*this, Attribute(cudaDevAttrMultiProcessorCount), stream);
+      return hopper::Run(*this, stream);
     }
   }
   OneByOne(stream);

@@ -2,9 +2,12 @@
 
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <map>
+#include <vector>
 
 #include "core/cuda/runtime.h"
+#include "core/stamps.h"
 
 #define LS_CUBLAS(call)                                            \
   do {                                                             \
@@ -16,6 +19,12 @@
 // cuBLAS is column-major, so it is asked for cᵀ = bᵀ · aᵀ: its first operand is our b.
 namespace lockstep::kernels {
 namespace {
+
+constexpr double kWorthTiming = 2e10;  // FLOPs
+constexpr size_t kCandidates = 8;
+constexpr size_t kRounds = 4;     // of which the first loads the kernels
+constexpr double kNoise = 0.985;  // cuBLAS's own choice stays unless another takes less of its time
+constexpr float kNegligible = 0x1p-100;  // a trial's scale, which leaves a running sum as it is
 
 cudaDataType TypeOf(const Tensor& t) { return t.dtype == DType::kBf16 ? CUDA_R_16BF : CUDA_R_32F; }
 
@@ -30,7 +39,7 @@ uint32_t AlignmentOf(const Matmul& k) {
 
 class Plan {
  public:
-  Plan(cublasLtHandle_t handle, const Matmul& k) {
+  Plan(cublasLtHandle_t handle, const Matmul& k, Stream& stream) {
     LS_CUBLAS(cublasLtMatmulDescInit(&operation_, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     Set(CUBLASLT_MATMUL_DESC_TRANSA, k.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     Set(CUBLASLT_MATMUL_DESC_TRANSB, k.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -54,15 +63,18 @@ class Plan {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, AlignmentOf(k));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, AlignmentOf(k));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, AlignmentOf(k));
+    Candidates candidates(k.deterministic || k.flops() < kWorthTiming ? 1 : kCandidates);
     int found = 0;
     LS_CUBLAS(cublasLtMatmulAlgoGetHeuristic(handle, &operation_, &first_, &second_, &result_,
-                                             &result_, &preference, 1, &choice_, &found));
-    LS_CHECK(found == 1);
+                                             &result_, &preference, candidates.size(),
+                                             candidates.data(), &found));
+    LS_CHECK(found > 0);
+    candidates.resize(found);
+    choice_ = found == 1 ? candidates[0] : Fastest(handle, k, candidates, stream);
   }
 
-  void Run(cublasLtHandle_t handle, const Matmul& k, Stream& stream) {
+  void Run(cublasLtHandle_t handle, const Matmul& k, Stream& stream, float alpha = 1) {
     if (k.bias) Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, k.bias.data());
-    const float alpha = 1;
     const float beta = k.accumulate ? 1 : 0;
     LS_CUBLAS(cublasLtMatmul(handle, &operation_, &alpha, k.b.data(), &first_, k.a.data(), &second_,
                              &beta, k.c.data(), &result_, k.c.data(), &result_, &choice_.algo,
@@ -71,6 +83,29 @@ class Plan {
   }
 
  private:
+  using Candidates = std::vector<cublasLtMatmulHeuristicResult_t>;
+
+  // On the real operands, since a GPU's clock follows the power that they draw. The candidates take
+  // turns, so that all meet the same drift.
+  cublasLtMatmulHeuristicResult_t Fastest(cublasLtHandle_t handle, const Matmul& k,
+                                          const Candidates& candidates, Stream& stream) {
+    const auto stamps = NewCudaStamps();
+    const size_t runs = kRounds * candidates.size();
+    for (size_t run = 0; run < runs; ++run) {
+      choice_ = candidates[run % candidates.size()];
+      stamps->Begin(stream, "trial");
+      Run(handle, k, stream, kNegligible);
+      stamps->End(stream);
+    }
+    stream.Synchronize();
+    const std::vector<double> at = stamps->Seconds();
+    std::vector<double> seconds(candidates.size());
+    for (size_t run = candidates.size(); run < runs; ++run)
+      seconds[run % candidates.size()] += at[2 * run + 1] - at[2 * run];
+    seconds[0] *= kNoise;
+    return candidates[std::ranges::min_element(seconds) - seconds.begin()];
+  }
+
   template <class T>
   void Set(cublasLtMatmulDescAttributes_t attribute, T value) {
     LS_CUBLAS(cublasLtMatmulDescSetAttribute(&operation_, attribute, &value, sizeof value));
@@ -91,7 +126,8 @@ class CublasLt {
 
   void Run(const Matmul& k, Stream& stream) {
     if (plans_.size() > Matmul::kMaxPlans) plans_.clear();
-    Plan& plan = plans_.try_emplace({k.Signature(), AlignmentOf(k)}, handle_, k).first->second;
+    Plan& plan =
+        plans_.try_emplace({k.Signature(), AlignmentOf(k)}, handle_, k, stream).first->second;
     plan.Run(handle_, k, stream);
   }
 

@@ -188,10 +188,12 @@ TEST_P(ExpertRows, MultiplyByTheirGroupsMatrix) {
     const Array w = Random(groups * out, in);
     const Array y = Filled(dtype(), rows, out, Unset);
     const Array dx = Filled(dtype(), rows, in, Unset);
-    const Array dw = Random(DType::kF32, groups * out, in);
+    const Array dw = Filled(
+        DType::kF32, groups * out, in, [&](auto, auto) { return Between(-9, 9); }, true);
+    const bool accumulate = Between(0, 1) == 1;
     Run(GroupedMatmul{x, w, starts, y, GroupedMatmul::kForward, first});
     Run(GroupedMatmul{dy, w, starts, dx, GroupedMatmul::kInputGradient, first});
-    Run(GroupedMatmul{dy, x, starts, dw, GroupedMatmul::kWeightGradient, first});
+    Run(GroupedMatmul{dy, x, starts, dw, GroupedMatmul::kWeightGradient, first, rows, accumulate});
 
     const auto sum = [](int64_t count, const auto& term) {
       double result = 0;
@@ -211,7 +213,7 @@ TEST_P(ExpertRows, MultiplyByTheirGroupsMatrix) {
     ExpectNear(dw, [&](int64_t o, int64_t i) {
       const int64_t begin = std::clamp<int64_t>(std::lround(starts(o / out)) - first, 0, rows);
       const int64_t end = std::clamp<int64_t>(std::lround(starts(o / out + 1)) - first, 0, rows);
-      return dw(o, i) +
+      return (accumulate ? dw(o, i) : 0) +
              sum(end - begin, [&](int64_t r) { return dy(begin + r, o % out) * x(begin + r, i); });
     });
   });

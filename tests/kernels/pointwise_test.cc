@@ -106,7 +106,7 @@ TEST_P(Pointwise, FillNormalGivesEachRectangleItsPartOfTheWhole) {
   ExpectNear(part, same, /*slack=*/0);
 }
 
-TEST_P(Pointwise, AdamWClipsStepsCastsAndZeroes) {
+TEST_P(Pointwise, AdamWClipsStepsAndCasts) {
   ForRounds([&] {
     const int64_t n = Width(9000);
     const auto step = static_cast<double>(Between(1, 3) * Between(1, 900));
@@ -131,7 +131,6 @@ TEST_P(Pointwise, AdamWClipsStepsCastsAndZeroes) {
     ExpectNear(square, v);
     ExpectNear(masters, w);
     if (weights) ExpectNear(weights, w);
-    ExpectNear(gradients, [](auto, auto) { return 0; });
   });
 }
 

@@ -17,7 +17,7 @@ class Experts(CommandTest):
 
     def test_each_method_evens_the_load_on_real_text(self):
         def busiest(run, *words):
-            long = [f"data.train={TEXT}", "data.seq_len=128", "data.micro_batch=4", "run.steps=100", "optimizer.lr=1e-2"]
+            long = [f"data.train={TEXT}", "data.seq_len=128", "data.micro_batch=4", "run.steps=100", "optimizer.lr=3e-3"]
             return statistics.mean(line["expert_load_max"][0] for line in self.lines(run, *long, *words)[-20:])
 
         excess = busiest("none") - 1

@@ -114,7 +114,7 @@ int MostHeld(const Routine& routine) {
   std::set<int> held;
   size_t most = 0;
   for (const Instruction& i : routine) {
-    if (i.communicates()) continue;
+    if (i.communicates() || i.origin.micro_batch < 0) continue;
     held.insert(i.origin.micro_batch);
     most = std::max(most, held.size());
     if (--left[i.origin.micro_batch] == 0) held.erase(i.origin.micro_batch);

@@ -6,6 +6,6 @@
 namespace lockstep::kernels::hopper {
 
 // For bf16 operands whose rows are whole, aligned runs of 16 bytes.
-void Run(const GroupedMatmul& kernel, int multiprocessors, Stream& stream);
+void Run(const GroupedMatmul& kernel, Stream& stream);
 
 }  // namespace lockstep::kernels::hopper

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cutlass/cuda_host_adapter.hpp>
+
+#include <array>
+
+#include "core/tensor.h"
+
+// How the copy engine sees a tensor: as planes of rows, which it moves in swizzled boxes of 128
+// bytes by some rows. What lies outside a plane reads as zeros, and is not written.
+namespace lockstep::kernels::hopper {
+
+inline constexpr int kBoxBytes = 128;
+
+struct Planes {
+  int64_t first_row;
+  int64_t rows;
+  int64_t step;  // in rows
+  int64_t count;
+};
+
+inline CUtensorMap MapOf(const Tensor& t, const Planes& planes, int box_rows) {
+  const int64_t row_bytes = t.stride * SizeOf(t.dtype);
+  const auto sizes =
+      std::to_array({cuuint64_t(t.cols), cuuint64_t(planes.rows), cuuint64_t(planes.count)});
+  const auto strides = std::to_array({cuuint64_t(row_bytes), cuuint64_t(planes.step * row_bytes)});
+  const auto box =
+      std::to_array({cuuint32_t(kBoxBytes / SizeOf(t.dtype)), cuuint32_t(box_rows), 1U});
+  const auto ones = std::to_array({1U, 1U, 1U});
+  CUtensorMap map;
+  const CUresult result = CUTLASS_CUDA_DRIVER_WRAPPER_CALL(cuTensorMapEncodeTiled)(
+      &map,
+      t.dtype == DType::kF32 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+      3, t.data() + planes.first_row * row_bytes, sizes.data(), strides.data(), box.data(),
+      ones.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  LS_CHECK(result == CUDA_SUCCESS);
+  return map;
+}
+
+// A plane for each of the matrices that stand one below the other.
+inline CUtensorMap StackedMapOf(const Tensor& t, int64_t matrices, int box_rows) {
+  return MapOf(t, {0, t.rows / matrices, t.rows / matrices, matrices}, box_rows);
+}
+
+// Plane e holds the rows that end before row e, as many as a box has. A box that starts partway
+// down it is cut off there. So one map serves runs of rows that end anywhere.
+inline CUtensorMap RaggedMapOf(const Tensor& t, int box_rows) {
+  return MapOf(t, {-box_rows, box_rows, 1, t.rows + 1}, box_rows);
+}
+
+// Where a box lies in a map, but for its column.
+struct BoxPlace {
+  // In a ragged map: the rows from `first` on, as far as they come before `end`.
+  static __device__ BoxPlace Ragged(int first, int end, int box_rows) {
+    const int last = min(first + box_rows, end);
+    return {box_rows - max(last - first, 0), last};
+  }
+
+  int row;
+  int plane;
+};
+
+}  // namespace lockstep::kernels::hopper
