@@ -38,35 +38,40 @@ struct Experts {
   // Calls run(kernel) for each step of the window from row `first` on.
   template <class Run>
   void Window(int64_t first, const Tensor& saved, const Run& run) const {
-    const auto product = [&](GroupedMatmul::Form form, const Tensor& a, const Tensor& b,
+    using Product = GroupedMatmul;
+    const auto product = [&](Product::Form form, const Tensor& a, const Tensor& b,
                              const Tensor& c) {
-      run(GroupedMatmul{a, b, starts, c, form, first, expected_rows,
-                        /*accumulate=*/form == GroupedMatmul::kWeightGradient});
+      return Product{a,    b,     starts,        c,
+                     form, first, expected_rows, /*accumulate=*/form == Product::kWeightGradient};
     };
-    const int64_t count = std::min(rows.rows, entries.rows - first);
-    const Tensor own = entries.Rows(first, count);
-    if (!saved) {
-      run(SpreadRows{x, slots, rows, first});
-      product(GroupedMatmul::kForward, rows, gate_up, halves);
-    }
+    const Tensor own = entries.Rows(first, std::min(rows.rows, entries.rows - first));
+    const Tensor y = hidden.Rows(0, own.rows);
+    if (!saved) run(SpreadRows{x, slots, rows, first});
     if (!dy) {
-      run(ExpertActivation{halves, own, weights, hidden.Rows(0, count)});
-      product(GroupedMatmul::kForward, hidden, down, rows);
+      run(ActivatedMatmul<ExpertActivation>{product(Product::kForward, rows, gate_up, halves),
+                                            {halves, own, weights, y}});
+      run(product(Product::kForward, hidden, down, rows));
     } else {
+      if (!saved) run(product(Product::kForward, rows, gate_up, halves));
       run(SpreadRows{dy, slots, rows, first});
-      product(GroupedMatmul::kInputGradient, rows, down, hidden);
-      run(ExpertActivationBackward{saved ? saved : halves, own, weights, hidden.Rows(0, count),
-                                   halves, dweights});
-      product(GroupedMatmul::kWeightGradient, rows, hidden, ddown);
+      run(ActivatedMatmul<ExpertActivationBackward>{
+          product(Product::kInputGradient, rows, down, hidden),
+          {saved ? saved : halves, own, weights, y, halves, dweights}});
+      run(product(Product::kWeightGradient, rows, hidden, ddown));
       run(SpreadRows{x, slots, rows, first});
-      product(GroupedMatmul::kWeightGradient, halves, rows, dgate_up);
-      product(GroupedMatmul::kInputGradient, halves, gate_up, rows);
+      run(product(Product::kWeightGradient, halves, rows, dgate_up));
+      run(product(Product::kInputGradient, halves, gate_up, rows));
     }
     run(CollectRows{rows, slots, result, first, /*accumulate=*/first > 0});
   }
 
   int64_t ScratchBytes(DeviceKind device) const {
-    return GroupedMatmul{rows, gate_up, starts, halves}.ScratchBytes(device);
+    int64_t most = 0;
+    Window(0, {}, [&](const auto& kernel) {
+      if constexpr (requires { kernel.ScratchBytes(device); })
+        most = std::max(most, kernel.ScratchBytes(device));
+    });
+    return most;
   }
   auto operands() {
     return std::tie(x, weights, slots, entries, starts, total, gate_up, down, dy, result, dweights,

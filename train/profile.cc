@@ -18,9 +18,10 @@ std::string LabelOf(const Instruction& instruction) {
     return Cat(instruction.name(), " ", kGroupNames[static_cast<int>(instruction.group)]);
   }
   std::string label = instruction.name();
+  if (!label.ends_with("matmul")) return label;
   for (const auto& [tensor, written] : instruction.operands) {
-    if (label.find("matmul") == std::string::npos || tensor.cols == 1) continue;
-    label += Cat(written ? " > " : " ", tensor.rows, "x", tensor.cols);
+    if (tensor.cols > 1) label += Cat(written ? " > " : " ", tensor.rows, "x", tensor.cols);
+    if (written) break;
   }
   return label;
 }

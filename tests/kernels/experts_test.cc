@@ -165,6 +165,47 @@ TEST_P(ExpertRows, ActivateWithTheirWeights) {
   });
 }
 
+// The two parts have their own tests against float64.
+TEST_P(ExpertRows, ActivateAlikeWithinAProduct) {
+  ForRounds([&] {
+    const int64_t groups = Between(1, 4);
+    const int64_t width = Width(600);
+    int64_t total = 0;
+    const Array starts = Filled(DType::kI32, groups + 1, 1, [&](int64_t g, auto) {
+      return total += g == 0 ? 0 : Between(0, 1) * Between(1, 300);
+    });
+    const int64_t rows = total + Between(1, 20);
+    const Array entries = Filled(DType::kI32, rows, 1, [&](int64_t row, auto) {
+      return row < total ? rows - 1 - row : kNowhere;
+    });
+    const Array weights = Random(DType::kF32, rows, 1);
+    const Array x = Random(rows, Width(100));
+    const Array gate_up = Random(dtype(), groups * 2 * width, x.cols, 0.2);
+    const Array down = Random(dtype(), groups * x.cols, width, 0.2);
+    const auto results = [&](const auto& run) {
+      const auto zeros = [&](DType type, int64_t cols) {
+        return Filled(type, rows, cols, [](auto, auto) { return 0; });
+      };
+      const std::array all = {zeros(dtype(), 2 * width), zeros(dtype(), width),
+                              zeros(dtype(), width), zeros(dtype(), 2 * width),
+                              zeros(DType::kF32, 1)};
+      const auto& [halves, y, dy, dhalves, dweights] = all;
+      run(ActivatedMatmul<ExpertActivation>{{x, gate_up, starts, halves},
+                                            {halves, entries, weights, y}});
+      run(ActivatedMatmul<ExpertActivationBackward>{
+          {x, down, starts, dy, GroupedMatmul::kInputGradient},
+          {halves, entries, weights, dy, dhalves, dweights}});
+      return all;
+    };
+    const auto together = results([&](const auto& k) { Run(k); });
+    const auto apart = results([&](const auto& k) {
+      Run(k.product);
+      Run(k.activation);
+    });
+    for (size_t i = 0; i < apart.size(); ++i) ExpectNear(together[i], Read(apart[i]));
+  });
+}
+
 // Some groups are empty, and the window cuts others. Rows of no group are NaN where they are read.
 TEST_P(ExpertRows, MultiplyByTheirGroupsMatrix) {
   ForRounds([&] {

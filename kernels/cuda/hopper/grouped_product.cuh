@@ -1,15 +1,17 @@
+#pragma once
+
+#include <cutlass/arch/reg_reconfig.h>
 #include <cute/tensor.hpp>
 
 #include "core/cuda/runtime.h"
-#include "kernels/cuda/hopper/hopper.h"
+#include "kernels/cuda/hopper/epilogues.cuh"
 #include "kernels/cuda/hopper/tensor_map.cuh"
 #include "kernels/cuda/hopper/tile_queue.cuh"
 
 // The grouped products, from CUTLASS's matrix instructions, copies and barriers. A pair of blocks
 // shares a tile and its loads of b. Each block has two warpgroups that multiply a band of 64 rows
-// each, and one more warp that loads for them.
+// each, and a third that loads for them.
 namespace lockstep::kernels::hopper {
-namespace {
 
 using Input = cutlass::bfloat16_t;
 using Form = GroupedMatmul::Form;
@@ -17,28 +19,31 @@ using Form = GroupedMatmul::Form;
 constexpr int kBox = 64;  // the side of one load: the height of a band, and the depth of a step
 constexpr int kStages = 4;
 constexpr int kWarps = 8;       // that multiply
-constexpr int kChunkRows = 16;  // of one store: a warp's share of a band
+
+constexpr int kThreads = 32 * (kWarps + 4);
 static_assert(kStages + 2 < TileQueue::kSlots);
 
 struct Shared {
   alignas(1024) Input a[kStages][2][kBox * kBox];
   alignas(1024) Input b[kStages][kTileSide / kBox][kBox * kBox];
-  alignas(1024) std::byte chunks[kWarps][2][kChunkRows * kBoxBytes];
+  alignas(1024) Chunk chunks[kWarps][2];
   cutlass::arch::ClusterTransactionBarrier full[kStages];
   cutlass::arch::ClusterBarrier empty[kStages];
   TileQueue tiles;
 };
 
+template <class Epilogue>
 struct Work {
-  CUtensorMap a, b, c;
+  CUtensorMap a, b;
+  Epilogue epilogue;
   GroupedMatmul k;
   int* tickets;
 };
 
-template <Form kForm>
+template <Form kForm, class Epilogue>
 class Block {
  public:
-  __device__ Block(const Work& work, Shared& shared) : work_(work), shared_(shared) {}
+  __device__ Block(const Work<Epilogue>& work, Shared& shared) : work_(work), shared_(shared) {}
 
   __device__ void Load() {
     TileFinder finder;
@@ -57,8 +62,9 @@ class Block {
       if (tile.group < 0) return cute::tma_store_wait<0>();
       const int band = BandOf(tile, warp / 4);
       if (kSums || tile.begin + band < tile.end) {
+        const auto strip = work_.epilogue.Begin(tile, band + warp % 4 * kStripRows);
         MultiplyTile(tile, warp / 4, sums);
-        Store(tile, band + warp % 4 * kChunkRows, sums, shared_.chunks[warp]);
+        work_.epilogue.Finish(tile, strip, sums, shared_.chunks[warp]);
       } else {
         PassOver(tile);
       }
@@ -97,7 +103,7 @@ class Block {
                                    rows.row, rows.plane);
 
       const int box = 2 * rank() + i;
-      const int col = tile.col + box * kBox;
+      const int col = work_.epilogue.ColumnOf(tile, box * kBox);
       const bool turned = kForm == GroupedMatmul::kForward;
       const BoxPlace of_b = kSums ? rows : BoxPlace{turned ? col : done, tile.group};
       cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&work_.b, full, 0b11, kHint, shared_.b[stage][box],
@@ -158,52 +164,14 @@ class Block {
     Release(step_ - 1);
   }
 
-  // One warp's rows. The copy engine can add as it stores, so nothing waits for the old sums.
-  template <class Sums>
-  __device__ void Store(const Tile& tile, int row, const Sums& sums,
-                        std::byte (&chunks)[2][kChunkRows * kBoxBytes]) const {
-    using Pair = std::conditional_t<kSums, float2, __nv_bfloat162>;
-    constexpr int kCols = 2 * kBoxBytes / sizeof(Pair);
-    const BoxPlace place = kSums ? BoxPlace{row, tile.group}
-                                 : BoxPlace::Ragged(tile.begin + row, tile.end, kChunkRows);
-    const int lane = threadIdx.x % 32;
-#pragma unroll
-    for (int col = 0; col < kTileSide; col += kCols) {
-      std::byte* chunk = chunks[col / kCols % 2];
-      if (lane == 0) cute::tma_store_wait<1>();
-      __syncwarp();
-      // Of each 8 columns, a lane has a pair in one of the upper 8 rows, and that below it.
-#pragma unroll
-      for (int i = 0; i < kCols / 4; ++i) {
-        const int swizzled = ((i / 2 * 4 + lane % 4) * sizeof(Pair)) ^ (lane / 4 * 16);
-        const float2 values = {sums(col / 2 + 2 * i), sums(col / 2 + 2 * i + 1)};
-        auto* to = reinterpret_cast<Pair*>(chunk + (i % 2 * 8 + lane / 4) * kBoxBytes + swizzled);
-        if constexpr (kSums) {
-          *to = values;
-        } else {
-          *to = __float22bfloat162_rn(values);
-        }
-      }
-      cute::tma_store_fence();
-      __syncwarp();
-      if (lane != 0) continue;
-      if (kSums && work_.k.accumulate) {
-        cute::SM90_TMA_REDUCE_ADD_3D::copy(&work_.c, chunk, tile.col + col, place.row, place.plane);
-      } else {
-        cute::SM90_TMA_STORE_3D::copy(&work_.c, chunk, tile.col + col, place.row, place.plane);
-      }
-      cute::tma_store_arrive();
-    }
-  }
-
-  const Work& work_;
+  const Work<Epilogue>& work_;
   Shared& shared_;
   int step_ = 0;  // over all tiles
 };
 
-template <Form kForm>
-__global__ void __cluster_dims__(2) __launch_bounds__(32 * (kWarps + 1), 1)
-    GroupedProduct(const __grid_constant__ Work work) {
+template <Form kForm, class Epilogue>
+__global__ void __cluster_dims__(2) __launch_bounds__(kThreads, 1)
+    GroupedProduct(const __grid_constant__ Work<Epilogue> work) {
   extern __shared__ __align__(1024) std::byte memory[];
   auto& shared = *reinterpret_cast<Shared*>(memory);
   if (threadIdx.x < kStages) {
@@ -214,36 +182,32 @@ __global__ void __cluster_dims__(2) __launch_bounds__(32 * (kWarps + 1), 1)
   cutlass::arch::fence_barrier_init();
   cute::cluster_sync();
 
-  Block<kForm> block(work, shared);
+  Block<kForm, Epilogue> block(work, shared);
   const int warp = cutlass::canonical_warp_idx_sync();
   if (warp < kWarps) {
+    cutlass::arch::warpgroup_reg_alloc<224>();
     block.Multiply(warp);
-  } else if (cute::elect_one_sync()) {
-    block.Load();
+  } else {
+    cutlass::arch::warpgroup_reg_dealloc<56>();
+    if (warp == kWarps && cute::elect_one_sync()) block.Load();
   }
   __syncwarp();
   cute::cluster_sync();  // the other block may still signal this one's barriers
 }
 
-}  // namespace
-
-void Run(const GroupedMatmul& k, Stream& stream) {
-  const bool sums = k.form == GroupedMatmul::kWeightGradient;
-  const Work work = {
-      .a = RaggedMapOf(k.a, kBox),
-      .b = sums ? RaggedMapOf(k.b, kBox) : StackedMapOf(k.b, k.groups(), kBox),
-      .c = sums ? StackedMapOf(k.c, k.groups(), kChunkRows) : RaggedMapOf(k.c, kChunkRows),
-      .k = k,
-      .tickets = reinterpret_cast<int*>(stream.Scratch(sizeof(int)))};
+// The first word of the stream's scratch is this kernel's.
+template <Form kForm, class Epilogue>
+void LaunchProduct(const GroupedMatmul& k, const Epilogue& epilogue, Stream& stream) {
+  const Work<Epilogue> work = {.a = RaggedMapOf(k.a, kBox),
+                     .b = kForm == GroupedMatmul::kWeightGradient ? RaggedMapOf(k.b, kBox) : StackedMapOf(k.b, k.groups(), kBox),
+                     .epilogue = epilogue,
+                     .k = k,
+                     .tickets = reinterpret_cast<int*>(stream.Scratch(sizeof(int)))};
   stream.Zero(work.tickets, sizeof(int));
-  const std::array kernels = {GroupedProduct<GroupedMatmul::kForward>,
-                              GroupedProduct<GroupedMatmul::kInputGradient>,
-                              GroupedProduct<GroupedMatmul::kWeightGradient>};
-  const auto kernel = kernels[k.form];
-  LS_CUDA(
-      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
+  const auto kernel = GroupedProduct<kForm, Epilogue>;
+  LS_CUDA(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
   const int blocks = cuda::Attribute(cudaDevAttrMultiProcessorCount) / 2 * 2;
-  kernel<<<blocks, 32 * (kWarps + 1), sizeof(Shared), cuda::Native(stream)>>>(work);
+  kernel<<<blocks, kThreads, sizeof(Shared), cuda::Native(stream)>>>(work);
   LS_CUDA(cudaGetLastError());
 }
 

@@ -1,0 +1,45 @@
+#include "kernels/cuda/hopper/hopper.h"
+
+#include "kernels/cuda/hopper/grouped_product.cuh"
+
+namespace lockstep::kernels::hopper {
+namespace {
+
+struct SumParts : Differentiating {
+  __device__ void operator()(int64_t row, int64_t /*col*/) const {
+    const int entry = *k.entries.row<int>(row);
+    if (entry < 0) return;
+    float sum = 0;
+    for (int part = 0; part < parts.cols; ++part) sum += parts.row<float>(row)[part];
+    k.dweights.data<float>()[entry] = sum;
+  }
+};
+
+}  // namespace
+
+void Run(const GroupedMatmul& k, Stream& stream) {
+  switch (k.form) {
+    case GroupedMatmul::kForward:
+      return LaunchProduct<GroupedMatmul::kForward>(k, Storing<Bf16>(k), stream);
+    case GroupedMatmul::kInputGradient:
+      return LaunchProduct<GroupedMatmul::kInputGradient>(k, Storing<Bf16>(k), stream);
+    case GroupedMatmul::kWeightGradient:
+      return LaunchProduct<GroupedMatmul::kWeightGradient>(k, Storing<float>(k), stream);
+  }
+}
+
+void Run(const ActivatedMatmul<ExpertActivation>& k, Stream& stream) {
+  LaunchProduct<GroupedMatmul::kForward>(k.product, Activating{k.activation}, stream);
+}
+
+void Run(const ActivatedMatmul<ExpertActivationBackward>& k, Stream& stream) {
+  static_assert(ActivatedMatmul<ExpertActivationBackward>::kColsOfAPart == kTileSide);
+  const Tensor& y = k.activation.y;
+  std::byte* room = stream.Scratch(k.ScratchBytes(DeviceKind::kCuda)) + sizeof(int);
+  const Differentiating epilogue = {
+      k.activation, Tensor::Dense(DType::kF32, y.rows, CeilDiv(y.cols, kTileSide), room)};
+  LaunchProduct<GroupedMatmul::kInputGradient>(k.product, epilogue, stream);
+  ForEachPack<1>(stream, k.activation.entries, SumParts{epilogue});
+}
+
+}  // namespace lockstep::kernels::hopper
