@@ -33,8 +33,8 @@ struct Slice {
   void Back(Lowering& l, std::vector<Tensor> answers, const std::vector<Tensor>& ends,
             Chain& chain) const {
     for (size_t h = hops.size(); h-- > 0;) {
-      std::vector<Tensor> sums;
-      for (const Tensor& end : ends) sums.push_back(h == 0 ? Of(end) : hops[h - 1].Parts(l, end));
+      std::vector<Tensor> sums = ends;
+      for (Tensor& sum : sums) sum = h == 0 ? Of(sum) : hops[h - 1].Parts(l, sum);
       hops[h].Back(l, answers, sums, chain);
       answers = sums;
     }

@@ -6,6 +6,6 @@
 namespace lockstep {
 
 // Runs `lockstep train`. Collective; all ranks return the same status.
-Status Train(const Settings& settings, const World& world);
+Status Train(const Settings& settings, const World& launched);
 
 }  // namespace lockstep
