@@ -8,13 +8,16 @@ namespace {
 Status DoesNotFit(const Program& program, const Device& device, int64_t free) {
   std::vector<std::string> terms;
   for (size_t role = 0; role < kRoleNames.size(); ++role) {
+    if (program.bytes_by_role[role] == 0) continue;
     terms.push_back(Cat(kRoleNames[role], " ", HumanBytes(program.bytes_by_role[role])));
   }
   return BadInput("the model does not fit: a rank needs ", HumanBytes(program.TotalBytes()), " (",
                   Join(terms), ", workspace ", HumanBytes(program.scratch_bytes), "), and has ",
                   HumanBytes(free), " free on ", device.name(),
                   "; lower data.micro_batch, set memory.recompute, or split the model with "
-                  "parallel.zero, parallel.tensor or parallel.pipeline");
+                  "parallel.zero, ",
+                  program.io.experts > 0 ? "parallel.expert, " : "",
+                  "parallel.tensor or parallel.pipeline");
 }
 
 // What a Program asks of one group.

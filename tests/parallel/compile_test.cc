@@ -10,13 +10,25 @@ Program ProgramOf(const std::string& words, int ranks = 1) {
   return Compile(Must(SmallJob(words, ranks)), 0).program;
 }
 
-int64_t Count(const Routine& routine, std::string_view name) {
-  return std::ranges::count_if(routine, [&](const Instruction& i) { return i.name() == name; });
-}
-
 TEST(Compile, EveryResidualAddIsFusedWithANorm) {
   EXPECT_EQ(Count(ProgramOf("").gradients, "add"), 0);
   EXPECT_EQ(Count(ProgramOf("data.micro_batch=12").gradients, "norm"), 5);
+}
+
+TEST(Compile, QueriesAndKeysTurnInOneKernel) {
+  EXPECT_EQ(Count(ProgramOf("data.micro_batch=12").gradients, "rope"), 4);
+}
+
+TEST(Compile, OnlyGradientsThatNoProductWritesAreZeroed) {
+  int64_t zeroed = 0;
+  const Program program =
+      ProgramOf("model.from=mixtral-8x7b model.kv_heads=32 model.head_dim=2 model.expert_ffn=16");
+  for (const Instruction& i : program.gradients) {
+    if (i.name() != std::string_view("zero")) continue;
+    const Tensor& t = i.operands[0].tensor;
+    if (program.buffers[t.buffer].role == Role::kGradients) zeroed += t.size();
+  }
+  EXPECT_EQ(zeroed, 128 * 32 + 5 * 64);  // the embedding and the norms, with their padding
 }
 
 TEST(Compile, TheWholeLogitsNeverExist) {

@@ -113,10 +113,6 @@ Program Qwen(int ranks, const std::string& layout) {
   return Compile(Must(SmallJob(model + layout, ranks, DeviceKind::kCuda)), 0).program;
 }
 
-int64_t Count(const Routine& routine, const std::string& name) {
-  return std::ranges::count_if(routine, [&](const Instruction& i) { return i.name() == name; });
-}
-
 TEST(ExpertPrograms, TheHostReadsCountsOnceALayerAndNeverAtSizeOne) {
   EXPECT_EQ(Count(Qwen(16, "").gradients, "download"), 0);
   EXPECT_EQ(Count(Qwen(16, "parallel.expert=16 parallel.ranks_per_node=8").gradients, "download"),

@@ -23,6 +23,10 @@ StatusOr<Job> SmallJob(const std::string& words, int ranks, DeviceKind device) {
   return ResolveJob(settings, model, {device, ranks, std::gcd(per_node, ranks)});
 }
 
+int64_t Count(const Routine& routine, std::string_view name) {
+  return std::ranges::count_if(routine, [&](const Instruction& i) { return i.name() == name; });
+}
+
 Batch RandomBatch(const Job& job, int rank, int64_t step) {
   return Must(Must(Inputs::Open(job, rank)).train.Get((step - 1) * job.settings.data.global_batch));
 }

@@ -11,6 +11,9 @@ namespace lockstep::test {
 // A job for a small Llama in fp32, changed by `words`, which are key=value with spaces between.
 StatusOr<Job> SmallJob(const std::string& words, int ranks, DeviceKind device = DeviceKind::kCpu);
 
+// The instructions of that name.
+int64_t Count(const Routine& routine, std::string_view name);
+
 // The result of one step. The tensors are by name, and only on the root.
 struct Outcome {
   StepResult result;

@@ -14,8 +14,10 @@ Job Recipe(const std::string& name, int ranks) {
 }
 
 TEST(Recipes, FitAnH100OnTheirFirstAndLastStage) {
-  for (const auto& [name, ranks] :
-       {std::pair{"llama3-8b", 64}, {"llama3-70b", 512}, {"llama3-405b", 8192}}) {
+  for (const auto& [name, ranks] : {std::pair{"llama3-8b", 64},
+                                    {"llama3-70b", 512},
+                                    {"llama3-405b", 8192},
+                                    {"qwen3-30b-a3b", 32}}) {
     const Job job = Recipe(name, ranks);
     for (const int rank : {0, ranks - 1}) {
       EXPECT_LT(Compile(job, rank).program.TotalBytes(), int64_t{74} << 30)
