@@ -8,6 +8,8 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/shelf.h"
 #include "core/json.h"
+#include "core/log.h"
+#include "model/hugging_face.h"
 
 namespace lockstep {
 namespace {
@@ -27,6 +29,10 @@ class Exporter {
               ParseJsonObject(files.extract("config.json").mapped(), checkpoint_.folder()));
     for (const auto& [name, bytes] : files) {
       if (!Exists(folder_ / name)) LS_TRY(WriteText(NewFile(name), bytes));
+    }
+    if (config["model_type"] == kOwnModelType) {
+      Log("warning: transformers has no class for this mixture of experts, so only Lockstep loads "
+          "it");
     }
     constexpr std::array kTorchNames = {"float32", "bfloat16", "float16"};
     config["dtype"] = config["torch_dtype"] = kTorchNames[options_.type];

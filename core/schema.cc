@@ -98,6 +98,8 @@ std::vector<Key> ExpertKeys(ModelSettings& s) {
       {"model.router_bias_rate", &s.router_bias_rate,
        "How far each step moves an expert's routing bias toward an even load; 0 does not.",
        kFraction},
+      {"model.router_bias", &s.router_bias,
+       "Keeps that bias at a rate of 0, to go on with it frozen."},
   };
 }
 

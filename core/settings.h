@@ -55,6 +55,7 @@ struct ModelSettings {
   std::optional<double> router_aux_loss_coef;
   double router_z_loss_coef = 0;
   double router_bias_rate = 0;
+  bool router_bias = false;
 };
 
 struct DataSettings {

@@ -83,7 +83,7 @@ Status OverrideExperts(const ModelSettings& s, ModelConfig& c) {
   r.balance_weight = s.router_aux_loss_coef.value_or(r.balance_weight);
   r.z_weight = s.router_z_loss_coef;
   r.bias_rate = s.router_bias_rate;
-  r.biased = r.biased || r.bias_rate > 0;
+  r.biased = r.biased || s.router_bias || r.bias_rate > 0;
 
   if (c.family == ModelConfig::kGpt2)
     return BadInput("model.experts needs a model with gated MLPs, which GPT-2 is not");
@@ -165,7 +165,7 @@ std::vector<std::pair<std::string, std::string>> ModelConfig::Traits() const {
           {"dense layers", Cat("[", Join(dense_layers), "]")},
           {"model.router", routing.sigmoid ? "sigmoid" : "softmax"},
           {"norm_topk_prob", flag(routing.normalize)},
-          {"router bias", flag(routing.biased)}};
+          {"model.router_bias", flag(routing.biased)}};
 }
 
 std::string ModelConfig::Describe() const {

@@ -53,6 +53,13 @@ StatusOr<Report> OpenReport(const Job& job, const Setup& setup) {
     Log("attention uses the plain kernel, which is slow; cuDNN's needs bf16, no attention dropout, "
         "and a head_dim that is a multiple of 8 up to 128");
   }
+  const bool aligned =
+      job.model.hidden % 8 == 0 && job.model.expert_ffn % (8 * job.mesh.expert_tensor) == 0;
+  if (job.device() == DeviceKind::kCuda && job.model.SparseLayers() > 0 &&
+      (job.dtype() != DType::kBf16 || !aligned)) {
+    Log("experts are multiplied one by one, which is slow; Hopper's grouped products need bf16, "
+        "and widths that are multiples of 8 on each rank");
+  }
   return Report::Open(job, setup);
 }
 

@@ -17,7 +17,13 @@ class Experts(CommandTest):
 
     def test_each_method_evens_the_load_on_real_text(self):
         def busiest(run, *words):
-            long = [f"data.train={TEXT}", "data.seq_len=128", "data.micro_batch=4", "run.steps=100", "optimizer.lr=3e-3"]
+            long = [
+                f"data.train={TEXT}",
+                "data.seq_len=128",
+                "data.micro_batch=4",
+                "run.steps=100",
+                "optimizer.lr=3e-3",
+            ]
             return statistics.mean(line["expert_load_max"][0] for line in self.lines(run, *long, *words)[-20:])
 
         excess = busiest("none") - 1
@@ -34,12 +40,21 @@ class Experts(CommandTest):
     def test_an_export_that_transformers_has_no_class_for_loads_again(self):
         own = ["model.shared_experts=1", "model.router=sigmoid", "model.router_bias_rate=0.1", "data.shuffle=false"]
         self.lines("run", *own, "run.stop_after=3")
-        self.assertEqual(self.launch(LOCKSTEP, "export", "run", "out").returncode, 0)
+        self.assertIn("only Lockstep loads it", self.launch(LOCKSTEP, "export", "run", "out").stderr)
         self.assertEqual(json.loads((self.dir / "out/config.json").read_text())["model_type"], "lockstep_moe")
         resumed = self.lines("run", *own, "parallel.expert=2", ranks=2)[3]["loss"]
         (self.dir / "rest.txt").write_bytes((self.dir / "text.txt").read_bytes()[3 * 4 * 16 :])
         imported = self.lines("again", "model.from=out", "data.train=rest.txt", "data.shuffle=false")[0]["loss"]
         self.assertAlmostEqual(imported, resumed, places=5)
+
+    def test_a_bias_may_be_frozen_but_not_lost(self):
+        self.lines("run", "model.router_bias_rate=0.1", "run.stop_after=2")
+        self.assert_refused(self.train(*EXPERTS), "model.router_bias is false and was true")
+        self.assertEqual(len(self.lines("run", "model.router_bias=true")), 4)
+
+    def test_a_loss_that_is_not_finite_hangs_no_rank(self):
+        words = ["parallel.expert=2", "model.capacity_factor=1", "optimizer.lr=1e9", "run.steps=20"]
+        self.assert_refused(self.train(*EXPERTS, *words), "lower optimizer.lr", status=1)
 
     def test_imported_weights_may_gain_a_bias(self):
         case = Path(__file__).resolve().parents[1] / "reference/mixtral"

@@ -98,7 +98,10 @@ class Reference(unittest.TestCase):
 
     def test_experts(self):
         split = [(1, ""), (2, "parallel.expert=2"), (4, f"parallel.expert=4 {HIERARCHICAL}")]
-        self.check([(n, f"{words} data.micro_batch=6 run.precision={p}") for n, words in split for p in ("fp32", "bf16")], ROUTED)
+        self.check(
+            [(n, f"{words} data.micro_batch=6 run.precision={p}") for n, words in split for p in ("fp32", "bf16")],
+            ROUTED,
+        )
 
     @unittest.skipUnless(DEVICE == "cpu", "a GPU takes the shorter list")
     def test_experts_with_each_other_axis(self):

@@ -18,7 +18,7 @@ using Form = GroupedMatmul::Form;
 
 constexpr int kBox = 64;  // the side of one load: the height of a band, and the depth of a step
 constexpr int kStages = 4;
-constexpr int kWarps = 8;       // that multiply
+constexpr int kWarps = 8;  // that multiply
 
 constexpr int kThreads = 32 * (kWarps + 4);
 static_assert(kStages + 2 < TileQueue::kSlots);
@@ -199,13 +199,16 @@ __global__ void __cluster_dims__(2) __launch_bounds__(kThreads, 1)
 template <Form kForm, class Epilogue>
 void LaunchProduct(const GroupedMatmul& k, const Epilogue& epilogue, Stream& stream) {
   const Work<Epilogue> work = {.a = RaggedMapOf(k.a, kBox),
-                     .b = kForm == GroupedMatmul::kWeightGradient ? RaggedMapOf(k.b, kBox) : StackedMapOf(k.b, k.groups(), kBox),
-                     .epilogue = epilogue,
-                     .k = k,
-                     .tickets = reinterpret_cast<int*>(stream.Scratch(sizeof(int)))};
+                               .b = kForm == GroupedMatmul::kWeightGradient
+                                        ? RaggedMapOf(k.b, kBox)
+                                        : StackedMapOf(k.b, k.groups(), kBox),
+                               .epilogue = epilogue,
+                               .k = k,
+                               .tickets = reinterpret_cast<int*>(stream.Scratch(sizeof(int)))};
   stream.Zero(work.tickets, sizeof(int));
   const auto kernel = GroupedProduct<kForm, Epilogue>;
-  LS_CUDA(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
+  LS_CUDA(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
   const int blocks = cuda::Attribute(cudaDevAttrMultiProcessorCount) / 2 * 2;
   kernel<<<blocks, kThreads, sizeof(Shared), cuda::Native(stream)>>>(work);
   LS_CUDA(cudaGetLastError());
