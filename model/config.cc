@@ -60,12 +60,13 @@ void Override(const ModelSettings& s, ModelConfig& c) {
 Status OverrideExperts(const ModelSettings& s, ModelConfig& c) {
   RoutingConfig& r = c.routing;
   if (r.experts == 0 && s.experts == 0) {
-    const bool asked = s.top_k + s.expert_ffn + s.shared_experts.value_or(0) > 0 ||
-                       s.capacity_factor + s.router_bias_rate > 0;
-    return asked ? BadInput(
-                       "the model has no experts, to which its settings would apply; set "
-                       "model.experts")
-                 : OkStatus();
+    const double rates = s.capacity_factor + s.router_aux_loss_coef.value_or(0) +
+                         s.router_z_loss_coef + s.router_bias_rate;
+    if (rates == 0 && s.top_k + s.expert_ffn + s.shared_experts.value_or(0) == 0 &&
+        s.router == RouterScore::kAuto && !s.router_bias)
+      return OkStatus();
+    return BadInput(
+        "settings for experts or a router are given, but the model has none; set model.experts");
   }
   if (r.experts == 0) r.balance_weight = kBalanceWeightOfNewExperts;
   if (s.experts > 0) r.experts = s.experts;

@@ -70,8 +70,11 @@ class Plan {
                                              candidates.data(), &found));
     LS_CHECK(found > 0);
     candidates.resize(found);
-    choice_ = found == 1 ? candidates[0] : Fastest(handle, k, candidates, stream);
+    timed_ = found > 1;
+    choice_ = timed_ ? Fastest(handle, k, candidates, stream) : candidates[0];
   }
+
+  bool timed() const { return timed_; }
 
   void Run(cublasLtHandle_t handle, const Matmul& k, Stream& stream, float alpha = 1) {
     if (k.bias) Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, k.bias.data());
@@ -116,6 +119,7 @@ class Plan {
   cublasLtMatrixLayoutOpaque_t second_{};
   cublasLtMatrixLayoutOpaque_t result_{};
   cublasLtMatmulHeuristicResult_t choice_{};
+  bool timed_ = false;
 };
 
 class CublasLt {
@@ -125,7 +129,9 @@ class CublasLt {
   ~CublasLt() { cublasLtDestroy(handle_); }
 
   void Run(const Matmul& k, Stream& stream) {
-    if (plans_.size() > Matmul::kMaxPlans) plans_.clear();
+    if (plans_.size() > Matmul::kMaxPlans) {
+      std::erase_if(plans_, [](const auto& entry) { return !entry.second.timed(); });
+    }
     Plan& plan =
         plans_.try_emplace({k.Signature(), AlignmentOf(k)}, handle_, k, stream).first->second;
     plan.Run(handle_, k, stream);

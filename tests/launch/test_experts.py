@@ -17,13 +17,9 @@ class Experts(CommandTest):
 
     def test_each_method_evens_the_load_on_real_text(self):
         def busiest(run, *words):
-            long = [
-                f"data.train={TEXT}",
-                "data.seq_len=128",
-                "data.micro_batch=4",
-                "run.steps=100",
-                "optimizer.lr=3e-3",
-            ]
+            # At first all tokens look alike to the router, and nothing can spread them.
+            long = [f"data.train={TEXT}", "data.seq_len=128", "data.micro_batch=4", "run.steps=300"]
+            long += ["optimizer.lr=3e-3", "optimizer.warmup_steps=20", "run.threads=1"]
             return statistics.mean(line["expert_load_max"][0] for line in self.lines(run, *long, *words)[-20:])
 
         excess = busiest("none") - 1
