@@ -8,7 +8,7 @@
 namespace lockstep {
 
 // Runs `lockstep verify`. Collective; all ranks return the same status.
-Status Verify(const Settings& settings, const World& world);
+Status Verify(const Settings& settings, const World& launched);
 
 // The distance between two gradients over the norm of the expected one or, where that is near zero,
 // over a thousandth of `whole_norm`, that of the whole model's.

@@ -186,9 +186,8 @@ TEST_P(ExpertRows, ActivateAlikeWithinAProduct) {
       const auto zeros = [&](DType type, int64_t cols) {
         return Filled(type, rows, cols, [](auto, auto) { return 0; });
       };
-      const std::array all = {zeros(dtype(), 2 * width), zeros(dtype(), width),
-                              zeros(dtype(), width), zeros(dtype(), 2 * width),
-                              zeros(DType::kF32, 1)};
+      std::array all = {zeros(dtype(), 2 * width), zeros(dtype(), width), zeros(dtype(), width),
+                        zeros(dtype(), 2 * width), zeros(DType::kF32, 1)};
       const auto& [halves, y, dy, dhalves, dweights] = all;
       run(ActivatedMatmul<ExpertActivation>{{x, gate_up, starts, halves},
                                             {halves, entries, weights, y}});
