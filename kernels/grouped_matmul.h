@@ -8,7 +8,6 @@ namespace lockstep::kernels {
 // their gradients, stand one below the other. Rows of no group are left alone.
 struct GroupedMatmul {
   static constexpr const char* kName = "grouped_matmul";
-  static constexpr int64_t kMaxGroups = 1024;
 
   enum Form {
     kForward,         // c[rows] = a[rows] · b[group]ᵀ

@@ -5,12 +5,11 @@
 
 #include "core/file.h"
 #include "core/json.h"
-#include "kernels/grouped_matmul.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int64_t kMaxExperts = kernels::GroupedMatmul::kMaxGroups;
+constexpr int64_t kMaxExperts = 1024;
 
 // Typed reads of a JSON object, where null is absent. The first error goes to `status`.
 class Fields {
@@ -118,6 +117,10 @@ ModelConfig ReadLlama(const Fields& f, const std::string& type) {
   return c;
 }
 
+int64_t ReadExperts(const Fields& f, int64_t otherwise) {
+  return f.Size("num_local_experts", f.Size("num_experts", otherwise, kMaxExperts), kMaxExperts);
+}
+
 std::vector<int64_t> ReadDenseLayers(const Fields& f, int64_t layers) {
   const Json listed = f.Has("mlp_only_layers") ? f.Get("mlp_only_layers") : Json::array();
   if (!listed.is_array() || !std::ranges::all_of(listed, &Json::is_number_integer)) {
@@ -140,8 +143,7 @@ ModelConfig ReadMixtral(const Fields& f) {
                                     {"rope_theta", 1e6}}),
                             "llama");
   c.qkv_bias = c.out_bias = c.mlp_bias = false;
-  c.routing.experts =
-      f.Size("num_local_experts", f.Size("num_experts", 8, kMaxExperts), kMaxExperts);
+  c.routing.experts = ReadExperts(f, 8);
   c.routing.top_k = f.Size("num_experts_per_tok", 2);
   c.expert_ffn = c.ffn;
   f.Only("router_jitter_noise", {0});
@@ -156,8 +158,7 @@ ModelConfig ReadQwen3Moe(const Fields& given) {
                                {"intermediate_size", 6144}});
   ModelConfig c = ReadLlama(f, "qwen3");
   c.head_dim = f.Size("head_dim", c.hidden / c.heads);
-  c.routing.experts =
-      f.Size("num_local_experts", f.Size("num_experts", 128, kMaxExperts), kMaxExperts);
+  c.routing.experts = ReadExperts(f, 128);
   c.routing.top_k = f.Size("num_experts_per_tok", 8);
   c.routing.normalize = f.Flag("norm_topk_prob", false);
   c.expert_ffn = f.Size("moe_intermediate_size", 768);

@@ -9,10 +9,15 @@
 // The choices travel first, and the host reads all of a layer's counts at once. Then the rows
 // follow in slices: to a rank of each node that needs them, and from there to the node's other
 // ranks. Ranks that split an expert's width each get the row, and their outputs add up on the way
-// back. The backward pass sends the inputs again, so nothing as large as the worst case is ever
-// saved.
+// back. The backward pass sends the inputs again, so no received row is ever saved.
 namespace lockstep {
 namespace {
+
+// This rank's index in its expert group.
+int MemberOf(const Groups& groups) {
+  const Membership& within = groups[Group::kExpertsWithin];
+  return groups[Group::kExpertsAcross].index * within.size + within.index;
+}
 
 struct Leg {
   Group group;
@@ -68,7 +73,7 @@ class SpreadMixtureOp : public MixtureOp {
     const Membership& within = groups[Group::kExpertsWithin];
     const auto each = static_cast<int>(own_experts_);
     const int first_here = across.index * within.size;
-    first_expert_ = (first_here + within.index) / copies_ * own_experts_;
+    first_expert_ = MemberOf(groups) / copies_ * own_experts_;
     if (across.size > 1)
       legs_.push_back({Group::kExpertsAcross, across.size, {each, copies_, 0, within.size}});
     if (within.size > 1)
@@ -161,8 +166,7 @@ class SpreadMixtureOp : public MixtureOp {
 void SplitExperts(const Job& job, const Groups& groups, Graph& graph) {
   const Mesh& mesh = job.mesh;
   if (mesh.expert_group() == 1) return;
-  const int member = groups[Group::kExpertsAcross].index * mesh.experts_within +
-                     groups[Group::kExpertsWithin].index;
+  const int member = MemberOf(groups);
   const auto narrow = [&](Axis& axis) {
     if (axis.kind == Axis::kExpertFfn) axis.Narrow(member % mesh.expert_tensor, mesh.expert_tensor);
   };

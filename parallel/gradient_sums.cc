@@ -1,7 +1,6 @@
 #include "parallel/gradient_sums.h"
 
 #include <algorithm>
-
 #include <map>
 #include <utility>
 

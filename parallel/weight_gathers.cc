@@ -8,9 +8,11 @@ namespace lockstep {
 
 void GatherWeights(const ParallelSettings& parallel, const State& state, Program& program,
                    Routine& routine) {
+  const auto is_whole = [](const Unit& unit) { return unit.whole.weights == unit.kept.weights; };
+  if (std::ranges::all_of(state.units, is_whole)) return;
   std::vector<Visit> visits =
       FindVisits(state, &Flat::weights, parallel.reshard, program.buffers, routine);
-  std::erase_if(visits, [](const Visit& v) { return v.whole == v.unit->kept.weights; });
+  std::erase_if(visits, [&](const Visit& v) { return is_whole(*v.unit); });
   // The vectors stay for the whole routine, and do not count as a step ahead.
   const auto layers = std::stable_partition(visits.begin(), visits.end(),
                                             [](const Visit& v) { return v.unit->vectors; });

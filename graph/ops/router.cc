@@ -45,7 +45,7 @@ void Router::TallySequences(Lowering& l, bool drops) {
 
   counts_ = l.Temporary(DType::kI32, l.sequences(), config_.experts);
   const Tensor limits = l.TemporaryLike(counts_);
-  // 1.1 · 10 is a little above 11 in binary.
+  // 1.1 · 100 is a little above 110 in binary.
   const double room = config_.capacity_factor * static_cast<double>(queues.cols) /
                       static_cast<double>(config_.experts);
   l.Emit(
