@@ -11,23 +11,18 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from program import HERE, PROGRAM
+from program import HERE, PROGRAM, output_of
 
 
 def seconds_of(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
-
-
-def output_of(*command: str) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def time_lockstep(workload: str, folder: str) -> tuple[int, list[list[int]]]:

@@ -16,14 +16,13 @@ import json
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from program import HERE, PROGRAM
+from program import HERE, PROGRAM, output_of
 
 GPU_WORKLOADS = ["gpt2-124m", "llama-1b", "llama-8b-slice", "llama-1b:fp8", "llama-8b-slice:fp8", "moe-slice"]
 CPU_WORKLOADS = ["cpu-small:fp32", "cpu-small:bf16"]
@@ -39,20 +38,12 @@ class Measurement:
     start_s: float  # from launch to the end of the first step
 
 
-def output_of(command: list[str], on_cpu: bool = False) -> str:
-    env = {**os.environ, "CUDA_VISIBLE_DEVICES": ""} if on_cpu else None
-    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
-    return done.stdout
-
-
 def run_lockstep(spec: str, settings: list[str], warm_up: int = WARM_UP) -> Measurement:
     name, _, precision = spec.partition(":")
     with tempfile.TemporaryDirectory() as scratch:
         words = [f"run.dir={scratch}", f"run.precision={precision or 'bf16'}", *settings]
         launch = time.time()
-        output_of([PROGRAM, "train", str(HERE / "workloads" / f"{name}.toml"), *words], name.startswith("cpu"))
+        output_of(PROGRAM, "train", HERE / "workloads" / f"{name}.toml", *words, on_cpu=name.startswith("cpu"))
         last_line = Path(scratch, "metrics.jsonl").stat().st_mtime
         lines = map(json.loads, Path(scratch, "metrics.jsonl").read_text().splitlines())
         steps = [line for line in lines if "loss" in line]
@@ -63,7 +54,7 @@ def run_lockstep(spec: str, settings: list[str], warm_up: int = WARM_UP) -> Meas
 
 def run_peer(spec: str) -> Measurement:
     launch = time.time()
-    output = output_of([sys.executable, str(HERE / "torch_peer.py"), spec], spec.startswith("cpu"))
+    output = output_of(sys.executable, HERE / "torch_peer.py", spec, on_cpu=spec.startswith("cpu"))
     line = json.loads(output.splitlines()[-1])
     return Measurement(line["tokens_per_s"], line["loss"], line["peak_gib"], line["first_step_ended"] - launch)
 

@@ -4,8 +4,9 @@
     zcat /usr/share/dictd/gcide.dict.dz > gcide.txt
     curves.py gcide.txt curves.svg
 
-Prints the validation losses, and draws them. The text may also be a .bin of GPT-2's ids. It needs a GPU,
-torch and transformers.
+Prints the validation losses, and draws them. One such run is noisy, so lockstep repeats its two from further initial
+weights, and the mean gap between its precisions is printed too. The text may also be a .bin of GPT-2's ids. It needs a
+GPU, torch and transformers.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -110,21 +112,35 @@ def draw(curves: dict[str, Curve]) -> str:
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
 
 
+def initial_model(seed: int) -> GPT2LMHeadModel:
+    torch.manual_seed(seed)
+    return GPT2LMHeadModel(GPT2Config(resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0))
+
+
+def train_in_both_precisions(seed: int, train: np.ndarray, valid: np.ndarray) -> tuple[Curve, Curve]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        initial_model(seed).save_pretrained(folder / "model")
+        train.tofile(folder / "train.bin")
+        valid.tofile(folder / "valid.bin")
+        bf16, fp8 = train_lockstep(folder, "bf16"), train_lockstep(folder, "fp8")
+    print(f"seed {seed}: bf16 {bf16[STEPS]:.4f}, FP8 {fp8[STEPS]:.4f}, {fp8[STEPS] / bf16[STEPS] - 1:+.2%}", flush=True)
+    return bf16, fp8
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("text", type=Path)
     parser.add_argument("picture", type=Path)
+    parser.add_argument("--seeds", type=int, default=5, choices=range(2, 100), metavar="N", help="5 by default")
     args = parser.parse_args()
     train, valid = split(read_ids(args.text))
-    torch.manual_seed(0)
-    model = GPT2LMHeadModel(GPT2Config(resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0))
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        model.save_pretrained(folder / "model")
-        train.tofile(folder / "train.bin")
-        valid.tofile(folder / "valid.bin")
-        ours = {f"Lockstep, {precision}": train_lockstep(folder, precision) for precision in ("bf16", "fp8")}
-    curves = {"PyTorch, bf16": train_pytorch(model, train, valid), **ours}
+    pairs = [train_in_both_precisions(seed, train, valid) for seed in range(args.seeds)]
+    gaps = [fp8[STEPS] / bf16[STEPS] - 1 for bf16, fp8 in pairs]
+    error = statistics.stdev(gaps) / math.sqrt(len(gaps))
+    print(f"FP8 against bf16: {statistics.mean(gaps):+.2%}, with a standard error of {error:.2%}", flush=True)
+    peer = train_pytorch(initial_model(0), train, valid)
+    curves = {"PyTorch, bf16": peer, "Lockstep, bf16": pairs[0][0], "Lockstep, FP8": pairs[0][1]}
     for name, curve in curves.items():
         print(f"{name:15}", *(f"{loss:.4f}" for loss in curve.values()))
     args.picture.write_text(draw(curves))

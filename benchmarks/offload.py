@@ -14,14 +14,14 @@ import argparse
 import json
 import sys
 
-from compare import Measurement, describe, output_of, run_lockstep
-from program import HERE, PROGRAM
+from compare import Measurement, describe, run_lockstep
+from program import HERE, PROGRAM, output_of
 
 SLICE, MICRO_STEPS = "llama-8b-slice", 32
 
 
 def tflops(tokens_per_s: float, words: list[str]) -> float:
-    plan = json.loads(output_of([PROGRAM, "plan", "--json", str(HERE / "workloads" / f"{SLICE}.toml"), *words]))
+    plan = json.loads(output_of(PROGRAM, "plan", "--json", HERE / "workloads" / f"{SLICE}.toml", *words))
     return float(tokens_per_s * plan["flops"] / plan["tokens"] / 1e12)
 
 
@@ -42,7 +42,7 @@ def state(layers: int, settings: list[str]) -> None:
 
 def peer(layers: int, recompute: int) -> None:
     options = f"--layers={layers} --micro-steps={MICRO_STEPS} --recompute={recompute}".split()
-    line = json.loads(output_of([sys.executable, str(HERE / "fsdp_peer.py"), SLICE, *options]).splitlines()[-1])
+    line = json.loads(output_of(sys.executable, HERE / "fsdp_peer.py", SLICE, *options).splitlines()[-1])
     if "does_not_fit" in line:
         print(f"FSDP2 with {layers} blocks does not fit: {line['does_not_fit']}")
         return

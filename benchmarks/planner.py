@@ -13,10 +13,12 @@ import json
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from program import PROGRAM, ROOT
+from program import HERE, PROGRAM, ROOT, output_of
 
 BRIEFLY = ["data.train=synthetic", "checkpoint.every=0", "run.steps=7"]
 
@@ -35,6 +37,7 @@ SMALL = "model.from=tiny model.hidden=256 model.heads=8 model.kv_heads=4 model.f
 SMALL += " data.micro_batch=8 data.global_batch=32 run.device=cpu run.threads=1"
 LAYOUTS = ["parallel.zero=0", "parallel.zero=3", "parallel.tensor=2", "parallel.context=2", "parallel.pipeline=2"]
 
+LENGTH, VOCAB = 4096, 131072
 MEGATRON = [  # from Megatron-LM's README: heads, width, blocks, tensor, pipeline, GPUs, batch, TFLOP/s a GPU
     (16, 2048, 24, 1, 1, 48, 192, 409),
     (48, 6144, 32, 4, 1, 192, 192, 489),
@@ -45,10 +48,6 @@ MEGATRON = [  # from Megatron-LM's README: heads, width, blocks, tensor, pipelin
 # What those sources leave open is the same for every row. Megatron overlaps tensor ranks' messages too.
 UNSTATED = "parallel.sequence=true parallel.tensor_pieces=4 parallel.zero=1 parallel.schedule=interleaved"
 UNSTATED += " memory.recompute=auto"
-
-
-def output_of(*command: str) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL, text=True).stdout
 
 
 def plan(*words: str) -> Any:
@@ -66,19 +65,34 @@ def compare(name: str, planned: float, real: float, unit: str = "s") -> None:
     print(f"{name:50} planned {planned:8.4g} {unit}, real {real:8.4g} {unit}, {planned / real - 1:+.1%}", flush=True)
 
 
-def shapes() -> None:
+@contextmanager
+def megatron_model(heads: int, width: int, blocks: int) -> Iterator[str]:
+    """Gives the model's settings."""
+    config = {"model_type": "gpt2", "n_head": heads, "n_embd": width, "n_layer": blocks, "n_positions": LENGTH}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(config))
+        yield f"{folder} model.vocab={VOCAB} model.dropout=0"
+
+
+def compare_shape(name: str, model: str, length: int, micro: int, batch: int) -> None:
     watch = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=200"]
-    for model, length, micro, batch in SHAPES:
-        words = f"model.from={model} data.seq_len={length} data.micro_batch={micro} data.global_batch={batch}".split()
-        with subprocess.Popen(watch, stdout=subprocess.PIPE, text=True) as driver:
-            try:
-                seconds = measure([], words)
-            finally:
-                driver.terminate()
-            used_mib = max(map(int, driver.communicate()[0].split()))
-        planned = plan(*words)
-        compare(model, planned["step_s"], seconds)
-        compare("", planned["device_bytes"] / 2**30, used_mib / 2**10, "GiB")
+    words = f"model.from={model} data.seq_len={length} data.micro_batch={micro} data.global_batch={batch}".split()
+    with subprocess.Popen(watch, stdout=subprocess.PIPE, text=True) as driver:
+        try:
+            seconds = measure([], words)
+        finally:
+            driver.terminate()
+        used_mib = max(map(int, driver.communicate()[0].split()))
+    planned = plan(*words)
+    compare(name, planned["step_s"], seconds)
+    compare("", planned["device_bytes"] / 2**30, used_mib / 2**10, "GiB")
+
+
+def shapes() -> None:
+    for shape in SHAPES:
+        compare_shape(shape[0], *shape)
+    with megatron_model(*MEGATRON[0][:3]) as model:
+        compare_shape("one GPU's share of Megatron's smallest", model, LENGTH, 1, 4)
 
 
 def cluster() -> None:
@@ -92,22 +106,25 @@ def cluster() -> None:
                 compare(f"{rate} {layout}", planned["step_s"], measure(launcher, words))
 
 
-def published() -> None:
-    length, vocab = 4096, 131072
+def compare_published(machine: str) -> None:
     for heads, width, blocks, tensor, pipeline, gpus, batch, tflops in MEGATRON:
-        config = {"model_type": "gpt2", "n_head": heads, "n_embd": width, "n_layer": blocks, "n_positions": length}
-        words = f"""model.vocab={vocab} model.dropout=0 data.seq_len={length} data.global_batch={batch} {UNSTATED}
-            parallel.tensor={tensor} parallel.pipeline={pipeline} plan.gpus={gpus}""".split()
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "config.json").write_text(json.dumps(config))
-            planned = plan(f"model.from={folder}", *words)
+        with megatron_model(heads, width, blocks) as model:
+            words = f"""model.from={model} data.seq_len={LENGTH} data.global_batch={batch} {UNSTATED}
+                parallel.tensor={tensor} parallel.pipeline={pipeline} plan.gpus={gpus}"""
+            planned = plan(*words.split(), f"plan.cluster={machine}")
         # Megatron counts attention as if it were not causal.
-        flops = 72 * batch * length * blocks * width**2 * (1 + length / 6 / width + vocab / 12 / width / blocks)
+        flops = 72 * batch * LENGTH * blocks * width**2 * (1 + LENGTH / 6 / width + VOCAB / 12 / width / blocks)
         compare(f"GPT of {blocks} x {width} on {gpus}", planned["step_s"], flops / gpus / tflops / 1e12)
 
     # The Llama 3 paper's table 4 has 430 TFLOP/s a GPU, which we take to be counted as our MFU is.
-    planned = plan(str(ROOT / "examples/llama3-405b.toml"), *UNSTATED.split())
+    planned = plan(str(ROOT / "examples/llama3-405b.toml"), *UNSTATED.split(), f"plan.cluster={machine}")
     compare("Llama 3 405B on 8192", planned["step_s"], planned["step_s"] * planned["mfu"] * 989 / 430)
+
+
+def published() -> None:
+    for machine in ("dgx-h100", str(HERE / "stock_kernels.toml")):
+        print(Path(machine).stem)
+        compare_published(machine)
 
 
 def main() -> None:

@@ -62,6 +62,7 @@ std::vector<Key> ClusterSpec::Keys() {
                            {"device.launch_us", &launch_us},
                            {"device.overlap_cost", &overlap_cost, "", kShare},
                            {"device.spread", &spread, "", kShare},
+                           {"device.epilogues", &epilogues},
                            {"within.gb_s", &within.gb_s, "", kPositive},
                            {"within.latency_us", &within.latency_us},
                            {"between.gb_s", &between.gb_s, "", kPositive},

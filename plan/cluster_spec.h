@@ -59,6 +59,7 @@ struct ClusterSpec {
   double launch_us = 0;
   double overlap_cost = 0;
   double spread = 0;
+  bool epilogues = true;
   std::array<double, kKernelKindNames.size()> efficiency{};
 
   int64_t ranks_per_node = 1;

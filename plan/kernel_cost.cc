@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/attention.h"
+#include "kernels/fused_matmul.h"
 
 namespace lockstep {
 namespace {
@@ -30,7 +31,7 @@ KernelKind KindByName(std::string_view name) {
 template <class Attention>
 double AttentionShare(const Attention& k, KernelKind& kind) {
   const kernels::AttentionShape& shape = k.shape;
-  if (!kernels::SuitsCudnn(k.q.dtype, shape.head_dim, k.dropout.mask.rate)) {
+  if (!kernels::SuitsCudnn(k.q.dtype, shape.head_dim, k.place.dropout.rate)) {
     kind = KernelKind::kPlainAttention;
     return 1;
   }
@@ -41,6 +42,15 @@ double AttentionShare(const Attention& k, KernelKind& kind) {
   }
   return length / (length + kHalfRateLength) * (1 + kHalfRateWidth / 128) /
          (1 + kHalfRateWidth / shape.head_dim);
+}
+
+// As a product, and a kernel that reads its result. 0 for a kernel that is no `Fused`.
+template <class Fused, class Epilogue>
+double SecondsApart(const Instruction& kernel, const Buffers& buffers, const ClusterSpec& spec) {
+  const auto fused = kernel.As<Fused>();
+  if (!fused) return 0;
+  return KernelSeconds(Instruction::Of(fused->product), buffers, spec) +
+         KernelSeconds(Instruction::Of<Epilogue>(*fused), buffers, spec);
 }
 
 }  // namespace
@@ -66,6 +76,19 @@ KernelBound BoundOf(const Instruction& kernel, const Buffers& buffers, const Clu
   }
   // Arithmetic and memory overlap well but not wholly. This matches an H100's products within 10%.
   return {kind, std::hypot(flops / (1e12 * tflops), moving)};
+}
+
+double KernelSeconds(const Instruction& kernel, const Buffers& buffers, const ClusterSpec& spec) {
+  using namespace kernels;
+  if (!spec.epilogues) {
+    const double apart =
+        SecondsApart<MatmulActivation, ActivationForward>(kernel, buffers, spec) +
+        SecondsApart<MatmulActivationBackward, ActivationBackward>(kernel, buffers, spec) +
+        SecondsApart<MatmulCrossEntropy, CrossEntropy>(kernel, buffers, spec);
+    if (apart > 0) return apart;
+  }
+  const auto [kind, seconds] = BoundOf(kernel, buffers, spec);
+  return spec.launch_us / 1e6 + seconds / spec.efficiency[static_cast<int>(kind)];
 }
 
 }  // namespace lockstep

@@ -12,10 +12,6 @@ struct KernelBound {
 
 KernelBound BoundOf(const Instruction& kernel, const Buffers& buffers, const ClusterSpec& spec);
 
-inline double KernelSeconds(const Instruction& kernel, const Buffers& buffers,
-                            const ClusterSpec& spec) {
-  const auto [kind, seconds] = BoundOf(kernel, buffers, spec);
-  return spec.launch_us / 1e6 + seconds / spec.efficiency[static_cast<int>(kind)];
-}
+double KernelSeconds(const Instruction& kernel, const Buffers& buffers, const ClusterSpec& spec);
 
 }  // namespace lockstep

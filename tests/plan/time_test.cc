@@ -29,6 +29,18 @@ TEST(PlannedTime, HalfTheBandwidthAddsOneMoreAllReduceOfTheGradients) {
   EXPECT_LT(Llama(Ideal(8, 50), "plan.gpus=16").exposed_s, 0.9 * ring);
 }
 
+// The activation moves three values for each of its outputs going forward, and five going back.
+TEST(PlannedTime, WithoutEpiloguesAnActivationMovesItsOwnBytes) {
+  ClusterSpec spec = Ideal(8, 50);
+  spec.epilogues = false;
+  const auto step_s = [&](double efficiency) {
+    spec.efficiency[static_cast<int>(KernelKind::kActivation)] = efficiency;
+    return Llama(spec, "plan.gpus=1").step_s;
+  };
+  const double moving = 16 * (3 + 5) * 4096.0 * 8192 * 2 / 3000e9;
+  EXPECT_NEAR(step_s(0.5) - step_s(1), moving, 1e-3 * moving);
+}
+
 // Four all-reduces a block, and one each for the embedding and the head.
 TEST(PlannedTime, TensorRanksOnTwoNodesPayTheNetworkForEachActivation) {
   const std::string words = "parallel.tensor=2 parallel.overlap=false";
