@@ -1,14 +1,21 @@
 cmake_minimum_required(VERSION 3.22)
-project(lockstep VERSION 0.1.0 LANGUAGES C CXX)
+project(lockstep VERSION 0.1.0 DESCRIPTION "Pretrains language models on MPI and NCCL" LANGUAGES C CXX)
 
 set(LOCKSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 option(LOCKSTEP_TESTS "Build the tests" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 
+if(NOT CMAKE_BUILD_TYPE) # within another project, this holds for Lockstep's code alone
+  set(CMAKE_BUILD_TYPE Release)
+endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The same objects make the command and the shared library, which shows only its one header's names.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 include(cmake/dependencies.cmake)
@@ -33,23 +40,39 @@ lockstep_folder(dist
   PUBLIC lockstep_core
   PRIVATE MPI::MPI_C PkgConfig::hwloc ${CMAKE_DL_LIBS}
   CUDA CUDA::cudart lockstep::nccl)
+lockstep_folder(data PUBLIC lockstep_core)
 lockstep_folder(graph PUBLIC lockstep_kernels lockstep_dist)
 lockstep_folder(model PUBLIC lockstep_graph)
 lockstep_folder(optim PUBLIC lockstep_graph)
-lockstep_folder(parallel PUBLIC lockstep_model lockstep_optim)
+lockstep_folder(parallel PUBLIC lockstep_data lockstep_model lockstep_optim)
 lockstep_folder(plan PUBLIC lockstep_parallel)
 include(cmake/clusters.cmake)
-lockstep_folder(data PUBLIC lockstep_core)
 lockstep_folder(checkpoint PUBLIC lockstep_parallel PRIVATE HDF5::HDF5)
-lockstep_folder(train PUBLIC lockstep_checkpoint lockstep_data lockstep_plan)
+lockstep_folder(train PUBLIC lockstep_checkpoint lockstep_plan)
 lockstep_folder(study PUBLIC lockstep_train)
 lockstep_folder(launch
   PUBLIC lockstep_study
-  PRIVATE MPI::MPI_C HDF5::HDF5 lockstep::dnnl
+  PRIVATE CLI11::CLI11 MPI::MPI_C HDF5::HDF5 lockstep::dnnl
   CUDA CUDA::cudart CUDA::cublasLt lockstep::cudnn lockstep::nccl)
+include(cmake/text_tool.cmake)
+lockstep_folder(api PUBLIC lockstep_launch)
+target_include_directories(lockstep_api PUBLIC api/include)
 
 add_executable(lockstep launch/main.cc)
-target_link_libraries(lockstep PRIVATE lockstep_launch CLI11::CLI11)
+target_link_libraries(lockstep PRIVATE lockstep_launch)
+
+add_library(lockstep_library SHARED $<TARGET_OBJECTS:lockstep_api>)
+add_library(lockstep::lockstep ALIAS lockstep_library)
+set_target_properties(lockstep_library PROPERTIES
+  OUTPUT_NAME lockstep EXPORT_NAME lockstep SOVERSION 0 LINKER_LANGUAGE CXX)
+target_compile_features(lockstep_library INTERFACE cxx_std_17)
+target_include_directories(lockstep_library INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api/include>)
+target_link_libraries(lockstep_library PRIVATE lockstep_launch)
+target_link_options(lockstep_library PRIVATE LINKER:--exclude-libs,ALL)
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+endif()
 
 if(LOCKSTEP_TESTS)
   enable_testing()

@@ -30,9 +30,8 @@ class Exporter {
     for (const auto& [name, bytes] : files) {
       if (!Exists(folder_ / name)) LS_TRY(WriteText(NewFile(name), bytes));
     }
-    if (config["model_type"] == kOwnModelType) {
-      Log("warning: transformers has no class for this mixture of experts, so only Lockstep loads "
-          "it");
+    if (config["model_type"] == kOwnModelType || config["model_type"] == kRegisteredModelType) {
+      Log("warning: transformers has no class for this model, so only Lockstep loads it");
     }
     constexpr std::array kTorchNames = {"float32", "bfloat16", "float16"};
     config["dtype"] = config["torch_dtype"] = kTorchNames[options_.type];

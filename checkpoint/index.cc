@@ -107,6 +107,16 @@ Manifest Read(hid_t file) {
 
 bool InRange(int64_t value, int64_t least, int64_t most) { return value >= least && value <= most; }
 
+// Readers size their buffers by the arrays, so those must be no larger than what the shards hold.
+bool BlocksFillArrays(const Manifest& m) {
+  std::vector<int64_t> left(m.arrays.size());
+  std::ranges::transform(m.arrays, left.begin(), [](const Array& a) { return a.whole().size(); });
+  for (const Block& block : m.blocks) {
+    if ((left[block.array] -= block.place.size()) < 0) return false;
+  }
+  return std::ranges::count(left, 0) == std::ssize(left);
+}
+
 bool MakesSense(const Manifest& m) {
   const auto extent = [](int64_t size) { return InRange(size, 1, kMaxExtent); };
   std::map<int64_t, int64_t> bytes;  // by shard
@@ -129,7 +139,7 @@ bool MakesSense(const Manifest& m) {
   return m.progress.step >= 0 && m.progress.tokens >= 0 && m.files.contains("config.json") &&
          std::ranges::all_of(m.progress.cursors, [](const Cursor& c) { return c.tokens >= 0; }) &&
          std::ranges::all_of(m.arrays, array_is_sound) &&
-         std::ranges::all_of(m.blocks, block_is_sound) &&
+         std::ranges::all_of(m.blocks, block_is_sound) && BlocksFillArrays(m) &&
          std::ranges::is_sorted(m.blocks, {},
                                 [](const Block& b) { return std::pair(b.shard, b.offset); });
 }

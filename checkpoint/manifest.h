@@ -6,23 +6,17 @@
 
 #include "checkpoint/window.h"
 #include "core/portable.h"
+#include "data/cursor.h"
 
 // What a checkpoint's index holds. docs/checkpoint-format.md specifies the files.
 namespace lockstep {
 
 inline constexpr int kCheckpointFormat = 1;
 
-// How far a run has read into one source of data.
-struct Cursor {
-  std::string source;
-  uint64_t fingerprint = 0;
-  int64_t tokens = 0;
-};
-
 struct Progress {
   int64_t step = 0;  // the last that is done
   int64_t tokens = 0;
-  std::vector<Cursor> cursors;
+  Cursors cursors;
 };
 
 // A whole tensor of f32, such as weights/NAME, in the shape that Hugging Face stores.

@@ -43,6 +43,8 @@ StatusOr<StoredTensor> ReadEntry(const MappedFile& file, int64_t data_start, con
   }
   StoredTensor tensor{file, static_cast<StoredTensor::Type>(type), entry.at("shape"),
                       data_start + range[0]};
+  if (std::ranges::any_of(tensor.shape, [](int64_t extent) { return extent < 0; }))
+    return BadInput("its shape is negative");
   if (tensor.type == StoredTensor::kOther) return tensor;
   auto bytes = static_cast<double>(kWidths[type]);
   for (const int64_t extent : tensor.shape) bytes *= static_cast<double>(extent);

@@ -30,6 +30,10 @@ class MappedFile {
 
   // Covers the size and both ends, which tells files apart without reading them whole.
   uint64_t Fingerprint() const;
+  // The refusal of a file that holds less than it promises.
+  Status CutShort(const std::string& promise) const {
+    return BadInput(path_, " is cut short: it has ", size_, " bytes, but ", promise);
+  }
 
  private:
   std::string path_;

@@ -1,5 +1,7 @@
 #include "core/read_settings.h"
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
 #include <toml++/toml.h>
 
 #include <algorithm>
@@ -23,6 +25,19 @@ std::optional<toml::table> ParseValue(const std::string& text) {
   } catch (const toml::parse_error&) {
     return std::nullopt;
   }
+}
+
+// A shell takes the quotes from [0.7,"a",0.3,"b"]. Empty if `text` is no such list.
+toml::array ParseBareList(std::string_view text) {
+  toml::array items;
+  if (!text.starts_with('[') || !text.ends_with(']') || text.find(',') == std::string::npos)
+    return items;
+  for (const auto part : absl::StrSplit(std::string(text.substr(1, text.size() - 2)), ',')) {
+    const std::string item(absl::StripAsciiWhitespace(part));
+    double number = 0;
+    absl::SimpleAtod(item, &number) ? items.push_back(number) : items.push_back(item);
+  }
+  return items;
 }
 
 // Reads a TOML value as the type of a key. People quote numbers and write 1e4 for a count, and both
@@ -89,6 +104,24 @@ class Reader {
     for (const toml::node& item : *node.as_array()) LS_TRY(Read(item, &field->emplace_back()));
     return OkStatus();
   }
+  // Each number starts a source, and is its weight.
+  static Status Read(const toml::node& node, std::vector<Source>* field) {
+    field->clear();
+    if (!node.is_array()) return Read(node, &field->emplace_back().paths.emplace_back());
+    const toml::array& items = *node.as_array();
+    bool fits = true;
+    for (const toml::node& item : items) {
+      if (item.is_number() || field->empty()) field->push_back({.weight = item.value_or(1.0)});
+      if (item.is_string()) field->back().paths.push_back(item.as_string()->get());
+      fits &= item.is_string() || (item.is_number() && items.front().is_number());
+    }
+    for (const auto& [paths, weight] : *field)
+      fits &= !paths.empty() && weight >= 0 && weight < 1e300;
+    return fits
+               ? OkStatus()
+               : BadInput(
+                     R"(must list paths, or in a blend a weight of 0 or more before each source, as in [0.7, "a", 0.3, "b"])");
+  }
 
  private:
   Key::Range range_;
@@ -110,6 +143,7 @@ class SettingsReader {
   // Text that is no TOML value, or of a key that takes text, stands for itself.
   Status Override(const std::string& name, const std::string& text) const {
     LS_ASSIGN(const Key* key, Find(name));
+    if (std::holds_alternative<std::vector<Source>*>(key->field)) return SetSources(*key, text);
     const bool is_list = std::holds_alternative<std::vector<std::string>*>(key->field);
     const bool takes_text = is_list || std::holds_alternative<std::string*>(key->field);
     if (const auto parsed = ParseValue(text)) {
@@ -155,6 +189,17 @@ class SettingsReader {
     if (status.ok()) return status;
     return BadInput(key.name, " ", status.message(), ", not ",
                     Cat(toml::node_view(value)).substr(0, 80));
+  }
+
+  static Status SetSources(const Key& key, const std::string& text) {
+    if (const auto parsed = ParseValue(text)) {
+      const toml::node& value = *parsed->get("v");
+      const bool is_glob = value.is_array() && value.as_array()->size() == 1 &&
+                           value.as_array()->front().is_number();
+      if (value.is_string() || (value.is_array() && !is_glob)) return Set(key, value);
+    }
+    const toml::array bare = ParseBareList(text);
+    return bare.empty() || Exists(text) ? Set(key, toml::value(text)) : Set(key, bare);
   }
 
   Status Table(const toml::table& table, const std::string& prefix, const std::string& path) const {

@@ -53,6 +53,12 @@ std::vector<Key> ModelKeys(ModelSettings& s) {
       {"model.init", Choice(&s.init, {"auto", "plain", "scaled"}),
        "`scaled` divides the deviation of each block's output projections by sqrt(2 x layers). "
        "`auto` does so for GPT-2 alone, as transformers does."},
+      {"model.init_stddev", &s.init_stddev,
+       "The deviation of initial matrices; 0 keeps the model's, which is 0.02 for presets.",
+       kBelowOne},
+      {"model.z_loss_coef", &s.z_loss_coef,
+       "Adds this multiple of the squared log-sum-exp of the output's logits, such as 1e-4.",
+       kFraction},
       {"model.layers", &s.layers, "Blocks; 0 keeps the model's.", {.max = 4096}},
       {"model.hidden", &s.hidden, "Width; 0 keeps the model's.", kShapeOverride},
       {"model.heads", &s.heads, "Query heads; 0 keeps the model's.", kShapeOverride},
@@ -113,7 +119,7 @@ std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
   return {
       {"data.train", &s.train,
        "Required. A token or text file, a glob, a list of those, or `synthetic` for uniform random "
-       "ids."},
+       "ids. A list with weights is a blend: `[0.7, \"web.bin\", 0.3, \"code/*.bin\"]`."},
       {"data.valid", &s.valid, "The same, for the validation loss."},
       {"data.format", Choice(&s.format, {"auto", "llmc", "megatron", "nanogpt", "text"}),
        "`auto` goes by a magic number, then by an `.idx` beside the file, then by the name."},
@@ -121,11 +127,28 @@ std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
       {"data.global_batch", &s.global_batch,
        "Sequences a step; 0 is one micro-batch for each data rank."},
       {"data.micro_batch", &s.micro_batch, "Sequences that a rank works on at once.", kPositive},
+      {"data.ramp", &s.ramp, "Smaller global batches to start with, such as `[64, 128]`.",
+       kPositive},
+      {"data.ramp_until", &s.ramp_until, "The last step of each of those, such as `[100, 300]`.",
+       kPositive},
       {"data.shuffle", &s.shuffle, "Draws each epoch's samples in a new order."},
+      {"data.mask_documents", &s.mask_documents,
+       "Attention stops at the ends of documents, and positions start again."},
+      {"data.eos", &s.eos,
+       "The id after which a document ends. By default a Megatron index tells the ends, and in "
+       "other files the model's `eos_token_id`."},
+      {"data.ignore_ids", &s.ignore_ids, "Targets with these ids, such as padding, have no loss."},
       {"eval.every", &eval.every,
        "Steps between validations; 0 validates only after the last step."},
       {"eval.batches", &eval.batches,
        "Global batches a validation, from the start of `data.valid`; 0 takes all of it."},
+  };
+}
+
+std::vector<Key> LogKeys(LogSettings& s) {
+  return {
+      {"log.tensorboard", &s.tensorboard, "Also writes the metrics to the run's `tensorboard/`."},
+      {"log.layer_norms", &s.layer_norms, "Adds each layer's gradient norm to the metrics."},
   };
 }
 
@@ -309,8 +332,8 @@ std::vector<Key> Keys(Settings& s) {
   std::vector<Key> keys;
   for (const std::vector<Key>& group :
        {RunKeys(s.run), ModelKeys(s.model), ExpertKeys(s.model), DataKeys(s.data, s.eval),
-        OptimizerKeys(s.optimizer), LayoutKeys(s.parallel, s.memory), CheckpointKeys(s.checkpoint),
-        GuardKeys(s.guard), PlanKeys(s.plan)}) {
+        LogKeys(s.log), OptimizerKeys(s.optimizer), LayoutKeys(s.parallel, s.memory),
+        CheckpointKeys(s.checkpoint), GuardKeys(s.guard), PlanKeys(s.plan)}) {
     keys.insert(keys.end(), group.begin(), group.end());
   }
   return keys;

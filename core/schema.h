@@ -27,7 +27,7 @@ struct Choice {
 struct Key {
   using Field = std::variant<bool*, int64_t*, double*, std::optional<int64_t>*,
                              std::optional<double>*, std::string*, Choice, std::vector<int64_t>*,
-                             std::vector<double>*, std::vector<std::string>*>;
+                             std::vector<double>*, std::vector<std::string>*, std::vector<Source>*>;
   struct Range {
     double min = 0;
     double max = std::numeric_limits<int32_t>::max();

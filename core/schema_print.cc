@@ -45,6 +45,15 @@ std::string Toml(const std::vector<T>& list) {
   return Cat("[", Join(items), "]");
 }
 
+std::string Toml(const std::vector<Source>& sources) {
+  std::vector<std::string> items;
+  for (const Source& source : sources) {
+    if (sources.size() > 1) items.push_back(Toml(source.weight));
+    for (const std::string& path : source.paths) items.push_back(Toml(path));
+  }
+  return Cat("[", Join(items), "]");
+}
+
 struct Printer {
   std::string operator()(const Choice& choice) const { return Toml(choice.names[choice.get()]); }
   std::string operator()(const auto* field) const { return Toml(*field); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,6 +44,8 @@ struct ModelSettings {
   std::string from;
   std::optional<double> dropout;
   Init init = Init::kAuto;
+  double init_stddev = 0;
+  double z_loss_coef = 0;
   int64_t layers = 0;
   int64_t hidden = 0;
   int64_t heads = 0;
@@ -63,14 +66,51 @@ struct ModelSettings {
   bool router_bias = false;
 };
 
+// One part of a blend: files or globs, end to end.
+struct Source {
+  std::vector<std::string> paths;
+  double weight = 1;
+};
+inline std::vector<Source> SyntheticData() { return {Source{{"synthetic"}}}; }
+
 struct DataSettings {
-  std::vector<std::string> train;
-  std::vector<std::string> valid;
+  int64_t BatchAt(int64_t step) const {
+    const auto stage = std::ranges::lower_bound(ramp_until, step) - ramp_until.begin();
+    return stage < std::ssize(ramp) ? ramp[stage] : global_batch;
+  }
+  // In steps 1 to `step`.
+  int64_t SequencesUpTo(int64_t step) const {
+    int64_t sum = 0;
+    int64_t done = 0;
+    for (size_t i = 0; i < ramp.size(); ++i) {
+      sum += ramp[i] * (std::min(ramp_until[i], step) - done);
+      done = std::min(ramp_until[i], step);
+    }
+    return sum + global_batch * (step - done);
+  }
+  // Divides every batch of the run.
+  int64_t BatchUnit() const {
+    return std::accumulate(ramp.begin(), ramp.end(), global_batch, std::gcd<int64_t, int64_t>);
+  }
+  void DropRamp() { ramp = ramp_until = {}; }
+
+  std::vector<Source> train;
+  std::vector<Source> valid;
   DataFormat format = DataFormat::kAuto;
   int64_t seq_len = 1024;
   int64_t global_batch = 0;
   int64_t micro_batch = 1;
+  std::vector<int64_t> ramp;
+  std::vector<int64_t> ramp_until;
   bool shuffle = true;
+  bool mask_documents = false;
+  std::optional<int64_t> eos;
+  std::vector<int64_t> ignore_ids;
+};
+
+struct LogSettings {
+  bool tensorboard = true;
+  bool layer_norms = false;
 };
 
 struct EvalSettings {
@@ -164,6 +204,7 @@ struct Settings {
   ModelSettings model;
   DataSettings data;
   EvalSettings eval;
+  LogSettings log;
   OptimizerSettings optimizer;
   ParallelSettings parallel;
   MemorySettings memory;

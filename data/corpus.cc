@@ -18,6 +18,7 @@ StatusOr<std::vector<std::string>> Expand(const std::string& source) {
   glob(source.c_str(), GLOB_NOSORT, nullptr, &found);
   std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
   globfree(&found);
+  std::erase_if(paths, [](const std::string& path) { return path.ends_with(".mask"); });
   if (paths.empty()) return BadInput("no file matches ", source);
 
   // A pattern may match both files of a Megatron pair.
@@ -31,51 +32,83 @@ StatusOr<std::vector<std::string>> Expand(const std::string& source) {
 
 }  // namespace
 
-StatusOr<Corpus> Corpus::Open(const std::vector<std::string>& sources, CorpusOptions options) {
-  if (sources.empty()) return BadInput("not set; give a token or text file, or `synthetic`");
+StatusOr<Corpus> Corpus::Open(const std::vector<std::string>& paths, CorpusOptions options) {
   Corpus corpus;
-  corpus.options_ = options;
-  if (sources == std::vector<std::string>{"synthetic"}) return corpus;
-  for (const std::string& source : sources) {
-    LS_ASSIGN(const auto paths, Expand(ExpandHome(source)));
-    for (const std::string& path : paths) LS_TRY(corpus.Add(path));
+  corpus.options_ = std::move(options);
+  if (paths == SyntheticData()[0].paths) return corpus;
+  for (const std::string& pattern : paths) {
+    LS_ASSIGN(const auto matches, Expand(ExpandHome(pattern)));
+    for (const std::string& path : matches) LS_TRY(corpus.Add(path));
   }
+  LS_TRY(corpus.TakeFingerprint());
   return corpus;
 }
 
 Status Corpus::Add(const std::string& path) {
   LS_ASSIGN(TokenFile file, TokenFile::Open(path, options_.format));
-  if (file.is_text() && !options_.accepts_text) {
+  if (file.format() == DataFormat::kText && !options_.accepts_text) {
     return BadInput(path,
                     " is text, but the model has its own tokenizer; turn the text into a "
                     "token file with `lockstep tokenize`");
+  }
+  if (options_.finds_documents && options_.eos.empty() && !file.index()) {
+    return BadInput("data.mask_documents needs data.eos, since neither the model nor ", path,
+                    " tells where documents end");
   }
   ends_.push_back((ends_.empty() ? 0 : ends_.back()) + file.size());
   files_.push_back(std::move(file));
   return OkStatus();
 }
 
-uint64_t Corpus::Fingerprint() const {
-  uint64_t all = 0;
-  for (const TokenFile& f : files_) all = Hash(Cat(f.file().Fingerprint(), " ", f.size()), all);
-  return all;
+// Of many files, only some are looked into.
+Status Corpus::TakeFingerprint() {
+  const int64_t stride = CeilDiv(std::ssize(files_), 64);
+  for (int64_t i = 0; i < std::ssize(files_); ++i) {
+    uint64_t contents = 0;
+    if (i % stride == 0) {
+      LS_ASSIGN(const MappedFile file, MappedFile::Open(files_[i].path()));
+      contents = file.Fingerprint();
+    }
+    fingerprint_ = Hash(Cat(contents, " ", files_[i].size()), fingerprint_);
+  }
+  return OkStatus();
 }
 
-Status Corpus::Read(int64_t first, std::span<int32_t> ids) const {
+std::pair<const TokenFile*, int64_t> Corpus::Locate(int64_t token) const {
+  const auto i = std::ranges::upper_bound(ends_, token) - ends_.begin();
+  return {&files_[i], token - (ends_[i] - files_[i].size())};
+}
+
+void Corpus::MarkAfterEos(int64_t begin, int64_t end, Passage& passage) const {
+  for (int64_t i = begin + 1; i < end; ++i) {
+    if (std::ranges::count(options_.eos, passage.ids[i - 1]) > 0) passage.starts[i] = 1;
+  }
+}
+
+StatusOr<Passage> Corpus::Read(OpenFiles& open, int64_t first, int64_t count) const {
+  Passage passage = {std::vector<int32_t>(count), std::vector<uint8_t>(count, 1),
+                     std::vector<uint8_t>(count)};
   if (synthetic()) {
-    for (int32_t& id : ids) {
+    for (int32_t& id : passage.ids) {
       const uint64_t word = Philox(options_.seed, first++, 0).word[0];
       id = static_cast<int32_t>(word * options_.vocab >> 32);
     }
-    return OkStatus();
+    if (options_.finds_documents) MarkAfterEos(0, count, passage);
+    return passage;
   }
-  for (auto i = std::ranges::upper_bound(ends_, first) - ends_.begin(); !ids.empty(); ++i) {
-    const int64_t count = std::min<int64_t>(std::ssize(ids), ends_[i] - first);
-    LS_TRY(files_[i].Read(first - (ends_[i] - files_[i].size()), ids.first(count), options_.vocab));
-    ids = ids.subspan(count);
-    first += count;
+  for (int64_t done = 0, own = 0; done < count; done += own) {
+    const auto [file, at] = Locate(first + done);
+    own = std::min(count - done, file->size() - at);
+    LS_TRY(file->Read(open, at, std::span(passage.ids).subspan(done, own), options_.vocab));
+    LS_TRY(file->ReadLossMask(open, at, std::span(passage.learnt).subspan(done, own)));
+    if (!options_.finds_documents) continue;
+    if (at == 0) passage.starts[done] = 1;
+    const std::optional<MegatronIndex>& index = file->index();
+    if (index) LS_TRY(index->MarkStarts(open, at, std::span(passage.starts).subspan(done, own)));
+    if (options_.eos_everywhere || !index || index->documents() < 2)
+      MarkAfterEos(done, done + own, passage);
   }
-  return OkStatus();
+  return passage;
 }
 
 }  // namespace lockstep

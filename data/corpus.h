@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
@@ -13,26 +12,43 @@ struct CorpusOptions {
   int64_t vocab = 0;
   bool accepts_text = true;
   uint64_t seed = 0;  // of synthetic ids
+  bool finds_documents = false;
+  std::vector<int64_t> eos;     // ids that end a document
+  bool eos_everywhere = false;  // and not only in files whose index does not tell
+};
+
+// A run of tokens, with two flags for each.
+struct Passage {
+  std::vector<int32_t> ids;
+  std::vector<uint8_t> learnt;
+  std::vector<uint8_t> starts;  // a document, if those are found
 };
 
 // One run of tokens: files end to end, or synthetic ids.
 class Corpus {
  public:
-  // Each source is a path or a glob, whose matches come in byte order; or `synthetic`, alone.
-  static StatusOr<Corpus> Open(const std::vector<std::string>& sources, CorpusOptions options);
+  // Each is a path or a glob, whose matches come in byte order; or `synthetic`, alone.
+  static StatusOr<Corpus> Open(const std::vector<std::string>& paths, CorpusOptions options);
 
   bool synthetic() const { return files_.empty(); }
   int64_t size() const { return synthetic() ? int64_t{1} << 56 : ends_.back(); }
-  uint64_t Fingerprint() const;
+  const std::vector<TokenFile>& files() const { return files_; }
+  uint64_t fingerprint() const { return fingerprint_; }
 
-  Status Read(int64_t first, std::span<int32_t> ids) const;
+  // The file that holds a token, and the token's index in it.
+  std::pair<const TokenFile*, int64_t> Locate(int64_t token) const;
+  StatusOr<Passage> Read(OpenFiles& open, int64_t first, int64_t count) const;
 
  private:
   Status Add(const std::string& path);
+  Status TakeFingerprint();
+  // For the passage's tokens in [begin, end).
+  void MarkAfterEos(int64_t begin, int64_t end, Passage& passage) const;
 
   CorpusOptions options_;
   std::vector<TokenFile> files_;
   std::vector<int64_t> ends_;  // the tokens up to the end of each file
+  uint64_t fingerprint_ = 0;
 };
 
 }  // namespace lockstep

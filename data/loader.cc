@@ -1,51 +1,58 @@
 #include "data/loader.h"
 
-#include "data/order.h"
+#include <algorithm>
 
 namespace lockstep {
-namespace {
 
-int64_t SamplesOf(const Corpus& corpus, int64_t seq_len) { return (corpus.size() - 1) / seq_len; }
-
-StatusOr<Batch> ReadBatch(const std::shared_ptr<const Corpus>& corpus, const LoaderOptions& options,
-                          int64_t first) {
-  const int64_t samples = SamplesOf(*corpus, options.seq_len);
-  const int64_t share = options.global_batch / options.data_ranks;
-  Batch batch{.first_sample = first + options.data_rank * share};
-  std::vector<int32_t> tokens(options.seq_len + 1);
-  for (int64_t i = batch.first_sample; i < batch.first_sample + share; ++i) {
-    if (i >= samples && !options.repeats) break;
-    const int64_t sample = options.shuffle ? ShuffledSample(i, samples, options.seed) : i % samples;
-    LS_TRY(corpus->Read(sample * options.seq_len, tokens));
-    batch.ids.insert(batch.ids.end(), tokens.begin(), tokens.end() - 1);
-    batch.targets.insert(batch.targets.end(), tokens.begin() + 1, tokens.end());
+struct Loader::Reader {
+  std::vector<Pick> TakeShare(Cursors& cursors, int64_t sequences) const {
+    const std::vector<Pick> all = blend.Take(cursors, sequences);
+    const int64_t share = sequences / options.data_ranks;
+    return {all.begin() + options.data_rank * share, all.begin() + (options.data_rank + 1) * share};
   }
-  batch.ids.resize(share * options.seq_len, 0);
-  batch.targets.resize(share * options.seq_len, -1);
-  return batch;
-}
 
-}  // namespace
-
-StatusOr<Loader> Loader::Create(Corpus corpus, const LoaderOptions& options) {
-  if (corpus.size() <= options.seq_len) {
-    return BadInput("there are ", corpus.size(),
-                    " tokens, too few for one sample of data.seq_len=", options.seq_len,
-                    " and its last target");
+  StatusOr<Batch> Read(const std::vector<Pick>& picks) {
+    const int64_t length = blend.seq_len();
+    const size_t size = picks.size() * length;
+    Batch batch = {picks[0].index, std::vector<int32_t>(size), std::vector<int32_t>(size, -1)};
+    if (options.mask_documents) batch.ends.assign(size, static_cast<int32_t>(length));
+    for (int64_t i = 0; i < std::ssize(picks) && picks[i].part >= 0; ++i) {
+      const Corpus& corpus = blend.parts()[picks[i].part].corpus;
+      LS_ASSIGN(const Passage passage, corpus.Read(files, blend.FirstToken(picks[i]), length + 1));
+      Fill(passage, i * length, batch);
+    }
+    return batch;
   }
-  Loader loader;
-  loader.corpus_ = std::make_shared<Corpus>(std::move(corpus));
-  loader.options_ = options;
-  return loader;
-}
 
-int64_t Loader::samples() const { return SamplesOf(*corpus_, options_.seq_len); }
+  void Fill(const Passage& passage, int64_t first, Batch& batch) const {
+    auto end = static_cast<int32_t>(blend.seq_len());
+    for (int32_t i = end - 1; i >= 0; --i) {
+      const int32_t next = passage.ids[i + 1];
+      batch.ids[first + i] = passage.ids[i];
+      if (passage.learnt[i + 1] != 0 && std::ranges::count(options.ignore_ids, next) == 0)
+        batch.targets[first + i] = next;
+      if (passage.starts[i + 1] != 0) end = i + 1;
+      if (options.mask_documents) batch.ends[first + i] = end;
+    }
+  }
 
-StatusOr<Batch> Loader::Get(int64_t first) {
-  StatusOr<Batch> batch =
-      first == ahead_first_ ? ahead_.get() : ReadBatch(corpus_, options_, first);
-  ahead_first_ = first + options_.global_batch;
-  ahead_ = std::async(std::launch::async, ReadBatch, corpus_, options_, ahead_first_);
+  Blend blend;
+  LoaderOptions options;
+  OpenFiles files;
+};
+
+Loader::Loader(Blend blend, LoaderOptions options)
+    : reader_(std::make_shared<Reader>(Reader{std::move(blend), std::move(options)})) {}
+
+const Blend& Loader::blend() const { return reader_->blend; }
+
+StatusOr<Batch> Loader::Next(Cursors& cursors, int64_t sequences) {
+  const std::vector<Pick> picks = reader_->TakeShare(cursors, sequences);
+  if (ahead_.valid()) ahead_.wait();
+  StatusOr<Batch> batch = picks == ahead_picks_ ? ahead_.get() : reader_->Read(picks);
+  Cursors later = cursors;
+  ahead_picks_ = reader_->TakeShare(later, sequences);
+  ahead_ = std::async(std::launch::async, &Reader::Read, reader_, ahead_picks_);
   return batch;
 }
 

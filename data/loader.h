@@ -1,38 +1,37 @@
 #pragma once
 
 #include <future>
+#include <memory>
 
 #include "data/batch.h"
-#include "data/corpus.h"
+#include "data/blend.h"
 
 namespace lockstep {
 
 struct LoaderOptions {
-  int64_t seq_len = 0;
-  int64_t global_batch = 0;
   int data_rank = 0;
   int data_ranks = 1;
-  bool shuffle = false;
-  bool repeats = true;  // otherwise sequences past the last sample have no targets
-  uint64_t seed = 0;
+  bool mask_documents = false;
+  std::vector<int64_t> ignore_ids;
 };
 
-// Cuts a corpus into samples: sample i is the seq_len + 1 tokens from i · seq_len on.
+// Reads one data rank's share of each global batch.
 class Loader {
  public:
-  static StatusOr<Loader> Create(Corpus corpus, const LoaderOptions& options);
+  Loader() = default;
+  Loader(Blend blend, LoaderOptions options);
 
-  const Corpus& corpus() const { return *corpus_; }
-  int64_t samples() const;
+  const Blend& blend() const;
 
-  // This rank's share of the global batch that starts with the run's sample `first`. The next is
-  // then read in the background.
-  StatusOr<Batch> Get(int64_t first);
+  // Of the next `sequences`, past which the cursors move. As many again are then read in the
+  // background.
+  StatusOr<Batch> Next(Cursors& cursors, int64_t sequences);
 
  private:
-  std::shared_ptr<const Corpus> corpus_;
-  LoaderOptions options_;
-  int64_t ahead_first_ = -1;
+  struct Reader;
+
+  std::shared_ptr<Reader> reader_;
+  std::vector<Pick> ahead_picks_;
   std::future<StatusOr<Batch>> ahead_;
 };
 

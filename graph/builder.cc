@@ -47,11 +47,13 @@ Value Builder::Blocks(int64_t count, Value x,
 
 int Builder::Matrix(const std::string& name, int64_t rows, int64_t cols,
                     LogicalTensor::Form form) const {
-  return Append(graph_->tensors, {Scope(name).path_, form, rows, cols, 0, stddev_});
+  return Append(graph_->tensors,
+                {Scope(name).path_, form, rows, cols, 0, stddev_, graph_->layers - 1});
 }
 
 int Builder::Vector(const std::string& name, int64_t rows, float initial) const {
-  return Append(graph_->tensors, {Scope(name).path_, LogicalTensor::kVector, rows, 1, initial, 0});
+  return Append(graph_->tensors, {Scope(name).path_, LogicalTensor::kVector, rows, 1, initial, 0,
+                                  graph_->layers - 1});
 }
 
 int Builder::AddParameter(const Parameter& parameter) const {

@@ -45,6 +45,7 @@ class Builder {
   Value Tokens(TokenField field) const;
 
   Graph& graph() const { return *graph_; }
+  const std::string& path() const { return path_; }
 
  private:
   Graph* graph_;

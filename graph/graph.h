@@ -56,6 +56,7 @@ struct LogicalTensor {
   int64_t cols = 0;
   float mean = 0;  // of the initial values
   float stddev = 0;
+  int layer = 0;  // where it is first used
 };
 
 // What a kernel sees as one matrix: runs of rows of logical tensors, one below the other.
@@ -109,7 +110,10 @@ struct Graph {
   int64_t seq_len = 0;
   int layers = 1;
   int routers = 0;
-  int64_t experts = 0;  // of each router
+  int64_t experts = 0;     // of each router
+  int64_t masked_len = 0;  // of whole sequences, if their documents are masked
+  bool layer_norms = false;
+  int64_t predicted = 0;  // the last token's logits, if so many take the place of the loss
   std::vector<LogicalTensor> tensors;
   std::vector<Parameter> parameters;
   std::vector<ValueType> values;

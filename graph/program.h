@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
+#include <vector>
 
 #include "core/settings.h"
 #include "dist/mesh.h"
@@ -13,8 +15,8 @@ namespace lockstep {
 
 // All that one rank does, fixed before the first step.
 struct Program {
-  auto routines() { return std::array{&publish, &gradients, &norm, &update, &evaluate}; }
-  auto routines() const { return std::array{&publish, &gradients, &norm, &update, &evaluate}; }
+  std::vector<Routine*> routines() { return RoutinesOf<Routine>(*this); }
+  std::vector<const Routine*> routines() const { return RoutinesOf<const Routine>(*this); }
 
   // Those of a training step.
   auto step() const { return std::array{&gradients, &norm, &update}; }
@@ -32,6 +34,7 @@ struct Program {
   Routine norm;       // of the gradient, and the sums of the totals
   Routine update;     // the optimizer, which the host leaves out if those are not finite
   Routine evaluate;   // the loss alone; empty if there is nothing to validate on
+  std::map<int64_t, Routine> ramp;  // `gradients` for fewer micro-batches, by their number
 
   // From the memory plan.
   int64_t arena_bytes = 0;
@@ -39,6 +42,14 @@ struct Program {
   int64_t store_bytes = 0;
 
   std::array<int64_t, kRoleNames.size()> bytes_by_role{};
+
+ private:
+  template <class R, class P>
+  static std::vector<R*> RoutinesOf(P& p) {
+    std::vector<R*> all = {&p.publish, &p.gradients, &p.norm, &p.update, &p.evaluate};
+    for (auto& [micro_batches, routine] : p.ramp) all.push_back(&routine);
+    return all;
+  }
 };
 
 }  // namespace lockstep

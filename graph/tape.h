@@ -25,6 +25,7 @@ struct LoweringOptions {
   bool deterministic = false;
   uint64_t seed = 0;
   int64_t loss_chunk = 1;  // tokens
+  float z_weight = 0;
   Groups groups;
 };
 

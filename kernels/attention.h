@@ -9,6 +9,9 @@
 // Scaled dot-product attention with grouped queries. q, out and their gradients are
 // [sequences · length, heads · head_dim]; k and v have kv_heads; lse, each row's log-sum-exp, is
 // f32 [sequences · heads, length].
+//
+// `ends`, if present, is i32 [sequences, length]: for each key, the place in the whole sequence
+// where the next document starts. A query that sees no key gets an lse that gives it no weight.
 namespace lockstep::kernels {
 
 struct AttentionShape {
@@ -34,17 +37,23 @@ struct AttentionShape {
   }
 };
 
-// Dropout of the probabilities. The offsets say where this block lies in the whole attention.
-struct AttentionDropout {
-  DropoutMask mask;
+// Where this block lies in the whole attention, and the dropout of its probabilities.
+struct AttentionPlace {
+  DropoutMask dropout;
   int first_head = 0;
   int first_query = 0;
   int first_key = 0;
 
-  LS_PORTABLE float Factor(int sample, int head, int query, int key) const {
-    return mask.Factor(sample, first_query + query, first_head + head, first_key + key);
+  LS_PORTABLE float Kept(int sample, int head, int query, int key) const {
+    return dropout.Factor(sample, first_query + query, first_head + head, first_key + key);
   }
 };
+
+// The block's queries from this one on lie in later documents than the key. It may be negative.
+template <class Kernel>
+LS_PORTABLE int Reach(const Kernel& k, int sequence, int key) {
+  return k.ends ? k.ends.template row<int>(sequence)[key] - k.place.first_query : k.shape.length;
+}
 
 // cuDNN has no f32, and its dropout mask would follow local indices. Where it cannot serve, a
 // plain and much slower kernel of ours does.
@@ -62,13 +71,14 @@ struct AttentionForward {
   Out out;
   Out lse;
   AttentionShape shape;
-  AttentionDropout dropout;
+  AttentionPlace place;
+  In ends;
 
   double flops() const { return shape.ForwardFlops(); }
   static int64_t ScratchBytes(DeviceKind device) {
     return device == DeviceKind::kCuda ? 4096 : 0;
   }  // for cuDNN
-  auto operands() { return std::tie(q, k, v, samples, out, lse); }
+  auto operands() { return std::tie(q, k, v, samples, ends, out, lse); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };
@@ -112,7 +122,8 @@ struct AttentionBackward {
   Out dk;
   Out dv;
   AttentionShape shape;
-  AttentionDropout dropout;
+  AttentionPlace place;
+  In ends;
   bool deterministic = false;
 
   double flops() const { return 2 * shape.ForwardFlops(); }  // scores computed again do not count
@@ -121,13 +132,13 @@ struct AttentionBackward {
   // the gradient of all scores. Hopper's own kernel needs less.
   int64_t ScratchBytes(DeviceKind device) const {
     if (device == DeviceKind::kCpu) return 0;
-    if (!SuitsCudnn(q.dtype, shape.head_dim, dropout.mask.rate)) return lse.bytes();
+    if (!SuitsCudnn(q.dtype, shape.head_dim, place.dropout.rate)) return lse.bytes();
     const int64_t length = RoundUp(shape.length, 128);
     const int64_t per_row = (shape.group() > 1 ? 8 : 4) * shape.head_dim + 8;
     return length * shape.sequences * shape.heads * (per_row + (deterministic ? 2 * length : 0)) +
            256;
   }
-  auto operands() { return std::tie(q, k, v, samples, out, lse, dout, dq, dk, dv); }
+  auto operands() { return std::tie(q, k, v, samples, ends, out, lse, dout, dq, dk, dv); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };

@@ -46,11 +46,30 @@ struct CrossEntropy {
   Out losses;     // f32, a row each
   VocabularySlice slice;
   Out factors;  // f32, a row each
+  // Adds the gradient of z_weight · log(Σ exp(logit))². The losses stay without that term.
+  float z_weight = 0;
+  Out log_sums;  // f32, a row each; may be absent
 
   LS_PORTABLE RowStatistics CombineSlices(int64_t row) const;
+  // For a row of exp(logit - whole.max): the softmax's weight in the gradient, and what the
+  // target's entry must lose.
+  LS_PORTABLE float Pull(const RowStatistics& whole) const {
+    const float pull = 1 + 2 * z_weight * (whole.max + logf(whole.sum));
+    return fabsf(pull) < 1e-6F ? 1e-6F : pull;
+  }
+  LS_PORTABLE float TargetDrop(const RowStatistics& whole) const { return whole.sum / Pull(whole); }
+  // All results but the logits.
+  LS_PORTABLE void WriteRow(int64_t row, const RowStatistics& whole) const {
+    const bool valid = *targets.row<int>(row) >= 0;
+    *losses.row<float>(row) = valid ? logf(whole.sum) + (whole.max - whole.target) : 0;
+    if (log_sums) *log_sums.row<float>(row) = valid ? logf(whole.sum) + whole.max : 0;
+    if (scale) *factors.row<float>(row) = valid ? *scale.data<float>() / TargetDrop(whole) : 0;
+  }
 
   int64_t extra_bytes() const { return scale ? logits.bytes() : 0; }
-  auto operands() { return std::tie(logits, targets, statistics, scale, losses, factors); }
+  auto operands() {
+    return std::tie(logits, targets, statistics, scale, losses, factors, log_sums);
+  }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };

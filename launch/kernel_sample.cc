@@ -5,8 +5,9 @@
 namespace lockstep {
 
 Settings KernelSample::SettingsLike(Settings s) {
-  s.data.train = {"synthetic"};
+  s.data.train = SyntheticData();
   s.data.valid.clear();
+  s.data.DropRamp();
   s.data.global_batch = 0;
   s.memory.offload.clear();
   s.memory.offload_dir.clear();
@@ -19,7 +20,9 @@ StatusOr<KernelSample> KernelSample::Take(Job job, Device& device, const World& 
   constexpr int kWarmUp = 2;
   job.model.folder.clear();  // random weights will do
   LS_ASSIGN(Inputs inputs, world.Agree(Inputs::Open(job, world.rank())));
-  LS_ASSIGN(const Batch batch, world.Agree(inputs.train.Get(0)));
+  Cursors start;
+  LS_ASSIGN(const Batch batch,
+            world.Agree(inputs.train.Next(start, job.settings.data.global_batch)));
   KernelSample sample;
   LS_ASSIGN(sample.trainer, Trainer::Create(job, device, world));
   LS_TRY(sample.trainer->Initialize());

@@ -26,26 +26,30 @@ constexpr double kSecondsToComply = 5;
 constexpr int64_t kMaxOutputBytes = 16 << 20;
 
 // In the child. Returns only on failure.
-void Become(const Words& command, int output) {
+void BecomeChild(const Words& command, int output) {
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   if (output >= 0) {
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
   }
+  Become(command);
+}
+
+}  // namespace
+
+void Become(const Words& command) {
   std::vector<char*> arguments;
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
   execvp(arguments[0], arguments.data());
 }
 
-}  // namespace
-
 StatusOr<Process> Process::Start(const Words& command, int output) {
   std::array<int, 2> errors{};  // an exec that succeeds closes this pipe
   LS_CHECK(pipe2(errors.data(), O_CLOEXEC) == 0);
   const pid_t id = fork();
-  if (id == 0) Become(command, output);
+  if (id == 0) BecomeChild(command, output);
   int error = errno;
   if (id <= 0) LS_CHECK(write(errors[1], &error, sizeof error) > 0);
   if (id == 0) _exit(1);

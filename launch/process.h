@@ -40,6 +40,9 @@ StatusOr<std::string> OutputOf(const Words& command, double seconds);
 // Appends its output to the file, and returns its exit status.
 StatusOr<int> RunIntoFile(const Words& command, const std::string& path);
 
+// Replaces this process. It returns only on failure, with the cause in errno.
+void Become(const Words& command);
+
 // The path of this executable.
 std::string OwnProgram();
 

@@ -9,7 +9,9 @@
 #include "kernels/norm.h"
 #include "kernels/rope.h"
 #include "model/hugging_face.h"
+#include "model/model.h"
 #include "model/presets.h"
+#include "model/registry.h"
 
 namespace lockstep {
 namespace {
@@ -19,6 +21,10 @@ constexpr int64_t kMaxExpertsInAll = 1 << 16;
 
 StatusOr<ModelConfig> Find(const std::string& from) {
   std::vector<std::string> names;
+  for (const auto& [name, architecture] : RegisteredArchitectures()) {
+    if (name == from) return architecture.defaults;
+    names.push_back(name);
+  }
   for (const Preset& preset : Presets()) {
     if (preset.name == from) return preset.config;
     names.push_back(preset.name);
@@ -54,6 +60,7 @@ void Override(const ModelSettings& s, ModelConfig& c) {
     const auto rate = static_cast<float>(*s.dropout);
     c.dropout = {rate, rate, rate};
   }
+  if (s.init_stddev > 0) c.init_stddev = static_cast<float>(s.init_stddev);
   c.scaled_init = s.init == Init::kAuto ? c.family == ModelConfig::kGpt2 : s.init == Init::kScaled;
 }
 
@@ -119,6 +126,19 @@ Status CheckShape(const ModelConfig& c) {
   return OkStatus();
 }
 
+Status CheckArchitecture(const ModelConfig& c) {
+  if (c.architecture.empty()) return OkStatus();
+  if (!RegisteredArchitectures().contains(c.architecture))
+    return BadInput("model.from has the architecture `", c.architecture,
+                    "`, which only the program that defines it can run");
+  try {
+    BuildGraph(c, DType::kF32, 1, 1);
+    return OkStatus();
+  } catch (const std::invalid_argument& error) {
+    return BadInput("the architecture `", c.architecture, "`: ", error.what());
+  }
+}
+
 }  // namespace
 
 StatusOr<ModelConfig> ResolveModel(const ModelSettings& settings) {
@@ -126,6 +146,7 @@ StatusOr<ModelConfig> ResolveModel(const ModelSettings& settings) {
   Override(settings, config);
   LS_TRY(OverrideExperts(settings, config));
   LS_TRY(CheckShape(config));
+  LS_TRY(CheckArchitecture(config));
   return config;
 }
 
@@ -139,10 +160,11 @@ int64_t ModelConfig::SparseLayers() const {
 
 std::vector<std::pair<std::string, std::string>> ModelConfig::Traits() const {
   const auto flag = [](bool value) { return value ? "true" : "false"; };
+  const std::string built_in = family == kGpt2 ? "gpt2" : "llama";
   const std::array scalings = {
       std::string("none"), Cat("linear/", rope.factor),
       Cat("llama3/", rope.factor, "/", rope.low, "/", rope.high, "/", rope.original_positions)};
-  return {{"family", family == kGpt2 ? "gpt2" : "llama"},
+  return {{"family", architecture.empty() ? built_in : architecture},
           {"model.layers", Cat(layers)},
           {"model.hidden", Cat(hidden)},
           {"model.heads", Cat(heads)},
@@ -173,7 +195,8 @@ std::string ModelConfig::Describe() const {
   std::string text;
   for (const auto& [name, value] : Traits()) text += Cat(name, "=", value, " ");
   return Cat(text, "dropout=", dropout.attention, "/", dropout.embedding, "/", dropout.residual,
-             " balance=", routing.balance_weight, " init=", init_stddev, "/", scaled_init);
+             " balance=", routing.balance_weight, " init=", init_stddev, "/", scaled_init,
+             " eos=", Join(eos));
 }
 
 }  // namespace lockstep

@@ -41,6 +41,7 @@ struct ModelConfig {
   int64_t SparseLayers() const;
 
   Family family = kLlama;
+  std::string architecture;  // if registered from outside; it takes a Llama's sizes
   int64_t layers = 0;
   int64_t hidden = 0;
   int64_t heads = 0;
@@ -48,7 +49,8 @@ struct ModelConfig {
   int64_t head_dim = 0;
   int64_t ffn = 0;
   int64_t vocab = 0;
-  int64_t positions = 0;  // learned ones, which only GPT-2 has
+  int64_t positions = 0;     // learned ones, which only GPT-2 has
+  std::vector<int64_t> eos;  // the ids that end a document
   bool tied = false;
   bool qkv_bias = false;
   bool out_bias = false;

@@ -58,6 +58,7 @@ Json RopeScaling(const RopeConfig& rope) {
 
 // The model_type, and the start of its classes' names.
 std::pair<const char*, const char*> TypeOf(const ModelConfig& c) {
+  if (!c.architecture.empty()) return {kRegisteredModelType, "LockstepRegistered"};
   if (c.routing.experts > 0) {
     const RoutingConfig& r = c.routing;
     const bool known = !r.sigmoid && !r.biased && c.shared_experts == 0 && !c.mlp_bias;
@@ -109,7 +110,7 @@ Json ExpertsConfig(const ModelConfig& c) {
                  {"moe_intermediate_size", c.expert_ffn},
                  {"norm_topk_prob", r.normalize},
                  {"mlp_only_layers", c.dense_layers}});
-  if (type != kOwnModelType) return config;
+  if (type == "qwen3_moe") return config;
   config.update({{"qk_norm", c.qk_norm},
                  {"qkv_bias", c.qkv_bias},
                  {"n_shared_experts", c.shared_experts},
@@ -128,6 +129,8 @@ StatusOr<Json> Config(const ModelConfig& c, int64_t seq_len) {
   config.update({{"vocab_size", c.vocab},
                  {"tie_word_embeddings", c.tied},
                  {"initializer_range", Shortest(c.init_stddev)}});
+  if (!c.architecture.empty()) config["architecture"] = c.architecture;
+  if (c.eos.size() == 1 && c.eos[0] < c.vocab) config["eos_token_id"] = c.eos[0];
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
     if (source.contains(key)) config[key] = source[key];
   }

@@ -200,7 +200,24 @@ ModelConfig ReadGpt2(const Fields& f) {
   return c;
 }
 
+ModelConfig ReadRegistered(const Fields& f) {
+  ModelConfig c = f.Has("num_experts") ? ReadOwnMoe(f) : ReadLlama(f, "llama");
+  if (f.Get("architecture").is_string()) c.architecture = f.Get("architecture");
+  if (c.architecture.empty()) f.Refuse("architecture", "it must be a name");
+  return c;
+}
+
+// One id or a list. It does not change the model, so anything else counts as none.
+std::vector<int64_t> ReadEos(const Fields& f) {
+  std::vector<int64_t> ids;
+  for (const Json& id : f.Get("eos_token_id")) {
+    if (id.is_number_unsigned()) ids.push_back(id);
+  }
+  return ids;
+}
+
 ModelConfig ReadType(const Fields& f, const std::string& type) {
+  if (type == kRegisteredModelType) return ReadRegistered(f);
   if (type == "mixtral") return ReadMixtral(f);
   if (type == "qwen3_moe") return ReadQwen3Moe(f);
   if (type == kOwnModelType) return ReadOwnMoe(f);
@@ -224,13 +241,15 @@ StatusOr<ModelConfig> ParseHuggingFaceConfig(std::string_view text, const std::s
   Status status;
   const Fields f(json, status);
   if (!f.Has("model_type")) return BadInput(source, " has no model_type");
-  f.Only("model_type", {"gpt2", "llama", "qwen2", "qwen3", "mixtral", "qwen3_moe", kOwnModelType});
+  f.Only("model_type", {"gpt2", "llama", "qwen2", "qwen3", "mixtral", "qwen3_moe", kOwnModelType,
+                        kRegisteredModelType});
   f.Only("quantization_config", {});
   LS_TRY(Within(source, status));
 
   ModelConfig config = ReadType(f, f.Get("model_type"));
   if (config.routing.experts > 0)
     config.routing.balance_weight = f.Number("router_aux_loss_coef", 0.001, 0, 1e6);
+  config.eos = ReadEos(f);
   config.init_stddev = f.Fraction("initializer_range", 0.02);
   LS_TRY(Within(source, status));
   return config;

@@ -8,6 +8,8 @@ namespace lockstep {
 
 // Of mixtures that transformers has no class for. Under another type it would load them wrongly.
 inline constexpr const char* kOwnModelType = "lockstep_moe";
+// Of architectures that were registered from outside.
+inline constexpr const char* kRegisteredModelType = "lockstep_registered";
 
 // Reads the folder's config.json as transformers does. A field that would change the model, and
 // that we cannot honour, is refused.

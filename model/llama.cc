@@ -33,15 +33,6 @@ Value GatedMlp(const Builder& b, Value x, int64_t width, const ModelConfig& c) {
   return Linear(ToResidual(b.Scope("down_proj"), c), hidden, x.axis(), {.bias = c.mlp_bias});
 }
 
-// Qwen3 names its experts as it does its MLP, and Mixtral otherwise.
-Value Experts(const Builder& block, Value x, const ModelConfig& c) {
-  const Builder b = block.Scope(c.qk_norm ? "mlp" : "block_sparse_moe");
-  const ExpertNames names = c.qk_norm ? ExpertNames() : ExpertNames{"w1", "w3", "w2"};
-  const Value routed = Mixture(b, ToResidual(b, c), x, c.expert_ffn, c.routing, names);
-  if (c.shared_experts == 0) return routed;
-  return routed + GatedMlp(b.Scope("shared_experts"), x, c.shared_experts * c.expert_ffn, c);
-}
-
 Value Block(const Builder& b, Value x, bool sparse, const ModelConfig& c) {
   const auto norm = [&](const char* name) { return RmsNorm(b.Scope(name), x, c.norm_eps); };
   x = x + SelfAttention(b.Scope("self_attn"), norm("input_layernorm"), c);
@@ -50,6 +41,15 @@ Value Block(const Builder& b, Value x, bool sparse, const ModelConfig& c) {
 }
 
 }  // namespace
+
+// Qwen3 names its experts as it does its MLP, and Mixtral otherwise.
+Value Experts(const Builder& block, Value x, const ModelConfig& c) {
+  const Builder b = block.Scope(c.qk_norm ? "mlp" : "block_sparse_moe");
+  const ExpertNames names = c.qk_norm ? ExpertNames() : ExpertNames{"w1", "w3", "w2"};
+  const Value routed = Mixture(b, ToResidual(b, c), x, c.expert_ffn, c.routing, names);
+  if (c.shared_experts == 0) return routed;
+  return routed + GatedMlp(b.Scope("shared_experts"), x, c.shared_experts * c.expert_ffn, c);
+}
 
 void Llama(const Builder& b, const ModelConfig& c) {
   const Builder embed = b.Scope("model.embed_tokens");

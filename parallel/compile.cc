@@ -1,6 +1,7 @@
 #include "parallel/compile.h"
 
 #include <map>
+#include <set>
 
 #include "graph/fp8.h"
 #include "graph/fuse.h"
@@ -38,6 +39,9 @@ Graph Place(const Job& job, const Groups& groups) {
   Graph graph =
       BuildGraph(job.model, job.dtype(), s.data.micro_batch, s.data.seq_len / job.mesh.context);
   graph.fp8 = job.fp8();
+  graph.masked_len = s.data.mask_documents ? s.data.seq_len : 0;
+  graph.layer_norms = s.log.layer_norms;
+  graph.predicted = job.purpose == Job::kPredict ? job.model.vocab : 0;
   SplitContext(s.parallel.context_mode, groups[Group::kContext], graph);
   SplitTensors({groups[Group::kTensor], s.parallel.sequence, s.parallel.tensor_pieces}, graph);
   SplitExperts(job, groups, graph);
@@ -66,11 +70,13 @@ Routine Passes(const Job& job, const Graph& graph, const Pipeline& pipeline, boo
                Compiled& compiled) {
   const Settings& s = job.settings;
   Program& program = compiled.program;
-  Tape tape = Differentiate(graph, {.training = training,
-                                    .deterministic = s.run.deterministic,
-                                    .seed = static_cast<uint64_t>(s.run.seed),
-                                    .loss_chunk = s.memory.loss_chunk,
-                                    .groups = program.groups});
+  Tape tape =
+      Differentiate(graph, {.training = training,
+                            .deterministic = s.run.deterministic,
+                            .seed = static_cast<uint64_t>(s.run.seed),
+                            .loss_chunk = s.memory.loss_chunk,
+                            .z_weight = training ? static_cast<float>(s.model.z_loss_coef) : 0,
+                            .groups = program.groups});
   AddRecomputation(
       RecomputeLevels(job, program.groups[Group::kPipeline].index, pipeline.OwnLayers()), graph,
       tape);
@@ -106,6 +112,37 @@ PiecesOfRank PiecesInStage(const Job& job, const Pipeline& pipeline, int own_ran
   };
 }
 
+void CompileGradients(Job job, int64_t global_batch, const Graph& graph, Compiled& compiled) {
+  job.settings.data.global_batch = global_batch;
+  Program& program = compiled.program;
+  const Pipeline pipeline(job, program.groups[Group::kPipeline].index);
+  program.gradients = Passes(job, graph, pipeline, /*training=*/true, compiled);
+  SumGradients(job.settings.parallel, compiled.state, program);
+  SkipZeroes(program.gradients);
+  if (job.settings.memory.Offloads("activations")) OffloadActivations(job, program);
+}
+
+void CompileStep(const Job& job, int rank, const Graph& graph, const Pipeline& pipeline,
+                 Compiled& compiled) {
+  const DataSettings& data = job.settings.data;
+  auto& [program, state] = compiled;
+  for (const int64_t batch : std::set(data.ramp.begin(), data.ramp.end())) {
+    if (batch == data.global_batch) continue;
+    CompileGradients(job, batch, graph, compiled);
+    program.ramp[batch / (job.mesh.data * data.micro_batch)] = std::move(program.gradients);
+  }
+  CompileGradients(job, data.global_batch, graph, compiled);
+  program.norm = NormRoutine(job, state, program.io);
+  program.update = UpdateRoutine(job, state, PiecesInStage(job, pipeline, rank, state), program);
+}
+
+void DropTrainingState(const State& state, Buffers& buffers) {
+  for (const Unit& unit : state.units) {
+    for (const Tensor& unused : {unit.kept.gradients, unit.own.exp_avg, unit.own.exp_avg_sq})
+      buffers[unused.buffer].bytes = 0;
+  }
+}
+
 }  // namespace
 
 Compiled Compile(const Job& job, int rank) {
@@ -121,15 +158,14 @@ Compiled Compile(const Job& job, int rank) {
   state = LayOutState(s, graph, pipeline.OwnLayers(), program.groups, program.buffers);
 
   program.publish = PublishRoutine(state, program);
-  program.gradients = Passes(job, graph, pipeline, /*training=*/true, compiled);
-  SumGradients(s.parallel, state, program);
-  SkipZeroes(program.gradients);
-  program.norm = NormRoutine(job, state, program.io);
-  program.update = UpdateRoutine(job, state, PiecesInStage(job, pipeline, rank, state), program);
-  if (s.memory.Offloads("activations")) OffloadActivations(job, program);
+  if (job.purpose == Job::kTrain) {
+    CompileStep(job, rank, graph, pipeline, compiled);
+  } else {
+    DropTrainingState(state, program.buffers);
+  }
   for (Routine* routine : {&program.publish, &program.update})
     StreamState(s.memory.update_on == UpdatePlace::kHost, program, *routine);
-  if (!s.data.valid.empty()) {
+  if (job.purpose != Job::kTrain || !s.data.valid.empty()) {
     program.evaluate = Passes(job, graph, pipeline, /*training=*/false, compiled);
     SumTotals(job, program.io, program.evaluate);
   }

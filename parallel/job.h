@@ -20,6 +20,9 @@ struct Hardware {
 // All that decides a run's Programs. Its settings fit together, and hold no `auto` but
 // those that depend on the cluster's figures.
 struct Job {
+  // Jobs that do not train keep neither gradients nor moments.
+  enum Purpose { kTrain, kEvaluate, kPredict };
+
   DeviceKind device() const { return hardware.device; }
   DType dtype() const {
     return settings.run.precision == Precision::kFp32 ? DType::kF32 : DType::kBf16;
@@ -51,6 +54,7 @@ struct Job {
   std::vector<int64_t> recompute_steps;
   double block_flops = 0;  // a token, in the mean block
   double head_flops = 0;
+  Purpose purpose = kTrain;
 };
 
 // Whether memory.update_on has a choice.

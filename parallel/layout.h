@@ -29,4 +29,7 @@ StatusOr<Mesh> MeshOfSizes(const ParallelSettings& parallel, int ranks);
 // parallel.chunks, with its default filled in.
 int64_t ChunksOfAStage(const ParallelSettings& parallel);
 
+// `round` is a micro-batch for each data rank.
+Status CheckRamp(const DataSettings& data, int64_t round);
+
 }  // namespace lockstep

@@ -88,10 +88,10 @@ std::optional<Settings> WithSameBatch(const Settings& asked, const ModelConfig& 
   return Search(asked, model, ranks, [&](Settings& trial) -> double {
     const int64_t data_ranks = ranks / RanksOfAReplica(trial.parallel);
     DataSettings& data = trial.data;
-    if (data.global_batch % data_ranks != 0) return INFINITY;
+    if (data.BatchUnit() % data_ranks != 0) return INFINITY;
     if (same_split && Distance(trial.parallel, asked.parallel) > 0) return INFINITY;
     data.micro_batch = asked.data.micro_batch;
-    while (data.global_batch / data_ranks % data.micro_batch != 0) --data.micro_batch;
+    while (data.BatchUnit() / data_ranks % data.micro_batch != 0) --data.micro_batch;
     return CheckBatch(trial, model, ranks).ok() ? 0 : INFINITY;
   });
 }

@@ -127,8 +127,9 @@ class RingAttentionOp : public AttentionOp {
       kernel.v = Right(block.Keys(kv));
       kernel.samples =
           l.Input(3).Part(0, 2).Reshaped(l.sequences(), kernel.shape.length).Cols(0, 1);
-      kernel.dropout.first_query = static_cast<int>(queries[q].first);
-      kernel.dropout.first_key = static_cast<int>(keys[k].first);
+      kernel.place.first_query = static_cast<int>(queries[q].first);
+      kernel.place.first_key = static_cast<int>(keys[k].first);
+      if (whole.ends) kernel.ends = whole.ends.Cols(keys[k].first, keys[k].count);
     }
     return blocks;
   }

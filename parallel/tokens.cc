@@ -4,30 +4,41 @@
 #include "parallel/context.h"
 
 namespace lockstep {
+namespace {
 
-std::vector<int32_t> PackTokens(const Job& job, const Groups& groups, std::span<const int32_t> ids,
-                                std::span<const int32_t> targets, int64_t first_sample) {
+int32_t FieldOf(TokenField field, const Batch& batch, int64_t length, int64_t sequence,
+                int64_t at) {
+  const int64_t first = sequence * length;
+  if (field == TokenField::kId) return batch.ids[first + at];
+  if (field == TokenField::kTarget) return batch.targets[first + at];
+  if (field == TokenField::kSample) return static_cast<int32_t>(batch.first_sample + sequence);
+  if (field == TokenField::kIndex || batch.ends.empty()) return static_cast<int32_t>(at);
+  // The first token whose document ends after this one starts this one's document.
+  const int32_t* ends = &batch.ends[first];
+  return static_cast<int32_t>(ends + at - std::upper_bound(ends, ends + at, at));
+}
+
+}  // namespace
+
+std::vector<int32_t> PackTokens(const Job& job, const Groups& groups, const Batch& batch) {
   const DataSettings& data = job.settings.data;
-  const int64_t rows = job.micro_batch_tokens();
   const std::vector<Span> spans =
       OwnSpans(job.settings.parallel.context_mode, groups[Group::kContext], data.seq_len);
-  std::vector<int32_t> packed(job.micro_batches() * kTokenFields * rows);
-  for (int64_t micro_batch = 0; micro_batch < job.micro_batches(); ++micro_batch) {
-    int32_t* row = &packed[micro_batch * kTokenFields * rows];
-    const auto field = [&](TokenField which) -> int32_t& {
-      return row[static_cast<int>(which) * rows];
-    };
+  std::vector<int32_t> packed;
+  packed.reserve(kTokenFields * batch.ids.size() / job.mesh.context + batch.ends.size());
+  const auto add = [&](TokenField field, int64_t first) {
     for (const Span& span : spans) {
-      for (int64_t i = 0; i < data.micro_batch; ++i) {
-        const int64_t sequence = micro_batch * data.micro_batch + i;
-        for (int64_t at = span.first; at < span.first + span.count; ++at, ++row) {
-          field(TokenField::kId) = ids[sequence * data.seq_len + at];
-          field(TokenField::kTarget) = targets[sequence * data.seq_len + at];
-          field(TokenField::kPosition) = static_cast<int32_t>(at);
-          field(TokenField::kSample) = static_cast<int32_t>(first_sample + sequence);
-        }
+      for (int64_t sequence = first; sequence < first + data.micro_batch; ++sequence) {
+        for (int64_t at = span.first; at < span.first + span.count; ++at)
+          packed.push_back(FieldOf(field, batch, data.seq_len, sequence, at));
       }
     }
+  };
+  for (int64_t first = 0; first * data.seq_len < std::ssize(batch.ids); first += data.micro_batch) {
+    for (int field = 0; field < kTokenFields; ++field) add(static_cast<TokenField>(field), first);
+    if (!data.mask_documents) continue;
+    const auto ends = batch.ends.begin() + first * data.seq_len;
+    packed.insert(packed.end(), ends, ends + data.micro_batch * data.seq_len);
   }
   return packed;
 }

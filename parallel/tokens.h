@@ -1,14 +1,13 @@
 #pragma once
 
-#include <span>
 #include <vector>
 
+#include "data/batch.h"
 #include "parallel/job.h"
 
 namespace lockstep {
 
-// The contents of StepIo::tokens, from a data rank's whole sequences.
-std::vector<int32_t> PackTokens(const Job& job, const Groups& groups, std::span<const int32_t> ids,
-                                std::span<const int32_t> targets, int64_t first_sample);
+// The contents of StepIo::tokens, for as many micro-batches as the batch fills.
+std::vector<int32_t> PackTokens(const Job& job, const Groups& groups, const Batch& batch);
 
 }  // namespace lockstep

@@ -12,6 +12,7 @@ Unroller::Unroller(const Tape& tape, const State& state, Program& program)
   lasting_[tape.io.tokens.buffer] = program.io.tokens;
   lasting_[tape.io.scalars.buffer] = program.io.scalars;
   lasting_[tape.io.totals.buffer] = program.io.totals;
+  if (tape.io.logits) lasting_[tape.io.logits.buffer] = program.io.logits;
 }
 
 Tensor Unroller::Map(Tensor tensor, int micro_batch) {

@@ -12,21 +12,24 @@ namespace {
 
 constexpr int64_t kElementsOfAStreamedRun = 1 << 24;
 
-// The gradients that this rank counts, in as few runs as can be. What lies between two pieces is
-// padding, whose gradient is zero.
-std::vector<Tensor> CountedRuns(const State& state) {
-  std::vector<Tensor> runs;
+// Adds the squares of the gradients that this rank counts to their tensors' totals, in as few runs
+// as can be. What lies between two pieces is padding, whose gradient is zero.
+template <class TotalOf>
+void SumSquares(const State& state, const TotalOf& total_of, Routine& routine) {
+  std::vector<kernels::Sum> sums;
   bool open = false;
   for (const Piece& piece : state.pieces) {
     const Tensor& gradients = piece.state.gradients;
-    if (piece.counted() && open && runs.back().buffer == gradients.buffer) {
-      runs.back().rows = (gradients.end() - runs.back().offset) / SizeOf(gradients.dtype);
+    const Tensor total = total_of(state.tensors[piece.tensor]);
+    if (piece.counted() && open && sums.back().x.buffer == gradients.buffer &&
+        sums.back().total == total) {
+      sums.back().x.rows = (gradients.end() - sums.back().x.offset) / SizeOf(gradients.dtype);
     } else if (piece.counted()) {
-      runs.push_back(gradients);
+      sums.push_back({gradients, total, /*squares=*/true});
     }
     open = piece.counted();
   }
-  return runs;
+  for (const kernels::Sum& sum : sums) routine.push_back(Instruction::Of(sum));
 }
 
 // Fills a unit's weights from the parts that the ranks have updated.
@@ -85,10 +88,11 @@ void SumTotals(const Job& job, const StepIo& io, Routine& routine) {
 
 Routine NormRoutine(const Job& job, const State& state, const StepIo& io) {
   Routine routine;
-  for (const Tensor& run : CountedRuns(state)) {
-    routine.push_back(
-        Instruction::Of(kernels::Sum{.x = run, .total = io.gradient_squares(), .squares = true}));
-  }
+  SumSquares(
+      state, [&](const LogicalTensor&) { return io.gradient_squares(); }, routine);
+  // A pass of its own, so that asking for these changes no bit of the norm.
+  const auto of_layer = [&](const LogicalTensor& t) { return io.layer_squares().Rows(t.layer, 1); };
+  if (io.layers > 0) SumSquares(state, of_layer, routine);
   SumTotals(job, io, routine);
   return routine;
 }

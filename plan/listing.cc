@@ -149,11 +149,13 @@ std::string SearchText(const std::vector<Plan>& plans, const Settings& asked) {
 }
 
 std::string ProgramText(const Program& program) {
-  constexpr std::array kNames = {"publish", "gradients", "norm", "update", "evaluate"};
+  constexpr std::array kNames = {"publish", "gradients", "norm",
+                                 "update",  "evaluate",  "gradients in the ramp"};
   std::string text = Cat("arena of ", HumanBytes(program.arena_bytes),
                          "; a tensor is type[rows,columns]@offset, read -> written");
   for (size_t r = 0; const Routine* routine : program.routines()) {
-    text += Cat("\n\n", kNames.at(r++), ": ", routine->size(), " instructions");
+    text += Cat("\n\n", kNames[std::min(r++, kNames.size() - 1)], ": ", routine->size(),
+                " instructions");
     for (int at = 0; const Instruction& instruction : *routine)
       text += StrFormat("\n%6d  %s", at++, InstructionText(instruction, program.buffers));
   }

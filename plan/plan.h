@@ -24,9 +24,10 @@ struct Plan {
   }
   // Of the whole run.
   double tokens() const {
-    return static_cast<double>(job.tokens_per_step()) * static_cast<double>(job.settings.run.steps);
+    return static_cast<double>(job.settings.data.SequencesUpTo(job.settings.run.steps)) *
+           static_cast<double>(job.settings.data.seq_len);
   }
-  double days() const { return step_s * static_cast<double>(job.settings.run.steps) / 86400; }
+  double days() const { return tokens() / tokens_per_s() / 86400; }
   double gpu_hours() const { return 24 * days() * job.mesh.ranks(); }
   const Footprint& largest() const;
 

@@ -60,7 +60,7 @@ Choices Meshes(const Settings& plain, const ModelConfig& model, const Hardware& 
   Branch(choices, Divisors(h.ranks, model.layers), [&](Settings& s, int64_t n) {
     s.parallel.pipeline = n;
     const int64_t replica = RanksOfAReplica(s.parallel);
-    return h.ranks % replica == 0 && s.data.global_batch % (h.ranks / replica) == 0;
+    return h.ranks % replica == 0 && s.data.BatchUnit() % (h.ranks / replica) == 0;
   });
   Branch(choices, Divisors(model.SparseLayers() > 0 ? model.routing.experts : 1, h.ranks),
          [&](Settings& s, int64_t n) {
@@ -73,7 +73,7 @@ Choices Meshes(const Settings& plain, const ModelConfig& model, const Hardware& 
 // The ways to run on one mesh.
 Choices Variants(const Settings& mesh, const ModelConfig& model, const Hardware& h) {
   Choices choices = {mesh};
-  const int64_t sequences = mesh.data.global_batch / (h.ranks / RanksOfAReplica(mesh.parallel));
+  const int64_t sequences = mesh.data.BatchUnit() / (h.ranks / RanksOfAReplica(mesh.parallel));
   Branch(choices, Divisors(sequences, kLargestMicroBatch), [&](Settings& s, int64_t n) {
     s.data.micro_batch = n;
     return std::has_single_bit<uint64_t>(n) || std::has_single_bit<uint64_t>(sequences / n);

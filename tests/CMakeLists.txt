@@ -1,23 +1,25 @@
 find_package(GTest 1.11 REQUIRED CONFIG)
-find_program(Python3_EXECUTABLE python3 HINTS /usr/bin) # the one that sees the system's h5py
-find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+set(LOCKSTEP_TEST_PYTHON ${PROJECT_SOURCE_DIR}/.deps/python/bin/python CACHE FILEPATH
+  "A Python with the packages that tests/run.sh installs")
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX /faults.cc$)
 add_executable(lockstep_tests ${sources})
-target_link_libraries(lockstep_tests PRIVATE lockstep_launch GTest::gmock MPI::MPI_C HDF5::HDF5)
+target_link_libraries(lockstep_tests PRIVATE lockstep_api GTest::gmock MPI::MPI_C HDF5::HDF5)
 # The tests' own code takes long to optimise, and is not where their time goes.
 target_compile_options(lockstep_tests PRIVATE -O1)
 
 add_library(lockstep_faults MODULE support/faults.cc)
 target_link_libraries(lockstep_faults PRIVATE lockstep_options ${CMAKE_DL_LIBS})
-set_target_properties(lockstep_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_target_properties(lockstep_faults PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} CXX_VISIBILITY_PRESET default)
 
 set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -n)
 
 function(lockstep_test name)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT LOCKSTEP=$<TARGET_FILE:lockstep>)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900
+    ENVIRONMENT "LOCKSTEP=$<TARGET_FILE:lockstep>;LOCKSTEP_PYTHON=${LOCKSTEP_TEST_PYTHON}")
 endfunction()
 
 # Suites named Ranks* need several; one launch serves them all.
@@ -26,7 +28,7 @@ lockstep_test(ranks ${mpirun} 8 $<TARGET_FILE:lockstep_tests> --gtest_filter=Ran
 lockstep_test(avx2 ${CMAKE_COMMAND} -E env ONEDNN_MAX_CPU_ISA=AVX2
   $<TARGET_FILE:lockstep_tests> --gtest_filter=*Matmul*Cpu*)
 foreach(folder launch checkpoint reference)
-  lockstep_test(command-${folder} ${Python3_EXECUTABLE} -m unittest discover -s tests/${folder} -t .)
+  lockstep_test(command-${folder} ${LOCKSTEP_TEST_PYTHON} -m unittest discover -s tests/${folder} -t .)
 endforeach()
 lockstep_test(gpu ${PROJECT_SOURCE_DIR}/tests/gpu.sh $<TARGET_FILE:lockstep_tests>)
 set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)

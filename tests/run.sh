@@ -5,12 +5,17 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-packages=(libgtest-dev libgmock-dev python3 python3-h5py iproute2)
+packages=(libgtest-dev libgmock-dev python3 python3-venv iproute2)
 # Only root can run the tests' private Slurm, and a cluster's own must be left alone.
 if [ "$(id -u)" -eq 0 ] && ! command -v sbatch >/dev/null; then
   packages+=(slurmctld slurmd slurm-client munge libpmix-dev)
 fi
 launch/setup.sh "${packages[@]}"
+if [ ! -e .deps/python/ready ]; then
+  /usr/bin/python3 -m venv --clear .deps/python
+  .deps/python/bin/pip install --quiet h5py tokenizers pyarrow tensorboard
+  touch .deps/python/ready
+fi
 cmake --preset test --log-level=WARNING
 cmake --build build --parallel "$(nproc)"
 [ "${1:-}" = --build-only ] || ctest --test-dir build --parallel 2 --output-on-failure "$@"

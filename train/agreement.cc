@@ -25,8 +25,13 @@ std::string Build() {
   return Cat(LOCKSTEP_VERSION, " with hash ", std::hex, self.ok() ? Hash(self->bytes()) : 0);
 }
 
-std::string Describe(const Corpus& corpus) {
-  return Cat(corpus.size(), " tokens with fingerprint ", std::hex, corpus.Fingerprint());
+std::string Describe(const Loader& loader) {
+  std::vector<std::string> parts;
+  for (const Blend::Part& part : loader.blend().parts()) {
+    parts.push_back(
+        Cat(part.corpus.size(), " tokens with fingerprint ", std::hex, part.corpus.fingerprint()));
+  }
+  return Join(parts);
 }
 
 }  // namespace
@@ -43,8 +48,8 @@ Status CheckSameCommand(const Settings& settings, const World& world) {
 
 Status CheckSameFiles(const ModelConfig& model, const Inputs& inputs, const World& world) {
   Facts facts = {{"the model of model.from", model.Describe()},
-                 {"data.train", Describe(inputs.train.corpus())}};
-  if (inputs.valid) facts.emplace_back("data.valid", Describe(inputs.valid->corpus()));
+                 {"data.train", Describe(inputs.train)}};
+  if (inputs.valid) facts.emplace_back("data.valid", Describe(*inputs.valid));
   return CheckSame(facts, world);
 }
 

@@ -7,6 +7,9 @@
 
 namespace lockstep {
 
+// Of data.train, or of data.valid.
+StatusOr<Loader> OpenLoader(const Job& job, int rank, bool training);
+
 // One rank's view of a job's data.
 struct Inputs {
   static StatusOr<Inputs> Open(const Job& job, int rank);

@@ -2,8 +2,10 @@
 
 #include "core/file.h"
 #include "optim/schedule.h"
+#include "train/evaluate.h"
 #include "train/guards/integrity.h"
 #include "train/guards/spikes.h"
+#include "train/power.h"
 #include "train/profile.h"
 #include "train/stop.h"
 
@@ -19,7 +21,8 @@ class Steps {
         progress_(std::move(progress)),
         integrity_(run.trainer, run.world),
         pace_(run.trainer, run.world),
-        spikes_(s_.guard) {}
+        spikes_(s_.guard),
+        power_(run.cluster) {}
 
   StatusOr<Ending> TakeAll() {
     const int64_t last = LastStep(s_.run);
@@ -50,12 +53,12 @@ class Steps {
     // The libraries compile and tune their kernels at first use.
     run_.watchdog.Enter(Cat("step ", step), /*slow=*/!std::exchange(warm_, true));
     StepRecord record = {.step = step,
+                         .batch = s_.data.BatchAt(step),
                          .lr = LearningRate(s_.optimizer, step, s_.run.steps),
                          .checked = integrity_.Checks(step)};
     if (paced && !record.checked) pace_.BeginStep(step);
 
-    const int64_t first_sample = CeilDiv(progress_.cursors[0].tokens, s_.data.seq_len);
-    StatusOr<Batch> own_batch = run_.inputs.train.Get(first_sample);
+    StatusOr<Batch> own_batch = run_.inputs.train.Next(progress_.cursors, record.batch);
     const double data_seconds = watch.seconds();
     LS_ASSIGN(const Batch batch, run_.world.Agree(std::move(own_batch)));
     if (record.checked) {
@@ -74,12 +77,12 @@ class Steps {
     integrity_.Seal(step);
 
     progress_.step = step;
-    record.tokens = progress_.tokens += run_.trainer.job().tokens_per_step();
-    progress_.cursors[0].tokens = (first_sample + s_.data.global_batch) * s_.data.seq_len;
+    record.tokens = progress_.tokens += record.batch * s_.data.seq_len;
     const Traffic own = run_.trainer.executor().TakeTraffic();
     record.sent = {run_.world.Sum(own.within_node), run_.world.Sum(own.between_nodes)};
-    record.peak_bytes = run_.world.Max(run_.device.peak_bytes());
+    record.peak_bytes = run_.world.Max(run_.cluster.device->peak_bytes());
     record.slow = pace_.EndStep(watch.seconds(), data_seconds);
+    record.watts = power_.Watts();
     record.seconds = watch.seconds();
     return record;
   }
@@ -108,17 +111,15 @@ class Steps {
   }
 
   Status Validate() {
-    const int64_t size = s_.data.global_batch;
-    const int64_t all = CeilDiv(run_.inputs.valid->samples(), size);
-    Loss total;
-    for (int64_t i = 0; i < (s_.eval.batches == 0 ? all : std::min(s_.eval.batches, all)); ++i) {
-      if (AskedToStop()) return OkStatus();
-      run_.watchdog.Enter(Cat("validation batch ", i, " after step ", progress_.step),
-                          /*slow=*/i == 0);
-      LS_ASSIGN(const Batch batch, run_.world.Agree(run_.inputs.valid->Get(i * size)));
-      const Loss loss = run_.trainer.Evaluate(batch);
-      total = {total.sum + loss.sum, total.tokens + loss.tokens};
-    }
+    const auto goes_on = [&](int64_t batch) {
+      if (AskedToStop()) return false;
+      run_.watchdog.Enter(Cat("validation batch ", batch, " after step ", progress_.step),
+                          /*slow=*/batch == 0);
+      return true;
+    };
+    LS_ASSIGN(const Loss total,
+              ValidationLoss(run_.trainer, *run_.inputs.valid, run_.world, goes_on));
+    if (!stop_.empty()) return OkStatus();
     run_.trainer.executor().TakeTraffic();  // or the next step would count it
     return run_.world.OnRoot([&] { return run_.report->Validation(progress_.step, total); });
   }
@@ -142,8 +143,8 @@ class Steps {
     progress_.step = earlier.progress.step;
     progress_.tokens = earlier.progress.tokens;
     LS_TRY(run_.world.OnRoot([&] {
-      return run_.report->RolledBack({spike.step, progress_.step, spike.result.loss,
-                                      spikes_.usual(), progress_.cursors[0].tokens});
+      return run_.report->RolledBack(
+          {spike.step, progress_.step, spike.result.loss, spikes_.usual(), progress_.cursors});
     }));
     ArmGuards();
     return OkStatus();
@@ -163,6 +164,7 @@ class Steps {
   Integrity integrity_;
   Pace pace_;
   Spikes spikes_;
+  Power power_;
   bool warm_ = false;
   int64_t skips_ = 0;  // in a row
   std::string stop_;   // the reason, once there is one

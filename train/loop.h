@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dist/cluster.h"
 #include "dist/watchdog.h"
 #include "train/ending.h"
 #include "train/inputs.h"
@@ -12,7 +13,7 @@ namespace lockstep {
 struct Run {
   const Settings& settings;
   const World& world;
-  const Device& device;
+  const Cluster& cluster;
   Trainer& trainer;
   Inputs& inputs;
   Saves& saves;
@@ -20,7 +21,7 @@ struct Run {
   std::optional<Report>& report;
 };
 
-// Trains from `progress` on, which has a cursor for the training data. Collective.
+// Trains from `progress` on, which has a cursor for each source of the training data. Collective.
 StatusOr<Ending> Loop(const Run& run, Progress progress);
 
 }  // namespace lockstep

@@ -6,34 +6,24 @@
 #include <string>
 
 #include "checkpoint/saver.h"
-#include "dist/topology.h"
+#include "train/event_file.h"
 #include "train/guards/pace.h"
 #include "train/metrics_file.h"
-#include "train/resume.h"
+#include "train/setup.h"
 #include "train/trainer.h"
 
 namespace lockstep {
 
-// Facts about a run that take all ranks to know.
-struct Setup {
-  std::string device_name;
-  double peak_flops = 0;  // of all ranks
-  int64_t parameters = 0;
-  int64_t planned_bytes = 0;  // of the largest rank
-  int64_t offloaded_bytes = 0;
-  Beginning beginning;
-  std::vector<Place> places;
-  std::vector<int64_t> bytes_by_role;  // the most on any rank
-};
-
 struct StepRecord {
   int64_t step = 0;
+  int64_t batch = 0;  // sequences
   int64_t tokens = 0;
   StepResult result;
   double lr = 0;
   double seconds = 0;
   int64_t peak_bytes = 0;
   Traffic sent;  // by all ranks
+  std::optional<double> watts;
   bool checked = false;
   std::vector<SlowRank> slow;
 };
@@ -43,14 +33,14 @@ struct Rollback {
   int64_t to = 0;
   double loss = 0;
   double usual = 0;
-  int64_t cursor = 0;  // where reading goes on, in tokens
+  Cursors cursors;  // where reading goes on
 };
 
 // What the root tells of a run: its folder's files, and the progress on standard output.
 class Report {
  public:
   // The run's folder must exist.
-  static StatusOr<Report> Open(const Job& job, const Setup& setup);
+  static StatusOr<Report> Open(const Job& job, const Setup& setup, const Blend& blend);
 
   Status Step(const StepRecord& record);
   Status Validation(int64_t step, const Loss& loss);
@@ -59,6 +49,7 @@ class Report {
 
  private:
   Report(const Job& job, const Setup& setup, MetricsFile metrics);
+  Status Record(const nlohmann::ordered_json& line);
   nlohmann::ordered_json NameSlowRanks(const StepRecord& record);
   void PrintProgress(const StepRecord& record, double tokens_per_s, double mfu);
 
@@ -66,9 +57,10 @@ class Report {
   double peak_flops_;
   std::vector<Place> places_;
   MetricsFile metrics_;
+  std::optional<EventFile> events_;
   std::map<int, int64_t> named_at_;  // the step at which the log last named each slow rank
   int64_t steps_seen_ = 0;
-  double smoothed_seconds_ = 0;
+  double sequence_seconds_ = 0;  // smoothed
   double unreported_seconds_ = 0;
 };
 

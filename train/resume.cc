@@ -29,6 +29,11 @@ StatusOr<Beginning> Load(const std::string& folder, bool is_branch, Trainer& tra
                    "weights of " + folder};
 }
 
+StatusOr<std::string> Initialize(Trainer& trainer) {
+  LS_TRY(trainer.Initialize());
+  return trainer.pretrained() ? "its own weights" : "random weights";
+}
+
 // Newest first.
 StatusOr<std::vector<int64_t>> OwnSteps(const Shelf& shelf, const World& world) {
   LS_ASSIGN(const std::string list, world.FromRoot([&]() -> StatusOr<std::string> {
@@ -84,8 +89,21 @@ StatusOr<Beginning> Begin(Trainer& trainer, const World& world) {
                     ", so run.steps=", s.run.steps,
                     " leaves nothing to do; raise it, or set checkpoint.with_optimizer=false");
   }
-  LS_TRY(trainer.Initialize());
-  return Beginning{.weights = trainer.pretrained() ? "its own weights" : "random weights"};
+  LS_ASSIGN(const std::string weights, Initialize(trainer));
+  return Beginning{.weights = weights};
+}
+
+StatusOr<std::string> LoadWeights(Trainer& trainer, const World& world) {
+  const Settings& s = trainer.job().settings;
+  const Shelf shelf(ExpandHome(s.run.dir));
+  LS_ASSIGN(const auto steps, OwnSteps(shelf, world));
+  if (steps.empty() && s.checkpoint.from.empty()) return Initialize(trainer);
+  const std::string path = steps.empty() ? s.checkpoint.from : shelf.PathOf(steps[0]);
+  LS_ASSIGN(const std::string folder, world.FromRoot([&] { return FindCheckpoint(path); }));
+  LS_ASSIGN(Checkpoint checkpoint, Checkpoint::Open(folder, world));
+  LS_TRY(CheckSameModel(checkpoint, trainer.job().model, /*is_branch=*/true));
+  LS_TRY(trainer.Restore(checkpoint, /*with_optimizer=*/false));
+  return "weights of " + folder;
 }
 
 }  // namespace lockstep

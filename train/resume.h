@@ -16,4 +16,7 @@ struct Beginning {
 // Collective.
 StatusOr<Beginning> Begin(Trainer& trainer, const World& world);
 
+// The same choice for the weights alone, which changes no file. Returns whence they are.
+StatusOr<std::string> LoadWeights(Trainer& trainer, const World& world);
+
 }  // namespace lockstep

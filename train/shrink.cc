@@ -52,7 +52,7 @@ bool Halve(const Job& job, Settings& s) {
     s.model.expert_ffn = model.expert_ffn / 2;
   } else if (model.vocab > std::max(model.ffn, kSmallestSize)) {
     s.model.vocab = model.vocab / 2;
-    s.data.train = {"synthetic"};
+    s.data.train = SyntheticData();
   } else if (model.ffn > std::max(model.hidden, kSmallestSize)) {
     s.model.ffn = model.ffn / 2;
   } else if (model.head_dim > 8) {
@@ -69,7 +69,8 @@ bool Halve(const Job& job, Settings& s) {
 StatusOr<Trial> ShrinkToFit(const Job& job, int64_t free_bytes, int sharers) {
   Settings asked = job.settings;
   asked.data.valid.clear();
-  if (asked.data.train.empty()) asked.data.train = {"synthetic"};
+  asked.data.DropRamp();
+  if (asked.data.train.empty()) asked.data.train = SyntheticData();
   Settings s = asked;
   s.data.global_batch = FewMicroBatches(job);
   while (true) {

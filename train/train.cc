@@ -35,21 +35,6 @@ class FolderLock {
   std::unique_ptr<RunLock> lock_;
 };
 
-// Points the cursor at this launch's data, and keeps its place.
-void FollowData(const DataSettings& data, const Corpus& corpus, const World& world,
-                Progress& progress) {
-  Cursor now = {Join(data.train), corpus.Fingerprint()};
-  if (!progress.cursors.empty()) {
-    const Cursor& before = progress.cursors[0];
-    now.tokens = before.tokens;
-    if (world.is_root() && now.fingerprint != before.fingerprint) {
-      Log(Cat("warning: data.train is not what the checkpoint was trained on (", before.source,
-              "); reading goes on ", now.tokens, " tokens in"));
-    }
-  }
-  progress.cursors = {now};
-}
-
 Setup Survey(const Trainer& trainer, const Cluster& cluster, const Beginning& beginning) {
   const World& world = cluster.world;
   const Device& device = *cluster.device;
@@ -102,7 +87,9 @@ Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) 
     }
     return OkStatus();
   }
-  FollowData(settings.data, inputs.train.corpus(), world, beginning.progress);
+  for (const std::string& note : inputs.train.blend().Adopt(beginning.progress.cursors)) {
+    if (world.is_root()) Log(note);
+  }
   LS_TRY(lock.Take(/*only_if_it_exists=*/false));
 
   std::optional<Report> report;
@@ -113,10 +100,10 @@ Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) 
   const Setup setup = Survey(*trainer, cluster, beginning);
   LS_TRY(world.OnRoot([&] {
     NameSlowPaths(job, trainer->program());
-    LS_ASSIGN(report, Report::Open(job, setup));
+    LS_ASSIGN(report, Report::Open(job, setup, inputs.train.blend()));
     return OkStatus();
   }));
-  const Run run = {settings, world, *cluster.device, *trainer, inputs, *saves, watchdog, report};
+  const Run run = {settings, world, cluster, *trainer, inputs, *saves, watchdog, report};
   return Conclude(Loop(run, beginning.progress), ExpandHome(settings.run.dir), world);
 }
 

@@ -44,7 +44,9 @@ Status Trainer::Restore(Checkpoint& checkpoint, bool with_optimizer) {
 void Trainer::ComputeGradients(const Batch& batch) {
   Feed(batch);
   Write(program().io.loss_scale(), 1 / static_cast<double>(std::max<int64_t>(valid_tokens_, 1)));
-  executor_->Run(program().gradients);
+  const DataSettings& data = job_.settings.data;
+  const auto fewer = program().ramp.find(std::ssize(batch.ids) / (data.micro_batch * data.seq_len));
+  executor_->Run(fewer == program().ramp.end() ? program().gradients : fewer->second);
 }
 
 StepResult Trainer::Update(int64_t step, double lr) {
@@ -52,8 +54,12 @@ StepResult Trainer::Update(int64_t step, double lr) {
   Write(program().io.lr(), lr);
   executor_->Run(program().norm);
   const StepTotals totals = ReadTotals();
-  StepResult result = {Loss{totals.loss, valid_tokens_}.mean(), std::sqrt(totals.gradient_squares),
-                       ReadRouting(totals), !std::isfinite(totals.loss + totals.gradient_squares)};
+  StepResult result = {Loss{totals.loss, valid_tokens_}.mean(),
+                       std::sqrt(totals.gradient_squares),
+                       ReadRouting(totals),
+                       Loss{totals.output_z_loss, valid_tokens_}.mean(),
+                       ReadLayerNorms(),
+                       !std::isfinite(totals.loss + totals.gradient_squares)};
   if (result.skipped) return result;
   executor_->Run(program().update);
   executor_->stream().Synchronize();
@@ -67,6 +73,13 @@ Loss Trainer::Evaluate(const Batch& batch) {
   return {ReadTotals().loss, valid_tokens_};
 }
 
+std::vector<float> Trainer::Predict(const Batch& batch) {
+  Evaluate(batch);
+  std::vector<float> logits(program().io.logits.size());
+  executor_->Download(logits.data(), program().io.logits);
+  return logits;
+}
+
 std::vector<float> Trainer::Gather(int tensor, Tensor Trainable::*which) {
   return GatherTensor(state(), tensor, which, *executor_, world_);
 }
@@ -78,9 +91,8 @@ Status Trainer::SaveGradients(const std::string& path) {
 void Trainer::Feed(const Batch& batch) {
   const int64_t own = std::ranges::count_if(batch.targets, [](int32_t id) { return id >= 0; });
   valid_tokens_ = world_.Sum(own) / (job_.mesh.ranks() / job_.mesh.data);
-  const std::vector<int32_t> tokens =
-      PackTokens(job_, program().groups, batch.ids, batch.targets, batch.first_sample);
-  executor_->Upload(program().io.tokens, tokens.data());
+  const std::vector<int32_t> tokens = PackTokens(job_, program().groups, batch);
+  executor_->Upload(program().io.tokens.Flat().Rows(0, std::ssize(tokens)), tokens.data());
 }
 
 void Trainer::Write(const Tensor& scalar, double value) {
@@ -92,6 +104,13 @@ StepTotals Trainer::ReadTotals() {
   StepTotals totals;
   executor_->Download(&totals, program().io.totals.Rows(0, kStepTotals));
   return totals;
+}
+
+std::vector<double> Trainer::ReadLayerNorms() {
+  std::vector<double> norms(program().io.layers);
+  if (!norms.empty()) executor_->Download(norms.data(), program().io.layer_squares());
+  for (double& norm : norms) norm = std::sqrt(norm);
+  return norms;
 }
 
 RoutingResult Trainer::ReadRouting(const StepTotals& totals) {

@@ -29,7 +29,9 @@ struct StepResult {
   double loss = 0;
   double grad_norm = 0;
   RoutingResult routing;
-  bool skipped = false;  // as one of the first two is not finite
+  double output_z_loss = 0;         // unweighted
+  std::vector<double> layer_norms;  // if asked for
+  bool skipped = false;             // as one of the first two is not finite
 };
 
 // One rank's part of a model in training. All but the accessors is collective.
@@ -51,6 +53,8 @@ class Trainer {
   StepResult Update(int64_t step, double lr);
   // Needs a job with validation data.
   Loss Evaluate(const Batch& batch);
+  // The logits after the last token. Needs a job that predicts.
+  std::vector<float> Predict(const Batch& batch);
 
   // On the root, one logical tensor in the order of its file.
   std::vector<float> Gather(int tensor, Tensor Trainable::*which);
@@ -67,6 +71,7 @@ class Trainer {
   void Feed(const Batch& batch);
   void Write(const Tensor& scalar, double value);
   StepTotals ReadTotals();
+  std::vector<double> ReadLayerNorms();
   RoutingResult ReadRouting(const StepTotals& totals);
 
   Job job_;

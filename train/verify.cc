@@ -38,6 +38,7 @@ struct Run {
   }
 
   Inputs inputs;
+  Cursors cursors;
   std::unique_ptr<Trainer> trainer;
 };
 
@@ -50,9 +51,9 @@ struct Worst {
   std::string name = "none";
 };
 
-Status ComputeGradients(Run& run, int64_t step, const World& world) {
-  LS_ASSIGN(const Batch batch, world.Agree(run.inputs.train.Get(
-                                   (step - 1) * run.trainer->job().settings.data.global_batch)));
+Status ComputeGradients(Run& run, const World& world) {
+  LS_ASSIGN(const Batch batch, world.Agree(run.inputs.train.Next(
+                                   run.cursors, run.trainer->job().settings.data.global_batch)));
   run.trainer->ComputeGradients(batch);
   run.trainer->executor().stream().Synchronize();
   return OkStatus();
@@ -61,8 +62,8 @@ Status ComputeGradients(Run& run, int64_t step, const World& world) {
 // On the root, which alone has `single`, returns the step's worst tensor.
 StatusOr<Worst> CompareStep(Run& spread, Run& single, int64_t step, const World& world,
                             const World& alone) {
-  LS_TRY(ComputeGradients(spread, step, world));
-  LS_TRY(world.Agree(world.is_root() ? ComputeGradients(single, step, alone) : OkStatus()));
+  LS_TRY(ComputeGradients(spread, world));
+  LS_TRY(world.Agree(world.is_root() ? ComputeGradients(single, alone) : OkStatus()));
 
   const std::vector<LogicalTensor>& tensors = spread.trainer->state().tensors;
   const auto expected = [&](int tensor) {

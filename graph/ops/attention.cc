@@ -16,8 +16,9 @@ kernels::AttentionForward AttentionOp::Whole(const Lowering& l) const {
                     .heads = static_cast<int>(heads.count),
                     .kv_heads = static_cast<int>(l.InputAxis(1).count),
                     .head_dim = static_cast<int>(heads.width)},
-          .dropout = {.mask = {l.options().training ? dropout_ : 0, l.RandomKey()},
-                      .first_head = static_cast<int>(heads.first)}};
+          .place = {.dropout = {l.options().training ? dropout_ : 0, l.RandomKey()},
+                    .first_head = static_cast<int>(heads.first)},
+          .ends = l.io().ends(l.sequences())};
 }
 
 Tensor AttentionOp::NewLse(Lowering& l, const kernels::AttentionShape& shape) {
@@ -32,7 +33,8 @@ kernels::AttentionBackward AttentionOp::Reverse(const kernels::AttentionForward&
           .out = forward.out,
           .lse = forward.lse,
           .shape = forward.shape,
-          .dropout = forward.dropout};
+          .place = forward.place,
+          .ends = forward.ends};
 }
 
 void AttentionOp::Forward(Lowering& l) const {

@@ -16,19 +16,31 @@ namespace {
 class LossOp : public Op {
  public:
   void Forward(Lowering& l) const override {
-    if (!l.options().training) Run(l);
+    if (!l.options().training) l.io().logits ? Predict(l) : Run(l);
   }
   void InputGradient(Lowering& l) const override { Run(l); }
 
  private:
+  // For one rank, which has all of the sequence and of the vocabulary.
+  static void Predict(Lowering& l) {
+    const Tensor last = l.Input(0).Rows(l.Input(0).rows - 1, 1);
+    const Tensor logits = l.Temporary(last.dtype, 1, l.Weight(0).rows);
+    l.Emit(kernels::Matmul{.a = last, .b = l.Weight(0), .c = logits, .transpose_b = true});
+    l.Emit(kernels::Copy{logits.Cols(0, l.io().logits.cols), l.io().logits});
+  }
+
   static void Run(Lowering& l) {
     const int64_t tokens = l.Input(0).rows;
     const Tensor losses = l.Temporary(DType::kF32, tokens, 1);
+    const Tensor log_sums = l.options().z_weight > 0 ? l.TemporaryLike(losses) : Tensor{};
     for (int64_t first = 0; first < tokens; first += l.options().loss_chunk) {
-      Chunk(l, first, losses.Rows(first, std::min(l.options().loss_chunk, tokens - first)));
+      const int64_t count = std::min(l.options().loss_chunk, tokens - first);
+      Chunk(l, first, losses.Rows(first, count), log_sums ? log_sums.Rows(first, count) : Tensor{});
     }
     // Ranks that split the vocabulary all know the losses, and one counts them.
-    if (l.RowAxis(0).first == 0) l.Emit(kernels::Sum{.x = losses, .total = l.io().loss()});
+    if (l.RowAxis(0).first > 0) return;
+    l.Emit(kernels::Sum{.x = losses, .total = l.io().loss()});
+    if (log_sums) l.Emit(kernels::Sum{log_sums, l.io().output_z_loss(), /*squares=*/true});
   }
 
   // Absent if this rank has the whole vocabulary.
@@ -43,7 +55,7 @@ class LossOp : public Op {
     return all;
   }
 
-  static void Chunk(Lowering& l, int64_t first, const Tensor& losses) {
+  static void Chunk(Lowering& l, int64_t first, const Tensor& losses, const Tensor& log_sums) {
     const bool training = l.options().training;
     const Axis& vocab = l.RowAxis(0);
     const Tensor x = l.Input(0).Rows(first, losses.rows);
@@ -58,7 +70,9 @@ class LossOp : public Op {
                                  .scale = training ? l.io().loss_scale() : Tensor{},
                                  .losses = losses,
                                  .slice = {vocab.first, vocab.count},
-                                 .factors = factors});
+                                 .factors = factors,
+                                 .z_weight = l.options().z_weight,
+                                 .log_sums = log_sums});
     if (!training) return;
 
     const Tensor dx = l.InputGradient(0).Rows(first, x.rows);

@@ -32,7 +32,7 @@ Value Mixture(const Builder& b, const Builder& out, Value x, int64_t ffn,
                         .kind = Parameter::kRouterBias,
                         .router = index}));
   }
-  const std::vector inputs = {x, b.Tokens(TokenField::kSample), b.Tokens(TokenField::kPosition)};
+  const std::vector inputs = {x, b.Tokens(TokenField::kSample), b.Tokens(TokenField::kIndex)};
   return b.Apply(std::make_shared<MixtureOp>(routing, index), inputs, parameters, {x.axis()})[0];
 }
 

@@ -92,7 +92,7 @@ Value SwiGlu(const Builder& b, Value gate, Value up) {
 Value Dropout(const Builder& b, Value x, float rate) {
   if (rate == 0) return x;
   LS_CHECK(x.axis().kind == Axis::kPlain);
-  const std::vector inputs = {x, b.Tokens(TokenField::kSample), b.Tokens(TokenField::kPosition)};
+  const std::vector inputs = {x, b.Tokens(TokenField::kSample), b.Tokens(TokenField::kIndex)};
   return b.Apply(std::make_shared<DropoutOp>(rate), inputs, {}, {x.axis()})[0];
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/attention.h"
 
+#include <array>
 #include <vector>
 
 #include "kernels/cpu/loops.h"
@@ -43,24 +44,37 @@ Tensor Widened(Slot slot, const Tensor& head) {
   return wide;
 }
 
-// The queries from `first` on, and how many keys they see.
+// The queries from `first` on, and the run of keys that any of them sees.
 struct Band {
-  Band(const AttentionShape& shape, int first)
-      : first(first),
-        rows(std::min(kBand, shape.length - first)),
-        keys(shape.causal ? first + rows : shape.length),
-        causal(shape.causal) {}
+  template <class Kernel>
+  Band(const Kernel& k, int sequence, int first)
+      : first(first), rows(std::min(kBand, k.shape.length - first)), causal(k.shape.causal) {
+    const int end = causal ? first + rows : k.shape.length;
+    for (int row = 0, key = 0; row < rows; ++row) {
+      while (key < end && Reach(k, sequence, key) <= first + row) ++key;
+      if (row == 0) first_key = std::min(key, end - 1);
+      hidden[row] = key - first_key;
+    }
+    keys = end - first_key;
+  }
 
-  int Visible(int row) const { return causal ? first + row + 1 : keys; }
+  Tensor Keys(const Tensor& head) const { return head.Rows(first_key, keys); }
+  // A row sees the band's keys from hidden[row] up to this.
+  int End(int row) const { return causal ? first + row + 1 - first_key : keys; }
 
   int first;
   int rows;
-  int keys;
   bool causal;
+  int first_key = 0;
+  int keys = 0;
+  std::array<int, kBand> hidden{};
 };
 
 // Returns the log-sum-exp.
-float Softmax(float* x, int visible, int keys) {
+float Softmax(float* x, const Band& band, int row) {
+  x = std::fill_n(x, band.hidden[row], 0.F);
+  const int visible = band.End(row) - band.hidden[row];
+  const int keys = band.keys - band.hidden[row];
   float max = -INFINITY;
 #pragma omp simd reduction(max : max)
   for (int i = 0; i < visible; ++i) max = x[i] > max ? x[i] : max;
@@ -77,10 +91,11 @@ float Softmax(float* x, int visible, int keys) {
 }
 
 template <class Kernel>
-void Drop(const Kernel& k, int sequence, int head, int query, float* x, int visible) {
-  if (k.dropout.mask.rate == 0) return;
+void Drop(const Kernel& k, int sequence, int head, const Band& band, int row, float* x) {
+  if (k.place.dropout.rate == 0) return;
   const int sample = *k.samples.template row<int>(sequence);
-  for (int key = 0; key < visible; ++key) x[key] *= k.dropout.Factor(sample, head, query, key);
+  for (int key = band.hidden[row]; key < band.End(row); ++key)
+    x[key] *= k.place.Kept(sample, head, band.first + row, band.first_key + key);
 }
 
 template <class T>
@@ -93,14 +108,14 @@ void AttendHead(const AttentionForward& k, int sequence, int head) {
   float* lse = k.lse.data<float>() + shape.LseIndex(sequence, head, 0);
 
   for (int first = 0; first < shape.length; first += kBand) {
-    const Band band(shape, first);
+    const Band band(k, sequence, first);
     const Tensor p = Working(kScores, band.rows, band.keys);
-    Sgemm(shape.scale(), q.Rows(first, band.rows), 'N', keys.Rows(0, band.keys), 'T', 0, p);
+    Sgemm(shape.scale(), q.Rows(first, band.rows), 'N', band.Keys(keys), 'T', 0, p);
     for (int row = 0; row < band.rows; ++row) {
-      lse[first + row] = Softmax(p.row<float>(row), band.Visible(row), band.keys);
-      Drop(k, sequence, head, first + row, p.row<float>(row), band.Visible(row));
+      lse[first + row] = Softmax(p.row<float>(row), band, row);
+      Drop(k, sequence, head, band, row, p.row<float>(row));
     }
-    Sgemm(1, p, 'N', values.Rows(0, band.keys), 'N', 0, out.Rows(first, band.rows));
+    Sgemm(1, p, 'N', band.Keys(values), 'N', 0, out.Rows(first, band.rows));
   }
   Convert<float, T>(out, Head(k.out, shape, sequence, head));
 }
@@ -117,14 +132,15 @@ void DifferentiateHead(const AttentionBackward& k, int sequence, int head, const
   const float* lse = k.lse.data<float>() + shape.LseIndex(sequence, head, 0);
 
   for (int first = 0; first < shape.length; first += kBand) {
-    const Band band(shape, first);
+    const Band band(k, sequence, first);
     const Tensor p = Working(kScores, band.rows, band.keys);
     const Tensor ds = Working(kDscores, band.rows, band.keys);
-    Sgemm(shape.scale(), q.Rows(first, band.rows), 'N', keys.Rows(0, band.keys), 'T', 0, p);
-    Sgemm(1, dout.Rows(first, band.rows), 'N', values.Rows(0, band.keys), 'T', 0, ds);
+    Sgemm(shape.scale(), q.Rows(first, band.rows), 'N', band.Keys(keys), 'T', 0, p);
+    Sgemm(1, dout.Rows(first, band.rows), 'N', band.Keys(values), 'T', 0, ds);
     for (int row = 0; row < band.rows; ++row) {
       const int query = first + row;
-      const int visible = band.Visible(row);
+      const int hidden = band.hidden[row];
+      const int end = band.End(row);
       const float* o = out.row<float>(query);
       const float* d = dout.row<float>(query);
       float delta = 0;
@@ -134,17 +150,17 @@ void DifferentiateHead(const AttentionBackward& k, int sequence, int head, const
       auto* probability = p.row<float>(row);
       auto* gradient = ds.row<float>(row);
       const float log_sum = lse[query];
-      Drop(k, sequence, head, query, gradient, visible);
+      Drop(k, sequence, head, band, row, gradient);
 #pragma omp simd
       for (int i = 0; i < band.keys; ++i) {
-        probability[i] = i < visible ? Exp(probability[i] - log_sum) : 0;
+        probability[i] = i >= hidden && i < end ? Exp(probability[i] - log_sum) : 0;
         gradient[i] = probability[i] * (gradient[i] - delta);
       }
-      Drop(k, sequence, head, query, probability, visible);
+      Drop(k, sequence, head, band, row, probability);
     }
-    Sgemm(1, p, 'T', dout.Rows(first, band.rows), 'N', 1, dv.Rows(0, band.keys));
-    Sgemm(shape.scale(), ds, 'T', q.Rows(first, band.rows), 'N', 1, dk.Rows(0, band.keys));
-    Sgemm(shape.scale(), ds, 'N', keys.Rows(0, band.keys), 'N', 0, dq.Rows(first, band.rows));
+    Sgemm(1, p, 'T', dout.Rows(first, band.rows), 'N', 1, band.Keys(dv));
+    Sgemm(shape.scale(), ds, 'T', q.Rows(first, band.rows), 'N', 1, band.Keys(dk));
+    Sgemm(shape.scale(), ds, 'N', band.Keys(keys), 'N', 0, dq.Rows(first, band.rows));
   }
   Convert<float, T>(dq, Head(k.dq, shape, sequence, head));
 }

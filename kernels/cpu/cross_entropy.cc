@@ -33,17 +33,15 @@ void CrossEntropy::OnCpu(Stream& /*stream*/) const {
   WithFloatType(logits.dtype, [&]<class T>() {
     ParallelFor(logits.rows, [&](int64_t row) {
       T* x = logits.row<T>(row);
-      const bool valid = *targets.row<int>(row) >= 0;
       const int64_t target = *targets.row<int>(row) - slice.first;
       const RowStatistics whole = statistics ? CombineSlices(row) : Measure(x, slice.count, target);
-      *losses.row<float>(row) = valid ? std::log(whole.sum) + (whole.max - whole.target) : 0;
+      WriteRow(row, whole);
       if (!scale) return;
 
-      *factors.row<float>(row) = valid ? *scale.data<float>() / whole.sum : 0;
 #pragma omp simd
       for (int64_t i = 0; i < slice.count; ++i) x[i] = Exp(x[i] - whole.max);
       if (target >= 0 && target < slice.count)
-        x[target] = Exp(whole.target - whole.max) - whole.sum;
+        x[target] = Exp(whole.target - whole.max) - TargetDrop(whole);
       std::fill(x + slice.count, x + logits.cols, T(0));
     });
   });

@@ -1,5 +1,7 @@
 #include "kernels/attention.h"
 
+#include <cfloat>
+
 #include "kernels/cuda/cudnn_attention.h"
 #include "kernels/cuda/hopper/hopper.h"
 #include "kernels/cuda/launch.cuh"
@@ -81,14 +83,16 @@ struct Owned {
   bool real;
 };
 
-__device__ bool Visible(const AttentionShape& shape, int query, int key) {
-  return query < shape.length && key < shape.length && (!shape.causal || key <= query);
+template <class Kernel>
+__device__ bool Visible(const Kernel& k, int sequence, int query, int key) {
+  return query < k.shape.length && key < k.shape.length && (!k.shape.causal || key <= query) &&
+         query < Reach(k, sequence, key);
 }
 
 template <class Kernel>
 __device__ float Kept(const Kernel& k, int sequence, int head, int query, int key) {
-  if (k.dropout.mask.rate == 0) return 1;
-  return k.dropout.Factor(*k.samples.template row<int>(sequence), head, query, key);
+  if (k.place.dropout.rate == 0) return 1;
+  return k.place.Kept(*k.samples.template row<int>(sequence), head, query, key);
 }
 
 template <class T>
@@ -100,7 +104,7 @@ __global__ void Attend(const __grid_constant__ AttentionForward k) {
   queries.Load<T>(k.q, shape, own.sequence, own.head, own.first);
 
   Accumulator out;
-  float max = -INFINITY;
+  float max = -FLT_MAX;  // finite, since a whole tile may be hidden
   float sum = 0;
   for (int first = 0; first < (shape.causal ? own.first + kWarps : shape.length); first += kTile) {
     __syncthreads();
@@ -109,7 +113,8 @@ __global__ void Attend(const __grid_constant__ AttentionForward k) {
     __syncthreads();
     const int key = first + threadIdx.x % kTile;
     const float product = keys.Dot(queries.at[threadIdx.y], shape.head_dim);
-    const float score = Visible(shape, own.index, key) ? product * shape.scale() : -INFINITY;
+    const float score =
+        Visible(k, own.sequence, own.index, key) ? product * shape.scale() : -INFINITY;
     const float new_max = fmaxf(max, WarpReduce(score, Larger{}, kTile));
     const float p = expf(score - new_max);
     const float shrink = expf(max - new_max);
@@ -119,7 +124,7 @@ __global__ void Attend(const __grid_constant__ AttentionForward k) {
     out.Add(p * Kept(k, own.sequence, own.head, own.index, key), values, shape.head_dim);
   }
   if (!own.real) return;
-  out.Scale(1 / sum);
+  out.Scale(sum == 0 ? 0 : 1 / sum);
   out.Store<T>(k.out, shape.Row(own.sequence, own.index), own.head, shape.head_dim);
   if (threadIdx.x == 0) {
     k.lse.data<float>()[shape.LseIndex(own.sequence, own.head, own.index)] = max + logf(sum);
@@ -155,7 +160,7 @@ __global__ void QueryGradients(const __grid_constant__ AttentionBackward k, floa
     const float score = keys.Dot(queries.at[threadIdx.y], shape.head_dim) * shape.scale();
     const float dp = values.Dot(douts.at[threadIdx.y], shape.head_dim) *
                      Kept(k, own.sequence, own.head, own.index, key);
-    const float p = Visible(shape, own.index, key) ? expf(score - lse) : 0;
+    const float p = Visible(k, own.sequence, own.index, key) ? expf(score - lse) : 0;
     dq.Add(p * (dp - delta), keys, shape.head_dim);
   }
   if (!own.real) return;
@@ -187,7 +192,7 @@ __global__ void KeyGradients(const __grid_constant__ AttentionBackward k, const 
       const float score = queries.Dot(keys.at[threadIdx.y], shape.head_dim) * shape.scale();
       const float dp = douts.Dot(values.at[threadIdx.y], shape.head_dim) * kept;
       const float p =
-          Visible(shape, query, own.index) ? expf(score - k.lse.data<float>()[slot]) : 0;
+          Visible(k, own.sequence, query, own.index) ? expf(score - k.lse.data<float>()[slot]) : 0;
       dv.Add(p * kept, douts, shape.head_dim);
       dk.Add(p * (dp - deltas[slot]), queries, shape.head_dim);
     }
@@ -236,7 +241,7 @@ void AttentionMerge::OnCuda(Stream& stream) const {
 void AttentionBackward::OnCuda(Stream& stream) const {
   const bool whole_tiles =
       (shape.head_dim == 64 || shape.head_dim == 128) && shape.length % 128 == 0;
-  if (whole_tiles && !deterministic && dropout.mask.rate == 0 &&
+  if (whole_tiles && !deterministic && place.dropout.rate == 0 &&
       hopper::Try(*this, {q, k, v, out, dout, dq, dk, dv}, stream))
     return;
   if (TryCudnn(stream, *this)) return;

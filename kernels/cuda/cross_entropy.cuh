@@ -36,24 +36,21 @@ template <class T, int N, int kThreads>
 __device__ void LossAndGradient(const CrossEntropy& k, int64_t row) {
   T* logits = k.logits.row<T>(row);
   const int count = k.slice.count;
-  const bool valid = *k.targets.row<int>(row) >= 0;
   const int target = *k.targets.row<int>(row) - k.slice.first;
   const RowStatistics whole =
       k.statistics ? k.CombineSlices(row) : Measure<T, N, kThreads>(logits, count, target);
-  if (threadIdx.x == 0) {
-    *k.losses.row<float>(row) = valid ? logf(whole.sum) + (whole.max - whole.target) : 0;
-  }
+  if (threadIdx.x == 0) k.WriteRow(row, whole);
   if (!k.scale) return;
 
-  if (threadIdx.x == 0) *k.factors.row<float>(row) = valid ? *k.scale.data<float>() / whole.sum : 0;
-    // Backwards, since the end of the row is what the cache most likely still holds.
+  const float drop = k.TargetDrop(whole);
+  // Backwards, since the end of the row is what the cache most likely still holds.
 #pragma unroll 4
   for (int col = k.logits.cols - (threadIdx.x + 1) * N; col >= 0; col -= kThreads * N) {
     auto x = Pack<T, N>::Load(logits + col);
     for (int i = 0; i < N; ++i) x[i] = Exp(x[i] - whole.max);
     if (col + N > count || (target >= col && target < col + N)) {
       for (int i = 0; i < N; ++i) {
-        x[i] = col + i >= count ? 0 : x[i] - (col + i == target ? whole.sum : 0);
+        x[i] = col + i >= count ? 0 : x[i] - (col + i == target ? drop : 0);
       }
     }
     x.Store(logits + col);

@@ -20,7 +20,7 @@ TEST(ReadSettings, ReadsAFileAsItWasMeant) {
   EXPECT_EQ(s.run.steps, 10000);
   EXPECT_EQ(s.optimizer.lr, 3e-4);
   EXPECT_EQ(s.optimizer.clip, 2);
-  EXPECT_EQ(s.data.train, std::vector<std::string>{"a.bin"});
+  EXPECT_EQ(s.data.train.at(0).paths, std::vector<std::string>{"a.bin"});
 }
 
 TEST(ReadSettings, WordsOverrideAndTextStaysText) {
@@ -30,8 +30,8 @@ TEST(ReadSettings, WordsOverrideAndTextStaysText) {
   EXPECT_EQ(s.run.steps, 6);
   EXPECT_EQ(s.run.dir, "2026-01-01 # a=b");
   EXPECT_EQ(s.model.from, "1e3");
-  EXPECT_EQ(s.data.train, std::vector<std::string>{"[ab]*.bin"});
-  EXPECT_EQ(s.data.valid, (std::vector<std::string>{"x", "y"}));
+  EXPECT_EQ(s.data.train.at(0).paths, std::vector<std::string>{"[ab]*.bin"});
+  EXPECT_EQ(s.data.valid.at(0).paths, (std::vector<std::string>{"x", "y"}));
   EXPECT_EQ(s.optimizer.lr, 0.5);
 }
 
@@ -67,6 +67,18 @@ TEST(ReadSettings, WrittenSettingsReadBackTheSame) {
 TEST(SettingsPage, IsCurrent) {
   EXPECT_EQ(Must(ReadText("docs/settings.md", 1 << 20)), SettingsPage())
       << "run build/lockstep settings > docs/settings.md";
+}
+
+TEST(Settings, BlendsWithOrWithoutTheirQuotes) {
+  for (const std::string blend : {R"([0.7, "a b", "c", 3, "4/*"])", "[0.7,a b, c,3,4/*]"}) {
+    EXPECT_EQ(ValueOf(Must(ReadSettings({"data.train=" + blend})), "data.train"),
+              R"([0.7, "a b", "c", 3, "4/*"])");
+  }
+  for (const std::string path : {"[12]", "[ab]*.bin", "7"})
+    EXPECT_EQ(Must(ReadSettings({"data.train=" + path})).data.train[0].paths, std::vector{path});
+  for (const std::string blend :
+       {R"(["a", 1, "b", 2])", R"([1, 2, "a"])", R"([-1, "a"])", R"([[1, "a"]])"})
+    EXPECT_TRUE(Refused(ReadSettings({"data.train=" + blend}), {"data.train", "weight"})) << blend;
 }
 
 }  // namespace

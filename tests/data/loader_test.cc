@@ -1,9 +1,10 @@
 #include "data/loader.h"
 
 #include <numeric>
+#include <set>
 
 #include "data/order.h"
-#include "tests/support/files.h"
+#include "tests/data/token_files.h"
 
 namespace lockstep::test {
 namespace {
@@ -36,46 +37,118 @@ TEST(Order, NeighboursLandFarApart) {
   EXPECT_NEAR(static_cast<double>(distance) / 9000, 3000, 100);  // a third, if independent
 }
 
-// Token i has id i, and there are five samples of two.
 class Loading : public testing::Test {
  protected:
-  StatusOr<Loader> Open(const LoaderOptions& options) const {
-    const std::string path =
-        dir_.Write("a.bin", Bytes<uint16_t>({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}));
-    return Loader::Create(Must(Corpus::Open({path}, {.vocab = 12})), options);
+  // A file of the ids from `first` on.
+  Source Counting(const std::string& name, uint16_t first, int count, double weight = 1) const {
+    std::vector<uint16_t> ids(count);
+    std::iota(ids.begin(), ids.end(), first);
+    return {{dir_.Write(name, Bytes(ids))}, weight};
+  }
+  static Loader Open(const std::vector<Source>& sources, const BlendOptions& order,
+                     const LoaderOptions& options = {}, CorpusOptions corpus = {}) {
+    corpus.vocab = 1 << 16;
+    corpus.finds_documents = options.mask_documents;
+    return {Must(Blend::Open(sources, corpus, order)), options};
   }
 
- private:
   Scratch dir_;
+  Cursors cursors_;
 };
 
 TEST_F(Loading, UnshuffledSamplesFollowTheFileAndWrap) {
-  Loader loader = Must(Open({.seq_len = 2, .global_batch = 3}));
-  EXPECT_EQ(Must(loader.Get(0)).targets, (Ids{1, 2, 3, 4, 5, 6}));
-  EXPECT_EQ(Must(loader.Get(3)).ids, (Ids{6, 7, 8, 9, 0, 1}));
-  EXPECT_EQ(Must(loader.Get(0)).ids, (Ids{0, 1, 2, 3, 4, 5}));
+  Loader loader = Open({Counting("a.bin", 0, 12)}, {.seq_len = 2});
+  EXPECT_EQ(Must(loader.Next(cursors_, 3)).targets, (Ids{1, 2, 3, 4, 5, 6}));
+  EXPECT_EQ(Must(loader.Next(cursors_, 3)).ids, (Ids{6, 7, 8, 9, 0, 1}));
+  cursors_[0].tokens = 0;
+  EXPECT_EQ(Must(loader.Next(cursors_, 3)).ids, (Ids{0, 1, 2, 3, 4, 5}));
 }
 
-TEST_F(Loading, ValidationDoesNotWrap) {
-  Loader loader = Must(Open({.seq_len = 2, .global_batch = 3, .repeats = false}));
-  EXPECT_EQ(Must(loader.Get(3)).targets, (Ids{7, 8, 9, 10, -1, -1}));
+TEST_F(Loading, ALongerSequenceGoesOnFromTheSameToken) {
+  const Source source = Counting("a.bin", 0, 99);
+  Must(Open({source}, {.seq_len = 2}).Next(cursors_, 3));
+  EXPECT_EQ(Must(Open({source}, {.seq_len = 3}).Next(cursors_, 1)).ids, (Ids{6, 7, 8}));
+}
+
+TEST_F(Loading, ValidationTakesEachSampleOfEachSourceOnce) {
+  Loader loader = Open({Counting("a.bin", 0, 3, 9), Counting("b.bin", 10, 7)},
+                       {.seq_len = 2, .repeats = false});
+  EXPECT_THAT(Must(loader.Next(cursors_, 5)).targets,
+              testing::UnorderedElementsAre(1, 2, 11, 12, 13, 14, 15, 16, -1, -1));
 }
 
 TEST_F(Loading, RanksShareOutTheSameOrder) {
-  LoaderOptions options = {.seq_len = 2, .global_batch = 6, .shuffle = true, .seed = 4};
-  const Ids whole = Must(Must(Open(options)).Get(42)).ids;
+  const std::vector sources = {Counting("a.bin", 0, 12), Counting("b.bin", 50, 40)};
+  const auto later_batch = [&](int rank, int ranks) {
+    Loader loader = Open(sources, {.seq_len = 2, .shuffle = true, .seed = 4}, {rank, ranks});
+    Cursors cursors;
+    loader.blend().Take(cursors, 42);
+    return Must(loader.Next(cursors, 6));
+  };
   Ids joined;
-  options.data_ranks = 3;
-  for (; options.data_rank < 3; ++options.data_rank) {
-    const Batch batch = Must(Must(Open(options)).Get(42));
-    EXPECT_EQ(batch.first_sample, 42 + 2 * options.data_rank);
+  for (int rank = 0; rank < 3; ++rank) {
+    const Batch batch = later_batch(rank, 3);
+    EXPECT_EQ(batch.first_sample, 42 + 2 * rank);
     joined.insert(joined.end(), batch.ids.begin(), batch.ids.end());
   }
-  EXPECT_EQ(joined, whole);
+  EXPECT_EQ(joined, later_batch(0, 1).ids);
 }
 
-TEST_F(Loading, TooFewTokensAreRefused) {
-  EXPECT_TRUE(Refused(Open({.seq_len = 12, .global_batch = 1}), {"12 tokens", "data.seq_len=12"}));
+TEST_F(Loading, EveryStretchOfABlendHasItsShares) {
+  Loader loader =
+      Open({Counting("a.bin", 0, 9, 7), Counting("b.bin", 10, 9, 0), Counting("c.bin", 20, 9, 3)},
+           {.seq_len = 1});
+  for (int stretch = 0; stretch < 50; ++stretch) {
+    const Ids ids = Must(loader.Next(cursors_, 100)).ids;
+    EXPECT_NEAR(std::ranges::count_if(ids, [](int32_t id) { return id < 10; }), 70, 2);
+  }
+  EXPECT_EQ(cursors_[1].tokens, 0);
+}
+
+TEST_F(Loading, NoSampleRepeatsAsSourcesComeGoAndMove) {
+  const Source a = Counting("a.bin", 0, 500);
+  const Source b = Counting("b.bin", 1000, 500, 2);
+  const Source moved = Counting("moved.bin", 0, 500);
+  std::set<int32_t> seen;
+  for (const std::vector<Source>& blend : {std::vector{a}, {b, a}, {b}, {moved, b}}) {
+    Loader loader = Open(blend, {.seq_len = 1, .shuffle = true});
+    loader.blend().Adopt(cursors_);
+    for (const int32_t id : Must(loader.Next(cursors_, 150)).ids) seen.insert(id);
+  }
+  EXPECT_EQ(seen.size(), 600);
+  ASSERT_EQ(cursors_.size(), 2);
+  EXPECT_EQ(cursors_[0].source, moved.paths[0]);
+  EXPECT_EQ(cursors_[0].tokens + cursors_[1].tokens, 600);
+}
+
+TEST_F(Loading, DocumentsEndByTheIndexByAnIdAndWithTheirFile) {
+  Source source = Counting("a.bin", 0, 7);
+  dir_.Write("a.idx", MegatronIndexOf(8, 2, {2, 1, 4}, {0, 2, 2, 3}));
+  source.paths.push_back(Counting("b.bin", 0, 4).paths[0]);
+  const auto ends = [&](const CorpusOptions& corpus) {
+    Cursors cursors;
+    return Must(Open({source}, {.seq_len = 5}, {.mask_documents = true}, corpus).Next(cursors, 2))
+        .ends;
+  };
+  EXPECT_EQ(ends({.eos = {0}}), (Ids{3, 3, 3, 5, 5, 2, 2, 3, 5, 5}));
+  EXPECT_EQ(ends({.eos = {0}, .eos_everywhere = true}), (Ids{1, 3, 3, 5, 5, 2, 2, 3, 5, 5}));
+  EXPECT_TRUE(
+      Refused(Blend::Open({source}, {.finds_documents = true}, {5}), {"data.eos", "b.bin"}));
+}
+
+TEST_F(Loading, MaskedAndIgnoredTokensAreNoTargets) {
+  const Source source = Counting("a.bin", 0, 7);
+  dir_.Write("a.mask", LossMaskOf({0, 0, 1, 1, 0, 1, 1}));
+  const Batch batch = Must(Open({source}, {.seq_len = 3}, {.ignore_ids = {6}}).Next(cursors_, 2));
+  EXPECT_EQ(batch.ids, (Ids{0, 1, 2, 3, 4, 5}));
+  EXPECT_EQ(batch.targets, (Ids{-1, 2, 3, -1, 5, -1}));
+}
+
+TEST_F(Loading, BlendsThatCannotBeReadAreRefused) {
+  const Source a = Counting("a.bin", 0, 12, 0);
+  EXPECT_TRUE(Refused(Blend::Open({a}, {}, {12}), {"12 tokens", "data.seq_len=12"}));
+  EXPECT_TRUE(Refused(Blend::Open({a}, {}, {2}), {"all weights are 0"}));
+  EXPECT_TRUE(Refused(Blend::Open({a, a}, {}, {2}), {"a.bin is listed twice"}));
 }
 
 }  // namespace

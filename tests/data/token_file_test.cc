@@ -3,36 +3,29 @@
 #include <fstream>
 
 #include "data/corpus.h"
-#include "tests/support/files.h"
+#include "tests/data/token_files.h"
 
 namespace lockstep::test {
 namespace {
 
 using Ids = std::vector<int32_t>;
 
-std::string LlmcHeader(int32_t magic, int32_t version, uint32_t count) {
-  std::vector<int32_t> header = {magic, version, static_cast<int32_t>(count)};
-  header.resize(256);
-  return Bytes(header);
-}
-
-// Two sequences: the first id, and the rest.
-std::string MegatronIndex(char type, int64_t width, int32_t count) {
-  return std::string("MMIDIDX\0\0", 9) + Bytes<int64_t>({1}) + type + Bytes<int64_t>({2, 3}) +
-         Bytes<int32_t>({1, count - 1}) + Bytes<int64_t>({0, width, 0, 1, 2});
+std::string TwoDocuments(char type, int64_t width, int32_t count) {
+  return MegatronIndexOf(type, width, {1, count - 1}, {0, 1, 2});
 }
 
 class TokenFiles : public testing::Test {
  protected:
   static StatusOr<Ids> ReadAll(const std::string& source,
-                               CorpusOptions options = {.vocab = 80000}) {
+                               const CorpusOptions& options = {.vocab = 80000}) {
     LS_ASSIGN(const Corpus corpus, Corpus::Open({source}, options));
-    Ids ids(corpus.size());
-    LS_TRY(corpus.Read(0, ids));
-    return ids;
+    OpenFiles files;
+    LS_ASSIGN(const Passage all, corpus.Read(files, 0, corpus.size()));
+    return all.ids;
   }
 
   Scratch dir_;
+  OpenFiles files_;
 };
 
 TEST_F(TokenFiles, LlmcObeysTheHeadersType) {
@@ -44,14 +37,14 @@ TEST_F(TokenFiles, LlmcObeysTheHeadersType) {
 
 TEST_F(TokenFiles, MegatronByEitherFileOrTheirPrefixOrAGlob) {
   dir_.Write("a.bin", Bytes<int32_t>({70000, 1, 2}));
-  dir_.Write("a.idx", MegatronIndex(4, 4, 3));
+  dir_.Write("a.idx", TwoDocuments(4, 4, 3));
   for (const char* name : {"a.bin", "a.idx", "a", "a.*"}) {
     EXPECT_EQ(Must(ReadAll(dir_.Path(name))), (Ids{70000, 1, 2})) << name;
   }
   dir_.Write("a.bin", Bytes<uint16_t>({40000, 1, 2}));
-  dir_.Write("a.idx", MegatronIndex(8, 2, 3));
+  dir_.Write("a.idx", TwoDocuments(8, 2, 3));
   EXPECT_EQ(Must(ReadAll(dir_.Path("a"))), (Ids{40000, 1, 2}));
-  dir_.Write("a.idx", MegatronIndex(3, 2, 3));
+  dir_.Write("a.idx", TwoDocuments(3, 2, 3));
   EXPECT_TRUE(Refused(ReadAll(dir_.Path("a")), {"a.bin", "id -25536"}));
 }
 
@@ -66,9 +59,7 @@ TEST_F(TokenFiles, GlobsJoinFilesInOrder) {
   dir_.Write("1.txt", "ab");
   const Corpus corpus =
       Must(Corpus::Open({dir_.Path("*.txt"), dir_.Path("1.txt")}, {.vocab = 256}));
-  Ids ids(4);
-  ASSERT_TRUE(corpus.Read(1, ids).ok());
-  EXPECT_EQ(ids, (Ids{'b', 'c', 'd', 'a'}));
+  EXPECT_EQ(Must(corpus.Read(files_, 1, 4)).ids, (Ids{'b', 'c', 'd', 'a'}));
 }
 
 TEST_F(TokenFiles, ASparseFileOfFiveGiBIsReadToItsEnd) {
@@ -80,9 +71,10 @@ TEST_F(TokenFiles, ASparseFileOfFiveGiBIsReadToItsEnd) {
   const TokenFile file = Must(TokenFile::Open(path, DataFormat::kAuto));
   ASSERT_EQ(file.size(), kCount);
   Ids ids(3);
-  ASSERT_TRUE(file.Read(kCount - 3, ids, 50000).ok());
+  ASSERT_TRUE(file.Read(files_, kCount - 3, ids, 50000).ok());
   EXPECT_EQ(ids, (Ids{0, 7, 40000}));
-  EXPECT_TRUE(Refused(file.Read(kCount - 3, ids, 40000), {path, "offset 5368710142", "id 40000"}));
+  EXPECT_TRUE(
+      Refused(file.Read(files_, kCount - 3, ids, 40000), {path, "offset 5368710142", "id 40000"}));
 }
 
 TEST_F(TokenFiles, DamagedFilesAreNamed) {
@@ -98,10 +90,27 @@ TEST_F(TokenFiles, DamagedFilesAreNamed) {
   EXPECT_TRUE(Refused(ReadAll(dir_.Write("a", LlmcHeader(20240520, 2, 0))), {"version 2"}));
 
   dir_.Write("m.bin", "1234");
-  dir_.Write("m.idx", MegatronIndex(8, 2, 3));
+  dir_.Write("m.idx", TwoDocuments(8, 2, 3));
   EXPECT_TRUE(Refused(ReadAll(dir_.Path("m")), {"m.bin is cut short"}));
-  dir_.Write("m.idx", MegatronIndex(8, 2, 2).substr(0, 50));
+  dir_.Write("m.idx", TwoDocuments(8, 2, 2).substr(0, 50));
   EXPECT_TRUE(Refused(ReadAll(dir_.Path("m")), {"m.idx is cut short"}));
+}
+
+// See tests/reference/check_megatron.py.
+TEST_F(TokenFiles, MegatronsOwnFilesWithDocumentsOfSeveralSequences) {
+  const Corpus corpus = Must(
+      Corpus::Open({"tests/data/megatron/written"}, {.vocab = 80000, .finds_documents = true}));
+  const Passage all = Must(corpus.Read(files_, 0, corpus.size()));
+  EXPECT_EQ(all.ids, (Ids{1, 2, 3, 70000, 5, 6, 7, 8}));
+  EXPECT_EQ(all.starts, (std::vector<uint8_t>{1, 0, 0, 0, 0, 1, 1, 0}));
+}
+
+TEST_F(TokenFiles, ALossMaskMustMatchItsTokens) {
+  const std::string path = dir_.Write("a.bin", Bytes<uint16_t>({1, 2, 3}));
+  dir_.Write("a.mask", LossMaskOf({1, 0}));
+  EXPECT_TRUE(Refused(ReadAll(path), {"a.mask has 2 entries for 3 tokens"}));
+  dir_.Write("a.mask", "\1\1\1");
+  EXPECT_TRUE(Refused(ReadAll(path), {"a.mask", "version 1"}));
 }
 
 TEST_F(TokenFiles, TextIsRefusedWhereATokenizerExists) {

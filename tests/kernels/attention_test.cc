@@ -10,12 +10,10 @@ namespace {
 
 using kernels::AttentionShape;
 
-LS_KERNEL_SUITE(Attention);
-
 struct Problem {
   AttentionShape shape;
-  kernels::AttentionDropout dropout;
-  Array q, k, v, samples, dout;
+  kernels::AttentionPlace place;
+  Array q, k, v, samples, dout, ends;
 };
 
 // In float64, one query at a time.
@@ -42,14 +40,17 @@ struct Reference {
                                 &other.values[place(key)], 0.0);
     };
     const auto kept = [&](int key) {
-      return p.dropout.Factor(static_cast<int>(p.samples(sequence)), head, query, key);
+      return p.place.Kept(static_cast<int>(p.samples(sequence)), head, query, key);
     };
 
+    const auto seen = [&](int key) {
+      return !p.ends || p.place.first_query + query < p.ends(sequence, key);
+    };
     std::vector<double> weight;
     double total = 0;
     double expected_slope = 0;
     for (int key = 0; key < keys; ++key) {
-      total += weight.emplace_back(std::exp(scale * dot(p.q, p.k, key)));
+      total += weight.emplace_back(seen(key) ? std::exp(scale * dot(p.q, p.k, key)) : 0);
       expected_slope += weight[key] * kept(key) * dot(p.dout, p.v, key);
     }
     lse.push_back(std::log(total));
@@ -69,26 +70,50 @@ struct Reference {
   std::vector<double> out, lse, dq, dk, dv;
 };
 
-// In bf16 on CUDA, the wide rounds without dropout run on cuDNN. The last rounds suit Hopper's own
-// backward kernel, and have more tasks than it has blocks.
-TEST_P(Attention, ForwardAndBackward) {
-  int round = 0;
-  const auto check = [&] {
-    const auto between = [&](int low, int high) { return static_cast<int>(Between(low, high)); };
-    Problem p{.shape = {.sequences = between(1, 3),
-                        .length = between(2, 150),
-                        .kv_heads = between(1, 2),
-                        .head_dim = static_cast<int>(Width(round < 2 ? 254 : 128)),
-                        .causal = round / 2 % 3 != 2}};
+class Attention : public KernelTest {
+ protected:
+  int Int(int low, int high) { return static_cast<int>(Between(low, high)); }
+
+  // In bf16 on CUDA, the wide rounds without dropout run on cuDNN. The last rounds suit Hopper's
+  // own backward kernel, and have more tasks than it has blocks.
+  void CheckRounds(bool masked) {
+    int round = 0;
+    const auto check = [&] {
+      Problem p{.shape = {.sequences = Int(1, 3),
+                          .length = Int(2, 150),
+                          .kv_heads = Int(1, 2),
+                          .head_dim = static_cast<int>(Width(round < 2 ? 254 : 128)),
+                          .causal = round / 2 % 3 != 2}};
+      p.shape.heads = p.shape.kv_heads * Int(1, 3);
+      if (round >= 12 && round < 16) p.place = {{0.3F, 9}, 2, 40, 11};
+      const bool tiled = round >= 16 && wide();
+      if (tiled) {
+        const int group = round == 17 ? 1 : 2;
+        p.shape = {round < 21 ? 12 : 1, 384, 4 * group, 4, round % 4 == 1 ? 64 : 128, round < 21};
+      }
+      if (masked) AddDocuments(p);
+      Check(p, /*deterministic=*/++round % 4 == 0 && !tiled);
+    };
+    const bool hopper = GetParam() == std::tuple(DeviceKind::kCuda, DType::kBf16);
+    ForRounds(check, hopper ? 24 : 16);
+  }
+
+ private:
+  // Where the queries come after the keys, the last document reaches them all.
+  void AddDocuments(Problem& p) {
+    const int length = p.shape.length;
+    p.place.first_key = 40;
+    p.place.first_query = p.shape.causal ? 40 : 40 + length;
+    int end = 0;
+    p.ends = Filled(DType::kI32, p.shape.sequences, length, [&](int64_t sequence, int64_t key) {
+      if (key == 0 || key == end)
+        end = static_cast<int>(key) + Int(1, sequence % 2 == 0 ? length : 9);
+      return 40 + (end < length ? end : 2 * length);
+    });
+  }
+
+  void Check(Problem& p, bool deterministic) {
     const AttentionShape& shape = p.shape;
-    p.shape.heads = shape.kv_heads * between(1, 3);
-    if (round >= 12 && round < 16) p.dropout = {{0.3F, 9}, 2, 40, 11};
-    const bool tiled = round >= 16 && wide();
-    if (tiled) {
-      const int group = round == 17 ? 1 : 2;
-      p.shape = {round < 21 ? 12 : 1, 384, 4 * group, 4, round % 4 == 1 ? 64 : 128, round < 21};
-    }
-    ++round;
     const int64_t rows = shape.Row(shape.sequences, 0);
     p.q = Random(rows, int64_t{shape.heads} * shape.head_dim);
     p.k = Random(rows, int64_t{shape.kv_heads} * shape.head_dim);
@@ -102,9 +127,9 @@ TEST_P(Attention, ForwardAndBackward) {
     const Array dq = Blank(rows, p.q.cols);
     const Array dk = Blank(rows, p.k.cols);
     const Array dv = Blank(rows, p.k.cols);
-    Run(kernels::AttentionForward{p.q, p.k, p.v, p.samples, out, lse, shape, p.dropout});
+    Run(kernels::AttentionForward{p.q, p.k, p.v, p.samples, out, lse, shape, p.place, p.ends});
     Run(kernels::AttentionBackward{p.q, p.k, p.v, p.samples, out, lse, p.dout, dq, dk, dv, shape,
-                                   p.dropout, /*deterministic=*/!tiled && round % 4 == 0});
+                                   p.place, p.ends, deterministic});
 
     // The backward pass starts from the rounded output, and cuDNN also rounds the probabilities.
     const Reference expected(p);
@@ -117,10 +142,13 @@ TEST_P(Attention, ForwardAndBackward) {
     expect(dq, expected.dq, 16);
     expect(dk, expected.dk, 16);
     expect(dv, expected.dv, 16);
-  };
-  const bool hopper = GetParam() == std::tuple(DeviceKind::kCuda, DType::kBf16);
-  ForRounds(check, hopper ? 24 : 16);
-}
+  }
+};
+LS_INSTANTIATE_KERNEL_SUITE(Attention);
+
+TEST_P(Attention, ForwardAndBackward) { CheckRounds(/*masked=*/false); }
+
+TEST_P(Attention, WithinDocuments) { CheckRounds(/*masked=*/true); }
 
 TEST_P(Attention, Merge) {
   ForRounds([&] {

@@ -15,6 +15,7 @@ TEST_P(CrossEntropy, LossAndGradient) {
   int round = 0;
   ForRounds([&] {
     const int64_t slices = round++ % 4 < 2 ? 1 : 3;
+    const float z_weight = round % 3 == 0 ? 0.125F : 0;
     const int64_t rows = Between(2, 9);
     const int64_t padded = 8 + Width(round < 6 ? 100 : 20000);
     const int64_t count = padded - Between(0, 7);
@@ -35,13 +36,17 @@ TEST_P(CrossEntropy, LossAndGradient) {
     for (int64_t s = 0; s < slices; ++s) {
       const Array losses = Blank(DType::kF32, rows, 1);
       const Array factors = Blank(DType::kF32, rows, 1);
+      const Array log_sums = Blank(DType::kF32, rows, 1);
       Run(kernels::CrossEntropy{logits[s],
                                 targets,
                                 slices > 1 ? statistics : Array{},
                                 scale,
                                 losses,
                                 {s * count, count},
-                                factors});
+                                factors,
+                                z_weight,
+                                log_sums});
+      ExpectNear(log_sums, [&](auto i, auto) { return i == 1 ? 0 : std::log(sums[i]); });
       Run(kernels::ScaleRows{logits[s], factors, logits[s]});
       ExpectNear(losses, [&](auto i, auto) {
         const auto id = static_cast<int64_t>(targets(i));
@@ -50,7 +55,8 @@ TEST_P(CrossEntropy, LossAndGradient) {
       ExpectNear(logits[s], [&](auto i, auto j) {
         const bool is_target = targets(i) == static_cast<double>(s * count + j);
         if (targets(i) < 0 || j >= count) return 0.0;
-        return 0.5 * (std::exp(logits[s](i, j)) / sums[i] - (is_target ? 1 : 0));
+        const double pull = 1 + 2 * z_weight * std::log(sums[i]);
+        return 0.5 * (pull * std::exp(logits[s](i, j)) / sums[i] - (is_target ? 1 : 0));
       });
     }
   });

@@ -130,11 +130,18 @@ TEST_P(FusedMatmul, CrossEntropy) {
         const Array gradients = Blank(rows, padded);
         const Array scale = Scalar(DType::kF32, 0x1p-22);
         const Array factors = Blank(DType::kF32, rows, 1);
+        const float z_weight = Between(0, 3) > 0 ? 0x1p-7F : 0;
         for (const bool training : {false, true}) {
           const Array losses = Blank(DType::kF32, rows, 1);
-          Run(kernels::MatmulCrossEntropy{
-              {gradients, targets, {}, training ? scale : Array{}, losses, {0, count}, factors},
-              {.a = x, .b = w, .c = gradients, .transpose_b = true}});
+          Run(kernels::MatmulCrossEntropy{{gradients,
+                                           targets,
+                                           {},
+                                           training ? scale : Array{},
+                                           losses,
+                                           {0, count},
+                                           factors,
+                                           z_weight},
+                                          {.a = x, .b = w, .c = gradients, .transpose_b = true}});
           ExpectNear(losses, [&](auto i, auto) {
             return i == 1 ? 0 : std::log(sums[i]) - logits(i, static_cast<int64_t>(targets(i)));
           });
@@ -142,7 +149,8 @@ TEST_P(FusedMatmul, CrossEntropy) {
         Run(kernels::ScaleRows{gradients, factors, gradients});
         ExpectNear(gradients, [&](auto i, auto j) {
           if (i == 1 || j >= count) return 0.0;
-          return scale(0) * (std::exp(logits(i, j)) / sums[i] -
+          const double pull = 1 + 2 * z_weight * std::log(sums[i]);
+          return scale(0) * (pull * std::exp(logits(i, j)) / sums[i] -
                              (targets(i) == static_cast<double>(j) ? 1 : 0));
         });
       },

@@ -2,7 +2,7 @@
 
 import random
 
-from tests.launch.command import CommandTest
+from tests.launch.command import LOCKSTEP, CommandTest
 
 
 class Guards(CommandTest):
@@ -65,7 +65,7 @@ class Spikes(CommandTest):
 
     def rollbacks(self, run="run"):
         lines = [line for line in self.metrics(run=run) if "rolled_back" in line]
-        return [(line["rolled_back"]["from"], line["step"], line["rolled_back"]["cursor"]) for line in lines]
+        return [(at["rolled_back"]["from"], at["step"], at["rolled_back"]["cursors"]["text.txt"]) for at in lines]
 
     def test_a_run_goes_back_and_skips_the_batches_even_across_a_resume(self):
         self.succeed(*self.WORDS, "checkpoint.every=10", "run.dir=whole")
@@ -73,6 +73,10 @@ class Spikes(CommandTest):
         steps = self.steps("whole")
         self.assertEqual([step[0] for step in steps], list(range(1, 61)))
         self.assertLess(max(step[1] for step in steps[40:]), steps[20][1])
+
+        for step, batches_before in ((40, 39), (41, 45), (51, 58)):
+            shown = self.launch(LOCKSTEP, "inspect", "whole", f"--step={step}").stdout
+            self.assertIn(f"text.txt from token {batches_before * self.STEP}:", shown.splitlines()[0])
 
         # The kill comes with the first save after the first rollback.
         killed = self.train(*self.WORDS, "checkpoint.every=10", fault="fsync *0050.partial* kill")

@@ -134,8 +134,9 @@ TEST(Overlap, TheRingsTransfersRunBesideAttention) {
 TEST(Tokens, FarPositionsStayWholeNumbersUnderContextParallelism) {
   const Job job = Must(SmallJob("data.seq_len=131072 data.global_batch=1 parallel.context=2", 2));
   const Batch batch = RandomBatch(job, 0);
-  const auto packed = PackTokens(job, job.mesh.GroupsOf(0), batch.ids, batch.targets, 0);
-  const auto positions = std::span(packed).subspan(2 * 65536, 65536);
+  const auto packed = PackTokens(job, job.mesh.GroupsOf(0), batch);
+  const auto positions =
+      std::span(packed).subspan(static_cast<int>(TokenField::kPosition) * 65536, 65536);
   EXPECT_EQ(positions[257], 257);
   EXPECT_EQ(positions.back(), 131071);
   EXPECT_EQ(packed[65535], batch.ids.back());

@@ -61,6 +61,16 @@ std::string DrawExperts(Dice& dice, const std::string& model) {
   return words.str();
 }
 
+// The smaller the vocabulary, the shorter the documents.
+std::string DrawRecipe(Dice& dice) {
+  std::ostringstream words;
+  words << " data.mask_documents=" << dice.OneOf({"true", "false"})
+        << dice.OneOf({" data.eos=0", " data.eos=0 model.vocab=9 data.ignore_ids=1"})
+        << " model.z_loss_coef=" << dice.OneOf({0.0, 0.05})
+        << " log.layer_norms=" << dice.OneOf({"true", "false"});
+  return words.str();
+}
+
 std::string DrawExpertLayout(Dice& dice) {
   std::ostringstream words;
   words << " parallel.expert=" << dice.OneOf({1, 2, 2, 2, 3, 3, 4, 4, 6})
@@ -135,6 +145,7 @@ Draw DrawJob(uint64_t seed, int most_ranks) {
   while (true) {
     Draw draw = {DrawModel(dice, mesh.data)};
     draw.model += DrawExperts(dice, draw.model);
+    draw.model += DrawRecipe(dice);
     if (Complete(dice, mesh, draw)) return draw;
   }
 }

@@ -28,7 +28,11 @@ int64_t Count(const Routine& routine, std::string_view name) {
 }
 
 Batch RandomBatch(const Job& job, int rank, int64_t step) {
-  return Must(Must(Inputs::Open(job, rank)).train.Get((step - 1) * job.settings.data.global_batch));
+  const DataSettings& data = job.settings.data;
+  Loader loader = Must(OpenLoader(job, rank, /*training=*/true));
+  Cursors cursors;
+  loader.blend().Take(cursors, data.SequencesUpTo(step - 1));
+  return Must(loader.Next(cursors, data.BatchAt(step)));
 }
 
 Outcome OneStep(Trainer& trainer, const Batch& batch, int64_t step) {
@@ -46,6 +50,10 @@ void ExpectSameTraining(const Outcome& got, const Outcome& expected, double tole
   const double norm = expected.result.grad_norm;
   EXPECT_NEAR(got.result.loss, expected.result.loss, tolerance * expected.result.loss);
   EXPECT_NEAR(got.result.grad_norm, norm, tolerance * norm);
+  EXPECT_NEAR(got.result.output_z_loss, expected.result.output_z_loss,
+              tolerance * expected.result.output_z_loss);
+  EXPECT_THAT(got.result.layer_norms, testing::Pointwise(testing::DoubleNear(tolerance * norm),
+                                                         expected.result.layer_norms));
   const RoutingResult& routing = expected.result.routing;
   EXPECT_NEAR(got.result.routing.balance_loss, routing.balance_loss,
               tolerance * routing.balance_loss);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "core/json.h"
+#include "train/bookmarks.h"
 
 namespace lockstep {
 namespace {
@@ -17,7 +17,7 @@ void Spikes::Recall(const std::string& dir, const World& world, Progress& progre
   if (guard_.spike == 0) return;
   recent_.clear();
   rollbacks_ = 0;
-  int64_t& cursor = progress.cursors[0].tokens;
+  Json cursors;
   std::ifstream metrics;
   if (world.is_root()) metrics.open(dir + "/metrics.jsonl");
   for (std::string text; std::getline(metrics, text);) {
@@ -25,14 +25,14 @@ void Spikes::Recall(const std::string& dir, const World& world, Progress& progre
     if (!line.ok()) continue;
     if ((*line)["loss"].is_number() && !line->contains("skipped")) Note((*line)["loss"]);
     const Json& rollback = (*line)["rolled_back"];
-    if (!rollback.contains("cursor") || !rollback["cursor"].is_number()) continue;
+    if (!rollback.contains("cursors")) continue;
     ++rollbacks_;
-    if ((*line)["step"] == progress.step) cursor = rollback["cursor"];
+    if ((*line)["step"] == progress.step) cursors = rollback["cursors"];
   }
-  const Json shared = Json::parse(world.Broadcast(Json{recent_, rollbacks_, cursor}.dump()));
+  const Json shared = Json::parse(world.Broadcast(Json{recent_, rollbacks_, cursors}.dump()));
   shared[0].get_to(recent_);
   rollbacks_ = shared[1];
-  cursor = shared[2];
+  MoveTo(shared[2], progress.cursors);
 }
 
 bool Spikes::IsSpike(double loss) {

@@ -15,7 +15,7 @@ class Spikes {
  public:
   explicit Spikes(const GuardSettings& guard) : guard_(guard) {}
 
-  // Reads the metrics up to `progress`, and moves its cursor past batches that a rollback to this
+  // Reads the metrics up to `progress`, and moves its cursors past batches that a rollback to this
   // very step gave up. Collective.
   void Recall(const std::string& dir, const World& world, Progress& progress);
 

@@ -57,6 +57,8 @@ void RunAtWidth(const AttentionBackward& k, Stream& stream) {
                      .v = StackedMapOf(k.v, 1, kKeys),
                      .dout = StackedMapOf(k.dout, 1, kStepSize / kWidth),
                      .shape = k.shape,
+                     .place = k.place,
+                     .ends = k.ends,
                      .dk = k.dk,
                      .dv = k.dv,
                      .statistics = room + k.q.size(),
@@ -68,7 +70,8 @@ void RunAtWidth(const AttentionBackward& k, Stream& stream) {
                      .section = std::max(2 * blocks / (k.shape.length / kKeys), 1)};
   stream.Zero(work.tickets, sizeof(int));
   ForEachPack<kWide>(stream, k.out, Prepare<kWidth>{k, work.statistics, work.dq});
-  LaunchWithShared<Shared<kWidth>>(stream, Backward<kWidth>, blocks, kThreads, work);
+  LaunchWithShared<Shared<kWidth>>(
+      stream, k.ends ? Backward<kWidth, true> : Backward<kWidth, false>, blocks, kThreads, work);
   LaunchGrid(stream, FinishDq<kWidth>, k.dq.size() / (64 * 64), 128, work.dq, Tensor(k.dq),
              k.shape);
 }

@@ -13,7 +13,7 @@
 // A block takes 128 keys at a time, and goes through the queries of all heads that share them. Each
 // of two warpgroups keeps dk and dv of 64 keys in its registers, and a third loads. dq needs the
 // scores of both. It follows one step behind, so that one can multiply while the other is at its
-// softmax.
+// softmax. With documents, it stops at the last query that sees one of its keys.
 namespace lockstep::kernels::hopper::attention {
 
 constexpr int kKeys = 128;
@@ -24,7 +24,8 @@ constexpr int kThreads = 3 * 128;
 struct Work {
   CUtensorMap q, k, v, dout;
   AttentionShape shape;
-  Tensor dk, dv;
+  AttentionPlace place;
+  Tensor ends, dk, dv;
   float* statistics;  // for each step of each head: its queries' lse · log2(e), and then their out
                       // · dout
   float4* dq;         // for each step of each head, in the order of the registers
@@ -59,6 +60,8 @@ struct Task {
   int sequence;  // -1 after the last
   int kv_head;
   int key;
+  // With documents: the queries before the first see all its keys, and from the second on none.
+  int near, far;
 };
 
 template <int kWidth>
@@ -78,7 +81,7 @@ struct Shared {
   cutlass::arch::ClusterBarrier traded;
 };
 
-template <int kWidth>
+template <int kWidth, bool kDocuments>
 class Block {
  public:
   __device__ Block(const Work& work, Shared<kWidth>& shared)
@@ -155,7 +158,13 @@ class Block {
     const int begin = max(end - work_.section, 0);
     const int own = ticket - begin * blocks;
     const int which = begin + own % (end - begin);
-    return {which / shape_.kv_heads, which % shape_.kv_heads, own / (end - begin) * kKeys};
+    Task task = {which / shape_.kv_heads, which % shape_.kv_heads, own / (end - begin) * kKeys};
+    if constexpr (kDocuments) {
+      task.near = Reach(work_, task.sequence, task.key);
+      const int far = max(Reach(work_, task.sequence, task.key + kKeys - 1), 1);
+      task.far = min((far + kQueries - 1) & -kQueries, shape_.length);
+    }
+    return task;
   }
 
   // A long task goes from the last queries back to its keys, and the short one that follows it goes
@@ -164,10 +173,11 @@ class Block {
   __device__ void ForSteps(const Task& task, const Body& body) {
     const int first = shape_.causal ? task.key : 0;
     const int stride = 2 * first < shape_.length ? -kQueries : kQueries;
-    int query = stride < 0 ? shape_.length - kQueries : first;
+    const int end = kDocuments ? task.far : shape_.length;
+    int query = stride < 0 ? end - kQueries : first;
     int head = 0;
 #pragma unroll 1
-    for (left_ = (shape_.length - first) / kQueries * work_.group; left_ > 0; --left_, ++step_) {
+    for (left_ = (end - first) / kQueries * work_.group; left_ > 0; --left_, ++step_) {
       body(task.kv_head * work_.group + head, query);
       if (++head == work_.group) head = 0, query += stride;
     }
@@ -200,6 +210,7 @@ class Block {
     cute::warpgroup_wait<1>();
     Pin(scores);
     if (shape_.causal && query < task.key + kKeys) Mask(task.key - query, scores);
+    if (kDocuments && query + kQueries > task.near) MaskDocuments(task, query, scores);
     const float scale = work_.scale * kLog2E;
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
@@ -252,6 +263,17 @@ class Block {
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
       if (i / 4 * 8 + i % 2 - i / 2 % 2 * 8 < lead) scores[i] = -INFINITY;
+    }
+  }
+
+  __device__ void MaskDocuments(const Task& task, int query, float (&scores)[kScores]) const {
+    const int key = task.key + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
+    query += threadIdx.x % 4 * 2;
+    const int seen_by[2] = {Reach(work_, task.sequence, key) - query,
+                            Reach(work_, task.sequence, key + 8) - query};
+#pragma unroll
+    for (int i = 0; i < kScores; ++i) {
+      if (i / 4 * 8 + i % 2 >= seen_by[i / 2 % 2]) scores[i] = -INFINITY;
     }
   }
 
@@ -315,7 +337,7 @@ class Block {
   } behind_;
 };
 
-template <int kWidth>
+template <int kWidth, bool kDocuments>
 __global__ void __launch_bounds__(kThreads, 1) Backward(const __grid_constant__ Work work) {
   auto& shared = DynamicShared<Shared<kWidth>>();
   if (threadIdx.x == 0) {
@@ -329,7 +351,7 @@ __global__ void __launch_bounds__(kThreads, 1) Backward(const __grid_constant__ 
   cutlass::arch::fence_barrier_init();
   __syncthreads();
 
-  Block<kWidth> block(work, shared);
+  Block<kWidth, kDocuments> block(work, shared);
   const int warp = cutlass::canonical_warp_idx_sync();
   if (warp < 8) {
     cutlass::arch::warpgroup_reg_alloc<240>();

@@ -87,10 +87,9 @@ __global__ void __launch_bounds__(kRowThreads)
   }
   if (threadIdx.x != 0) return;
   const int target = *k.targets.row<int>(row);
-  *k.losses.row<float>(row) = target >= 0 ? logf(sum) : 0;
-  if (!k.scale) return;
-  *k.factors.row<float>(row) = target >= 0 ? *k.scale.data<float>() / sum : 0;
-  if (target >= 0) k.logits.row<Bf16>(row)[target] = 1 - sum;
+  const RowStatistics whole = {e.at_targets[row], sum, e.at_targets[row]};
+  k.WriteRow(row, whole);
+  if (k.scale && target >= 0) k.logits.row<Bf16>(row)[target] = 1 - k.TargetDrop(whole);
 }
 
 }  // namespace

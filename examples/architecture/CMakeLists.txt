@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.22)
+project(parallel_blocks LANGUAGES CXX)
+set(CMAKE_CXX_STANDARD 20)
+
+set(LOCKSTEP_GIT "" CACHE STRING "A git URL to build Lockstep from, in place of an installed one")
+if(LOCKSTEP_GIT)
+  include(FetchContent)
+  FetchContent_Declare(lockstep GIT_REPOSITORY ${LOCKSTEP_GIT} GIT_TAG main)
+  FetchContent_MakeAvailable(lockstep)
+else()
+  find_package(lockstep 0.1 REQUIRED)
+endif()
+
+add_executable(parallel_blocks parallel_blocks.cc)
+target_link_libraries(parallel_blocks PRIVATE lockstep::lockstep)

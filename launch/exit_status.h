@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+
+#include "dist/world.h"
+
+// How a command's result becomes one message and an exit status.
+namespace lockstep {
+
+// These two are for a command that needs no MPI.
+int PrintOrFail(const StatusOr<std::string>& result);
+inline int Finish(const Status& status) { return status.ok() ? 0 : PrintOrFail(status); }
+
+// Runs `command` on every rank, which must all return the same status. One of them reports it.
+int OnAllRanks(double timeout_s, const std::function<Status(const World&)>& command);
+
+}  // namespace lockstep

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/settings.h"
+#include "core/status.h"
+
+namespace lockstep {
+
+// As ReadSettings, but the first word may also be a Hugging Face folder, a checkpoint, or a run for
+// its newest. A checkpoint's settings come without its device and layout, and with it as
+// checkpoint.from.
+StatusOr<Settings> ReadSavedSettings(const std::vector<std::string>& words);
+
+}  // namespace lockstep

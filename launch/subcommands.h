@@ -1,0 +1,35 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "core/read_settings.h"
+#include "launch/exit_status.h"
+#include "launch/process.h"
+#include "launch/reference.h"
+
+// The commands' options. Each command leaves its exit status in `code`.
+namespace lockstep {
+
+using Command = std::function<Status(const Settings&, const World&)>;
+
+// One that takes settings, and runs on all ranks.
+inline CLI::App* AddCommand(CLI::App& app, const char* name, const char* help,
+                            const Command& command, int& code,
+                            StatusOr<Settings> (*read)(const Words&) = ReadSettings) {
+  const auto words = std::make_shared<std::vector<std::string>>();
+  CLI::App* sub = app.add_subcommand(name, help)->footer(SettingsHelp());
+  sub->add_option("settings", *words, "[CONFIG.toml] [key=value ...]");
+  sub->callback([words, command, read, &code] {
+    const StatusOr<Settings> settings = read(*words);
+    code = OnAllRanks(settings.value_or(Settings()).run.timeout_s, [&](const World& world) {
+      LS_TRY(world.Agree(settings.status()));
+      return command(*settings, world);
+    });
+  });
+  return sub;
+}
+
+// Those that measure, plan for or launch on a cluster. `foreign` are the words after `--`.
+void AddClusterCommands(CLI::App& app, const Words& foreign, int& code);
+
+}  // namespace lockstep

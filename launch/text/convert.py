@@ -1,0 +1,165 @@
+"""Turns text, JSON Lines and Parquet into Megatron's .bin and .idx. The first two may be in gzip or zstd."""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import glob
+import os
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NoReturn
+
+from megatron import Writer, paths_of
+from records import Piece, Reader
+from refusal import Refusal
+from vocabulary import Vocabulary
+
+BATCH = 1 << 21  # characters, of which each piece is taken to have 64 more
+SECONDS_BETWEEN_LINES = 5
+MOST_WARNINGS = 10
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Refusal(f"{message}; see lockstep tokenize --help")
+
+
+def prefix(text: str) -> Path:
+    if text.endswith("/") or not Path(text).name:
+        raise argparse.ArgumentTypeError("it must end with a name, such as tokens/web")
+    return Path(text.removesuffix(".bin").removesuffix(".idx")).expanduser()
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError
+    return int(text)
+
+
+def encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError as error:
+        raise ValueError from error
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    parser = Parser("lockstep tokenize", description=__doc__)
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="files, folders or globs; JSON Lines are named .jsonl or .json")
+    add("--tokenizer", required=True, help="a model on the Hugging Face Hub, a folder, or a tokenizer.json")
+    add("-o", "--out", required=True, type=prefix, metavar="PREFIX", help="writes PREFIX.bin and PREFIX.idx")
+    add("--valid-out", type=prefix, metavar="PREFIX", help="holds some documents out, and writes them here")
+    add("--valid-every", type=positive, default=100, metavar="N", help="every Nth is held out; 100 by default")
+    add("--field", default="text", help="of JSON Lines and Parquet; `text` by default")
+    add("--prompt-field", metavar="FIELD", help="comes before the text and has no loss, as PREFIX.mask tells")
+    add("--split", choices=["file", "paragraph", "line"], default="file", help="what a document of plain text is")
+    add("--encoding", type=encoding, default="utf-8", help="of files that start with no byte-order mark")
+    add("--eos", metavar="TOKEN", help="follows each document; by default the tokenizer's, and `none` adds nothing")
+    add("--threads", type=positive, metavar="N", help="all cores by default")
+    add("--skip-bad", action="store_true", help="leaves out bad records, and counts them")
+    add("--overwrite", action="store_true", help="replaces earlier output")
+    return parser.parse_intermixed_args(words)
+
+
+def find_files(patterns: list[str]) -> list[Path]:
+    files = []
+    for pattern in map(os.path.expanduser, patterns):
+        if os.path.exists(pattern) and not os.path.isdir(pattern):
+            files.append(Path(pattern))
+            continue
+        matches = glob.glob(f"{glob.escape(pattern)}/**" if os.path.isdir(pattern) else pattern, recursive=True)
+        found = sorted(Path(match) for match in matches if os.path.isfile(match))
+        if not found:
+            raise Refusal(f"no file matches {pattern}")
+        files += found
+    return files
+
+
+class Conversion:
+    def __init__(self, options: argparse.Namespace, vocabulary: Vocabulary, writers: list[Writer]) -> None:
+        self.options, self.vocabulary, self.writers = options, vocabulary, writers
+        self.closing = vocabulary.closing(options.eos)
+        self.reader = Reader(options.field, options.prompt_field, options.split, options.encoding, self.on_bad)
+        self.documents = self.skipped = 0
+        self.began = self.reported = time.monotonic()
+
+    def run(self, files: list[Path]) -> None:
+        """One batch is tokenized while the last is written and the next is read."""
+        with ThreadPoolExecutor(1) as pool:
+            behind = pool.submit(self.encode, [])
+            for batch in self.batches(files):
+                done, behind = behind.result(), pool.submit(self.encode, batch)
+                self.write(done)
+            self.write(behind.result())
+
+    def batches(self, files: list[Path]) -> Iterator[list[Piece]]:
+        sizes = [path.stat().st_size for path in files]
+        batch: list[Piece] = []
+        weight, before, total = 0, 0, max(sum(sizes), 1)
+        for number, path in enumerate(files):
+            for piece in self.reader.read(path):
+                batch.append(piece)
+                weight += len(piece.text) + len(piece.prompt) + 64
+                if weight > BATCH:
+                    yield batch
+                    batch, weight = [], 0
+                    self.report((before + sizes[number] * self.reader.share_read()) / total)
+            before += sizes[number]
+        yield batch
+
+    def encode(self, batch: list[Piece]) -> list[tuple[Piece, list[int], list[int]]]:
+        texts = self.vocabulary.encode([piece.text for piece in batch])
+        prompts = self.vocabulary.encode([piece.prompt for piece in batch]) if self.options.prompt_field else None
+        return [(piece, prompts[i] if prompts else [], texts[i]) for i, piece in enumerate(batch)]
+
+    def write(self, encoded: list[tuple[Piece, list[int], list[int]]]) -> None:
+        for piece, prompt, text in encoded:
+            self.documents += piece.first
+            writer = self.writers[-1 if self.documents % self.options.valid_every == 0 else 0]
+            start = self.vocabulary.opening + prompt if piece.first else []
+            writer.add(start + text + (self.closing if piece.last else []), len(start), piece.first)
+
+    def on_bad(self, message: str) -> None:
+        if not self.options.skip_bad:
+            raise Refusal(f"{message} (--skip-bad leaves such records out)")
+        self.skipped += 1
+        if self.skipped <= MOST_WARNINGS:
+            print(f"lockstep: warning: skipped {message}", file=sys.stderr)
+
+    def report(self, share: float) -> None:
+        if time.monotonic() < self.reported + SECONDS_BETWEEN_LINES:
+            return
+        self.reported = time.monotonic()
+        tokens = sum(writer.tokens for writer in self.writers)
+        rate = tokens / (self.reported - self.began)
+        print(f"{share:4.0%}  {self.documents:,} documents, {tokens:,} tokens, {rate:,.0f} tokens/s", flush=True)
+
+
+def main(words: list[str]) -> None:
+    options = parse(words)
+    files = find_files(options.inputs)
+    prefixes = [options.out, *([options.valid_out] if options.valid_out else [])]
+    if len({name.resolve() for name in prefixes}) < len(prefixes):
+        raise Refusal("--valid-out must differ from --out")
+    for path in (path for name in prefixes for path in paths_of(name).values() if path.exists()):
+        if not options.overwrite or any(map(path.samefile, files)):
+            raise Refusal(f"{path} exists; name other output, or replace earlier output with --overwrite")
+    vocabulary = Vocabulary(options.tokenizer, options.threads)
+    with ExitStack() as stack:
+        writers = [Writer(name, vocabulary.size, bool(options.prompt_field), stack) for name in prefixes]
+        conversion = Conversion(options, vocabulary, writers)
+        conversion.run(files)
+        if not all(writer.tokens for writer in writers):
+            advice = "; see --valid-every and --split" if conversion.documents else ""
+            raise Refusal(f"the input has {conversion.documents} documents, which leaves an output empty{advice}")
+        for writer in writers:
+            writer.finish()
+            print(f"wrote {writer.paths['bin']}: {writer.documents:,} documents, {writer.tokens:,} tokens")
+    if conversion.skipped:
+        print(f"skipped {conversion.skipped:,} bad records")

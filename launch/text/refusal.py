@@ -1,0 +1,20 @@
+"""Bad input, which ends the tool with one message."""
+
+import importlib
+import sys
+from types import ModuleType
+
+
+class Refusal(Exception):
+    """Its text names the cause and the remedy."""
+
+
+def need(module: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.split(".")[0]
+        raise Refusal(
+            f"{purpose} needs the Python package {package}, which {sys.executable} lacks; run `python3 -m venv venv && "
+            "venv/bin/pip install tokenizers pyarrow`, and then activate that or set LOCKSTEP_PYTHON=venv/bin/python"
+        ) from error

@@ -1,0 +1,68 @@
+#include <lockstep/lockstep.h>
+
+#include "tests/support/training.h"
+
+namespace lockstep::test {
+namespace {
+
+using api::Scope;
+using enum api::Width;
+using Block = std::function<api::Value(const Scope&, api::Value)>;
+
+void RegisterWith(const Block& block) {
+  api::Register("own", {.layers = 1, .hidden = 8, .heads = 4, .kv_heads = 2, .ffn = 8, .vocab = 8},
+                [block](const Scope& s) {
+                  const api::Value x = s["blocks"].Blocks(s.Embed(s["in"].NewTable()), block);
+                  s.NextTokenLoss(s["out"].NewTable(), x);
+                });
+}
+
+// Unlike the built-in ones: values with several uses, norms that follow, and projections apart.
+api::Value Unusual(const Scope& s, api::Value x) {
+  const api::Value kv = s["kv_norm"].RmsNorm(s["kv"].Linear(x, kKvHeads, true));
+  const api::Value q = s["q"].Linear(x, kHeads);
+  const api::Value attended = s.Add(s.Attention(s.Rope(q), s.Rope(kv), kv), q);
+  const api::Value gate = s["gate"].Linear(x, kFfn);
+  const api::Value hidden = s.Add(s.SwiGlu(gate, s["up"].Linear(x, kFfn)), s.Gelu(gate));
+  x = s.Add(s["mix"].Linear(x, kHidden, true), s["o"].Linear(attended, kHidden));
+  if (s.has_experts()) x = s.Add(x, s.Experts(x));
+  return s["norm"].LayerNorm(s.Add(x, s.Dropout(s["down"].Linear(hidden, kHidden))));
+}
+
+using RanksOwnArchitecture = Training;
+LS_ON_BOTH_DEVICES(RanksOwnArchitecture);
+
+TEST_P(RanksOwnArchitecture, TrainsAsOneRankOnEveryAxis) {
+  RegisterWith(Unusual);
+  const std::string model = "model.from=own model.dropout=0.1 model.init_stddev=0.1";
+  ExpectAsOneRankLater(model, 4, "parallel.tensor=4 memory.recompute=selective");
+  ExpectAsOneRankLater(
+      model, 4, "parallel.tensor=2 parallel.sequence=true parallel.context=2 parallel.zero=3");
+  ExpectAsOneRankLater(model, 4,
+                       "parallel.pipeline=2 parallel.schedule=zero-bubble parallel.context=2 "
+                       "parallel.context_mode=ulysses memory.recompute=full");
+  ExpectAsOneRankLater(model + " model.experts=4 model.dense_layers=1", 4,
+                       "parallel.expert=2 parallel.tensor=2");
+  ExpectSameTraining(Train(2, model + " parallel.tensor=2 run.precision=fp8"), Train(1, model),
+                     0.4);
+}
+
+TEST(OwnArchitecture, ABrokenRuleIsRefusedByItsPlace) {
+  const auto job_with = [](const Block& block, const std::string& words = "") {
+    RegisterWith(block);
+    return SmallJob("model.from=own " + words, 1);
+  };
+  EXPECT_TRUE(Refused(job_with([](auto& s, auto x) { return s.Add(x, s["up"].Linear(x, kFfn)); }),
+                      {"`blocks.0`", "differ in width"}));
+  EXPECT_TRUE(
+      Refused(job_with([](auto& s, auto x) { return s["a"].Rope(x); }), {"`blocks.0.a`", "width"}));
+  EXPECT_TRUE(Refused(job_with([](auto& s, auto x) { return s.RmsNorm(s.RmsNorm(x)); }),
+                      {"two weights are named `blocks.0.weight`"}));
+  EXPECT_TRUE(Refused(job_with([](auto& s, auto x) { return s["idle"].Gelu(x), s.RmsNorm(x); }),
+                      {"`blocks.0.idle` is never used"}));
+  EXPECT_TRUE(Refused(job_with([](auto& s, auto x) { return s.RmsNorm(x); }, "model.experts=2"),
+                      {"model.experts"}));
+}
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,35 @@
+"""A tokenizer of a few words, so that tests download nothing."""
+
+import json
+
+WORDS = ["<end>", "<start>", "?", *"all ranks keep in step with one another naïve".split()]
+END, START = 0, 1
+
+
+def ids_of(text):
+    return [WORDS.index(word) for word in text.split()]
+
+
+def write_tokenizer(folder, unused_ids=0):
+    """It puts <start> before a text, and would truncate if it were let."""
+    vocab = {word: i + (unused_ids if i > 2 else 0) for i, word in enumerate(WORDS)}
+    vocab |= {f"unused{i}": 3 + i for i in range(unused_ids)}
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    template = [{"SpecialToken": {"id": "<start>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
+    tokenizer = {
+        "version": "1.0",
+        "truncation": {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0},
+        "added_tokens": [{"id": i, "content": WORDS[i], "special": True, **flags} for i in (END, START)],
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": template,
+            "pair": [*template, {"Sequence": {"id": "B", "type_id": 0}}],
+            "special_tokens": {"<start>": {"id": "<start>", "ids": [START], "tokens": ["<start>"]}},
+        },
+        "model": {"type": "WordLevel", "vocab": vocab, "unk_token": "?"},
+    }
+    folder.mkdir(exist_ok=True)
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<end>"}))
+    return folder

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "dist/cluster.h"
+
+namespace lockstep {
+
+// Turns readings of a counter of energy into power. Any thread may call it.
+class PowerMeter {
+ public:
+  void Note(double seconds, double joules);
+  // The mean over the readings since the last call, or as then if there are none. Nothing before
+  // the second reading.
+  std::optional<double> TakeWatts();
+
+ private:
+  std::mutex mutex_;
+  std::optional<std::pair<double, double>> taken_;  // seconds and joules
+  std::pair<double, double> newest_;
+  std::optional<double> watts_;
+};
+
+// What the job's GPUs draw. NVML is slow to answer, so a thread of its own asks it.
+class Power {
+ public:
+  explicit Power(const Cluster& cluster);
+
+  // Of all cards, each counted once, since the last call. Nothing unless all tell. Collective.
+  std::optional<double> Watts();
+
+ private:
+  void Poll(const std::stop_token& stop, const std::string& bus_id);
+
+  const Cluster& cluster_;
+  PowerMeter meter_;
+  std::jthread poller_;  // on the first rank of each card
+};
+
+}  // namespace lockstep

@@ -1,0 +1,125 @@
+#include "train/setup.h"
+
+#include <absl/strings/str_format.h>
+
+#include "core/log.h"
+#include "core/schema.h"
+#include "train/bookmarks.h"
+
+namespace lockstep {
+namespace {
+
+using Line = nlohmann::ordered_json;
+
+constexpr int kMetricsVersion = 1;
+
+// Over all stages.
+std::pair<int64_t, int64_t> Recomputing(const Job& job) {
+  std::pair<int64_t, int64_t> blocks;
+  for (int stage = 0; stage < job.mesh.pipeline; ++stage) {
+    blocks.first += job.Recomputing(stage).first;
+    blocks.second += job.Recomputing(stage).second;
+  }
+  return blocks;
+}
+
+// With the epochs that each source will have given by the run's last step.
+void PrintSources(const Settings& s, const Progress& progress, const Blend& blend) {
+  const int64_t sequences = s.data.SequencesUpTo(s.run.steps) - s.data.SequencesUpTo(progress.step);
+  for (const Blend::Part& part : blend.parts()) {
+    const auto size = static_cast<double>(part.corpus.size());
+    const double done = static_cast<double>(
+        std::ranges::find(progress.cursors, part.name, &Cursor::source)->tokens);
+    const double ahead =
+        part.share * static_cast<double>(sequences) * static_cast<double>(s.data.seq_len);
+    const std::string epochs = absl::StrFormat("; %s tokens, %.3g epochs by the end",
+                                               HumanCount(size), (done + ahead) / size);
+    Print(absl::StrFormat("data    %s: %.3g%%%s", part.name, 100 * part.share,
+                          part.corpus.synthetic() ? "" : epochs));
+  }
+}
+
+}  // namespace
+
+std::string SetupLine(const Job& job, const Setup& setup) {
+  Settings settings = job.settings;
+  Line parallel = {{"data", job.mesh.data}};
+  for (const Key& key : Keys(settings)) {
+    if (key.name.starts_with("parallel.") && key.name != "parallel.switches")
+      parallel[key.name.substr(9)] = Line::parse(key.Value());
+  }
+  const Shards& shards = job.mesh.shards;
+  if (settings.parallel.shard_group == 0) parallel["shard_group"] = job.mesh.replicas();
+  if (settings.parallel.ranks_per_node == 0)
+    parallel["ranks_per_node"] = job.hardware.ranks_per_node;
+  parallel.update({{"weight_shards", shards.weights},
+                   {"gradient_shards", shards.gradients},
+                   {"optimizer_shards", shards.optimizer}});
+  Line memory;
+  for (size_t role = 0; role < kRoleNames.size(); ++role)
+    memory[kRoleNames[role]] = setup.bytes_by_role[role];
+  const Progress& start = setup.beginning.progress;
+  const Line line = {
+      {"setup",
+       {{"format", kMetricsVersion},
+        {"version", LOCKSTEP_VERSION},
+        {"device", ValueOf(settings, "run.device")},
+        {"device_name", setup.device_name},
+        {"precision", ValueOf(settings, "run.precision")},
+        {"ranks", job.mesh.ranks()},
+        {"nodes", setup.places.back().node + 1},
+        {"parallel", parallel},
+        {"parameters", setup.parameters},
+        {"parameter_bytes", memory["weights"]},
+        {"memory", memory},
+        {"offloaded_bytes", setup.offloaded_bytes},
+        {"recompute", {{"selective", Recomputing(job).first}, {"full", Recomputing(job).second}}},
+        {"flops_per_token", job.FlopsPerToken()},
+        {"start", {{"step", start.step}, {"cursors", ToJson(start.cursors)}}}}}};
+  return line.dump();
+}
+
+void PrintSetup(const Job& job, const Setup& setup, const Blend& blend) {
+  const Settings& s = job.settings;
+  Print(Cat("model   ", s.model.from, ": ", HumanCount(static_cast<double>(setup.parameters)),
+            " parameters, ", setup.beginning.weights, ", ", ValueOf(s, "run.precision")));
+  Print(Cat("ranks   ", job.mesh.ranks(), " x ", setup.device_name, "; ",
+            HumanBytes(setup.planned_bytes), " on the largest"));
+  if (const Mesh& mesh = job.mesh; mesh.data < mesh.ranks()) {
+    Print(Cat("layout  data ", mesh.data, " x pipeline ", mesh.pipeline, " x context ",
+              mesh.context, " x tensor ", mesh.tensor, mesh.pipeline > 1 ? "; blocks " : "",
+              Join(s.parallel.layers, " + ")));
+  }
+  if (const Shards& shards = job.mesh.shards; shards.optimizer > 1) {
+    Print(Cat("shards  weights ", shards.weights, ", gradients ", shards.gradients,
+              ", optimizer state ", shards.optimizer));
+  }
+  if (const Mesh& mesh = job.mesh; job.model.SparseLayers() > 0) {
+    const Shards& shards = mesh.expert_shards;
+    Print(Cat("experts top ", job.model.routing.top_k, " of ", job.model.routing.experts, " in ",
+              job.model.SparseLayers(), " blocks; replicas ", mesh.expert_replicas(), " x expert ",
+              mesh.expert, " x expert_tensor ", mesh.expert_tensor,
+              shards.optimizer > 1
+                  ? Cat("; shards ", shards.weights, ", ", shards.gradients, ", ", shards.optimizer)
+                  : ""));
+  }
+  if (s.memory.recompute == Recompute::kAuto) {
+    const auto [selectively, fully] = Recomputing(job);
+    Print(Cat("memory  of ", job.model.layers, " blocks, ", selectively,
+              " recompute selectively and ", fully, " fully"));
+  }
+  if (!s.memory.offload.empty()) {
+    Print(Cat("offload ", Join(s.memory.offload), ": ", HumanBytes(setup.offloaded_bytes),
+              " a rank in ", s.memory.offload_dir.empty() ? "host memory" : s.memory.offload_dir,
+              s.memory.update_on == UpdatePlace::kHost ? ", updated there" : ""));
+  }
+  Print(Cat("batch   ", s.data.global_batch, " x ", s.data.seq_len, " tokens = data ",
+            job.mesh.data, " x micro-batches ", job.micro_batches(), " x sequences ",
+            s.data.micro_batch));
+  if (!s.data.ramp.empty())
+    Print(Cat("ramp    batches of ", Join(s.data.ramp), " until steps ", Join(s.data.ramp_until)));
+  PrintSources(s, setup.beginning.progress, blend);
+  Print(Cat("folder  ", s.run.dir));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "data/blend.h"
+#include "dist/topology.h"
+#include "train/resume.h"
+
+namespace lockstep {
+
+// Facts about a run that take all ranks to know.
+struct Setup {
+  std::string device_name;
+  double peak_flops = 0;  // of all ranks
+  int64_t parameters = 0;
+  int64_t planned_bytes = 0;  // of the largest rank
+  int64_t offloaded_bytes = 0;
+  Beginning beginning;
+  std::vector<Place> places;
+  std::vector<int64_t> bytes_by_role;  // the most on any rank
+};
+
+// The first line of the metrics.
+std::string SetupLine(const Job& job, const Setup& setup);
+// The same for people.
+void PrintSetup(const Job& job, const Setup& setup, const Blend& blend);
+
+}  // namespace lockstep
