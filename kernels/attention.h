@@ -61,6 +61,14 @@ inline bool SuitsCudnn(DType dtype, int head_dim, float dropout) {
   return dtype == DType::kBf16 && head_dim % 8 == 0 && head_dim <= 128 && dropout == 0;
 }
 
+// cuDNN is told of documents by a bias on its scores, made for each call. Its modifiers of scores
+// would need no memory, but as of 9.19 give wrong gradients if they read a value for each key.
+template <class Kernel>
+Tensor DocumentBiasOf(const Kernel& k) {
+  if (!k.ends || !SuitsCudnn(k.q.dtype, k.shape.head_dim, k.place.dropout.rate)) return {};
+  return Tensor::Dense(DType::kBf16, k.q.rows, RoundUp(k.shape.length, 8));
+}
+
 struct AttentionForward {
   static constexpr const char* kName = "attention";
 
@@ -75,9 +83,9 @@ struct AttentionForward {
   In ends;
 
   double flops() const { return shape.ForwardFlops(); }
-  static int64_t ScratchBytes(DeviceKind device) {
-    return device == DeviceKind::kCuda ? 4096 : 0;
-  }  // for cuDNN
+  int64_t ScratchBytes(DeviceKind device) const {  // for cuDNN
+    return device == DeviceKind::kCuda ? RoundUp(DocumentBiasOf(*this).bytes(), 256) + 4096 : 0;
+  }
   auto operands() { return std::tie(q, k, v, samples, ends, out, lse); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -136,7 +144,7 @@ struct AttentionBackward {
     const int64_t length = RoundUp(shape.length, 128);
     const int64_t per_row = (shape.group() > 1 ? 8 : 4) * shape.head_dim + 8;
     return length * shape.sequences * shape.heads * (per_row + (deterministic ? 2 * length : 0)) +
-           256;
+           RoundUp(DocumentBiasOf(*this).bytes(), 256) + 256;
   }
   auto operands() { return std::tie(q, k, v, samples, ends, out, lse, dout, dq, dk, dv); }
   void OnCpu(Stream& stream) const;

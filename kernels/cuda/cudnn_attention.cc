@@ -17,9 +17,9 @@ namespace fe = cudnn_frontend;
 using Attributes = fe::graph::Tensor_attributes;
 using Node = std::shared_ptr<Attributes>;
 
-// A graph's tensors are identified by their place in this list, from 1. The one in f32 is the lse,
-// and the one in i32, which may be absent, holds the documents' ends.
+// A graph's tensors are identified by their place in this list, from 1. The one in f32 is the lse.
 using Operands = std::vector<Tensor>;
+constexpr int64_t kBiasUid = 100;
 
 // Describes a kernel's operands to cuDNN as [sequence, head, position, feature].
 class Describer {
@@ -35,7 +35,14 @@ class Describer {
     Attributes attributes;
     return graph_.tensor(Describe(attributes, index));
   }
-  Node LastInput() const { return Input(static_cast<int>(operands_.size()) - 1); }
+  Node Bias() const {
+    const int64_t length = shape_.length;
+    const int64_t stride = RoundUp(length, 8);
+    return graph_.tensor(Attributes()
+                             .set_uid(kBiasUid)
+                             .set_dim({shape_.sequences, 1, length, length})
+                             .set_stride({length * stride, length * stride, stride, 1}));
+  }
   void Output(const Node& node, int index) const { Describe(*node, index).set_output(true); }
 
  private:
@@ -48,12 +55,6 @@ class Describer {
           .set_dim({shape_.sequences, shape_.heads, length, 1})
           .set_stride({shape_.heads * length, length, 1, 1});
     }
-    if (t.dtype == DType::kI32) {
-      return attributes.set_data_type(fe::DataType_t::INT32)
-          .set_dim({shape_.sequences, 1, 1, length})
-          .set_stride({t.stride, length, length, 1})
-          .set_alignment(sizeof(int));
-    }
     return attributes.set_dim({shape_.sequences, t.cols / shape_.head_dim, length, shape_.head_dim})
         .set_stride({length * t.stride, shape_.head_dim, t.stride, 1});
   }
@@ -62,41 +63,6 @@ class Describer {
   const AttentionShape& shape_;
   const Operands& operands_;
 };
-
-// Hides keys from the queries of later documents. The score of those is finite, because all of a
-// row's first tile may be hidden, and small enough to be subtracted from itself exactly.
-Node HideEarlierDocuments(fe::graph::Graph& graph, const Node& scores, const Node& ends,
-                          int first_query) {
-  constexpr float kHidden = -32768;
-  const auto step = [](fe::PointwiseMode_t mode, fe::DataType_t type) {
-    return fe::graph::Pointwise_attributes().set_mode(mode).set_compute_data_type(type);
-  };
-  constexpr auto kInteger = fe::DataType_t::INT32;
-  Node query = graph.pointwise(scores, step(fe::PointwiseMode_t::GEN_INDEX, kInteger).set_axis(2));
-  query->set_data_type(kInteger);
-  if (first_query > 0) {
-    query = graph.pointwise(query, std::make_shared<Attributes>(first_query),
-                            step(fe::PointwiseMode_t::ADD, kInteger));
-    query->set_data_type(kInteger);
-  }
-  const Node seen = graph.pointwise(query, ends, step(fe::PointwiseMode_t::CMP_LT, kInteger));
-  seen->set_data_type(fe::DataType_t::BOOLEAN);
-  return graph.pointwise(scores, std::make_shared<Attributes>(kHidden), seen,
-                         step(fe::PointwiseMode_t::BINARY_SELECT, fe::DataType_t::FLOAT));
-}
-
-// The ends are the kernel's last operand. cuDNN takes no other mask beside a modifier of the
-// scores, but it recognises its own causal one within.
-template <class Kernel, class Options>
-void SetMasks(const Kernel& k, const Describer& d, Options& options) {
-  options.set_attn_scale(k.shape.scale()).set_causal_mask(k.shape.causal && !k.ends);
-  if (!k.ends) return;
-  options.set_score_mod([ends = d.LastInput(), first_query = k.place.first_query,
-                         causal = k.shape.causal](const auto& graph, const Node& scores) {
-    const Node own = HideEarlierDocuments(*graph, scores, ends, first_query);
-    return causal ? fe::graph::attn::score_modifiers::causal_mask(graph, own) : own;
-  });
-}
 
 class Cudnn {
  public:
@@ -109,9 +75,10 @@ class Cudnn {
 
   // `define(graph, describer)` is called once for each shape, strides and `variant`.
   template <class Kernel, class Define>
-  bool Run(Stream& stream, const Kernel& k, Operands operands, bool variant, const Define& define) {
-    Key key = {k.shape, variant, {}, k.ends ? k.place.first_query : 0};
-    if (k.ends) operands.push_back(k.ends);
+  bool Run(Stream& stream, const Kernel& k, const Operands& operands, bool variant,
+           const Define& define) {
+    Tensor bias = DocumentBiasOf(k);
+    Key key = {k.shape, variant, {bias.stride}};
     std::unordered_map<int64_t, void*> pointers;
     for (const Tensor& t : operands) {
       std::get<2>(key).push_back(t.stride);
@@ -130,13 +97,19 @@ class Cudnn {
       }
     }
     if (!graph) return false;
-    auto error = graph->execute(handle_, pointers, stream.Scratch(graph->get_workspace_size()));
+    const int64_t before_workspace = RoundUp(bias.bytes(), 256);
+    bias.base = stream.Scratch(before_workspace + graph->get_workspace_size());
+    if (bias) {
+      FillDocumentBias(stream, k.ends, k.place.first_query, bias);
+      pointers.emplace(kBiasUid, bias.base);
+    }
+    auto error = graph->execute(handle_, pointers, bias.base + before_workspace);
     if (error.is_bad()) Die(__FILE__, __LINE__, error.get_message());
     return true;
   }
 
  private:
-  using Key = std::tuple<AttentionShape, bool, std::vector<int64_t>, int>;
+  using Key = std::tuple<AttentionShape, bool, std::vector<int64_t>>;
 
   cudnnHandle_t handle_ = nullptr;
   std::map<Key, std::unique_ptr<fe::graph::Graph>> graphs_;
@@ -148,7 +121,8 @@ bool TryCudnn(Stream& stream, const AttentionForward& k) {
   if (!SuitsCudnn(k.q.dtype, k.shape.head_dim, k.place.dropout.rate)) return false;
   const auto define = [&](fe::graph::Graph& graph, const Describer& d) {
     auto options = fe::graph::SDPA_attributes().set_generate_stats(true);
-    SetMasks(k, d, options);
+    options.set_causal_mask(k.shape.causal).set_attn_scale(k.shape.scale());
+    if (k.ends) options.set_bias(d.Bias());
     const auto [out, lse] = graph.sdpa(d.Input(0), d.Input(1), d.Input(2), options);
     d.Output(out, 3);
     d.Output(lse, 4);
@@ -160,8 +134,10 @@ bool TryCudnn(Stream& stream, const AttentionBackward& k) {
   if (!SuitsCudnn(k.q.dtype, k.shape.head_dim, k.place.dropout.rate)) return false;
   const auto define = [&](fe::graph::Graph& graph, const Describer& d) {
     auto options = fe::graph::SDPA_backward_attributes();
-    SetMasks(k, d, options);
-    options.set_deterministic_algorithm(k.deterministic);
+    options.set_causal_mask(k.shape.causal)
+        .set_attn_scale(k.shape.scale())
+        .set_deterministic_algorithm(k.deterministic);
+    if (k.ends) options.set_bias(d.Bias());
     const auto [dq, dk, dv] = graph.sdpa_backward(d.Input(0), d.Input(1), d.Input(2), d.Input(3),
                                                   d.Input(4), d.Input(5), options);
     d.Output(dq, 6);

@@ -77,7 +77,9 @@ class Resuming(CommandTest):
         before = self.metrics()
         self.assertIn("nothing to do", self.succeed(ranks=1).stdout)
         self.assertEqual(self.metrics(), before)
-        self.assertIn("data.train is not what", self.succeed("run.steps=5", "data.train=synthetic", ranks=1).stderr)
+        (self.dir / "text.txt").write_text("Other words under the same name. " * 20)
+        self.assertIn("text.txt is not what", self.succeed("run.steps=5", ranks=1).stderr)
+        self.assertIn("synthetic is new", self.succeed("run.steps=6", "data.train=synthetic", ranks=1).stderr)
 
     def test_imported_weights_serve_until_the_first_save(self):
         self.succeed("run.dir=first", ranks=1)

@@ -43,7 +43,7 @@ class Plans(CommandTest):
         done = self.launch(*bench, "memory.offload_dir=disk")
         self.assertEqual(done.returncode, 0, done.stderr)
         self.assertEqual(list((self.dir / "disk").iterdir()), [])
-        self.assertRegex(self.plan("plan.cluster=local", "plan.gpus=4"), r"4 x [^(]+; 2 a node")
+        self.assertRegex(self.plan("plan.cluster=local", "plan.gpus=4"), r"4 x (?!.*a guess).+; 2 a node")
 
     def test_refusals(self):
         for text, cause in {

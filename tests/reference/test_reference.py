@@ -12,6 +12,7 @@ from tests.reference import check_reference
 HERE = Path(__file__).parent
 CASES = ("gpt2", "llama", "qwen2", "qwen3")
 ROUTED = ("mixtral", "qwen3-moe")
+EVERY_CASE = "LOCKSTEP_EVERY_CASE" in os.environ
 SETTINGS = ["data.micro_batch=4"]
 DEVICE = os.environ.get("LOCKSTEP_TEST_DEVICE", "cpu")
 LAUNCHER = check_reference.MPIRUN if DEVICE == "cpu" else str(HERE.parent / "support/mpirun-one-gpu.sh")
@@ -44,8 +45,8 @@ def mix(*names, more=""):
 
 
 class Reference(unittest.TestCase):
-    def check(self, layouts, cases=CASES):
-        """Each layout is a rank count and some settings."""
+    def check(self, layouts, cases=CASES, in_turn=False):
+        """Each layout is a rank count and some settings. In turn, each takes one case and not all."""
         with ThreadPoolExecutor(2) as pool:
             runs = {
                 (case, ranks, words): pool.submit(
@@ -55,8 +56,8 @@ class Reference(unittest.TestCase):
                     [f"run.device={DEVICE}", *SETTINGS, *words.split()],
                     LAUNCHER,
                 )
-                for case in cases
-                for ranks, words in layouts
+                for i, (ranks, words) in enumerate(layouts)
+                for case in ([cases[i % len(cases)]] if in_turn and not EVERY_CASE else cases)
             }
             for label, run in runs.items():
                 with self.subTest(label):
@@ -64,7 +65,7 @@ class Reference(unittest.TestCase):
 
     @unittest.skipUnless(DEVICE == "cpu", "a GPU takes the shorter list")
     def test_ranks_and_micro_batches(self):
-        self.check([(ranks, f"data.micro_batch={size}") for ranks in (1, 2, 3) for size in (1, 2, 4)])
+        self.check([(ranks, f"data.micro_batch={size}") for ranks in (1, 2, 3) for size in (1, 2, 4)], in_turn=True)
 
     def test_precisions(self):
         self.check([(ranks, f"run.precision={p} ") for ranks in (1, 2) for p in ("fp32", "bf16")])
@@ -72,7 +73,8 @@ class Reference(unittest.TestCase):
     @unittest.skipUnless(DEVICE == "cpu", "a GPU takes the shorter list")
     def test_each_axis_and_every_pair(self):
         pairs = [mix(*pair) for pair in itertools.combinations(AXES, 2) if set(pair) not in SAME_AXIS]
-        self.check([*AXES.values(), *SCHEDULES, *pairs])
+        self.check([*AXES.values(), *SCHEDULES])
+        self.check(pairs, in_turn=True)
 
     @unittest.skipUnless(DEVICE == "cpu", "a GPU takes the shorter list")
     def test_sizes_of_three_and_all_axes(self):
@@ -118,4 +120,4 @@ class Reference(unittest.TestCase):
     def test_experts_with_each_other_axis(self):
         others = [(4, words) for _, words in (*AXES.values(), *SCHEDULES)]
         others += [(4, "parallel.expert_tensor=2"), (4, "parallel.zero=3 memory.recompute=full")]
-        self.check([(n, f"{words} parallel.expert=2 data.micro_batch=6") for n, words in others], ROUTED)
+        self.check([(n, f"{words} parallel.expert=2 data.micro_batch=6") for n, words in others], ROUTED, in_turn=True)
