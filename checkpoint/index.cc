@@ -73,8 +73,7 @@ void Write(hid_t file, const Manifest& m) {
   hdf5::WriteAttribute(file, "step", m.progress.step);
   hdf5::WriteAttribute(file, "tokens", m.progress.tokens);
   hdf5::WriteAttribute(file, "settings", m.settings);
-  hdf5::WriteAttribute(file, "cursors",
-                       cursors.dump(-1, ' ', false, Json::error_handler_t::replace));
+  hdf5::WriteAttribute(file, "cursors", Dump(cursors));
   hdf5::WriteAttribute(file, "arrays", arrays.dump());
   WriteTable(file, "shards", m.shards);
   WriteTable(file, "blocks", m.blocks);

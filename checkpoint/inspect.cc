@@ -71,8 +71,7 @@ std::string ForPeople(const Facts& f) {
 
 StatusOr<std::string> InspectCheckpoint(const std::string& path, const InspectOptions& options) {
   LS_ASSIGN(const Facts facts, Gather(path, !options.quick));
-  return options.json ? facts.dump(-1, ' ', false, Json::error_handler_t::replace)
-                      : ForPeople(facts);
+  return options.json ? Dump(facts) : ForPeople(facts);
 }
 
 }  // namespace lockstep

@@ -14,6 +14,12 @@ using Json = nlohmann::json;
 // Parses an object nested at most 32 deep. Errors start with `source`.
 StatusOr<Json> ParseJsonObject(std::string_view text, const std::string& source);
 
+// On one line. A path may hold bytes that are not UTF-8, and those are replaced.
+template <class AnyJson>
+std::string Dump(const AnyJson& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 // A field of a file that people may have edited: NaN, or empty, if it is missing or of another
 // type.
 double NumberAt(const Json& object, const char* key);

@@ -14,10 +14,6 @@ using Facts = nlohmann::ordered_json;
 constexpr int64_t kShownIds = 12;
 constexpr int64_t kAnyId = std::numeric_limits<int32_t>::max();
 
-std::string Dump(const Facts& facts) {
-  return facts.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 StatusOr<Facts> FactsOf(const Corpus& corpus, bool quick) {
   constexpr std::array kFormats = {"auto", "llmc", "megatron", "nanogpt", "text"};
   const TokenFile& first = corpus.files()[0];

@@ -60,7 +60,7 @@ std::string ToJson(const Place& p) {
                                        {"gpu", p.gpu},
                                        {"nvlink", p.nvlink},
                                        {"nic", p.near.nic}};
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return Dump(json);
 }
 
 Place PlaceFromJson(const std::string& text) {

@@ -9,10 +9,6 @@
 namespace lockstep {
 namespace {
 
-std::string Dump(const nlohmann::ordered_json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 StatusOr<std::string> Search(const Settings& settings, bool as_json) {
   LS_ASSIGN(const ClusterSpec spec, ClusterOf(settings));
   LS_ASSIGN(const ModelConfig model, ResolveModel(settings.model));

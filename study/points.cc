@@ -87,8 +87,7 @@ Status PointRecord::Write(const std::string& dir) const {
   std::error_code error;
   std::filesystem::create_directories(dir, error);
   if (error) return BadInput("cannot make ", dir, ": ", error.message());
-  LS_TRY(WriteText(dir + "/point.json.partial",
-                   json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"));
+  LS_TRY(WriteText(dir + "/point.json.partial", Dump(json) + "\n"));
   return Rename(dir + "/point.json.partial", dir + "/point.json");
 }
 

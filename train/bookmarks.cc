@@ -7,9 +7,7 @@ namespace lockstep {
 namespace {
 
 // A path may hold bytes that JSON cannot.
-std::string KeyOf(const Cursor& cursor) {
-  return Json::parse(Json(cursor.source).dump(-1, ' ', false, Json::error_handler_t::replace));
-}
+std::string KeyOf(const Cursor& cursor) { return Json::parse(Dump(Json(cursor.source))); }
 
 // Null if the line has none.
 Json MarkOf(const Json& line) {

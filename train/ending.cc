@@ -38,7 +38,7 @@ Status Ending::Write(const std::string& dir) const {
   const nlohmann::ordered_json json = {
       {"format", kFormat}, {"kind", kKinds[kind]}, {"message", message}, {"hosts", hosts}};
   const std::string draft = PathIn(dir) + ".partial";
-  LS_TRY(WriteText(draft, json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"));
+  LS_TRY(WriteText(draft, Dump(json) + "\n"));
   return Rename(draft, PathIn(dir));
 }
 

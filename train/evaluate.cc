@@ -21,7 +21,7 @@ void PrintLoss(const Loss& loss, const std::string& weights, bool all, bool json
                                           {"perplexity", perplexity},
                                           {"tokens", loss.tokens},
                                           {"weights", weights}};
-    return Print(facts.dump(-1, ' ', false, Json::error_handler_t::replace));
+    return Print(Dump(facts));
   }
   Print(absl::StrFormat("%s: loss %.4f, perplexity %.2f, over %d tokens%s", weights, loss.mean(),
                         perplexity, loss.tokens,

@@ -9,7 +9,7 @@ import tempfile
 from array import array
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 MASK_HEADER = b"LSMASK" + struct.pack("<H", 1)
 
@@ -28,7 +28,7 @@ class Writer:
         prefix.parent.mkdir(parents=True, exist_ok=True)
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".tokenize-", dir=prefix.parent)))
         kinds = ["bin", "idx", "lengths", "offsets", "firsts", *(["mask"] if masked else [])]
-        self.files: dict[str, IO[bytes]] = {k: stack.enter_context((self.folder / k).open("w+b")) for k in kinds}
+        self.files: dict[str, Any] = {k: stack.enter_context((self.folder / k).open("w+b")) for k in kinds}
         if masked:
             self.files["mask"].write(MASK_HEADER)
 

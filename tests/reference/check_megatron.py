@@ -1,6 +1,6 @@
 """Checks token files both ways against megatron-core, which needs torch.
 
-    python -m tests.reference.check_megatron [--write-fixture]
+python -m tests.reference.check_megatron [--write-fixture]
 """
 
 import json
