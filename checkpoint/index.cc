@@ -111,7 +111,8 @@ bool BlocksFillArrays(const Manifest& m) {
   std::vector<int64_t> left(m.arrays.size());
   std::ranges::transform(m.arrays, left.begin(), [](const Array& a) { return a.whole().size(); });
   for (const Block& block : m.blocks) {
-    if ((left[block.array] -= block.place.size()) < 0) return false;
+    left[block.array] -= block.place.size();
+    if (left[block.array] < 0) return false;
   }
   return std::ranges::count(left, 0) == std::ssize(left);
 }

@@ -1,5 +1,6 @@
 #include "kernels/cross_entropy.h"
 
+#include "kernels/cpu/long_sum.h"
 #include "kernels/cpu/loops.h"
 #include "kernels/math.h"
 
@@ -12,9 +13,7 @@ RowStatistics Measure(const T* logits, int64_t count, int64_t target) {
   float max = -INFINITY;
 #pragma omp simd reduction(max : max)
   for (int64_t i = 0; i < count; ++i) max = logits[i] > max ? float{logits[i]} : max;
-  float sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < count; ++i) sum += Exp(logits[i] - max);
+  const float sum = LongSum(count, [&](int64_t i) { return Exp(logits[i] - max); });
   return {max, sum, target >= 0 && target < count ? float{logits[target]} : 0};
 }
 

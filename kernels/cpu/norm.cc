@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/cpu/long_sum.h"
 #include "kernels/cpu/loops.h"
 #include "kernels/fp8.h"
 #include "kernels/reduce.h"
@@ -28,15 +29,9 @@ void NormaliseRun(const NormForward& k, int64_t run) {
     x = sum;
   }
 
-  float mean = 0;
-  if (k.bias) {
-#pragma omp simd reduction(+ : mean)
-    for (int64_t i = 0; i < n; ++i) mean += x[i];
-    mean /= static_cast<float>(n);
-  }
-  float squares = 0;
-#pragma omp simd reduction(+ : squares)
-  for (int64_t i = 0; i < n; ++i) squares += (x[i] - mean) * (x[i] - mean);
+  const float mean =
+      k.bias ? LongSum(n, [&](int64_t i) { return float{x[i]}; }) / static_cast<float>(n) : 0;
+  const float squares = LongSum(n, [&](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
   const float scale = 1 / std::sqrt(squares / static_cast<float>(n) + k.eps);
   k.statistics.row<float>(run)[0] = mean;
   k.statistics.row<float>(run)[1] = scale;

@@ -36,15 +36,19 @@ class Results(CommandTest):
         self.succeed("run.steps=150", "optimizer.lr=5e-3", "data.micro_batch=4", ranks=1)
         text = self.output(LOCKSTEP, "sample", "run", "--prompt=All ra", "--tokens=34", "--temperature=0")
         self.assertEqual(text, "All ranks keep in step with one another.\n")
+        texts = [
+            self.output(LOCKSTEP, "sample", "run", "--top-k=5", "--temperature=9", f"run.seed={n}") for n in (1, 1, 2)
+        ]
+        self.assertEqual((texts[0] == texts[1], texts[0] == texts[2]), (True, False))
         self.assert_refused(self.launch(*MPIRUN, "-n", "2", LOCKSTEP, "sample", "run"), "one rank")
 
-    def test_samples_go_through_a_tokenizer_and_follow_the_seed(self):
+    def test_samples_go_through_a_tokenizer(self):
         write_tokenizer(self.dir / "words")
         command = [LOCKSTEP, "sample", "model.from=tiny", f"model.vocab={len(WORDS)}", "--tokenizer=words"]
-        texts = [self.output(*command, "--prompt=naïve ranks", f"run.seed={seed}") for seed in (1, 1, 2)]
-        self.assertEqual((texts[0] == texts[1], texts[0] == texts[2]), (True, False))
-        self.assertEqual(texts[0].split()[:2], ["naïve", "ranks"])
-        self.assertLessEqual(set(texts[0].split()), set(WORDS))
+        words = self.output(*command, "--prompt=naïve ranks").split()
+        self.assertEqual(words[:2], ["naïve", "ranks"])
+        self.assertGreater(len(words), 2)
+        self.assertLessEqual(set(words), set(WORDS))
         self.assert_refused(self.launch(LOCKSTEP, "sample", "model.from=gpt2-124m"), "--tokenizer")
 
     def test_tensorboard_shows_each_step_once_after_a_lost_stretch(self):
