@@ -5,7 +5,7 @@
 namespace lockstep {
 
 // Late queries see more keys, so on a ring each rank takes an early span and a late one.
-std::vector<Span> OwnSpans(ContextMode mode, const Membership& ranks, int64_t seq_len) {
+std::vector<PositionSpan> OwnSpans(ContextMode mode, const Membership& ranks, int64_t seq_len) {
   const int64_t share = seq_len / ranks.size;
   if (ranks.size == 1 || mode == ContextMode::kUlysses) return {{ranks.index * share, share}};
   const int64_t half = share / 2;

@@ -11,13 +11,13 @@
 namespace lockstep {
 
 // A run of positions.
-struct Span {
+struct PositionSpan {
   int64_t first = 0;
   int64_t count = 0;
 };
 
 // The positions of a context rank. Its rows are laid out [span][sequence][position].
-std::vector<Span> OwnSpans(ContextMode mode, const Membership& ranks, int64_t seq_len);
+std::vector<PositionSpan> OwnSpans(ContextMode mode, const Membership& ranks, int64_t seq_len);
 
 // For a graph that was built for one rank's share of the positions.
 void SplitContext(ContextMode mode, const Membership& ranks, Graph& graph);

@@ -22,12 +22,12 @@ int32_t FieldOf(TokenField field, const Batch& batch, int64_t length, int64_t se
 
 std::vector<int32_t> PackTokens(const Job& job, const Groups& groups, const Batch& batch) {
   const DataSettings& data = job.settings.data;
-  const std::vector<Span> spans =
+  const std::vector<PositionSpan> spans =
       OwnSpans(job.settings.parallel.context_mode, groups[Group::kContext], data.seq_len);
   std::vector<int32_t> packed;
   packed.reserve(kTokenFields * batch.ids.size() / job.mesh.context + batch.ends.size());
   const auto add = [&](TokenField field, int64_t first) {
-    for (const Span& span : spans) {
+    for (const PositionSpan& span : spans) {
       for (int64_t sequence = first; sequence < first + data.micro_batch; ++sequence) {
         for (int64_t at = span.first; at < span.first + span.count; ++at)
           packed.push_back(FieldOf(field, batch, data.seq_len, sequence, at));

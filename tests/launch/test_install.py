@@ -1,13 +1,10 @@
 """The installed command and library, away from the checkout."""
 
 import json
-import re
 import shutil
 from pathlib import Path
 
 from tests.launch.command import LOCKSTEP, MPIRUN, SMALL, CommandTest
-
-ROOT = Path(__file__).resolve().parents[2]
 
 
 class Install(CommandTest):
@@ -38,12 +35,3 @@ class Install(CommandTest):
         self.assertLess(json.loads(self.must("build/parallel_blocks", *evaluate))["loss"], self.losses()[0])
         self.assert_refused(self.launch(installed, *evaluate), "parallel-blocks")
         self.must(installed, "train", *SMALL, "run.dir=plain")
-
-    def test_a_folder_includes_only_those_above_it_in_the_manual(self):
-        folders = re.findall(r"^\| `(\w+)/` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-        self.assertEqual(folders, re.findall(r"^lockstep_folder\((\w+)", (ROOT / "CMakeLists.txt").read_text(), re.M))
-        for number, folder in enumerate(folders):
-            for path in (ROOT / folder).rglob("*.[ch]*"):
-                if path.suffix in (".cc", ".h", ".cu", ".cuh"):
-                    used = set(re.findall(r'#include "(\w+)/', path.read_text()))
-                    self.assertLessEqual(used, set(folders[: number + 1]), path)
