@@ -1,5 +1,6 @@
 #include "launch/sample.h"
 
+#include "core/json.h"
 #include "core/log.h"
 #include "launch/text_tool.h"
 #include "model/hugging_face.h"
@@ -35,7 +36,7 @@ StatusOr<Ids> PromptIds(const std::string& prompt, const std::string& tokenizer,
 std::string Printable(std::string text) {
   std::ranges::replace_if(
       text, [](unsigned char c) { return (c < ' ' && c != '\n' && c != '\t') || c == 0x7F; }, '?');
-  return text;
+  return Json::parse(Dump(Json(text)));  // as valid UTF-8
 }
 
 }  // namespace

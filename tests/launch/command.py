@@ -40,7 +40,6 @@ class CommandTest(unittest.TestCase):
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            errors="replace",
             timeout=timeout,
             check=False,
         )

@@ -42,13 +42,14 @@ class Results(CommandTest):
         self.assertEqual((texts[0] == texts[1], texts[0] == texts[2]), (True, False))
         self.assert_refused(self.launch(*MPIRUN, "-n", "2", LOCKSTEP, "sample", "run"), "one rank")
 
-    def test_samples_go_through_a_tokenizer(self):
+    def test_samples_go_through_a_tokenizer_or_are_bytes(self):
         write_tokenizer(self.dir / "words")
         command = [LOCKSTEP, "sample", "model.from=tiny", f"model.vocab={len(WORDS)}", "--tokenizer=words"]
         words = self.output(*command, "--prompt=naïve ranks").split()
         self.assertEqual(words[:2], ["naïve", "ranks"])
         self.assertGreater(len(words), 2)
         self.assertLessEqual(set(words), set(WORDS))
+        self.assertIn("\ufffd", self.output(LOCKSTEP, "sample", "model.from=tiny", "--top-k=0"))
         self.assert_refused(self.launch(LOCKSTEP, "sample", "model.from=gpt2-124m"), "--tokenizer")
 
     def test_tensorboard_shows_each_step_once_after_a_lost_stretch(self):
