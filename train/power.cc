@@ -1,8 +1,10 @@
 #include "train/power.h"
 
-#include <algorithm>
+#include <absl/strings/str_split.h>
+
 #include <cmath>
 #include <condition_variable>
+#include <set>
 
 #include "core/stopwatch.h"
 #include "dist/nvml.h"
@@ -24,12 +26,20 @@ std::optional<double> PowerMeter::TakeWatts() {
   return watts_;
 }
 
+std::vector<std::string> CardsToMeter(const std::vector<Place>& places) {
+  std::set<std::pair<std::string, std::string>> seen;
+  std::vector<std::string> cards;
+  cards.reserve(places.size());
+  for (const Place& p : places) cards.push_back(seen.emplace(p.host, p.gpu).second ? p.gpu : "");
+  return cards;
+}
+
 Power::Power(const Cluster& cluster) : cluster_(cluster) {
-  const Place& own = cluster.places[cluster.world.rank()];
-  const auto first = std::ranges::find_if(
-      cluster.places, [&](const Place& p) { return p.host == own.host && p.gpu == own.gpu; });
-  if (cluster.device->kind() == DeviceKind::kCuda && &*first == &own)
-    poller_ = std::jthread([this, &own](const std::stop_token& stop) { Poll(stop, own.gpu); });
+  if (cluster.device->kind() != DeviceKind::kCuda) return;
+  const std::vector<std::string> cards =
+      absl::StrSplit(cluster.world.Broadcast(Join(CardsToMeter(cluster.places), ",")), ',');
+  if (const std::string& own = cards[cluster.world.rank()]; !own.empty())
+    poller_ = std::jthread([this, own](const std::stop_token& stop) { Poll(stop, own); });
 }
 
 // The counter moves about ten times a second, so closer readings would be mostly noise.

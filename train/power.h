@@ -23,9 +23,13 @@ class PowerMeter {
   std::optional<double> watts_;
 };
 
+// By rank: its GPU's bus id, or nothing if an earlier rank has that card too.
+std::vector<std::string> CardsToMeter(const std::vector<Place>& places);
+
 // What the job's GPUs draw. NVML is slow to answer, so a thread of its own asks it.
 class Power {
  public:
+  // Collective, as only the root knows the places.
   explicit Power(const Cluster& cluster);
 
   // Of all cards, each counted once, since the last call. Nothing unless all tell. Collective.

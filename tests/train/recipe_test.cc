@@ -126,6 +126,14 @@ TEST_P(RanksRecipe, PredictionAgreesWithValidationAndKeepsNoTrainingState) {
   });
 }
 
+TEST(PowerMeter, EachCardIsMeteredOnce) {
+  const std::vector<Place> places = {{.host = "a", .gpu = "0"},
+                                     {.host = "a", .gpu = "1"},
+                                     {.host = "a", .gpu = "0"},
+                                     {.host = "b", .gpu = "0"}};
+  EXPECT_THAT(CardsToMeter(places), testing::ElementsAre("0", "1", "", "0"));
+}
+
 TEST(PowerMeter, AveragesTheReadingsSinceItWasLastAsked) {
   PowerMeter meter;
   meter.Note(0, 5000);
