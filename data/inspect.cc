@@ -1,10 +1,10 @@
 #include "data/inspect.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include "core/json.h"
+#include "core/schema.h"
 
 namespace lockstep {
 namespace {
@@ -15,10 +15,9 @@ constexpr int64_t kShownIds = 12;
 constexpr int64_t kAnyId = std::numeric_limits<int32_t>::max();
 
 StatusOr<Facts> FactsOf(const Corpus& corpus, bool quick) {
-  constexpr std::array kFormats = {"auto", "llmc", "megatron", "nanogpt", "text"};
   const TokenFile& first = corpus.files()[0];
   Facts facts = {{"files", corpus.files().size()},
-                 {"format", kFormats[static_cast<int>(first.format())]},
+                 {"format", ValueOf({.data = {.format = first.format()}}, "data.format")},
                  {"id_bytes", first.width()},
                  {"tokens", corpus.size()}};
   for (const TokenFile& file : corpus.files()) {
