@@ -1,5 +1,7 @@
 #include "data/token_file.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <bit>
 #include <vector>
@@ -60,6 +62,8 @@ StatusOr<TokenFile> TokenFile::Open(const std::string& path, DataFormat format) 
   const std::string prefix = suffixed ? path.substr(0, path.size() - 4) : path;
   const bool indexed = Exists(prefix + ".idx") && (suffixed || !Exists(path));
   LS_ASSIGN(const MappedFile file, MappedFile::Open(indexed ? prefix + ".bin" : path));
+  // Only the header is read here, and reading ahead in thousands of files would delay the start.
+  madvise(const_cast<char*>(file.bytes().data()), file.size(), MADV_RANDOM);
 
   if (format == DataFormat::kAuto) {
     format = path.ends_with(".bin") ? DataFormat::kNanoGpt : DataFormat::kText;
