@@ -11,6 +11,8 @@ namespace {
 
 using Facts = std::vector<std::pair<std::string, std::string>>;  // names and values
 
+constexpr const char* kModel = "the model of model.from";
+
 Status CheckSame(const Facts& facts, const World& world) {
   for (const auto& [name, own] : facts) {
     const std::string first = world.Broadcast(own);
@@ -47,10 +49,13 @@ Status CheckSameCommand(const Settings& settings, const World& world) {
 }
 
 Status CheckSameFiles(const ModelConfig& model, const Inputs& inputs, const World& world) {
-  Facts facts = {{"the model of model.from", model.Describe()},
-                 {"data.train", Describe(inputs.train)}};
+  Facts facts = {{kModel, model.Describe()}, {"data.train", Describe(inputs.train)}};
   if (inputs.valid) facts.emplace_back("data.valid", Describe(*inputs.valid));
   return CheckSame(facts, world);
+}
+
+Status CheckSameFiles(const ModelConfig& model, const Loader& valid, const World& world) {
+  return CheckSame({{kModel, model.Describe()}, {"data.valid", Describe(valid)}}, world);
 }
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 #include "train/inputs.h"
 
 // Ranks that start from different things would hang, or quietly train nonsense. These refuse that,
-// and name the first difference. Both are collective.
+// and name the first difference. All are collective.
 namespace lockstep {
 
 // The executable and the settings.
@@ -14,5 +14,6 @@ Status CheckSameCommand(const Settings& settings, const World& world);
 
 // The model's description, and the size and both ends of each data file.
 Status CheckSameFiles(const ModelConfig& model, const Inputs& inputs, const World& world);
+Status CheckSameFiles(const ModelConfig& model, const Loader& valid, const World& world);
 
 }  // namespace lockstep

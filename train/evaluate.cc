@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "core/log.h"
 #include "dist/watchdog.h"
+#include "train/agreement.h"
 #include "train/inputs.h"
 #include "train/resume.h"
 #include "train/start.h"
@@ -52,6 +53,7 @@ Status Evaluate(const Settings& settings, bool json, const World& launched) {
   watchdog.EnterSlow("loading weights");
   start.job.purpose = Job::kEvaluate;
   LS_ASSIGN(Loader loader, world.Agree(OpenLoader(start.job, world.rank(), /*training=*/false)));
+  LS_TRY(CheckSameFiles(start.job.model, loader, world));
   LS_ASSIGN(const auto trainer, Trainer::Create(start.job, *start.cluster.device, world));
   LS_ASSIGN(const std::string weights, LoadWeights(*trainer, world));
   int64_t sequences = 0;

@@ -15,6 +15,7 @@ from pathlib import Path
 LOCKSTEP = str(Path(os.environ.get("LOCKSTEP", "build/lockstep")).resolve())
 FAULTS = Path(LOCKSTEP).with_name("liblockstep_faults.so")
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
+CANNOT_RUN_HERE = 77  # from the scripts that need root
 SMALL = [
     "model.from=tiny",
     "model.layers=1",
@@ -34,7 +35,7 @@ class CommandTest(unittest.TestCase):
         (self.dir / "text.txt").write_text("All ranks keep in step with one another. " * 20)
 
     def launch(self, *command, cwd=None, timeout=60):
-        return subprocess.run(
+        done = subprocess.run(
             command,
             cwd=cwd or self.dir,
             stdin=subprocess.DEVNULL,
@@ -43,6 +44,15 @@ class CommandTest(unittest.TestCase):
             timeout=timeout,
             check=False,
         )
+        if done.returncode == CANNOT_RUN_HERE:
+            self.skipTest(done.stderr.strip())
+        return done
+
+    def output(self, *command, **options):
+        """Of a command that must succeed."""
+        done = self.launch(*command, **options)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        return done.stdout
 
     def start(self, *command):
         """In the background. `finish` awaits it."""
@@ -85,7 +95,7 @@ class CommandTest(unittest.TestCase):
 
     def until_step(self, step, process):
         def reached():
-            if process.poll() == 77:
+            if process.poll() == CANNOT_RUN_HERE:
                 self.skipTest(self.finish(process).stderr.strip())
             if process.poll() is not None:
                 self.fail(self.finish(process).stderr)
@@ -120,8 +130,7 @@ class CommandTest(unittest.TestCase):
 
     def weights(self, run="run"):
         out = tempfile.mkdtemp(dir=self.dir)
-        done = self.launch(LOCKSTEP, "export", run, out)
-        self.assertEqual(done.returncode, 0, done.stderr)
+        self.output(LOCKSTEP, "export", run, out)
         return hashlib.sha256(Path(out, "model.safetensors").read_bytes()).hexdigest()
 
     def steps(self, run="run"):
@@ -133,6 +142,11 @@ class CommandTest(unittest.TestCase):
 
     def losses(self, name="metrics.jsonl"):
         return [line["loss"] for line in self.metrics(name) if "loss" in line]
+
+    def assert_same_losses(self, other_run, delta):
+        self.assertTrue(self.steps())
+        for got, expected in zip(self.steps(), self.steps(other_run), strict=True):
+            self.assertAlmostEqual(got[1], expected[1], delta=delta)
 
     def assert_refused(self, done, *words, status=2):
         messages = [line for line in done.stderr.splitlines() if line.startswith("lockstep:")]

@@ -5,16 +5,11 @@ import math
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.launch.command import LOCKSTEP, MPIRUN, CommandTest
+from tests.launch.command import LOCKSTEP, MPIRUN, SMALL, CommandTest
 from tests.launch.texts import WORDS, write_tokenizer
 
 
 class Results(CommandTest):
-    def output(self, *command):
-        done = self.launch(*command)
-        self.assertEqual(done.returncode, 0, done.stderr)
-        return done.stdout
-
     def test_eval_gives_the_runs_own_loss_at_any_layout_and_writes_nothing(self):
         self.succeed("data.valid=text.txt", "eval.batches=0", "model.layers=2", "parallel.zero=1")
         expected = next(line for line in self.metrics() if "valid_loss" in line)
@@ -31,6 +26,12 @@ class Results(CommandTest):
             self.assertEqual(found["tokens"], expected["valid_tokens"])
         self.assertEqual({path: path.stat().st_mtime_ns for path in self.dir.rglob("*")}, files)
         self.assert_refused(self.launch(LOCKSTEP, "eval", "model"), "data.valid")
+
+    def test_eval_refuses_ranks_that_see_other_data(self):
+        (self.dir / "other").mkdir()
+        (self.dir / "other/text.txt").write_text((self.dir / "text.txt").read_text().upper())
+        own = ["-n", "1", LOCKSTEP, "eval", *SMALL, "data.valid=text.txt"]
+        self.assert_refused(self.launch(*MPIRUN, *own, ":", "--wdir", self.dir / "other", *own), "rank 1", "data.valid")
 
     def test_a_model_writes_what_it_has_learnt(self):
         self.succeed("run.steps=150", "optimizer.lr=5e-3", "data.micro_batch=4", ranks=1)
