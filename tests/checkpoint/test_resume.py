@@ -61,8 +61,7 @@ class Resuming(CommandTest):
         self.succeed(*words, "run.dir=whole", ranks=1)
         for ranks, stop in ((4, 3), (2, 5), (3, 0)):
             self.succeed(*words, f"run.stop_after={stop}", ranks=ranks)
-        for got, expected in zip(self.steps(), self.steps("whole"), strict=True):
-            self.assertAlmostEqual(got[1], expected[1], places=5)
+        self.assert_same_losses("whole", delta=5e-6)
 
     def test_a_larger_batch_goes_on_from_the_same_sample(self):
         self.succeed("optimizer.lr=0", "run.dir=whole", ranks=1)

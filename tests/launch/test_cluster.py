@@ -44,11 +44,7 @@ class Nodes(CommandTest):
 
 class Hosts(CommandTest):
     def on_cluster(self, slots, placement, *command):
-        done = self.launch(CLUSTER, slots, "10gbit", "--map-by", placement, *command)
-        if done.returncode == 77:
-            self.skipTest(done.stderr.strip())
-        self.assertEqual(done.returncode, 0, done.stderr)
-        return done.stdout
+        return self.output(CLUSTER, slots, "10gbit", "--map-by", placement, *command)
 
     def test_the_least_bytes_cross_whatever_the_placement(self):
         least = {"all_reduce": 2, "reduce_scatter": 1, "all_gather": 1, "all_to_all": 4}  # times the size
@@ -66,8 +62,6 @@ class Hosts(CommandTest):
         throttle = "tc -n host2 qdisc change dev eth0 root tbf rate 100mbit burst 256kb limit 32mb"
         doctor = f"mpirun --host host0:2,host1:1,host2:1,host3:1 {shlex.quote(LOCKSTEP)} doctor run.device=cpu --json"
         done = self.launch(CLUSTER, "2,1,1,1", "10gbit", "--", "sh", "-c", f"{throttle} && {doctor}")
-        if done.returncode == 77:
-            self.skipTest(done.stderr.strip())
         rows = [json.loads(line) for line in done.stdout.splitlines()]
         self.assertEqual([row["host"] for row in rows], ["host0", "host0", "host1", "host2", "host3"])
         self.assertIn("between_nodes_gb_s", rows[3]["outliers"])
@@ -88,8 +82,5 @@ class Hosts(CommandTest):
             "parallel.collectives=hierarchical",
         )
         self.assertEqual([place["host"] for place in self.metrics("ranks.jsonl")], ["host0"] * 2 + ["host1"] * 4)
-        spread = self.losses()
         self.train("data.global_batch=6", "run.dir=one", ranks=1)
-        for got, expected in zip(spread, self.losses("../one/metrics.jsonl")):
-            self.assertAlmostEqual(got, expected, places=4)
-        self.assertEqual(len(spread), 4)
+        self.assert_same_losses("one", delta=5e-5)

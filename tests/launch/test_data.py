@@ -16,9 +16,8 @@ class Data(CommandTest):
         (self.dir / name).write_bytes(array("H", range(first, first + count)).tobytes())
 
     def batch(self, step):
-        done = self.launch(LOCKSTEP, "inspect", "--json", "run", f"--step={step}")
-        self.assertEqual(done.returncode, 0, done.stderr)
-        return [json.loads(line) for line in done.stdout.splitlines()]
+        lines = self.output(LOCKSTEP, "inspect", "--json", "run", f"--step={step}")
+        return [json.loads(line) for line in lines.splitlines()]
 
     def cursors(self):
         facts = json.loads(self.launch(LOCKSTEP, "inspect", "--json", "run").stdout)

@@ -35,5 +35,4 @@ class Muon(CommandTest):
         self.assert_refused(self.train("run.steps=6"), "optimizer.name was muon", "checkpoint.with_optimizer=false")
         self.succeed(*words, "parallel.zero=3", "parallel.shard_group=2", ranks=4)
         self.succeed(*words, "run.dir=whole", ranks=1)
-        for got, expected in zip(self.steps(), self.steps("whole"), strict=True):
-            self.assertAlmostEqual(got[1], expected[1], delta=1e-4)
+        self.assert_same_losses("whole", delta=1e-4)

@@ -13,9 +13,7 @@ class Plans(CommandTest):
         self.enterContext(mock.patch.dict(os.environ, XDG_CACHE_HOME=str(self.dir / "cache")))
 
     def plan(self, *words):
-        done = self.launch(LOCKSTEP, "plan", *SMALL, *words)
-        self.assertEqual(done.returncode, 0, done.stderr)
-        return done.stdout
+        return self.output(LOCKSTEP, "plan", *SMALL, *words)
 
     def test_a_plan_has_the_runs_memory_and_traffic(self):
         words = ["parallel.tensor=2", "parallel.zero=1", "parallel.ranks_per_node=2"]
@@ -40,8 +38,7 @@ class Plans(CommandTest):
         self.assertIn("a guess", self.plan("plan.cluster=local"))
         bench = [*MPIRUN, "-n", "2", LOCKSTEP, "bench", "machine", *SMALL, "--repeats=1"]
         self.assert_refused(self.launch(*bench, "memory.offload_dir=text.txt"), "memory.offload_dir", "text.txt")
-        done = self.launch(*bench, "memory.offload_dir=disk")
-        self.assertEqual(done.returncode, 0, done.stderr)
+        self.output(*bench, "memory.offload_dir=disk")
         self.assertEqual(list((self.dir / "disk").iterdir()), [])
         self.assertRegex(self.plan("plan.cluster=local", "plan.gpus=4"), r"4 x (?!.*a guess).+; 2 a node")
 
@@ -78,5 +75,4 @@ class Plans(CommandTest):
         self.assertEqual(self.metrics()[1]["peak_bytes"], first["peak_bytes"])
         self.succeed(*words, "run.dir=plain", ranks=1)
         self.assertGreater(self.metrics(run="plain")[1]["peak_bytes"], 0.009 * 2**30)
-        for got, expected in zip(self.steps(), self.steps("plain"), strict=True):
-            self.assertAlmostEqual(got[1], expected[1], places=4)
+        self.assert_same_losses("plain", delta=5e-5)

@@ -28,8 +28,7 @@ class Supervise(CommandTest):
         self.assertIn("restart 1 of 3, on 4 ranks with data.micro_batch=3 parallel.shard_group=0", done.stderr)
         self.assertEqual([place["host"] for place in self.metrics("ranks.jsonl")], ["host0"] * 2 + ["host2"] * 2)
         self.succeed(*words, "run.dir=whole", ranks=1)
-        for got, expected in zip(self.steps(), self.steps("whole"), strict=True):
-            self.assertAlmostEqual(got[1], expected[1], delta=1e-4)
+        self.assert_same_losses("whole", delta=1e-4)
 
     def test_a_host_that_corrupts_data_is_left_out(self):
         launcher = ["mpirun", "-x", f"LD_PRELOAD={FAULTS}", "-x", "FAULT=sgemm rank1 wrong 1 1"]
@@ -42,8 +41,6 @@ class Supervise(CommandTest):
             *launcher,
         ]
         done = self.launch(CLUSTER, "1,1", "10gbit", "--", *SUPERVISE, *words)
-        if done.returncode == 77:
-            self.skipTest(done.stderr.strip())
         self.assertEqual(done.returncode, 0, done.stderr)
         self.assertIn("host1 has corrupted data", done.stderr)
         self.assertNotIn("restart 2", done.stderr)

@@ -29,9 +29,7 @@ class Page(HTMLParser):
 
 class Reported(CommandTest):
     def report(self, folder="run"):
-        done = self.launch(LOCKSTEP, "report", folder)
-        self.assertEqual(done.returncode, 0, done.stderr)
-        page = Page(self.dir / done.stdout.strip())
+        page = Page(self.dir / self.output(LOCKSTEP, "report", folder).strip())
         self.assertEqual(page.count("script"), 0)
         for _, attrs in page.tags:
             self.assertEqual((attrs.get("src"), attrs.get("href", "data:,")), (None, "data:,"))

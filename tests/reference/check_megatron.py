@@ -46,7 +46,6 @@ def ours_load_there(folder):
         subprocess.run([LOCKSTEP, "tokenize", folder / "a.txt", *options], check=True)
         dataset = IndexedDataset(str(folder / "ours"))
         decoder = Tokenizer.from_file(str(tokenizer / "tokenizer.json"))
-        decoder = decoder.compile() if hasattr(decoder, "compile") else decoder
         assert [decoder.decode(dataset[i].tolist()) for i in range(len(dataset))] == texts
         assert dataset.document_indices.tolist() == [0, 1, 2, 3]
 
