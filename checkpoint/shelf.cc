@@ -95,6 +95,10 @@ StatusOr<std::string> Shelf::SetAside(int64_t step) const {
   return aside;
 }
 
+bool IsFolderOrIndex(const std::string& path) {
+  return IsFolder(ExpandHome(path)) || path.ends_with(kIndexName);
+}
+
 StatusOr<std::string> FindCheckpoint(const std::string& path) {
   std::string folder = ExpandHome(path);
   while (folder.size() > 1 && folder.ends_with('/')) folder.pop_back();

@@ -37,6 +37,9 @@ class Shelf {
   std::string folder_;
 };
 
+// Whether a word is for FindCheckpoint, rather than a file of another kind.
+bool IsFolderOrIndex(const std::string& path);
+
 // The folder of the checkpoint that a user means by a path: that folder or its index, or a run or
 // its shelf for the newest.
 StatusOr<std::string> FindCheckpoint(const std::string& path);

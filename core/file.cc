@@ -35,6 +35,12 @@ StatusOr<MappedFile> MappedFile::Open(const std::string& path) {
   return file;
 }
 
+StatusOr<MappedFile> MappedFile::Peek(const std::string& path) {
+  LS_ASSIGN(MappedFile file, Open(path));
+  madvise(const_cast<char*>(file.data_.get()), file.size_, MADV_RANDOM);
+  return file;
+}
+
 uint64_t MappedFile::Fingerprint() const {
   const int64_t end = std::min<int64_t>(size_, 64 << 10);
   return Hash(bytes().substr(0, end), Hash(bytes().substr(size_ - end), size_));
@@ -64,6 +70,8 @@ Status WriteText(const std::string& path, std::string_view text) {
 }
 
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+bool IsFolder(const std::string& path) { return !path.empty() && Exists(path + "/."); }
 
 std::string ExpandHome(const std::string& path) {
   const char* home = std::getenv("HOME");

@@ -15,6 +15,8 @@ class MappedFile {
  public:
   // Refuses a missing, unreadable or empty file by name.
   static StatusOr<MappedFile> Open(const std::string& path);
+  // The same for a few small reads. Reading ahead in thousands of files would delay a run's start.
+  static StatusOr<MappedFile> Peek(const std::string& path);
 
   const std::string& path() const { return path_; }
   std::string_view bytes() const { return {data_.get(), static_cast<size_t>(size_)}; }
@@ -46,6 +48,7 @@ StatusOr<std::string> ReadText(const std::string& path, int64_t max_bytes);
 Status WriteText(const std::string& path, std::string_view text);
 
 bool Exists(const std::string& path);
+bool IsFolder(const std::string& path);
 // With a leading `~/` replaced by the home folder.
 std::string ExpandHome(const std::string& path);
 

@@ -20,6 +20,9 @@ std::string Dump(const AnyJson& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+// The text as Dump would store it.
+inline std::string AsUtf8(const std::string& text) { return Json::parse(Dump(Json(text))); }
+
 // A field of a file that people may have edited: NaN, or empty, if it is missing or of another
 // type.
 double NumberAt(const Json& object, const char* key);

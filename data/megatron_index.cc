@@ -15,7 +15,7 @@ constexpr std::array kWidths = {0, 1, 1, 2, 4, 8, 0, 0, 2};  // by type code
 }  // namespace
 
 StatusOr<MegatronIndex> MegatronIndex::Open(const std::string& path, const MappedFile& ids) {
-  LS_ASSIGN(const MappedFile file, MappedFile::Open(path));
+  LS_ASSIGN(const MappedFile file, MappedFile::Peek(path));
   if (!file.bytes().starts_with(kMagic))
     return BadInput(path, " is not a Megatron index: it lacks the magic number");
   if (file.size() < kHeader) return file.CutShort("its header alone takes 34");

@@ -1,7 +1,5 @@
 #include "data/token_file.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <bit>
 #include <vector>
@@ -47,7 +45,7 @@ StatusOr<TokenEncoding> Text(const MappedFile& file) {
 }
 
 Status CheckLossMask(const std::string& path, int64_t tokens) {
-  LS_ASSIGN(const MappedFile mask, MappedFile::Open(path));
+  LS_ASSIGN(const MappedFile mask, MappedFile::Peek(path));
   if (!mask.bytes().starts_with(kMaskHeader))
     return BadInput(path, " lacks the header of a loss mask of version 1");
   const int64_t entries = mask.size() - std::ssize(kMaskHeader);
@@ -61,9 +59,7 @@ StatusOr<TokenFile> TokenFile::Open(const std::string& path, DataFormat format) 
   const bool suffixed = Exists(path) && (path.ends_with(".bin") || path.ends_with(".idx"));
   const std::string prefix = suffixed ? path.substr(0, path.size() - 4) : path;
   const bool indexed = Exists(prefix + ".idx") && (suffixed || !Exists(path));
-  LS_ASSIGN(const MappedFile file, MappedFile::Open(indexed ? prefix + ".bin" : path));
-  // Only the header is read here, and reading ahead in thousands of files would delay the start.
-  madvise(const_cast<char*>(file.bytes().data()), file.size(), MADV_RANDOM);
+  LS_ASSIGN(const MappedFile file, MappedFile::Peek(indexed ? prefix + ".bin" : path));
 
   if (format == DataFormat::kAuto) {
     format = path.ends_with(".bin") ? DataFormat::kNanoGpt : DataFormat::kText;

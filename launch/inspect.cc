@@ -1,8 +1,8 @@
 #include "launch/inspect.h"
 
-#include <filesystem>
-
 #include "checkpoint/inspect.h"
+#include "checkpoint/shelf.h"
+#include "core/file.h"
 #include "core/read_settings.h"
 #include "data/inspect.h"
 #include "parallel/layout.h"
@@ -12,15 +12,9 @@
 namespace lockstep {
 namespace {
 
-bool IsFolder(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::is_directory(ExpandHome(path), ignored);
-}
-
 // The order of samples depends on no layout, so one rank will do.
 StatusOr<Job> JobOfOneRank(Words words) {
-  if (IsFolder(words[0])) {
-    const std::string run = ExpandHome(words[0]);
+  if (const std::string run = ExpandHome(words[0]); IsFolder(run)) {
     words[0] = "run.dir=" + run;
     words.insert(words.begin(), run + "/settings.toml");
   }
@@ -49,8 +43,7 @@ StatusOr<std::string> BatchOfStep(const Words& words, int64_t step, bool json) {
 StatusOr<std::string> Inspect(const InspectRequest& r) {
   if (r.step > 0) return BatchOfStep(r.words, r.step, r.json);
   const std::string& path = r.words[0];
-  if (!IsFolder(path) && !path.ends_with(kIndexName))
-    return InspectTokens(r.words, r.quick, r.json);
+  if (!IsFolderOrIndex(path)) return InspectTokens(r.words, r.quick, r.json);
   if (r.words.size() > 1) return BadInput("inspect takes one checkpoint, or settings with --step");
   return InspectCheckpoint(path, {r.quick, r.json});
 }

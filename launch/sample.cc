@@ -36,7 +36,7 @@ StatusOr<Ids> PromptIds(const std::string& prompt, const std::string& tokenizer,
 std::string Printable(std::string text) {
   std::ranges::replace_if(
       text, [](unsigned char c) { return (c < ' ' && c != '\n' && c != '\t') || c == 0x7F; }, '?');
-  return Json::parse(Dump(Json(text)));  // as valid UTF-8
+  return AsUtf8(text);
 }
 
 }  // namespace

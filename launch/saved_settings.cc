@@ -1,7 +1,5 @@
 #include "launch/saved_settings.h"
 
-#include <filesystem>
-
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/shelf.h"
 #include "core/file.h"
@@ -27,10 +25,8 @@ StatusOr<Settings> SettingsOfCheckpoint(const std::string& path) {
 }  // namespace
 
 StatusOr<Settings> ReadSavedSettings(const std::vector<std::string>& words) {
-  const std::string first = words.empty() ? "" : ExpandHome(words[0]);
-  std::error_code ignored;
-  if (!std::filesystem::is_directory(first, ignored) && !first.ends_with(kIndexName))
-    return ReadSettings(words);
+  if (words.empty() || !IsFolderOrIndex(words[0])) return ReadSettings(words);
+  const std::string first = ExpandHome(words[0]);
   // Neither kind of folder has checkpoints inside, so none of another run's is taken.
   Settings settings = {.run = {.dir = first}, .model = {.from = first}};
   if (!Exists(first + "/config.json")) {

@@ -7,7 +7,7 @@ namespace lockstep {
 namespace {
 
 // A path may hold bytes that JSON cannot.
-std::string KeyOf(const Cursor& cursor) { return Json::parse(Dump(Json(cursor.source))); }
+std::string KeyOf(const Cursor& cursor) { return AsUtf8(cursor.source); }
 
 // Null if the line has none.
 Json MarkOf(const Json& line) {
