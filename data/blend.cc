@@ -1,6 +1,7 @@
 #include "data/blend.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "core/portable.h"
 #include "data/order.h"
@@ -81,10 +82,11 @@ int Blend::PartAt(int64_t index) const {
 
 std::vector<Pick> Blend::Take(Cursors& cursors, int64_t count) const {
   if (cursors.empty()) Adopt(cursors);
+  std::unordered_map<std::string_view, Cursor*> by_name;
+  for (Cursor& cursor : cursors) by_name.emplace(cursor.source, &cursor);
   std::vector<Cursor*> own;
   own.reserve(parts_.size());
-  for (const Part& part : parts_)
-    own.push_back(&*std::ranges::find(cursors, part.name, &Cursor::source));
+  for (const Part& part : parts_) own.push_back(by_name.at(part.name));
   const auto turn_of = [&](const Cursor& c) { return CeilDiv(c.tokens, options_.seq_len); };
   const auto gives = [&](int p) {
     return parts_[p].share > 0 && (options_.repeats || turn_of(*own[p]) < parts_[p].samples);
