@@ -15,8 +15,7 @@ Lowering::Lowering(const Graph& graph, const LoweringOptions& options)
       kept_(graph.values.size()),
       values_(graph.values.size()),
       gradients_(graph.values.size()),
-      outputs_(graph.nodes.size()),
-      saved_(graph.nodes.size()) {
+      outputs_(graph.nodes.size()) {
   tape_.io = StepIo(tape_.buffers, 1, graph);
   for (const Parameter& p : graph.parameters) {
     const int64_t cols = p.cols.size();

@@ -41,11 +41,8 @@ class Lowering {
   Tensor TemporaryLike(const Tensor& t);
   // Notes the share of its buffer that is likely to be in use.
   Tensor PartlyFilled(const Tensor& t, double fill);
-  // Hands a temporary from the forward pass to the gradients, which ask for it by its turn.
-  Tensor Save(const Tensor& tensor) { return saved_[origin_.node].emplace_back(tensor); }
-  Tensor Saved(int i) const { return saved_[origin_.node][i]; }
-
-  // The same for whole objects: the node's one T, made at the first call.
+  // Hands something from the forward pass to the gradients: the node's one T, made at the first
+  // call.
   template <class T>
   T& Memo() {
     std::any& memo = memos_[{origin_.node, typeid(T)}];
@@ -86,7 +83,6 @@ class Lowering {
   std::vector<Tensor> values_;
   std::vector<Tensor> gradients_;
   std::vector<Tensor> outputs_;  // by node
-  std::vector<std::vector<Tensor>> saved_;
   std::map<std::pair<int, std::type_index>, std::any> memos_;
   std::vector<int> mirrors_;  // by buffer: the buffer of its gradient, or -1
 

@@ -48,8 +48,8 @@ class RingAttentionOp : public AttentionOp {
   void Forward(Lowering& l) const override {
     const Tensor sum = l.Temporary(DType::kF32, l.Output().rows, l.Output().cols);
     const kernels::AttentionShape whole = Whole(l).shape;
-    const Tensor lse =
-        l.Save(l.Temporary(DType::kF32, 2 * whole.sequences * whole.heads, whole.length / 2));
+    const Tensor lse = l.Memo<Tensor>() =
+        l.Temporary(DType::kF32, 2 * whole.sequences * whole.heads, whole.length / 2);
     std::array<bool, 2> started = {false, false};
     GoRound(l, [&](const std::vector<Block>& blocks) {
       for (const Block& block : blocks) {
@@ -79,7 +79,7 @@ class RingAttentionOp : public AttentionOp {
         kernels::AttentionBackward k = Reverse(block.kernel);
         const Tensor share = l.Temporary(k.k.dtype, k.k.rows, dkv.cols);
         k.out = block.Queries(l.Output());
-        k.lse = block.Queries(l.Saved(0));
+        k.lse = block.Queries(l.Memo<Tensor>());
         k.dout = block.Queries(l.OutputGradient());
         k.dq = l.TemporaryLike(k.q);
         k.dk = Left(share);

@@ -81,21 +81,20 @@ class UlyssesAttentionOp : public AttentionOp {
 
   void Forward(Lowering& l) const override {
     const Transposer transposer(l);
-    const Tensor qkv = l.Save(transposer.ToSequences({l.Input(0), l.Input(1), l.Input(2)}));
-    kernels::AttentionForward k = OwnHeads(l, qkv);
-    k.out = l.Save(l.TemporaryLike(k.q));
-    k.lse = l.Save(NewLse(l, k.shape));
+    const Tensor qkv = l.Memo<Tensor>() =
+        transposer.ToSequences({l.Input(0), l.Input(1), l.Input(2)});
+    auto& k = l.Memo<kernels::AttentionForward>() = OwnHeads(l, qkv);
+    k.out = l.TemporaryLike(k.q);
+    k.lse = NewLse(l, k.shape);
     l.Emit(k);
     transposer.FromSequences(k.out, {l.Output()});
   }
 
   void InputGradient(Lowering& l) const override {
     const Transposer transposer(l);
-    const Tensor dqkv = l.TemporaryLike(l.Saved(0));
+    const Tensor dqkv = l.TemporaryLike(l.Memo<Tensor>());
     const kernels::AttentionForward places = OwnHeads(l, dqkv);
-    kernels::AttentionBackward k = Reverse(OwnHeads(l, l.Saved(0)));
-    k.out = l.Saved(1);
-    k.lse = l.Saved(2);
+    kernels::AttentionBackward k = Reverse(l.Memo<kernels::AttentionForward>());
     k.dout = transposer.ToSequences({l.OutputGradient()});
     k.dq = places.q;
     k.dk = places.k;

@@ -38,16 +38,14 @@ kernels::AttentionBackward AttentionOp::Reverse(const kernels::AttentionForward&
 }
 
 void AttentionOp::Forward(Lowering& l) const {
-  kernels::AttentionForward forward = Whole(l);
+  auto& forward = l.Memo<kernels::AttentionForward>() = Whole(l);
   forward.out = l.Output();
-  forward.lse = l.Save(NewLse(l, forward.shape));
+  forward.lse = NewLse(l, forward.shape);
   l.Emit(forward);
 }
 
 void AttentionOp::InputGradient(Lowering& l) const {
-  kernels::AttentionBackward backward = Reverse(Whole(l));
-  backward.out = l.Output();
-  backward.lse = l.Saved(0);
+  kernels::AttentionBackward backward = Reverse(l.Memo<kernels::AttentionForward>());
   backward.dout = l.OutputGradient();
   backward.dq = l.InputGradient(0);
   backward.dk = l.InputGradient(1);

@@ -13,11 +13,12 @@ class NormOp : public Op {
 
   void Forward(Lowering& l) const override {
     const int64_t runs = l.Input(0).rows * l.InputAxis(0).count;
+    const Tensor statistics = l.Memo<Tensor>() = l.Temporary(DType::kF32, runs, 2);
     l.Emit(kernels::NormForward{.x = l.Input(0),
                                 .weight = l.Weight(0),
                                 .bias = l.Weight(1),
                                 .y = l.Output(),
-                                .statistics = l.Save(l.Temporary(DType::kF32, runs, 2)),
+                                .statistics = statistics,
                                 .eps = eps_});
   }
 
@@ -25,7 +26,7 @@ class NormOp : public Op {
   void InputGradient(Lowering& l) const override {
     l.Emit(kernels::NormBackward{.x = l.Input(0),
                                  .weight = l.Weight(0),
-                                 .statistics = l.Saved(0),
+                                 .statistics = l.Memo<Tensor>(),
                                  .dy = l.OutputGradient(),
                                  .dx = l.InputGradient(0),
                                  .dweight = l.WeightGradient(0),
