@@ -20,10 +20,4 @@ DType Graph::TypeOf(const Parameter& parameter) const {
   return fp8 && parameter.kind == Parameter::kLinear ? DType::kE4M3 : dtype;
 }
 
-int64_t Graph::ParameterCount() const {
-  int64_t sum = 0;
-  for (const LogicalTensor& tensor : tensors) sum += tensor.size();
-  return sum;
-}
-
 }  // namespace lockstep

@@ -119,7 +119,6 @@ struct Graph {
   std::vector<ValueType> values;
   std::vector<Node> nodes;  // in the order they run
 
-  int64_t ParameterCount() const;
   // Of the weights that kernels read.
   DType TypeOf(const Parameter& parameter) const;
 };

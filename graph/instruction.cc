@@ -71,10 +71,4 @@ bool Instruction::ConflictsWith(const Instruction& other) const {
   });
 }
 
-double Flops(const Routine& routine) {
-  double sum = 0;
-  for (const Instruction& i : routine) sum += i.communicates() ? 0 : i.kernel->flops();
-  return sum;
-}
-
 }  // namespace lockstep

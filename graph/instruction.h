@@ -100,9 +100,6 @@ struct Instruction {
 
 using Routine = std::vector<Instruction>;
 
-// Of the matrix products.
-double Flops(const Routine& routine);
-
 template <class K>
 class KernelOf : public Kernel {
  public:

@@ -35,7 +35,9 @@ TEST(Presets, HaveThePublishedParameterCounts) {
       {"qwen3-30b-a3b", 30'532'122'624}, {"qwen3-235b-a22b", 235'093'634'560}};
   for (const auto& [name, count] : counts) {
     const Graph graph = BuildGraph(Must(ResolveModel({.from = name})), DType::kF32, 1, 8);
-    EXPECT_EQ(graph.ParameterCount(), count) << name;
+    int64_t sum = 0;
+    for (const LogicalTensor& tensor : graph.tensors) sum += tensor.size();
+    EXPECT_EQ(sum, count) << name;
   }
 }
 

@@ -1,20 +1,13 @@
 #pragma once
 
-#include <iterator>
-#include <sstream>
-
 #include "core/read_settings.h"
 #include "plan/search.h"
 #include "tests/support/files.h"
+#include "tests/support/jobs.h"
 
 namespace lockstep::test {
 
-// `words` have spaces between them.
-inline Settings SettingsOf(const std::string& words) {
-  std::istringstream all(words);
-  using Words = std::istream_iterator<std::string>;
-  return Must(ReadSettings({Words(all), Words()}));
-}
+inline Settings SettingsOf(const std::string& words) { return Must(ReadWords(words)); }
 
 inline Plan PlanOn(const ClusterSpec& spec, const Settings& settings) {
   return MakePlan(Must(ResolveJob(settings, Must(ResolveModel(settings.model)),

@@ -1,8 +1,8 @@
 #include "tests/support/jobs.h"
 
-#include <iterator>
+#include <absl/strings/str_split.h>
+
 #include <numeric>
-#include <sstream>
 
 #include "core/read_settings.h"
 #include "tests/support/files.h"
@@ -11,13 +11,15 @@
 
 namespace lockstep::test {
 
+StatusOr<Settings> ReadWords(const std::string& words) {
+  return ReadSettings(absl::StrSplit(words, ' ', absl::SkipEmpty()));
+}
+
 StatusOr<Job> SmallJob(const std::string& words, int ranks, DeviceKind device) {
-  std::istringstream all(
+  constexpr const char* kSmall =
       "model.from=tiny model.layers=2 model.hidden=32 model.ffn=48 model.vocab=67 "
-      "data.train=synthetic data.seq_len=24 data.global_batch=12 run.precision=fp32 " +
-      words);
-  using Words = std::istream_iterator<std::string>;
-  LS_ASSIGN(const Settings settings, ReadSettings({Words(all), Words()}));
+      "data.train=synthetic data.seq_len=24 data.global_batch=12 run.precision=fp32 ";
+  LS_ASSIGN(const Settings settings, ReadWords(kSmall + words));
   LS_ASSIGN(const ModelConfig model, ResolveModel(settings.model));
   const auto per_node = static_cast<int>(settings.parallel.ranks_per_node);
   return ResolveJob(settings, model, {device, ranks, std::gcd(std::min(per_node, ranks), ranks)});
@@ -25,6 +27,12 @@ StatusOr<Job> SmallJob(const std::string& words, int ranks, DeviceKind device) {
 
 int64_t Count(const Routine& routine, std::string_view name) {
   return std::ranges::count_if(routine, [&](const Instruction& i) { return i.name() == name; });
+}
+
+double Flops(const Routine& routine) {
+  double sum = 0;
+  for (const Instruction& i : routine) sum += i.communicates() ? 0 : i.kernel->flops();
+  return sum;
 }
 
 Batch RandomBatch(const Job& job, int rank, int64_t step) {

@@ -8,11 +8,16 @@
 
 namespace lockstep::test {
 
-// A job for a small Llama in fp32, changed by `words`, which are key=value with spaces between.
+// `words` are those of a command, with spaces between.
+StatusOr<Settings> ReadWords(const std::string& words);
+
+// A job for a small Llama in fp32, changed by such words.
 StatusOr<Job> SmallJob(const std::string& words, int ranks, DeviceKind device = DeviceKind::kCpu);
 
 // The instructions of that name.
 int64_t Count(const Routine& routine, std::string_view name);
+// Of the matrix products.
+double Flops(const Routine& routine);
 
 // The result of one step. The tensors are by name, and only on the root.
 struct Outcome {

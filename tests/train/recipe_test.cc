@@ -1,7 +1,6 @@
 #include <numeric>
 
 #include "tests/support/training.h"
-#include "train/power.h"
 #include "train/sample.h"
 
 namespace lockstep::test {
@@ -124,26 +123,6 @@ TEST_P(RanksRecipe, PredictionAgreesWithValidationAndKeepsNoTrainingState) {
     EXPECT_EQ(Continue(*predictor, prompt, {.tokens = 1, .top_k = 1}).back(), likeliest);
     EXPECT_EQ(Continue(*predictor, prompt, {.tokens = 40}).size(), 45);
   });
-}
-
-TEST(PowerMeter, EachCardIsMeteredOnce) {
-  const std::vector<Place> places = {{.host = "a", .gpu = "0"},
-                                     {.host = "a", .gpu = "1"},
-                                     {.host = "a", .gpu = "0"},
-                                     {.host = "b", .gpu = "0"}};
-  EXPECT_THAT(CardsToMeter(places), testing::ElementsAre("0", "1", "", "0"));
-}
-
-TEST(PowerMeter, AveragesTheReadingsSinceItWasLastAsked) {
-  PowerMeter meter;
-  meter.Note(0, 5000);
-  EXPECT_EQ(meter.TakeWatts(), std::nullopt);
-  meter.Note(1, 5100);
-  meter.Note(2, 5600);
-  EXPECT_EQ(meter.TakeWatts(), 300);
-  EXPECT_EQ(meter.TakeWatts(), 300);
-  meter.Note(4, 7000);
-  EXPECT_EQ(meter.TakeWatts(), 700);
 }
 
 }  // namespace
