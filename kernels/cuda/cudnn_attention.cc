@@ -35,9 +35,8 @@ class Describer {
     Attributes attributes;
     return graph_.tensor(Describe(attributes, index));
   }
-  Node Bias() const {
+  Node Bias(int64_t stride) const {
     const int64_t length = shape_.length;
-    const int64_t stride = RoundUp(length, 8);
     return graph_.tensor(Attributes()
                              .set_uid(kBiasUid)
                              .set_dim({shape_.sequences, 1, length, length})
@@ -122,7 +121,7 @@ bool TryCudnn(Stream& stream, const AttentionForward& k) {
   const auto define = [&](fe::graph::Graph& graph, const Describer& d) {
     auto options = fe::graph::SDPA_attributes().set_generate_stats(true);
     options.set_causal_mask(k.shape.causal).set_attn_scale(k.shape.scale());
-    if (k.ends) options.set_bias(d.Bias());
+    if (k.ends) options.set_bias(d.Bias(DocumentBiasOf(k).stride));
     const auto [out, lse] = graph.sdpa(d.Input(0), d.Input(1), d.Input(2), options);
     d.Output(out, 3);
     d.Output(lse, 4);
@@ -137,7 +136,7 @@ bool TryCudnn(Stream& stream, const AttentionBackward& k) {
     options.set_causal_mask(k.shape.causal)
         .set_attn_scale(k.shape.scale())
         .set_deterministic_algorithm(k.deterministic);
-    if (k.ends) options.set_bias(d.Bias());
+    if (k.ends) options.set_bias(d.Bias(DocumentBiasOf(k).stride));
     const auto [dq, dk, dv] = graph.sdpa_backward(d.Input(0), d.Input(1), d.Input(2), d.Input(3),
                                                   d.Input(4), d.Input(5), options);
     d.Output(dq, 6);

@@ -26,9 +26,9 @@ struct Work {
   AttentionShape shape;
   AttentionPlace place;
   Tensor ends, dk, dv;
-  float* statistics;  // for each step of each head: its queries' lse · log2(e), and then their out
-                      // · dout
-  float4* dq;         // for each step of each head, in the order of the registers
+  // These two have an entry for each step of each head.
+  float* statistics;  // its queries' lse · log2(e), and then their out · dout
+  float4* dq;         // in the order of the registers
   int* tickets;
   int group;
   float scale;

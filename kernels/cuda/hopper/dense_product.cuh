@@ -133,16 +133,6 @@ class Block {
     shared_.empty[step % kStages].arrive(threadIdx.x % 2, threadIdx.x % 32 < 2);
   }
 
-  template <class T, cute::GMMA::Major kMajor, int kSide>
-  static __device__ auto Boxes(std::byte* data) {
-    using namespace cute;
-    using Atom = std::conditional_t<kMajor == GMMA::Major::K, GMMA::Layout_K_SW128_Atom<T>,
-                                    GMMA::Layout_MN_SW128_Atom<T>>;
-    return make_tensor(make_smem_ptr(reinterpret_cast<T*>(data)),
-                       tile_to_shape(Atom{}, Shape<Int<kSide>, Int<F::kStep>, Int<kStages>>{},
-                                     Step<_2, _1, _3>{}));
-  }
-
   __device__ void MultiplyTile(unsigned step, int warpgroup, Patch& patch) {
     using namespace cute;
     using A = typename F::A;
@@ -150,10 +140,10 @@ class Block {
     auto mma =
         make_tiled_mma(GMMA::ss_op_selector<A, B, float, Shape<_64, Int<kTileCols>, Int<F::kStep>>,
                                             GMMA::Major::K, kMajorB>());
-    const auto a =
-        mma.get_slice(0).partition_fragment_A(Boxes<A, GMMA::Major::K, kTileRows>(shared_.a[0]));
-    const auto b =
-        mma.get_slice(0).partition_fragment_B(Boxes<B, kMajorB, kTileCols>(shared_.b[0]));
+    const auto a = mma.get_slice(0).partition_fragment_A(
+        SharedOperands<A, GMMA::Major::K, kTileRows, kStages>(shared_.a[0]));
+    const auto b = mma.get_slice(0).partition_fragment_B(
+        SharedOperands<B, kMajorB, kTileCols, kStages>(shared_.b[0]));
     auto sums = partition_fragment_C(mma, Shape<Int<kTileRows>, Int<kTileCols>>{});
     mma.accumulate_ = GMMA::ScaleOut::Zero;
     AwaitTheTurn(warpgroup);

@@ -127,24 +127,14 @@ class Block {
     }
   }
 
-  template <cute::GMMA::Major kMajor, int kSide, int kCount>
-  static __device__ auto Boxes(Input* data) {
-    using namespace cute;
-    using Atom = std::conditional_t<kMajor == GMMA::Major::K, GMMA::Layout_K_SW128_Atom<Input>,
-                                    GMMA::Layout_MN_SW128_Atom<Input>>;
-    return make_tensor(
-        make_smem_ptr(data),
-        tile_to_shape(Atom{}, Shape<Int<kSide>, Int<kBox>, Int<kCount>>{}, Step<_2, _1, _3>{}));
-  }
-
   template <class Sums>
   __device__ void MultiplyTile(const Tile& tile, int warpgroup, Sums& sums) {
     using namespace cute;
     Mma mma;
-    const auto a =
-        mma.get_slice(0).partition_fragment_A(Boxes<kMajorA, kBox, 2 * kStages>(shared_.a[0][0]));
-    const auto b =
-        mma.get_slice(0).partition_fragment_B(Boxes<kMajorB, kTileSide, kStages>(shared_.b[0][0]));
+    const auto a = mma.get_slice(0).partition_fragment_A(
+        SharedOperands<Input, kMajorA, kBox, 2 * kStages>(shared_.a[0][0]));
+    const auto b = mma.get_slice(0).partition_fragment_B(
+        SharedOperands<Input, kMajorB, kTileSide, kStages>(shared_.b[0][0]));
     mma.accumulate_ = GMMA::ScaleOut::Zero;
     warpgroup_fence_operand(sums);
     for (int done = 0; done < Depth(tile); done += kBox, ++step_) {

@@ -3,6 +3,7 @@
 #include <cutlass/cuda_host_adapter.hpp>
 
 #include <array>
+#include <cute/tensor.hpp>
 
 #include "core/tensor.h"
 
@@ -48,6 +49,18 @@ inline CUtensorMap StackedMapOf(const Tensor& t, int64_t matrices, int box_rows)
 // down it is cut off there. So one map serves runs of rows that end anywhere.
 inline CUtensorMap RaggedMapOf(const Tensor& t, int box_rows) {
   return MapOf(t, {-box_rows, box_rows, 1, t.rows + 1}, box_rows);
+}
+
+// `kCount` operands of the matrix instructions, as such boxes leave them in shared memory. Each is
+// `kSide` wide, and 128 bytes deep.
+template <class T, cute::GMMA::Major kMajor, int kSide, int kCount>
+__device__ auto SharedOperands(void* data) {
+  using namespace cute;
+  using Atom = std::conditional_t<kMajor == GMMA::Major::K, GMMA::Layout_K_SW128_Atom<T>,
+                                  GMMA::Layout_MN_SW128_Atom<T>>;
+  using Sizes = Shape<Int<kSide>, Int<kBoxBytes / sizeof(T)>, Int<kCount>>;
+  return make_tensor(make_smem_ptr(static_cast<T*>(data)),
+                     tile_to_shape(Atom{}, Sizes{}, Step<_2, _1, _3>{}));
 }
 
 // Where a box lies in a map, but for its column.
