@@ -26,6 +26,8 @@ std::string Join(const Range& items, std::string_view separator = ", ") {
   return out.str();
 }
 
+inline constexpr double kGib = 1 << 30;
+
 std::string HumanBytes(int64_t bytes);     // "1.50 GiB"
 std::string HumanCount(double count);      // "124M"
 std::string HumanSeconds(double seconds);  // "1h02m"

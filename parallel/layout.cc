@@ -216,6 +216,14 @@ Status CheckBatch(const Settings& s, const ModelConfig& model, int ranks) {
   return OkStatus();
 }
 
+std::vector<int64_t> Divisors(int64_t number, int64_t most) {
+  std::vector<int64_t> divisors;
+  for (int64_t n = 1; n <= std::min(number, most); ++n) {
+    if (number % n == 0) divisors.push_back(n);
+  }
+  return divisors;
+}
+
 int64_t ChunksOfAStage(const ParallelSettings& parallel) {
   if (parallel.chunks > 0) return parallel.chunks;
   return parallel.schedule == PipelineSchedule::kInterleaved ? 2 : 1;

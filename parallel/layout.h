@@ -23,6 +23,9 @@ inline int64_t RanksOfAReplica(const ParallelSettings& p) {
   return p.tensor * p.context * p.pipeline;
 }
 
+// Those up to `most`, from the least.
+std::vector<int64_t> Divisors(int64_t number, int64_t most);
+
 // The sizes alone, whatever the model.
 StatusOr<Mesh> MeshOfSizes(const ParallelSettings& parallel, int ranks);
 

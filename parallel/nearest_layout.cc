@@ -35,10 +35,7 @@ void FitExperts(const ModelConfig& model, int ranks, ParallelSettings& p) {
 // Calls body(p) for each way to give `p` sizes that divide the ranks.
 template <class Body>
 void ForSizes(int ranks, ParallelSettings p, const Body& body) {
-  std::vector<int64_t> divisors;
-  for (int n = 1; n <= ranks; ++n) {
-    if (ranks % n == 0) divisors.push_back(n);
-  }
+  const std::vector<int64_t> divisors = Divisors(ranks, ranks);
   for (const int64_t tensor : divisors) {
     for (const int64_t context : divisors) {
       for (const int64_t pipeline : divisors) {

@@ -41,6 +41,8 @@ class StateLayout {
 
   // Vectors are too small to be worth a collective for each layer.
   std::map<std::pair<int, int>, std::vector<int>> GroupIntoUnits() const {
+    constexpr int kAllLayers = -1;
+    enum : int { kInFp8 = -3, kRouted, kOthers };  // below the index of any parameter that is alone
     std::map<std::pair<int, int>, std::vector<int>> units;
     std::vector<bool> seen(graph_.parameters.size());
     for (const Node& node : graph_.nodes) {
@@ -50,9 +52,9 @@ class StateLayout {
         const Parameter& parameter = graph_.parameters[p];
         const bool alone = parameter.sections[0].axis.kind == Axis::kVocab ||
                            parameter.kind == Parameter::kRouterBias;
-        int together = IsFp8(graph_.TypeOf(parameter)) ? -3 : -1;
-        if (parameter.kind == Parameter::kExperts) together = -2;
-        units[{IsVector(p) ? -1 : node.layer, alone ? p : together}].push_back(p);
+        int together = IsFp8(graph_.TypeOf(parameter)) ? kInFp8 : kOthers;
+        if (parameter.kind == Parameter::kExperts) together = kRouted;
+        units[{IsVector(p) ? kAllLayers : node.layer, alone ? p : together}].push_back(p);
       }
     }
     // What all tensor ranks must sum comes first, so that one collective does it.

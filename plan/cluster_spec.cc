@@ -94,10 +94,10 @@ ClusterSpec NominalCluster(const Device& device, int ranks_per_node) {
   spec.name = device.name();
   spec.host_copy_gb_s *=
       static_cast<double>(ranks_per_node) / static_cast<double>(spec.ranks_per_node);
-  spec.host_memory_gib = static_cast<double>(cpu::AvailableMemory()) / (1 << 30);
+  spec.host_memory_gib = static_cast<double>(cpu::AvailableMemory()) / kGib;
   spec.ranks_per_node = ranks_per_node;
   const int sharers = device.kind() == DeviceKind::kCpu ? ranks_per_node : 1;
-  spec.memory_gib = static_cast<double>(device.FreeBytes()) / sharers / (1 << 30);
+  spec.memory_gib = static_cast<double>(device.FreeBytes()) / sharers / kGib;
   return spec;
 }
 

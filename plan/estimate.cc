@@ -120,7 +120,7 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
 
   double room = kComfortableShare * spec_.memory_gib - spec_.reserved_gib - 3 * spec_.group_gib;
   if (s.memory.limit_gib > 0) room = std::min(room, s.memory.limit_gib);
-  room = std::max(room * (1 << 30), 1.0);
+  room = std::max(room * kGib, 1.0);
   // Each level goes as far as it must.
   double seconds = block.seconds;
   bytes += held * blocks * block.activations;

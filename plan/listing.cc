@@ -10,7 +10,7 @@ namespace {
 
 using absl::StrFormat;
 
-double Gib(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
+double Gib(int64_t bytes) { return static_cast<double>(bytes) / kGib; }
 
 std::vector<std::pair<std::string, int64_t>> Kinds(const Footprint& memory) {
   std::vector<std::pair<std::string, int64_t>> kinds;

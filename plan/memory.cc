@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-int64_t BytesOfGib(double gib) { return std::llround(gib * (1 << 30)); }
+int64_t BytesOfGib(double gib) { return std::llround(gib * kGib); }
 
 }  // namespace
 

@@ -99,7 +99,7 @@ Plan MakePlan(const Job& job, const ClusterSpec& spec, Detail detail) {
       plan.fits = plan.fits && memory.Fits(job.settings, spec.memory_gib);
       if (job.settings.memory.offload_dir.empty())
         plan.fits = plan.fits && static_cast<double>(memory.offloaded * job.hardware.full_node) <=
-                                     spec.host_memory_gib * (1 << 30);
+                                     spec.host_memory_gib * kGib;
       messages.emplace(rank, program);
       if (rank != stage.rank) continue;
       tasks.push_back(TasksOf(program, job, fabric, spec));

@@ -35,14 +35,6 @@ void Branch(Choices& choices, const Values& values, const Apply& apply) {
   choices = std::move(more);
 }
 
-std::vector<int64_t> Divisors(int64_t number, int64_t most) {
-  std::vector<int64_t> divisors;
-  for (int64_t n = 1; n <= std::min(number, most); ++n) {
-    if (number % n == 0) divisors.push_back(n);
-  }
-  return divisors;
-}
-
 Choices Meshes(const Settings& plain, const ModelConfig& model, const Hardware& h) {
   Choices choices = {plain};
   Branch(choices, Divisors(h.ranks, std::max(2 * h.ranks_per_node, 8)), [](Settings& s, int64_t n) {

@@ -108,7 +108,7 @@ Shares GibByKind(const Json& memory) {
   Shares gib;
   for (const char* kind :
        {"weights", "gradients", "optimizer", "activations", "gathered", "reducing", "staging"}) {
-    if (NumberAt(memory, kind) > 0) gib.emplace_back(kind, NumberAt(memory, kind) / (1 << 30));
+    if (NumberAt(memory, kind) > 0) gib.emplace_back(kind, NumberAt(memory, kind) / kGib);
   }
   return gib;
 }

@@ -72,7 +72,7 @@ class SweepFigures {
       rows.push_back({Family(p), p.simulated ? "simulated" : "measured", Cat(p.ranks),
                       Number(p.step_s), Number(p.tokens_per_s),
                       Number(std::round(1e3 * p.mfu) / 10),
-                      Number(std::round(1e3 * p.efficiency) / 10), Number(p.peak_bytes / (1 << 30)),
+                      Number(std::round(1e3 * p.efficiency) / 10), Number(p.peak_bytes / kGib),
                       Number(p.loss), p.status == "failed" ? p.problem : p.status});
     }
     return Figure("All points", "results.csv has the same.", html::Table(rows), /*wide=*/true);

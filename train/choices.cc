@@ -17,7 +17,7 @@ StatusOr<ClusterSpec> SpecOf(const Cluster& cluster, const std::string& name) {
   LS_TRY(cluster.world.Agree(spec.status()));
   const int sharers = device.kind() == DeviceKind::kCpu ? cluster.world.Host().size() : 1;
   const int64_t least_free = -cluster.world.Max(-device.FreeBytes() / sharers);
-  spec->memory_gib = static_cast<double>(least_free) / (1 << 30);
+  spec->memory_gib = static_cast<double>(least_free) / kGib;
   if (spec->fp8_tflops == 0) spec->fp8_tflops = spec->bf16_tflops;
   return spec;
 }
