@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares Lockstep's Muon with PyTorch's, or with AdamW on real text.
 
-muon.py step               one update of a reference case beside torch.optim.Muon's; needs torch and safetensors
+muon.py step               one update of a reference case beside PyTorch's and float64's; needs torch and safetensors
 muon.py curves TEXT        validation losses of a small model on the bytes of a text, at several rates
 """
 
@@ -13,6 +13,7 @@ import math
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from program import PROGRAM, ROOT
 
@@ -22,6 +23,17 @@ HELD_BYTES = 200_000
 
 def lockstep(*words: str | Path) -> None:
     subprocess.run([PROGRAM, *words], check=True, stdout=subprocess.DEVNULL)
+
+
+def orthogonalised(gradient: Any) -> Any:
+    """Muon's iteration in float64."""
+    if gradient.shape[0] > gradient.shape[1]:
+        return orthogonalised(gradient.T).T
+    x = gradient.double() / gradient.double().norm()
+    for _ in range(5):
+        gram = x @ x.T
+        x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+    return x
 
 
 def compare_step(scratch: Path) -> None:
@@ -35,17 +47,20 @@ def compare_step(scratch: Path) -> None:
     lockstep("export", scratch / "run", scratch / "after")
     gradients = load_file(case / "expected/gradients.safetensors")
     ours = load_file(scratch / "after/model.safetensors")
-    errors = sizes = 0.0
+    steps = {}  # by matrix: ours, PyTorch's and the exact one
     for name, before in load_file(case / "model.safetensors").items():
         if not name.endswith("proj.weight"):
             continue
         weight = torch.nn.Parameter(before.float().clone())
         weight.grad = gradients[name]
         torch.optim.Muon([weight], lr=RATE, weight_decay=DECAY, adjust_lr_fn="match_rms_adamw").step()
-        error, size = (ours[name] - weight).norm().item(), (weight - before).norm().item()
-        errors, sizes = math.hypot(errors, error), math.hypot(sizes, size)
-        print(f"{name:45} {error / size:.1%} apart")
-    print(f"{'all together':45} {errors / sizes:.1%} apart")
+        exact = -RATE * (DECAY * before.double() + 0.2 * math.sqrt(max(before.shape)) * orthogonalised(weight.grad))
+        steps[name] = torch.stack([ours[name] - before, weight.detach() - before, exact]).flatten(1)
+    steps["all together"] = torch.cat(list(steps.values()), dim=1)
+    print(f"{'':45} ours from PyTorch's, ours from float64, PyTorch's from float64")
+    for name, rows in steps.items():
+        apart = ((rows[a] - rows[b]).norm() / rows[b].norm() for a, b in ((0, 1), (0, 2), (1, 2)))
+        print(f"{name:45}", *(f"{share:18.3%}" for share in apart))
 
 
 def compare_curves(text: Path, scratch: Path) -> None:
