@@ -16,10 +16,12 @@ set_target_properties(lockstep_faults PROPERTIES
 
 set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -n)
 
+set(environment LOCKSTEP=$<TARGET_FILE:lockstep> LOCKSTEP_PYTHON=${LOCKSTEP_TEST_PYTHON}
+  OMPI_MCA_pml=ob1) # Probing for other networks takes a third of a short launch.
+
 function(lockstep_test name)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 1800
-    ENVIRONMENT "LOCKSTEP=$<TARGET_FILE:lockstep>;LOCKSTEP_PYTHON=${LOCKSTEP_TEST_PYTHON}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1800 ENVIRONMENT "${environment}")
 endfunction()
 
 # Suites named Ranks* need several; one launch serves them all.
