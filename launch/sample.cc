@@ -1,5 +1,7 @@
 #include "launch/sample.h"
 
+#include <cmath>
+
 #include "core/json.h"
 #include "core/log.h"
 #include "launch/text_tool.h"
@@ -43,6 +45,7 @@ std::string Printable(std::string text) {
 
 Status Sample(const Settings& settings, const SampleRequest& request, const World& world) {
   if (world.size() > 1) return BadInput("sample runs on one rank; start it without a launcher");
+  if (std::isnan(request.options.temperature)) return BadInput("--temperature is not a number");
   LS_ASSIGN(const ModelConfig model, ResolveModel(settings.model));
   std::string tokenizer = request.tokenizer;
   if (tokenizer.empty() && HasTokenizer(model)) tokenizer = model.folder;

@@ -71,6 +71,8 @@ class Reader:
                 if magic.startswith(b"PAR1"):
                     yield from self.parquet(path)
                     return
+                if path.suffix.lower() == ".parquet":
+                    raise Refusal(f"{path} is not Parquet: it lacks the magic number, and starts with {magic!r}")
                 size = path.stat().st_size
                 self.share_read = lambda: 1 if file.closed or size == 0 else file.tell() / size
                 lines = self.decoded(unpacked(file, magic))

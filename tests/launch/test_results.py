@@ -42,6 +42,7 @@ class Results(CommandTest):
         ]
         self.assertEqual((texts[0] == texts[1], texts[0] == texts[2]), (True, False))
         self.assert_refused(self.launch(*MPIRUN, "-n", "2", LOCKSTEP, "sample", "run"), "one rank")
+        self.assert_refused(self.launch(LOCKSTEP, "sample", "run", "--temperature=nan"), "--temperature")
 
     def test_samples_go_through_a_tokenizer_or_are_bytes(self):
         write_tokenizer(self.dir / "words")

@@ -84,6 +84,8 @@ class Tokenize(CommandTest):
             self.assert_refused(self.tokenize("--overwrite", "good.jsonl", "bad.jsonl"), "bad.jsonl:5", cause)
         (self.dir / "bad.txt").write_bytes("all\nnaïve".encode("latin-1"))
         self.assert_refused(self.tokenize("--overwrite", "bad.txt"), "bad.txt:2", "--encoding")
+        (self.dir / "pointer.parquet").write_text("version https://git-lfs.github.com/spec/v1\n")
+        self.assert_refused(self.tokenize("--overwrite", "pointer.parquet"), "pointer.parquet is not Parquet")
         for name, packed in (("gz", gzip.compress(LINES.encode())), ("zst", pyarrow.compress(LINES.encode(), "zstd"))):
             (self.dir / f"cut.jsonl.{name}").write_bytes(bytes(packed)[:-12])
             self.assert_refused(self.tokenize("--overwrite", f"cut.jsonl.{name}"), f"cut.jsonl.{name}")
