@@ -1,6 +1,7 @@
 #include "core/read_settings.h"
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <toml++/toml.h>
 
@@ -187,8 +188,9 @@ class SettingsReader {
     Status status =
         std::visit([&](const auto& field) { return reader.Read(value, field); }, key.field);
     if (status.ok()) return status;
-    return BadInput(key.name, " ", status.message(), ", not ",
-                    Cat(toml::node_view(value)).substr(0, 80));
+    std::string text = Cat(toml::node_view(value));
+    absl::StrReplaceAll({{"\n    ", " "}, {"\n", " "}}, &text);
+    return BadInput(key.name, " ", status.message(), ", not ", text.substr(0, 80));
   }
 
   static Status SetSources(const Key& key, const std::string& text) {

@@ -79,6 +79,9 @@ TEST(Settings, BlendsWithOrWithoutTheirQuotes) {
   for (const std::string blend :
        {R"(["a", 1, "b", 2])", R"([1, 2, "a"])", R"([-1, "a"])", R"([[1, "a"]])"})
     EXPECT_TRUE(Refused(ReadSettings({"data.train=" + blend}), {"data.train", "weight"})) << blend;
+  // toml++ would print so long a list on many lines.
+  EXPECT_TRUE(Refused(ReadSettings({"data.train=[-1,a,2," + std::string(200, 'b') + "]"}),
+                      {"not [ -1.0, 'a', 2.0, 'bbb"}));
 }
 
 }  // namespace
