@@ -7,6 +7,8 @@ namespace lockstep {
 
 StatusOr<Loader> OpenLoader(const Job& job, int rank, bool training) {
   const DataSettings& data = job.settings.data;
+  if (data.eos >= job.model.vocab)
+    return BadInput("data.eos is outside the model's vocabulary of ", job.model.vocab);
   const char* key = training ? "data.train" : "data.valid";
   const uint64_t seed = Hash(key, job.settings.run.seed);
   const CorpusOptions corpus = {.format = data.format,

@@ -49,6 +49,9 @@ class Data(CommandTest):
         self.succeed(*ramp, "run.steps=5", "data.seq_len=32")
         self.assertEqual((self.batch(5)[0]["token"], self.cursors()), (18 * 16, {"text.txt": 34 * 16}))
 
+    def test_an_end_that_no_document_can_have_is_refused(self):
+        self.assert_refused(self.train("data.mask_documents=true", "data.eos=256", ranks=1), "data.eos", "of 256")
+
     def peak_mib(self, source):
         """With few descriptors to spare."""
         words = [f"data.train={source}", "data.global_batch=64", "run.steps=10", "checkpoint.every=0", *WIDE]
