@@ -179,6 +179,8 @@ Status CheckRamp(const DataSettings& data, int64_t round) {
         kMaxRampStages);
   }
   for (const int64_t batch : data.ramp) {
+    if (data.global_batch == 0)
+      return BadInput("data.ramp needs data.global_batch, the size that it rises to");
     if (batch > data.global_batch)
       return BadInput("data.ramp has ", batch,
                       ", which is more than data.global_batch=", data.global_batch);

@@ -70,6 +70,7 @@ TEST_P(RanksRecipe, AStepOfTheRampIsAStepOfThatBatch) {
   EXPECT_TRUE(
       Refused(SmallJob("data.ramp=24 data.ramp_until=1", 1), {"data.ramp has 24", "more than"}));
   EXPECT_TRUE(Refused(SmallJob("data.ramp=[2,6] data.ramp_until=[5,5]", 1), {"data.ramp_until"}));
+  EXPECT_TRUE(Refused(SmallJob(ramp + "data.global_batch=0", 1), {"needs data.global_batch"}));
 }
 
 double SquaresOf(const std::vector<float>& values) {
