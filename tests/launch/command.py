@@ -16,6 +16,8 @@ LOCKSTEP = str(Path(os.environ.get("LOCKSTEP", "build/lockstep")).resolve())
 FAULTS = Path(LOCKSTEP).with_name("liblockstep_faults.so")
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
 CANNOT_RUN_HERE = 77  # from the scripts that need root
+# Only ends a hang. Ranks that share their cores with other work take many times as long as on an idle machine.
+DEADLINE_S = 600
 SMALL = [
     "model.from=tiny",
     "model.layers=1",
@@ -34,14 +36,14 @@ class CommandTest(unittest.TestCase):
         self.addCleanup(shutil.rmtree, self.dir)
         (self.dir / "text.txt").write_text("All ranks keep in step with one another. " * 20)
 
-    def launch(self, *command, cwd=None, timeout=60):
+    def launch(self, *command, cwd=None):
         done = subprocess.run(
             command,
             cwd=cwd or self.dir,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=timeout,
+            timeout=DEADLINE_S,
             check=False,
         )
         if done.returncode == CANNOT_RUN_HERE:
@@ -63,7 +65,7 @@ class CommandTest(unittest.TestCase):
         return process
 
     def finish(self, process):
-        process.wait(timeout=90)
+        process.wait(timeout=DEADLINE_S)
         return subprocess.CompletedProcess(
             [], process.returncode, *((self.dir / n).read_text() for n in ("out", "err"))
         )
@@ -87,8 +89,7 @@ class CommandTest(unittest.TestCase):
                 os.kill(pid, signal.SIGKILL)
 
     def until(self, condition, what):
-        """The deadline only keeps a broken build from hanging the tests."""
-        deadline = time.monotonic() + 90
+        deadline = time.monotonic() + DEADLINE_S
         while not condition():
             self.assertLess(time.monotonic(), deadline, what)
             time.sleep(0.02)

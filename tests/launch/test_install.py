@@ -9,13 +9,13 @@ from tests.launch.command import LOCKSTEP, MPIRUN, SMALL, CommandTest
 
 class Install(CommandTest):
     def test_an_outside_architecture_trains_and_resumes_on_another_layout(self):
-        self.output("cmake", "--install", Path(LOCKSTEP).parent, "--prefix", "staged", timeout=300)
+        self.output("cmake", "--install", Path(LOCKSTEP).parent, "--prefix", "staged")
         (self.dir / "staged").rename(self.dir / "a prefix")
         self.assertEqual([path.name for path in (self.dir / "a prefix").rglob("*.h")], ["lockstep.h"])
         shutil.copytree(self.dir / "a prefix/share/doc/lockstep/examples/architecture", self.dir / "own")
         self.assertLess(sum(len(path.read_text().splitlines()) for path in (self.dir / "own").iterdir()), 100)
         self.output("cmake", "-S", "own", "-B", "build", f"-DCMAKE_PREFIX_PATH={self.dir / 'a prefix'}")
-        self.output("cmake", "--build", "build", timeout=300)
+        self.output("cmake", "--build", "build")
 
         train = ["build/parallel_blocks", "train", *SMALL, "model.from=parallel-blocks", "model.layers=2"]
         self.output(*train, "run.dir=whole")

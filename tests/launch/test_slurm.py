@@ -17,7 +17,7 @@ after_more_steps() { goal=$(($(steps) + $1)); while queued && [ "$(steps)" -lt $
 
 class Slurm(CommandTest):
     def beside_slurm(self, script, run="run"):
-        return self.launch(SLURM, "bash", "-c", f"run={shlex.quote(run)}{AWAIT}{script}", timeout=200)
+        return self.launch(SLURM, "bash", "-c", f"run={shlex.quote(run)}{AWAIT}{script}")
 
     def test_a_job_that_is_requeued_twice_ends_with_the_weights_of_an_unbroken_run(self):
         run = """my "100%j" run's $HOME #1"""

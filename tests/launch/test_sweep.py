@@ -105,14 +105,8 @@ class Sweeps(Reported):
         self.assertIn("""=1+1, "<script>" &amp;""", self.report().text)
 
     def test_the_example_study_runs(self):
-        done = self.launch(
-            "env",
-            f"LOCKSTEP={LOCKSTEP}",
-            "STEPS=3",
-            TESTS.parent / "examples/scaling_study.sh",
-            "my study",
-            timeout=300,
-        )
+        script = TESTS.parent / "examples/scaling_study.sh"
+        done = self.launch("env", f"LOCKSTEP={LOCKSTEP}", "STEPS=3", script, "my study")
         self.assertEqual(done.returncode, 0, done.stderr)
         self.assertEqual([row["status"] for row in self.results("my study/ranks")].count("done"), 4 + 13)
         self.assertIn("Loss against compute", Page(self.dir / "my study/sizes/report.html").text)
