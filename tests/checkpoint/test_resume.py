@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import time
 import unittest
 from pathlib import Path
 
@@ -122,8 +121,10 @@ class Resuming(CommandTest):
             )
             with subprocess.Popen(command, cwd=self.dir, stdout=subprocess.DEVNULL) as first:
                 try:
-                    while "5" not in self.shelf(run) and len(self.shelf(run)) < 2 and first.poll() is None:
-                        time.sleep(0.01)
+                    self.until(
+                        lambda run=run: "5" in self.shelf(run) or len(self.shelf(run)) > 1 or first.poll() is not None,
+                        "no checkpoint came",
+                    )
                     self.assert_refused(self.launch(*command), "in use", f"process {first.pid}")
                 finally:
                     first.kill()

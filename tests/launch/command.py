@@ -17,7 +17,8 @@ FAULTS = Path(LOCKSTEP).with_name("liblockstep_faults.so")
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
 CANNOT_RUN_HERE = 77  # from the scripts that need root
 # Only ends a hang. Ranks that share their cores with other work take many times as long as on an idle machine.
-DEADLINE_S = 600
+# It stays below the default of run.timeout_s, so that ranks which only the watchdog would end fail their test.
+DEADLINE_S = 500
 SMALL = [
     "model.from=tiny",
     "model.layers=1",
@@ -36,10 +37,10 @@ class CommandTest(unittest.TestCase):
         self.addCleanup(shutil.rmtree, self.dir)
         (self.dir / "text.txt").write_text("All ranks keep in step with one another. " * 20)
 
-    def launch(self, *command, cwd=None):
+    def launch(self, *command):
         done = subprocess.run(
             command,
-            cwd=cwd or self.dir,
+            cwd=self.dir,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -50,9 +51,9 @@ class CommandTest(unittest.TestCase):
             self.skipTest(done.stderr.strip())
         return done
 
-    def output(self, *command, **options):
+    def output(self, *command):
         """Of a command that must succeed."""
-        done = self.launch(*command, **options)
+        done = self.launch(*command)
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         return done.stdout
 
