@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "core/atomic_file.h"
 #include "core/hash.h"
 
 namespace lockstep {
@@ -63,10 +64,9 @@ StatusOr<std::string> ReadText(const std::string& path, int64_t max_bytes) {
 }
 
 Status WriteText(const std::string& path, std::string_view text) {
-  std::ofstream file(path, std::ios::binary);
-  file << text;
-  file.close();
-  return file ? OkStatus() : Failure("cannot write ", path, ": ", std::strerror(errno));
+  LS_ASSIGN(AtomicFile file, AtomicFile::Create(path));
+  LS_TRY(file.Append(text));
+  return file.Commit();
 }
 
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }

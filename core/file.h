@@ -45,6 +45,7 @@ class MappedFile {
 
 // A text file of at most `max_bytes`, without its byte-order mark. It may be a pipe.
 StatusOr<std::string> ReadText(const std::string& path, int64_t max_bytes);
+// Through an AtomicFile.
 Status WriteText(const std::string& path, std::string_view text);
 
 bool Exists(const std::string& path);

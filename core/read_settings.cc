@@ -6,7 +6,9 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <filesystem>
 #include <iomanip>
 #include <optional>
 
@@ -130,7 +132,9 @@ class Reader {
 
 class SettingsReader {
  public:
-  explicit SettingsReader(std::vector<Key> keys) : keys_(std::move(keys)) {}
+  // Adds to `given` the name of each key that it sets.
+  SettingsReader(std::vector<Key> keys, std::vector<std::string>& given)
+      : keys_(std::move(keys)), given_(given) {}
 
   Status Document(const std::string& text, const std::string& path) const {
     LS_TRY(CheckNesting(text, path));
@@ -183,7 +187,8 @@ class SettingsReader {
                     moved != names.end() ? *moved : Nearest(name.substr(0, 200), names));
   }
 
-  static Status Set(const Key& key, const toml::node& value) {
+  Status Set(const Key& key, const toml::node& value) const {
+    given_.push_back(key.name);
     const Reader reader(key);
     Status status =
         std::visit([&](const auto& field) { return reader.Read(value, field); }, key.field);
@@ -193,7 +198,7 @@ class SettingsReader {
     return BadInput(key.name, " ", status.message(), ", not ", text.substr(0, 80));
   }
 
-  static Status SetSources(const Key& key, const std::string& text) {
+  Status SetSources(const Key& key, const std::string& text) const {
     if (const auto parsed = ParseValue(text)) {
       const toml::node& value = *parsed->get("v");
       const bool is_glob = value.is_array() && value.as_array()->size() == 1 &&
@@ -219,16 +224,33 @@ class SettingsReader {
   }
 
   std::vector<Key> keys_;
+  std::vector<std::string>& given_;
 };
+
+// A run's own settings mean the folder that holds them, wherever that was copied or moved.
+std::optional<std::string> RunThatWrote(const std::string& settings_file) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  const fs::path path = fs::is_symlink(settings_file, ignored)
+                            ? fs::canonical(settings_file, ignored)
+                            : fs::path(settings_file);
+  const fs::path dir = path.has_parent_path() ? path.parent_path() : ".";
+  const auto holds = [&](const char* name) { return Exists(dir / name); };
+  if (path.filename() != "settings.toml" ||
+      std::ranges::none_of(std::array{"history.json", "metrics.jsonl", "checkpoints"}, holds))
+    return std::nullopt;
+  return dir;
+}
 
 }  // namespace
 
 Status ReadKeys(std::vector<Key> keys, const std::string& toml, const std::string& source) {
-  return SettingsReader(std::move(keys)).Document(toml, source);
+  std::vector<std::string> given;
+  return SettingsReader(std::move(keys), given).Document(toml, source);
 }
 
 StatusOr<Settings> WithOverrides(Settings settings, const std::vector<std::string>& words) {
-  const SettingsReader reader(Keys(settings));
+  const SettingsReader reader(Keys(settings), settings.given);
   for (const std::string& word : words) {
     const size_t equals = word.find('=');
     if (equals == std::string::npos)
@@ -243,7 +265,8 @@ StatusOr<Settings> ReadSettings(const std::vector<std::string>& words) {
   if (words.empty() || (words[0].find('=') != std::string::npos && !Exists(words[0])))
     return WithOverrides(settings, words);
   LS_ASSIGN(const std::string text, ReadText(words[0], kMaxTomlBytes));
-  LS_TRY(ReadKeys(Keys(settings), text, words[0]));
+  LS_TRY(SettingsReader(Keys(settings), settings.given).Document(text, words[0]));
+  if (const auto run = RunThatWrote(words[0])) settings.run.dir = *run;
   return WithOverrides(settings, {words.begin() + 1, words.end()});
 }
 

@@ -68,7 +68,13 @@ std::vector<Key> ModelKeys(ModelSettings& s) {
       {"model.head_dim", &s.head_dim,
        "Width of a head; 0 keeps the model's, or stays hidden / heads if it was.", kShapeOverride},
       {"model.ffn", &s.ffn, "Width of the MLP; 0 keeps the model's.", kShapeOverride},
-      {"model.vocab", &s.vocab, "Vocabulary size; 0 keeps the model's.", kShapeOverride},
+      {"model.vocab", &s.vocab,
+       "Vocabulary size; 0 keeps the model's. Trained weights keep their rows, and gain new ones.",
+       kShapeOverride},
+      {"model.rope_theta",
+       &s.rope_theta,
+       "The rotary base, which a branch may change; 0 keeps the model's.",
+       {.max = 1e12}},
   };
 }
 
@@ -121,8 +127,14 @@ std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
        "Required. A token or text file, a glob, a list of those, or `synthetic` for uniform random "
        "ids. A list with weights is a blend: `[0.7, \"web.bin\", 0.3, \"code/*.bin\"]`."},
       {"data.valid", &s.valid, "The same, for the validation loss."},
-      {"data.format", Choice(&s.format, {"auto", "llmc", "megatron", "nanogpt", "text"}),
-       "`auto` goes by a magic number, then by an `.idx` beside the file, then by the name."},
+      {"data.split", &s.split,
+       "In place of `data.valid`: the shares of each file of `data.train` for training and for "
+       "validation, such as `[0.99, 0.01]`. They are disjoint by document."},
+      {"data.format",
+       Choice(&s.format, {"auto", "llmc", "megatron", "nanogpt", "text", "uint16", "uint32", "npy",
+                          "datatrove", "litdata"}),
+       "`auto` goes by a magic number, an index beside the file, or its name, and refuses a file "
+       "that those do not settle."},
       {"data.seq_len", &s.seq_len, "Tokens a sequence.", {.min = 1, .max = 1 << 24}},
       {"data.global_batch", &s.global_batch,
        "Sequences a step; 0 is one micro-batch for each data rank."},
@@ -140,8 +152,11 @@ std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
       {"data.ignore_ids", &s.ignore_ids, "Targets with these ids, such as padding, have no loss."},
       {"eval.every", &eval.every,
        "Steps between validations; 0 validates only after the last step."},
+      {"eval.sequences", &eval.sequences,
+       "The size of a validation's fixed sample, which is spread evenly over the data.", kPositive},
       {"eval.batches", &eval.batches,
-       "Global batches a validation, from the start of `data.valid`; 0 takes all of it."},
+       "In place of that sample: so many global batches from the start of the data; 0 takes all of "
+       "it."},
   };
 }
 
@@ -281,7 +296,8 @@ std::vector<Key> CheckpointKeys(CheckpointSettings& s) {
       {"checkpoint.every", &s.every,
        "Steps between saves. The last step is saved too, unless this and the next two are 0."},
       {"checkpoint.minutes", &s.minutes,
-       "Also saves when so long has passed since the last save; 0 does not."},
+       "Also saves when so long has passed since the last save; 0 does not. By default 30, unless "
+       "`checkpoint.every` and `checkpoint.milestone` are 0."},
       {"checkpoint.milestone", &s.milestone,
        "Multiples of this step are saved and kept for good; 0 has none."},
       {"checkpoint.keep", &s.keep,

@@ -14,7 +14,18 @@ enum class DeviceChoice { kAuto, kCpu, kCuda };
 enum class Precision { kAuto, kFp32, kBf16, kFp8 };
 enum class Init { kAuto, kPlain, kScaled };
 enum class RouterScore { kAuto, kSoftmax, kSigmoid };
-enum class DataFormat { kAuto, kLlmc, kMegatron, kNanoGpt, kText };
+enum class DataFormat {
+  kAuto,
+  kLlmc,
+  kMegatron,
+  kNanoGpt,
+  kText,
+  kUint16,
+  kUint32,
+  kNpy,
+  kDatatrove,
+  kLitData
+};
 enum class OptimizerName { kAdamW, kMuon };
 enum class Moments { kFp32, kBf16 };
 enum class UpdatePlace { kAuto, kDevice, kHost };
@@ -53,6 +64,7 @@ struct ModelSettings {
   int64_t head_dim = 0;
   int64_t ffn = 0;
   int64_t vocab = 0;
+  double rope_theta = 0;
   int64_t experts = 0;
   int64_t top_k = 0;
   int64_t expert_ffn = 0;
@@ -93,9 +105,11 @@ struct DataSettings {
     return std::accumulate(ramp.begin(), ramp.end(), global_batch, std::gcd<int64_t, int64_t>);
   }
   void DropRamp() { ramp = ramp_until = {}; }
+  bool Validates() const { return !valid.empty() || !split.empty(); }
 
   std::vector<Source> train;
   std::vector<Source> valid;
+  std::vector<double> split;
   DataFormat format = DataFormat::kAuto;
   int64_t seq_len = 1024;
   int64_t global_batch = 0;
@@ -115,7 +129,8 @@ struct LogSettings {
 
 struct EvalSettings {
   int64_t every = 100;
-  int64_t batches = 8;
+  int64_t sequences = 256;
+  std::optional<int64_t> batches;
 };
 
 struct OptimizerSettings {
@@ -177,8 +192,11 @@ struct MemorySettings {
 };
 
 struct CheckpointSettings {
+  // The longest time between saves; 0 sets no limit.
+  double Minutes() const { return minutes.value_or(every > 0 || milestone > 0 ? 30 : 0); }
+
   int64_t every = 1000;
-  double minutes = 0;
+  std::optional<double> minutes;
   int64_t keep = 2;
   int64_t milestone = 0;
   bool background = true;
@@ -200,6 +218,9 @@ struct PlanSettings {
 };
 
 struct Settings {
+  // Whether a file or the command line named the key, even with its default value.
+  bool Gives(const char* key) const { return std::ranges::count(given, key) > 0; }
+
   RunSettings run;
   ModelSettings model;
   DataSettings data;
@@ -211,6 +232,7 @@ struct Settings {
   CheckpointSettings checkpoint;
   GuardSettings guard;
   PlanSettings plan;
+  std::vector<std::string> given;
 };
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@ namespace lockstep {
 Settings KernelSample::SettingsLike(Settings s) {
   s.data.train = SyntheticData();
   s.data.valid.clear();
+  s.data.split.clear();
   s.data.DropRamp();
   s.data.global_batch = 0;
   s.memory.offload.clear();

@@ -17,6 +17,7 @@ StatusOr<Settings> SettingsOfCheckpoint(const std::string& path) {
   s.checkpoint = {.from = folder};
   s.parallel = {};
   s.memory = {};
+  s.eval = {};
   s.data.micro_batch = 1;
   s.data.DropRamp();
   return s;

@@ -165,7 +165,7 @@ Compiled Compile(const Job& job, int rank) {
   }
   for (Routine* routine : {&program.publish, &program.update})
     StreamState(s.memory.update_on == UpdatePlace::kHost, program, *routine);
-  if (job.purpose != Job::kTrain || !s.data.valid.empty()) {
+  if (job.purpose != Job::kTrain || s.data.Validates()) {
     program.evaluate = Passes(job, graph, pipeline, /*training=*/false, compiled);
     SumTotals(job, program.io, program.evaluate);
   }

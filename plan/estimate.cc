@@ -40,6 +40,7 @@ Estimator::Cost Estimator::Measure(Settings s, Hardware hardware, int64_t blocks
   p.pipeline = p.chunks = 1;
   p.zero = p.shard_group = s.data.global_batch = 0;
   s.data.valid.clear();
+  s.data.split.clear();
   s.data.DropRamp();
   s.memory = {.recompute = s.memory.recompute, .loss_chunk = s.memory.loss_chunk};
   s.optimizer = {};

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "core/disk.h"
 #include "core/file.h"
 #include "train/ending.h"
 
@@ -87,8 +86,7 @@ Status PointRecord::Write(const std::string& dir) const {
   std::error_code error;
   std::filesystem::create_directories(dir, error);
   if (error) return BadInput("cannot make ", dir, ": ", error.message());
-  LS_TRY(WriteText(dir + "/point.json.partial", Dump(json) + "\n"));
-  return Rename(dir + "/point.json.partial", dir + "/point.json");
+  return WriteText(dir + "/point.json", Dump(json) + "\n");
 }
 
 StatusOr<PointRecord> PointRecord::Read(const std::string& dir) {

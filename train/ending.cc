@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "core/disk.h"
 #include "core/file.h"
 #include "core/json.h"
 
@@ -37,9 +36,7 @@ void Ending::Remove(const std::string& dir) { unlink(PathIn(dir).c_str()); }
 Status Ending::Write(const std::string& dir) const {
   const nlohmann::ordered_json json = {
       {"format", kFormat}, {"kind", kKinds[kind]}, {"message", message}, {"hosts", hosts}};
-  const std::string draft = PathIn(dir) + ".partial";
-  LS_TRY(WriteText(draft, Dump(json) + "\n"));
-  return Rename(draft, PathIn(dir));
+  return WriteText(PathIn(dir), Dump(json) + "\n");
 }
 
 }  // namespace lockstep

@@ -35,7 +35,7 @@ StatusOr<Loss> ValidationLoss(Trainer& trainer, Loader& loader, const World& wor
                               const std::function<bool(int64_t)>& goes_on) {
   const Settings& s = trainer.job().settings;
   const int64_t all = CeilDiv(loader.blend().samples(), s.data.global_batch);
-  const int64_t batches = s.eval.batches == 0 ? all : std::min(s.eval.batches, all);
+  const int64_t batches = s.eval.batches == 0 ? all : std::min(s.eval.batches.value_or(8), all);
   Cursors cursors;
   Loss total;
   for (int64_t i = 0; i < batches && goes_on(i); ++i) {

@@ -40,14 +40,14 @@ Status Saves::Prepare() {
 
 bool Saves::SavesAtAll() const {
   const CheckpointSettings& c = settings_.checkpoint;
-  return c.every > 0 || c.minutes > 0 || c.milestone > 0 || settings_.run.stop_after > 0;
+  return c.every > 0 || c.Minutes() > 0 || c.milestone > 0 || settings_.run.stop_after > 0;
 }
 
 Status Saves::AfterStep(const Progress& progress, bool stopping) {
   const CheckpointSettings& c = settings_.checkpoint;
   const auto multiple_of = [&](int64_t steps) { return steps > 0 && progress.step % steps == 0; };
   const bool last = stopping || progress.step == LastStep(settings_.run);
-  const bool late = c.minutes > 0 && world_.Longest(since_save_.seconds()) >= 60 * c.minutes;
+  const bool late = c.Minutes() > 0 && world_.Longest(since_save_.seconds()) >= 60 * c.Minutes();
   const bool due = multiple_of(c.every) || multiple_of(c.milestone) || late || stopping ||
                    (last && SavesAtAll());
   LS_TRY(Advance(/*wait=*/due));

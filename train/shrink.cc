@@ -69,6 +69,7 @@ bool Halve(const Job& job, Settings& s) {
 StatusOr<Trial> ShrinkToFit(const Job& job, int64_t free_bytes, int sharers) {
   Settings asked = job.settings;
   asked.data.valid.clear();
+  asked.data.split.clear();
   asked.data.DropRamp();
   if (asked.data.train.empty()) asked.data.train = SyntheticData();
   Settings s = asked;

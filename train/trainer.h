@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <memory>
 
 #include "checkpoint/checkpoint.h"
@@ -11,7 +12,7 @@ namespace lockstep {
 
 // A sum of cross-entropies, and the number of tokens in it.
 struct Loss {
-  double mean() const { return tokens > 0 ? sum / static_cast<double>(tokens) : 0; }
+  double mean() const { return tokens > 0 ? sum / static_cast<double>(tokens) : NAN; }
 
   double sum = 0;
   int64_t tokens = 0;
@@ -26,7 +27,7 @@ struct RoutingResult {
 };
 
 struct StepResult {
-  double loss = 0;
+  double loss = 0;  // NaN, though the step is not skipped, if the batch has no target
   double grad_norm = 0;
   RoutingResult routing;
   double output_z_loss = 0;         // unweighted
