@@ -1,43 +1,19 @@
 #include "data/corpus.h"
 
-#include <glob.h>
-
 #include <algorithm>
 
 #include "core/hash.h"
 #include "core/random.h"
+#include "data/file_list.h"
 
 namespace lockstep {
-namespace {
-
-StatusOr<std::vector<std::string>> Expand(const std::string& source) {
-  if (Exists(source) || source.find_first_of("*?[") == std::string::npos) {
-    return std::vector{source};
-  }
-  glob_t found{};
-  glob(source.c_str(), GLOB_NOSORT, nullptr, &found);
-  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
-  std::erase_if(paths, [](const std::string& path) { return path.ends_with(".mask"); });
-  if (paths.empty()) return BadInput("no file matches ", source);
-
-  // A pattern may match both files of a Megatron pair.
-  for (std::string& path : paths) {
-    if (path.ends_with(".idx")) path.replace(path.size() - 3, 3, "bin");
-  }
-  std::ranges::sort(paths);
-  paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
-  return paths;
-}
-
-}  // namespace
 
 StatusOr<Corpus> Corpus::Open(const std::vector<std::string>& paths, CorpusOptions options) {
   Corpus corpus;
   corpus.options_ = std::move(options);
   if (paths == SyntheticData()[0].paths) return corpus;
   for (const std::string& pattern : paths) {
-    LS_ASSIGN(const auto matches, Expand(ExpandHome(pattern)));
+    LS_ASSIGN(const auto matches, ListTokenFiles(ExpandHome(pattern)));
     for (const std::string& path : matches) LS_TRY(corpus.Add(path));
   }
   LS_TRY(corpus.TakeFingerprint());

@@ -144,8 +144,8 @@ StatusOr<Json> Config(const ModelConfig& c, int64_t seq_len) {
 }  // namespace
 
 StatusOr<std::map<std::string, std::string>> HuggingFaceFiles(const ModelConfig& model,
-                                                              int64_t seq_len) {
-  LS_ASSIGN(const Json config, Config(model, seq_len));
+                                                              const TrainingFacts& facts) {
+  LS_ASSIGN(const Json config, Config(model, facts.longest_sequence));
   std::map<std::string, std::string> files = {{"config.json", config.dump(2) + "\n"}};
   for (const char* name : kCompanions) {
     const std::string path = model.folder + "/" + name;

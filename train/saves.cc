@@ -33,7 +33,7 @@ Status Saves::Prepare() {
                                      " is not the folder that rank 0 sees; checkpoints need one "
                                      "that all ranks share, or set checkpoint.every=0")));
   return world_.OnRoot([&] {
-    LS_ASSIGN(files_, HuggingFaceFiles(model_, s.data.seq_len));
+    LS_ASSIGN(files_, HuggingFaceFiles(model_, {s.data.seq_len, s.data.eos}));
     return OkStatus();
   });
 }

@@ -111,7 +111,7 @@ TEST(Export, HalvesRoundToTheNearest) {
 
 TEST(Export, EachPresetsConfigReadsBackAsTheSameModel) {
   for (const auto& [name, model] : Presets()) {
-    const std::string config = Must(HuggingFaceFiles(model, 64)).at("config.json");
+    const std::string config = Must(HuggingFaceFiles(model, {64})).at("config.json");
     EXPECT_EQ(Must(ParseHuggingFaceConfig(config, name)).Describe(), model.Describe());
   }
 }

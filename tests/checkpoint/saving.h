@@ -12,7 +12,7 @@ class Saving : public Training {
   Saved Save(Trainer& trainer, const World& world, int64_t step, const SaveOptions& options = {}) {
     Saver saver(shelf_, trainer.state(), trainer.executor(), world);
     const Manifest manifest = {.progress = {.step = step},
-                               .files = Must(HuggingFaceFiles(trainer.job().model, 8))};
+                               .files = Must(HuggingFaceFiles(trainer.job().model, {8}))};
     LS_CHECK(saver.Start(manifest, options).ok());
     return *Must(saver.Advance(/*wait=*/true));
   }

@@ -99,7 +99,7 @@ TEST(HuggingFaceConfig, AMixtureIsWrittenUnderATypeThatMeansIt) {
       {{.from = "mixtral-8x7b", .router_bias_rate = 0.1}, kOwnModelType}};
   for (const auto& [settings, type] : cases) {
     const ModelConfig model = Must(ResolveModel(settings));
-    const std::string text = Must(HuggingFaceFiles(model, 8)).at("config.json");
+    const std::string text = Must(HuggingFaceFiles(model, {8})).at("config.json");
     EXPECT_THAT(text, testing::HasSubstr(R"("model_type": ")" + type));
     EXPECT_EQ(Must(ParseHuggingFaceConfig(text, "")).Describe(), model.Describe());
   }

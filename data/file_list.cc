@@ -1,0 +1,31 @@
+#include "data/file_list.h"
+
+#include <glob.h>
+
+#include <algorithm>
+
+#include "core/file.h"
+
+namespace lockstep {
+
+StatusOr<std::vector<std::string>> ListTokenFiles(const std::string& source) {
+  if (Exists(source) || source.find_first_of("*?[") == std::string::npos) {
+    return std::vector{source};
+  }
+  glob_t found{};
+  glob(source.c_str(), GLOB_NOSORT, nullptr, &found);
+  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  std::erase_if(paths, [](const std::string& path) { return path.ends_with(".mask"); });
+  if (paths.empty()) return BadInput("no file matches ", source);
+
+  // A pattern may match both files of a Megatron pair.
+  for (std::string& path : paths) {
+    if (path.ends_with(".idx")) path.replace(path.size() - 3, 3, "bin");
+  }
+  std::ranges::sort(paths);
+  paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
+  return paths;
+}
+
+}  // namespace lockstep
