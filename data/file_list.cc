@@ -28,4 +28,15 @@ StatusOr<std::vector<std::string>> ListTokenFiles(const std::string& source) {
   return paths;
 }
 
+Status CheckOneKind(const std::vector<TokenFile>& files) {
+  const auto is_text = [](const TokenFile& file) { return file.format() == DataFormat::kText; };
+  const auto text = std::ranges::find_if(files, is_text);
+  const auto tokens = std::ranges::find_if_not(files, is_text);
+  if (text == files.end() || tokens == files.end()) return OkStatus();
+  return BadInput(text->path(), " is text, whose bytes would be joined to the token ids of ",
+                  tokens->path(),
+                  "; name only the token files, as a glob that ends with their suffix does, or "
+                  "turn the text into tokens with `lockstep tokenize`");
+}
+
 }  // namespace lockstep

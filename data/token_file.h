@@ -1,48 +1,49 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
+#include <utility>
+#include <vector>
 
+#include "core/file.h"
 #include "core/settings.h"
-#include "data/megatron_index.h"
+#include "data/token_layout.h"
 
 namespace lockstep {
 
-// Where a file's ids lie, and how each is stored.
-struct TokenEncoding {
-  int64_t start = 0;  // bytes
-  int64_t count = 0;
-  int64_t width = 1;  // bytes
-  bool is_signed = false;
-};
-
-// The ids of one file, in any of the formats of docs/data.md. It holds neither memory nor a
+// The ids of one file, in any of the formats of docs/token-files.md. It holds neither memory nor a
 // descriptor, so a corpus may have any number of any size.
 class TokenFile {
  public:
-  // For Megatron's format, `path` may be either file or their common prefix.
-  static StatusOr<TokenFile> Open(const std::string& path, DataFormat format);
+  // For Megatron's format, `path` may be either file or their common prefix. `vocab` is the
+  // model's, or 0 if there is none. Opening path() with format() gives the same file again.
+  static StatusOr<TokenFile> Open(const std::string& path, DataFormat format, int64_t vocab);
 
+  // The file with the ids.
   const std::string& path() const { return path_; }
+  // All that reading touches: path(), and then its own index and loss mask.
+  std::vector<std::string> paths() const;
   DataFormat format() const { return format_; }
-  int64_t size() const { return encoding_.count; }
-  int64_t width() const { return encoding_.width; }
-  const std::optional<MegatronIndex>& index() const { return index_; }
-  bool has_loss_mask() const { return !mask_.empty(); }
+  int64_t size() const { return layout_.count; }
+  int64_t width() const { return layout_.width; }
+  bool has_loss_mask() const { return !layout_.mask.empty(); }
+  // How many its index lists, or 0 without one.
+  int64_t documents() const { return layout_.index ? layout_.index->documents() : 0; }
 
-  // Both fill the span from token `first` on. An id outside [0, vocab) is an error.
+  // Fills the span from token `first` on. An id outside [0, vocab) is an error.
   Status Read(OpenFiles& files, int64_t first, std::span<int32_t> ids, int64_t vocab) const;
-  // Zero for a token that is not to be learnt.
+  // Fills the span from token `first` on, with zero for a token that is not to be learnt.
   Status ReadLossMask(OpenFiles& files, int64_t first, std::span<uint8_t> mask) const;
+  // Sets the flags of those tokens, from `first` on, at which the index starts a document.
+  Status MarkStarts(OpenFiles& files, int64_t first, std::span<uint8_t> starts) const;
+  // The [begin, end) of the document that holds a token. Without an index, that is the whole file.
+  StatusOr<std::pair<int64_t, int64_t>> DocumentAround(OpenFiles& files, int64_t token) const;
 
  private:
   std::string path_;
-  std::string mask_;
   DataFormat format_ = DataFormat::kAuto;
-  TokenEncoding encoding_;
-  std::optional<MegatronIndex> index_;
+  TokenLayout layout_;
 };
 
 }  // namespace lockstep

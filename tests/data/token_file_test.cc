@@ -68,7 +68,7 @@ TEST_F(TokenFiles, ASparseFileOfFiveGiBIsReadToItsEnd) {
   std::filesystem::resize_file(path, 1024 + 2 * (kCount - 2));
   std::ofstream(path, std::ios::app) << Bytes<uint16_t>({7, 40000});
 
-  const TokenFile file = Must(TokenFile::Open(path, DataFormat::kAuto));
+  const TokenFile file = Must(TokenFile::Open(path, DataFormat::kAuto, 50000));
   ASSERT_EQ(file.size(), kCount);
   Ids ids(3);
   ASSERT_TRUE(file.Read(files_, kCount - 3, ids, 50000).ok());
