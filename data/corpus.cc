@@ -16,18 +16,19 @@ StatusOr<Corpus> Corpus::Open(const std::vector<std::string>& paths, CorpusOptio
     LS_ASSIGN(const auto matches, ListTokenFiles(ExpandHome(pattern)));
     for (const std::string& path : matches) LS_TRY(corpus.Add(path));
   }
+  LS_TRY(CheckOneKind(corpus.files_));
   LS_TRY(corpus.TakeFingerprint());
   return corpus;
 }
 
 Status Corpus::Add(const std::string& path) {
-  LS_ASSIGN(TokenFile file, TokenFile::Open(path, options_.format));
+  LS_ASSIGN(TokenFile file, TokenFile::Open(path, options_.format, options_.vocab));
   if (file.format() == DataFormat::kText && !options_.accepts_text) {
     return BadInput(path,
                     " is text, but the model has its own tokenizer; turn the text into a "
                     "token file with `lockstep tokenize`");
   }
-  if (options_.finds_documents && options_.eos.empty() && !file.index()) {
+  if (options_.finds_documents && options_.eos.empty() && file.documents() == 0) {
     return BadInput("data.mask_documents needs data.eos, since neither the model nor ", path,
                     " tells where documents end");
   }
@@ -79,10 +80,8 @@ StatusOr<Passage> Corpus::Read(OpenFiles& open, int64_t first, int64_t count) co
     LS_TRY(file->ReadLossMask(open, at, std::span(passage.learnt).subspan(done, own)));
     if (!options_.finds_documents) continue;
     if (at == 0) passage.starts[done] = 1;
-    const std::optional<MegatronIndex>& index = file->index();
-    if (index) LS_TRY(index->MarkStarts(open, at, std::span(passage.starts).subspan(done, own)));
-    if (options_.eos_everywhere || !index || index->documents() < 2)
-      MarkAfterEos(done, done + own, passage);
+    LS_TRY(file->MarkStarts(open, at, std::span(passage.starts).subspan(done, own)));
+    if (options_.eos_everywhere || file->documents() < 2) MarkAfterEos(done, done + own, passage);
   }
   return passage;
 }

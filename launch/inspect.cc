@@ -5,6 +5,7 @@
 #include "core/file.h"
 #include "core/read_settings.h"
 #include "data/inspect.h"
+#include "data/inspect_tokens.h"
 #include "parallel/layout.h"
 #include "train/bookmarks.h"
 #include "train/inputs.h"
