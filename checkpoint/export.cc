@@ -2,100 +2,98 @@
 
 #include <absl/strings/str_format.h>
 
+#include <algorithm>
 #include <array>
-#include <filesystem>
+#include <cmath>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/export_folder.h"
 #include "checkpoint/shelf.h"
 #include "core/json.h"
 #include "core/log.h"
+#include "model/files.h"
+#include "model/hf_export.h"
+#include "model/hf_weights.h"
 #include "model/hugging_face.h"
+#include "model/special_tokens.h"
 
 namespace lockstep {
 namespace {
 
-namespace fs = std::filesystem;
+using Entry = SafetensorsWriter::Entry;
 
-class Exporter {
- public:
-  Exporter(Checkpoint& checkpoint, fs::path folder, const ExportOptions& options)
-      : checkpoint_(checkpoint), folder_(std::move(folder)), options_(options) {}
+constexpr std::array kTorchNames = {"float32", "bfloat16", "float16"};
 
-  // config.json comes last, so a folder that has it is whole.
-  Status Run() {
-    LS_TRY(WriteWeights());
-    std::map<std::string, std::string> files = checkpoint_.manifest().files;
-    LS_ASSIGN(Json config,
-              ParseJsonObject(files.extract("config.json").mapped(), checkpoint_.folder()));
-    for (const auto& [name, bytes] : files) {
-      if (!Exists(folder_ / name)) LS_TRY(WriteText(NewFile(name), bytes));
+int64_t BytesOf(const Entry& entry) {
+  return Array{.shape = entry.shape}.whole().size() * WidthOf(entry.type);
+}
+
+// Small differences between routing biases choose the experts, so they are never rounded.
+std::vector<std::vector<Entry>> Shards(const Manifest& manifest, const ExportOptions& options) {
+  std::vector<std::vector<Entry>> shards;
+  int64_t room = 0;
+  for (const Array& array : manifest.arrays) {
+    if (!array.name.starts_with(kWeightsGroup)) continue;
+    const Entry entry = {array.name.substr(kWeightsGroup.size()), array.shape,
+                         array.name.ends_with(kRouterBiasName) ? StoredTensor::kF32 : options.type};
+    if (BytesOf(entry) > room) {
+      shards.emplace_back();
+      room = options.shard_bytes;
     }
-    if (config["model_type"] == kOwnModelType || config["model_type"] == kRegisteredModelType) {
-      Log("warning: transformers has no class for this model, so only Lockstep loads it");
+    shards.back().push_back(entry);
+    room -= BytesOf(entry);
+  }
+  // With the widest type first, every tensor is aligned.
+  for (std::vector<Entry>& shard : shards)
+    std::ranges::stable_partition(shard, [](auto& e) { return e.type == StoredTensor::kF32; });
+  return shards;
+}
+
+Status CopyTensor(Checkpoint& checkpoint, const Entry& entry, SafetensorsWriter& writer) {
+  std::optional<float> misfit;
+  const auto take = [&](std::span<const float> values) {
+    const auto found =
+        std::ranges::find_if(values, [&](float x) { return !FitsIn(entry.type, x); });
+    if (found != values.end() && !misfit) misfit = *found;
+    if (!misfit) writer.Append(values, entry.type);
+  };
+  LS_TRY(checkpoint.Scan({Cat(kWeightsGroup, entry.name), entry.shape}, take));
+  if (!misfit) return OkStatus();
+  return BadInput(entry.name, " of ", checkpoint.folder(), " holds ", *misfit,
+                  std::isfinite(*misfit)
+                      ? Cat(", which overflows ", kTorchNames[entry.type], "; use a wider --dtype")
+                      : ", so the weights are not finite; export an earlier checkpoint");
+}
+
+Status WriteWeights(Checkpoint& checkpoint, const ExportOptions& options, ExportFolder& folder) {
+  const auto shards = Shards(checkpoint.manifest(), options);
+  Json places;
+  int64_t total = 0;
+  for (int number = 1; const std::vector<Entry>& entries : shards) {
+    const std::string file = shards.size() == 1 ? kWeightsFile
+                                                : absl::StrFormat("model-%05d-of-%05d.safetensors",
+                                                                  number++, shards.size());
+    SafetensorsWriter writer(folder.NewFile(file), entries);
+    for (const Entry& entry : entries) {
+      LS_TRY(CopyTensor(checkpoint, entry, writer));
+      places[entry.name] = file;
+      total += BytesOf(entry);
     }
-    constexpr std::array kTorchNames = {"float32", "bfloat16", "float16"};
-    config["dtype"] = config["torch_dtype"] = kTorchNames[options_.type];
-    return WriteText(NewFile("config.json"), config.dump(2) + "\n");
+    LS_TRY(writer.Close());
   }
+  if (shards.size() == 1) return OkStatus();
+  const Json index = {{"metadata", {{"total_size", total}}}, {"weight_map", places}};
+  return WriteText(folder.NewFile(kWeightsIndexFile), index.dump(2) + "\n");
+}
 
-  void RemoveFiles() const {
-    std::error_code ignored;
-    for (const fs::path& path : written_) fs::remove(path, ignored);
+void WarnOfLimits(const ModelConfig& model) {
+  if (!TransformersHasClassFor(model))
+    Log("warning: transformers has no class for this model, so only Lockstep loads it");
+  if (!HasTokenizer(model)) {
+    Log("warning: the checkpoint holds no tokenizer, so neither does the export; to generate text, "
+        "copy the files of the one that made the tokens into it");
   }
-
- private:
-  std::string NewFile(const std::string& name) { return written_.emplace_back(folder_ / name); }
-  int64_t BytesOf(const Array& array) const {
-    return array.whole().size() * (options_.type == StoredTensor::kF32 ? 4 : 2);
-  }
-
-  std::vector<std::vector<Array>> Shards() const {
-    std::vector<std::vector<Array>> shards;
-    int64_t room = 0;
-    for (const Array& array : checkpoint_.manifest().arrays) {
-      if (!array.name.starts_with(kWeightsGroup)) continue;
-      if (BytesOf(array) > room) {
-        shards.emplace_back();
-        room = options_.shard_bytes;
-      }
-      shards.back().push_back(array);
-      room -= BytesOf(array);
-    }
-    return shards;
-  }
-
-  Status WriteWeights() {
-    const auto shards = Shards();
-    Json places;
-    int64_t total = 0;
-    for (int number = 1; const std::vector<Array>& arrays : shards) {
-      const std::string file =
-          shards.size() == 1
-              ? "model.safetensors"
-              : absl::StrFormat("model-%05d-of-%05d.safetensors", number++, shards.size());
-      std::vector<SafetensorsWriter::Entry> entries;
-      for (const Array& array : arrays) {
-        places[entries.emplace_back(array.name.substr(kWeightsGroup.size()), array.shape).first] =
-            file;
-        total += BytesOf(array);
-      }
-      SafetensorsWriter writer(NewFile(file), entries, options_.type);
-      for (const Array& array : arrays) {
-        LS_TRY(
-            checkpoint_.Scan(array, [&](std::span<const float> values) { writer.Append(values); }));
-      }
-      LS_TRY(writer.Close());
-    }
-    if (shards.size() == 1) return OkStatus();
-    const Json index = {{"metadata", {{"total_size", total}}}, {"weight_map", places}};
-    return WriteText(NewFile("model.safetensors.index.json"), index.dump(2) + "\n");
-  }
-
-  Checkpoint& checkpoint_;
-  fs::path folder_;
-  ExportOptions options_;
-  std::vector<fs::path> written_;
-};
+}
 
 }  // namespace
 
@@ -103,21 +101,23 @@ StatusOr<std::string> Export(const std::string& from, const std::string& to,
                              const ExportOptions& options) {
   LS_ASSIGN(std::string source, FindCheckpoint(from));
   LS_ASSIGN(Checkpoint checkpoint, Checkpoint::Open(source));
-  const fs::path folder = ExpandHome(to);
-  for (const char* name : {"config.json", "model.safetensors", "model.safetensors.index.json"}) {
-    if (Exists(folder / name))
-      return BadInput(to, " already holds ", name, "; remove it, or name another folder");
-  }
-  std::error_code error;
-  const bool is_new = fs::create_directories(folder, error);
-  if (error) return BadInput("cannot make ", to, ": ", error.message());
+  LS_ASSIGN(const ModelConfig model,
+            ModelOfFiles(std::make_shared<ModelFiles>(checkpoint.manifest().files), source));
+  LS_ASSIGN(ModelFiles files, HuggingFaceFiles(model, {}));
+  LS_TRY(DeclareTokenizer(model, files));
+  Json config = Json::parse(files.extract("config.json").mapped());
+  config["dtype"] = config["torch_dtype"] = kTorchNames[options.type];
 
-  Exporter exporter(checkpoint, folder, options);
-  Status status = exporter.Run();
-  if (status.ok()) return source;
-  exporter.RemoveFiles();
-  if (is_new) fs::remove(folder, error);
-  return status;
+  ExportFolder folder(ExpandHome(to));
+  LS_TRY(folder.Claim(files));
+  LS_TRY(WriteWeights(checkpoint, options, folder));
+  for (const auto& [name, bytes] : files) {
+    if (const std::string path = folder.NewFile(name); !Exists(path))
+      LS_TRY(WriteText(path, bytes));
+  }
+  LS_TRY(folder.Publish(config.dump(2) + "\n"));
+  WarnOfLimits(model);
+  return source;
 }
 
 }  // namespace lockstep

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "checkpoint/safetensors.h"
+#include "model/safetensors.h"
 
 namespace lockstep {
 
@@ -10,7 +10,7 @@ struct ExportOptions {
 };
 
 // Writes a Hugging Face folder from a checkpoint, or a run's newest. Returns that checkpoint's
-// path.
+// path. Weights that are not finite in the chosen type are refused.
 StatusOr<std::string> Export(const std::string& from, const std::string& to,
                              const ExportOptions& options);
 

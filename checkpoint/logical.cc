@@ -1,8 +1,10 @@
 #include "checkpoint/logical.h"
 
+#include <algorithm>
 #include <cstring>
 #include <optional>
 
+#include "checkpoint/mean_row.h"
 #include "checkpoint/window.h"
 #include "core/hash.h"
 #include "kernels/random.h"
@@ -21,6 +23,16 @@ struct FileOrder {
   int64_t row_step;
   int64_t col_step;
 };
+
+MeanRow MeanRowOf(const StoredTensor& table) {
+  MeanRow mean(table.shape[1]);
+  std::vector<float> values(table.shape[1]);
+  for (int64_t row = 0; row < table.shape[0]; ++row) {
+    table.Read(row * table.shape[1], 1, values);
+    mean.Add(values);
+  }
+  return mean;
+}
 
 // In a message to the root, its Rectangle goes before the values of each piece.
 void Unpack(std::string_view message, const FileOrder& order, std::vector<float>& whole) {
@@ -60,13 +72,20 @@ void DrawMasters(const State& state, uint64_t seed, Executor& executor) {
 void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Executor& executor) {
   std::vector<float> values;
   for (const Piece& piece : state.pieces) {
-    if (stored[piece.tensor].shape.empty()) continue;
-    const FileOrder order(state.tensors[piece.tensor]);
+    const StoredTensor& source = stored[piece.tensor];
+    if (source.shape.empty()) continue;
+    const LogicalTensor& tensor = state.tensors[piece.tensor];
+    const FileOrder order(tensor);
+    const int64_t stored_rows =
+        std::clamp<int64_t>(source.size() / tensor.cols - piece.first_row, 0, piece.rows);
     values.resize(piece.rows * piece.cols);
-    for (int64_t row = 0; row < piece.rows; ++row) {
-      stored[piece.tensor].Read(order.At(piece.first_row + row, piece.first_col), order.col_step,
-                                std::span(values).subspan(row * piece.cols, piece.cols));
+    for (int64_t row = 0; row < stored_rows; ++row) {
+      source.Read(order.At(piece.first_row + row, piece.first_col), order.col_step,
+                  std::span(values).subspan(row * piece.cols, piece.cols));
     }
+    if (stored_rows < piece.rows)
+      MeanRowOf(source).Fill(std::span(values).subspan(stored_rows * piece.cols), piece.first_col,
+                             piece.cols);
     executor.Upload(piece.state.masters, values.data());
   }
 }
@@ -93,7 +112,7 @@ Status SaveTensors(const std::string& path, const State& state, Tensor Trainable
                    Executor& executor, const World& world) {
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(state.tensors.size());
-  for (const LogicalTensor& t : state.tensors) entries.emplace_back(t.name, t.StoredShape());
+  for (const LogicalTensor& t : state.tensors) entries.push_back({t.name, t.StoredShape()});
   std::optional<SafetensorsWriter> writer;
   if (world.is_root()) writer.emplace(path, entries);
   for (int tensor = 0; tensor < std::ssize(entries); ++tensor) {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/safetensors.h"
 #include "graph/executor.h"
+#include "model/safetensors.h"
 #include "parallel/state.h"
 
 // Between whole logical tensors and the pieces that ranks keep.
@@ -14,7 +14,7 @@ namespace lockstep {
 void DrawMasters(const State& state, uint64_t seed, Executor& executor);
 
 // `stored` is by logical tensor; one without a shape is skipped. Each rank reads only its own
-// pieces.
+// pieces. Rows past the stored ones, which a larger vocabulary adds, start as their mean.
 void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Executor& executor);
 
 // One logical tensor in the order of its file, on the root; nothing on the others. Collective.

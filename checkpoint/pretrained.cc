@@ -1,105 +1,129 @@
 #include "checkpoint/pretrained.h"
 
-#include <filesystem>
+#include <absl/strings/str_replace.h>
 
-#include "core/json.h"
+#include <algorithm>
+
+#include "core/hash.h"
 #include "graph/ops/mixture.h"
+#include "model/hf_weights.h"
+#include "model/hugging_face.h"
 
 namespace lockstep {
 namespace {
 
-// Takes each tensor from the shard that the index names, and from no other.
-StatusOr<StoredTensors> ReadShards(const std::string& folder, const std::string& index_path) {
-  LS_ASSIGN(const Json index, ReadJsonObject(index_path));
-  const Json map = index.value("weight_map", Json());
-  if (!map.is_object() || map.empty()) return BadInput(index_path, " has no weight_map");
-  std::map<std::string, StoredTensors> shards;
-  StoredTensors tensors;
-  for (const auto& [name, file] : map.items()) {
-    if (!file.is_string()) return BadInput(index_path, " names no file for ", name);
-    const std::string path = folder + "/" + file.get<std::string>();
-    if (!shards.contains(path)) {
-      LS_ASSIGN(shards[path], ReadSafetensors(path));
-    }
-    if (!shards[path].contains(name)) {
-      return BadInput(path, " lacks ", name, ", which ", index_path, " puts there");
-    }
-    tensors[name] = shards[path][name];
-  }
-  return tensors;
+constexpr int64_t kFingerprintRunBytes = 1024;
+constexpr int64_t kFingerprintRuns = 4;
+
+// The constants that older versions of transformers saved.
+bool IsConstant(const std::string& name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+         name.ends_with(".rotary_emb.inv_freq");
 }
 
-// To start at random beside weights that we cannot read would be a silent surprise.
-Status RefuseOtherWeights(const std::string& folder) {
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-    const std::string name = entry.path().filename();
-    if (name.ends_with(".safetensors")) {
-      return BadInput(folder, " holds ", name,
-                      ", but neither model.safetensors nor model.safetensors.index.json");
+// transformers 5 can save a Mixtral's experts under the names that a Qwen3's have.
+std::string AsQwenNamesIt(const std::string& name) {
+  return absl::StrReplaceAll(name, {{".block_sparse_moe.", ".mlp."},
+                                    {".w1.", ".gate_proj."},
+                                    {".w3.", ".up_proj."},
+                                    {".w2.", ".down_proj."}});
+}
+
+// Pairs a model's tensors with those of a folder. The model's first is its embedding.
+class Matcher {
+ public:
+  Matcher(StoredTensors stored, const std::vector<LogicalTensor>& tensors, int64_t stored_vocab)
+      : left_(std::move(stored)),
+        tensors_(tensors),
+        stored_vocab_(stored_vocab),
+        last_layer_(std::ranges::max(tensors, {}, &LogicalTensor::layer).layer),
+        tied_(std::ranges::count(tensors, kHeadName, &LogicalTensor::name) == 0),
+        example_(left_.rbegin()->first) {}
+
+  StatusOr<std::vector<StoredTensor>> MatchAll() {
+    std::vector<StoredTensor> matches;
+    for (const LogicalTensor& wanted : tensors_) {
+      LS_ASSIGN(matches.emplace_back(), Match(wanted));
     }
-    if (name.starts_with("pytorch_model")) {
-      return BadInput(folder, " holds its weights as ", name,
-                      "; load and save it with transformers to get safetensors");
+    for (const auto& [name, tensor] : left_) {
+      if (IsConstant(name) || (name == kHeadName && SameValues(tensor, matches[0]))) continue;
+      return BadInput(tensor.file.path(), " holds ", name,
+                      ", for which config.json and the model.* settings have no place");
     }
+    return matches;
   }
-  return OkStatus();
-}
 
-StatusOr<StoredTensors> ReadFolder(const std::string& folder) {
-  const std::string single = folder + "/model.safetensors";
-  if (Exists(single + ".index.json")) return ReadShards(folder, single + ".index.json");
-  if (Exists(single)) return ReadSafetensors(single);
-  LS_TRY(RefuseOtherWeights(folder));
-  return StoredTensors();
-}
-
-// A tied head's copy, and the constants that older versions of transformers saved.
-bool IsSpare(const std::string& name) {
-  return name == "lm_head.weight" || name.ends_with(".attn.bias") ||
-         name.ends_with(".attn.masked_bias") || name.ends_with(".rotary_emb.inv_freq");
-}
-
-StatusOr<StoredTensor> Take(const LogicalTensor& wanted, StoredTensors& stored) {
-  // A model saved without its head lacks the first word of each name.
-  auto found = stored.extract(wanted.name);
-  if (!found) found = stored.extract(wanted.name.substr(wanted.name.find('.') + 1));
-  if (!found && wanted.name.ends_with(kRouterBiasName))
-    return StoredTensor();  // it starts as zeros
-  if (!found) return BadInput("the weights lack ", wanted.name);
-  const StoredTensor& tensor = found.mapped();
-  if (tensor.shape != wanted.StoredShape()) {
-    return BadInput(wanted.name, " has shape [", Join(tensor.shape),
-                    "], but config.json and the "
-                    "model.* settings make it [",
-                    Join(wanted.StoredShape()), "]");
+ private:
+  StatusOr<StoredTensor> Match(const LogicalTensor& wanted) {
+    const StoredTensors::node_type found = Take(wanted);
+    if (!found && wanted.name.ends_with(kRouterBiasName)) return StoredTensor();  // starts as zeros
+    if (!found) {
+      return BadInput("the weights lack ", wanted.name,
+                      wanted.name == kHeadName
+                          ? "; if the embedding serves as the head, set tie_word_embeddings"
+                          : "; they have names such as " + example_);
+    }
+    const StoredTensor& tensor = found.mapped();
+    if (tensor.shape != wanted.StoredShape() && !IsGrownTable(wanted, tensor)) {
+      return BadInput(wanted.name, " has shape [", Join(tensor.shape),
+                      "], but config.json and the model.* settings make it [",
+                      Join(wanted.StoredShape()), "]");
+    }
+    if (tensor.type == StoredTensor::kOther)
+      return BadInput(wanted.name, " is not stored as F32, BF16, F16 or F64");
+    return tensor;
   }
-  if (tensor.type == StoredTensor::kOther) {
-    return BadInput(wanted.name, " is not stored as F32, BF16, F16 or F64");
+
+  StoredTensors::node_type Take(const LogicalTensor& wanted) {
+    for (const std::string& name : {wanted.name, AsQwenNamesIt(wanted.name)}) {
+      if (auto found = left_.extract(name)) return found;
+      // A model saved without its head lacks the first word of each name.
+      if (auto found = left_.extract(name.substr(name.find('.') + 1))) return found;
+    }
+    // Of tied tensors, safetensors' save_model keeps only one.
+    return tied_ && &wanted == tensors_.data() ? left_.extract(kHeadName)
+                                               : StoredTensors::node_type();
   }
-  return tensor;
-}
+
+  bool IsGrownTable(const LogicalTensor& wanted, const StoredTensor& tensor) const {
+    return (wanted.layer == 0 || wanted.layer == last_layer_) && wanted.rows > stored_vocab_ &&
+           stored_vocab_ > 0 && wanted.form == LogicalTensor::kMatrix &&
+           tensor.shape == std::vector{stored_vocab_, wanted.cols};
+  }
+
+  StoredTensors left_;
+  const std::vector<LogicalTensor>& tensors_;
+  int64_t stored_vocab_;
+  int last_layer_;
+  bool tied_;
+  std::string example_;
+};
 
 }  // namespace
 
 StatusOr<std::vector<StoredTensor>> OpenPretrained(const std::string& folder,
                                                    const std::vector<LogicalTensor>& tensors) {
-  std::vector<StoredTensor> matches;
-  if (folder.empty()) return matches;
-  LS_ASSIGN(StoredTensors stored, ReadFolder(folder));
-  if (stored.empty()) return matches;
-  for (const LogicalTensor& wanted : tensors) {
-    const auto match = Take(wanted, stored);
-    LS_TRY(Within(folder, match.status()));
-    matches.push_back(*match);
-  }
-  for (const auto& [name, tensor] : stored) {
-    if (!IsSpare(name)) {
-      return BadInput(tensor.file.path(), " holds ", name,
-                      ", for which config.json and the model.* settings have no place");
+  LS_ASSIGN(StoredTensors stored, ReadWeights(folder));
+  if (stored.empty()) return std::vector<StoredTensor>();
+  const int64_t stored_vocab = ReadHuggingFaceConfig(folder).value_or(ModelConfig()).vocab;
+  auto matches = Matcher(std::move(stored), tensors, stored_vocab).MatchAll();
+  LS_TRY(Within(folder, matches.status()));
+  return matches;
+}
+
+StatusOr<uint64_t> FingerprintOfWeights(const std::string& folder) {
+  LS_ASSIGN(const StoredTensors tensors, ReadWeights(folder));
+  if (tensors.empty()) return 0;
+  uint64_t hash = 0;
+  for (const auto& [name, tensor] : tensors) {
+    hash = Checksum(Cat(name, " ", Join(tensor.shape)), hash);
+    const int64_t last_start = std::max<int64_t>(tensor.bytes - kFingerprintRunBytes, 0);
+    for (int64_t run = 0; run < kFingerprintRuns; ++run) {
+      const int64_t start = last_start * run / (kFingerprintRuns - 1);
+      hash = Checksum(tensor.raw().substr(start, kFingerprintRunBytes), hash);
     }
   }
-  return matches;
+  return std::max<uint64_t>(hash, 1);
 }
 
 }  // namespace lockstep

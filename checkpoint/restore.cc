@@ -1,9 +1,47 @@
 #include "checkpoint/restore.h"
 
+#include <algorithm>
+
+#include "checkpoint/mean_row.h"
 #include "checkpoint/parcels.h"
+#include "checkpoint/shelf.h"
+#include "core/file.h"
 #include "model/hugging_face.h"
 
 namespace lockstep {
+namespace {
+
+// By their place in `arrays`, the saved arrays that have since gained rows. CheckSameModel lets
+// only vocabulary tables do so.
+std::map<int64_t, Array> GrownTables(const Checkpoint& checkpoint,
+                                     const std::vector<Array>& arrays) {
+  std::map<std::string_view, const Array*> saved;
+  for (const Array& array : checkpoint.manifest().arrays) saved[array.name] = &array;
+  std::map<int64_t, Array> grown;
+  for (int64_t i = 0; i < std::ssize(arrays); ++i) {
+    const Array* before = saved[arrays[i].name];
+    if (before != nullptr && before->whole().rows < arrays[i].whole().rows &&
+        before->whole().cols == arrays[i].whole().cols)
+      grown[i] = *before;
+  }
+  return grown;
+}
+
+// Fills `values` with a band of a table, of which the checkpoint has only the first rows.
+Status ReadGrown(Checkpoint& checkpoint, const Array& saved, const Parcel& band,
+                 std::span<float> values) {
+  const Rectangle kept = band.logical.Meet(saved.whole());
+  if (kept.size() > 0) LS_TRY(checkpoint.Read(saved.name, Window::Dense(kept, values.data())));
+  const std::span<float> added = values.subspan(kept.size());
+  std::ranges::fill(added, 0);
+  if (added.empty() || !saved.name.starts_with(kWeightsGroup)) return OkStatus();
+  MeanRow mean(saved.whole().cols);
+  LS_TRY(checkpoint.Scan(saved, [&](std::span<const float> rows) { mean.Add(rows); }));
+  mean.Fill(added, band.logical.first_col, band.logical.cols);
+  return OkStatus();
+}
+
+}  // namespace
 
 Status CheckSameModel(const Checkpoint& checkpoint, const ModelConfig& model, bool is_branch) {
   LS_ASSIGN(
@@ -11,26 +49,55 @@ Status CheckSameModel(const Checkpoint& checkpoint, const ModelConfig& model, bo
       ParseHuggingFaceConfig(checkpoint.manifest().files.at("config.json"), checkpoint.folder()));
   const auto before = saved.Traits();
   std::vector<std::string> differences;
+  bool branch_would_do = true;
   for (size_t i = 0; const auto& [name, now] : model.Traits()) {
     const std::string& then = before[i++].second;
-    if (now != then && !(is_branch && name.starts_with("rope_")))
-      differences.push_back(Cat(name, " is ", now, " and was ", then));
+    if (now == then) continue;
+    const bool branch_may = name == "model.rope_theta" || name == "rope_scaling" ||
+                            (name == "model.vocab" && model.vocab > saved.vocab);
+    branch_would_do &= branch_may;
+    if (!is_branch || !branch_may) differences.push_back(Cat(name, " is ", now, " and was ", then));
   }
   if (differences.empty()) return OkStatus();
+  const std::string remedy =
+      branch_would_do
+          ? "; for that, branch: set another run.dir, and checkpoint.from=" + checkpoint.folder()
+          : "; for a new model, set another run.dir";
   return BadInput("the model is not that of ", checkpoint.folder(), ": ", Join(differences),
-                  is_branch ? "" : "; for a new model, set another run.dir");
+                  is_branch ? "" : remedy);
+}
+
+ModelFiles FilesOfStartingPoint(const Settings& settings) {
+  for (const std::string& path : {settings.run.dir, settings.checkpoint.from}) {
+    const StatusOr<std::string> folder = FindCheckpoint(path);
+    if (!folder.ok()) continue;
+    const StatusOr<Checkpoint> checkpoint = Checkpoint::Open(*folder);
+    return checkpoint.ok() ? checkpoint->manifest().files : ModelFiles();
+  }
+  return {};
+}
+
+void KeepSavedRouting(const Settings& settings, const World& world, ModelConfig& model) {
+  if (settings.model.top_k != 1) return;
+  const std::string config =
+      world.Broadcast(world.is_root() ? FilesOfStartingPoint(settings)["config.json"] : "");
+  const StatusOr<ModelConfig> saved = ParseHuggingFaceConfig(config, "");
+  if (saved.ok() && saved->routing.top_k == 1) model.routing.normalize = saved->routing.normalize;
 }
 
 Status ReadState(Checkpoint& checkpoint, const State& state, bool with_optimizer,
                  Executor& executor) {
   const std::vector<Array> arrays = ArraysOf(state);
+  const std::map<int64_t, Array> grown = GrownTables(checkpoint, arrays);
   std::vector<float> values;
   for (const Parcel& parcel : HeldParcels(state, with_optimizer)) {
     const int64_t rows = CeilDiv(kBandSize, parcel.values.cols);
     for (int64_t row = 0; row < parcel.values.rows; row += rows) {
       const Parcel band = parcel.Rows(row, std::min(rows, parcel.values.rows - row));
       values.resize(band.values.size());
-      LS_TRY(checkpoint.Read(arrays[parcel.array].name, band.Over(values.data())));
+      LS_TRY(grown.contains(parcel.array)
+                 ? ReadGrown(checkpoint, grown.at(parcel.array), band, values)
+                 : checkpoint.Read(arrays[parcel.array].name, band.Over(values.data())));
       band.Upload(executor, values.data());
     }
   }

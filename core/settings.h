@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <string>
@@ -76,6 +78,8 @@ struct ModelSettings {
   double router_z_loss_coef = 0;
   double router_bias_rate = 0;
   bool router_bias = false;
+  // Not a key: a checkpoint's config.json and tokenizer, which then stand for those of `from`.
+  std::shared_ptr<const std::map<std::string, std::string>> saved_files;
 };
 
 // One part of a blend: files or globs, end to end.

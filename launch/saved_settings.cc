@@ -1,9 +1,14 @@
 #include "launch/saved_settings.h"
 
+#include <algorithm>
+
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/shelf.h"
 #include "core/file.h"
 #include "core/read_settings.h"
+#include "model/config.h"
+#include "model/hf_cache.h"
+#include "model/hf_weights.h"
 
 namespace lockstep {
 namespace {
@@ -13,6 +18,7 @@ StatusOr<Settings> SettingsOfCheckpoint(const std::string& path) {
   LS_ASSIGN(const Checkpoint checkpoint, Checkpoint::Open(folder));
   Settings s;
   LS_TRY(ReadKeys(Keys(s), checkpoint.manifest().settings, folder));
+  s.model.saved_files = std::make_shared<ModelFiles>(checkpoint.manifest().files);
   s.run = {.dir = folder, .seed = s.run.seed};
   s.checkpoint = {.from = folder};
   s.parallel = {};
@@ -23,17 +29,28 @@ StatusOr<Settings> SettingsOfCheckpoint(const std::string& path) {
   return s;
 }
 
+// OWNER/NAME, unless it is more likely a mistyped path.
+bool NamesHubModel(const std::string& word) {
+  if (!IsHubName(word) || Exists(word) || word.ends_with(".toml")) return false;
+  return !IsFolder(word.substr(0, word.find('/'))) || FindInHubCache(word).ok();
+}
+
 }  // namespace
 
 StatusOr<Settings> ReadSavedSettings(const std::vector<std::string>& words) {
-  if (words.empty() || !IsFolderOrIndex(words[0])) return ReadSettings(words);
+  if (words.empty() || !(IsFolderOrIndex(words[0]) || NamesHubModel(words[0])))
+    return ReadSettings(words);
   const std::string first = ExpandHome(words[0]);
+  const std::vector<std::string> overrides(words.begin() + 1, words.end());
   // Neither kind of folder has checkpoints inside, so none of another run's is taken.
   Settings settings = {.run = {.dir = first}, .model = {.from = first}};
-  if (!Exists(first + "/config.json")) {
+  LS_ASSIGN(const bool is_model, IsPresent(first + "/config.json"));
+  if (!is_model && Exists(first)) {
     LS_ASSIGN(settings, SettingsOfCheckpoint(first));
   }
-  return WithOverrides(settings, {words.begin() + 1, words.end()});
+  const auto names_model = [](const std::string& word) { return word.starts_with("model.from="); };
+  if (std::ranges::any_of(overrides, names_model)) settings.model.saved_files = nullptr;
+  return WithOverrides(settings, overrides);
 }
 
 }  // namespace lockstep

@@ -5,9 +5,9 @@
 
 namespace lockstep {
 
-// As ReadSettings, but the first word may also be a Hugging Face folder, a checkpoint, or a run for
-// its newest. A checkpoint's settings come without its device and layout, and with it as
-// checkpoint.from.
+// As ReadSettings, but the first word may also be a Hugging Face folder or cached model, a
+// checkpoint, or a run for its newest. A checkpoint's settings come without its device and layout,
+// with it as checkpoint.from, and with its own files in place of those of model.from.
 StatusOr<Settings> ReadSavedSettings(const std::vector<std::string>& words);
 
 }  // namespace lockstep

@@ -1,13 +1,18 @@
 #include "model/config.h"
 
+#include <absl/strings/str_format.h>
+
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <iterator>
 #include <numeric>
 
 #include "core/file.h"
 #include "kernels/norm.h"
 #include "kernels/rope.h"
+#include "model/hf_cache.h"
+#include "model/hf_weights.h"
 #include "model/hugging_face.h"
 #include "model/model.h"
 #include "model/presets.h"
@@ -18,28 +23,61 @@ namespace {
 
 constexpr double kBalanceWeightOfNewExperts = 0.01;  // as in the Switch Transformer
 constexpr int64_t kMaxExpertsInAll = 1 << 16;
+constexpr std::string_view kPresetPrefix = "preset:";
+
+// Those that the program registered come first.
+std::vector<Preset> NamedModels() {
+  std::vector<Preset> all;
+  for (const auto& [name, architecture] : RegisteredArchitectures())
+    all.push_back({name, architecture.defaults});
+  std::ranges::move(Presets(), std::back_inserter(all));
+  return all;
+}
+
+// params.json comes with Meta's own form of the weights.
+bool IsModelFolder(const std::string& path) {
+  return std::ranges::any_of(
+      std::array{"config.json", "params.json", kWeightsFile, kWeightsIndexFile},
+      [&](const char* name) { return IsPresent(Cat(path, "/", name)).value_or(true); });
+}
+
+StatusOr<ModelConfig> ReadFolder(const std::string& folder) {
+  if (!IsFolder(folder))
+    return BadInput("model.from=", folder, " is a file; name the folder that holds config.json");
+  if (!Exists(folder + "/config.json")) LS_TRY(ReadWeights(folder).status());
+  LS_ASSIGN(ModelConfig config, ReadHuggingFaceConfig(folder));
+  // As in transformers, a head that was trained apart outweighs tie_word_embeddings.
+  if (config.tied && HasOwnHead(folder)) config.tied = false;
+  return config;
+}
 
 StatusOr<ModelConfig> Find(const std::string& from) {
+  const bool only_preset = from.starts_with(kPresetPrefix);
+  const std::string name = from.substr(only_preset ? kPresetPrefix.size() : 0);
   std::vector<std::string> names;
-  for (const auto& [name, architecture] : RegisteredArchitectures()) {
-    if (name == from) return architecture.defaults;
-    names.push_back(name);
-  }
-  for (const Preset& preset : Presets()) {
-    if (preset.name == from) return preset.config;
+  for (const Preset& preset : NamedModels()) {
     names.push_back(preset.name);
+    if (preset.name != name) continue;
+    if (only_preset || !IsModelFolder(name)) return preset.config;
+    return BadInput(name, " is both a preset and a model's folder; write ./", name,
+                    " for the folder, or model.from=", kPresetPrefix, name, " for the preset");
   }
   if (from.empty()) {
     return BadInput("model.from is not set; give a Hugging Face folder, or one of ", Join(names));
   }
   const std::filesystem::path path = ExpandHome(from);
-  if (!Exists(path)) {
-    return BadInput("model.from=", from,
-                    " is neither a folder nor a preset; the nearest preset is ",
-                    Nearest(from, names));
+  LS_ASSIGN(const bool exists, IsPresent(path));
+  if (exists && path.filename() != "config.json") return ReadFolder(path);
+  if (exists) return ReadFolder(path.has_parent_path() ? path.parent_path() : ".");
+  if (IsHubName(from)) {
+    const StatusOr<std::string> snapshot = FindInHubCache(from);
+    LS_TRY(Within("model.from", snapshot.status()));
+    return ReadFolder(*snapshot);
   }
-  if (path.filename() != "config.json") return ReadHuggingFaceConfig(path);
-  return ReadHuggingFaceConfig(path.has_parent_path() ? path.parent_path() : ".");
+  const std::string nearest = name.find('/') == std::string::npos ? Nearest(name, names) : "";
+  return BadInput(
+      "model.from=", from, " is neither a folder nor a preset; ",
+      nearest.empty() ? "the presets are " + Join(names) : "the nearest preset is " + nearest);
 }
 
 // Sizes that followed from others go on doing so, unless they are set too.
@@ -56,12 +94,27 @@ void Override(const ModelSettings& s, ModelConfig& c) {
   set(c.head_dim, s.head_dim);
   set(c.ffn, s.ffn);
   set(c.vocab, s.vocab);
+  std::erase_if(c.full_layers, [&](int64_t layer) { return layer >= c.layers; });
+  if (std::ssize(c.full_layers) == c.layers) c.window = 0;
   if (s.dropout) {
     const auto rate = static_cast<float>(*s.dropout);
     c.dropout = {rate, rate, rate};
   }
   if (s.init_stddev > 0) c.init_stddev = static_cast<float>(s.init_stddev);
   c.scaled_init = s.init == Init::kAuto ? c.family == ModelConfig::kGpt2 : s.init == Init::kScaled;
+}
+
+Status OverrideRope(const ModelSettings& s, ModelConfig& c) {
+  if (s.rope_theta == 0) return OkStatus();
+  if (c.family == ModelConfig::kGpt2)
+    return BadInput("model.rope_theta is set, but GPT-2 has learned positions, not rotary ones");
+  if (!c.architecture.empty()) {
+    return BadInput("model.rope_theta is set, but the architecture `", c.architecture,
+                    "` gives its rotary base in its own code");
+  }
+  if (s.rope_theta < 1) return BadInput("model.rope_theta must be 1 or more, such as 500000");
+  c.rope.theta = s.rope_theta;
+  return OkStatus();
 }
 
 Status OverrideExperts(const ModelSettings& s, ModelConfig& c) {
@@ -77,6 +130,9 @@ Status OverrideExperts(const ModelSettings& s, ModelConfig& c) {
   }
   if (r.experts == 0) r.balance_weight = kBalanceWeightOfNewExperts;
   if (s.experts > 0) r.experts = s.experts;
+  // One score over its own sum is always 1, and the router would never learn. So a single expert is
+  // weighted by its score, as in the Switch Transformer. A model that came with one keeps its rule.
+  if (s.top_k == 1 && r.top_k != 1) r.normalize = false;
   if (s.top_k > 0) r.top_k = s.top_k;
   if (s.expert_ffn > 0) c.expert_ffn = s.expert_ffn;
   if (c.expert_ffn == 0) c.expert_ffn = c.ffn;
@@ -142,8 +198,11 @@ Status CheckArchitecture(const ModelConfig& c) {
 }  // namespace
 
 StatusOr<ModelConfig> ResolveModel(const ModelSettings& settings) {
-  LS_ASSIGN(ModelConfig config, Find(settings.from));
+  LS_ASSIGN(ModelConfig config, settings.saved_files ? ModelOfFiles(settings.saved_files,
+                                                                    "the checkpoint's config.json")
+                                                     : Find(settings.from));
   Override(settings, config);
+  LS_TRY(OverrideRope(settings, config));
   LS_TRY(OverrideExperts(settings, config));
   LS_TRY(CheckShape(config));
   LS_TRY(CheckArchitecture(config));
@@ -179,7 +238,7 @@ std::vector<std::pair<std::string, std::string>> ModelConfig::Traits() const {
           {"mlp_bias", flag(mlp_bias)},
           {"qk_norm", flag(qk_norm)},
           {"norm_eps", Cat(norm_eps)},
-          {"rope_theta", Cat(rope.theta)},
+          {"model.rope_theta", absl::StrFormat("%.15g", rope.theta)},
           {"rope_scaling", scalings[rope.scaling]},
           {"model.experts", Cat(routing.experts)},
           {"model.top_k", Cat(routing.top_k)},
@@ -196,7 +255,7 @@ std::string ModelConfig::Describe() const {
   for (const auto& [name, value] : Traits()) text += Cat(name, "=", value, " ");
   return Cat(text, "dropout=", dropout.attention, "/", dropout.embedding, "/", dropout.residual,
              " balance=", routing.balance_weight, " init=", init_stddev, "/", scaled_init,
-             " eos=", Join(eos));
+             " eos=", Join(eos), " window=", window);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,6 +12,9 @@
 #include "graph/ops/mixture.h"
 
 namespace lockstep {
+
+// The bytes of the files that go with a model's weights, by name.
+using ModelFiles = std::map<std::string, std::string>;
 
 struct RopeConfig {
   enum Scaling { kNone, kLinear, kLlama3 };
@@ -49,8 +55,9 @@ struct ModelConfig {
   int64_t head_dim = 0;
   int64_t ffn = 0;
   int64_t vocab = 0;
-  int64_t positions = 0;     // learned ones, which only GPT-2 has
-  std::vector<int64_t> eos;  // the ids that end a document
+  int64_t positions = 0;       // learned ones, which only GPT-2 has
+  std::vector<int64_t> eos;    // the ids that end a document
+  std::optional<int64_t> bos;  // the id that starts one
   bool tied = false;
   bool qkv_bias = false;
   bool out_bias = false;
@@ -58,6 +65,9 @@ struct ModelConfig {
   bool qk_norm = false;
   float norm_eps = 1e-5;
   RopeConfig rope;
+  // A sliding window, or 0. It is never applied, so longer sequences are refused.
+  int64_t window = 0;
+  std::vector<int64_t> full_layers;  // blocks that have no window in a model with one
   DropoutRates dropout;
   float init_stddev = 0.02;
   bool scaled_init = false;
@@ -66,9 +76,10 @@ struct ModelConfig {
   int64_t shared_experts = 0;
   std::vector<int64_t> dense_layers;  // blocks that keep their MLP in a model with experts
   std::string folder;                 // the Hugging Face folder; empty for a preset
+  std::shared_ptr<const ModelFiles> saved_files;  // a checkpoint's, in place of a folder's
 };
 
-// The preset or folder that the settings name, with their overrides.
+// The preset, folder or cached model of the Hub that the settings name, with their overrides.
 StatusOr<ModelConfig> ResolveModel(const ModelSettings& settings);
 
 }  // namespace lockstep

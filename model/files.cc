@@ -1,161 +1,191 @@
 #include "model/files.h"
 
+#include <algorithm>
 #include <array>
-#include <charconv>
+#include <filesystem>
+#include <iterator>
 
 #include "core/disk.h"
 #include "core/file.h"
 #include "core/json.h"
+#include "model/hf_export.h"
+#include "model/hf_weights.h"
 #include "model/hugging_face.h"
+#include "model/special_tokens.h"
 
 namespace lockstep {
 namespace {
 
+using Ids = std::vector<int64_t>;
+
 constexpr int64_t kMaxFileBytes = 256 << 20;
-constexpr std::array kCompanions = {"tokenizer.json",
-                                    "tokenizer.model",
-                                    "tokenizer_config.json",
-                                    "special_tokens_map.json",
-                                    "added_tokens.json",
-                                    "vocab.json",
-                                    "merges.txt",
-                                    "chat_template.jinja",
-                                    "generation_config.json"};
+constexpr const char* kGenerationFile = "generation_config.json";
+constexpr std::string_view kTemplates = "additional_chat_templates";
+constexpr std::array<std::string_view, 9> kTokenizerFiles = {"tokenizer.json",
+                                                             "tokenizer.model",
+                                                             "tokenizer_config.json",
+                                                             "special_tokens_map.json",
+                                                             "added_tokens.json",
+                                                             "vocab.json",
+                                                             "merges.txt",
+                                                             "chat_template.jinja",
+                                                             "chat_template.json"};
 
-// 1e-05, and not the 9.99999974e-06 that the float holds.
-Json Shortest(float value) {
-  std::array<char, 32> text{};
-  std::to_chars(text.begin(), text.end(), value);
-  return Json::parse(text.data()).get<double>();
+std::string NameOfFile(std::string path) {
+  std::ranges::replace(path, '/', ':');
+  return path;
 }
 
-Json Gpt2Config(const ModelConfig& c) {
-  return {{"architectures", {"GPT2LMHeadModel"}},
-          {"model_type", "gpt2"},
-          {"n_layer", c.layers},
-          {"n_embd", c.hidden},
-          {"n_head", c.heads},
-          {"n_inner", c.ffn},
-          {"n_positions", c.positions},
-          {"activation_function", "gelu_new"},
-          {"layer_norm_epsilon", Shortest(c.norm_eps)},
-          {"attn_pdrop", Shortest(c.dropout.attention)},
-          {"embd_pdrop", Shortest(c.dropout.embedding)},
-          {"resid_pdrop", Shortest(c.dropout.residual)}};
+// One of the files that the model came with, if it has it.
+StatusOr<std::optional<std::string>> ReadOwn(const ModelConfig& model, const std::string& name) {
+  if (model.saved_files && model.saved_files->contains(name)) return model.saved_files->at(name);
+  if (model.folder.empty()) return std::nullopt;
+  const std::string path = model.folder + "/" + PathOfFile(name);
+  LS_ASSIGN(const bool present, IsPresent(path));
+  if (!present) return std::nullopt;
+  LS_ASSIGN(const File file, File::Open(path, File::kRead));
+  if (file.Size() > kMaxFileBytes)
+    return BadInput(path, " is larger than the limit of ", HumanBytes(kMaxFileBytes));
+  return file.ReadAll();
 }
 
-// In the form of transformers 4, which 5 reads too.
-Json RopeScaling(const RopeConfig& rope) {
-  if (rope.scaling == RopeConfig::kNone) return nullptr;
-  if (rope.scaling == RopeConfig::kLinear)
-    return {{"rope_type", "linear"}, {"factor", rope.factor}};
-  return {{"rope_type", "llama3"},
-          {"factor", rope.factor},
-          {"low_freq_factor", rope.low},
-          {"high_freq_factor", rope.high},
-          {"original_max_position_embeddings", rope.original_positions}};
+// The same as JSON; an empty object if it has none.
+StatusOr<Json> ReadOwnObject(const ModelConfig& model, const std::string& name) {
+  LS_ASSIGN(const auto text, ReadOwn(model, name));
+  if (!text) return Json::object();
+  return ParseJsonObject(*text, std::filesystem::path(model.folder) / name);
 }
 
-// The model_type, and the start of its classes' names.
-std::pair<const char*, const char*> TypeOf(const ModelConfig& c) {
-  if (!c.architecture.empty()) return {kRegisteredModelType, "LockstepRegistered"};
-  if (c.routing.experts > 0) {
-    const RoutingConfig& r = c.routing;
-    const bool known = !r.sigmoid && !r.biased && c.shared_experts == 0 && !c.mlp_bias;
-    if (known && c.qk_norm) return {"qwen3_moe", "Qwen3Moe"};
-    if (known && !c.qkv_bias && r.normalize && c.dense_layers.empty())
-      return {"mixtral", "Mixtral"};
-    return {kOwnModelType, "LockstepMoe"};
-  }
-  if (c.qk_norm) return {"qwen3", "Qwen3"};
-  if (c.qkv_bias && !c.out_bias) return {"qwen2", "Qwen2"};
-  return {"llama", "Llama"};
+bool Has(const Ids& ids, int64_t id) { return std::ranges::count(ids, id) > 0; }
+
+Json OneOrList(const Ids& ids) {
+  if (ids.empty()) return nullptr;
+  return ids.size() == 1 ? Json(ids[0]) : Json(ids);
 }
 
-Json LlamaConfig(const ModelConfig& c, int64_t positions) {
-  if (c.rope.scaling == RopeConfig::kLlama3) {
-    positions =
-        std::max(positions, c.rope.original_positions * static_cast<int64_t>(c.rope.factor));
+// Chooses the ids that config.json and generation_config.json declare. One that is unknown is
+// written as null, since transformers' default would be an ordinary token.
+class TokenIds {
+ public:
+  TokenIds(const ModelConfig& model, const TrainingFacts& facts, SpecialTokens special)
+      : model_(model), special_(std::move(special)) {
+    const std::optional<int64_t> end = facts.eos ? facts.eos : special_.eos;
+    const bool other_end = end && !Has(model.eos, *end);
+    const bool is_preset = model.folder.empty() && !model.saved_files;
+    new_tokenizer_ = !facts.tokenizer.empty() && !HasTokenizer(model);
+    foreign_ = other_end && (is_preset || new_tokenizer_);
+    if (!other_end) AppendValid(Json(model.eos), eos_);
+    if (end) Append(*end, eos_);
   }
-  const auto [type, name] = TypeOf(c);
-  return {{"architectures", {Cat(name, "ForCausalLM")}},
-          {"model_type", type},
-          {"num_hidden_layers", c.layers},
-          {"hidden_size", c.hidden},
-          {"num_attention_heads", c.heads},
-          {"num_key_value_heads", c.kv_heads},
-          {"head_dim", c.head_dim},
-          {"intermediate_size", c.ffn},
-          {"max_position_embeddings", positions},
-          {"hidden_act", "silu"},
-          {"attention_bias", c.out_bias},
-          {"mlp_bias", c.mlp_bias},
-          {"rms_norm_eps", Shortest(c.norm_eps)},
-          {"rope_theta", c.rope.theta},
-          {"rope_scaling", RopeScaling(c.rope)},
-          {"attention_dropout", Shortest(c.dropout.attention)}};
-}
 
-Json ExpertsConfig(const ModelConfig& c) {
-  const RoutingConfig& r = c.routing;
-  const std::string type = TypeOf(c).first;
-  Json config = {{"num_experts_per_tok", r.top_k}, {"router_aux_loss_coef", r.balance_weight}};
-  if (type == "mixtral") {
-    config.update({{"num_local_experts", r.experts},
-                   {"intermediate_size", c.expert_ffn},
-                   {"sliding_window", nullptr}});
-    return config;
+  void WriteConfig(const Json& source, Json& config) const {
+    Ids starts;
+    if (special_.bos) Append(*special_.bos, starts);
+    if (starts.empty() && model_.bos) AppendValid(*model_.bos, starts);
+    config.update({{"bos_token_id", OneOrList(starts)}, {"eos_token_id", OneOrList(eos_)}});
+    if (IsValid(source.value("pad_token_id", Json())))
+      config["pad_token_id"] = source["pad_token_id"];
   }
-  config.update({{"num_experts", r.experts},
-                 {"moe_intermediate_size", c.expert_ffn},
-                 {"norm_topk_prob", r.normalize},
-                 {"mlp_only_layers", c.dense_layers}});
-  if (type == "qwen3_moe") return config;
-  config.update({{"qk_norm", c.qk_norm},
-                 {"qkv_bias", c.qkv_bias},
-                 {"n_shared_experts", c.shared_experts},
-                 {"router_bias", r.biased},
-                 {"scoring_func", r.sigmoid ? "sigmoid" : "softmax"}});
-  return config;
-}
 
-StatusOr<Json> Config(const ModelConfig& c, int64_t seq_len) {
-  Json source = Json::object();
-  if (!c.folder.empty()) {
-    LS_ASSIGN(source, ReadJsonObject(c.folder + "/config.json"));
+  // Generation also stops where the tokenizer or the model's own file says, such as a turn's end.
+  Json Generation(Json generation, const Json& config) const {
+    Ids stops = eos_;
+    if (special_.eos) Append(*special_.eos, stops);
+    if (generation.empty() && stops == eos_) return generation;
+    Ids own;
+    AppendValid(generation["eos_token_id"], own);
+    for (const int64_t id : stops) Append(id, own);
+    generation["eos_token_id"] = OneOrList(own);
+    if (!config["bos_token_id"].is_null() || !IsValid(generation["bos_token_id"]))
+      generation["bos_token_id"] = config["bos_token_id"];
+    if (!IsValid(generation["pad_token_id"])) generation.erase("pad_token_id");
+    return generation;
   }
-  Json config = c.family == ModelConfig::kGpt2 ? Gpt2Config(c) : LlamaConfig(c, seq_len);
-  if (c.routing.experts > 0) config.update(ExpertsConfig(c));
-  config.update({{"vocab_size", c.vocab},
-                 {"tie_word_embeddings", c.tied},
-                 {"initializer_range", Shortest(c.init_stddev)}});
-  if (!c.architecture.empty()) config["architecture"] = c.architecture;
-  if (c.eos.size() == 1 && c.eos[0] < c.vocab) config["eos_token_id"] = c.eos[0];
-  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    if (source.contains(key)) config[key] = source[key];
+
+ private:
+  // Whether an id that the model came with still means what it did.
+  bool IsValid(const Json& id) const {
+    return id.is_number_integer() && id >= 0 && id < model_.vocab && !foreign_ &&
+           (!new_tokenizer_ || special_.added.contains(id));
   }
-  if (const Json& reach = source["max_position_embeddings"];
-      c.positions == 0 && reach.is_number_integer()) {
-    config["max_position_embeddings"] = std::max(reach.get<int64_t>(), seq_len);
+  void Append(int64_t id, Ids& ids) const {
+    if (id < model_.vocab && !Has(ids, id)) ids.push_back(id);
   }
-  return config;
+  void AppendValid(const Json& one_or_list, Ids& ids) const {
+    for (const Json& id : one_or_list) {
+      if (IsValid(id)) Append(id, ids);
+    }
+  }
+
+  const ModelConfig& model_;
+  SpecialTokens special_;       // of the run's tokenizer
+  bool new_tokenizer_ = false;  // the model came without the run's tokenizer
+  bool foreign_ = false;        // the model's own ids are evidently those of another tokenizer
+  Ids eos_;
+};
+
+// The context that the model came with, or the training's if that is longer.
+int64_t Positions(const ModelConfig& model, const Json& source, int64_t longest_sequence) {
+  const Json reach = source.value("max_position_embeddings", Json());
+  if (reach.is_number_integer()) return std::max(reach.get<int64_t>(), longest_sequence);
+  if (model.rope.scaling != RopeConfig::kLlama3) return longest_sequence;
+  return std::max(model.rope.original_positions * static_cast<int64_t>(model.rope.factor),
+                  longest_sequence);
 }
 
 }  // namespace
 
-StatusOr<std::map<std::string, std::string>> HuggingFaceFiles(const ModelConfig& model,
-                                                              const TrainingFacts& facts) {
-  LS_ASSIGN(const Json config, Config(model, facts.longest_sequence));
-  std::map<std::string, std::string> files = {{"config.json", config.dump(2) + "\n"}};
-  for (const char* name : kCompanions) {
-    const std::string path = model.folder + "/" + name;
-    if (model.folder.empty() || !Exists(path)) continue;
-    LS_ASSIGN(const File file, File::Open(path, File::kRead));
-    if (file.Size() > kMaxFileBytes)
-      return BadInput(path, " is larger than the limit of ", HumanBytes(kMaxFileBytes));
-    LS_ASSIGN(files[name], file.ReadAll());
+StatusOr<ModelFiles> HuggingFaceFiles(const ModelConfig& model, const TrainingFacts& facts) {
+  LS_ASSIGN(ModelFiles files, TokenizerFiles(model));
+  for (const auto& [name, bytes] : facts.tokenizer) {
+    if (IsTokenizerFile(name)) files[NameOfFile(name)] = bytes;
+  }
+  LS_ASSIGN(SpecialTokens special,
+            facts.tokenizer.empty() ? SpecialTokens() : SpecialTokens::Read(files));
+  const TokenIds ids(model, facts, std::move(special));
+
+  LS_ASSIGN(const Json source, ReadOwnObject(model, "config.json"));
+  Json config = HuggingFaceConfig(model, Positions(model, source, facts.longest_sequence));
+  ids.WriteConfig(source, config);
+  files["config.json"] = config.dump(2) + "\n";
+
+  LS_ASSIGN(const Json own_generation, ReadOwnObject(model, kGenerationFile));
+  const Json generation = ids.Generation(own_generation, config);
+  if (!generation.empty()) files[kGenerationFile] = generation.dump(2) + "\n";
+  return files;
+}
+
+StatusOr<ModelFiles> TokenizerFiles(const ModelConfig& model) {
+  ModelFiles files;
+  if (model.saved_files) {
+    std::ranges::copy_if(*model.saved_files, std::inserter(files, files.end()),
+                         [](const auto& file) { return IsTokenizerFile(file.first); });
+  }
+  if (model.folder.empty()) return files;
+  std::vector<std::string> names(kTokenizerFiles.begin(), kTokenizerFiles.end());
+  std::error_code absent;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(Cat(model.folder, "/", kTemplates), absent)) {
+    const std::string name = Cat(kTemplates, ":", entry.path().filename().string());
+    if (IsTokenizerFile(name)) names.push_back(name);
+  }
+  for (const std::string& name : names) {
+    LS_ASSIGN(auto bytes, ReadOwn(model, name));
+    if (bytes) files[name] = *std::move(bytes);
   }
   return files;
+}
+
+bool IsTokenizerFile(std::string_view name) {
+  if (!name.starts_with(kTemplates)) return std::ranges::count(kTokenizerFiles, name) > 0;
+  name.remove_prefix(kTemplates.size());
+  return (name.starts_with(':') || name.starts_with('/')) && name.ends_with(".jinja") &&
+         name.find('/', 1) == std::string_view::npos;
+}
+
+std::string PathOfFile(std::string name) {
+  if (name.starts_with(kTemplates) && IsTokenizerFile(name)) name[kTemplates.size()] = '/';
+  return name;
 }
 
 }  // namespace lockstep

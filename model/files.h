@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "model/config.h"
 
@@ -15,9 +16,18 @@ struct TrainingFacts {
   std::map<std::string, std::string> tokenizer;  // its files' bytes by name, if the run knows one
 };
 
-// What a Hugging Face folder of this model holds beside its weights, by name: config.json, and the
-// tokenizer's files if the model came with any.
-StatusOr<std::map<std::string, std::string>> HuggingFaceFiles(const ModelConfig& model,
-                                                              const TrainingFacts& facts);
+// What a Hugging Face folder of this model holds beside its weights: config.json, and if there are
+// any, generation_config.json and the tokenizer's files.
+StatusOr<ModelFiles> HuggingFaceFiles(const ModelConfig& model, const TrainingFacts& facts);
+
+// The tokenizer that the model came with; none for a preset.
+StatusOr<ModelFiles> TokenizerFiles(const ModelConfig& model);
+
+// Takes a file's name, or its path in a folder.
+bool IsTokenizerFile(std::string_view name);
+
+// Where a file lies in a folder. Names hold no slash, so that a checkpoint can list them:
+// additional_chat_templates:tools.jinja is additional_chat_templates/tools.jinja.
+std::string PathOfFile(std::string name);
 
 }  // namespace lockstep

@@ -5,11 +5,10 @@
 
 #include "core/file.h"
 #include "core/json.h"
+#include "model/hf_weights.h"
 
 namespace lockstep {
 namespace {
-
-constexpr int64_t kMaxExperts = 1024;
 
 // Typed reads of a JSON object, where null is absent. The first error goes to `status`.
 class Fields {
@@ -18,6 +17,7 @@ class Fields {
 
   bool Has(const char* name) const { return !Get(name).is_null(); }
   Json Get(const char* name) const { return object_.value(name, Json()); }
+  const Json& all() const { return object_; }
 
   double Number(const char* name, double otherwise, double min, double max) const {
     const Json value = Get(name);
@@ -49,6 +49,12 @@ class Fields {
     return {std::move(defaults), status_};
   }
 
+  Fields Without(const char* name) const {
+    Json rest = object_;
+    rest.erase(name);
+    return {std::move(rest), status_};
+  }
+
   // The field must be absent or have one of these values.
   void Only(const char* name, const std::vector<Json>& allowed) const {
     if (!Has(name) || std::ranges::count(allowed, Get(name)) > 0) return;
@@ -66,7 +72,10 @@ class Fields {
 
 // transformers 4 writes rope_theta and rope_scaling; 5 puts all of it in rope_parameters.
 RopeConfig ReadRope(const Fields& config) {
-  const Fields f = config.Object(config.Has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  const char* name = config.Get("rope_scaling").empty() ? "rope_parameters" : "rope_scaling";
+  const Fields f = config.Object(name);
+  if (std::ranges::any_of(f.all(), &Json::is_object))
+    config.Refuse(name, "rotary positions by layer type are not supported");
   const char* type = f.Has("rope_type") ? "rope_type" : "type";
   f.Only(type, {"default", "linear", "llama3"});
   f.Only("partial_rotary_factor", {1});
@@ -80,18 +89,40 @@ RopeConfig ReadRope(const Fields& config) {
   rope.scaling = f.Get(type) == "linear" ? RopeConfig::kLinear : RopeConfig::kLlama3;
   rope.low = f.Number("low_freq_factor", rope.low, 1e-3, 1e6);
   rope.high = f.Number("high_freq_factor", rope.high, rope.low, 1e6);
-  rope.original_positions = f.Size("original_max_position_embeddings",
-                                   config.Size("max_position_embeddings", 2048, 1e9), 1e9);
+  const char* original = "original_max_position_embeddings";
+  rope.original_positions =
+      (config.Has(original) ? config : f)
+          .Size(original, config.Size("max_position_embeddings", 2048, 1e9), 1e9);
   return rope;
 }
 
-void RefuseSlidingWindows(const Fields& f, int64_t layers) {
-  for (const Json& type : f.Get("layer_types")) {
-    if (type != "full_attention") f.Refuse("layer_types", "only full_attention is supported");
+// Here null is not absent: it means no window. Blocks from `first` on have it, unless layer_types
+// says which.
+void ReadWindow(const Fields& f, int64_t otherwise, int64_t first, ModelConfig& c) {
+  const bool given = f.all().contains("sliding_window");
+  c.window = f.Size("sliding_window", given ? 0 : otherwise, 1e12);
+  const Json types = f.Get("layer_types");
+  for (int64_t layer = 0; layer < c.layers; ++layer) {
+    const bool listed = types.is_array() && layer < std::ssize(types);
+    if (listed ? types[layer] == "full_attention" : layer < first) c.full_layers.push_back(layer);
   }
-  const bool slides = f.Flag("use_sliding_window", false) && !f.Has("layer_types") &&
-                      f.Number("max_window_layers", 28, 0, 1e9) < static_cast<double>(layers);
-  if (slides) f.Refuse("use_sliding_window", "sliding windows are not supported");
+  if (std::ssize(c.full_layers) == c.layers) c.window = 0;
+  if (c.window == 0) c.full_layers.clear();
+}
+
+// transformers' classes for Mixtral and Qwen3-MoE give every block the window.
+void ReadWindowOfAllBlocks(const Fields& f, int64_t otherwise, ModelConfig& c) {
+  ReadWindow(f.Without("layer_types"), otherwise, 0, c);
+}
+
+void CheckLayerTypes(const Fields& f, const ModelConfig& c) {
+  for (const Json& type : f.Get("layer_types")) {
+    if (type == "sliding_attention" && c.window == 0) {
+      f.Refuse("layer_types", "this config has no sliding window for those blocks");
+    } else if (type != "sliding_attention" && type != "full_attention") {
+      f.Refuse("layer_types", "Lockstep supports only full_attention and sliding_attention");
+    }
+  }
 }
 
 ModelConfig ReadLlama(const Fields& f, const std::string& type) {
@@ -113,7 +144,27 @@ ModelConfig ReadLlama(const Fields& f, const std::string& type) {
   c.rope = ReadRope(f);
   c.dropout.attention = f.Fraction("attention_dropout", 0);
   f.Only("hidden_act", {"silu", "swish"});
-  if (!llama) RefuseSlidingWindows(f, c.layers);
+  return c;
+}
+
+ModelConfig ReadQwen(const Fields& f, const std::string& type) {
+  ModelConfig c = ReadLlama(f, type);
+  if (f.Flag("use_sliding_window", false))
+    ReadWindow(f, 4096, static_cast<int64_t>(f.Number("max_window_layers", 28, 0, 1e9)), c);
+  return c;
+}
+
+// A Llama that has no biases, with the defaults of Mistral's and Mixtral's classes.
+ModelConfig ReadWithoutBiases(const Fields& f) {
+  ModelConfig c =
+      ReadLlama(f.Over({{"num_key_value_heads", 8}, {"intermediate_size", 14336}}), "llama");
+  c.qkv_bias = c.out_bias = c.mlp_bias = false;
+  return c;
+}
+
+ModelConfig ReadMistral(const Fields& f) {
+  ModelConfig c = ReadWithoutBiases(f);
+  ReadWindow(f, 4096, 0, c);
   return c;
 }
 
@@ -135,19 +186,13 @@ std::vector<int64_t> ReadDenseLayers(const Fields& f, int64_t layers) {
   return dense;
 }
 
-// What differs from a Llama's, with the defaults of transformers' classes.
 ModelConfig ReadMixtral(const Fields& f) {
-  ModelConfig c = ReadLlama(f.Over({{"num_key_value_heads", 8},
-                                    {"intermediate_size", 14336},
-                                    {"rms_norm_eps", 1e-5},
-                                    {"rope_theta", 1e6}}),
-                            "llama");
-  c.qkv_bias = c.out_bias = c.mlp_bias = false;
+  ModelConfig c = ReadWithoutBiases(f.Over({{"rms_norm_eps", 1e-5}, {"rope_theta", 1e6}}));
   c.routing.experts = ReadExperts(f, 8);
   c.routing.top_k = f.Size("num_experts_per_tok", 2);
   c.expert_ffn = c.ffn;
   f.Only("router_jitter_noise", {0});
-  f.Only("sliding_window", {});
+  ReadWindowOfAllBlocks(f, 0, c);
   return c;
 }
 
@@ -163,7 +208,7 @@ ModelConfig ReadQwen3Moe(const Fields& given) {
   c.routing.normalize = f.Flag("norm_topk_prob", false);
   c.expert_ffn = f.Size("moe_intermediate_size", 768);
   c.dense_layers = ReadDenseLayers(f, c.layers);
-  f.Only("use_sliding_window", {false});
+  if (f.Flag("use_sliding_window", false)) ReadWindowOfAllBlocks(f, 4096, c);
   return c;
 }
 
@@ -193,7 +238,7 @@ ModelConfig ReadGpt2(const Fields& f) {
   c.norm_eps = f.Fraction("layer_norm_epsilon", 1e-5);
   c.dropout = {f.Fraction("attn_pdrop", 0.1), f.Fraction("embd_pdrop", 0.1),
                f.Fraction("resid_pdrop", 0.1)};
-  f.Only("activation_function", {"gelu_new", "gelu_pytorch_tanh"});
+  f.Only("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
   f.Only("scale_attn_weights", {true});
   f.Only("scale_attn_by_inverse_layer_idx", {false});
   f.Only("add_cross_attention", {false});
@@ -208,12 +253,30 @@ ModelConfig ReadRegistered(const Fields& f) {
 }
 
 // One id or a list. It does not change the model, so anything else counts as none.
-std::vector<int64_t> ReadEos(const Fields& f) {
+std::vector<int64_t> ReadIds(const Fields& f, const char* name) {
   std::vector<int64_t> ids;
-  for (const Json& id : f.Get("eos_token_id")) {
-    if (id.is_number_unsigned()) ids.push_back(id);
+  for (const Json& id : f.Get(name)) {
+    if (id.is_number_unsigned() && id <= INT32_MAX) ids.push_back(id);
   }
   return ids;
+}
+
+// Fields that change the model in every one of transformers' classes.
+void RefuseOtherMathematics(const Fields& f) {
+  f.Only("quantization_config", {});
+  if (f.all().value("is_causal", Json(true)) != true)
+    f.Refuse("is_causal", "Lockstep has only causal attention");
+  if (!f.Get("per_layer_config").empty())
+    f.Refuse("per_layer_config", "blocks that differ in their fields are not supported");
+  if (!f.Get("configuration_files").empty())
+    f.Refuse("configuration_files", "copy the one that you mean to config.json");
+  const Fields classes = f.Object("auto_map");
+  if (classes.Has("AutoConfig") || classes.Has("AutoModel") ||
+      classes.Has("AutoModelForCausalLM")) {
+    f.Refuse("auto_map",
+             "Lockstep cannot run a model's own code; if that computes what transformers' class "
+             "does, remove the field");
+  }
 }
 
 ModelConfig ReadType(const Fields& f, const std::string& type) {
@@ -223,13 +286,16 @@ ModelConfig ReadType(const Fields& f, const std::string& type) {
   if (type == kOwnModelType) return ReadOwnMoe(f);
   f.Only("num_experts", {0});
   f.Only("num_local_experts", {0});
-  return type == "gpt2" ? ReadGpt2(f) : ReadLlama(f, type);
+  if (type == "gpt2") return ReadGpt2(f);
+  if (type == "mistral") return ReadMistral(f);
+  return type == "llama" ? ReadLlama(f, type) : ReadQwen(f, type);
 }
 
 }  // namespace
 
 StatusOr<ModelConfig> ReadHuggingFaceConfig(const std::string& folder) {
   const std::string path = folder + "/config.json";
+  LS_TRY(IsPresent(path).status());
   LS_ASSIGN(const std::string text, ReadText(path, kMaxJsonBytes));
   LS_ASSIGN(ModelConfig config, ParseHuggingFaceConfig(text, path));
   config.folder = folder;
@@ -241,24 +307,35 @@ StatusOr<ModelConfig> ParseHuggingFaceConfig(std::string_view text, const std::s
   Status status;
   const Fields f(json, status);
   if (!f.Has("model_type")) return BadInput(source, " has no model_type");
-  f.Only("model_type", {"gpt2", "llama", "qwen2", "qwen3", "mixtral", "qwen3_moe", kOwnModelType,
-                        kRegisteredModelType});
-  f.Only("quantization_config", {});
+  f.Only("model_type", {"gpt2", "llama", "mistral", "qwen2", "qwen3", "mixtral", "qwen3_moe",
+                        kOwnModelType, kRegisteredModelType});
+  RefuseOtherMathematics(f);
   LS_TRY(Within(source, status));
 
   ModelConfig config = ReadType(f, f.Get("model_type"));
   if (config.routing.experts > 0)
     config.routing.balance_weight = f.Number("router_aux_loss_coef", 0.001, 0, 1e6);
-  config.eos = ReadEos(f);
+  CheckLayerTypes(f, config);
+  config.eos = ReadIds(f, "eos_token_id");
+  if (const auto starts = ReadIds(f, "bos_token_id"); !starts.empty()) config.bos = starts[0];
   config.init_stddev = f.Fraction("initializer_range", 0.02);
   LS_TRY(Within(source, status));
   return config;
 }
 
+StatusOr<ModelConfig> ModelOfFiles(std::shared_ptr<const ModelFiles> files,
+                                   const std::string& source) {
+  LS_ASSIGN(ModelConfig config, ParseHuggingFaceConfig(files->at("config.json"), source));
+  config.saved_files = std::move(files);
+  return config;
+}
+
 bool HasTokenizer(const ModelConfig& model) {
-  const auto holds = [&](const char* name) { return Exists(model.folder + "/" + name); };
-  return !model.folder.empty() &&
-         (holds("tokenizer.json") || holds("tokenizer.model") || holds("vocab.json"));
+  const auto holds = [&](const char* name) {
+    if (model.saved_files) return model.saved_files->contains(name);
+    return !model.folder.empty() && Exists(model.folder + "/" + name);
+  };
+  return holds("tokenizer.json") || holds("tokenizer.model") || holds("vocab.json");
 }
 
 }  // namespace lockstep

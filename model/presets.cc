@@ -25,6 +25,7 @@ ModelConfig Gpt2(int64_t layers, int64_t heads) {
   ModelConfig c = Decoder({layers, 64 * heads, heads, heads, 64, 256 * heads}, 50257, kTied);
   c.family = ModelConfig::kGpt2;
   c.positions = 1024;
+  c.bos = 50256;
   c.eos = {50256};
   return c;
 }
@@ -32,6 +33,7 @@ ModelConfig Gpt2(int64_t layers, int64_t heads) {
 ModelConfig Llama3(Shape shape, bool tied, double rope_factor) {
   ModelConfig c = Decoder(shape, 128256, tied);
   c.rope = {.theta = 500000, .scaling = RopeConfig::kLlama3, .factor = rope_factor};
+  c.bos = 128000;
   c.eos = {128001};
   return c;
 }
@@ -41,6 +43,7 @@ ModelConfig Qwen(Shape shape, int64_t vocab, bool tied, bool ModelConfig::*trait
   c.norm_eps = 1e-6;
   c.rope.theta = 1e6;
   c.*trait = true;
+  c.bos = 151643;
   c.eos = {151643};
   return c;
 }
@@ -55,6 +58,7 @@ ModelConfig Sparse(ModelConfig c, int64_t experts, int64_t top_k, int64_t ffn,
 ModelConfig Mixtral(Shape shape, int64_t vocab) {
   ModelConfig c = Decoder(shape, vocab, kUntied);
   c.rope.theta = 1e6;
+  c.bos = 1;
   c.eos = {2};
   return Sparse(c, 8, 2, shape.ffn, 0.02);
 }

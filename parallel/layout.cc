@@ -205,6 +205,12 @@ Status CheckBatch(const Settings& s, const ModelConfig& model, int ranks) {
     return BadInput("data.seq_len=", data.seq_len, " is more than the model's ", model.positions,
                     " learned positions");
   }
+  if (model.window > 0 && data.seq_len > model.window) {
+    return BadInput("data.seq_len=", data.seq_len, " is more than the model's sliding_window of ",
+                    model.window,
+                    ", and Lockstep has only full attention; lower data.seq_len, or to drop the "
+                    "window, set it to null in config.json");
+  }
   const int64_t sequences = NearestBatch(s, ranks) / data_ranks;
   if (sequences * data.seq_len > kMaxTokensOfARank) {
     return BadInput("a rank would take more than ", kMaxTokensOfARank,

@@ -4,13 +4,10 @@
 
 #include <random>
 
-#include "checkpoint/export.h"
 #include "checkpoint/hdf5.h"
 #include "checkpoint/inspect.h"
 #include "core/disk.h"
 #include "core/hash.h"
-#include "model/hugging_face.h"
-#include "model/presets.h"
 #include "tests/checkpoint/saving.h"
 
 namespace lockstep::test {
@@ -75,17 +72,6 @@ TEST_P(Stored, TheNewestAndTheMilestonesStay) {
   }
 }
 
-TEST_P(Stored, AnExportHarmsNoModelAndLeavesNothingIfItFails) {
-  const std::string shard = SaveStep(1) + "/" + ShardName(0);
-  const std::string out = own_dir_.Path("out");
-  ASSERT_TRUE(Export(dir_, out, {}).ok());
-  EXPECT_TRUE(Refused(Export(dir_, out, {}), {"already holds config.json"}));
-  const int64_t tile = Must(Checkpoint::Open(shelf_.PathOf(1))).manifest().blocks[0].offset;
-  ASSERT_TRUE(Must(File::Open(shard, File::kWrite)).WriteAt(tile, "junk", 4).ok());
-  EXPECT_TRUE(absl::IsDataLoss(Export(dir_, out + "2", {}).status()));
-  EXPECT_FALSE(Exists(out + "2"));
-}
-
 TEST(Index, ANewerFormatIsRefusedAndIsNoDamage) {
   const Scratch dir;
   const std::string path = dir.Path(kIndexName);
@@ -96,24 +82,6 @@ TEST(Index, ANewerFormatIsRefusedAndIsNoDamage) {
       absl::StrFormat("lockstep checkpoint %016x\n", Checksum(Must(file.ReadAll()).substr(512)));
   ASSERT_TRUE(file.WriteAt(0, seal.data(), std::ssize(seal)).ok());
   EXPECT_TRUE(Refused(Checkpoint::Open(dir.path()), {"has format 2", "newer"}));
-}
-
-TEST(Export, HalvesRoundToTheNearest) {
-  const Scratch dir;
-  std::vector<float> values = {-1.5F,    1 + 0x1p-11F, 1 + 0x3p-11F, 2 - 0x1p-12F,
-                               0x1p-24F, 0x1p-26F,     65519,        65520};
-  SafetensorsWriter writer(dir.Path("x"), {{"x", {std::ssize(values)}}}, StoredTensor::kF16);
-  writer.Append(values);
-  ASSERT_TRUE(writer.Close().ok());
-  Must(ReadSafetensors(dir.Path("x"))).at("x").Read(0, 1, values);
-  EXPECT_THAT(values, ElementsAre(-1.5F, 1, 1 + 0x1p-9F, 2, 0x1p-24F, 0, 65504, INFINITY));
-}
-
-TEST(Export, EachPresetsConfigReadsBackAsTheSameModel) {
-  for (const auto& [name, model] : Presets()) {
-    const std::string config = Must(HuggingFaceFiles(model, {64})).at("config.json");
-    EXPECT_EQ(Must(ParseHuggingFaceConfig(config, name)).Describe(), model.Describe());
-  }
 }
 
 }  // namespace

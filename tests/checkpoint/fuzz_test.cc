@@ -2,9 +2,9 @@
 
 #include "checkpoint/hdf5.h"
 #include "checkpoint/inspect.h"
-#include "checkpoint/safetensors.h"
 #include "core/disk.h"
 #include "core/hash.h"
+#include "model/safetensors.h"
 #include "tests/support/fuzzing.h"
 
 namespace lockstep::test {

@@ -36,6 +36,64 @@ TEST_F(Pretrained, TakesShortNamesAndPassesOverATiedHead) {
   EXPECT_EQ(Must(Load()), (std::vector{3.F, 3.F}));
 }
 
+TEST_F(Pretrained, NoWeightIsDroppedInSilence) {
+  dir_.Write(
+      "model.safetensors.index.json",
+      R"({"weight_map": {"a": "1.safetensors", "b": "1.safetensors", "lm_head.weight": "2.safetensors"}})");
+  Store("1.safetensors", {"a", "b"}, 1);
+  Store("2.safetensors", {"lm_head.weight"}, 2);
+  EXPECT_TRUE(Refused(Load(), {"holds lm_head.weight"}));
+  Store("2.safetensors", {"lm_head.weight", "unlisted"}, 1);
+  EXPECT_TRUE(Refused(Load(), {"holds unlisted"}));
+  Store("model.safetensors", {"a", "b", "_orig_mod.b"}, 1);
+  EXPECT_TRUE(Refused(Load(), {"holds b twice"}));
+  dir_.Write("adapter_config.json", "{}");
+  EXPECT_TRUE(Refused(Load(), {"adapter_config.json", "merge"}));
+}
+
+TEST_F(Pretrained, ChoosesAmongFilesAsTransformersDoes) {
+  dir_.Write("model.safetensors.index.json",
+             R"({"weight_map": {"a": "1.safetensors", "b": "1.safetensors"}})");
+  Store("1.safetensors", {"a", "b"}, 1);
+  Store("model.safetensors", {"a", "b"}, 2);
+  EXPECT_EQ(Must(Load()), (std::vector{2.F, 2.F}));
+  dir_.Write("config.json", R"({"transformers_weights": "1.safetensors"})");
+  EXPECT_EQ(Must(Load()), (std::vector{1.F, 1.F}));
+}
+
+TEST_F(Pretrained, WeightsInAnotherFormAreNamed) {
+  for (const char* name : {"tokens.bin", "training_args.bin", "README.md"}) dir_.Write(name, "x");
+  EXPECT_TRUE(Must(Load()).empty());
+  for (const std::string name :
+       {"global_step500/mp_rank_00_model_states.pt", "original/consolidated.00.pth",
+        "checkpoint-9/model.safetensors", "fsdp/__0_0.distcp", "model.fp16.safetensors",
+        "tf_model.h5", "flax_model.msgpack", "q4.gguf"}) {
+    const std::string first = name.substr(0, name.find('/'));
+    if (first != name) std::filesystem::create_directory(dir_.Path(first));
+    dir_.Write(name, "x");
+    EXPECT_TRUE(Refused(Load(), {"holds " + first}));
+    std::filesystem::remove_all(dir_.Path(first));
+  }
+  std::filesystem::create_symlink("../blobs/0a1b", dir_.Path("model.safetensors"));
+  EXPECT_TRUE(Refused(Load(), {"is a link to ../blobs/0a1b, which is missing"}));
+}
+
+TEST_F(Pretrained, AFingerprintFollowsTheValuesAndNotTheFiles) {
+  const auto fingerprint = [&] { return Must(FingerprintOfWeights(dir_.path())); };
+  EXPECT_EQ(Must(FingerprintOfWeights("")), 0);
+  EXPECT_EQ(fingerprint(), 0);
+  dir_.Write("model.safetensors.index.json",
+             R"({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}})");
+  Store("1.safetensors", {"a"}, 1);
+  Store("2.safetensors", {"b"}, 2);
+  const uint64_t other = fingerprint();
+  Store("2.safetensors", {"b"}, 1);
+  const uint64_t sharded = fingerprint();
+  EXPECT_THAT(sharded, testing::AllOf(testing::Ne(0), testing::Ne(other)));
+  Store("model.safetensors", {"b", "a"}, 1);
+  EXPECT_EQ(fingerprint(), sharded);
+}
+
 TEST_F(Pretrained, FollowsTheIndexPastStrayFilesAndCopies) {
   dir_.Write(
       "model.safetensors.index.json",

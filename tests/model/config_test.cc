@@ -1,6 +1,7 @@
 #include "model/config.h"
 
 #include <map>
+#include <tuple>
 
 #include "model/files.h"
 #include "model/hugging_face.h"
@@ -62,6 +63,56 @@ TEST(HuggingFaceConfig, ThreeSpellingsOfRopeAgree) {
   EXPECT_EQ(Frequencies(R"("rope_theta": 100, "rope_scaling": null)"), (std::vector{1.F, 0.1F}));
 }
 
+TEST(HuggingFaceConfig, RopeFieldsRankAsInTransformers) {
+  EXPECT_EQ(Frequencies(R"("rope_scaling": {}, "rope_parameters": {"rope_theta": 100})"),
+            (std::vector{1.F, 0.1F}));
+  const ModelConfig c = Must(Read("llama", R"("original_max_position_embeddings": 32,
+      "rope_scaling": {"rope_type": "llama3", "factor": 8, "original_max_position_embeddings": 64})"));
+  EXPECT_EQ(c.rope.original_positions, 32);
+}
+
+TEST(HuggingFaceConfig, AWindowIsReadAndWrittenAsEachClassHasIt) {
+  const std::vector<std::tuple<std::string, std::string, int64_t, std::vector<int64_t>>> cases = {
+      {"mistral", R"("a": 1)", 4096, {}},
+      {"mistral", R"("sliding_window": null)", 0, {}},
+      {"mistral", R"("layer_types": ["sliding_attention", "full_attention"])", 4096, {1}},
+      {"mixtral", R"("sliding_window": 64)", 64, {}},
+      {"qwen2", R"("sliding_window": 64, "max_window_layers": 0)", 0, {}},
+      {"qwen2", R"("use_sliding_window": true)", 0, {}},
+      {"qwen3", R"("use_sliding_window": true, "max_window_layers": 1)", 4096, {0}},
+      {"qwen3_moe", R"("use_sliding_window": true, "sliding_window": 64)", 64, {}}};
+  for (const auto& [type, fields, window, full_layers] : cases) {
+    SCOPED_TRACE(Cat(type, " ", fields));
+    ModelConfig model = Must(Read(type, fields + R"(, "num_key_value_heads": 2)"));
+    model.folder.clear();
+    const std::string text = Must(HuggingFaceFiles(model, {8})).at("config.json");
+    for (const ModelConfig& c : {model, Must(ParseHuggingFaceConfig(text, ""))}) {
+      EXPECT_EQ(c.window, window);
+      EXPECT_EQ(c.full_layers, full_layers);
+    }
+  }
+}
+
+TEST(HuggingFaceConfig, OneExpertIsWeightedByItsScoreUnlessTheModelCameOtherwise) {
+  const auto normalizes = [](const ModelSettings& s) {
+    return Must(ResolveModel(s)).routing.normalize;
+  };
+  EXPECT_FALSE(normalizes({.from = "tiny", .experts = 4, .top_k = 1}));
+  EXPECT_FALSE(normalizes({.from = "mixtral-8x7b", .top_k = 1}));
+  EXPECT_TRUE(normalizes({.from = "tiny", .experts = 4}));
+  const Scratch dir;
+  dir.Write("config.json", R"({"model_type": "mixtral", "num_experts_per_tok": 1})");
+  EXPECT_TRUE(normalizes({.from = dir.path()}));
+  EXPECT_TRUE(normalizes({.from = dir.path(), .top_k = 1}));
+}
+
+TEST(Presets, TakeARotaryBaseIfTheyHaveOne) {
+  EXPECT_EQ(Must(ResolveModel({.from = "tiny", .rope_theta = 5e5})).rope.theta, 5e5);
+  EXPECT_TRUE(Refused(ResolveModel({.from = "gpt2-124m", .rope_theta = 5e5}),
+                      {"model.rope_theta", "GPT-2"}));
+  EXPECT_TRUE(Refused(ResolveModel({.from = "tiny", .rope_theta = 0.5}), {"model.rope_theta"}));
+}
+
 TEST(HuggingFaceConfig, HeadDimIsReadAsTransformersReadsIt) {
   EXPECT_EQ(Must(Read("llama", R"("head_dim": null)")).head_dim, 16);
   EXPECT_EQ(Must(Read("llama", R"("head_dim": 24)")).head_dim, 24);
@@ -81,7 +132,6 @@ TEST(HuggingFaceConfig, ExpertsAreReadAsTransformersReadsThem) {
   EXPECT_EQ(mixtral.rope.theta, 1e6);
   EXPECT_EQ(mixtral.routing.balance_weight, 0.001);
   EXPECT_TRUE(Refused(Read("mixtral", R"("router_jitter_noise": 0.1)"), {"router_jitter_noise"}));
-  EXPECT_TRUE(Refused(Read("mixtral", R"("sliding_window": 4096)"), {"sliding_window"}));
   EXPECT_TRUE(Refused(Read("qwen3_moe", R"("mlp_only_layers": ["a"])"), {"mlp_only_layers"}));
   EXPECT_TRUE(Refused(Read("qwen3_moe", R"("num_experts": 2)"), {"model.top_k (8)"}));
   EXPECT_TRUE(Refused(ResolveModel({.from = "gpt2-124m", .experts = 4}), {"GPT-2"}));
@@ -118,8 +168,17 @@ TEST(HuggingFaceConfig, WhatCannotBeHonouredIsRefused) {
   EXPECT_TRUE(Refused(Read("llama", R"("num_local_experts": 8)"), {"num_local_experts"}));
   EXPECT_TRUE(Refused(Read("qwen3", R"("num_experts": 8)"), {"num_experts"}));
   EXPECT_TRUE(Refused(Read("qwen2", R"("layer_types": ["sliding_attention"])"), {"layer_types"}));
-  EXPECT_TRUE(Refused(Read("qwen2", R"("use_sliding_window": true, "max_window_layers": 1)"),
-                      {"use_sliding_window"}));
+  EXPECT_TRUE(Refused(Read("qwen2", R"("layer_types": ["linear_attention"])"), {"layer_types"}));
+  for (const char* type : {"gpt2", "llama", "mistral", "qwen2", "qwen3", "mixtral", "qwen3_moe"}) {
+    for (const std::string field : {R"("is_causal": false)", R"("is_causal": null)",
+                                    R"("auto_map": {"AutoModelForCausalLM": "own.Model"})",
+                                    R"("per_layer_config": {"1": {"rms_norm_eps": 1}})",
+                                    R"("configuration_files": ["config.4.0.0.json"])"})
+      EXPECT_TRUE(Refused(Read(type, field), {field.substr(1, field.find('"', 1) - 1)})) << type;
+  }
+  EXPECT_TRUE(Read("llama", R"("is_causal": true, "auto_map": {"AutoTokenizer": ["own.T"]})").ok());
+  EXPECT_TRUE(Refused(Read("llama", R"("rope_parameters": {"full_attention": {"rope_theta": 9}})"),
+                      {"rope_parameters", "by layer type"}));
   EXPECT_TRUE(Refused(Read("gpt2", R"("scale_attn_by_inverse_layer_idx": true)"), {"scale_attn"}));
   EXPECT_TRUE(Refused(Read("bert", R"("a": 1)"), {"model_type", "bert"}));
   EXPECT_TRUE(Refused(Read("llama", R"("vocab_size": "many")"), {"vocab_size"}));

@@ -1,8 +1,10 @@
-#include "checkpoint/safetensors.h"
+#include "model/safetensors.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
+#include <numeric>
 
 #include "core/dtype.h"
 #include "core/json.h"
@@ -42,7 +44,7 @@ StatusOr<StoredTensor> ReadEntry(const MappedFile& file, int64_t data_start, con
                     range[1], " after the header");
   }
   StoredTensor tensor{file, static_cast<StoredTensor::Type>(type), entry.at("shape"),
-                      data_start + range[0]};
+                      data_start + range[0], range[1] - range[0]};
   if (std::ranges::any_of(tensor.shape, [](int64_t extent) { return extent < 0; }))
     return BadInput("its shape is negative");
   if (tensor.type == StoredTensor::kOther) return tensor;
@@ -63,6 +65,32 @@ void StoredTensor::Read(int64_t first, int64_t step, std::span<float> to) const 
     if (type == kF64) value = static_cast<float>(file.At<double>(at));
     at += step * kWidths[type];
   }
+}
+
+int64_t StoredTensor::size() const {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+int64_t WidthOf(StoredTensor::Type type) { return kWidths[type]; }
+
+bool SameValues(const StoredTensor& a, const StoredTensor& b) {
+  if (a.shape != b.shape) return false;
+  if (a.type == b.type) return a.raw() == b.raw();
+  if (a.type == StoredTensor::kOther || b.type == StoredTensor::kOther) return false;
+  for (int64_t i = 0, size = a.size(); i < size; ++i) {
+    float x = 0;
+    float y = 0;
+    a.Read(i, 1, {&x, 1});
+    b.Read(i, 1, {&y, 1});
+    if (x != y) return false;
+  }
+  return true;
+}
+
+// The limits are halfway between a type's largest value and the next power of two.
+bool FitsIn(StoredTensor::Type type, float value) {
+  if (type == StoredTensor::kF16) return std::abs(value) < 0x1.FFEp15F;
+  return type == StoredTensor::kBf16 ? std::abs(value) < 0x1.FFp127F : std::isfinite(value);
 }
 
 StatusOr<StoredTensors> ReadSafetensors(const std::string& path) {
@@ -89,12 +117,11 @@ StatusOr<StoredTensors> ReadSafetensors(const std::string& path) {
   return tensors;
 }
 
-SafetensorsWriter::SafetensorsWriter(std::string path, const std::vector<Entry>& entries,
-                                     StoredTensor::Type type)
-    : path_(std::move(path)), type_(type), file_(path_, std::ios::binary) {
+SafetensorsWriter::SafetensorsWriter(const std::string& path, const std::vector<Entry>& entries)
+    : file_(AtomicFile::Create(path)) {
   Json header = {{"__metadata__", {{"format", "pt"}}}};
   int64_t at = 0;
-  for (const auto& [name, shape] : entries) {
+  for (const auto& [name, shape, type] : entries) {
     int64_t bytes = kWidths[type];
     for (const int64_t extent : shape) bytes *= extent;
     header[name] = {
@@ -104,24 +131,27 @@ SafetensorsWriter::SafetensorsWriter(std::string path, const std::vector<Entry>&
   std::string text = header.dump();
   text.resize(RoundUp(std::ssize(text), 8), ' ');
   const uint64_t length = text.size();
-  file_.write(reinterpret_cast<const char*>(&length), sizeof length) << text;
+  Write({reinterpret_cast<const char*>(&length), sizeof length});
+  Write(text);
 }
 
-void SafetensorsWriter::Append(std::span<const float> values) {
+void SafetensorsWriter::Append(std::span<const float> values, StoredTensor::Type type) {
   const void* bytes = values.data();
   std::vector<uint16_t> narrow;
-  if (type_ != StoredTensor::kF32) {
+  if (type != StoredTensor::kF32) {
     narrow.resize(values.size());
     std::ranges::transform(values, narrow.begin(),
-                           type_ == StoredTensor::kBf16 ? Bf16::Round : ToHalf);
+                           type == StoredTensor::kBf16 ? Bf16::Round : ToHalf);
     bytes = narrow.data();
   }
-  file_.write(static_cast<const char*>(bytes), std::ssize(values) * kWidths[type_]);
+  Write({static_cast<const char*>(bytes), values.size() * kWidths[type]});
 }
 
-Status SafetensorsWriter::Close() {
-  file_.close();
-  return file_ ? OkStatus() : Failure("cannot write ", path_, ": ", std::strerror(errno));
+void SafetensorsWriter::Write(std::string_view bytes) {
+  if (!file_.ok()) return;
+  if (const Status status = file_->Append(bytes); !status.ok()) file_ = status;
 }
+
+Status SafetensorsWriter::Close() { return file_.ok() ? file_->Commit() : file_.status(); }
 
 }  // namespace lockstep
