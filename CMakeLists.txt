@@ -40,7 +40,7 @@ lockstep_folder(dist
   PUBLIC lockstep_core
   PRIVATE MPI::MPI_C PkgConfig::hwloc ${CMAKE_DL_LIBS}
   CUDA CUDA::cudart lockstep::nccl)
-lockstep_folder(data PUBLIC lockstep_core)
+lockstep_folder(data PUBLIC lockstep_core PRIVATE ZLIB::ZLIB)
 lockstep_folder(graph PUBLIC lockstep_kernels lockstep_dist)
 lockstep_folder(model PUBLIC lockstep_graph)
 lockstep_folder(optim PUBLIC lockstep_graph)

@@ -14,19 +14,27 @@ StatusOr<std::string> IndexBytes(const std::string& folder) {
 }  // namespace
 
 StatusOr<Checkpoint> Checkpoint::Open(const std::string& folder) {
+  Pin pin(folder);
   LS_ASSIGN(const std::string index, IndexBytes(folder));
-  return Parse(folder, index, 0, 1);
+  return Parse(folder, std::move(pin), index, 0, 1);
 }
 
 StatusOr<Checkpoint> Checkpoint::Open(const std::string& folder, const World& world) {
+  Pin pin = world.is_root() ? Pin(folder) : Pin();
   LS_ASSIGN(const std::string index, world.FromRoot([&] { return IndexBytes(folder); }));
-  return world.Agree(Parse(folder, index, world.rank(), world.size()));
+  return world.Agree(Parse(folder, std::move(pin), index, world.rank(), world.size()));
 }
 
-StatusOr<Checkpoint> Checkpoint::Parse(const std::string& folder, std::string_view index, int part,
-                                       int parts) {
+StatusOr<Manifest> Checkpoint::ReadManifest(const std::string& folder) {
+  LS_ASSIGN(const std::string index, IndexBytes(folder));
+  return ParseIndex(index, folder + "/" + kIndexName);
+}
+
+StatusOr<Checkpoint> Checkpoint::Parse(const std::string& folder, Pin pin, std::string_view index,
+                                       int part, int parts) {
   Checkpoint checkpoint;
   checkpoint.folder_ = folder;
+  checkpoint.pin_ = std::move(pin);
   LS_ASSIGN(checkpoint.manifest_, ParseIndex(index, folder + "/" + kIndexName));
   const Manifest& m = checkpoint.manifest_;
   for (size_t i = part; i < m.shards.size(); i += parts) {

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "checkpoint/manifest.h"
+#include "checkpoint/pin.h"
 #include "dist/world.h"
 
 namespace lockstep {
@@ -12,12 +13,16 @@ namespace lockstep {
 inline constexpr int64_t kBandSize = 32 << 20;
 
 // A saved checkpoint, to read from. Whatever is not as it was written gives Damaged, with the file.
+// No run prunes it while it is open.
 class Checkpoint {
  public:
   // Both check all bytes but the tensors' own, which are checked as they are read.
   static StatusOr<Checkpoint> Open(const std::string& folder);
   // Collective. The root reads the index, and the ranks share the shards.
   static StatusOr<Checkpoint> Open(const std::string& folder, const World& world);
+
+  // Reads the index alone.
+  static StatusOr<Manifest> ReadManifest(const std::string& folder);
 
   const std::string& folder() const { return folder_; }
   const Manifest& manifest() const { return manifest_; }
@@ -28,10 +33,11 @@ class Checkpoint {
   Status Scan(const Array& array, const std::function<void(std::span<const float>)>& take);
 
  private:
-  static StatusOr<Checkpoint> Parse(const std::string& folder, std::string_view index, int part,
-                                    int parts);
+  static StatusOr<Checkpoint> Parse(const std::string& folder, Pin pin, std::string_view index,
+                                    int part, int parts);
 
   std::string folder_;
+  Pin pin_;
   Manifest manifest_;
   std::multimap<std::string, Block> blocks_;  // by their array's name
   int64_t bytes_read_ = 0;

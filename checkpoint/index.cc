@@ -62,7 +62,7 @@ void WriteVirtual(hid_t file, const Array& array, const std::vector<const Block*
 
 void Write(hid_t file, const Manifest& m) {
   Json cursors = Json::array();
-  for (const Cursor& c : m.progress.cursors) {
+  for (const TokensRead& c : m.progress.cursors) {
     cursors.push_back({{"source", c.source}, {"fingerprint", c.fingerprint}, {"tokens", c.tokens}});
   }
   Json arrays = Json::array();
@@ -75,6 +75,8 @@ void Write(hid_t file, const Manifest& m) {
   hdf5::WriteAttribute(file, "settings", m.settings);
   hdf5::WriteAttribute(file, "cursors", Dump(cursors));
   hdf5::WriteAttribute(file, "arrays", arrays.dump());
+  if (!m.history.empty())
+    hdf5::WriteDataset(file, "history", H5T_NATIVE_UINT8, {m.history.size()}, m.history.data());
   WriteTable(file, "shards", m.shards);
   WriteTable(file, "blocks", m.blocks);
   for (const auto& [name, bytes] : m.files) {
@@ -101,6 +103,8 @@ Manifest Read(hid_t file) {
   for (const std::string& name : hdf5::Members(file, "files")) {
     m.files[name] = hdf5::ReadDataset(file, "files/" + name, H5T_NATIVE_UINT8);
   }
+  if (H5Lexists(file, "history", H5P_DEFAULT) > 0)
+    m.history = hdf5::ReadDataset(file, "history", H5T_NATIVE_UINT8);
   return m;
 }
 
@@ -137,7 +141,8 @@ bool MakesSense(const Manifest& m) {
            InRange(b.checksums_offset, 0, bytes[b.shard]);
   };
   return m.progress.step >= 0 && m.progress.tokens >= 0 && m.files.contains("config.json") &&
-         std::ranges::all_of(m.progress.cursors, [](const Cursor& c) { return c.tokens >= 0; }) &&
+         std::ranges::all_of(m.progress.cursors,
+                             [](const TokensRead& c) { return c.tokens >= 0; }) &&
          std::ranges::all_of(m.arrays, array_is_sound) &&
          std::ranges::all_of(m.blocks, block_is_sound) && BlocksFillArrays(m) &&
          std::ranges::is_sorted(m.blocks, {},

@@ -31,7 +31,7 @@ StatusOr<Facts> Gather(const std::string& path, bool verify) {
   Facts files = Facts::array();
   for (const auto& [name, contents] : m.files) files.push_back(name);
   Facts cursors = Facts::array();
-  for (const Cursor& c : m.progress.cursors)
+  for (const TokensRead& c : m.progress.cursors)
     cursors.push_back({{"source", c.source}, {"tokens", c.tokens}});
   return Facts{{"path", folder},
                {"format", kCheckpointFormat},

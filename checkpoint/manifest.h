@@ -6,17 +6,23 @@
 
 #include "checkpoint/window.h"
 #include "core/portable.h"
-#include "data/cursor.h"
 
 // What a checkpoint's index holds. docs/checkpoint-format.md specifies the files.
 namespace lockstep {
 
 inline constexpr int kCheckpointFormat = 1;
 
+// How much a run has read of one source of data.
+struct TokensRead {
+  std::string source;
+  uint64_t fingerprint = 0;
+  int64_t tokens = 0;
+};
+
 struct Progress {
   int64_t step = 0;  // the last that is done
   int64_t tokens = 0;
-  Cursors cursors;
+  std::vector<TokensRead> cursors;
 };
 
 // A whole tensor of f32, such as weights/NAME, in the shape that Hugging Face stores.
@@ -63,6 +69,7 @@ struct Manifest {
   Progress progress;
   std::string settings;                      // as TOML
   std::map<std::string, std::string> files;  // config.json and the tokenizer's
+  std::string history;                       // as JSON; empty in a checkpoint of Lockstep 0.1
   std::vector<Array> arrays;
   std::vector<Shard> shards;
   std::vector<Block> blocks;  // in the order of their shards and offsets

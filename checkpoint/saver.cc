@@ -28,9 +28,8 @@ T Take(std::string_view& bytes) {
 
 }  // namespace
 
-Saver::Saver(Shelf shelf, const State& state, Executor& executor, World world)
-    : shelf_(std::move(shelf)),
-      arrays_(ArraysOf(state)),
+Saver::Saver(const State& state, Executor& executor, World world)
+    : arrays_(ArraysOf(state)),
       parcels_(OwnParcels(state)),
       executor_(executor),
       world_(std::move(world)) {}
@@ -46,9 +45,10 @@ bool Saver::HasRoomForCopy() {
   return copy_ != nullptr;
 }
 
-Status Saver::Start(Manifest manifest, const SaveOptions& options) {
+Status Saver::Start(Shelf shelf, Manifest manifest, const SaveOptions& options) {
   LS_CHECK(phase_ == Phase::kIdle);
   const Stopwatch stall;
+  shelf_ = std::move(shelf);
   manifest_ = std::move(manifest);
   options_ = options;
   saved_ = {.step = manifest_.progress.step, .background = options.background && HasRoomForCopy()};
@@ -127,6 +127,7 @@ Status Saver::WriteFromDevice(const Parcel& parcel, const Block& block, ShardWri
 }
 
 Status Saver::Publish(const std::vector<std::string>& tables) {
+  LS_TRY(shelf_.CheckOwned());
   manifest_.arrays = arrays_;
   for (std::string_view table : tables) {
     if (table.empty()) continue;
@@ -134,8 +135,7 @@ Status Saver::Publish(const std::vector<std::string>& tables) {
     while (!table.empty()) manifest_.blocks.push_back(Take<Block>(table));
   }
   LS_TRY(WriteIndex(shelf_.DraftOf(saved_.step) + "/" + kIndexName, manifest_));
-  LS_TRY(shelf_.Publish(saved_.step, options_.milestone));
-  return shelf_.Prune(options_.keep);
+  return shelf_.Publish(saved_.step, options_.milestone);
 }
 
 }  // namespace lockstep

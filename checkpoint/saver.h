@@ -14,7 +14,6 @@ class ShardWriter;
 struct SaveOptions {
   bool background = false;  // if the host has room for a copy of the state
   bool milestone = false;
-  int64_t keep = 0;
 };
 
 struct Saved {
@@ -26,15 +25,15 @@ struct Saved {
 };
 
 // Saves one checkpoint at a time: each rank writes and syncs its shard, all agree that they have,
-// and the root writes the index, publishes, and then prunes. Only the calling thread communicates.
+// and the root writes the index and publishes. Only the calling thread communicates.
 // All methods are collective, and return the same status on all ranks.
 class Saver {
  public:
   // The executor must outlive it.
-  Saver(Shelf shelf, const State& state, Executor& executor, World world);
+  Saver(const State& state, Executor& executor, World world);
 
   // The state may change once this returns. `manifest` lacks its arrays, shards and blocks.
-  Status Start(Manifest manifest, const SaveOptions& options);
+  Status Start(Shelf shelf, Manifest manifest, const SaveOptions& options);
   // Moves a save on as far as it can go at once or, with `wait`, to its end, which it then returns.
   StatusOr<std::optional<Saved>> Advance(bool wait);
 
@@ -46,7 +45,6 @@ class Saver {
   Status WriteFromDevice(const Parcel& parcel, const Block& block, ShardWriter& writer);
   Status Publish(const std::vector<std::string>& tables);
 
-  Shelf shelf_;
   std::vector<Array> arrays_;
   std::vector<Parcel> parcels_;
   Executor& executor_;
@@ -55,6 +53,7 @@ class Saver {
 
   // Of the save in progress.
   Phase phase_ = Phase::kIdle;
+  Shelf shelf_{""};
   Manifest manifest_;
   SaveOptions options_;
   Saved saved_;

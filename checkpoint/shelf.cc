@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 
 #include "checkpoint/manifest.h"
+#include "checkpoint/pin.h"
 #include "core/disk.h"
 #include "core/file.h"
 
@@ -14,8 +16,6 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kKeepMark = "/keep";
 
 }  // namespace
 
@@ -55,7 +55,22 @@ StatusOr<std::vector<std::string>> Shelf::Damaged() const {
   return paths;
 }
 
+Status Shelf::CheckWritable() const {
+  constexpr int64_t kNoStep = 0;
+  Sweep();
+  Status status = StartDraft(kNoStep);
+  if (status.ok()) {
+    const StatusOr<File> probe = File::Open(DraftOf(kNoStep) + "/" + ShardName(0), File::kWrite);
+    status = probe.ok() ? probe->WriteAt(0, "", 1) : probe.status();
+  }
+  Sweep();
+  if (status.ok()) return status;
+  return BadInput("no checkpoint could be saved: ", status.message(), "; make ", folder_,
+                  " a folder that you can write to, or set another run.dir");
+}
+
 void Shelf::Sweep() const {
+  if (!CheckOwned().ok()) return;
   std::error_code ignored;
   for (const std::string& name :
        Names(".@(partial|removed)").value_or(std::vector<std::string>())) {
@@ -64,7 +79,7 @@ void Shelf::Sweep() const {
 }
 
 Status Shelf::StartDraft(int64_t step) const {
-  Sweep();
+  LS_TRY(CheckOwned());
   std::error_code error;
   const bool is_first = fs::create_directory(folder_, error);
   if (!error) fs::create_directory(DraftOf(step), error);
@@ -73,25 +88,26 @@ Status Shelf::StartDraft(int64_t step) const {
 }
 
 Status Shelf::Publish(int64_t step, bool milestone) const {
-  if (milestone) LS_TRY(WriteText(DraftOf(step) + kKeepMark, ""));
+  LS_TRY(CheckOwned());
+  if (milestone) LS_TRY(KeepForGood(DraftOf(step), "a milestone"));
   LS_TRY(SyncFolder(DraftOf(step)));
   return Rename(DraftOf(step), PathOf(step));
 }
 
-Status Shelf::Prune(int64_t keep) const {
-  LS_ASSIGN(const auto steps, Steps());
-  for (int64_t i = keep; keep > 0 && i < std::ssize(steps); ++i) {
-    const std::string path = PathOf(steps[i]);
-    if (!Exists(path + kKeepMark)) LS_TRY(Rename(path, path + ".removed"));
-  }
-  Sweep();
-  return OkStatus();
+StatusOr<std::string> Shelf::Retire(int64_t step) const {
+  LS_TRY(CheckOwned());
+  if (IsPinned(PathOf(step))) return "";
+  std::string retired = PathOf(step) + ".removed";
+  LS_TRY(Rename(PathOf(step), retired));
+  if (!IsPinned(retired)) return retired;
+  LS_TRY(Rename(retired, PathOf(step)));  // for a reader that came just then
+  return "";
 }
 
-StatusOr<std::string> Shelf::SetAside(int64_t step) const {
-  std::string aside = PathOf(step) + ".damaged";
-  for (int n = 2; Exists(aside); ++n) aside = Cat(PathOf(step), ".damaged-", n);
-  LS_TRY(Rename(PathOf(step), aside));
+StatusOr<std::string> SetAside(const std::string& folder, const std::string& why) {
+  std::string aside = Cat(folder, ".", why);
+  for (int n = 2; Exists(aside); ++n) aside = Cat(folder, ".", why, "-", n);
+  LS_TRY(Rename(folder, aside));
   return aside;
 }
 
@@ -111,6 +127,12 @@ StatusOr<std::string> FindCheckpoint(const std::string& path) {
   LS_ASSIGN(const auto steps, shelf.Steps());
   if (steps.empty()) return BadInput(path, " is neither a checkpoint nor a run that has one");
   return shelf.PathOf(steps[0]);
+}
+
+std::string CheckpointId(const std::string& folder) {
+  std::string seal;
+  std::getline(std::ifstream(folder + "/" + kIndexName), seal);
+  return seal.substr(seal.rfind(' ') + 1, 16);
 }
 
 }  // namespace lockstep

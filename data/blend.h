@@ -1,15 +1,15 @@
 #pragma once
 
 #include "data/corpus.h"
-#include "data/cursor.h"
+#include "data/route.h"
 
 namespace lockstep {
 
 struct BlendOptions {
   int64_t seq_len = 0;
   bool shuffle = false;
-  bool repeats = true;  // otherwise a source that has run out leaves its turns to the next
   uint64_t seed = 0;
+  bool drops_short_sources = false;  // otherwise one without a whole sample is refused
 };
 
 // One sequence of a run.
@@ -17,11 +17,14 @@ struct Pick {
   bool operator==(const Pick&) const = default;
 
   int64_t index = 0;  // in the run
-  int part = 0;       // negative once all have run out
-  int64_t turn = 0;   // how many samples that part has given before
+  int part = -1;      // negative for a sequence that only fills a batch
+  // Where its tokens lie in the part's corpus. Most sequences are a whole sample, which is only
+  // looked up by the rank that reads it: they have a turn, counted over all epochs, instead.
+  std::vector<TokenRange> ranges;
+  int64_t turn = 0;
 };
 
-// Decides which sample of which source each sequence is, from the cursors alone. A source's sample
+// Decides which tokens of which source each sequence is, from the cursors alone. A source's sample
 // i is the seq_len + 1 tokens from i · seq_len on.
 class Blend {
  public:
@@ -30,27 +33,28 @@ class Blend {
     double share = 0;
     int64_t samples = 0;
     Corpus corpus;
+    bool shuffle = false;
+    uint64_t seed = 0;
+    Route route;
   };
 
   static StatusOr<Blend> Open(const std::vector<Source>& sources, const CorpusOptions& corpus,
                               const BlendOptions& options);
 
   const std::vector<Part>& parts() const { return parts_; }
-  int64_t seq_len() const { return options_.seq_len; }
-  // Of the parts that have a share.
-  int64_t samples() const;
+  int64_t seq_len() const { return seq_len_; }
 
-  // Gives each part the cursor that was its own, even under another name, or else a new one.
-  // Returns what a user should be told.
-  std::vector<std::string> Adopt(Cursors& cursors) const;
-  // The next sequences. The cursors move past them.
+  // Prepares to go on from cursors that were adopted for these sources.
+  void Follow(const Cursors& cursors, const std::vector<KnownFile>& known);
+  // The next sequences. The cursors move past them; empty ones start at the beginning.
   std::vector<Pick> Take(Cursors& cursors, int64_t count) const;
-  int64_t FirstToken(const Pick& pick) const;
+  // The tokens of a sequence, without their last targets.
+  std::vector<TokenRange> RangesOf(const Pick& pick) const;
 
  private:
   int PartAt(int64_t index) const;
 
-  BlendOptions options_;
+  int64_t seq_len_ = 0;
   std::vector<Part> parts_;
   std::vector<double> bounds_;  // the shares up to the end of each part
 };

@@ -5,6 +5,7 @@
 #include "core/hash.h"
 #include "core/random.h"
 #include "data/file_list.h"
+#include "data/split.h"
 
 namespace lockstep {
 
@@ -17,6 +18,7 @@ StatusOr<Corpus> Corpus::Open(const std::vector<std::string>& paths, CorpusOptio
     for (const std::string& path : matches) LS_TRY(corpus.Add(path));
   }
   LS_TRY(CheckOneKind(corpus.files_));
+  LS_TRY(corpus.Cut());
   LS_TRY(corpus.TakeFingerprint());
   return corpus;
 }
@@ -32,8 +34,18 @@ Status Corpus::Add(const std::string& path) {
     return BadInput("data.mask_documents needs data.eos, since neither the model nor ", path,
                     " tells where documents end");
   }
-  ends_.push_back((ends_.empty() ? 0 : ends_.back()) + file.size());
   files_.push_back(std::move(file));
+  return OkStatus();
+}
+
+Status Corpus::Cut() {
+  const CutOptions cut = {options_.vocab, options_.eos, files_.size() == 1};
+  for (const TokenFile& file : files_) {
+    LS_ASSIGN(const int64_t first, CutBetweenDocuments(file, options_.from, cut));
+    LS_ASSIGN(const int64_t end, CutBetweenDocuments(file, options_.to, cut));
+    firsts_.push_back(first);
+    ends_.push_back((ends_.empty() ? 0 : ends_.back()) + std::max(first, end) - first);
+  }
   return OkStatus();
 }
 
@@ -51,9 +63,9 @@ Status Corpus::TakeFingerprint() {
   return OkStatus();
 }
 
-std::pair<const TokenFile*, int64_t> Corpus::Locate(int64_t token) const {
+std::pair<int64_t, int64_t> Corpus::Locate(int64_t token) const {
   const auto i = std::ranges::upper_bound(ends_, token) - ends_.begin();
-  return {&files_[i], token - (ends_[i] - files_[i].size())};
+  return {i, firsts_[i] + token - (ends_[i] - TokensOf(i))};
 }
 
 void Corpus::MarkAfterEos(int64_t begin, int64_t end, Passage& passage) const {
@@ -74,12 +86,13 @@ StatusOr<Passage> Corpus::Read(OpenFiles& open, int64_t first, int64_t count) co
     return passage;
   }
   for (int64_t done = 0, own = 0; done < count; done += own) {
-    const auto [file, at] = Locate(first + done);
-    own = std::min(count - done, file->size() - at);
+    const auto [index, at] = Locate(first + done);
+    const TokenFile* file = &files_[index];
+    own = std::min(count - done, ends_[index] - (first + done));
     LS_TRY(file->Read(open, at, std::span(passage.ids).subspan(done, own), options_.vocab));
     LS_TRY(file->ReadLossMask(open, at, std::span(passage.learnt).subspan(done, own)));
     if (!options_.finds_documents) continue;
-    if (at == 0) passage.starts[done] = 1;
+    if (at == firsts_[index]) passage.starts[done] = 1;
     LS_TRY(file->MarkStarts(open, at, std::span(passage.starts).subspan(done, own)));
     if (options_.eos_everywhere || file->documents() < 2) MarkAfterEos(done, done + own, passage);
   }

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "data/cursor.h"
 #include "data/token_file.h"
 
 namespace lockstep {
@@ -15,6 +16,9 @@ struct CorpusOptions {
   bool finds_documents = false;
   std::vector<int64_t> eos;     // ids that end a document
   bool eos_everywhere = false;  // and not only in files whose index does not tell
+  // The part of each file that the corpus has, as fractions of it.
+  double from = 0;
+  double to = 1;
 };
 
 // A run of tokens, with two flags for each.
@@ -33,21 +37,25 @@ class Corpus {
   bool synthetic() const { return files_.empty(); }
   int64_t size() const { return synthetic() ? int64_t{1} << 56 : ends_.back(); }
   const std::vector<TokenFile>& files() const { return files_; }
+  // How many tokens the corpus has of a file.
+  int64_t TokensOf(int64_t file) const { return ends_[file] - (file == 0 ? 0 : ends_[file - 1]); }
   uint64_t fingerprint() const { return fingerprint_; }
 
-  // The file that holds a token, and the token's index in it.
-  std::pair<const TokenFile*, int64_t> Locate(int64_t token) const;
+  // Which file holds a token, and the token's index in that.
+  std::pair<int64_t, int64_t> Locate(int64_t token) const;
   StatusOr<Passage> Read(OpenFiles& open, int64_t first, int64_t count) const;
 
  private:
   Status Add(const std::string& path);
+  Status Cut();
   Status TakeFingerprint();
   // For the passage's tokens in [begin, end).
   void MarkAfterEos(int64_t begin, int64_t end, Passage& passage) const;
 
   CorpusOptions options_;
   std::vector<TokenFile> files_;
-  std::vector<int64_t> ends_;  // the tokens up to the end of each file
+  std::vector<int64_t> firsts_;  // the token of each file at which the corpus's part starts
+  std::vector<int64_t> ends_;    // the tokens up to the end of each file's part
   uint64_t fingerprint_ = 0;
 };
 

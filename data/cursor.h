@@ -6,15 +6,54 @@
 
 namespace lockstep {
 
-// How far a run has read into one source of data. It counts tokens, so that it means the same at
-// any length of sequence.
-struct Cursor {
-  std::string source;
-  uint64_t fingerprint = 0;
-  int64_t tokens = 0;
+// Consecutive tokens of a corpus.
+struct TokenRange {
+  bool operator==(const TokenRange&) const = default;
+
+  int64_t first = 0;
+  int64_t count = 0;
 };
 
-// Of all sources that a run has had.
-using Cursors = std::vector<Cursor>;
+// A gap of tokens that nothing is read from, and then `count` of a run's known files end to end.
+struct FileRange {
+  bool operator==(const FileRange&) const = default;
+
+  int64_t gap = 0;
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+// How far a run has read into one list of files, at one length of sequence. The files are cut into
+// windows of that length, which the cursor visits in a new order each epoch:
+//
+//   files     | a          | gap | b                    |
+//   windows   |  2  |  0  |  5  |  3  |  6  |  1  |  4  |     with the turn at which each is
+//   visited
+//
+// When the files or the length change, a new cursor follows the old one. In its first epoch it
+// leaves out the tokens that earlier cursors have visited, and joins what remains of their windows
+// into whole sequences. Its gaps keep the windows where they were, so that most remain whole.
+struct Cursor {
+  bool operator==(const Cursor&) const = default;
+
+  std::string source;  // empty once later cursors have all of its files
+  int64_t tokens = 0;  // that the source has given, under this cursor and those before it
+  std::vector<FileRange> layout;
+  int64_t seq_len = 0;
+  bool shuffle = false;
+  uint64_t seed = 0;
+  int64_t epoch = 0;
+  int64_t turn = 0;                 // the windows visited since that epoch began
+  std::vector<TokenRange> pending;  // visited, and less than a sequence
+};
+
+// A run's place in its data.
+struct Cursors {
+  bool operator==(const Cursors&) const = default;
+
+  int64_t sequences = 0;
+  std::vector<Cursor> all;      // oldest first
+  std::vector<int64_t> active;  // which of them each source of the blend has
+};
 
 }  // namespace lockstep

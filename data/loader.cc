@@ -1,13 +1,15 @@
 #include "data/loader.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <set>
+#include <unordered_map>
 
 namespace lockstep {
 
 struct Loader::Reader {
-  std::vector<Pick> TakeShare(Cursors& cursors, int64_t sequences) const {
-    const std::vector<Pick> all = blend.Take(cursors, sequences);
-    const int64_t share = sequences / options.data_ranks;
+  std::vector<Pick> OwnShare(const std::vector<Pick>& all) const {
+    const int64_t share = std::ssize(all) / options.data_ranks;
     return {all.begin() + options.data_rank * share, all.begin() + (options.data_rank + 1) * share};
   }
 
@@ -16,29 +18,57 @@ struct Loader::Reader {
     const size_t size = picks.size() * length;
     Batch batch = {picks[0].index, std::vector<int32_t>(size), std::vector<int32_t>(size, -1)};
     if (options.mask_documents) batch.ends.assign(size, static_cast<int32_t>(length));
+    std::set<const TokenFile*> touched;
     for (int64_t i = 0; i < std::ssize(picks) && picks[i].part >= 0; ++i) {
       const Corpus& corpus = blend.parts()[picks[i].part].corpus;
-      LS_ASSIGN(const Passage passage, corpus.Read(files, blend.FirstToken(picks[i]), length + 1));
-      Fill(passage, i * length, batch);
+      int64_t position = 0;
+      for (const auto& [first, count] : blend.RangesOf(picks[i])) {
+        const int64_t end = std::min(first + count + 1, corpus.size());
+        LS_ASSIGN(const Passage passage, corpus.Read(files, first, end - first));
+        Fill(passage, count, i * length, std::exchange(position, position + count), batch);
+        if (corpus.synthetic()) continue;
+        for (int64_t f = corpus.Locate(first).first; f <= corpus.Locate(end - 1).first; ++f)
+          touched.insert(&corpus.files()[f]);
+      }
     }
+    for (const TokenFile* file : touched) LS_TRY(CheckUnchanged(*file));
     return batch;
   }
 
-  void Fill(const Passage& passage, int64_t first, Batch& batch) const {
-    auto end = static_cast<int32_t>(blend.seq_len());
-    for (int32_t i = end - 1; i >= 0; --i) {
-      const int32_t next = passage.ids[i + 1];
-      batch.ids[first + i] = passage.ids[i];
-      if (passage.learnt[i + 1] != 0 && std::ranges::count(options.ignore_ids, next) == 0)
-        batch.targets[first + i] = next;
-      if (passage.starts[i + 1] != 0) end = i + 1;
-      if (options.mask_documents) batch.ends[first + i] = end;
+  // Puts `count` tokens at a position of the sequence that starts at `sequence`. They end a
+  // document, and each has the target that follows it in the corpus.
+  void Fill(const Passage& passage, int64_t count, int64_t sequence, int64_t position,
+            Batch& batch) const {
+    int64_t end = count;
+    for (int64_t i = count - 1; i >= 0; --i) {
+      const int64_t at = sequence + position + i;
+      batch.ids[at] = passage.ids[i];
+      if (i + 1 < std::ssize(passage.ids)) {
+        const int32_t next = passage.ids[i + 1];
+        if (passage.learnt[i + 1] != 0 && std::ranges::count(options.ignore_ids, next) == 0)
+          batch.targets[at] = next;
+        if (passage.starts[i + 1] != 0) end = i + 1;
+      }
+      if (options.mask_documents) batch.ends[at] = static_cast<int32_t>(position + end);
     }
+  }
+
+  // A file that was only touched, or whose name has gone since it was opened, passes.
+  Status CheckUnchanged(const TokenFile& file) {
+    const auto found = watched.find(std::filesystem::path(file.path()).lexically_normal());
+    if (found == watched.end()) return OkStatus();
+    KnownFile& known = found->second;
+    if (FileStamp::Of(file).value_or(known.stamp) == known.stamp) return OkStatus();
+    LS_ASSIGN(const KnownFile now, KnownFile::Of(file, /*whole=*/known.checksum != 0));
+    if (!known.Matches(now)) return known.HasChanged(now);
+    known.stamp = now.stamp;
+    return OkStatus();
   }
 
   Blend blend;
   LoaderOptions options;
   OpenFiles files;
+  std::unordered_map<std::string, KnownFile> watched;  // by path
 };
 
 Loader::Loader(Blend blend, LoaderOptions options)
@@ -46,14 +76,31 @@ Loader::Loader(Blend blend, LoaderOptions options)
 
 const Blend& Loader::blend() const { return reader_->blend; }
 
+Loader Loader::ForOneRank() const {
+  return {blend(), {0, 1, reader_->options.mask_documents, reader_->options.ignore_ids}};
+}
+
+void Loader::Follow(const Cursors& cursors, const std::vector<KnownFile>& known) {
+  reader_->blend.Follow(cursors, known);
+}
+
+void Loader::Watch(const std::vector<KnownFile>& known) {
+  for (const KnownFile& file : known) reader_->watched[file.path] = file;
+}
+
 StatusOr<Batch> Loader::Next(Cursors& cursors, int64_t sequences) {
-  const std::vector<Pick> picks = reader_->TakeShare(cursors, sequences);
+  const std::vector<Pick> picks = reader_->OwnShare(blend().Take(cursors, sequences));
   if (ahead_.valid()) ahead_.wait();
   StatusOr<Batch> batch = picks == ahead_picks_ ? ahead_.get() : reader_->Read(picks);
   Cursors later = cursors;
-  ahead_picks_ = reader_->TakeShare(later, sequences);
+  ahead_picks_ = reader_->OwnShare(blend().Take(later, sequences));
   ahead_ = std::async(std::launch::async, &Reader::Read, reader_, ahead_picks_);
   return batch;
+}
+
+StatusOr<Batch> Loader::Read(const std::vector<Pick>& picks) {
+  if (ahead_.valid()) ahead_.wait();
+  return reader_->Read(reader_->OwnShare(picks));
 }
 
 }  // namespace lockstep

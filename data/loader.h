@@ -22,10 +22,19 @@ class Loader {
   Loader(Blend blend, LoaderOptions options);
 
   const Blend& blend() const;
+  // A loader of whole global batches.
+  Loader ForOneRank() const;
+
+  // Before the first batch: prepares to go on from cursors that were adopted for the blend.
+  void Follow(const Cursors& cursors, const std::vector<KnownFile>& known);
+  // From now on, refuses a batch from a file that is no longer as it is known.
+  void Watch(const std::vector<KnownFile>& known);
 
   // Of the next `sequences`, past which the cursors move. As many again are then read in the
   // background.
   StatusOr<Batch> Next(Cursors& cursors, int64_t sequences);
+  // Of the global batch that these picks make.
+  StatusOr<Batch> Read(const std::vector<Pick>& picks);
 
  private:
   struct Reader;

@@ -1,29 +1,33 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "core/disk.h"
 
 namespace lockstep {
 
-// Reads from any number of files, and keeps a few of them open. For one thread at a time.
+// Where `tokenize` puts the checksums of a file.
+inline std::string SumsOf(const std::string& path) { return path + ".sums"; }
+
+// Reads from any number of files, and keeps a few of them open. Whatever is read of a file that has
+// checksums is checked against them. For one thread at a time.
 class OpenFiles {
  public:
-  Status Read(const std::string& path, int64_t offset, void* to, int64_t bytes) {
-    auto file = files_.find(path);
-    if (file == files_.end()) {
-      if (files_.size() == kMost) files_.clear();
-      LS_ASSIGN(File opened, File::Open(path, File::kRead));
-      file = files_.emplace(path, std::move(opened)).first;
-    }
-    return file->second.ReadAt(offset, to, bytes);
-  }
+  Status Read(const std::string& path, int64_t offset, void* to, int64_t bytes);
 
  private:
-  static constexpr size_t kMost = 128;
+  struct Entry {
+    static StatusOr<Entry> Open(const std::string& path);
+    Status ReadChecked(int64_t offset, void* to, int64_t bytes) const;
 
-  std::map<std::string, File> files_;
+    File file;
+    std::optional<File> sums;
+    int64_t size = 0;
+  };
+
+  std::map<std::string, Entry> files_;
 };
 
 }  // namespace lockstep

@@ -8,18 +8,29 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "checkpoint/shelf.h"
 #include "core/file.h"
 #include "core/read_settings.h"
 #include "plan/search.h"
-#include "train/inputs.h"
+#include "train/history/inherit.h"
+#include "train/resume.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
+// The source of a branch may be yet to come, as when one job waits for another.
+Status CheckRun(Job job) {
+  LS_ASSIGN(const Inputs inputs, Inputs::Open(job, 0));
+  std::string& source = job.settings.checkpoint.from;
+  if (!source.empty() && !FindCheckpoint(source).ok()) source.clear();
+  return CheckBeginning(job, inputs);
+}
+
 // All that can be known without the nodes.
-Status CheckJob(const Settings& settings, const SubmitOptions& o) {
+Status CheckJob(const Settings& asked, const SubmitOptions& o) {
+  LS_ASSIGN(const Settings settings, WithOverrides(asked, InheritedSettings(asked)));
   const bool cuda = o.gpus_per_node > 0 && settings.run.device != DeviceChoice::kCpu;
   if (cuda && o.RanksPerNode() > o.gpus_per_node)
     return BadInput(
@@ -30,10 +41,10 @@ Status CheckJob(const Settings& settings, const SubmitOptions& o) {
   if (settings.parallel.automatic) {
     LS_ASSIGN(const ClusterSpec spec, ClusterOf(settings));
     LS_ASSIGN(const auto plans, SearchLayouts(settings, model, hardware, spec));
-    return Inputs::Open(plans[0].job, 0).status();
+    return CheckRun(plans[0].job);
   }
   LS_ASSIGN(const Job job, ResolveJob(settings, model, hardware));
-  return Inputs::Open(job, 0).status();
+  return CheckRun(job);
 }
 
 // Of Slurm's MINUTES[:SECONDS], HOURS:MINUTES:SECONDS or DAYS-HOURS[:MINUTES[:SECONDS]]; else 0.
@@ -144,6 +155,10 @@ StatusOr<std::string> Submit(const SubmitOptions& options) {
   for (int n = 1; Exists(path) && ReadText(path, 1 << 20).value_or("") != script + "\n"; ++n)
     path = dir / Cat("job.", n, ".sbatch");
   LS_TRY(WriteText(path, script + "\n"));
+  // A run that is named for its newest checkpoint will have one when the job starts.
+  if (const std::string source = ExpandHome(settings.checkpoint.from);
+      !source.empty() && !CheckpointId(source).empty())
+    KeepAsSource(source, settings).IgnoreError();
   const StatusOr<std::string> answer = OutputOf({"sbatch", path}, 300);
   if (!answer.ok()) return BadInput(answer.status().message(), "; the script is ", path);
   return Cat(*answer, "\nscript  ", path, "\nlog     ", dir.string(), "/slurm-*.log");

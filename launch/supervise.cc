@@ -14,6 +14,7 @@
 #include "parallel/job.h"
 #include "parallel/nearest_layout.h"
 #include "train/ending.h"
+#include "train/history/inherit.h"
 #include "train/stop.h"
 
 namespace lockstep {
@@ -38,11 +39,13 @@ class Supervisor {
         hosts_(std::move(hosts)) {}
 
   Status Run() {
+    LS_ASSIGN(const Settings inherited, WithOverrides(asked_, InheritedSettings(asked_)));
     Settings pinned = asked_;
+    pinned.data.global_batch = inherited.data.global_batch;
     if (!asked_.parallel.automatic) {
-      LS_ASSIGN(const Job job, ResolveJob(asked_, model_, {.ranks = Slots(hosts_)}));
+      LS_ASSIGN(const Job job, ResolveJob(pinned, model_, {.ranks = Slots(hosts_)}));
       pinned.data.global_batch = job.settings.data.global_batch;
-    } else if (asked_.data.global_batch == 0) {
+    } else if (pinned.data.global_batch == 0) {
       pinned.data.global_batch = Slots(hosts_) * asked_.data.micro_batch;
     }
     Refit plan = {pinned, Slots(hosts_)};
@@ -125,7 +128,7 @@ class Supervisor {
   // SIGTERM is Slurm's own doing: a cancelled job stays so, and a preempted one it requeues itself.
   Status Requeue() const {
     const char* job = std::getenv("SLURM_JOB_ID");
-    if (!options_.requeue || StopSignal() == SIGTERM) return OkStatus();
+    if (!options_.requeue || StopSignal() == SIGTERM || StopSignal() == SIGINT) return OkStatus();
     Log(Cat("requeueing job ", job));
     const Status status = OutputOf({"scontrol", "requeue", job}, 300).status();
     return StopSignal() == SIGTERM ? OkStatus() : status;  // which ends scontrol too

@@ -5,21 +5,42 @@
 #include <numbers>
 
 namespace lockstep {
+namespace {
 
-double LearningRate(const OptimizerSettings& optimizer, int64_t step, int64_t steps) {
-  const auto now = static_cast<double>(step);
-  const auto end = static_cast<double>(steps);
-  const auto warmup = static_cast<double>(optimizer.warmup_steps);
-  if (now <= warmup) return optimizer.lr * now / warmup;
-  if (optimizer.schedule == RateSchedule::kConstant) return optimizer.lr;
-
+double Height(const OptimizerSettings& optimizer, int64_t step, int64_t steps,
+              const ScheduleAnchor& anchor) {
+  if (step <= optimizer.warmup_steps || optimizer.schedule == RateSchedule::kConstant) return 1;
   const bool cosine = optimizer.schedule == RateSchedule::kCosine;
-  const double stable = cosine ? 1 : end - std::round(optimizer.decay_fraction * end);
-  const double last_at_peak = std::max({warmup, stable, 1.0});
-  if (now <= last_at_peak) return optimizer.lr;
-  const double gone = (now - last_at_peak) / (end - last_at_peak);
-  const double height = cosine ? (1 + std::cos(std::numbers::pi * gone)) / 2 : 1 - gone;
-  return optimizer.lr * std::lerp(optimizer.final_lr_ratio, 1, height);
+  const int64_t stable =
+      cosine ? 1 : steps - std::llround(optimizer.decay_fraction * static_cast<double>(steps));
+  const auto start = std::max<int64_t>({optimizer.warmup_steps, stable, anchor.step, 1});
+  const double height = optimizer.warmup_steps > anchor.step ? 1 : anchor.height;
+  if (step <= start) return height;
+  const double gone = static_cast<double>(step - start) / static_cast<double>(steps - start);
+  if (!cosine) return height * (1 - gone);
+  const double angle = std::acos(2 * height - 1);
+  return (1 + std::cos(angle + (std::numbers::pi - angle) * gone)) / 2;
+}
+
+}  // namespace
+
+double LearningRate(const OptimizerSettings& optimizer, int64_t step, int64_t steps,
+                    const ScheduleAnchor& anchor) {
+  if (step > optimizer.warmup_steps) {
+    return optimizer.lr *
+           std::lerp(optimizer.final_lr_ratio, 1, Height(optimizer, step, steps, anchor));
+  }
+  const auto done = static_cast<double>(step - anchor.step);
+  const auto left = static_cast<double>(optimizer.warmup_steps - step);
+  return optimizer.lr * (anchor.rate * left + done) / (done + left);
+}
+
+ScheduleAnchor AnchorAt(const OptimizerSettings& optimizer, int64_t step, int64_t steps,
+                        const ScheduleAnchor& anchor) {
+  if (step == anchor.step) return anchor;
+  OptimizerSettings unit = optimizer;
+  unit.lr = 1;
+  return {step, LearningRate(unit, step, steps, anchor), Height(optimizer, step, steps, anchor)};
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "checkpoint/pin.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "dist/watchdog.h"
@@ -11,6 +12,7 @@
 #include "train/inputs.h"
 #include "train/resume.h"
 #include "train/start.h"
+#include "train/validate.h"
 
 namespace lockstep {
 namespace {
@@ -25,28 +27,13 @@ void PrintLoss(const Loss& loss, const std::string& weights, bool all, bool json
     return Print(Dump(facts));
   }
   Print(absl::StrFormat("%s: loss %.4f, perplexity %.2f, over %d tokens%s", weights, loss.mean(),
-                        perplexity, loss.tokens,
-                        all ? "" : "; eval.batches=0 takes all of data.valid"));
+                        perplexity, loss.tokens, all ? "" : " of a sample"));
 }
 
 }  // namespace
 
-StatusOr<Loss> ValidationLoss(Trainer& trainer, Loader& loader, const World& world,
-                              const std::function<bool(int64_t)>& goes_on) {
-  const Settings& s = trainer.job().settings;
-  const int64_t all = CeilDiv(loader.blend().samples(), s.data.global_batch);
-  const int64_t batches = s.eval.batches == 0 ? all : std::min(s.eval.batches.value_or(8), all);
-  Cursors cursors;
-  Loss total;
-  for (int64_t i = 0; i < batches && goes_on(i); ++i) {
-    LS_ASSIGN(const Batch batch, world.Agree(loader.Next(cursors, s.data.global_batch)));
-    const Loss loss = trainer.Evaluate(batch);
-    total = {total.sum + loss.sum, total.tokens + loss.tokens};
-  }
-  return total;
-}
-
 Status Evaluate(const Settings& settings, bool json, const World& launched) {
+  const Pin pin = launched.is_root() ? PinSource(settings) : Pin();
   LS_ASSIGN(Start start, StartJob(settings, launched));
   const World& world = start.cluster.world;
   Watchdog watchdog(world, settings.run.timeout_s, [](const Diagnosis& /*diagnosis*/) {});
@@ -54,19 +41,18 @@ Status Evaluate(const Settings& settings, bool json, const World& launched) {
   start.job.purpose = Job::kEvaluate;
   LS_ASSIGN(Loader loader, world.Agree(OpenLoader(start.job, world.rank(), /*training=*/false)));
   LS_TRY(CheckSameFiles(start.job.model, loader, world));
+  const ValidationSet set =
+      ChooseValidation(start.job.settings, loader.blend(), /*all_by_default=*/true);
+  LS_TRY(CheckHasTargets(start.job.settings, loader, set, world));
   LS_ASSIGN(const auto trainer, Trainer::Create(start.job, *start.cluster.device, world));
   LS_ASSIGN(const std::string weights, LoadWeights(*trainer, world));
-  int64_t sequences = 0;
   const auto note = [&](int64_t batch) {
     watchdog.Enter(Cat("validation batch ", batch), /*slow=*/batch == 0);
-    sequences += start.job.settings.data.global_batch;
     return true;
   };
-  LS_ASSIGN(const Loss loss, ValidationLoss(*trainer, loader, world, note));
+  LS_ASSIGN(const Loss loss, ValidationLoss(*trainer, loader, set, world, note));
   LS_TRY(world.Agree(trainer->executor().health()));
-  if (loss.tokens == 0)
-    return BadInput("the loss masks leave no target in what was read of data.valid");
-  if (world.is_root()) PrintLoss(loss, weights, sequences >= loader.blend().samples(), json);
+  if (world.is_root()) PrintLoss(loss, weights, set.has_all(), json);
   return OkStatus();
 }
 

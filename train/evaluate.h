@@ -1,15 +1,11 @@
 #pragma once
 
-#include "data/loader.h"
-#include "train/trainer.h"
+#include "core/settings.h"
+#include "dist/world.h"
 
 namespace lockstep {
 
-// Over eval.batches global batches from the start, or until goes_on(batch) says no. Collective.
-StatusOr<Loss> ValidationLoss(Trainer& trainer, Loader& loader, const World& world,
-                              const std::function<bool(int64_t)>& goes_on);
-
-// Runs `lockstep eval`, which writes nothing. Collective.
+// Runs `lockstep eval`, which leaves no file. Collective.
 Status Evaluate(const Settings& settings, bool json, const World& launched);
 
 }  // namespace lockstep

@@ -4,11 +4,31 @@
 #include "model/hugging_face.h"
 
 namespace lockstep {
+namespace {
+
+// The fractions of each file at which its tokens for training end, and those for validation. A
+// third share is Megatron's test set, which stays unread.
+StatusOr<std::pair<double, double>> SplitEnds(const DataSettings& data) {
+  const std::vector<double>& shares = data.split;
+  if (shares.empty()) return std::pair(1.0, 1.0);
+  if (shares.size() < 2 || shares.size() > 3 || shares[0] == 0) {
+    return BadInput(
+        "data.split needs a share above 0 for training and one for validation, such as "
+        "[0.99, 0.01]; a third share is left unread");
+  }
+  const double used = shares[0] + shares[1];
+  const double total = shares.size() == 3 ? used + shares[2] : used;
+  return std::pair(shares[0] / total, used / total);
+}
+
+}  // namespace
 
 StatusOr<Loader> OpenLoader(const Job& job, int rank, bool training) {
   const DataSettings& data = job.settings.data;
   if (data.eos >= job.model.vocab)
     return BadInput("data.eos is outside the model's vocabulary of ", job.model.vocab);
+  LS_ASSIGN(const auto ends, SplitEnds(data));
+  const bool held_out = !training && data.valid.empty() && ends.first < ends.second;
   const char* key = training ? "data.train" : "data.valid";
   const uint64_t seed = Hash(key, job.settings.run.seed);
   const CorpusOptions corpus = {.format = data.format,
@@ -17,13 +37,17 @@ StatusOr<Loader> OpenLoader(const Job& job, int rank, bool training) {
                                 .seed = seed,
                                 .finds_documents = data.mask_documents,
                                 .eos = data.eos ? std::vector{*data.eos} : job.model.eos,
-                                .eos_everywhere = data.eos.has_value()};
-  auto blend = Blend::Open(training ? data.train : data.valid, corpus,
+                                .eos_everywhere = data.eos.has_value(),
+                                .from = held_out ? ends.first : 0,
+                                .to = training   ? ends.first
+                                      : held_out ? ends.second
+                                                 : 1};
+  auto blend = Blend::Open(training || held_out ? data.train : data.valid, corpus,
                            {.seq_len = data.seq_len,
                             .shuffle = training && data.shuffle,
-                            .repeats = training,
-                            .seed = seed});
-  LS_TRY(Within(key, blend.status()));
+                            .seed = seed,
+                            .drops_short_sources = held_out});
+  LS_TRY(Within(held_out ? "the share of data.split for validation" : key, blend.status()));
   const auto endless = [](const Blend::Part& part) { return part.corpus.synthetic(); };
   if (!training && job.settings.eval.batches == 0 && std::ranges::any_of(blend->parts(), endless))
     return BadInput("data.valid=synthetic has no end, so eval.batches cannot be 0");
@@ -32,9 +56,13 @@ StatusOr<Loader> OpenLoader(const Job& job, int rank, bool training) {
 }
 
 StatusOr<Inputs> Inputs::Open(const Job& job, int rank) {
+  const DataSettings& data = job.settings.data;
+  const bool holds_out = data.split.size() > 1 && data.split[1] > 0;
+  if (holds_out && !data.valid.empty())
+    return BadInput("data.split and data.valid both name data for validation; set one of them");
   Inputs inputs;
   LS_ASSIGN(inputs.train, OpenLoader(job, rank, /*training=*/true));
-  if (job.settings.data.valid.empty()) return inputs;
+  if (data.valid.empty() && !holds_out) return inputs;
   LS_ASSIGN(inputs.valid, OpenLoader(job, rank, /*training=*/false));
   return inputs;
 }

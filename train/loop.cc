@@ -1,10 +1,10 @@
 #include "train/loop.h"
 
+#include <cmath>
+
 #include "core/file.h"
-#include "optim/schedule.h"
-#include "train/evaluate.h"
+#include "data/inspect.h"
 #include "train/guards/integrity.h"
-#include "train/guards/spikes.h"
 #include "train/power.h"
 #include "train/profile.h"
 #include "train/stop.h"
@@ -14,59 +14,63 @@ namespace {
 
 class Steps {
  public:
-  Steps(const Run& run, Progress progress)
+  explicit Steps(const Run& run)
       : run_(run),
         s_(run.settings),
-        dir_(ExpandHome(s_.run.dir)),
-        progress_(std::move(progress)),
+        now_(run.history.now),
         integrity_(run.trainer, run.world),
         pace_(run.trainer, run.world),
-        spikes_(s_.guard),
         power_(run.cluster) {}
 
   StatusOr<Ending> TakeAll() {
     const int64_t last = LastStep(s_.run);
-    const int64_t profiled = s_.run.profile ? std::min(progress_.step + 5, last) : 0;
+    const int64_t profiled = s_.run.profile ? std::min(now_.step + 5, last) : 0;
     ArmGuards();
-    while (progress_.step < last && stop_.empty()) {
+    while (now_.step < last && stop_.empty()) {
       std::optional<Profile> profile;
-      if (progress_.step + 1 == profiled) profile.emplace(run_.trainer.executor(), run_.world);
-      LS_ASSIGN(const StepRecord record, Step(/*paced=*/!profile));
-      if (profile) LS_TRY(profile->Finish(dir_));
+      if (now_.step + 1 == profiled) profile.emplace(run_.trainer.executor(), run_.world);
+      const Cursors before = now_.cursors;
+      LS_ASSIGN(const StepRecord record, Step(before, /*paced=*/!profile));
+      if (profile) LS_TRY(profile->Finish(run_.folder.dir()));
       profile.reset();
       if (corruption_) return Corrupt();
-      if (!record.result.skipped && spikes_.IsSpike(record.result.loss)) {
-        LS_TRY(RollBack(record));
+      if (!record.result.skipped && now_.losses.IsSpike(record.result.loss, s_.guard.spike)) {
+        LS_TRY(RollBack(record, before));
       } else {
         LS_TRY(AfterStep(record));
       }
     }
-    if (stop_.empty()) return Ending{Ending::kDone, Cat("done at step ", progress_.step)};
-    return Ending{Ending::kStopped, Cat("stopped at step ", progress_.step, " by ", stop_,
+    if (stop_.empty()) return Ending{Ending::kDone, Cat("done at step ", now_.step)};
+    return Ending{Ending::kStopped, Cat("stopped at step ", now_.step, " by ", stop_,
                                         "; the same command goes on from there")};
   }
 
  private:
-  StatusOr<StepRecord> Step(bool paced) {
+  // `before` are the cursors as the step finds them.
+  StatusOr<StepRecord> Step(const Cursors& before, bool paced) {
     const Stopwatch watch;
-    const int64_t step = progress_.step + 1;
+    const int64_t step = now_.step + 1;
     // The libraries compile and tune their kernels at first use.
     run_.watchdog.Enter(Cat("step ", step), /*slow=*/!std::exchange(warm_, true));
+    const ScheduleAnchor& anchor = run_.history.stages.back().anchor;
     StepRecord record = {.step = step,
                          .batch = s_.data.BatchAt(step),
-                         .lr = LearningRate(s_.optimizer, step, s_.run.steps),
+                         .lr = LearningRate(s_.optimizer, step, s_.run.steps, anchor),
                          .checked = integrity_.Checks(step)};
     if (paced && !record.checked) pace_.BeginStep(step);
 
-    StatusOr<Batch> own_batch = run_.inputs.train.Next(progress_.cursors, record.batch);
+    StatusOr<Batch> batch = run_.inputs.train.Next(now_.cursors, record.batch);
     const double data_seconds = watch.seconds();
-    LS_ASSIGN(const Batch batch, run_.world.Agree(std::move(own_batch)));
+    if (const Status read = run_.world.Agree(batch.status()); !read.ok()) {
+      now_.cursors = before;
+      return SaveAndFail(read);
+    }
     if (record.checked) {
-      corruption_ = integrity_.ComputeGradients(batch);
+      corruption_ = integrity_.ComputeGradients(*batch);
       LS_TRY(run_.world.Agree(run_.trainer.executor().health()));
       if (corruption_) return record;
     } else {
-      run_.trainer.ComputeGradients(batch);
+      run_.trainer.ComputeGradients(*batch);
     }
     if (step == 1 && !s_.run.save_gradients.empty()) {
       run_.watchdog.EnterSlow("saving gradients");
@@ -76,8 +80,8 @@ class Steps {
     if (!s_.memory.offload_dir.empty()) LS_TRY(run_.world.Agree(run_.trainer.executor().health()));
     integrity_.Seal(step);
 
-    progress_.step = step;
-    record.tokens = progress_.tokens += record.batch * s_.data.seq_len;
+    now_.step = step;
+    record.tokens = now_.tokens += record.batch * s_.data.seq_len;
     const Traffic own = run_.trainer.executor().TakeTraffic();
     record.sent = {run_.world.Sum(own.within_node), run_.world.Sum(own.between_nodes)};
     record.peak_bytes = run_.world.Max(run_.cluster.device->peak_bytes());
@@ -88,82 +92,138 @@ class Steps {
   }
 
   Status AfterStep(const StepRecord& record) {
-    const int64_t step = record.step;
-    skips_ = record.result.skipped ? skips_ + 1 : 0;
-    if (skips_ > s_.guard.skips) {
-      return Failure("at step ", step, " the loss is ", record.result.loss,
-                     " and the gradient norm ", record.result.grad_norm,
-                     ", after guard.skips=", s_.guard.skips,
-                     " such steps; lower optimizer.lr or raise optimizer.warmup_steps");
-    }
-    LS_TRY(run_.world.OnRoot([&] { return run_.report->Step(record); }));
-    const bool due = step == s_.run.steps || (s_.eval.every > 0 && step % s_.eval.every == 0);
-    if (run_.inputs.valid && due) LS_TRY(Validate());
+    const StepResult& result = record.result;
+    skips_ = result.skipped ? skips_ + 1 : 0;
+    const Status reported = Record(record);
+    if (!reported.ok()) return SaveAndFail(reported);
+    const auto not_finite = [&] {
+      return Cat("at step ", record.step, " the loss is ", result.loss, " and the gradient norm ",
+                 result.grad_norm);
+    };
+    if (skips_ > s_.guard.skips)
+      return Diverged(Cat(not_finite(), ", after guard.skips=", s_.guard.skips, " such steps"));
+
+    const bool due =
+        record.step == s_.run.steps || (s_.eval.every > 0 && record.step % s_.eval.every == 0);
+    const StatusOr<double> valid_loss = run_.inputs.valid && due ? Validate() : 0;
+    if (!valid_loss.ok()) return SaveAndFail(valid_loss.status());
     const bool stopping = AskedToStop();
-    run_.watchdog.EnterSlow(Cat("saving after step ", step));
-    return run_.saves.AfterStep(progress_, stopping);
+    run_.watchdog.EnterSlow(Cat("saving after step ", record.step));
+    if (const Status saved = run_.saves.AfterStep(stopping, result.skipped); !saved.ok())
+      return run_.world.Agree(run_.folder.Check()).ok() ? saved : SaveAndFail(saved);
+
+    if (record.step < LastStep(s_.run)) return OkStatus();
+    if (result.skipped) return Diverged(not_finite() + ", and no later step shows the model sound");
+    if (std::isfinite(*valid_loss)) return OkStatus();
+    return Diverged(Cat("after the last step the validation loss is ", *valid_loss));
+  }
+
+  // A step's loss tells of the weights that it began with. Those that have blown up may still give
+  // a finite one: their norms overflow, and leave even logits and no gradient.
+  Status Record(const StepRecord& record) {
+    const StepResult& result = record.result;
+    const double guess = std::log(static_cast<double>(run_.trainer.job().model.vocab));
+    const bool no_better_than_a_guess = result.loss > 0.99 * guess;
+    const bool dead = no_better_than_a_guess && result.grad_norm < 1e-6;
+    const bool has_loss = !result.skipped && !std::isnan(result.loss);
+    if (has_loss) now_.losses.Note(result.loss);
+    if (dead) now_.losses.risen = true;
+    LS_TRY(run_.world.OnRoot([&] {
+      LS_TRY(run_.report->Step(record));
+      return run_.folder.Check();
+    }));
+    if (!has_loss || (now_.losses.risen && no_better_than_a_guess)) return OkStatus();
+    return run_.saves.Vouch(/*sound=*/!now_.losses.risen);
   }
 
   // After the last step there is nothing to stop, and no later launch would validate.
   bool AskedToStop() {
-    if (stop_.empty() && progress_.step < LastStep(s_.run)) stop_ = AgreeOnStop(s_.run, run_.world);
+    if (stop_.empty() && now_.step < LastStep(s_.run)) stop_ = AgreeOnStop(s_.run, run_.world);
     return !stop_.empty();
   }
 
-  Status Validate() {
+  // The loss, or 0 if a stop cut the validation short.
+  StatusOr<double> Validate() {
     const auto goes_on = [&](int64_t batch) {
       if (AskedToStop()) return false;
-      run_.watchdog.Enter(Cat("validation batch ", batch, " after step ", progress_.step),
+      run_.watchdog.Enter(Cat("validation batch ", batch, " after step ", now_.step),
                           /*slow=*/batch == 0);
       return true;
     };
-    LS_ASSIGN(const Loss total,
-              ValidationLoss(run_.trainer, *run_.inputs.valid, run_.world, goes_on));
-    if (!stop_.empty()) return OkStatus();
+    LS_ASSIGN(const Loss total, ValidationLoss(run_.trainer, *run_.inputs.valid, run_.validation,
+                                               run_.world, goes_on));
+    if (!stop_.empty()) return 0;
     run_.trainer.executor().TakeTraffic();  // or the next step would count it
-    return run_.world.OnRoot([&] { return run_.report->Validation(progress_.step, total); });
+    LS_TRY(run_.world.OnRoot([&] { return run_.report->Validation(now_.step, total); }));
+    return total.mean();
   }
 
   void ArmGuards() {
-    spikes_.Recall(dir_, run_.world, progress_);
-    integrity_.Seal(progress_.step);
+    if (const int64_t since = run_.history.DataSince(); now_.losses.since != since)
+      now_.losses = {.since = since};
+    integrity_.Seal(now_.step);
   }
 
-  Status RollBack(const StepRecord& spike) {
-    if (spikes_.rollbacks() >= s_.guard.rollbacks) {
-      return Failure("at step ", spike.step, " the loss spikes from ", spikes_.usual(), " to ",
-                     spike.result.loss, ", after guard.rollbacks=", s_.guard.rollbacks,
-                     " rollbacks; lower optimizer.lr, or raise that or guard.spike");
-    }
-    run_.watchdog.EnterSlow(Cat("going back from step ", spike.step));
+  Status RollBack(const StepRecord& record, const Cursors& before) {
+    run_.watchdog.EnterSlow(Cat("going back from step ", record.step));
     LS_TRY(run_.saves.Finish());
-    run_.trainer.executor().Clear();
-    LS_ASSIGN(const Beginning earlier, Begin(run_.trainer, run_.world));
-    run_.trainer.executor().TakeTraffic();
-    progress_.step = earlier.progress.step;
-    progress_.tokens = earlier.progress.tokens;
+    Spike spike = {record, now_.losses.Usual()};
     LS_TRY(run_.world.OnRoot([&] {
-      return run_.report->RolledBack(
-          {spike.step, progress_.step, spike.result.loss, spikes_.usual(), progress_.cursors});
+      LS_TRY(run_.folder.Check());
+      LS_ASSIGN(spike.batch, InspectBatch(run_.inputs.train, before, record.batch, /*json=*/true));
+      return OkStatus();
     }));
+    if (run_.history.Rollbacks() >= s_.guard.rollbacks) {
+      LS_ASSIGN(const std::string evidence, run_.world.FromRoot([&] {
+        return run_.report->KeepEvidence(spike, run_.history.saves.usable);
+      }));
+      return Diverged(Cat("at step ", record.step, " the loss spikes from ", spike.usual, " to ",
+                          record.result.loss, " (see ", evidence,
+                          "), after guard.rollbacks=", s_.guard.rollbacks,
+                          " rollbacks; raise that or guard.spike if it is no fault"));
+    }
+    run_.trainer.executor().Clear();
+    LS_TRY(GoBack(run_.trainer, run_.history, run_.world));
+    run_.trainer.executor().TakeTraffic();
     ArmGuards();
-    return OkStatus();
+    LS_TRY(run_.saves.Rewind());
+    return run_.world.OnRoot([&] { return run_.report->RolledBack(spike, now_); });
+  }
+
+  // For trouble that leaves the model as it should be.
+  Status SaveAndFail(const Status& trouble) {
+    run_.watchdog.EnterSlow(Cat("saving after step ", now_.step));
+    run_.saves.Finish().IgnoreError();  // the next save replaces it
+    const bool moved = run_.folder.Follow();
+    const StatusOr<bool> saved = run_.saves.SaveNow();
+    if (!saved.value_or(false)) return trouble;
+    return {trouble.code(), Cat(trouble.message(), "; step ", now_.step, " is saved",
+                                moved ? " in " + run_.folder.dir() : "")};
+  }
+
+  Status Diverged(const std::string& sign) {
+    run_.watchdog.EnterSlow("saving");
+    LS_TRY(run_.saves.Finish());
+    LS_ASSIGN(const std::string aside, run_.saves.SetAsideDiverged());
+    const int64_t step = run_.history.saves.last;
+    return Failure(sign,
+                   "; with a lower optimizer.lr or more optimizer.warmup_steps, the same command ",
+                   step > 0 ? Cat("goes on from step ", step) : "starts again",
+                   aside.empty() ? "" : ". Set aside, as no sound step followed: " + aside);
   }
 
   Ending Corrupt() const {
     return {Ending::kCorrupt,
-            Cat("silent corruption in step ", progress_.step + 1, ": ", corruption_->message,
+            Cat("silent corruption in step ", now_.step + 1, ": ", corruption_->message,
                 ". That step was not applied"),
             corruption_->hosts};
   }
 
   const Run& run_;
   const Settings& s_;
-  std::string dir_;
-  Progress progress_;
+  Position& now_;
   Integrity integrity_;
   Pace pace_;
-  Spikes spikes_;
   Power power_;
   bool warm_ = false;
   int64_t skips_ = 0;  // in a row
@@ -173,8 +233,8 @@ class Steps {
 
 }  // namespace
 
-StatusOr<Ending> Loop(const Run& run, Progress progress) {
-  StatusOr<Ending> ending = Steps(run, std::move(progress)).TakeAll();
+StatusOr<Ending> Loop(const Run& run) {
+  StatusOr<Ending> ending = Steps(run).TakeAll();
   // A save that has begun is worth having, whatever went wrong since.
   run.watchdog.EnterSlow("saving");
   const Status saved = run.saves.Finish();

@@ -3,9 +3,9 @@
 #include "dist/cluster.h"
 #include "dist/watchdog.h"
 #include "train/ending.h"
-#include "train/inputs.h"
 #include "train/report.h"
 #include "train/saves.h"
+#include "train/validate.h"
 
 namespace lockstep {
 
@@ -16,12 +16,15 @@ struct Run {
   const Cluster& cluster;
   Trainer& trainer;
   Inputs& inputs;
+  const ValidationSet& validation;
+  RunHistory& history;
+  RunFolder& folder;
   Saves& saves;
   Watchdog& watchdog;
   std::optional<Report>& report;
 };
 
-// Trains from `progress` on, which has a cursor for each source of the training data. Collective.
-StatusOr<Ending> Loop(const Run& run, Progress progress);
+// Trains from where the history stands. Collective.
+StatusOr<Ending> Loop(const Run& run);
 
 }  // namespace lockstep

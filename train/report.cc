@@ -9,9 +9,8 @@
 #include "core/file.h"
 #include "core/json.h"
 #include "core/log.h"
-#include "core/schema.h"
-#include "train/bookmarks.h"
 #include "train/saves.h"
+#include "train/settings_file.h"
 
 namespace lockstep {
 namespace {
@@ -45,21 +44,23 @@ Report::Report(const Job& job, const Setup& setup, MetricsFile metrics)
       places_(setup.places),
       metrics_(std::move(metrics)) {}
 
-StatusOr<Report> Report::Open(const Job& job, const Setup& setup, const Blend& blend) {
+StatusOr<Report> Report::Open(const Job& job, const Setup& setup, const Inputs& inputs) {
   const fs::path dir = ExpandHome(job.settings.run.dir);
+  const Beginning& beginning = *setup.beginning;
+  const int64_t step = beginning.history.now.step;
   const std::string line = SetupLine(job, setup);
-  LS_ASSIGN(MetricsFile metrics, setup.beginning.resumed
-                                     ? MetricsFile::Resume(dir, line, setup.beginning.progress.step)
-                                     : MetricsFile::Start(dir, line));
-  LS_TRY(WriteText(dir / "settings.toml", ToToml(job.settings)));
+  LS_ASSIGN(MetricsFile metrics,
+            beginning.resumed ? MetricsFile::Resume(dir, line, step, ToJson(beginning.amendment))
+                              : MetricsFile::Start(dir, line));
+  LS_TRY(WriteSettingsFile(dir, job.settings));
   std::string ranks;
   for (const Place& place : setup.places) ranks += ToJson(place) + "\n";
   LS_TRY(WriteText(dir / "ranks.jsonl", ranks));
   Report report(job, setup, std::move(metrics));
   if (job.settings.log.tensorboard) {
-    LS_ASSIGN(report.events_, EventFile::Start(dir / "tensorboard", setup.beginning.progress.step));
+    LS_ASSIGN(report.events_, EventFile::Start(dir / "tensorboard", step));
   }
-  PrintSetup(job, setup, blend);
+  PrintSetup(job, setup, inputs);
   return report;
 }
 
@@ -68,12 +69,11 @@ Status Report::Record(const Line& line) {
   return events_ ? events_->Add(line) : OkStatus();
 }
 
-Status Report::Step(const StepRecord& record) {
+Line Report::LineOf(const StepRecord& record) {
   const Settings& s = job_.settings;
   const int64_t tokens = record.batch * s.data.seq_len;
   const double tokens_per_s = static_cast<double>(tokens) / record.seconds;
   const double mfu = tokens_per_s * job_.FlopsPerToken() / peak_flops_;
-  PrintProgress(record, tokens_per_s, mfu);
   Line line = {{"step", record.step},
                {"loss", record.result.loss},
                {"grad_norm", record.result.grad_norm},
@@ -94,8 +94,14 @@ Status Report::Step(const StepRecord& record) {
     line.update({{"watts", *record.watts}, {"joules_per_token", *record.watts / tokens_per_s}});
   if (record.checked) line["checked"] = true;
   if (!record.slow.empty()) line["slow_ranks"] = NameSlowRanks(record);
+  if (record.result.skipped) line["skipped"] = true;
+  return line;
+}
+
+Status Report::Step(const StepRecord& record) {
+  const Line line = LineOf(record);
+  PrintProgress(record, line["tokens_per_s"], line["mfu"]);
   if (record.result.skipped) {
-    line["skipped"] = true;
     Print(Cat("step ", record.step, "  skipped: loss ", record.result.loss, ", grad norm ",
               record.result.grad_norm));
   }
@@ -116,15 +122,36 @@ Line Report::NameSlowRanks(const StepRecord& record) {
   return list;
 }
 
-Status Report::RolledBack(const Rollback& r) {
-  Print(
-      absl::StrFormat("step %d  loss %.4f spikes above the recent %.4f; back to step %d, and on "
-                      "with the next batch",
-                      r.from, r.loss, r.usual, r.to));
-  const Line facts = {
-      {"from", r.from}, {"spike", r.loss}, {"usual", r.usual}, {"cursors", ToJson(r.cursors)}};
-  if (events_) LS_TRY(events_->Rewind(r.to));
-  return metrics_.Rewind(r.to, Line{{"step", r.to}, {"rolled_back", facts}}.dump());
+StatusOr<std::string> Report::KeepEvidence(const Spike& spike, int64_t step) {
+  const fs::path dir = ExpandHome(job_.settings.run.dir);
+  const std::string first = absl::StrFormat("spikes/step-%08d", spike.record.step);
+  std::string name = first;
+  for (int n = 2; Exists(dir / name); ++n) name = Cat(first, "-", n);
+  std::error_code ignored;  // the first write tells
+  fs::create_directories(dir / name, ignored);
+  std::string lines;
+  LS_TRY(ForEachMetricsLine(dir, [&](const Json& line, const std::string& text) {
+    if (NumberAt(line, "step") > static_cast<double>(step)) lines += text + "\n";
+  }));
+  LS_TRY(WriteText(dir / name / "metrics.jsonl", lines + LineOf(spike.record).dump() + "\n"));
+  LS_TRY(WriteText(dir / name / "batch.jsonl", spike.batch + "\n"));
+  return name;
+}
+
+Status Report::RolledBack(const Spike& spike, const Position& now) {
+  const StepRecord& record = spike.record;
+  LS_ASSIGN(const std::string evidence, KeepEvidence(spike, now.step));
+  Print(absl::StrFormat(
+      "step %d  loss %.4f spikes above the recent %.4f; back to step %d, and on with the next "
+      "batch; the evidence is in %s",
+      record.step, record.result.loss, spike.usual, now.step, evidence));
+  const Line facts = {{"from", record.step},
+                      {"spike", record.result.loss},
+                      {"usual", spike.usual},
+                      {"cursors", ToJson(now.cursors)},
+                      {"evidence", evidence}};
+  if (events_) LS_TRY(events_->Rewind(now.step));
+  return metrics_.Rewind(now.step, Line{{"step", now.step}, {"rolled_back", facts}}.dump());
 }
 
 Status Report::Validation(int64_t step, const Loss& loss) {
@@ -155,10 +182,13 @@ void Report::PrintProgress(const StepRecord& record, double tokens_per_s, double
   unreported_seconds_ = 0;
   const DataSettings& data = job_.settings.data;
   Print(absl::StrFormat(
-      "step %d/%d  loss %.4f  grad norm %.3f  lr %.2e  %s tokens/s  MFU %.1f%%  "
+      "step %d/%d  %s  grad norm %.3f  lr %.2e  %s tokens/s  MFU %.1f%%  "
       "%s left",
-      record.step, steps, record.result.loss, record.result.grad_norm, record.lr,
-      HumanCount(tokens_per_s), 100 * mfu,
+      record.step, steps,
+      std::isnan(record.result.loss) && !record.result.skipped
+          ? "no targets"
+          : absl::StrFormat("loss %.4f", record.result.loss),
+      record.result.grad_norm, record.lr, HumanCount(tokens_per_s), 100 * mfu,
       HumanSeconds(sequence_seconds_ * static_cast<double>(data.SequencesUpTo(steps) -
                                                            data.SequencesUpTo(record.step)))));
 }

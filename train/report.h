@@ -28,27 +28,29 @@ struct StepRecord {
   std::vector<SlowRank> slow;
 };
 
-struct Rollback {
-  int64_t from = 0;  // the step of the spike
-  int64_t to = 0;
-  double loss = 0;
+struct Spike {
+  StepRecord record;
   double usual = 0;
-  Cursors cursors;  // where reading goes on
+  std::string batch;  // as `inspect --json` prints it
 };
 
 // What the root tells of a run: its folder's files, and the progress on standard output.
 class Report {
  public:
   // The run's folder must exist.
-  static StatusOr<Report> Open(const Job& job, const Setup& setup, const Blend& blend);
+  static StatusOr<Report> Open(const Job& job, const Setup& setup, const Inputs& inputs);
 
   Status Step(const StepRecord& record);
   Status Validation(int64_t step, const Loss& loss);
   Status Save(const Saved& saved);
-  Status RolledBack(const Rollback& rollback);
+  // Keeps the spike's batch, and the lines of the steps since `step`, in a folder that it returns.
+  StatusOr<std::string> KeepEvidence(const Spike& spike, int64_t step);
+  // `now` is where the run goes on.
+  Status RolledBack(const Spike& spike, const Position& now);
 
  private:
   Report(const Job& job, const Setup& setup, MetricsFile metrics);
+  nlohmann::ordered_json LineOf(const StepRecord& record);
   Status Record(const nlohmann::ordered_json& line);
   nlohmann::ordered_json NameSlowRanks(const StepRecord& record);
   void PrintProgress(const StepRecord& record, double tokens_per_s, double mfu);

@@ -1,32 +1,51 @@
 #include "train/resume.h"
 
+#include <absl/strings/str_split.h>
+
 #include "checkpoint/restore.h"
 #include "checkpoint/shelf.h"
 #include "core/file.h"
 #include "core/log.h"
+#include "core/read_settings.h"
+#include "train/history/past.h"
 
 namespace lockstep {
 namespace {
 
 // Muon leaves no second moments, and keeps its first at another rate.
 Status CheckSameOptimizer(const Checkpoint& checkpoint, const Settings& settings) {
-  const bool was_muon =
-      checkpoint.manifest().settings.find("\nname = \"muon\"\n") != std::string::npos;
-  if (was_muon == (settings.optimizer.name == OptimizerName::kMuon)) return OkStatus();
+  Settings saved;
+  LS_TRY(ReadKeys(Keys(saved), checkpoint.manifest().settings, checkpoint.folder()));
+  if (saved.optimizer.name == settings.optimizer.name) return OkStatus();
   return BadInput(
-      "optimizer.name was ", was_muon ? "muon" : "adamw", " in ", checkpoint.folder(),
+      "optimizer.name was ", ValueOf(saved, "optimizer.name"), " in ", checkpoint.folder(),
       "; to change it, branch with checkpoint.from and checkpoint.with_optimizer=false");
 }
 
-StatusOr<Beginning> Load(const std::string& folder, bool is_branch, Trainer& trainer,
-                         const World& world) {
+// Only the root looks, and only it gets the recorded history.
+StatusOr<Candidates> AgreeOnCandidates(const Settings& settings, const World& world) {
+  LS_ASSIGN(Candidates candidates,
+            world.Agree(world.is_root() ? FindCandidates(settings) : Candidates()));
+  candidates.own = world.Max(candidates.own ? 1 : 0) == 1;
+  constexpr std::string_view kNoPathHasIt("\0", 1);
+  candidates.folders = absl::StrSplit(world.Broadcast(Join(candidates.folders, kNoPathHasIt)), '\0',
+                                      absl::SkipEmpty());
+  return candidates;
+}
+
+// Is called with a checkpoint before its tensors are read, or with none before weights are drawn.
+using Vetting = std::function<Status(const Checkpoint*)>;
+
+Status Load(const std::string& folder, bool is_branch, const Vetting& vet, Trainer& trainer,
+            const World& world) {
   const bool with_optimizer = !is_branch || trainer.job().settings.checkpoint.with_optimizer;
   LS_ASSIGN(Checkpoint checkpoint, Checkpoint::Open(folder, world));
   LS_TRY(CheckSameModel(checkpoint, trainer.job().model, is_branch));
   if (with_optimizer) LS_TRY(CheckSameOptimizer(checkpoint, trainer.job().settings));
-  LS_TRY(trainer.Restore(checkpoint, with_optimizer));
-  return Beginning{with_optimizer ? checkpoint.manifest().progress : Progress(), !is_branch,
-                   "weights of " + folder};
+  // Damage that the vetting finds is the data's, and no reason to try an older checkpoint.
+  if (const Status vetted = vet(&checkpoint); !vetted.ok())
+    return absl::IsDataLoss(vetted) ? BadInput(vetted.message()) : vetted;
+  return trainer.Restore(checkpoint, with_optimizer);
 }
 
 StatusOr<std::string> Initialize(Trainer& trainer) {
@@ -34,76 +53,135 @@ StatusOr<std::string> Initialize(Trainer& trainer) {
   return trainer.pretrained() ? "its own weights" : "random weights";
 }
 
-// Newest first.
-StatusOr<std::vector<int64_t>> OwnSteps(const Shelf& shelf, const World& world) {
-  LS_ASSIGN(const std::string list, world.FromRoot([&]() -> StatusOr<std::string> {
-    LS_ASSIGN(const auto steps, shelf.Steps());
-    LS_ASSIGN(const auto aside, shelf.Damaged());
-    if (!steps.empty() || aside.empty()) return Join(steps, " ");
-    return Damaged("the run has no checkpoint but the damaged ", Join(aside),
-                   "; to start afresh, set another run.dir");
-  }));
-  std::vector<int64_t> steps;
-  std::istringstream words(list);
-  for (int64_t step = 0; words >> step;) steps.push_back(step);
-  return steps;
-}
-
-// Nothing is renamed unless a whole checkpoint is found.
-StatusOr<Beginning> Resume(const Shelf& shelf, const std::vector<int64_t>& steps, Trainer& trainer,
-                           const World& world) {
+// From the first whole candidate. Nothing is renamed unless one is found. Returns whence the
+// weights are.
+StatusOr<std::string> LoadFirst(const Candidates& candidates, const Vetting& vet, Trainer& trainer,
+                                const World& world) {
+  if (candidates.folders.empty()) {
+    LS_TRY(vet(nullptr));
+    return Initialize(trainer);
+  }
   std::vector<std::string> faults;
-  for (const int64_t step : steps) {
-    StatusOr<Beginning> beginning = Load(shelf.PathOf(step), /*is_branch=*/false, trainer, world);
-    if (absl::IsDataLoss(beginning.status())) {
-      faults.emplace_back(beginning.status().message());
+  for (const std::string& folder : candidates.folders) {
+    const Status loaded = Load(folder, !candidates.own, vet, trainer, world);
+    if (candidates.own && absl::IsDataLoss(loaded)) {
+      faults.emplace_back(loaded.message());
       continue;
     }
-    LS_TRY(beginning.status());
+    LS_TRY(loaded);
     LS_TRY(world.OnRoot([&] {
       for (size_t i = 0; i < faults.size(); ++i) {
-        LS_ASSIGN(const std::string aside, shelf.SetAside(steps[i]));
+        LS_ASSIGN(const std::string aside, SetAside(candidates.folders[i], "damaged"));
         Log(Cat("warning: ", faults[i], "; that checkpoint is set aside as ", aside));
       }
       return OkStatus();
     }));
-    return beginning;
+    return "weights of " + folder;
   }
   return Damaged("no checkpoint of the run is whole: ", Join(faults, "; "),
                  "; to start afresh, set another run.dir");
 }
 
+// All of a beginning but its weights.
+StatusOr<Beginning> Vet(const Candidates& candidates, const std::string& folder,
+                        const Manifest* manifest, const Job& job, const Inputs& inputs) {
+  Beginning beginning = {.resumed = candidates.own};
+  RunHistory& history = beginning.history;
+  LS_ASSIGN(history, PastOf(candidates, folder, manifest, job));
+  if (candidates.own) {
+    LS_TRY(CheckSameOrigin(history, job));
+    LS_ASSIGN(const Settings then, history.SettingsOf(history.now.step));
+    beginning.was_finished = history.now.step >= then.run.steps;
+  }
+  const Stage::Cause cause = candidates.own        ? Stage::kResume
+                             : manifest != nullptr ? Stage::kBranch
+                                                   : Stage::kStart;
+  LS_ASSIGN(beginning.amendment, Amend(history, cause, job, inputs));
+  return beginning;
+}
+
 }  // namespace
 
-StatusOr<Beginning> Begin(Trainer& trainer, const World& world) {
-  const Settings& s = trainer.job().settings;
-  const Shelf shelf(ExpandHome(s.run.dir));
-  LS_ASSIGN(const auto steps, OwnSteps(shelf, world));
-  if (!steps.empty()) return Resume(shelf, steps, trainer, world);
-  if (!s.checkpoint.from.empty()) {
-    const auto folder = world.FromRoot([&] { return FindCheckpoint(s.checkpoint.from); });
-    LS_TRY(Within("checkpoint.from", folder.status()));
-    LS_ASSIGN(Beginning branch, Load(*folder, /*is_branch=*/true, trainer, world));
-    if (branch.progress.step < s.run.steps) return branch;
-    return BadInput("checkpoint.from is at step ", branch.progress.step,
-                    ", so run.steps=", s.run.steps,
-                    " leaves nothing to do; raise it, or set checkpoint.with_optimizer=false");
+StatusOr<Beginning> Begin(Trainer& trainer, Inputs& inputs, const World& world) {
+  const Job& job = trainer.job();
+  LS_ASSIGN(const Candidates candidates, AgreeOnCandidates(job.settings, world));
+  Beginning beginning = {.resumed = candidates.own};
+  const auto vet = [&](const Checkpoint* checkpoint) {
+    return world.OnRoot([&] {
+      LS_ASSIGN(beginning, checkpoint == nullptr ? Vet(candidates, "", nullptr, job, inputs)
+                                                 : Vet(candidates, checkpoint->folder(),
+                                                       &checkpoint->manifest(), job, inputs));
+      return OkStatus();
+    });
+  };
+  LS_ASSIGN(const std::string weights, LoadFirst(candidates, vet, trainer, world));
+  beginning.weights = weights;
+  RunHistory& history = beginning.history;
+  if (world.size() > 1) {
+    const std::string json = world.Broadcast(world.is_root() ? history.ToJson() : "");
+    LS_ASSIGN(history, RunHistory::Parse(json, "the run's history"));
   }
-  LS_ASSIGN(const std::string weights, Initialize(trainer));
-  return Beginning{.weights = weights};
+  inputs.train.Follow(history.now.cursors, history.files);
+  inputs.train.Watch(history.files);
+  if (inputs.valid) inputs.valid->Watch(history.files);
+  return beginning;
+}
+
+Status CheckBeginning(const Job& job, const Inputs& inputs) {
+  LS_ASSIGN(const Candidates candidates, FindCandidates(job.settings));
+  for (const std::string& folder : candidates.folders) {
+    const StatusOr<Manifest> manifest = Checkpoint::ReadManifest(folder);
+    if (manifest.ok()) return Vet(candidates, folder, &*manifest, job, inputs).status();
+  }
+  return Vet({}, "", nullptr, job, inputs).status();
+}
+
+Status GoBack(Trainer& trainer, RunHistory& history, const World& world) {
+  const Settings& settings = trainer.job().settings;
+  LS_ASSIGN(const Candidates candidates, AgreeOnCandidates(settings, world));
+  Position then;
+  const auto note = [&](const Checkpoint* checkpoint) {
+    then = {};
+    if (checkpoint == nullptr || (!candidates.own && !settings.checkpoint.with_optimizer))
+      return OkStatus();
+    const Manifest& manifest = checkpoint->manifest();
+    then = {manifest.progress.step, manifest.progress.tokens};
+    if (manifest.history.empty()) return OkStatus();
+    LS_ASSIGN(const RunHistory saved, RunHistory::Parse(manifest.history, checkpoint->folder()));
+    then.losses = saved.now.losses;
+    return OkStatus();
+  };
+  LS_TRY(LoadFirst(candidates, note, trainer, world).status());
+
+  then.cursors = history.now.cursors;
+  history.now = then;
+  const int64_t last = candidates.own ? then.step : 0;
+  history.saves = {last, std::min(history.saves.usable, last), std::min(history.saves.sound, last)};
+  const bool new_data = history.DataSince() > then.step;
+  std::erase_if(history.stages, [&](const Stage& stage) { return stage.step > then.step; });
+  LS_ASSIGN(Stage * stage, history.Begin(Stage::kRollback, settings));
+  stage->cursors = then.cursors;
+  stage->new_data = new_data;
+  return OkStatus();
 }
 
 StatusOr<std::string> LoadWeights(Trainer& trainer, const World& world) {
-  const Settings& s = trainer.job().settings;
-  const Shelf shelf(ExpandHome(s.run.dir));
-  LS_ASSIGN(const auto steps, OwnSteps(shelf, world));
-  if (steps.empty() && s.checkpoint.from.empty()) return Initialize(trainer);
-  const std::string path = steps.empty() ? s.checkpoint.from : shelf.PathOf(steps[0]);
-  LS_ASSIGN(const std::string folder, world.FromRoot([&] { return FindCheckpoint(path); }));
-  LS_ASSIGN(Checkpoint checkpoint, Checkpoint::Open(folder, world));
+  LS_ASSIGN(const Candidates candidates, AgreeOnCandidates(trainer.job().settings, world));
+  if (candidates.folders.empty()) return Initialize(trainer);
+  LS_ASSIGN(Checkpoint checkpoint, Checkpoint::Open(candidates.folders[0], world));
   LS_TRY(CheckSameModel(checkpoint, trainer.job().model, /*is_branch=*/true));
   LS_TRY(trainer.Restore(checkpoint, /*with_optimizer=*/false));
-  return "weights of " + folder;
+  return "weights of " + checkpoint.folder();
+}
+
+Pin PinSource(const Settings& settings) {
+  if (settings.checkpoint.from.empty()) return {};
+  const StatusOr<std::string> folder = FindCheckpoint(settings.checkpoint.from);
+  return folder.ok() ? Pin(*folder) : Pin();
+}
+
+Status KeepAsSource(const std::string& checkpoint, const Settings& branch) {
+  return KeepForGood(checkpoint, "the source of the branch " + branch.run.dir);
 }
 
 }  // namespace lockstep

@@ -1,10 +1,12 @@
 #include "train/run_lock.h"
 
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <condition_variable>
 #include <filesystem>
+#include <tuple>
 
 #include "core/cpu/host.h"
 #include "core/file.h"
@@ -60,8 +62,22 @@ RunLock::RunLock(File file) : file_(std::move(file)) {
 
 RunLock::~RunLock() {
   heart_ = {};
+  std::ignore = ftruncate(file_.descriptor(), 0);
+}
+
+bool RunLock::IsIn(const std::string& dir) const {
+  struct stat held {};
+  struct stat named {};
+  return fstat(file_.descriptor(), &held) == 0 && stat(PathIn(dir).c_str(), &named) == 0 &&
+         held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+std::string RunLock::Whereabouts() const {
   std::error_code ignored;
-  std::filesystem::resize_file(file_.path(), 0, ignored);
+  const std::string dir =
+      std::filesystem::read_symlink(Cat("/proc/self/fd/", file_.descriptor()), ignored)
+          .parent_path();
+  return IsIn(dir) ? dir : "";
 }
 
 void RunLock::Beat(int64_t count) const {

@@ -20,6 +20,11 @@ class RunLock {
   RunLock(const RunLock&) = delete;
   ~RunLock();
 
+  // Whether this is the lock of the folder at that path now.
+  bool IsIn(const std::string& dir) const;
+  // Where its folder is, after any move. Empty if the lock was removed.
+  std::string Whereabouts() const;
+
  private:
   explicit RunLock(File file);
   void Beat(int64_t count) const;

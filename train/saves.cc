@@ -2,68 +2,149 @@
 
 #include "core/file.h"
 #include "core/schema.h"
+#include "data/adopt.h"
 #include "model/files.h"
-#include "train/run_lock.h"
 
 namespace lockstep {
+namespace {
+
+bool IsMultiple(int64_t step, int64_t steps) { return steps > 0 && step % steps == 0; }
+
+Progress ProgressOf(const Position& now) {
+  Progress progress = {now.step, now.tokens};
+  for (const auto& [source, tokens] : TokensBySource(now.cursors))
+    progress.cursors.push_back({.source = source, .tokens = tokens});
+  return progress;
+}
+
+}  // namespace
 
 int64_t LastStep(const RunSettings& run) {
   return run.stop_after > 0 ? std::min(run.stop_after, run.steps) : run.steps;
 }
 
-Saves::Saves(Trainer& trainer, const World& world, Listener listener)
-    : model_(trainer.job().model),
-      settings_(trainer.job().settings),
+Saves::Saves(Trainer& trainer, const RunFolder& folder, RunHistory& history, const World& world,
+             Listener listener)
+    : job_(trainer.job()),
+      folder_(folder),
+      history_(history),
       world_(world),
       listener_(std::move(listener)),
-      saver_(Shelf(ExpandHome(settings_.run.dir)), trainer.state(), trainer.executor(), world) {}
+      saver_(trainer.state(), trainer.executor(), world) {}
 
-StatusOr<std::unique_ptr<Saves>> Saves::Create(Trainer& trainer, const World& world,
-                                               Listener listener) {
-  std::unique_ptr<Saves> saves(new Saves(trainer, world, std::move(listener)));
+StatusOr<std::unique_ptr<Saves>> Saves::Create(Trainer& trainer, const RunFolder& folder,
+                                               RunHistory& history, const Files& tokenizer,
+                                               const World& world, Listener listener) {
+  std::unique_ptr<Saves> saves(new Saves(trainer, folder, history, world, std::move(listener)));
+  const Job& job = trainer.job();
   if (saves->SavesAtAll()) LS_TRY(saves->Prepare());
+  LS_TRY(world.OnRoot([&] {
+    LS_ASSIGN(saves->files_, HuggingFaceFiles(job.model, {history.LongestSequence(),
+                                                          job.settings.data.eos, tokenizer}));
+    LS_ASSIGN(saves->pruner_, Pruner::Open(folder.shelf(), job.settings.checkpoint.keep));
+    return OkStatus();
+  }));
   return saves;
 }
 
 Status Saves::Prepare() {
-  const Settings& s = settings_;
-  LS_TRY(world_.Agree(Exists(RunLock::PathIn(ExpandHome(s.run.dir)))
+  LS_TRY(world_.Agree(Exists(RunLock::PathIn(folder_.dir()))
                           ? OkStatus()
-                          : BadInput("run.dir ", s.run.dir,
+                          : BadInput("run.dir ", job_.settings.run.dir,
                                      " is not the folder that rank 0 sees; checkpoints need one "
                                      "that all ranks share, or set checkpoint.every=0")));
-  return world_.OnRoot([&] {
-    LS_ASSIGN(files_, HuggingFaceFiles(model_, {s.data.seq_len, s.data.eos}));
-    return OkStatus();
-  });
+  return world_.OnRoot([&] { return folder_.shelf().CheckWritable(); });
 }
 
 bool Saves::SavesAtAll() const {
-  const CheckpointSettings& c = settings_.checkpoint;
-  return c.every > 0 || c.Minutes() > 0 || c.milestone > 0 || settings_.run.stop_after > 0;
+  const CheckpointSettings& c = job_.settings.checkpoint;
+  return c.every > 0 || c.Minutes() > 0 || c.milestone > 0 || job_.settings.run.stop_after > 0;
 }
 
-Status Saves::AfterStep(const Progress& progress, bool stopping) {
-  const CheckpointSettings& c = settings_.checkpoint;
-  const auto multiple_of = [&](int64_t steps) { return steps > 0 && progress.step % steps == 0; };
-  const bool last = stopping || progress.step == LastStep(settings_.run);
+Status Saves::Vouch(bool sound) {
+  usable_until_ = history_.now.step - 1;
+  if (sound) sound_until_ = usable_until_;
+  const SaveMarks& marks = history_.saves;
+  return marks.last == (sound ? marks.sound : marks.usable) ? OkStatus() : RecordAndPrune();
+}
+
+Status Saves::AfterStep(bool stopping, bool skipped) {
+  const CheckpointSettings& c = job_.settings.checkpoint;
+  const int64_t step = history_.now.step;
+  const bool last = stopping || step == LastStep(job_.settings.run);
   const bool late = c.Minutes() > 0 && world_.Longest(since_save_.seconds()) >= 60 * c.Minutes();
-  const bool due = multiple_of(c.every) || multiple_of(c.milestone) || late || stopping ||
-                   (last && SavesAtAll());
+  overdue_ = overdue_ || late || IsMultiple(step, c.every);
+  const bool due =
+      (overdue_ && !skipped) || IsMultiple(step, c.milestone) || stopping || (last && SavesAtAll());
   LS_TRY(Advance(/*wait=*/due));
   if (!due) return OkStatus();
   if (!SavesAtAll()) LS_TRY(Prepare());
-  LS_TRY(saver_.Start({LOCKSTEP_VERSION, progress, ToToml(settings_), files_},
-                      {.background = c.background && !last,
-                       .milestone = multiple_of(c.milestone),
-                       .keep = c.keep}));
+  return Start(c.background && !last);
+}
+
+StatusOr<bool> Saves::SaveNow() {
+  const bool has_steps = history_.now.step > history_.stages.back().step;
+  if (SavesAtAll() && has_steps && history_.saves.last < history_.now.step)
+    LS_TRY(Start(/*background=*/false));
+  return history_.saves.last > 0 && history_.saves.last == history_.now.step;
+}
+
+Status Saves::Start(bool background) {
+  Manifest manifest = {.progress = ProgressOf(history_.now)};
+  if (world_.is_root())
+    manifest = {LOCKSTEP_VERSION, manifest.progress, ToToml(job_.settings), files_,
+                history_.ToJson()};
+  const bool milestone = IsMultiple(history_.now.step, job_.settings.checkpoint.milestone);
+  LS_TRY(saver_.Start(folder_.shelf(), std::move(manifest), {background, milestone}));
   since_save_ = {};
+  overdue_ = false;
   return Advance(/*wait=*/false);
 }
 
 Status Saves::Advance(bool wait) {
   LS_ASSIGN(const std::optional<Saved> saved, saver_.Advance(wait));
-  return saved ? listener_(*saved) : OkStatus();
+  if (!saved) return OkStatus();
+  history_.saves.last = saved->step;
+  pruner_.Add(saved->step);
+  LS_TRY(RecordAndPrune());
+  return listener_(*saved);
+}
+
+Status Saves::RecordAndPrune() {
+  SaveMarks& marks = history_.saves;
+  if (marks.last <= usable_until_) marks.usable = marks.last;
+  if (marks.last <= sound_until_) marks.sound = marks.last;
+  return world_.OnRoot([&] {
+    LS_TRY(folder_.Check());
+    LS_TRY(history_.Write(folder_.dir()));
+    return pruner_.Prune(folder_.shelf(), {marks.usable, marks.sound});
+  });
+}
+
+StatusOr<std::string> Saves::SetAsideDiverged() {
+  SaveMarks& marks = history_.saves;
+  marks.last = marks.usable;
+  return world_.FromRoot([&]() -> StatusOr<std::string> {
+    LS_TRY(folder_.Check());
+    LS_TRY(history_.Write(folder_.dir()));
+    const Shelf shelf = folder_.shelf();
+    LS_ASSIGN(const auto steps, shelf.Steps());
+    std::vector<std::string> paths;
+    for (const int64_t step : steps) {
+      if (step <= marks.usable) break;
+      LS_ASSIGN(paths.emplace_back(), SetAside(shelf.PathOf(step), "diverged"));
+    }
+    return Join(paths);
+  });
+}
+
+Status Saves::Rewind() {
+  usable_until_ = sound_until_ = 0;
+  return world_.OnRoot([&] {
+    LS_TRY(folder_.Check());
+    LS_ASSIGN(pruner_, Pruner::Open(folder_.shelf(), job_.settings.checkpoint.keep));
+    return history_.Write(folder_.dir());
+  });
 }
 
 }  // namespace lockstep

@@ -1,7 +1,10 @@
 #pragma once
 
+#include "checkpoint/pruner.h"
 #include "checkpoint/saver.h"
 #include "core/stopwatch.h"
+#include "train/history/history.h"
+#include "train/run_folder.h"
 #include "train/trainer.h"
 
 namespace lockstep {
@@ -9,34 +12,55 @@ namespace lockstep {
 // The last step that this launch takes.
 int64_t LastStep(const RunSettings& run);
 
-// When a run saves, and what. All methods are collective.
+// When a run saves, what, and which checkpoints stay. All methods are collective.
 class Saves {
  public:
   using Listener = std::function<Status(const Saved&)>;
+  using Files = std::map<std::string, std::string>;
 
-  // The run's folder must exist, and hold its lock.
-  static StatusOr<std::unique_ptr<Saves>> Create(Trainer& trainer, const World& world,
-                                                 Listener listener);
+  // The folder must be locked. It and the history must outlive this. The root gives the tokenizer.
+  static StatusOr<std::unique_ptr<Saves>> Create(Trainer& trainer, const RunFolder& folder,
+                                                 RunHistory& history, const Files& tokenizer,
+                                                 const World& world, Listener listener);
 
+  // Notes that the loss of the step just taken was no worse than a guess's and, if `sound`, had not
+  // risen. That speaks for the checkpoints before the step.
+  Status Vouch(bool sound);
   // Between steps: moves a save on, and starts one if it is due. A run that is `stopping` saves
-  // whatever its settings say.
-  Status AfterStep(const Progress& progress, bool stopping);
+  // whatever its settings say. After a step that was `skipped`, a save that can wait does.
+  Status AfterStep(bool stopping, bool skipped);
   // Waits for the save in progress.
   Status Finish() { return Advance(/*wait=*/true); }
+  // Saves the present step and waits, unless the run saves nothing. Returns whether it is saved.
+  StatusOr<bool> SaveNow();
+  // Takes the checkpoints that nothing spoke for out of the run, and returns their new paths.
+  StatusOr<std::string> SetAsideDiverged();
+  // After the history has gone back to an earlier step.
+  Status Rewind();
 
  private:
-  Saves(Trainer& trainer, const World& world, Listener listener);
+  Saves(Trainer& trainer, const RunFolder& folder, RunHistory& history, const World& world,
+        Listener listener);
   bool SavesAtAll() const;
   Status Prepare();
+  Status Start(bool background);
   Status Advance(bool wait);
+  Status RecordAndPrune();
 
-  const ModelConfig& model_;
-  const Settings& settings_;
+  const Job& job_;
+  const RunFolder& folder_;
+  RunHistory& history_;
   World world_;
   Listener listener_;
   Saver saver_;
-  std::map<std::string, std::string> files_;  // only on the root
   Stopwatch since_save_;
+  bool overdue_ = false;
+  // The last steps whose state a loss has spoken for.
+  int64_t usable_until_ = 0;
+  int64_t sound_until_ = 0;
+  // Only on the root.
+  Files files_;
+  Pruner pruner_;
 };
 
 }  // namespace lockstep

@@ -2,9 +2,12 @@
 
 #include <absl/strings/str_format.h>
 
+#include <set>
+
+#include "core/json.h"
 #include "core/log.h"
 #include "core/schema.h"
-#include "train/bookmarks.h"
+#include "data/adopt.h"
 
 namespace lockstep {
 namespace {
@@ -23,23 +26,70 @@ std::pair<int64_t, int64_t> Recomputing(const Job& job) {
   return blocks;
 }
 
+// Such as "2 files of megatron with 16-bit ids".
+std::string FormatsOf(const Corpus& corpus) {
+  std::set<std::pair<DataFormat, int64_t>> formats;
+  for (const TokenFile& file : corpus.files()) formats.emplace(file.format(), file.width());
+  std::vector<std::string> names;
+  for (const auto& [format, width] : formats) {
+    names.push_back(
+        Cat(ValueOf({.data = {.format = format}}, "data.format"), " with ", 8 * width, "-bit ids"));
+  }
+  const size_t files = corpus.files().size();
+  return Cat(files, files == 1 ? " file of " : " files of ", Join(names));
+}
+
 // With the epochs that each source will have given by the run's last step.
-void PrintSources(const Settings& s, const Progress& progress, const Blend& blend) {
-  const int64_t sequences = s.data.SequencesUpTo(s.run.steps) - s.data.SequencesUpTo(progress.step);
-  for (const Blend::Part& part : blend.parts()) {
-    const auto size = static_cast<double>(part.corpus.size());
-    const double done = static_cast<double>(
-        std::ranges::find(progress.cursors, part.name, &Cursor::source)->tokens);
+void PrintSources(const Settings& s, const Position& now, const Inputs& inputs) {
+  const int64_t sequences = s.data.SequencesUpTo(s.run.steps) - s.data.SequencesUpTo(now.step);
+  const auto print = [](const char* label, const Blend::Part& part, const std::string& epochs) {
+    Print(absl::StrFormat("%-8s%s: %.3g%%%s", label, part.name, 100 * part.share,
+                          part.corpus.synthetic()
+                              ? ""
+                              : Cat("; ", HumanCount(static_cast<double>(part.corpus.size())),
+                                    " tokens", epochs, "; ", FormatsOf(part.corpus))));
+  };
+  for (size_t i = 0; const Blend::Part& part : inputs.train.blend().parts()) {
+    const auto done = static_cast<double>(now.cursors.all[now.cursors.active[i++]].tokens);
     const double ahead =
         part.share * static_cast<double>(sequences) * static_cast<double>(s.data.seq_len);
-    const std::string epochs = absl::StrFormat("; %s tokens, %.3g epochs by the end",
-                                               HumanCount(size), (done + ahead) / size);
-    Print(absl::StrFormat("data    %s: %.3g%%%s", part.name, 100 * part.share,
-                          part.corpus.synthetic() ? "" : epochs));
+    print("data", part,
+          absl::StrFormat(", %.3g epochs by the end",
+                          (done + ahead) / static_cast<double>(part.corpus.size())));
   }
+  if (!inputs.valid) return;
+  for (const Blend::Part& part : inputs.valid->blend().parts()) print("valid", part, "");
+}
+
+void PrintChanges(const Amendment& amendment) {
+  constexpr size_t kLongest = 200;
+  const auto shown = [](const std::string& value) {
+    if (value.empty()) return std::string("unset");
+    return value.size() > kLongest ? AsUtf8(value.substr(0, kLongest)) + "..." : value;
+  };
+  for (const auto& [key, from, to] : amendment.changes)
+    Print(Cat("change  ", key, " from ", shown(from), " to ", shown(to)));
+  for (const std::string& note : amendment.notes) Log(note);
 }
 
 }  // namespace
+
+Line ToJson(const Cursors& cursors) {
+  Line counts = Line::object();
+  for (const auto& [source, tokens] : TokensBySource(cursors)) counts[AsUtf8(source)] = tokens;
+  return counts;
+}
+
+Line ToJson(const Amendment& amendment) {
+  const auto value = [](const std::string& toml) {
+    if (toml.empty()) return Line();
+    return Line::accept(toml) ? Line::parse(toml) : Line(toml);
+  };
+  Line facts = {{"changes", Line::object()}, {"notes", amendment.notes}};
+  for (const auto& [key, from, to] : amendment.changes)
+    facts["changes"][key] = {{"from", value(from)}, {"to", value(to)}};
+  return facts;
+}
 
 std::string SetupLine(const Job& job, const Setup& setup) {
   Settings settings = job.settings;
@@ -58,8 +108,9 @@ std::string SetupLine(const Job& job, const Setup& setup) {
   Line memory;
   for (size_t role = 0; role < kRoleNames.size(); ++role)
     memory[kRoleNames[role]] = setup.bytes_by_role[role];
-  const Progress& start = setup.beginning.progress;
-  const Line line = {
+  const Beginning& beginning = *setup.beginning;
+  const Position& start = beginning.history.now;
+  Line line = {
       {"setup",
        {{"format", kMetricsVersion},
         {"version", LOCKSTEP_VERSION},
@@ -76,13 +127,18 @@ std::string SetupLine(const Job& job, const Setup& setup) {
         {"recompute", {{"selective", Recomputing(job).first}, {"full", Recomputing(job).second}}},
         {"flops_per_token", job.FlopsPerToken()},
         {"start", {{"step", start.step}, {"cursors", ToJson(start.cursors)}}}}}};
-  return line.dump();
+  if (const std::string& source = beginning.history.origin.checkpoint;
+      !beginning.resumed && !source.empty()) {
+    line["setup"]["branch"] = {{"from", source}};
+    line["setup"]["branch"].update(ToJson(beginning.amendment));
+  }
+  return Dump(line);
 }
 
-void PrintSetup(const Job& job, const Setup& setup, const Blend& blend) {
+void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs) {
   const Settings& s = job.settings;
   Print(Cat("model   ", s.model.from, ": ", HumanCount(static_cast<double>(setup.parameters)),
-            " parameters, ", setup.beginning.weights, ", ", ValueOf(s, "run.precision")));
+            " parameters, ", setup.beginning->weights, ", ", ValueOf(s, "run.precision")));
   Print(Cat("ranks   ", job.mesh.ranks(), " x ", setup.device_name, "; ",
             HumanBytes(setup.planned_bytes), " on the largest"));
   if (const Mesh& mesh = job.mesh; mesh.data < mesh.ranks()) {
@@ -118,7 +174,8 @@ void PrintSetup(const Job& job, const Setup& setup, const Blend& blend) {
             s.data.micro_batch));
   if (!s.data.ramp.empty())
     Print(Cat("ramp    batches of ", Join(s.data.ramp), " until steps ", Join(s.data.ramp_until)));
-  PrintSources(s, setup.beginning.progress, blend);
+  PrintSources(s, setup.beginning->history.now, inputs);
+  PrintChanges(setup.beginning->amendment);
   Print(Cat("folder  ", s.run.dir));
 }
 

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <string>
 #include <vector>
 
-#include "data/blend.h"
 #include "dist/topology.h"
 #include "train/resume.h"
 
@@ -16,7 +17,7 @@ struct Setup {
   int64_t parameters = 0;
   int64_t planned_bytes = 0;  // of the largest rank
   int64_t offloaded_bytes = 0;
-  Beginning beginning;
+  const Beginning* beginning = nullptr;
   std::vector<Place> places;
   std::vector<int64_t> bytes_by_role;  // the most on any rank
 };
@@ -24,6 +25,10 @@ struct Setup {
 // The first line of the metrics.
 std::string SetupLine(const Job& job, const Setup& setup);
 // The same for people.
-void PrintSetup(const Job& job, const Setup& setup, const Blend& blend);
+void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs);
+
+// As the metrics have them: the tokens read, by source; and the fields `changes` and `notes`.
+nlohmann::ordered_json ToJson(const Cursors& cursors);
+nlohmann::ordered_json ToJson(const Amendment& amendment);
 
 }  // namespace lockstep

@@ -20,7 +20,10 @@ const Stopwatch& SinceLaunch() {
 
 std::string OwnReason(const RunSettings& run, const World& world) {
   if (const int signal = StopSignal(); signal != 0)
-    return Cat(signal == SIGTERM ? "SIGTERM" : "SIGUSR1", " to rank ", world.rank());
+    return Cat(signal == SIGTERM  ? "SIGTERM"
+               : signal == SIGINT ? "SIGINT"
+                                  : "SIGUSR1",
+               " to rank ", world.rank());
   if (!world.is_root()) return "";
   if (unlink(StopFileIn(ExpandHome(run.dir)).c_str()) == 0) return "the stop file";
   const bool late =
@@ -36,6 +39,12 @@ void ListenForStop() {
   action.sa_handler = [](int signal) { last_signal = signal; };
   action.sa_flags = SA_RESTART;
   for (const int signal : {SIGUSR1, SIGTERM}) sigaction(signal, &action, nullptr);
+  action.sa_flags |= static_cast<int>(SA_RESETHAND);  // a second Ctrl-C does not wait for the save
+  sigaction(SIGINT, &action, nullptr);
+  // A handler, unlike SIG_IGN, does not pass on to the programs that this one starts.
+  action.sa_handler = [](int /*signal*/) {};
+  action.sa_flags = SA_RESTART;
+  for (const int signal : {SIGHUP, SIGPIPE}) sigaction(signal, &action, nullptr);
 }
 
 int StopSignal() { return last_signal; }

@@ -7,7 +7,8 @@
 
 namespace lockstep {
 
-// From now on SIGUSR1 and SIGTERM only ask this process to stop, and run.stop_after_minutes counts.
+// From now on SIGUSR1, SIGTERM and the first SIGINT only ask this process to stop, it outlives its
+// terminal, and run.stop_after_minutes counts.
 void ListenForStop();
 // The last of them that came, or 0.
 int StopSignal();

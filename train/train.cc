@@ -1,39 +1,20 @@
 #include "train/train.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_split.h>
 
 #include "core/file.h"
 #include "core/log.h"
+#include "core/read_settings.h"
 #include "dist/deadline.h"
 #include "train/agreement.h"
+#include "train/history/inherit.h"
 #include "train/loop.h"
-#include "train/run_lock.h"
 #include "train/slow_paths.h"
 #include "train/start.h"
 
 namespace lockstep {
 namespace {
-
-// Only the root holds it.
-class FolderLock {
- public:
-  FolderLock(const RunSettings& run, const World& world)
-      : dir_(ExpandHome(run.dir)), world_(world) {}
-
-  Status Take(bool only_if_it_exists) {
-    return world_.OnRoot([&] {
-      if (lock_ || (only_if_it_exists && !Exists(dir_))) return OkStatus();
-      LS_ASSIGN(lock_, RunLock::Acquire(dir_));
-      Ending::Remove(dir_);
-      return OkStatus();
-    });
-  }
-
- private:
-  std::string dir_;
-  const World& world_;
-  std::unique_ptr<RunLock> lock_;
-};
 
 Setup Survey(const Trainer& trainer, const Cluster& cluster, const Beginning& beginning) {
   const World& world = cluster.world;
@@ -44,7 +25,7 @@ Setup Survey(const Trainer& trainer, const Cluster& cluster, const Beginning& be
           static_cast<double>(world.Sum(static_cast<int64_t>(device.PeakFlops() / 1e6))) * 1e6,
       .planned_bytes = world.Max(trainer.program().arena_bytes),
       .offloaded_bytes = world.Max(trainer.program().store_bytes),
-      .beginning = beginning,
+      .beginning = &beginning,
       .places = cluster.places};
   for (const int64_t bytes : trainer.program().bytes_by_role)
     setup.bytes_by_role.push_back(world.Max(bytes));
@@ -53,14 +34,50 @@ Setup Survey(const Trainer& trainer, const Cluster& cluster, const Beginning& be
 }
 
 // Leaves word in the run's folder, and turns the ending into the command's status.
-Status Conclude(const StatusOr<Ending>& result, const std::string& dir, const World& world) {
+Status Conclude(const StatusOr<Ending>& result, const RunFolder& folder, const World& world) {
   const Ending ending =
       result.ok() ? *result : Ending{Ending::kFailed, std::string(result.status().message())};
-  Status written = world.OnRoot([&] { return ending.Write(dir); });
+  Status written = world.OnRoot([&] {
+    LS_TRY(folder.Check());
+    return ending.Write(folder.dir());
+  });
   LS_TRY(result.status());
   if (ending.kind == Ending::kCorrupt) return Failure(ending.message);
   if (ending.kind == Ending::kStopped && world.is_root()) Print(ending.message);
   return written;
+}
+
+// For a launch that finds the run at its last step, or past it.
+Status NothingToDo(const Settings& settings, const Beginning& beginning, const RunFolder& folder) {
+  std::vector<std::string> unmet = beginning.amendment.training;
+  if (!beginning.was_finished) std::erase(unmet, "run.steps");
+  const std::string state = Cat(settings.run.dir, " is at step ", beginning.history.now.step);
+  if (!unmet.empty()) {
+    return BadInput("run.dir ", state, ", so no step is left for the change of ", Join(unmet),
+                    "; for a new run set another run.dir, or to go on with this one, raise ",
+                    LastStep(settings.run) < settings.run.steps ? "run.stop_after" : "run.steps");
+  }
+  const Ending ending = {Ending::kDone,
+                         state + "; run.steps and run.stop_after leave nothing to do"};
+  Print(ending.message);
+  ending.Write(folder.dir()).IgnoreError();  // a branch may have no folder
+  return OkStatus();
+}
+
+// Marks the checkpoints that this launch must not let anyone prune.
+Status KeepLandmarks(const Beginning& beginning, const Settings& settings, const Shelf& shelf) {
+  const RunHistory& history = beginning.history;
+  // A source that we may not write to is left to its owner.
+  if (!beginning.resumed && !history.origin.checkpoint.empty())
+    KeepAsSource(history.origin.checkpoint, settings).IgnoreError();
+  if (beginning.was_finished)
+    LS_TRY(KeepForGood(shelf.PathOf(history.now.step), "the run's final model, before it went on"));
+  // On other data, no loss will tell whether the run has recovered.
+  const LossTrend& losses = history.now.losses;
+  const std::string sound = shelf.PathOf(history.saves.sound);
+  if (losses.risen && losses.since != history.DataSince() && Exists(sound))
+    LS_TRY(KeepForGood(sound, "the last save before the loss rose"));
+  return OkStatus();
 }
 
 Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) {
@@ -70,41 +87,54 @@ Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) 
   LS_TRY(CheckSameFiles(job.model, inputs, world));
 
   // A folder is made only for a job that will run.
-  FolderLock lock(settings.run, world);
-  LS_TRY(lock.Take(/*only_if_it_exists=*/true));
+  RunFolder folder(ExpandHome(settings.run.dir), world);
+  LS_TRY(folder.Lock(/*only_if_it_exists=*/true));
   LS_ASSIGN(const auto trainer, Trainer::Create(job, *cluster.device, world));
   watchdog.Follow([&] { return trainer->executor().Position(); });
   const absl::Cleanup let_go = [&] { watchdog.Follow(nullptr); };
   watchdog.EnterSlow("loading weights");
-  LS_ASSIGN(Beginning beginning, Begin(*trainer, world));
-  if (beginning.progress.step >= LastStep(settings.run)) {
-    const Ending ending = {Ending::kDone,
-                           Cat(settings.run.dir, " is at step ", beginning.progress.step,
-                               "; run.steps and run.stop_after leave nothing to do")};
-    if (world.is_root()) {
-      Print(ending.message);
-      ending.Write(ExpandHome(settings.run.dir)).IgnoreError();  // a branch may have no folder
-    }
-    return OkStatus();
+  LS_ASSIGN(Beginning beginning, Begin(*trainer, inputs, world));
+  RunHistory& history = beginning.history;
+  if (history.now.step >= LastStep(settings.run))
+    return world.OnRoot([&] { return NothingToDo(settings, beginning, folder); });
+  ValidationSet validation;
+  if (inputs.valid) {
+    validation = ChooseValidation(settings, inputs.valid->blend(), /*all_by_default=*/false);
+    LS_TRY(CheckHasTargets(settings, *inputs.valid, validation, world));
   }
-  for (const std::string& note : inputs.train.blend().Adopt(beginning.progress.cursors)) {
-    if (world.is_root()) Log(note);
-  }
-  LS_TRY(lock.Take(/*only_if_it_exists=*/false));
+  LS_TRY(folder.Lock(/*only_if_it_exists=*/false));
 
   std::optional<Report> report;
   const auto on_save = [&](const Saved& saved) {
     return world.OnRoot([&] { return report->Save(saved); });
   };
-  LS_ASSIGN(const auto saves, Saves::Create(*trainer, world, on_save));
+  LS_ASSIGN(const auto saves,
+            Saves::Create(*trainer, folder, history, beginning.tokenizer, world, on_save));
   const Setup setup = Survey(*trainer, cluster, beginning);
   LS_TRY(world.OnRoot([&] {
     NameSlowPaths(job, trainer->program());
-    LS_ASSIGN(report, Report::Open(job, setup, inputs.train.blend()));
-    return OkStatus();
+    LS_ASSIGN(report, Report::Open(job, setup, inputs));
+    Ending::Remove(folder.dir());
+    LS_TRY(KeepLandmarks(beginning, settings, folder.shelf()));
+    return history.Write(folder.dir());
   }));
-  const Run run = {settings, world, cluster, *trainer, inputs, *saves, watchdog, report};
-  return Conclude(Loop(run, beginning.progress), ExpandHome(settings.run.dir), world);
+  return Conclude(Loop({settings, world, cluster, *trainer, inputs, validation, history, folder,
+                        *saves, watchdog, report}),
+                  folder, world);
+}
+
+// The root alone reads the run's folder.
+StatusOr<Start> StartWithInherited(const Settings& asked, const World& world) {
+  const std::vector<std::string> words =
+      absl::StrSplit(world.Broadcast(world.is_root() ? Join(InheritedSettings(asked), "\n") : ""),
+                     '\n', absl::SkipEmpty());
+  LS_ASSIGN(const Settings settings, WithOverrides(asked, words));
+  StatusOr<Start> start = StartJob(settings, world);
+  const std::string message(start.status().message());
+  if (settings.data.global_batch == asked.data.global_batch ||
+      message.find("data.global_batch") == std::string::npos)
+    return start;
+  return BadInput(message, "; that batch is the run's own, unless you set data.global_batch");
 }
 
 }  // namespace
@@ -112,11 +142,12 @@ Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) 
 Status Train(const Settings& settings, const World& launched) {
   std::optional<Deadline> deadline(std::in_place, settings.run.timeout_s,
                                    "all ranks to open their devices");
-  LS_ASSIGN(const Start start, StartJob(settings, launched));
+  const Pin source = launched.is_root() ? PinSource(settings) : Pin();
+  LS_ASSIGN(const Start start, StartWithInherited(settings, launched));
   const std::string dir = ExpandHome(settings.run.dir);
   Watchdog watchdog(start.cluster.world, settings.run.timeout_s, [&](const Diagnosis& diagnosis) {
     // Both sides of a cut link may report.
-    if (!Ending::Read(dir))
+    if (Ending::Read(dir).value_or(Ending()).kind != Ending::kLost)
       Ending{Ending::kLost, diagnosis.report, diagnosis.hosts}.Write(dir).IgnoreError();
   });
   deadline.reset();

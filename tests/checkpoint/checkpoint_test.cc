@@ -6,6 +6,7 @@
 
 #include "checkpoint/hdf5.h"
 #include "checkpoint/inspect.h"
+#include "checkpoint/pruner.h"
 #include "core/disk.h"
 #include "core/hash.h"
 #include "tests/checkpoint/saving.h"
@@ -63,7 +64,8 @@ TEST_P(Stored, SoIsAShardThatIsAnothersCutShortOrMissing) {
 }
 
 TEST_P(Stored, TheNewestAndTheMilestonesStay) {
-  for (int step = 1; step <= 5; ++step) SaveStep(step, {.milestone = step == 2, .keep = 2});
+  for (int step = 1; step <= 5; ++step) SaveStep(step, {.milestone = step == 2});
+  ASSERT_TRUE(Must(Pruner::Open(shelf_, 2)).Prune(shelf_, {}).ok());
   EXPECT_THAT(Must(shelf_.Steps()), ElementsAre(5, 4, 2));
   EXPECT_EQ(std::distance(fs::directory_iterator(dir_ + "/checkpoints"), {}), 3);
   for (const std::string& path :

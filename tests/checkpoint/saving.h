@@ -10,10 +10,10 @@ namespace lockstep::test {
 class Saving : public Training {
  protected:
   Saved Save(Trainer& trainer, const World& world, int64_t step, const SaveOptions& options = {}) {
-    Saver saver(shelf_, trainer.state(), trainer.executor(), world);
+    Saver saver(trainer.state(), trainer.executor(), world);
     const Manifest manifest = {.progress = {.step = step},
                                .files = Must(HuggingFaceFiles(trainer.job().model, {8}))};
-    LS_CHECK(saver.Start(manifest, options).ok());
+    LS_CHECK(saver.Start(shelf_, manifest, options).ok());
     return *Must(saver.Advance(/*wait=*/true));
   }
 

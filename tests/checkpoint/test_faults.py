@@ -18,18 +18,18 @@ class Faults(CommandTest):
     def published(self):
         return max((int(name) for name in self.shelf() if name.isdigit()), default=0)
 
-    def test_all_is_synced_before_it_is_published_and_pruning_comes_last(self):
-        self.succeed(*OFTEN, "run.stop_after=1", ranks=1)
-        trace = self.succeed(*OFTEN, "run.stop_after=2", ranks=1, fault="fsync|rename *checkpoints* trace").stderr
+    def test_all_is_synced_before_it_is_published_and_pruning_waits_for_a_sound_successor(self):
+        self.succeed(*OFTEN, "run.stop_after=2", ranks=1)
+        trace = self.succeed(*OFTEN, "run.stop_after=3", ranks=1, fault="fsync|rename *checkpoints* trace").stderr
         self.assertEqual(
             [f"{line.split()[0]} {Path(line).name}" for line in trace.splitlines()],
             [
+                "rename step-00000001",  # once step 3 has shown that the save of step 2 is sound
+                "fsync checkpoints",
                 "fsync shard-00000.h5",
                 "fsync index.h5",
-                "fsync step-00000002.partial",
-                "rename step-00000002.partial",
-                "fsync checkpoints",
-                "rename step-00000001",
+                "fsync step-00000003.partial",
+                "rename step-00000003.partial",
                 "fsync checkpoints",
             ],
         )
@@ -46,7 +46,7 @@ class Faults(CommandTest):
                 break
             done = self.succeed(*OFTEN, ranks=1)
             self.assertRegex(done.stdout, "weights of .*step-0000000[23]", fault)
-            self.assertEqual((done.stderr, self.shelf()), ("", ["4"]), fault)
+            self.assertEqual((done.stderr, self.shelf()), ("", ["3", "4"]), fault)
             self.assertEqual((self.steps(), self.weights()), expected, fault)
         self.assertGreater(int(fault.split()[-1]), 9)
 

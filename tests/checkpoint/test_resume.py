@@ -70,13 +70,11 @@ class Resuming(CommandTest):
         self.assertAlmostEqual(self.steps()[1][1], (whole[1][1] + whole[2][1]) / 2, places=5)
         self.assertEqual(self.steps()[1][4], whole[2][4])
 
-    def test_a_finished_run_is_left_alone_and_other_data_is_warned_of(self):
+    def test_a_finished_run_is_left_alone_and_new_data_is_named(self):
         self.succeed(ranks=1)
         before = self.metrics()
         self.assertIn("nothing to do", self.succeed(ranks=1).stdout)
         self.assertEqual(self.metrics(), before)
-        (self.dir / "text.txt").write_text("Other words under the same name. " * 20)
-        self.assertIn("text.txt is not what", self.succeed("run.steps=5", ranks=1).stderr)
         self.assertIn("synthetic is new", self.succeed("run.steps=6", "data.train=synthetic", ranks=1).stderr)
 
     def test_imported_weights_serve_until_the_first_save(self):

@@ -4,12 +4,10 @@
 #include <set>
 
 #include "data/order.h"
-#include "tests/data/token_files.h"
+#include "tests/data/loading.h"
 
 namespace lockstep::test {
 namespace {
-
-using Ids = std::vector<int32_t>;
 
 std::vector<int64_t> Epoch(int64_t epoch, int64_t samples, uint64_t seed) {
   std::vector<int64_t> order(samples);
@@ -37,44 +35,25 @@ TEST(Order, NeighboursLandFarApart) {
   EXPECT_NEAR(static_cast<double>(distance) / 9000, 3000, 100);  // a third, if independent
 }
 
-class Loading : public testing::Test {
- protected:
-  // A file of the ids from `first` on.
-  Source Counting(const std::string& name, uint16_t first, int count, double weight = 1) const {
-    std::vector<uint16_t> ids(count);
-    std::iota(ids.begin(), ids.end(), first);
-    return {{dir_.Write(name, Bytes(ids))}, weight};
+TEST(Order, ASamplesTurnIsTheInverse) {
+  for (const int64_t samples : {1, 2, 17, 1000}) {
+    for (int64_t turn = 0; const int64_t sample : Epoch(3, samples, 7))
+      EXPECT_EQ(TurnOfSample(sample, 3, samples, 7), turn++);
   }
-  static Loader Open(const std::vector<Source>& sources, const BlendOptions& order,
-                     const LoaderOptions& options = {}, CorpusOptions corpus = {}) {
-    corpus.vocab = 1 << 16;
-    corpus.finds_documents = options.mask_documents;
-    return {Must(Blend::Open(sources, corpus, order)), options};
-  }
-
-  Scratch dir_;
-  Cursors cursors_;
-};
+}
 
 TEST_F(Loading, UnshuffledSamplesFollowTheFileAndWrap) {
   Loader loader = Open({Counting("a.bin", 0, 12)}, {.seq_len = 2});
   EXPECT_EQ(Must(loader.Next(cursors_, 3)).targets, (Ids{1, 2, 3, 4, 5, 6}));
   EXPECT_EQ(Must(loader.Next(cursors_, 3)).ids, (Ids{6, 7, 8, 9, 0, 1}));
-  cursors_[0].tokens = 0;
+  cursors_ = {};
   EXPECT_EQ(Must(loader.Next(cursors_, 3)).ids, (Ids{0, 1, 2, 3, 4, 5}));
 }
 
 TEST_F(Loading, ALongerSequenceGoesOnFromTheSameToken) {
   const Source source = Counting("a.bin", 0, 99);
-  Must(Open({source}, {.seq_len = 2}).Next(cursors_, 3));
-  EXPECT_EQ(Must(Open({source}, {.seq_len = 3}).Next(cursors_, 1)).ids, (Ids{6, 7, 8}));
-}
-
-TEST_F(Loading, ValidationTakesEachSampleOfEachSourceOnce) {
-  Loader loader = Open({Counting("a.bin", 0, 3, 9), Counting("b.bin", 10, 7)},
-                       {.seq_len = 2, .repeats = false});
-  EXPECT_THAT(Must(loader.Next(cursors_, 5)).targets,
-              testing::UnorderedElementsAre(1, 2, 11, 12, 13, 14, 15, 16, -1, -1));
+  EXPECT_EQ(Read({source}, {.seq_len = 2}, 3), (Ids{0, 1, 2, 3, 4, 5}));
+  EXPECT_EQ(Read({source}, {.seq_len = 4}, 2), (Ids{6, 7, 8, 9, 10, 11, 12, 13}));
 }
 
 TEST_F(Loading, RanksShareOutTheSameOrder) {
@@ -102,7 +81,7 @@ TEST_F(Loading, EveryStretchOfABlendHasItsShares) {
     const Ids ids = Must(loader.Next(cursors_, 100)).ids;
     EXPECT_NEAR(std::ranges::count_if(ids, [](int32_t id) { return id < 10; }), 70, 2);
   }
-  EXPECT_EQ(cursors_[1].tokens, 0);
+  EXPECT_EQ(cursors_.all[1].tokens, 0);
 }
 
 TEST_F(Loading, NoSampleRepeatsAsSourcesComeGoAndMove) {
@@ -111,14 +90,12 @@ TEST_F(Loading, NoSampleRepeatsAsSourcesComeGoAndMove) {
   const Source moved = Counting("moved.bin", 0, 500);
   std::set<int32_t> seen;
   for (const std::vector<Source>& blend : {std::vector{a}, {b, a}, {b}, {moved, b}}) {
-    Loader loader = Open(blend, {.seq_len = 1, .shuffle = true});
-    loader.blend().Adopt(cursors_);
-    for (const int32_t id : Must(loader.Next(cursors_, 150)).ids) seen.insert(id);
+    for (const int32_t id : Read(blend, {.seq_len = 1, .shuffle = true}, 150)) seen.insert(id);
   }
   EXPECT_EQ(seen.size(), 600);
-  ASSERT_EQ(cursors_.size(), 2);
-  EXPECT_EQ(cursors_[0].source, moved.paths[0]);
-  EXPECT_EQ(cursors_[0].tokens + cursors_[1].tokens, 600);
+  ASSERT_EQ(cursors_.all.size(), 2);
+  EXPECT_EQ(cursors_.all[0].source, moved.paths[0]);
+  EXPECT_EQ(cursors_.all[0].tokens + cursors_.all[1].tokens, 600);
 }
 
 TEST_F(Loading, DocumentsEndByTheIndexByAnIdAndWithTheirFile) {

@@ -1,5 +1,6 @@
 """Runs the lockstep command in a folder of its own."""
 
+import atexit
 import contextlib
 import hashlib
 import json
@@ -10,6 +11,7 @@ import subprocess
 import tempfile
 import time
 import unittest
+from array import array
 from pathlib import Path
 
 LOCKSTEP = str(Path(os.environ.get("LOCKSTEP", "build/lockstep")).resolve())
@@ -30,12 +32,17 @@ SMALL = [
     "run.dir=run",
 ]
 
+# Open MPI's launches share a folder, which one that ends removes under one that starts.
+os.environ["OMPI_MCA_orte_tmpdir_base"] = tempfile.mkdtemp()
+atexit.register(shutil.rmtree, os.environ["OMPI_MCA_orte_tmpdir_base"], ignore_errors=True)
+
 
 class CommandTest(unittest.TestCase):
     def setUp(self):
         self.dir = Path(tempfile.mkdtemp())
         self.addCleanup(shutil.rmtree, self.dir)
         (self.dir / "text.txt").write_text("All ranks keep in step with one another. " * 20)
+        (self.dir / "valid.txt").write_text("With one another all ranks keep in step. " * 20)
 
     def launch(self, *command):
         done = subprocess.run(
@@ -126,6 +133,15 @@ class CommandTest(unittest.TestCase):
         done = self.train(*words, **options)
         self.assertEqual(done.returncode, 0, done.stderr)
         return done
+
+    def write_ids(self, name, first, count):
+        """A token file whose ids tell where they lie."""
+        (self.dir / name).parent.mkdir(exist_ok=True)
+        (self.dir / name).write_bytes(array("H", range(first, first + count)).tobytes())
+
+    def batch(self, step, run="run"):
+        lines = self.output(LOCKSTEP, "inspect", "--json", run, f"--step={step}")
+        return [json.loads(line) for line in lines.splitlines()]
 
     def shelf(self, run="run"):
         return sorted(path.name.replace("step-", "").lstrip("0") for path in (self.dir / run).glob("checkpoints/*"))

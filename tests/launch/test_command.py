@@ -10,7 +10,7 @@ from tests.launch.command import LOCKSTEP, MPIRUN, SMALL, CommandTest
 
 class Training(CommandTest):
     def test_metrics_and_progress(self):
-        done = self.train("data.valid=text.txt", "eval.every=3", "eval.batches=0", "optimizer.lr=1e-2")
+        done = self.train("data.valid=valid.txt", "eval.every=3", "eval.batches=0", "optimizer.lr=1e-2")
         self.assertEqual(done.returncode, 0, done.stderr)
         setup, *lines = self.metrics()
         self.assertEqual([setup["setup"][key] for key in ("device", "precision", "ranks")], ["cpu", "fp32", 2])

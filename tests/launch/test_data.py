@@ -4,7 +4,6 @@ import json
 import os
 import resource
 import subprocess
-from array import array
 
 from tests.launch.command import LOCKSTEP, CommandTest
 
@@ -12,13 +11,6 @@ WIDE = ["model.vocab=4000", "model.hidden=16"]
 
 
 class Data(CommandTest):
-    def write_ids(self, name, first, count):
-        (self.dir / name).write_bytes(array("H", range(first, first + count)).tobytes())
-
-    def batch(self, step):
-        lines = self.output(LOCKSTEP, "inspect", "--json", "run", f"--step={step}")
-        return [json.loads(line) for line in lines.splitlines()]
-
     def cursors(self):
         facts = json.loads(self.launch(LOCKSTEP, "inspect", "--json", "run").stdout)
         return {cursor["source"]: cursor["tokens"] for cursor in facts["cursors"]}
@@ -27,10 +19,11 @@ class Data(CommandTest):
         self.write_ids("a.bin", 0, 513)
         self.write_ids("b b.bin", 1000, 2049)
         self.assertIn("a.bin: 100%; 513 tokens, 0.499 epochs", self.succeed(*WIDE, "data.train=a.bin").stdout)
-        batches = [self.batch(step) for step in range(1, 5)]
+        before = [self.batch(step) for step in range(1, 5)]
         done = self.succeed(*WIDE, 'data.train=[3, "b b.bin", 1, "a.bin"]', "run.steps=12", ranks=1)
         self.assertIn("a.bin: 25%; 513 tokens, 0.749 epochs", done.stdout)
-        batches += [self.batch(step) for step in range(5, 13)]
+        batches = [self.batch(step) for step in range(1, 13)]
+        self.assertEqual(batches[:4], before)
         firsts = [sequence["ids"][0] for batch in batches for sequence in batch]
         self.assertEqual(len(set(firsts)), 48)
         from_a = sum(first < 1000 for first in firsts)
@@ -51,6 +44,25 @@ class Data(CommandTest):
 
     def test_an_end_that_no_document_can_have_is_refused(self):
         self.assert_refused(self.train("data.mask_documents=true", "data.eos=256", ranks=1), "data.eos", "of 256")
+
+    def test_a_file_that_has_changed_is_refused_and_one_that_was_touched_is_not(self):
+        self.write_ids("a.bin", 0, 4000)
+        self.succeed(*WIDE, "data.train=a.bin", "run.stop_after=1", ranks=1)
+        os.utime(self.dir / "a.bin", (0, 0))
+        self.assertEqual(self.succeed(*WIDE, "data.train=a.bin", "run.stop_after=2", ranks=1).stderr, "")
+        with open(self.dir / "a.bin", "r+b") as file:
+            file.seek(4000)
+            file.write(bytes(8))
+        self.assert_refused(self.train(*WIDE, "data.train=a.bin"), "a.bin has changed", "another name")
+        self.assertEqual(self.shelf(), ["1", "2"])
+
+    def test_sources_with_equal_contents_start_and_resume(self):
+        for i in range(4096):
+            self.write_ids(f"equal/{i}.bin", 0, 200)
+        blend = ", ".join(f'1, "equal/{i}.bin"' for i in range(4096))
+        for stop in (1, 2):
+            self.succeed(f"data.train=[{blend}]", f"run.stop_after={stop}", ranks=1)
+        self.assertEqual(sorted(self.cursors().values()), [0] * 4088 + [16] * 8)
 
     def peak_mib(self, source):
         """With few descriptors to spare."""

@@ -1,5 +1,6 @@
 """Steps that are not finite, spikes, corruption and slow ranks, as a user meets them."""
 
+import json
 import random
 
 from tests.launch.command import LOCKSTEP, CommandTest
@@ -13,13 +14,14 @@ class Guards(CommandTest):
     def test_a_nan_on_the_last_rank_is_skipped_by_all(self):
         words = ["optimizer.clip=0", "optimizer.schedule=constant", "parallel.zero=1"]
         third = 2 * self.products_a_step() + 1
-        done = self.succeed(*words, "run.steps=3", fault=f"sgemm rank1 nan {third} {third}")
+        done = self.train(*words, "run.steps=3", fault=f"sgemm rank1 nan {third} {third}")
+        self.assert_refused(done, "at step 3", "no later step", "step-00000003.diverged", status=1)
         self.assertIn("step 3  skipped", done.stdout)
         lines = [line for line in self.metrics() if "loss" in line]
         self.assertEqual([line.get("skipped", False) for line in lines], [False, False, True])
         self.succeed(*words, "run.steps=2", "run.dir=two")
-        self.assertEqual(self.weights(), self.weights("two"))
-        self.succeed(*words, "run.steps=4")
+        self.assertEqual(self.weights("run/checkpoints/step-00000003.diverged"), self.weights("two"))
+        self.succeed(*words, "run.steps=4", fault=f"sgemm rank1 nan {third} {third}")
         self.assertLess(self.losses()[3], self.losses()[0])
 
     def test_too_many_in_a_row_end_the_run(self):
@@ -78,6 +80,13 @@ class Spikes(CommandTest):
             shown = self.launch(LOCKSTEP, "inspect", "whole", f"--step={step}").stdout
             self.assertIn(f"text.txt from token {batches_before * self.STEP}:", shown.splitlines()[0])
 
+        undone = self.metrics("spikes/step-00000045/metrics.jsonl", "whole")
+        self.assertEqual([line["step"] for line in undone if "loss" in line], [41, 42, 43, 44, 45])
+        self.assertGreater(undone[-1]["loss"], 5)
+        batch = self.metrics("spikes/step-00000045/batch.jsonl", "whole")
+        self.assertEqual([sequence["token"] for sequence in batch], [44 * self.STEP + 16 * i for i in range(4)])
+        self.assertGreater(max(batch[0]["ids"]), 127)
+
         # The kill comes with the first save after the first rollback.
         killed = self.train(*self.WORDS, "checkpoint.every=10", fault="fsync *0050.partial* kill")
         self.assertEqual((killed.returncode != 0, self.shelf()[-2]), (True, "40"))
@@ -89,3 +98,22 @@ class Spikes(CommandTest):
         self.assertEqual(self.rollbacks(), [(45, 0, 45 * self.STEP)])
         self.assertGreater(self.losses()[0], 5)
         self.assert_refused(done, "at step 13", "guard.rollbacks=1", status=1)
+
+    def test_a_branch_goes_back_to_its_own_source_though_the_parent_has_saved_again(self):
+        words = [*self.WORDS, "checkpoint.keep=1", "optimizer.schedule=constant"]
+        self.succeed(*words, "run.dir=parent", "run.stop_after=40", ranks=1)
+        branch = [*words, "checkpoint.from=parent", "run.steps=48"]
+        self.train(*branch, ranks=1, fault="fsync */spikes/* kill")
+        self.succeed(*words, "run.dir=parent", "guard.spike=0", ranks=1)
+        self.succeed(*branch, ranks=1)
+        self.assertEqual(self.rollbacks(), [(45, 40, 45 * self.STEP)])
+
+    def test_harder_data_and_batches_without_targets_are_no_spikes(self):
+        self.succeed(*self.WORDS, "run.stop_after=40", ranks=1)
+        noise = random.Random(0).choices(range(128, 256), k=10 * self.STEP)
+        (self.dir / "hard.txt").write_bytes(bytes(noise[: 2 * self.STEP + 1] + [0] * 10 * self.STEP + noise))
+        self.succeed(*self.WORDS, "data.train=hard.txt", "data.ignore_ids=0", ranks=1)
+        lines = [line for line in self.metrics() if "loss" in line]
+        self.assertEqual([line["step"] for line in lines if line["loss"] is None], list(range(43, 53)))
+        self.assertNotIn("skipped", json.dumps(lines))
+        self.assertEqual(self.rollbacks(), [])

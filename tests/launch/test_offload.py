@@ -8,7 +8,7 @@ ON_DISK = [*ALL, "memory.offload_dir=scratch disk"]
 
 class Offload(CommandTest):
     def test_a_run_may_change_what_it_offloads_at_each_resume(self):
-        words = ["run.precision=bf16", "optimizer.moments=bf16", "guard.check_every=1", "data.valid=text.txt"]
+        words = ["run.precision=bf16", "optimizer.moments=bf16", "guard.check_every=1", "data.valid=valid.txt"]
         for step, offload in enumerate([ALL, [], [*ON_DISK, "checkpoint.background=false"], ON_DISK], start=1):
             self.succeed(*words, *offload, f"run.stop_after={step}")
         self.succeed(*words, "run.dir=whole")

@@ -11,14 +11,14 @@ from tests.launch.texts import WORDS, write_tokenizer
 
 class Results(CommandTest):
     def test_eval_gives_the_runs_own_loss_at_any_layout_and_writes_nothing(self):
-        self.succeed("data.valid=text.txt", "eval.batches=0", "model.layers=2", "parallel.zero=1")
+        self.succeed("data.valid=valid.txt", "eval.batches=0", "model.layers=2", "parallel.zero=1")
         expected = next(line for line in self.metrics() if "valid_loss" in line)
         self.output(LOCKSTEP, "export", "run", "model")
         files = {path: path.stat().st_mtime_ns for path in self.dir.rglob("*")}
         for launcher, words in (
             ([], ["run/settings.toml"]),
             ([*MPIRUN, "-n", "4"], ["run", "parallel.pipeline=2", "parallel.tensor=2"]),
-            ([], ["model", "data.valid=text.txt", "data.seq_len=16", "eval.batches=0"]),
+            ([], ["model", "data.valid=valid.txt", "data.seq_len=16", "eval.batches=0"]),
         ):
             found = json.loads(self.output(*launcher, LOCKSTEP, "eval", "--json", *words, "run.device=cpu"))
             self.assertAlmostEqual(found["loss"], expected["valid_loss"], 5)
@@ -30,7 +30,7 @@ class Results(CommandTest):
     def test_eval_refuses_ranks_that_see_other_data(self):
         (self.dir / "other").mkdir()
         (self.dir / "other/text.txt").write_text((self.dir / "text.txt").read_text().upper())
-        own = ["-n", "1", LOCKSTEP, "eval", *SMALL, "data.valid=text.txt"]
+        own = ["-n", "1", LOCKSTEP, "eval", *SMALL, "data.valid=valid.txt"]
         self.assert_refused(self.launch(*MPIRUN, *own, ":", "--wdir", self.dir / "other", *own), "rank 1", "data.valid")
 
     def test_a_model_writes_what_it_has_learnt(self):
@@ -58,7 +58,7 @@ class Results(CommandTest):
         words = ["run.steps=6", "checkpoint.every=2", "log.layer_norms=true", "model.z_loss_coef=1e-4"]
         self.train(*words, "checkpoint.background=false", fault="fsync *0004.partial* kill", ranks=1)
         self.assertEqual((len(self.losses()), self.shelf()[0]), (4, "2"))
-        self.succeed(*words, "data.valid=text.txt", ranks=1)
+        self.succeed(*words, "data.valid=valid.txt", ranks=1)
         events = EventAccumulator(str(self.dir / "run/tensorboard")).Reload()
         steps = [line for line in self.metrics() if "loss" in line]
         for tag, values in (

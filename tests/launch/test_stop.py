@@ -35,7 +35,7 @@ class Stop(CommandTest):
         self.assertEqual(self.ending("whole")["kind"], "done")
 
     def test_a_signal_that_reaches_one_rank_during_validation(self):
-        words = ["data.valid=text.txt", "eval.every=2", "eval.batches=0"]
+        words = ["data.valid=valid.txt", "eval.every=2", "eval.batches=0"]
         calls = self.succeed("run.steps=2", "run.dir=count", fault="sgemm rank1 trace").stderr.count("sgemm")
         done = self.train(*words, fault=f"sgemm rank1 usr1 {calls + 1} {calls + 1}")
         self.assertEqual(self.assert_stopped(done, "SIGUSR1 to rank 1"), 2)

@@ -28,5 +28,36 @@ TEST(Schedule, WsdHoldsAndThenFallsLinearly) {
   EXPECT_DOUBLE_EQ(Rate(RateSchedule::kWsd, 10, 100), 1);
 }
 
+TEST(Schedule, ALongerRunGoesOnFromItsRateToTheFloor) {
+  const OptimizerSettings cosine = {.lr = 10, .warmup_steps = 10};
+  const ScheduleAnchor half = AnchorAt(cosine, 55, 100, {});
+  EXPECT_DOUBLE_EQ(LearningRate(cosine, 55, 355, half), 5.5);
+  EXPECT_DOUBLE_EQ(LearningRate(cosine, 155, 355, half), 3.25);  // at 120 degrees
+  EXPECT_DOUBLE_EQ(LearningRate(cosine, 355, 355, half), 1);
+  EXPECT_DOUBLE_EQ(LearningRate(cosine, 101, 300, AnchorAt(cosine, 100, 100, {})), 1);
+
+  const OptimizerSettings wsd = {.lr = 10, .schedule = RateSchedule::kWsd};
+  const ScheduleAnchor stable = AnchorAt(wsd, 50, 100, {});
+  for (const int step : {51, 160, 180})
+    EXPECT_EQ(LearningRate(wsd, step, 200, stable), LearningRate(wsd, step, 200));
+  EXPECT_DOUBLE_EQ(LearningRate(wsd, 160, 200, AnchorAt(wsd, 90, 100, {})), 5.5);
+}
+
+TEST(Schedule, ACooldownStartsAtItsBranch) {
+  const OptimizerSettings trunk = {.lr = 10, .schedule = RateSchedule::kConstant};
+  const OptimizerSettings wsd = {.lr = 10, .schedule = RateSchedule::kWsd};
+  const ScheduleAnchor branch = AnchorAt(trunk, 90, 1000, {});
+  EXPECT_DOUBLE_EQ(LearningRate(wsd, 91, 100, branch), 9.1);
+  EXPECT_DOUBLE_EQ(LearningRate(wsd, 100, 100, branch), 1);
+}
+
+TEST(Schedule, AnotherWarmUpRisesFromTheRateThatItFinds) {
+  const ScheduleAnchor end = AnchorAt({.lr = 10}, 100, 100, {});
+  const OptimizerSettings again = {.lr = 10, .warmup_steps = 110};
+  EXPECT_DOUBLE_EQ(LearningRate(again, 101, 200, end), 1.9);
+  EXPECT_DOUBLE_EQ(LearningRate(again, 110, 200, end), 10);
+  EXPECT_DOUBLE_EQ(LearningRate(again, 155, 200, end), 5.5);
+}
+
 }  // namespace
 }  // namespace lockstep::test

@@ -1,0 +1,38 @@
+#include "checkpoint/pruner.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "checkpoint/pin.h"
+#include "core/file.h"
+
+namespace lockstep {
+
+StatusOr<Pruner> Pruner::Open(const Shelf& shelf, int64_t keep) {
+  LS_ASSIGN(const auto steps, shelf.Steps());
+  Pruner pruner;
+  pruner.keep_ = keep;
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) pruner.Add(*step);
+  return pruner;
+}
+
+Status Pruner::Prune(const Shelf& shelf, const std::vector<int64_t>& spared) {
+  for (; std::ssize(newest_) > keep_; newest_.pop_front()) overdue_.push_back(newest_.front());
+  std::vector<std::string> retired;
+  for (const int64_t step : std::exchange(overdue_, {})) {
+    if (!Exists(shelf.PathOf(step)) || IsKeptForGood(shelf.PathOf(step))) continue;
+    std::string folder;
+    if (std::ranges::count(spared, step) == 0) {
+      LS_ASSIGN(folder, shelf.Retire(step));
+    }
+    folder.empty() ? overdue_.push_back(step) : retired.push_back(folder);
+  }
+  if (retired.empty()) return OkStatus();
+  removal_ = std::async(std::launch::async, [retired] {
+    std::error_code ignored;  // the next launch sweeps up what is left
+    for (const std::string& folder : retired) std::filesystem::remove_all(folder, ignored);
+  });
+  return OkStatus();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,111 @@
+"""Which checkpoints stay, and when a run saves of its own accord."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+from tests.checkpoint.test_history import NARROW, OneRank
+from tests.launch.command import LOCKSTEP, SMALL
+
+OFTEN = ["checkpoint.every=1", "optimizer.schedule=constant", "run.steps=16"]
+
+
+class Divergence(OneRank):
+    def test_a_lower_rate_goes_on_from_the_last_checkpoint_that_a_finite_step_followed(self):
+        self.succeed(*OFTEN, "run.dir=whole")
+        self.succeed(*OFTEN, "run.stop_after=6")
+        done = self.train(*OFTEN, "optimizer.lr=3e8")
+        self.assert_refused(done, "lower optimizer.lr", "goes on from step 6", status=1)
+        self.assertEqual([name for name in self.shelf() if name.isdigit()], ["6"])
+        self.succeed(*OFTEN)
+        self.assertEqual(self.steps(), self.steps("whole"))
+
+    def test_a_run_that_ends_on_a_step_that_is_not_finite_fails_and_exports_nothing(self):
+        self.assert_refused(self.train("optimizer.lr=3e8", "guard.skips=9"), "at step 4", "starts again", status=1)
+        self.assertEqual(self.ending()["kind"], "failed")
+        self.assert_refused(self.launch(LOCKSTEP, "export", "run", "out"), "neither a checkpoint nor")
+
+    def test_the_last_save_before_the_loss_rose_stays_even_when_the_data_changes(self):
+        self.succeed(*OFTEN, "run.stop_after=6")
+        self.succeed(*OFTEN, "optimizer.lr=3", "run.stop_after=12")
+        self.assertGreater(min(self.losses()[7:]), 2 * self.losses()[5])
+        self.assertEqual(self.shelf(), ["11", "12", "6"])
+        self.succeed(*OFTEN, "optimizer.lr=0", "data.train=valid.txt")
+        self.assertEqual(self.shelf(), ["15", "16", "6"])
+
+
+class Landmarks(OneRank):
+    def test_a_final_model_and_a_branchs_source_outlive_what_follows(self):
+        self.succeed("checkpoint.every=1")
+        self.succeed("checkpoint.from=run/checkpoints/step-00000003", "run.dir=branch")
+        self.succeed("checkpoint.every=1", "run.steps=9")
+        self.assertEqual(self.shelf(), ["3", "4", "8", "9"])
+
+    def test_a_queued_branch_keeps_its_source(self):
+        self.succeed(*OFTEN, "run.stop_after=2")
+        (self.dir / "sbatch").write_text("#!/bin/sh\necho 7\n")
+        (self.dir / "sbatch").chmod(0o755)
+        branch = [*SMALL, *NARROW, "checkpoint.from=run/checkpoints/step-00000002"]
+        submit = ["env", f"PATH={self.dir}:{os.environ['PATH']}", LOCKSTEP, "submit", *branch]
+        self.assert_refused(self.launch(*submit), "is no branch")
+        self.output(*submit, "run.dir=branch")
+        self.succeed(*OFTEN)
+        self.assertEqual(self.shelf(), ["15", "16", "2"])
+
+    def test_a_slow_reader_holds_its_source_and_a_killed_one_does_not(self):
+        self.succeed(*OFTEN, "run.stop_after=2")
+        expected = self.weights()
+        readers = []
+        for step in (1, 2):
+            stalled = self.command(fault="close */shard-00000.h5 stop 1 1")[:3]
+            reader = self.start(*stalled, LOCKSTEP, "export", f"run/checkpoints/step-0000000{step}", f"out{step}")
+            self.until(lambda r=reader: Path(f"/proc/{r.pid}/stat").read_text().split()[2] == "T", "no stall came")
+            readers.append(reader)
+        readers[0].kill()
+        self.succeed(*OFTEN, "run.stop_after=8")
+        self.assertEqual(self.shelf(), ["2", "7", "8"])
+        readers[1].send_signal(signal.SIGCONT)
+        self.assertEqual(self.finish(readers[1]).returncode, 0)
+        self.assertEqual(self.weights("run/checkpoints/step-00000002"), expected)
+        self.succeed(*OFTEN, "run.stop_after=9")
+        self.assertEqual(self.shelf(), ["8", "9"])
+
+    def test_a_save_looks_at_no_kept_checkpoint(self):
+        """One that appears behind the run's back shows whether the folder is listed again."""
+        words = [*OFTEN, "checkpoint.milestone=2", "run.steps=8"]
+        job = self.start(*self.command(*words, fault="fsync */step-00000004.partial/shard* stop"))
+        self.until(lambda: Path(f"/proc/{job.pid}/stat").read_text().split()[2] == "T", "no stall came")
+        shutil.copytree(self.dir / "run/checkpoints/step-00000002", self.dir / "run/checkpoints/step-00000099.partial")
+        job.send_signal(signal.SIGCONT)
+        self.assertEqual(self.finish(job).returncode, 0)
+        self.assertEqual(self.shelf(), ["2", "4", "6", "7", "8", "99.partial"])
+
+
+class SavingFirst(OneRank):
+    def test_a_bad_id_saves_the_steps_before_it(self):
+        self.write_ids("bad.bin", 0, 513)
+        words = ["data.train=bad.bin", "data.shuffle=false", "run.steps=8"]
+        self.succeed(*words, "model.vocab=600", "run.dir=whole")
+        self.assert_refused(self.train(*words, ranks=2), "has id 256", "step 3 is saved")
+        self.assertEqual(self.shelf(), ["3"])
+        self.assertEqual(self.batch(3), self.batch(3, "whole"))
+        self.assertEqual(self.succeed("run.steps=8").stdout.count("step-00000003"), 1)
+        self.assert_refused(self.train(*words, "checkpoint.every=0", "run.dir=none"), "has id 256")
+        self.assertEqual(self.shelf("none"), [])
+
+    def test_ctrl_c_saves_and_a_lost_terminal_changes_nothing(self):
+        command = self.command("run.steps=1000000", "eval.every=1", "data.valid=valid.txt", "eval.sequences=1")
+        with subprocess.Popen(command, cwd=self.dir, stdout=subprocess.PIPE) as job:
+            self.addCleanup(self.kill_all)
+            job.stdout.readline()
+            job.stdout.close()
+            job.send_signal(signal.SIGHUP)
+            path = self.dir / "run/metrics.jsonl"
+            lines = path.read_text().count("\n")
+            self.until(lambda: job.poll() is not None or path.read_text().count("\n") > lines + 6, "no step came")
+            job.send_signal(signal.SIGINT)
+        self.assertEqual(job.returncode, 0)
+        self.assertIn("SIGINT", self.ending()["message"])
+        self.assertEqual(self.shelf(), [str(self.steps()[-1][0])])

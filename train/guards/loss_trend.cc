@@ -1,0 +1,40 @@
+#include "train/guards/loss_trend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kWindow = 32;
+constexpr int64_t kFewestLosses = 8;
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values.empty() ? 0 : values[values.size() / 2];
+}
+
+}  // namespace
+
+double LossTrend::Usual() const { return Median({recent.begin(), recent.end()}); }
+
+bool LossTrend::IsSpike(double loss, double factor) const {
+  return factor > 0 && std::ssize(recent) >= kFewestLosses && loss > factor * Usual();
+}
+
+void LossTrend::Note(double loss) {
+  risen = !recent.empty() && loss > ceiling;
+  recent.push_back(loss);
+  if (std::ssize(recent) > kWindow) recent.pop_front();
+  const double level =
+      Median({recent.end() - std::min(kFewestLosses, std::ssize(recent)), recent.end()});
+  if (recent.size() > 1 && level >= best) return;
+  // Steps from one loss to the next tell the noise, even while the loss falls.
+  std::vector<double> steps;
+  for (size_t i = 1; i < recent.size(); ++i) steps.push_back(std::abs(recent[i] - recent[i - 1]));
+  best = level;
+  ceiling = level + std::max(0.02 + 0.05 * level, 4 * Median(steps));
+}
+
+}  // namespace lockstep

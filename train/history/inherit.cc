@@ -1,0 +1,48 @@
+#include "train/history/inherit.h"
+
+#include "checkpoint/checkpoint.h"
+#include "core/file.h"
+#include "core/read_settings.h"
+#include "train/history/past.h"
+
+namespace lockstep {
+namespace {
+
+StatusOr<Settings> SettingsIn(const std::string& checkpoint) {
+  LS_ASSIGN(const Manifest manifest, Checkpoint::ReadManifest(checkpoint));
+  Settings settings;
+  LS_TRY(ReadKeys(Keys(settings), manifest.settings, checkpoint));
+  return settings;
+}
+
+StatusOr<Settings> EarlierSettings(const Candidates& candidates) {
+  if (candidates.own && candidates.recorded) return candidates.recorded->SettingsOf();
+  StatusOr<Settings> earlier = Failure("no checkpoint");
+  for (const std::string& folder : candidates.folders) {
+    if (!earlier.ok()) earlier = SettingsIn(folder);
+  }
+  return earlier;
+}
+
+}  // namespace
+
+std::vector<std::string> InheritedSettings(const Settings& settings) {
+  const StatusOr<Candidates> candidates = FindCandidates(settings);
+  if (!candidates.ok() || (!candidates->own && !settings.checkpoint.with_optimizer)) return {};
+  const StatusOr<Settings> earlier = EarlierSettings(*candidates);
+  if (!earlier.ok()) return {};
+  std::vector<std::string> words;
+  const auto inherit = [&](const char* key) {
+    words.push_back(Cat(key, "=", ValueOf(*earlier, key)));
+  };
+  if (settings.data.global_batch == 0) inherit("data.global_batch");
+  if (!settings.Gives("run.seed")) inherit("run.seed");
+  if (!candidates->own) return words;
+  for (const char* key : {"model.init", "model.init_stddev", "checkpoint.keep", "checkpoint.from",
+                          "checkpoint.with_optimizer"}) {
+    if (!settings.Gives(key)) inherit(key);
+  }
+  return words;
+}
+
+}  // namespace lockstep

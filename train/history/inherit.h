@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/settings.h"
+
+namespace lockstep {
+
+// The key=value words that a launch takes from its run's earlier launches, or a branch from its
+// source, since it leaves those keys out and their defaults would change the training or lose
+// checkpoints. What cannot be read gives none; starting the run then tells why.
+std::vector<std::string> InheritedSettings(const Settings& settings);
+
+}  // namespace lockstep

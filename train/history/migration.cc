@@ -1,0 +1,194 @@
+#include "train/history/migration.h"
+
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <map>
+
+#include "checkpoint/pretrained.h"
+#include "checkpoint/shelf.h"
+#include "core/json.h"
+#include "core/read_settings.h"
+#include "data/ledger.h"
+#include "train/inputs.h"
+#include "train/metrics_file.h"
+
+namespace lockstep {
+namespace {
+
+// The sources that a run has read, each under the name that its checkpoint and metrics give it.
+struct ReadSources {
+  std::vector<Source> sources;  // where they are now
+  std::vector<std::string> names;
+  size_t in_blend = 0;  // the first so many are the blend, unless a part of that is gone
+};
+
+StatusOr<Blend> OpenBlend(Job job, std::vector<Source> sources) {
+  job.settings.data.train = std::move(sources);
+  LS_ASSIGN(const Loader loader, OpenLoader(job, 0, /*training=*/true));
+  return loader.blend();
+}
+
+// `then` is the job with the checkpoint's settings, and `now` the sources that are named today.
+StatusOr<ReadSources> FindSources(const std::vector<TokensRead>& cursors, const Job& then,
+                                  const std::vector<Source>& now) {
+  std::map<std::string, uint64_t> fingerprints;
+  for (const TokensRead& cursor : cursors) fingerprints[cursor.source] = cursor.fingerprint;
+  std::multimap<uint64_t, const Source*> renamed;
+  std::map<std::string, bool> named_now;
+  for (const Source& source : now) {
+    const std::string name = AsUtf8(Join(source.paths));
+    named_now[name] = true;
+    if (fingerprints.contains(name)) continue;
+    if (const auto blend = OpenBlend(then, {{source.paths}}); blend.ok())
+      renamed.emplace(blend->parts()[0].corpus.fingerprint(), &source);
+  }
+
+  ReadSources found;
+  const auto find = [&](const std::string& name, std::vector<std::string> paths) {
+    const uint64_t fingerprint = fingerprints.extract(name).mapped();
+    const StatusOr<Blend> blend = OpenBlend(then, {{paths}});
+    if (!blend.ok() || blend->parts()[0].corpus.fingerprint() != fingerprint) {
+      const auto moved = renamed.extract(fingerprint);
+      if (!moved && !named_now[name]) return OkStatus();
+      if (!moved) {
+        return Damaged(name,
+                       " is not what the checkpoint was trained on, so nothing tells which of its "
+                       "tokens were read; take one step with its files as they were, after which "
+                       "files may join or leave, or name them otherwise to read them as new data");
+      }
+      paths = moved.mapped()->paths;
+    }
+    found.sources.push_back({std::move(paths)});
+    found.names.push_back(name);
+    return OkStatus();
+  };
+  for (const Source& source : then.settings.data.train) {
+    const std::string name = AsUtf8(Join(source.paths));
+    if (fingerprints.contains(name)) LS_TRY(find(name, source.paths));
+  }
+  found.in_blend = found.sources.size();
+  while (!fingerprints.empty()) {
+    const std::string name = fingerprints.begin()->first;
+    LS_TRY(find(name, absl::StrSplit(name, ", ")));
+  }
+  return found;
+}
+
+// A cursor at the start of each source.
+Status AddCursors(const Job& then, const ReadSources& read, size_t count, RunHistory& history) {
+  if (count == 0) return OkStatus();
+  LS_ASSIGN(
+      const Blend blend,
+      OpenBlend(then, {read.sources.begin(), read.sources.begin() + static_cast<int64_t>(count)}));
+  LS_ASSIGN(const Admission admission, Admit(blend, nullptr, history.files));
+  Cursors& cursors = history.now.cursors;
+  Adopt(admission.sources, history.files, cursors);
+  for (size_t i = 0; i < count; ++i) {
+    cursors.all[i].source = read.names[i];
+    cursors.all[i].seed = admission.sources[i].seed;
+  }
+  cursors.active.resize(read.in_blend);
+  return OkStatus();
+}
+
+// `counts` has the tokens read, by source.
+Cursors MovedTo(Cursors cursors, const Json& counts, int64_t seq_len) {
+  cursors.sequences = 0;
+  for (const Json& tokens : counts) {
+    if (tokens.is_number_unsigned()) cursors.sequences += CeilDiv(tokens.get<int64_t>(), seq_len);
+  }
+  for (Cursor& cursor : cursors.all) {
+    const auto tokens = counts.find(cursor.source);
+    cursor.tokens =
+        tokens != counts.end() && tokens->is_number_unsigned() ? tokens->get<int64_t>() : 0;
+    cursor.turn = CeilDiv(cursor.tokens, seq_len);
+  }
+  return cursors;
+}
+
+// Adds a stage for each launch and rollback up to the present step, and notes the losses.
+Status ReadMetrics(const std::string& run_dir, int64_t seq_len, RunHistory& history) {
+  std::vector<Stage>& stages = history.stages;
+  LS_TRY(ForEachMetricsLine(run_dir, [&](const Json& line, const std::string& /*text*/) {
+    const auto add = [&](Stage::Cause cause, double step, const Json& place) {
+      if (!(step >= 0 && step <= static_cast<double>(history.now.step)) ||
+          !place.contains("cursors"))
+        return;
+      stages.push_back({.step = static_cast<int64_t>(step),
+                        .cause = cause,
+                        .cursors = MovedTo(history.now.cursors, place["cursors"], seq_len)});
+    };
+    for (const char* key : {"setup", "earlier_setup"}) {
+      if (line.contains(key) && line[key].contains("start"))
+        add(Stage::kResume, NumberAt(line[key]["start"], "step"), line[key]["start"]);
+    }
+    const double step = NumberAt(line, "step");
+    if (line.contains("rolled_back")) add(Stage::kRollback, step, line["rolled_back"]);
+    if (NumberAt(line, "loss") > 0 && !line.contains("skipped") &&
+        step <= static_cast<double>(history.now.step))
+      history.now.losses.Note(line["loss"]);
+  }));
+  // A launch takes up the cursors of a rollback to its step.
+  std::ranges::stable_sort(stages, {}, [](const Stage& s) { return std::pair(s.step, s.cause); });
+  return OkStatus();
+}
+
+StatusOr<RunHistory> Migrate(const Job& then, const ReadSources& read, int64_t step,
+                             const std::string& run_dir) {
+  const Settings& s = then.settings;
+  RunHistory history = {.origin = {.from = s.checkpoint.from}};
+  // Sources that were left out may have shared files with the later ones.
+  if (!AddCursors(then, read, read.sources.size(), history).ok())
+    LS_TRY(AddCursors(then, read, read.in_blend, history));
+  LS_ASSIGN(Stage * start, history.Begin(Stage::kStart, s));
+  start->cursors = history.now.cursors;
+  history.now.step = step;
+  if (!run_dir.empty()) LS_TRY(ReadMetrics(run_dir, s.data.seq_len, history));
+  return history;
+}
+
+}  // namespace
+
+StatusOr<RunHistory> MigrateHistory(const Manifest& checkpoint, const std::string& run_dir,
+                                    const Job& job) {
+  Job then = job;
+  then.settings = {};
+  LS_TRY(ReadKeys(Keys(then.settings), checkpoint.settings, "the checkpoint's settings"));
+  const Settings& s = then.settings;
+  const Progress& progress = checkpoint.progress;
+  LS_ASSIGN(const ReadSources read, FindSources(progress.cursors, then, job.settings.data.train));
+  LS_ASSIGN(RunHistory history, Migrate(then, read, progress.step, run_dir));
+  Json counts = Json::object();
+  for (const TokensRead& cursor : progress.cursors)
+    counts[cursor.source] = static_cast<uint64_t>(cursor.tokens);
+  history.now.tokens = progress.tokens;
+  history.now.cursors = MovedTo(history.now.cursors, counts, s.data.seq_len);
+  if (run_dir.empty()) return history;
+
+  if (const StatusOr<ModelConfig> model = ResolveModel(s.model); model.ok()) {
+    if (const auto weights = FingerprintOfWeights(model->folder); weights.ok())
+      history.origin.weights = *weights;
+  }
+  // Training went on from the checkpoint before this one.
+  LS_ASSIGN(const auto steps, Shelf(run_dir).Steps());
+  const auto before = std::ranges::upper_bound(steps, progress.step, std::greater());
+  if (before != steps.end()) history.saves = {.usable = *before, .sound = *before};
+  return history;
+}
+
+StatusOr<RunHistory> MigrateHistory(const std::string& run_dir, const Job& job) {
+  ReadSources read = {job.settings.data.train, {}, job.settings.data.train.size()};
+  for (const Source& source : read.sources) read.names.push_back(AsUtf8(Join(source.paths)));
+  return Migrate(job, read, INT64_MAX, run_dir);
+}
+
+bool MetricsRecordASave(const std::string& run_dir) {
+  bool saved = false;
+  ForEachMetricsLine(run_dir, [&](const Json& line, const std::string& /*text*/) {
+    saved = saved || line.contains("checkpoint");
+  }).IgnoreError();
+  return saved;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,130 @@
+#include "train/history/past.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "checkpoint/pretrained.h"
+#include "checkpoint/shelf.h"
+#include "core/file.h"
+#include "core/read_settings.h"
+#include "train/history/migration.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A rollback to a checkpoint's step came after it was saved, and so only the run's folder knows it.
+void TakeUpRollback(const RunHistory& recorded, RunHistory& history) {
+  const int64_t step = history.now.step;
+  const auto rollback =
+      std::find_if(recorded.stages.rbegin(), recorded.stages.rend(),
+                   [&](const Stage& s) { return s.step == step && s.cause == Stage::kRollback; });
+  if (rollback == recorded.stages.rend()) return;
+  history.files = recorded.files;
+  history.stages = {recorded.stages.begin(), rollback.base()};
+  history.now.cursors = *rollback->cursors;
+}
+
+StatusOr<RunHistory> OwnPast(const Candidates& candidates, const std::string& folder,
+                             const Manifest& manifest, const Job& job) {
+  const std::optional<RunHistory>& recorded = candidates.recorded;
+  LS_ASSIGN(RunHistory history,
+            manifest.history.empty()
+                ? MigrateHistory(manifest, ExpandHome(job.settings.run.dir), job)
+                : RunHistory::Parse(manifest.history, folder));
+  TakeUpRollback(recorded ? *recorded : RunHistory(history), history);
+  const SaveMarks marks = recorded ? recorded->saves : history.saves;
+  const int64_t step = history.now.step;
+  history.saves = {step, std::min(marks.usable, step), std::min(marks.sound, step)};
+  return history;
+}
+
+StatusOr<int64_t> LongestSequenceOf(const std::string& folder, const Manifest& manifest) {
+  if (!manifest.history.empty()) {
+    LS_ASSIGN(const RunHistory history, RunHistory::Parse(manifest.history, folder));
+    return history.LongestSequence();
+  }
+  Settings settings;
+  LS_TRY(ReadKeys(Keys(settings), manifest.settings, folder));
+  return settings.data.seq_len;
+}
+
+StatusOr<RunHistory> BranchPast(const std::string& folder, const Manifest& manifest,
+                                const Job& job) {
+  const Settings& s = job.settings;
+  RunHistory history;
+  if (s.checkpoint.with_optimizer) {
+    if (manifest.progress.step >= s.run.steps) {
+      return BadInput("checkpoint.from is at step ", manifest.progress.step,
+                      ", so run.steps=", s.run.steps,
+                      " leaves nothing to do; raise it, or set checkpoint.with_optimizer=false");
+    }
+    LS_ASSIGN(history, manifest.history.empty() ? MigrateHistory(manifest, "", job)
+                                                : RunHistory::Parse(manifest.history, folder));
+    history.saves = {};
+  }
+  history.origin = {.from = s.checkpoint.from,
+                    .checkpoint = fs::absolute(folder).lexically_normal(),
+                    .checkpoint_id = CheckpointId(folder)};
+  LS_ASSIGN(history.origin.longest_sequence, LongestSequenceOf(folder, manifest));
+  return history;
+}
+
+}  // namespace
+
+StatusOr<std::string> FindSource(const RunOrigin& origin) {
+  const fs::path from = ExpandHome(origin.from);
+  const fs::path name = fs::path(origin.checkpoint).filename();
+  for (const fs::path& folder :
+       {from, from / name, from / "checkpoints" / name, fs::path(origin.checkpoint)}) {
+    if (CheckpointId(folder) == origin.checkpoint_id) return FindCheckpoint(folder);
+  }
+  return BadInput(
+      "the run branched from ", origin.checkpoint,
+      ", which is gone, and has no checkpoint of its own; put that back, or set another "
+      "run.dir to branch anew");
+}
+
+StatusOr<Candidates> FindCandidates(const Settings& settings) {
+  const std::string dir = ExpandHome(settings.run.dir);
+  const Shelf shelf(dir);
+  Candidates candidates;
+  LS_ASSIGN(candidates.recorded, RunHistory::Read(dir));
+  LS_ASSIGN(const auto steps, shelf.Steps());
+  for (const int64_t step : steps) candidates.folders.push_back(shelf.PathOf(step));
+  candidates.own = !steps.empty();
+  if (candidates.own) return candidates;
+
+  const std::optional<RunHistory>& recorded = candidates.recorded;
+  LS_ASSIGN(const auto aside, shelf.Damaged());
+  if (!aside.empty()) {
+    return Damaged("the run has no checkpoint but the damaged ", Join(aside),
+                   "; to start afresh, set another run.dir");
+  }
+  if (recorded ? recorded->saves.last > 0 : MetricsRecordASave(dir)) {
+    return BadInput("the run in ", settings.run.dir, " has saved checkpoints, but ", dir,
+                    "/checkpoints now holds none; put them back, or to start afresh, set another "
+                    "run.dir");
+  }
+  const std::string& from = settings.checkpoint.from;
+  if (from.empty()) return candidates;
+  const bool remembered =
+      recorded && recorded->origin.from == from && !recorded->origin.checkpoint.empty();
+  const StatusOr<std::string> source =
+      remembered ? FindSource(recorded->origin) : FindCheckpoint(from);
+  LS_TRY(Within("checkpoint.from", source.status()));
+  candidates.folders = {*source};
+  return candidates;
+}
+
+StatusOr<RunHistory> PastOf(const Candidates& candidates, const std::string& folder,
+                            const Manifest* manifest, const Job& job) {
+  if (candidates.own) return OwnPast(candidates, folder, *manifest, job);
+  LS_ASSIGN(RunHistory history,
+            manifest != nullptr ? BranchPast(folder, *manifest, job) : RunHistory());
+  LS_ASSIGN(history.origin.weights, FingerprintOfWeights(job.model.folder));
+  return history;
+}
+
+}  // namespace lockstep

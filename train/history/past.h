@@ -1,0 +1,28 @@
+#pragma once
+
+#include "checkpoint/manifest.h"
+#include "parallel/job.h"
+#include "train/history/history.h"
+
+// What a launch goes on from. Nothing here changes a file, or needs other ranks.
+namespace lockstep {
+
+// The checkpoints that a launch may load.
+struct Candidates {
+  // The run's own, newest first; else a branch's source; else none, for the model's own weights.
+  std::vector<std::string> folders;
+  bool own = false;
+  std::optional<RunHistory> recorded;  // in the run's folder
+};
+
+// Refuses a run whose checkpoints are gone, or all damaged.
+StatusOr<Candidates> FindCandidates(const Settings& settings);
+
+// The history up to a candidate, whose manifest is given, or with none, that of a new run.
+StatusOr<RunHistory> PastOf(const Candidates& candidates, const std::string& folder,
+                            const Manifest* manifest, const Job& job);
+
+// Where a branch's source is now.
+StatusOr<std::string> FindSource(const RunOrigin& origin);
+
+}  // namespace lockstep

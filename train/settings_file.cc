@@ -1,0 +1,37 @@
+#include "train/settings_file.h"
+
+#include "core/disk.h"
+#include "core/file.h"
+#include "core/hash.h"
+#include "core/log.h"
+#include "core/schema.h"
+
+namespace lockstep {
+namespace {
+
+std::string WithChecksum(std::string_view toml) {
+  return Cat("# The run's resolved settings, with checksum ", std::hex, Checksum(toml), "\n", toml);
+}
+
+bool IsAsWritten(const std::string& path) {
+  const StatusOr<File> file = File::Open(path, File::kRead);
+  const std::string text = file.ok() ? file->ReadAll().value_or("") : "";
+  return text == WithChecksum(std::string_view(text).substr(text.find('\n') + 1));
+}
+
+}  // namespace
+
+Status WriteSettingsFile(const std::string& run_dir, const Settings& settings) {
+  const std::string path = run_dir + "/settings.toml";
+  if (Exists(path) && !IsAsWritten(path)) {
+    std::string kept = run_dir + "/settings.kept.toml";
+    for (int n = 2; Exists(kept); ++n) kept = Cat(run_dir, "/settings.kept-", n, ".toml");
+    LS_ASSIGN(const File file, File::Open(path, File::kRead));
+    LS_ASSIGN(const std::string text, file.ReadAll());
+    LS_TRY(WriteText(kept, text));
+    Log(Cat(path, " now holds the resolved settings, and what it held is kept as ", kept));
+  }
+  return WriteText(path, WithChecksum(ToToml(settings)));
+}
+
+}  // namespace lockstep
