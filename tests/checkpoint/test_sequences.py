@@ -106,7 +106,7 @@ class Sequences(CommandTest):
         self.advance(run, 2)
 
     def diverge(self, run):
-        done = self.launch_run(run, optimizer__lr=3e9, run__steps=run.step + self.dice.choice([3, 9]))
+        done = self.launch_run(run, optimizer__lr=3e8, run__steps=run.step + self.dice.choice([3, 9]))
         self.assert_refused(done, f"goes on from step {run.step}", status=1)
 
     def export(self, run):
