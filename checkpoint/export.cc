@@ -1,10 +1,13 @@
 #include "checkpoint/export.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <memory>
+#include <optional>
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/export_folder.h"
@@ -86,12 +89,16 @@ Status WriteWeights(Checkpoint& checkpoint, const ExportOptions& options, Export
   return WriteText(folder.NewFile(kWeightsIndexFile), index.dump(2) + "\n");
 }
 
-void WarnOfLimits(const ModelConfig& model) {
+void WarnOfLimits(const ModelConfig& model, const Json& config, const ModelFiles& files) {
   if (!TransformersHasClassFor(model))
     Log("warning: transformers has no class for this model, so only Lockstep loads it");
   if (!HasTokenizer(model)) {
     Log("warning: the checkpoint holds no tokenizer, so neither does the export; to generate text, "
         "copy the files of the one that made the tokens into it");
+  } else if (config["model_type"] == "qwen2" && files.contains("tokenizer_config.json") &&
+             !absl::StrContains(files.at("tokenizer_config.json"), "Qwen2Tokenizer")) {
+    Log("warning: for any Qwen2 model, transformers' AutoTokenizer splits text as Qwen's tokenizer "
+        "does; load this one with PreTrainedTokenizerFast");
   }
 }
 
@@ -116,7 +123,7 @@ StatusOr<std::string> Export(const std::string& from, const std::string& to,
       LS_TRY(WriteText(path, bytes));
   }
   LS_TRY(folder.Publish(config.dump(2) + "\n"));
-  WarnOfLimits(model);
+  WarnOfLimits(model, config, files);
   return source;
 }
 

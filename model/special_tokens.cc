@@ -11,12 +11,9 @@ namespace {
 
 constexpr std::array kUsualEnds = {"<|endoftext|>", "<|end_of_text|>", "</s>", "[SEP]"};
 
-// An empty object if there is no such file. It may nest to any depth, so it is never copied.
+// An empty object if there is no such file.
 StatusOr<Json> Parse(const ModelFiles& files, const std::string& name) {
-  if (!files.contains(name)) return Json::object();
-  Json json = Json::parse(files.at(name), nullptr, /*allow_exceptions=*/false);
-  if (json.is_object()) return json;
-  return BadInput("the tokenizer's ", name, " does not hold a JSON object");
+  return ParseJsonObject(files.contains(name) ? files.at(name) : "{}", "the tokenizer's " + name);
 }
 
 // Null if the object lacks it, or is none.
@@ -80,16 +77,20 @@ StatusOr<SpecialTokens> SpecialTokens::Read(const ModelFiles& tokenizer) {
 Status DeclareTokenizer(const ModelConfig& model, ModelFiles& files) {
   const bool is_of_family = model.family == ModelConfig::kGpt2 && files.contains("vocab.json");
   if (is_of_family || !files.contains("tokenizer.json")) return OkStatus();
-  const char* name = "tokenizer_config.json";
-  LS_ASSIGN(Json config, ParseJsonObject(files.contains(name) ? files[name] : "{}", name));
+  LS_ASSIGN(Json whole, Parse(files, "tokenizer.json"));
+  if (const Json& kind = Member(whole, "model");
+      model.family == ModelConfig::kLlama && kind.contains("merges") && !kind.contains("type")) {
+    whole["model"]["type"] = "BPE";
+    files["tokenizer.json"] = whole.dump();
+  }
+  LS_ASSIGN(Json config, Parse(files, "tokenizer_config.json"));
   if (config.contains("tokenizer_class")) return OkStatus();
-  LS_ASSIGN(SpecialTokens tokens, SpecialTokens::Read(files));
+  std::map<int64_t, std::string> added = AddedTokens(whole, config);
   config["tokenizer_class"] = "PreTrainedTokenizerFast";
-  if (model.bos && tokens.added.contains(*model.bos))
-    config.emplace("bos_token", tokens.added[*model.bos]);
-  if (!model.eos.empty() && tokens.added.contains(model.eos[0]))
-    config.emplace("eos_token", tokens.added[model.eos[0]]);
-  files[name] = config.dump(2) + "\n";
+  if (model.bos && added.contains(*model.bos)) config.emplace("bos_token", added[*model.bos]);
+  if (!model.eos.empty() && added.contains(model.eos[0]))
+    config.emplace("eos_token", added[model.eos[0]]);
+  files["tokenizer_config.json"] = config.dump(2) + "\n";
   return OkStatus();
 }
 

@@ -18,8 +18,9 @@ struct SpecialTokens {
   std::optional<int64_t> eos;  // where none is declared, the usual one that `tokenize` takes
 };
 
-// Gives a tokenizer.json that names no class the generic one, and the model's start and end tokens.
-// transformers would otherwise take the class of the model's family, which splits text its own way.
+// Spells out what a tokenizer's files leave to its own family of models. Without a class,
+// transformers takes that of this model's family, which splits text its own way; and llama.cpp
+// stops at a tokenizer.json that does not name its algorithm, as GPT-2's does not.
 Status DeclareTokenizer(const ModelConfig& model, ModelFiles& files);
 
 }  // namespace lockstep

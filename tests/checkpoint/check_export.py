@@ -1,4 +1,4 @@
-"""Trains each architecture a little, exports it, and compares transformers' loss with lockstep's.
+"""Trains each architecture a little, exports it, and has transformers give lockstep's loss and generate.
 
 Needs torch and transformers. Run it from the repository's root: python3 -m tests.checkpoint.check_export
 """
@@ -14,27 +14,30 @@ from tests.reference.check_reference import program, read_steps, run
 
 TEXT = Path(__file__).parents[2] / "LICENSE"
 SHAPE = "model.layers=2 model.hidden=64 model.heads=4 model.ffn=96 model.vocab=256"
-MODELS = {
-    "gpt2-124m": "",
-    "llama3-1b": "model.kv_heads=2",
-    "llama3-8b": "model.kv_heads=1",
-    "qwen2.5-0.5b": "",
-    "qwen3-0.6b": "model.kv_heads=2 model.head_dim=32",
-    "mixtral-8x7b": "model.kv_heads=2 model.expert_ffn=32",
-    "qwen3-30b-a3b": "model.kv_heads=2 model.experts=16 model.expert_ffn=32 model.dense_layers=1",
-}
+MODELS = [
+    "gpt2-124m",
+    "llama3-1b model.kv_heads=2",
+    "llama3-8b model.kv_heads=1 model.rope_theta=1234",
+    "tiny model.hidden=50 model.head_dim=16",
+    "qwen2.5-0.5b",
+    "qwen3-0.6b model.kv_heads=2 model.head_dim=32",
+    "mixtral-8x7b model.kv_heads=2 model.expert_ffn=32",
+    "qwen3-30b-a3b model.kv_heads=2 model.experts=16 model.expert_ffn=32 model.dense_layers=1",
+    "qwen3-30b-a3b model.kv_heads=2 model.experts=4 model.expert_ffn=32 model.top_k=1",
+]
 BATCH, SEQ, STEPS = 4, 128, 10
 TOLERANCE = 1e-5
 
 
 def difference(name, scratch):
-    words = f"model.from={name} {SHAPE} {MODELS[name]} data.seq_len={SEQ} data.global_batch={BATCH} data.shuffle=false"
+    words = f"{SHAPE} model.from={name} data.seq_len={SEQ} data.global_batch={BATCH} data.shuffle=false"
     train = [program(), "train", *words.split(), f"data.train={TEXT}", f"run.dir={scratch}", "run.precision=fp32"]
     run([*train, f"run.steps={STEPS + 1}", f"checkpoint.every={STEPS}", "optimizer.lr=1e-2"])
     run([program(), "export", f"{scratch}/checkpoints/step-{STEPS:08}", f"{scratch}/out", "--shard-size=200KB"])
     model, report = AutoModelForCausalLM.from_pretrained(f"{scratch}/out", output_loading_info=True)
     assert not any(report.values()), report
     ids = torch.tensor(list(TEXT.read_bytes()))[STEPS * BATCH * SEQ :].unfold(0, SEQ + 1, SEQ)[:BATCH]
+    assert model.generate(ids[:1, :8], max_new_tokens=8).shape == (1, 16)
     loss = torch.nn.functional.cross_entropy(model(ids[:, :-1]).logits.transpose(1, 2), ids[:, 1:])
     return abs(loss.item() / read_steps(Path(scratch))[-1]["loss"] - 1)
 

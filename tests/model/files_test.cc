@@ -8,7 +8,7 @@
 namespace lockstep::test {
 namespace {
 
-constexpr const char* kTokenizer = R"({"model": {"vocab": {"a": 0, "b": 1, "c": 2}},
+constexpr const char* kTokenizer = R"({"model": {"vocab": {"a": 0, "b": 1, "c": 2}, "merges": []},
     "added_tokens": [{"id": 7, "content": "<s>"}, {"id": 8, "content": "<|endoftext|>"},
                      {"id": 9, "content": "<turn>"}]})";
 
@@ -81,9 +81,10 @@ TEST(ExportedFiles, AreTheRunsTokenizerOverTheFolders) {
   EXPECT_FALSE(IsTokenizerFile("additional_chat_templates:../x.jinja"));
 }
 
-TEST(ExportedFiles, NameATokenizersClass) {
+TEST(ExportedFiles, NameATokenizersClassAndAlgorithm) {
   ModelFiles files = {{"tokenizer.json", kTokenizer}};
   ASSERT_TRUE(DeclareTokenizer({.eos = {8}}, files).ok());
+  EXPECT_EQ(Json::parse(files.at("tokenizer.json")).at("model").at("type"), "BPE");
   EXPECT_EQ(Json::parse(files.at("tokenizer_config.json")),
             Json::parse(
                 R"({"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|endoftext|>"})"));
