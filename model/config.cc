@@ -117,6 +117,11 @@ Status OverrideRope(const ModelSettings& s, ModelConfig& c) {
   return OkStatus();
 }
 
+bool HasWeights(const ModelConfig& c) {
+  const StatusOr<StoredTensors> weights = ReadWeights(c.folder);
+  return c.saved_files || !weights.ok() || !weights->empty();
+}
+
 Status OverrideExperts(const ModelSettings& s, ModelConfig& c) {
   RoutingConfig& r = c.routing;
   if (r.experts == 0 && s.experts == 0) {
@@ -131,8 +136,9 @@ Status OverrideExperts(const ModelSettings& s, ModelConfig& c) {
   if (r.experts == 0) r.balance_weight = kBalanceWeightOfNewExperts;
   if (s.experts > 0) r.experts = s.experts;
   // One score over its own sum is always 1, and the router would never learn. So a single expert is
-  // weighted by its score, as in the Switch Transformer. A model that came with one keeps its rule.
-  if (s.top_k == 1 && r.top_k != 1) r.normalize = false;
+  // weighted by its score, as in the Switch Transformer. Weights that were trained with one keep
+  // their rule.
+  if (s.top_k == 1 && (r.top_k != 1 || !HasWeights(c))) r.normalize = false;
   if (s.top_k > 0) r.top_k = s.top_k;
   if (s.expert_ffn > 0) c.expert_ffn = s.expert_ffn;
   if (c.expert_ffn == 0) c.expert_ffn = c.ffn;
