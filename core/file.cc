@@ -57,9 +57,8 @@ StatusOr<std::string> ReadText(const std::string& path, int64_t max_bytes) {
     }
   }
   if (!file.eof()) return BadInput(path, ": ", std::strerror(errno));
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    return BadInput(path, " is UTF-16 text; save it as UTF-8");
-  }
+  if (text.find('\0') != std::string::npos)
+    return BadInput(path, " holds NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text");
   return std::string(WithoutBom(text));
 }
 

@@ -8,15 +8,18 @@
 
 namespace lockstep {
 
-// Reads the words `[CONFIG.toml] [key=value ...]`. Each word overrides those before it.
+// Reads the words `[CONFIG.toml] [key=value ...]`. Each word overrides those before it. What it
+// accepts holds no URL for a path, and reads back the same from ToToml and from each Key::Value.
 StatusOr<Settings> ReadSettings(const std::vector<std::string>& words);
 
 // The same on top of `settings`, for words that are all key=value.
 StatusOr<Settings> WithOverrides(Settings settings, const std::vector<std::string>& words);
 
-// Reads TOML into any keys. Errors start with `source`.
+// Reads TOML that Lockstep stored into any keys. Errors start with `source`.
 Status ReadKeys(std::vector<Key> keys, const std::string& toml, const std::string& source);
+// The same for TOML that a person wrote, whose strings must be UTF-8.
+Status ReadUserKeys(std::vector<Key> keys, const std::string& toml, const std::string& source);
 
-inline constexpr int64_t kMaxTomlBytes = 1 << 20;
+inline constexpr int64_t kMaxTomlBytes = 16 << 20;
 
 }  // namespace lockstep

@@ -1,12 +1,12 @@
-#include <absl/strings/str_format.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 
 #include "core/check.h"
+#include "core/list_text.h"
 #include "core/schema.h"
 #include "core/text.h"
+#include "core/toml_text.h"
 
 namespace lockstep {
 namespace {
@@ -17,6 +17,10 @@ std::string Toml(int64_t value) { return std::to_string(value); }
 // The shortest text that reads back as the same number.
 std::string Toml(double value) {
   std::array<char, 32> text{};
+  if (value >= 0x1p63) {  // without an exponent, TOML would take it for an integer that overflows
+    return {text.data(),
+            std::to_chars(text.begin(), text.end(), value, std::chars_format::scientific).ptr};
+  }
   return {text.data(), std::to_chars(text.begin(), text.end(), value).ptr};
 }
 
@@ -25,18 +29,7 @@ std::string Toml(const std::optional<T>& value) {
   return value ? Toml(*value) : "";
 }
 
-std::string Toml(const std::string& text) {
-  std::string quoted = "\"";
-  for (const unsigned char c : text) {
-    if (c < 0x20 || c == 0x7F) {
-      absl::StrAppendFormat(&quoted, "\\u%04X", c);
-      continue;
-    }
-    if (c == '"' || c == '\\') quoted += '\\';
-    quoted += static_cast<char>(c);
-  }
-  return quoted + '"';
-}
+std::string Toml(const std::string& text) { return QuoteToml(text); }
 
 template <class T>
 std::string Toml(const std::vector<T>& list) {
@@ -48,7 +41,10 @@ std::string Toml(const std::vector<T>& list) {
 std::string Toml(const std::vector<Source>& sources) {
   std::vector<std::string> items;
   for (const Source& source : sources) {
-    if (sources.size() > 1) items.push_back(Toml(source.weight));
+    // Without a weight before it, a path that starts like one could be read as one.
+    const bool plain = sources.size() == 1 && source.weight == 1 &&
+                       (source.paths.empty() || !StartsWithNumber(source.paths[0]));
+    if (!plain) items.push_back(Toml(source.weight));
     for (const std::string& path : source.paths) items.push_back(Toml(path));
   }
   return Cat("[", Join(items), "]");
@@ -59,6 +55,11 @@ struct Printer {
   std::string operator()(const auto* field) const { return Toml(*field); }
 };
 
+std::string AsTyped(const Key& key) {
+  const auto* choice = std::get_if<Choice>(&key.field);
+  return choice != nullptr ? choice->names[choice->get()] : key.Value();
+}
+
 }  // namespace
 
 std::string Key::Value() const { return std::visit(Printer{}, field); }
@@ -67,15 +68,17 @@ std::string ValueOf(Settings settings, const std::string& name) {
   const std::vector<Key> keys = Keys(settings);
   const auto key = std::ranges::find(keys, name, &Key::name);
   LS_CHECK(key != keys.end());
-  const auto* choice = std::get_if<Choice>(&key->field);
-  return choice != nullptr ? choice->names[choice->get()] : key->Value();
+  return AsTyped(*key);
 }
 
 std::vector<std::string> Differences(Settings from, const Settings& to) {
+  Settings copy = to;
+  const std::vector<Key> before = Keys(from);
+  const std::vector<Key> after = Keys(copy);
   std::vector<std::string> words;
-  for (const Key& key : Keys(from)) {
-    const std::string value = ValueOf(to, key.name);
-    if (value != ValueOf(from, key.name)) words.push_back(key.name + "=" + value);
+  for (size_t i = 0; i < after.size(); ++i) {
+    const std::string value = AsTyped(after[i]);
+    if (value != AsTyped(before[i])) words.push_back(after[i].name + "=" + value);
   }
   return words;
 }
@@ -89,7 +92,8 @@ std::string ToToml(const std::vector<Key>& keys) {
       table = key.name.substr(0, dot);
       text += Cat(text.empty() ? "" : "\n", "[", table, "]\n");
     }
-    if (!key.Value().empty()) text += Cat(key.name.substr(dot + 1), " = ", key.Value(), "\n");
+    const std::string value = key.Value();
+    if (!value.empty()) text += Cat(key.name.substr(dot + 1), " = ", value, "\n");
   }
   return text;
 }

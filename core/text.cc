@@ -1,26 +1,29 @@
 #include "core/text.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <utility>
 
 namespace lockstep {
 namespace {
 
+// Insertions, deletions, replacements, and swaps of neighbours.
 size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
+  std::vector d(a.size() + 1, std::vector<size_t>(b.size() + 1));
+  std::iota(d[0].begin(), d[0].end(), 0);
+  for (size_t i = 1; i <= a.size(); ++i) {
+    d[i][0] = i;
     for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t replace = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({replace, row[j] + 1, row[j - 1] + 1}));
+      const size_t replace = d[i - 1][j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1);
+      d[i][j] = std::min({replace, d[i - 1][j] + 1, d[i][j - 1] + 1});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+        d[i][j] = std::min(d[i][j], d[i - 2][j - 2] + 1);
     }
   }
-  return row.back();
+  return d.back().back();
 }
 
 std::string WithUnit(double value, double factor, const std::vector<const char*>& units) {
@@ -46,9 +49,20 @@ std::string HumanSeconds(double seconds) {
 }
 
 std::string Nearest(std::string_view word, const std::vector<std::string>& candidates) {
-  const std::string_view start = word.substr(0, 100);
-  return *std::ranges::min_element(
-      candidates, {}, [&](const std::string& other) { return EditDistance(start, other); });
+  const std::string typed = absl::AsciiStrToLower(std::string(word.substr(0, 100)));
+  std::string nearest;
+  size_t least = SIZE_MAX;
+  for (const std::string& candidate : candidates) {
+    const std::string other = absl::AsciiStrToLower(candidate);
+    const size_t distance = EditDistance(typed, other);
+    const size_t shorter = std::min(typed.size(), other.size());
+    const bool is_near = distance <= shorter / 3 ||
+                         (shorter >= 4 && (typed.starts_with(other) || other.starts_with(typed)));
+    if (!is_near || distance >= least) continue;
+    least = distance;
+    nearest = candidate;
+  }
+  return nearest;
 }
 
 std::string_view WithoutBom(std::string_view text) {

@@ -26,13 +26,13 @@ StatusOr<ClusterSpec> Parse(const std::string& text, const std::string& source) 
   int64_t format = kFormat;
   std::vector<Key> keys = spec.Keys();
   keys.insert(keys.end(), {{"node.like", &like}, {"format", &format}});
-  LS_TRY(ReadKeys(keys, text, source));
+  LS_TRY(ReadUserKeys(keys, text, source));
   if (format > kFormat)
     return BadInput(source, " has format ", format, ", which needs a later lockstep");
   if (like.empty()) return spec;
   if (!Presets().contains(like)) return BadInput(source, ": node.like=", like, " is no preset");
   LS_ASSIGN(spec, Parse(Presets().at(like), like));
-  LS_TRY(ReadKeys(keys, text, source));
+  LS_TRY(ReadUserKeys(keys, text, source));
   return spec;
 }
 

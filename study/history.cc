@@ -12,7 +12,7 @@ StatusOr<History> History::Read(const std::string& dir) {
   if (!file) return BadInput("cannot read ", path, ": ", std::strerror(errno));
   History history;
   for (std::string text; std::getline(file, text);) {
-    const StatusOr<Json> line = ParseJsonObject(WithoutBom(text), path);
+    const StatusOr<Json> line = ParseJsonObject(text, path);
     if (!line.ok()) continue;  // a kill can tear the last
     const auto at = [&](const char* key) { return NumberAt(*line, key); };
     if (line->contains("setup")) history.setup = line->at("setup");
