@@ -11,7 +11,8 @@ namespace lockstep {
 
 // A file that appears whole or not at all. It is written as PATH.partial, which takes the path's
 // name once it is on the disk. A failure removes that draft, and the next writer replaces one that
-// a kill left. A device or a pipe, such as /dev/stdout, is written directly.
+// a kill left. Writers of one path at one time have a draft each, and the last to commit wins. A
+// device, a pipe or an open descriptor, such as /dev/stdout, is written directly.
 class AtomicFile {
  public:
   static StatusOr<AtomicFile> Create(const std::string& path);

@@ -86,7 +86,16 @@ StatusOr<std::unique_ptr<Store>> Store::OnDisk(Device& device, int64_t bytes,
                                                const std::string& dir) {
   std::error_code ignored;
   std::filesystem::create_directories(dir, ignored);
-  std::string path = dir + "/lockstep-offload-XXXXXX";
+  // A store's file has a name only until it is open, so one that is listed was left by a kill, or
+  // can do without it.
+  constexpr std::string_view kName = "lockstep-offload-XXXXXX";
+  for (const auto& entry : std::filesystem::directory_iterator(dir, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.size() == kName.size() && name.starts_with(kName.substr(0, kName.find('X'))) &&
+        entry.file_size(ignored) == 0)
+      unlink(entry.path().c_str());
+  }
+  std::string path = Cat(dir, "/", kName);
   const int made = mkstemp(path.data());
   if (made < 0)
     return BadInput("memory.offload_dir: cannot write in ", dir, ": ", std::strerror(errno));
