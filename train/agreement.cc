@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "core/file.h"
-#include "core/hash.h"
+#include "core/build_id.h"
 #include "core/schema.h"
 
 namespace lockstep {
@@ -22,11 +21,6 @@ Status CheckSame(const Facts& facts, const World& world) {
   return OkStatus();
 }
 
-std::string Build() {
-  const auto self = MappedFile::Open("/proc/self/exe");
-  return Cat(LOCKSTEP_VERSION, " with hash ", std::hex, self.ok() ? Hash(self->bytes()) : 0);
-}
-
 std::string Describe(const Loader& loader) {
   std::vector<std::string> parts;
   for (const Blend::Part& part : loader.blend().parts()) {
@@ -40,7 +34,7 @@ std::string Describe(const Loader& loader) {
 
 Status CheckSameCommand(const Settings& settings, const World& world) {
   if (world.size() == 1) return OkStatus();
-  Facts facts = {{"the build of lockstep", Build()}};
+  Facts facts = {{"the build of lockstep", BuildId()}};
   Settings copy = settings;
   for (const Key& key : Keys(copy)) {
     if (key.name != "run.threads") facts.emplace_back(key.name, key.Value());

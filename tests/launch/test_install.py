@@ -23,6 +23,12 @@ class Install(CommandTest):
         self.output(*MPIRUN, "-n", "4", *train, "parallel.context=2", "parallel.zero=3")
         self.assert_same_losses("whole", delta=5e-5)
 
+        (self.dir / "other").mkdir()
+        library = next((self.dir / "a prefix").rglob("liblockstep.so.0"))
+        (self.dir / "other" / library.name).write_bytes(library.read_bytes() + b"another build")
+        mixed = ["-n", "1", *train, ":", "-n", "1", "env", "LD_LIBRARY_PATH=other", *train]
+        self.assert_refused(self.launch(*MPIRUN, *mixed), "the build of lockstep")
+
         installed = "a prefix/bin/lockstep"
         self.output(installed, "export", "run", "model")
         evaluate = ["eval", "--json", "model", "data.valid=text.txt", "data.seq_len=16"]
