@@ -13,12 +13,15 @@ namespace {
 
 constexpr size_t kPlansWanted = 24;
 constexpr size_t kMostPlansTried = 96;
+constexpr size_t kMostLastResorts = 8;
 constexpr int kMostOfOneMesh = 3;  // so that an error of the estimate cannot hide a whole family
 // In passes of a block over a micro-batch. It bounds the time in a way that all machines agree on.
 constexpr int64_t kMostWork = 150'000;
-constexpr double kMostFullness = 1.1;
 constexpr int64_t kLargestMicroBatch = 64;
 constexpr int64_t kFewestTokensOfAContextRank = 1024;
+
+// The layouts that can be fast, or once none of those works, all that could.
+enum class Scope { kPromising, kAll };
 
 using Choices = std::vector<Settings>;
 
@@ -35,21 +38,26 @@ void Branch(Choices& choices, const Values& values, const Apply& apply) {
   choices = std::move(more);
 }
 
-Choices Meshes(const Settings& plain, const ModelConfig& model, const Hardware& h) {
+Choices Meshes(const Settings& plain, const ModelConfig& model, const Hardware& h, Scope scope) {
+  const auto sizes = [&](int64_t promising) {
+    return Divisors(h.ranks, scope == Scope::kAll ? h.ranks : promising);
+  };
   Choices choices = {plain};
-  Branch(choices, Divisors(h.ranks, std::max(2 * h.ranks_per_node, 8)), [](Settings& s, int64_t n) {
-    s.parallel.tensor = n;
-    s.parallel.sequence = n > 1 && s.data.seq_len % n == 0;
-    return true;
-  });
-  Branch(choices,
-         Divisors(h.ranks, std::max<int64_t>(plain.data.seq_len / kFewestTokensOfAContextRank, 2)),
-         [](Settings& s, int64_t n) { return (s.parallel.context = n) > 0; });
+  Branch(choices, sizes(std::max(2 * h.ranks_per_node, 8)),
+         [&](Settings& s, int64_t n) { return model.heads % (s.parallel.tensor = n) == 0; });
+  Branch(choices, sizes(std::max<int64_t>(plain.data.seq_len / kFewestTokensOfAContextRank, 2)),
+         [](Settings& s, int64_t n) {
+           ParallelSettings& p = s.parallel;
+           p.context = n;
+           p.sequence = p.tensor > 1 && s.data.seq_len % (p.tensor * p.context) == 0;
+           return s.data.seq_len % n == 0;
+         });
   Branch(choices, std::array{ContextMode::kRing, ContextMode::kUlysses},
          [](Settings& s, ContextMode mode) {
            return (s.parallel.context_mode = mode) == ContextMode::kRing || s.parallel.context > 1;
          });
-  Branch(choices, Divisors(h.ranks, model.layers), [&](Settings& s, int64_t n) {
+  // The embedding and the head may each have a stage of their own.
+  Branch(choices, Divisors(h.ranks, model.layers + 2), [&](Settings& s, int64_t n) {
     s.parallel.pipeline = n;
     const int64_t replica = RanksOfAReplica(s.parallel);
     return h.ranks % replica == 0 && s.data.BatchUnit() % (h.ranks / replica) == 0;
@@ -57,19 +65,26 @@ Choices Meshes(const Settings& plain, const ModelConfig& model, const Hardware& 
   Branch(choices, Divisors(model.SparseLayers() > 0 ? model.routing.experts : 1, h.ranks),
          [&](Settings& s, int64_t n) {
            s.parallel.expert = n;
-           return CheckAxes(s, model, h.ranks).ok();
+           return MeshOfSizes(s.parallel, h.ranks).ok();
          });
   return choices;
 }
 
 // The ways to run on one mesh.
-Choices Variants(const Settings& mesh, const ModelConfig& model, const Hardware& h) {
+Choices Variants(const Settings& mesh, const ModelConfig& model, const Hardware& h, Scope scope) {
+  const auto works = [&](const Settings& s) {
+    return CheckAxes(s, model, h.ranks).ok() && CheckBatch(s, model, h.ranks).ok();
+  };
   Choices choices = {mesh};
   const int64_t sequences = mesh.data.BatchUnit() / (h.ranks / RanksOfAReplica(mesh.parallel));
-  Branch(choices, Divisors(sequences, kLargestMicroBatch), [&](Settings& s, int64_t n) {
-    s.data.micro_batch = n;
-    return std::has_single_bit<uint64_t>(n) || std::has_single_bit<uint64_t>(sequences / n);
-  });
+  const bool all = scope == Scope::kAll;
+  Branch(choices, Divisors(sequences, all ? sequences : kLargestMicroBatch),
+         [&](Settings& s, int64_t n) {
+           s.data.micro_batch = n;
+           return works(s) && (all || std::has_single_bit<uint64_t>(n) ||
+                               std::has_single_bit<uint64_t>(sequences / n));
+         });
+  if (all && !choices.empty()) choices.resize(1);  // the smallest needs the least memory
   using enum PipelineSchedule;
   constexpr std::array<std::pair<PipelineSchedule, int>, 5> kSchedules = {
       {{k1F1B, 0}, {kZeroBubble, 0}, {kInterleaved, 2}, {kInterleaved, 4}, {kInterleaved, 8}}};
@@ -84,29 +99,54 @@ Choices Variants(const Settings& mesh, const ModelConfig& model, const Hardware&
   Branch(choices, shardings, [&](Settings& s, const auto& sharding) {
     const auto [zero, group] = sharding;
     std::tie(s.parallel.zero, s.parallel.shard_group) = sharding;
-    return (zero == 0 || replicas > 1) && group != 1 && group < replicas &&
-           CheckAxes(s, model, h.ranks).ok() && CheckBatch(s, model, h.ranks).ok();
+    return (zero == 0 || replicas > 1) && group != 1 && group < replicas && works(s);
   });
   return choices;
 }
 
-// The few best of each mesh, best first.
+// The few best of each mesh, best first. The estimate of memory is rough, so a last resort may be
+// well over it.
 Choices Shortlist(const Settings& plain, const ModelConfig& model, const Hardware& h,
-                  const ClusterSpec& spec) {
-  Estimator estimator(model, spec);
+                  Estimator& estimator, Scope scope) {
+  const double most_fullness = scope == Scope::kAll ? 2 : 1.1;
+  const double penalty = scope == Scope::kAll ? 64 : 4;
   std::multimap<double, Settings> all;
-  for (const Settings& mesh : Meshes(plain, model, h)) {
+  for (const Settings& mesh : Meshes(plain, model, h, scope)) {
     std::multimap<double, Settings> own;
-    for (const Settings& s : Variants(mesh, model, h)) {
+    for (const Settings& s : Variants(mesh, model, h, scope)) {
       const auto [seconds, fullness] =
           estimator.Of(s, *ChooseMesh(s, model, h.ranks, h.ranks_per_node), h);
-      if (fullness <= kMostFullness) own.emplace(seconds * std::pow(std::max(fullness, 1.0), 4), s);
+      if (fullness <= most_fullness)
+        own.emplace(seconds * std::pow(std::max(fullness, 1.0), penalty), s);
     }
     for (int i = 0; i < kMostOfOneMesh && !own.empty(); ++i) all.insert(own.extract(own.begin()));
   }
   Choices choices;
   for (const auto& [seconds, s] : all) choices.push_back(s);
   return choices;
+}
+
+// In the order of `choices`, until there are enough.
+StatusOr<std::vector<Plan>> PlansThatFit(const Choices& choices, const ModelConfig& model,
+                                         const Hardware& hardware, const ClusterSpec& spec) {
+  // A few at a time, so that the choice does not depend on the number of cores.
+  constexpr size_t kAtOnce = 4;
+  std::vector<Plan> plans;
+  int64_t work = 0;
+  for (size_t next = 0; next < choices.size() && plans.size() < kPlansWanted &&
+                        (work < kMostWork || plans.empty());) {
+    std::vector<std::future<Plan>> planned;
+    for (; next < choices.size() && planned.size() < kAtOnce; ++next) {
+      LS_ASSIGN(const Job job, ResolveJob(choices[next], model, hardware));
+      work += job.micro_batches() * model.layers;
+      planned.push_back(std::async(std::launch::async,
+                                   [job, &spec] { return MakePlan(job, spec, Detail::kQuick); }));
+    }
+    for (std::future<Plan>& future : planned) {
+      if (Plan plan = future.get(); plan.fits) plans.push_back(std::move(plan));
+    }
+  }
+  return plans;
 }
 
 }  // namespace
@@ -130,26 +170,24 @@ StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const ModelC
   Settings plain = WithoutLayout(settings);
   if (plain.data.global_batch == 0)
     plain.data.global_batch = hardware.ranks * settings.data.micro_batch;
-  const Choices choices = Shortlist(plain, model, hardware, spec);
-
-  // A few at a time, so that the choice does not depend on the number of cores.
-  constexpr size_t kAtOnce = 4;
+  // Thousands of layouts are tried, and none depends on the lists of files.
+  plain.data.train = plain.data.valid = {};
+  Estimator estimator(model, spec);
   std::vector<Plan> plans;
-  int64_t work = 0;
-  for (size_t next = 0; next < std::min(choices.size(), kMostPlansTried) &&
-                        plans.size() < kPlansWanted && (work < kMostWork || plans.empty());) {
-    std::vector<std::future<Plan>> planned;
-    for (; next < choices.size() && planned.size() < kAtOnce; ++next) {
-      LS_ASSIGN(const Job job, ResolveJob(choices[next], model, hardware));
-      work += job.micro_batches() * model.layers;
-      planned.push_back(std::async(std::launch::async,
-                                   [job, &spec] { return MakePlan(job, spec, Detail::kQuick); }));
+  for (const Scope scope : {Scope::kPromising, Scope::kAll}) {
+    Choices choices = Shortlist(plain, model, hardware, estimator, scope);
+    choices.resize(
+        std::min(choices.size(), scope == Scope::kAll ? kMostLastResorts : kMostPlansTried));
+    for (Settings& s : choices) {
+      s.data.train = settings.data.train;
+      s.data.valid = settings.data.valid;
     }
-    for (std::future<Plan>& future : planned) {
-      if (Plan plan = future.get(); plan.fits) plans.push_back(std::move(plan));
-    }
+    LS_ASSIGN(plans, PlansThatFit(choices, model, hardware, spec));
+    if (!plans.empty()) break;
   }
   if (plans.empty()) {
+    if (model.positions > 0 && plain.data.seq_len > model.positions)
+      return CheckBatch(plain, model, 1);  // which names a fault that no layout mends
     return BadInput("no layout of ", hardware.ranks, " x ", spec.name,
                     " suits the model and data.global_batch=", plain.data.global_batch,
                     " and fits in memory; take more ranks, or a number that shares more factors "

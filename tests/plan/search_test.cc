@@ -62,7 +62,28 @@ TEST(Search, BeatsPlainLayoutsAndItsOverridesGiveThePlansItRanked) {
   }
 }
 
+TEST(Search, FindsTheOnlyLayoutsThatWork) {
+  const std::string small =
+      "model.from=tiny model.layers=1 plan.cluster=dgx-h100 data.global_batch=1 "
+      "parallel.auto=true ";
+  for (const auto& [words, axes] : {
+           std::pair{"plan.gpus=3 data.seq_len=16", "1 1 3"},  // more stages than blocks
+           {"plan.gpus=5 data.seq_len=20", "1 5 1"},           // a short context, split
+           {"plan.gpus=11 data.seq_len=16 model.heads=11 model.kv_heads=11 model.head_dim=8 "
+            "parallel.ranks_per_node=1",
+            "11 1 1"},  // tensor ranks on many nodes
+       }) {
+    const StatusOr<Plan> plan = PlanOf(SettingsOf(small + words));
+    ASSERT_TRUE(plan.ok()) << words << ": " << plan.status();
+    const Mesh& mesh = plan->job.mesh;
+    EXPECT_EQ(Cat(mesh.tensor, " ", mesh.context, " ", mesh.pipeline), axes);
+  }
+}
+
 TEST(Search, RefusesWhereNothingFits) {
+  EXPECT_TRUE(
+      Refused(PlanOf(SettingsOf("model.from=gpt2-124m data.seq_len=2048 parallel.auto=true")),
+              {"1024 learned positions"}));
   EXPECT_TRUE(Refused(PlanOf(SettingsOf("model.from=llama3-70b plan.gpus=4 parallel.auto=true")),
                       {"no layout of 4", "more ranks"}));
 }
