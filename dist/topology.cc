@@ -1,5 +1,9 @@
 #include "dist/topology.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <map>
@@ -17,20 +21,28 @@ std::string ShortName(const std::string& host) { return host.substr(0, host.find
 
 StatusOr<std::string> SwitchesFromFile(const std::string& host, const std::string& path) {
   LS_ASSIGN(const std::string text, ReadText(ExpandHome(path), kMaxFileBytes));
-  std::istringstream lines(text);
-  std::map<std::string, std::string> by_host;
-  int number = 1;
-  for (std::string line; std::getline(lines, line); ++number) {
-    std::istringstream words(line.substr(0, line.find('#')));
-    std::string name;
-    std::string switches;
-    if (!(words >> name)) continue;
-    if (std::string more; !(words >> switches) || words >> more)
-      return BadInput(path, ":", number, " is not `HOST TOP.MIDDLE.LEAF`");
-    by_host[name] = switches;
-    by_host.try_emplace(ShortName(name), switches);
+  std::map<std::string, std::string> by_host;  // host names know no case
+  std::map<std::string, std::string> by_short_name;
+  int number = 0;
+  const std::string lines = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
+  for (const auto line : absl::StrSplit(lines, '\n')) {
+    ++number;
+    const std::vector<std::string> words = absl::StrSplit(
+        line.substr(0, line.find('#')), absl::ByAnyChar(" \t,;\"'"), absl::SkipEmpty());
+    if (words.empty()) continue;
+    const auto odd = [](char c) { return !absl::ascii_isgraph(c); };
+    if (std::ranges::any_of(Join(words, ""), odd))
+      return BadInput(path, ":", number, " has a character that is not printable ASCII");
+    if (words.size() != 2) return BadInput(path, ":", number, " is not `HOST TOP.MIDDLE.LEAF`");
+    const std::string name = absl::AsciiStrToLower(words[0]);
+    if (by_host.try_emplace(name, words[1]).first->second != words[1])
+      return BadInput(path, ":", number, " puts ", name,
+                      " under other switches than an earlier line");
+    by_short_name.try_emplace(ShortName(name), words[1]);
   }
-  for (const std::string& name : {host, ShortName(host)}) {
+  by_host.merge(by_short_name);
+  const std::string own = absl::AsciiStrToLower(host);
+  for (const std::string& name : {own, ShortName(own)}) {
     if (by_host.contains(name)) return by_host[name];
   }
   return BadInput(path, " has no line for host ", host);
