@@ -41,7 +41,7 @@ void AddBench(CLI::App& app, int& code) {
   };
   sub =
       AddCommand(*bench, "machine", "Measures the cluster that plans call `local`", machine, code);
-  sub->add_option("--out", options->out, "A file to write in place of that");
+  sub->add_option("--out", options->out, "A file to write in place of that")->check(NotUrl);
   sub->add_option("--repeats", options->repeats, "Timed steps")->check(CLI::Range(1, 1000));
 }
 
@@ -58,6 +58,7 @@ void AddPlan(CLI::App& app, int& code) {
       ->check(CLI::NonNegativeNumber)
       ->excludes(json, search);
   sub->add_option("--trace", o->trace, "Writes the simulated step to this file, for Perfetto")
+      ->check(NotUrl)
       ->excludes(search);
   sub->callback([o, &code] { code = PrintOrFail(PlanCommand(*o)); });
 }
@@ -118,7 +119,10 @@ void AddSubmit(CLI::App& app, const Words& extra, int& code) {
   sub->add_option("-N,--nodes", o->nodes, "1 by default")->check(CLI::Range(1, 1 << 16));
   AddSlurmOptions(*sub, *o);
   sub->add_flag("--dry-run", o->dry_run, "Prints the script, and writes nothing");
-  sub->callback([o, &code] { code = PrintOrFail(Submit(*o)); });
+  sub->callback([o, &code] {
+    const StatusOr<Submission> submission = Submit(*o);
+    code = submission.ok() ? PrintOrFail(submission->text) : Finish(submission.status());
+  });
 }
 
 void AddSweep(CLI::App& app, const Words& foreign, int& code) {
@@ -127,7 +131,7 @@ void AddSweep(CLI::App& app, const Words& foreign, int& code) {
       app.add_subcommand("sweep", "Runs or simulates a grid of ranks, layouts and settings");
   sub->footer("Words after -- are the launcher, mpirun by default; with --slurm, #SBATCH lines.");
   sub->add_option("settings", o->grid.settings, "[CONFIG.toml] [key=value ...]");
-  sub->add_option("--out", o->out, "The sweep's folder; run.dir by default");
+  sub->add_option("--out", o->out, "The sweep's folder; run.dir by default")->check(NotUrl);
   sub->add_option("--ranks", o->grid.ranks, "Such as 1,2,4")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -152,8 +156,9 @@ void AddSweep(CLI::App& app, const Words& foreign, int& code) {
 void AddReport(CLI::App& app, int& code) {
   const auto paths = std::make_shared<std::pair<std::string, std::string>>();
   CLI::App* sub = app.add_subcommand("report", "Writes one HTML page about a run or a sweep");
-  sub->add_option("folder", paths->first, "Of the run or the sweep")->required();
-  sub->add_option("-o,--out", paths->second, "By default report.html in that folder");
+  sub->add_option("folder", paths->first, "Of the run or the sweep")->required()->check(NotUrl);
+  sub->add_option("-o,--out", paths->second, "By default report.html in that folder")
+      ->check(NotUrl);
   sub->callback([paths, &code] { code = PrintOrFail(WriteReport(paths->first, paths->second)); });
 }
 

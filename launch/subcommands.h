@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "core/read_settings.h"
+#include "core/url.h"
 #include "launch/exit_status.h"
 #include "launch/process.h"
 #include "launch/reference.h"
@@ -12,13 +13,18 @@ namespace lockstep {
 
 using Command = std::function<Status(const Settings&, const World&)>;
 
+// For an argument that is a path, or may be one.
+inline std::string NotUrl(const std::string& word) {
+  return std::string(CheckNotUrl(word).message());
+}
+
 // One that takes settings, and runs on all ranks.
 inline CLI::App* AddCommand(CLI::App& app, const char* name, const char* help,
                             const Command& command, int& code,
                             StatusOr<Settings> (*read)(const Words&) = ReadSettings) {
   const auto words = std::make_shared<std::vector<std::string>>();
   CLI::App* sub = app.add_subcommand(name, help)->footer(SettingsHelp());
-  sub->add_option("settings", *words, "[CONFIG.toml] [key=value ...]");
+  sub->add_option("settings", *words, "[CONFIG.toml] [key=value ...]")->check(NotUrl);
   sub->callback([words, command, read, &code] {
     const StatusOr<Settings> settings = read(*words);
     code = OnAllRanks(settings.value_or(Settings()).run.timeout_s, [&](const World& world) {

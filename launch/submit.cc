@@ -128,13 +128,13 @@ cd )",
 
 }  // namespace
 
-StatusOr<std::string> Submit(const SubmitOptions& options) {
+StatusOr<Submission> Submit(const SubmitOptions& options) {
   LS_ASSIGN(const Settings settings, ReadSettings(options.settings));
   LS_TRY(CheckJob(settings, options));
   const fs::path dir =
       (fs::absolute(ExpandHome(settings.run.dir)) / "").lexically_normal().parent_path();
   LS_ASSIGN(std::string script, Script(options, dir));
-  if (options.dry_run) return script;
+  if (options.dry_run) return Submission{script};
 
   std::error_code error;
   fs::create_directories(dir, error);
@@ -144,9 +144,14 @@ StatusOr<std::string> Submit(const SubmitOptions& options) {
   for (int n = 1; Exists(path) && ReadText(path, 1 << 20).value_or("") != script + "\n"; ++n)
     path = dir / Cat("job.", n, ".sbatch");
   LS_TRY(WriteText(path, script + "\n"));
-  const StatusOr<std::string> answer = OutputOf({"sbatch", path}, 300);
+  const StatusOr<std::string> answer = OutputOf({"sbatch", "--parsable", path}, 300);
   if (!answer.ok()) return BadInput(answer.status().message(), "; the script is ", path);
-  return Cat(*answer, "\nscript  ", path, "\nlog     ", dir.string(), "/slurm-*.log");
+  // Any warnings come first, and then JOB or JOB;CLUSTER.
+  const size_t last = answer->find_last_of(" \n") + 1;
+  const std::string job = answer->substr(last, answer->find(';', last) - last);
+  return Submission{Cat(answer->substr(0, answer->rfind('\n') + 1), "Submitted batch job ", job,
+                        "\nscript  ", path, "\nlog     ", dir.string(), "/slurm-*.log"),
+                    job};
 }
 
 }  // namespace lockstep

@@ -27,7 +27,12 @@ struct SubmitOptions {
   bool dry_run = false;
 };
 
-// Runs `lockstep submit`, and returns what it prints.
-StatusOr<std::string> Submit(const SubmitOptions& options);
+struct Submission {
+  std::string text;  // to print
+  std::string job;   // Slurm's number for it; none after a dry run
+};
+
+// Runs `lockstep submit`.
+StatusOr<Submission> Submit(const SubmitOptions& options);
 
 }  // namespace lockstep

@@ -4,9 +4,11 @@
 
 #include "core/file.h"
 #include "core/log.h"
+#include "core/schema.h"
 #include "core/stopwatch.h"
 #include "plan/listing.h"
 #include "plan/search.h"
+#include "study/sweep_folder.h"
 #include "train/ending.h"
 
 namespace lockstep {
@@ -21,26 +23,34 @@ Status Simulate(Grid::Cell& cell) {
                    : BadInput("does not fit: a rank needs ", HumanBytes(plan.largest().total()));
 }
 
+// The words for `lockstep train`. They name a copy of the point's settings, since the recipe may be
+// edited before the point's turn comes.
+StatusOr<Words> WriteRecipe(Settings settings, const std::string& dir) {
+  std::vector<Key> keys = Keys(settings);
+  std::erase_if(keys, [&](const Key& key) {
+    return key.name == "run.dir" || !settings.Gives(key.name.c_str());
+  });
+  LS_TRY(WriteText(dir + "/recipe.toml", ToToml(keys)));
+  return Words{dir + "/recipe.toml", "run.dir=" + dir};
+}
+
 Status RunHere(const Words& launcher, const Grid::Cell& cell, const std::string& dir) {
   Words command = launcher.empty() ? Words{"mpirun"} : launcher;
   command.insert(command.end(), {"-n", Cat(cell.record.ranks), OwnProgram(), "train"});
-  command.insert(command.end(), cell.words.begin(), cell.words.end());
-  command.push_back("run.dir=" + dir);
+  LS_ASSIGN(const Words words, WriteRecipe(cell.settings, dir));
+  command.insert(command.end(), words.begin(), words.end());
   LS_ASSIGN(const int code, RunIntoFile(command, dir + "/log.txt"));
   return code == 0 ? OkStatus()
                    : Failure("the launch exited with ", code, "; see ", dir, "/log.txt");
 }
 
 Status Queue(const SweepOptions& options, Grid::Cell& cell, const std::string& dir) {
-  const StatusOr<PointRecord> earlier = PointRecord::Read(dir);
-  if (earlier.ok() && !earlier->job.empty() &&
-      !OutputOf({"squeue", "--noheader", "--jobs", earlier->job}, 60).value_or("").empty()) {
-    cell.record.job = earlier->job;
+  if (!cell.record.job.empty() &&
+      !OutputOf({"squeue", "--noheader", "--jobs", cell.record.job}, 60).value_or("").empty())
     return OkStatus();
-  }
+  cell.record.job.clear();
   SubmitOptions submit = options.submit;
-  submit.settings = cell.words;
-  submit.settings.push_back("run.dir=" + dir);
+  LS_ASSIGN(submit.settings, WriteRecipe(cell.settings, dir));
   submit.extra = options.foreign;
   const int ranks = cell.record.ranks;
   submit.ranks_per_node = std::min(submit.RanksPerNode(), ranks);
@@ -48,10 +58,8 @@ Status Queue(const SweepOptions& options, Grid::Cell& cell, const std::string& d
   if (ranks % submit.ranks_per_node != 0)
     return BadInput(ranks, " ranks do not fill nodes of ", submit.ranks_per_node);
   submit.nodes = ranks / submit.ranks_per_node;
-  LS_ASSIGN(const std::string answer, Submit(submit));
-  constexpr std::string_view kBefore = "batch job ";
-  if (const size_t at = answer.find(kBefore); at != std::string::npos)
-    std::istringstream(answer.substr(at + kBefore.size())) >> cell.record.job;
+  LS_ASSIGN(const Submission submission, Submit(submit));
+  cell.record.job = submission.job;
   return OkStatus();
 }
 
@@ -79,7 +87,7 @@ StatusOr<bool> Take(const SweepOptions& options, Grid::Cell& cell, const std::st
   Status status = possible;
   std::string result = "simulated";
   if (possible.ok() && !cell.record.simulated) {
-    if (!options.slurm) LS_TRY(cell.record.Write(dir));
+    LS_TRY(cell.record.Write(dir));
     status = options.slurm ? Queue(options, cell, dir) : RunHere(options.foreign, cell, dir);
     result = options.slurm ? "queued as job " + cell.record.job
                            : Ending::Read(dir).value_or(Ending()).message;
@@ -99,10 +107,12 @@ Status Sweep(const SweepOptions& options) {
     if (options.grid.simulated) LS_TRY(ClusterOf(cell.settings).status());
   }
   const std::string out = ExpandHome(options.out.empty() ? cells[0].settings.run.dir : options.out);
+  LS_ASSIGN(SweepFolder folder, SweepFolder::Open(out));
   int failures = 0;
   Stopwatch since_results;
   for (Grid::Cell& cell : cells) {
-    LS_ASSIGN(const bool failed, Take(options, cell, Cat(out, "/points/", cell.id)));
+    LS_ASSIGN(const std::string dir, folder.Place(cell));
+    LS_ASSIGN(const bool failed, Take(options, cell, dir));
     failures += failed ? 1 : 0;
     if (since_results.seconds() < kSecondsBetweenResults && &cell != &cells.back()) continue;
     LS_TRY(WriteResults(out));

@@ -1,7 +1,7 @@
 #include "study/grid.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <set>
@@ -15,33 +15,63 @@ namespace {
 using Words = std::vector<std::string>;
 
 constexpr size_t kMaxPoints = 10000;
+constexpr size_t kLongestWord = 80;  // of a label
 
-// Commas within brackets or quotes belong to a value.
+// The separators within brackets or quotes belong to a value. A quote within a word, as in
+// bob's.txt, is a letter.
+StatusOr<Words> SplitOutsideQuotes(const std::string& text, std::string_view separators) {
+  const auto among = [](char c, std::string_view set) { return set.find(c) != set.npos; };
+  Words words = {""};
+  int depth = 0;
+  char quote = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (quote == 0 && depth == 0 && among(c, separators)) {
+      words.emplace_back();
+      continue;
+    }
+    words.back() += c;
+    if (quote == '"' && c == '\\' && i + 1 < text.size()) {
+      words.back() += text[++i];
+    } else if (quote != 0) {
+      if (c == quote) quote = 0;
+    } else if (among(c, "\"'") && (i == 0 || among(text[i - 1], "=,[({ \t\r\n"))) {
+      quote = c;
+    } else {
+      depth = std::max(depth + (among(c, "[({") ? 1 : 0) - (among(c, "])}") ? 1 : 0), 0);
+    }
+  }
+  if (quote != 0 || depth > 0)
+    return BadInput("`", text.substr(0, 200), "` has a quote or a bracket that is not closed");
+  return words;
+}
+
+StatusOr<Words> WordsOfLayout(const std::string& layout) {
+  LS_ASSIGN(Words words, SplitOutsideQuotes(layout, " \t\r\n"));
+  std::erase(words, "");
+  for (std::string& word : words) {  // as for a shell, the quotes may hold the key too
+    if ((word[0] == '"' || word[0] == '\'') && word.back() == word[0])
+      word = word.substr(1, word.size() - 2);
+  }
+  return words;
+}
+
 StatusOr<Words> Alternatives(const std::string& word) {
   const size_t equals = word.find('=');
   if (equals == std::string::npos)
     return BadInput("--vary: `", word, "` is not key=value,value...");
-  const std::string key = word.substr(0, equals + 1);
-  Words words = {key};
-  int depth = 0;
-  bool quoted = false;
-  for (const char c : word.substr(equals + 1)) {
-    quoted = quoted != (c == '"');
-    if (!quoted) depth += static_cast<int>(c == '[') - static_cast<int>(c == ']');
-    if (c == ',' && depth == 0 && !quoted) {
-      words.push_back(key);
-    } else {
-      words.back() += c;
-    }
-  }
+  LS_ASSIGN(Words words, SplitOutsideQuotes(word.substr(equals + 1), ","));
+  for (std::string& value : words)
+    value = Cat(word.substr(0, equals + 1), absl::StripAsciiWhitespace(value));
   return words;
 }
 
 StatusOr<std::vector<Words>> Combinations(const Grid& grid) {
   std::vector<Words> all;
   all.reserve(grid.variants.size());
-  for (const std::string& variant : grid.variants)
-    all.push_back(absl::StrSplit(variant, absl::ByAnyChar(" \t\r\n"), absl::SkipEmpty()));
+  for (const std::string& variant : grid.variants) {
+    LS_ASSIGN(all.emplace_back(), WordsOfLayout(variant));
+  }
   if (all.empty()) all.emplace_back();
   for (const std::string& word : grid.varied) {
     LS_ASSIGN(const Words values, Alternatives(word));
@@ -62,6 +92,18 @@ std::string Fingerprint(Settings settings, const std::string& more) {
   return absl::StrFormat("%010x", Hash(Join(Differences({}, settings), "\n") + more) >> 24);
 }
 
+// Those that are not defaults, short enough for a label.
+Words ShortWords(Settings settings, int64_t batch) {
+  settings.run.dir = RunSettings().dir;
+  settings.data.global_batch = batch;
+  Words words = Differences({}, settings);
+  for (std::string& word : words) {
+    std::erase(word, '"');
+    if (word.size() > kLongestWord) word = word.substr(0, kLongestWord) + "...";
+  }
+  return words;
+}
+
 }  // namespace
 
 StatusOr<std::vector<Grid::Cell>> Grid::Cells() const {
@@ -74,19 +116,26 @@ StatusOr<std::vector<Grid::Cell>> Grid::Cells() const {
     if (!simulated) s.plan.gpus = 0;
     int64_t batch = s.data.global_batch;
     if (batch == 0) batch = s.data.micro_batch * (weak ? *counts.begin() : *counts.rbegin());
-    const std::string series = Fingerprint(s, Cat(weak, simulated));
+    const std::string settings_id = Fingerprint(s, Cat(weak, simulated));
+    // The counts of ranks may have decided the batch, and points compare only at the same one.
+    const double scale = static_cast<double>(batch) / (weak ? *counts.begin() : 1);
+    const PointRecord record = {.series = Cat(settings_id, "-", scale),
+                                .label = own.empty() ? s.model.from : Join(own, " "),
+                                .weak = weak,
+                                .simulated = simulated,
+                                .settings = ShortWords(s, batch)};
     for (const int count : counts) {
       if (weak && batch * count % *counts.begin() != 0)
         return BadInput("--weak: a batch of ", batch, " on ", *counts.begin(),
                         " ranks is no whole number on ", count);
       Words last = {Cat("data.global_batch=", weak ? batch * count / *counts.begin() : batch)};
       if (simulated) last.push_back(Cat("plan.gpus=", count));
-      Cell& cell = cells.emplace_back(Cell{.words = settings});
-      for (const Words& more : {own, last})
-        cell.words.insert(cell.words.end(), more.begin(), more.end());
+      Cell& cell = cells.emplace_back(Cell{.settings_id = settings_id,
+                                           .fixed_batch = !weak && s.data.global_batch > 0,
+                                           .record = record});
       LS_ASSIGN(cell.settings, WithOverrides(s, last));
-      cell.id = Cat("r", count, "-", Fingerprint(cell.settings, series));
-      cell.record = {series, own.empty() ? s.model.from : Join(own, " "), weak, simulated, count};
+      cell.id = Cat("r", count, "-", Fingerprint(cell.settings, settings_id));
+      cell.record.ranks = count;
     }
   }
   return cells;

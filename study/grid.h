@@ -11,8 +11,9 @@ namespace lockstep {
 // The points of a sweep: each count of ranks, for each variant, for each value of each key.
 struct Grid {
   struct Cell {
-    std::string id;  // follows from all else, so the same point finds its folder again
-    std::vector<std::string> words;  // for `lockstep train`, without run.dir
+    std::string id;            // follows from all else, so the same point finds its folder again
+    std::string settings_id;   // the same for all counts of ranks
+    bool fixed_batch = false;  // which does not depend on the other counts in the command
     Settings settings;
     PointRecord record;
   };

@@ -2,17 +2,25 @@
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <filesystem>
 
 #include "core/file.h"
+#include "study/labels.h"
 #include "train/ending.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int kFormat = 1;
+constexpr int kFormat = 2;
+
+double WrittenAt(const std::string& path) {
+  struct stat file {};
+  stat(path.c_str(), &file);
+  return static_cast<double>(file.st_mtim.tv_sec) + static_cast<double>(file.st_mtim.tv_nsec) / 1e9;
+}
 
 void TakePlan(Point& p) {
   p.status = NumberAt(p.plan, "step_s") > 0 && p.problem.empty() ? "done" : "failed";
@@ -74,15 +82,10 @@ std::string Cell(double number) {
 }  // namespace
 
 Status PointRecord::Write(const std::string& dir) const {
-  const nlohmann::ordered_json json = {{"format", kFormat},
-                                       {"series", series},
-                                       {"label", label},
-                                       {"weak", weak},
-                                       {"simulated", simulated},
-                                       {"ranks", ranks},
-                                       {"problem", problem},
-                                       {"job", job},
-                                       {"plan", plan}};
+  const nlohmann::ordered_json json = {
+      {"format", kFormat},      {"series", series},     {"label", label},     {"weak", weak},
+      {"simulated", simulated}, {"ranks", ranks},       {"problem", problem}, {"job", job},
+      {"plan", plan},           {"settings", settings}, {"inputs", inputs},   {"made_at", made_at}};
   std::error_code error;
   std::filesystem::create_directories(dir, error);
   if (error) return BadInput("cannot make ", dir, ": ", error.message());
@@ -91,15 +94,32 @@ Status PointRecord::Write(const std::string& dir) const {
 
 StatusOr<PointRecord> PointRecord::Read(const std::string& dir) {
   LS_ASSIGN(Json j, ReadJsonObject(dir + "/point.json"));
-  if (j["format"] != kFormat)
-    return BadInput(dir, "/point.json has format ", j["format"], ", and this lockstep reads ",
+  if (j["format"] != 1 && j["format"] != kFormat)
+    return BadInput(dir, "/point.json has format ", j["format"], ", and this lockstep reads up to ",
                     kFormat);
   const double ranks = NumberAt(j, "ranks");
   if (!(ranks >= 1 && ranks <= INT32_MAX))
     return BadInput(dir, "/point.json has no count of ranks");
-  return PointRecord{
+  PointRecord record = {
       TextAt(j, "series"),     TextAt(j, "label"),   j["weak"] == true, j["simulated"] == true,
       static_cast<int>(ranks), TextAt(j, "problem"), TextAt(j, "job"),  j["plan"]};
+  for (const Json& word : j["settings"]) {
+    if (word.is_string()) record.settings.push_back(word);
+  }
+  record.inputs = TextAt(j, "inputs");
+  record.made_at = NumberAt(j, "made_at");
+  if (std::isnan(record.made_at)) record.made_at = WrittenAt(dir + "/point.json");
+  return record;
+}
+
+StatusOr<std::map<std::string, PointRecord>> ReadRecords(const std::string& sweep_dir) {
+  std::map<std::string, PointRecord> records;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(sweep_dir + "/points", error)) {
+    if (!Exists(entry.path() / "point.json")) continue;
+    LS_ASSIGN(records[entry.path().filename()], PointRecord::Read(entry.path()));
+  }
+  return records;
 }
 
 Shares GibByKind(const Json& memory) {
@@ -112,15 +132,15 @@ Shares GibByKind(const Json& memory) {
 }
 
 StatusOr<std::vector<Point>> ReadPoints(const std::string& sweep_dir) {
+  LS_ASSIGN(const auto records, ReadRecords(sweep_dir));
   std::vector<Point> points;
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(sweep_dir + "/points", error)) {
-    if (!Exists(entry.path() / "point.json")) continue;
-    LS_ASSIGN(PointRecord record, PointRecord::Read(entry.path()));
-    Point& point = points.emplace_back(Point{std::move(record), entry.path().filename()});
-    point.simulated ? TakePlan(point) : TakeRun(entry.path(), point);
+  for (const auto& [id, record] : records) {
+    Point& point = points.emplace_back(Point{record, id});
+    point.series += " " + point.inputs;
+    point.simulated ? TakePlan(point) : TakeRun(Cat(sweep_dir, "/points/", id), point);
   }
   if (points.empty()) return BadInput(sweep_dir, "/points holds no point of a sweep");
+  TellApart(points);
   std::ranges::sort(points, {}, [](const Point& p) {
     return std::tie(p.label, p.weak, p.simulated, p.series, p.ranks);
   });

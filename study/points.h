@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,7 @@ struct PointRecord {
   Status Write(const std::string& dir) const;
   static StatusOr<PointRecord> Read(const std::string& dir);
 
-  std::string series;  // the same for points that differ only in their ranks
+  std::string series;  // with `inputs`, the same for points that differ only in their ranks
   std::string label;
   bool weak = false;
   bool simulated = false;
@@ -24,7 +25,14 @@ struct PointRecord {
   std::string problem;  // why it has no result
   std::string job;      // Slurm's number for it
   Json plan;            // of one that is simulated
+  // Format 1 has none of these three, but its file's time stands for the last.
+  std::vector<std::string> settings;  // as key=value, to tell points of one label apart
+  std::string inputs;                 // InputsId's hash
+  double made_at = 0;                 // in seconds since 1970
 };
+
+// By their folders' names.
+StatusOr<std::map<std::string, PointRecord>> ReadRecords(const std::string& sweep_dir);
 
 // What is unknown is NaN.
 struct Point : PointRecord {
@@ -43,7 +51,7 @@ struct Point : PointRecord {
   std::vector<std::pair<double, double>> loss_by_flops;
 };
 
-// In the order of their series and ranks.
+// In the order of their series and ranks. Series that have one label get what tells them apart.
 StatusOr<std::vector<Point>> ReadPoints(const std::string& sweep_dir);
 
 std::string PointsCsv(const std::vector<Point>& points);

@@ -1,6 +1,8 @@
 """Sweeps, and the pages about them and about runs."""
 
 import csv
+import json
+import os
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
@@ -78,6 +80,67 @@ class Sweeps(Reported):
         rows = self.results()
         self.assertEqual([row["tokens"] for row in rows], ["256", "1024"] * 4)
         self.assertEqual(rows[0]["label"], "model.hidden=32 optimizer.betas=[0.8,0.9]")
+
+    def test_quotes_and_brackets_keep_a_value_together(self):
+        layouts = ['data.train="a b.txt" optimizer.betas=[0.8, 0.9]', "data.train='a b.txt' run.seed=1"]
+        layouts += ["'data.train=a b.txt' run.seed=2", "data.train=bob's.txt run.seed=3"]
+        vary = """--vary=data.valid='c,d', "e\\",f",[g,h]"""
+        self.output(*SWEEP, "--simulate", "plan.cluster=cpu", vary, *(f"--layout={words}" for words in layouts))
+        records = [json.loads(path.read_text()) for path in self.dir.glob("run/points/*/point.json")]
+        self.assertEqual(len(records), 12)
+        paths = {word for record in records for word in record["settings"] if word.startswith(("data.t", "data.v"))}
+        train = {"data.train=[a b.txt]", "data.train=[bob's.txt]"}
+        self.assertEqual(paths, train | {"data.valid=[c,d]", "data.valid=[e\\,f]", "data.valid=[g, h]"})
+        self.assert_refused(self.launch(*SWEEP, "--layout", 'data.train="a b'), "not closed")
+
+    def test_series_of_one_label_are_told_apart(self):
+        for recipe in ("model.hidden = 32", "model.hidden = 64"):
+            (self.dir / "recipe.toml").write_text(recipe)
+            self.output(LOCKSTEP, "sweep", "recipe.toml", *SMALL, "--simulate", "plan.cluster=cpu", "--ranks=1,2")
+        labels = [row["label"] for row in self.results()]
+        self.assertEqual(labels, ["tiny model.hidden=32"] * 2 + ["tiny model.hidden=64"] * 2)
+
+    def test_a_point_whose_files_changed_runs_again_in_a_folder_of_its_own(self):
+        shutil.copytree(TESTS / "reference/llama", self.dir / "model", ignore=shutil.ignore_patterns("expected"))
+        words = ["model.from=model", "data.train=model/tokens.bin", "data.seq_len=8", "run.steps=1", "run.device=cpu"]
+
+        def runs():
+            return "done before" not in self.output(LOCKSTEP, "sweep", *words, "--out=run", "--", *MPIRUN)
+
+        self.assertTrue(runs())
+        for name, change in [
+            ("tokens.bin", lambda old: old[:-64] + old[-32:] + old[-64:-32]),
+            ("config.json", lambda old: json.dumps({**json.loads(old), "rms_norm_eps": 0.1}).encode()),
+            ("model.safetensors", lambda old: old[:-64] + bytes(64)),
+        ]:
+            path = self.dir / "model" / name
+            old = path.read_bytes()
+            path.write_bytes(change(old))
+            self.assertTrue(runs(), name)
+            path.write_bytes(old)
+            self.assertFalse(runs(), name)
+        rows = self.results()
+        self.assertEqual([row["label"] for row in rows], [f"model (version {n})" for n in (1, 2, 3, 4)])
+        self.assertEqual([row["status"] for row in rows], ["done"] * 4)
+        self.assertNotEqual(rows[0]["loss"], rows[2]["loss"])
+
+    def test_a_stored_point_is_done_unless_its_files_changed(self):
+        for version in (1, 2):
+            for changed in (False, True):
+                out = f"{version}-{changed}"
+                (self.dir / "text.txt").write_text("As it was. " * 20)
+                shutil.copytree(TESTS / f"launch/point-format-{version}", self.dir / out, copy_function=shutil.copy)
+                if changed:
+                    (self.dir / "text.txt").write_text("As it is now. " * 20)
+                    os.utime(next((self.dir / out).glob("points/*/point.json")), (0, 0))
+                self.launch(*SWEEP, f"--out={out}", "--", "false")
+                self.assertEqual([row["status"] for row in self.results(out)], ["done"] + ["failed"] * changed)
+
+    def test_an_edit_of_the_recipe_does_not_reach_a_sweep_that_runs(self):
+        (self.dir / "recipe.toml").write_text("optimizer.lr = 0.001")
+        editing = ["sh", "-c", 'echo "optimizer.lr = 0.5" > recipe.toml; shift 2; exec "$@"', "launcher"]
+        self.output(LOCKSTEP, "sweep", "recipe.toml", *SMALL, "optimizer.schedule=constant", "--", *editing)
+        self.assertAlmostEqual(self.steps(f"run/points/{self.results()[0]['point']}")[0][3], 0.001)
 
     def test_a_failed_launch_is_recorded_and_tried_again(self):
         self.assert_refused(self.launch(*SWEEP, "--", "false"), "1 of 1 points failed", status=1)

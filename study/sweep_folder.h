@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "study/grid.h"
+#include "study/inputs_id.h"
+
+namespace lockstep {
+
+// Finds each point its folder. A result holds for the files that gave it, so a point whose files
+// have changed gets a new folder, and the old one stays.
+class SweepFolder {
+ public:
+  static StatusOr<SweepFolder> Open(const std::string& path);
+
+  // The path of the cell's folder. Completes its record with the files as they are now, and any job
+  // that it has.
+  StatusOr<std::string> Place(Grid::Cell& cell);
+
+ private:
+  std::string PathOf(const std::string& id) const { return path_ + "/points/" + id; }
+  bool HasStarted(const std::string& id) const;
+  Status Upgrade(const Grid::Cell& cell, const InputsId& inputs);
+
+  std::string path_;
+  std::map<std::string, PointRecord> earlier_;  // by their folders' names
+  InputsHasher hasher_;
+};
+
+}  // namespace lockstep
