@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <cerrno>
 #include <cstdio>
 #include <string_view>
 
@@ -10,11 +12,15 @@ inline void Log(std::string_view message) {
   std::fprintf(stderr, "lockstep: %.*s\n", static_cast<int>(message.size()), message.data());
 }
 
+// The errno with which Print last failed, or 0.
+inline std::atomic<int> print_error = 0;
+
 // One line on standard output. It has no control codes: under mpirun a log file looks like a
 // terminal.
 inline void Print(std::string_view line) {
-  std::printf("%.*s\n", static_cast<int>(line.size()), line.data());
-  std::fflush(stdout);
+  if (std::printf("%.*s\n", static_cast<int>(line.size()), line.data()) < 0 ||
+      std::fflush(stdout) != 0)
+    print_error = errno;
 }
 
 }  // namespace lockstep

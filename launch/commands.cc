@@ -1,9 +1,13 @@
 #include "launch/commands.h"
 
-#include <cstdio>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <sstream>
 
 #include "checkpoint/export.h"
 #include "core/device.h"
+#include "core/log.h"
 #include "launch/inspect.h"
 #include "launch/sample.h"
 #include "launch/saved_settings.h"
@@ -48,7 +52,8 @@ void AddSample(CLI::App& app, int& code) {
   sub->add_option("--top-k", r->options.top_k,
                   "Draws from so many likeliest; 40 by default, and 0 is all")
       ->check(CLI::NonNegativeNumber);
-  sub->add_option("--tokenizer", r->tokenizer, "As for tokenize; by default the model's own");
+  sub->add_option("--tokenizer", r->tokenizer, "As for tokenize; by default the model's own")
+      ->check(NotUrl);
 }
 
 void AddInspect(CLI::App& app, int& code) {
@@ -58,7 +63,8 @@ void AddInspect(CLI::App& app, int& code) {
   sub->add_option("what", r->words,
                   "A checkpoint, a run for its newest, or token files; with --step, [RUN | "
                   "CONFIG.toml] [key=value ...]")
-      ->required();
+      ->required()
+      ->check(NotUrl);
   CLI::Option* quick = sub->add_flag("--quick", r->quick, "Does not read the tensors or the ids");
   sub->add_option("--step", r->step, "Shows this step's sequences")
       ->check(CLI::Range(1, 1 << 30))
@@ -78,8 +84,10 @@ void AddExport(CLI::App& app, int& code) {
   const std::map<std::string, StoredTensor::Type> types = {
       {"fp32", StoredTensor::kF32}, {"bf16", StoredTensor::kBf16}, {"fp16", StoredTensor::kF16}};
   CLI::App* sub = app.add_subcommand("export", "Writes a Hugging Face folder");
-  sub->add_option("from", a->from, "A checkpoint, or a run for its newest")->required();
-  sub->add_option("to", a->to, "The folder to write")->required();
+  sub->add_option("from", a->from, "A checkpoint, or a run for its newest")
+      ->required()
+      ->check(NotUrl);
+  sub->add_option("to", a->to, "The folder to write")->required()->check(NotUrl);
   sub->add_option("--dtype", a->dtype, "Of the weights; fp32 by default")
       ->check(CLI::IsMember(types));
   sub->add_option("--shard-size", a->options.shard_bytes, "Of one file; 5GB by default")
@@ -104,7 +112,18 @@ Words TakeForeignWords(int& argc, char** argv) {
   return {dashes + 1, words.end()};
 }
 
+void PrintLines(std::string_view text) { Print(text.substr(0, text.find_last_not_of('\n') + 1)); }
+
+// The next file to be opened would take a closed stream's descriptor, and get all that is printed.
+// Writes to a read-only /dev/null fail as those to a closed stream do.
+void HoldClosedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
 int Main(int argc, char** argv) {
+  HoldClosedStreams();
   if (argc > 1 && std::string_view(argv[1]) == "train") ListenForStop();
   if (argc > 1 && std::string_view(argv[1]) == "tokenize")
     return Finish(BecomeTextTool({argv + 1, argv + argc}));
@@ -123,22 +142,28 @@ int Main(int argc, char** argv) {
   AddExport(app, code);
   AddClusterCommands(app, foreign, code);
   app.add_subcommand("settings", "Prints the reference of all settings")->callback([] {
-    std::fputs(SettingsPage().c_str(), stdout);
+    PrintLines(SettingsPage());
   });
   app.add_subcommand("gpus", "Prints how many GPUs this build can use here")->callback([] {
-    std::printf("%d\n", VisibleGpus());
+    Print(Cat(VisibleGpus()));
   });
   app.require_subcommand(0, 1);
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
   } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return app.exit(error);
+    if (error.get_exit_code() == 0) {  // --help or --version
+      std::ostringstream text;
+      app.exit(error, text);
+      PrintLines(text.str());
+      return CheckOutput(0);
+    }
     const Status refusal = BadInput(error.what(), "; see lockstep --help");
     if (argc > 1 && Launches(argv[1])) return PrintOrFail(refusal);
     return OnAllRanks(RunSettings().timeout_s, [&](const World&) { return Status(refusal); });
   }
-  return code;
+  // A training outlives its terminal, and its results are in its folder.
+  return app.got_subcommand("train") || app.got_subcommand("supervise") ? code : CheckOutput(code);
 }
 
 }  // namespace

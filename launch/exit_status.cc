@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <cstring>
+
 #include "core/log.h"
 #include "dist/deadline.h"
 #include "launch/launcher.h"
@@ -30,6 +32,11 @@ int FailApart(const Status& status) {
 int PrintOrFail(const StatusOr<std::string>& result) {
   result.ok() ? Print(*result) : Log(std::string(result.status().message()));
   return ExitCode(result.status());
+}
+
+int CheckOutput(int code) {
+  if (code != 0 || print_error == 0) return code;
+  return Finish(Failure("cannot write standard output: ", std::strerror(print_error)));
 }
 
 int OnAllRanks(double timeout_s, const std::function<Status(const World&)>& command) {
