@@ -38,6 +38,8 @@ StatusOr<ClusterSpec> Parse(const std::string& text, const std::string& source) 
 
 StatusOr<ClusterSpec> FromFile(const std::string& path) {
   LS_ASSIGN(const std::string text, ReadText(path, kMaxTomlBytes));
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos)
+    return BadInput(path, " is empty; `lockstep bench machine --out` writes a cluster's file");
   return Parse(text, path);
 }
 

@@ -94,6 +94,7 @@ TEST(Cluster, AFileOfFormat1ChangesThePresetThatItIsLike) {
       (std::array{spec.between.gb_s, spec.peak_tflops, spec.copy_gb_s, spec.within.latency_us}),
       (std::array{12.5, 312.0, 1820.0, 1.9}));
   EXPECT_EQ(spec.ranks_per_node, 4);
+  EXPECT_TRUE(Refused(FindCluster(Scratch().Write("c.toml", "\n")), {"c.toml is empty"}));
   EXPECT_TRUE(Refused(FindCluster("dgx-b9"), {"dgx-b9", "dgx-h200"}));
   EXPECT_TRUE(Refused(PlanOf(SettingsOf("model.from=tiny plan.cluster=dgx-a100 run.precision=fp8")),
                       {"fp8", "A100"}));
