@@ -12,12 +12,12 @@
 #include "core/file.h"
 #include "core/hash.h"
 #include "data/file_list.h"
+#include "model/config.h"
 #include "plan/cluster_spec.h"
 
 namespace lockstep {
 namespace {
 
-namespace fs = std::filesystem;
 using Paths = std::vector<std::string>;
 
 // Files are read whole while all of them come to no more than this. Otherwise their times decide.
@@ -39,13 +39,11 @@ Status AddData(const std::string& pattern, Paths& paths) {
   return OkStatus();
 }
 
-// A preset has no files.
-void AddModel(const std::string& from, bool with_weights, Paths& paths) {
-  fs::path folder = ExpandHome(from);
-  if (folder.filename() == "config.json") folder = fs::absolute(folder).parent_path();
+// A preset has no folder.
+void AddModel(const std::string& folder, bool with_weights, Paths& paths) {
   Paths own;
   std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename();
     if (name == "config.json" || (with_weights && name.find(".safetensors") != std::string::npos))
       own.push_back(entry.path());
@@ -56,7 +54,8 @@ void AddModel(const std::string& from, bool with_weights, Paths& paths) {
 
 StatusOr<Paths> FilesOf(const Settings& s, bool simulated) {
   Paths paths;
-  AddModel(s.model.from, !simulated, paths);
+  LS_ASSIGN(const ModelConfig model, ResolveModel(s.model));
+  AddModel(model.folder, !simulated, paths);
   if (simulated) {
     const bool local =
         s.plan.cluster.empty() ? s.run.device == DeviceChoice::kCpu : s.plan.cluster == "local";
