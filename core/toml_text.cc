@@ -48,7 +48,9 @@ Status CheckLimits(std::string_view text, const std::string& source) {
   int keys = 0;
   for (size_t at = 0; at < text.size(); at += TokenLength(text.substr(at))) {
     const char c = text[at];
-    const auto place = [&] { return Cat(source, ":", 1 + std::count(&text[0], &text[at], '\n')); };
+    const auto place = [&] {
+      return Cat(source, ":", 1 + std::ranges::count(text.substr(0, at), '\n'));
+    };
     if (c == '\n' || c == ',' || c == '=') dots = 0;
     if (c == '.' && ++dots == kMaxKeyParts)
       return BadInput(place(), ": a key is nested more than ", kMaxKeyParts, " deep");

@@ -20,7 +20,9 @@ constexpr size_t kLongestWord = 80;  // of a label
 // The separators within brackets or quotes belong to a value. A quote within a word, as in
 // bob's.txt, is a letter.
 StatusOr<Words> SplitOutsideQuotes(const std::string& text, std::string_view separators) {
-  const auto among = [](char c, std::string_view set) { return set.find(c) != set.npos; };
+  const auto among = [](char c, std::string_view set) {
+    return set.find(c) != std::string_view::npos;
+  };
   Words words = {""};
   int depth = 0;
   char quote = 0;
