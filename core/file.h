@@ -43,7 +43,7 @@ class MappedFile {
   int64_t size_ = 0;
 };
 
-// A text file of at most `max_bytes`, without its byte-order mark. It may be a pipe.
+// A file or a pipe of at most `max_bytes`, without its byte-order mark. NUL bytes are refused.
 StatusOr<std::string> ReadText(const std::string& path, int64_t max_bytes);
 // Through an AtomicFile.
 Status WriteText(const std::string& path, std::string_view text);

@@ -32,7 +32,7 @@ std::string HumanBytes(int64_t bytes);     // "1.50 GiB"
 std::string HumanCount(double count);      // "124M"
 std::string HumanSeconds(double seconds);  // "1h02m"
 
-// The candidate that the fewest edits turn `word` into.
+// The candidate that `word` misspells, shortens or lengthens; empty if none is near.
 std::string Nearest(std::string_view word, const std::vector<std::string>& candidates);
 
 // Without the byte-order mark that Windows editors put first.
