@@ -62,7 +62,28 @@ TEST(Search, BeatsPlainLayoutsAndItsOverridesGiveThePlansItRanked) {
   }
 }
 
+TEST(Search, FindsTheOnlyLayoutsThatWork) {
+  const std::string small =
+      "model.from=tiny model.layers=1 plan.cluster=dgx-h100 data.global_batch=1 "
+      "parallel.auto=true ";
+  for (const auto& [words, axes] : {
+           std::pair{"plan.gpus=3 data.seq_len=16", "1 1 3"},  // more stages than blocks
+           {"plan.gpus=5 data.seq_len=20", "1 5 1"},           // a short context, split
+           {"plan.gpus=11 data.seq_len=16 model.heads=11 model.kv_heads=11 model.head_dim=8 "
+            "parallel.ranks_per_node=1",
+            "11 1 1"},  // tensor ranks on many nodes
+       }) {
+    const StatusOr<Plan> plan = PlanOf(SettingsOf(small + words));
+    ASSERT_TRUE(plan.ok()) << words << ": " << plan.status();
+    const Mesh& mesh = plan->job.mesh;
+    EXPECT_EQ(Cat(mesh.tensor, " ", mesh.context, " ", mesh.pipeline), axes);
+  }
+}
+
 TEST(Search, RefusesWhereNothingFits) {
+  EXPECT_TRUE(
+      Refused(PlanOf(SettingsOf("model.from=gpt2-124m data.seq_len=2048 parallel.auto=true")),
+              {"1024 learned positions"}));
   EXPECT_TRUE(Refused(PlanOf(SettingsOf("model.from=llama3-70b plan.gpus=4 parallel.auto=true")),
                       {"no layout of 4", "more ranks"}));
 }
@@ -73,6 +94,7 @@ TEST(Cluster, AFileOfFormat1ChangesThePresetThatItIsLike) {
       (std::array{spec.between.gb_s, spec.peak_tflops, spec.copy_gb_s, spec.within.latency_us}),
       (std::array{12.5, 312.0, 1820.0, 1.9}));
   EXPECT_EQ(spec.ranks_per_node, 4);
+  EXPECT_TRUE(Refused(FindCluster(Scratch().Write("c.toml", "\n")), {"c.toml is empty"}));
   EXPECT_TRUE(Refused(FindCluster("dgx-b9"), {"dgx-b9", "dgx-h200"}));
   EXPECT_TRUE(Refused(PlanOf(SettingsOf("model.from=tiny plan.cluster=dgx-a100 run.precision=fp8")),
                       {"fp8", "A100"}));
