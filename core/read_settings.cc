@@ -158,9 +158,10 @@ std::optional<std::string> RunThatWrote(const std::string& settings_file) {
                             ? fs::canonical(settings_file, ignored)
                             : fs::path(settings_file);
   const fs::path dir = path.has_parent_path() ? path.parent_path() : ".";
-  const auto holds = [&](const char* name) { return Exists(dir / name); };
-  if (path.filename() != "settings.toml" ||
-      std::ranges::none_of(std::array{"history.json", "metrics.jsonl", "checkpoints"}, holds))
+  if (path.filename() != "settings.toml") return std::nullopt;
+  const auto is_checkpoint = [](const fs::path& entry) { return Exists(entry / "index.h5"); };
+  if (!Exists(dir / "history.json") && !Exists(dir / "metrics.jsonl") &&
+      std::none_of(fs::directory_iterator(dir / "checkpoints", ignored), {}, is_checkpoint))
     return std::nullopt;
   return dir;
 }

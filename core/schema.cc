@@ -47,8 +47,7 @@ std::vector<Key> RunKeys(RunSettings& s) {
 std::vector<Key> ModelKeys(ModelSettings& s) {
   return {
       {"model.from", &s.from,
-       "Required. A preset's name, or a Hugging Face folder: its weights if it has any, else "
-       "random ones."},
+       "Required. A preset (`preset:NAME` beside a folder of that name), a Hugging Face folder, or OWNER/NAME in the local Hugging Face cache. Without weights, the model starts at random."},
       {"model.dropout", &s.dropout, "Replaces every dropout rate of the model.", kBelowOne},
       {"model.init", Choice(&s.init, {"auto", "plain", "scaled"}),
        "`scaled` divides the deviation of each block's output projections by sqrt(2 x layers). "
@@ -137,7 +136,7 @@ std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
        "that those do not settle."},
       {"data.seq_len", &s.seq_len, "Tokens a sequence.", {.min = 1, .max = 1 << 24}},
       {"data.global_batch", &s.global_batch,
-       "Sequences a step; 0 is one micro-batch for each data rank."},
+       "Sequences a step; 0 is one micro-batch for each data rank, or in a resume or a branch, the run's own."},
       {"data.micro_batch", &s.micro_batch, "Sequences that a rank works on at once.", kPositive},
       {"data.ramp", &s.ramp, "Smaller global batches to start with, such as `[64, 128]`.",
        kPositive},
@@ -174,7 +173,7 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
        "leaves the rest to AdamW."},
       {"optimizer.lr", &s.lr, "The peak learning rate."},
       {"optimizer.betas", &s.betas, "The decay rates of the two moments.", kBelowOne},
-      {"optimizer.momentum", &s.momentum, "Muon's.", kBelowOne},
+      {"optimizer.momentum", &s.momentum, "Muon's momentum coefficient.", kBelowOne},
       {"optimizer.moments", Choice(&s.moments, {"fp32", "bf16"}),
        "How they are kept. bf16 rounds at random, alike at every layout."},
       {"optimizer.eps", &s.eps, "Added to the root of the second moment.", {.min = 1e-30}},
@@ -294,19 +293,18 @@ std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
 std::vector<Key> CheckpointKeys(CheckpointSettings& s) {
   return {
       {"checkpoint.every", &s.every,
-       "Steps between saves. The last step is saved too, unless this and the next two are 0."},
+       "Steps between saves. The last step is saved too. 0 alone saves nothing."},
       {"checkpoint.minutes", &s.minutes,
        "Also saves when so long has passed since the last save; 0 does not. By default 30, unless "
        "`checkpoint.every` and `checkpoint.milestone` are 0."},
       {"checkpoint.milestone", &s.milestone,
        "Multiples of this step are saved and kept for good; 0 has none."},
       {"checkpoint.keep", &s.keep,
-       "How many of the newest stay, beside the milestones; 0 keeps all."},
+       "How many of the newest stay, beside milestones, final models, branches' sources and the last sound one; 0 keeps all. A resume inherits it."},
       {"checkpoint.background", &s.background,
        "Training waits only for a copy to host memory, if that fits."},
       {"checkpoint.from", &s.from,
-       "A checkpoint, or a run for its newest, to branch from while `run.dir` has none of its "
-       "own."},
+       "A checkpoint, or a run for its newest, to branch from. The branch needs a `run.dir` of its own."},
       {"checkpoint.with_optimizer", &s.with_optimizer,
        "A branch also takes the moments, the step and the place in the data. `false` takes the "
        "weights alone."},

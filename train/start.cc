@@ -1,5 +1,6 @@
 #include "train/start.h"
 
+#include "checkpoint/restore.h"
 #include "core/log.h"
 #include "train/agreement.h"
 #include "train/choices.h"
@@ -8,7 +9,8 @@ namespace lockstep {
 
 StatusOr<Start> StartJob(const Settings& settings, const World& launched) {
   LS_TRY(CheckSameCommand(settings, launched));
-  LS_ASSIGN(const ModelConfig model, launched.Agree(ResolveModel(settings.model)));
+  LS_ASSIGN(ModelConfig model, launched.Agree(ResolveModel(settings.model)));
+  KeepSavedRouting(settings, launched, model);
   LS_ASSIGN(Cluster cluster, Cluster::Join(settings, launched));
   LS_ASSIGN(const Job job, ChooseJob(settings, model, cluster));
   if (job.fp8()) {
