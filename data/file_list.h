@@ -8,8 +8,12 @@
 
 namespace lockstep {
 
-// The token files that a path or a glob means, in byte order, without the files that go with them.
+// The token files that a path, a glob or a folder means, without empty files and those that only go
+// with them. They come in byte order, but for a folder of litData's, which come in its index's.
 StatusOr<std::vector<std::string>> ListTokenFiles(const std::string& source);
+
+// Whether ListTokenFiles takes this folder.
+bool IsFolderOfTokens(const std::string& path);
 
 // Refuses text that is joined to token files within one source.
 Status CheckOneKind(const std::vector<TokenFile>& files);

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "core/json.h"
 #include "core/read_settings.h"
 #include "core/schema.h"
 #include "data/file_list.h"
+#include "data/formats/formats.h"
 
 namespace lockstep {
 namespace {
@@ -26,12 +28,15 @@ StatusOr<std::vector<TokenFile>> OpenAll(std::vector<std::string> words) {
   }
   if (words.empty()) return BadInput("inspect needs a token file");
   if (words == SyntheticData()[0].paths) return BadInput("synthetic data has no files");
+  // A glob that the shell has expanded names companions too, and both files of a Megatron pair.
+  if (!std::ranges::all_of(words, IsCompanion)) std::erase_if(words, IsCompanion);
+  std::set<std::string> seen;
   std::vector<TokenFile> files;
   for (const std::string& word : words) {
     LS_ASSIGN(const auto paths, ListTokenFiles(ExpandHome(word)));
     for (const std::string& path : paths) {
       LS_ASSIGN(TokenFile file, TokenFile::Open(path, format, /*vocab=*/0));
-      files.push_back(std::move(file));
+      if (seen.insert(file.path()).second) files.push_back(std::move(file));
     }
   }
   LS_TRY(CheckOneKind(files));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <vector>
 
 #include "data/formats/formats.h"
@@ -11,77 +12,100 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "token files are little-endian");
 
-constexpr int32_t kLlmcMagic16 = 20240520;
-constexpr int32_t kLlmcMagic32 = 20240801;
 constexpr std::string_view kMaskHeader = {"LSMASK\1\0", 8};  // ends with the version, a u16
 
-bool HasLlmcMagic(const MappedFile& file) {
-  return file.size() >= 4 &&
-         (file.At<int32_t>(0) == kLlmcMagic16 || file.At<int32_t>(0) == kLlmcMagic32);
+// What a magic number or an index says, or else kAuto.
+DataFormat DeclaredFormat(const MappedFile& file, bool has_megatron_index) {
+  if (HasLlmcMagic(file)) return DataFormat::kLlmc;
+  if (has_megatron_index) return DataFormat::kMegatron;
+  if (HasNumpyMagic(file)) return DataFormat::kNpy;
+  if (file.path().ends_with(".ds") && HasDatatroveCompanion(file.path()))
+    return DataFormat::kDatatrove;
+  return file.path().ends_with(".bin") && IsLitDataChunk(file) ? DataFormat::kLitData
+                                                               : DataFormat::kAuto;
 }
 
-StatusOr<TokenLayout> Llmc(const MappedFile& file) {
-  constexpr int64_t kHeader = 1024;
-  if (!HasLlmcMagic(file)) return BadInput(file.path(), " lacks llm.c's magic number");
-  if (file.size() < kHeader) return file.CutShort("llm.c's header alone takes 1024");
-  const bool wide = file.At<int32_t>(0) == kLlmcMagic32;
-  if (const auto version = file.At<int32_t>(4); version != (wide ? 7 : 1)) {
-    return BadInput(file.path(), " has version ", version, " of llm.c's format, which is unknown");
+// The formats that a blend may need for one source alone yield to what a file declares, since
+// data.format holds for all. The others override it.
+bool YieldsToDeclared(DataFormat format) {
+  return format == DataFormat::kAuto || format == DataFormat::kUint16 ||
+         format == DataFormat::kUint32 || format == DataFormat::kNpy ||
+         format == DataFormat::kDatatrove;
+}
+
+StatusOr<DataFormat> ChooseFormat(const MappedFile& file, DataFormat asked, bool has_megatron_index,
+                                  int64_t vocab) {
+  if (asked == DataFormat::kText) LS_TRY(CheckNoForeignMagic(file));
+  if (!YieldsToDeclared(asked)) return asked;
+  if (const DataFormat declared = DeclaredFormat(file, has_megatron_index);
+      declared != DataFormat::kAuto)
+    return declared;
+  LS_TRY(CheckNoForeignMagic(file));
+  if (asked != DataFormat::kAuto) return asked;
+  if (file.path().ends_with(".npy")) return DataFormat::kNpy;
+  if (file.path().ends_with(".ds")) return DataFormat::kDatatrove;
+  if (file.path().ends_with(".bin")) {
+    LS_TRY(CheckNanoGptWidth(file, vocab));
+    return DataFormat::kNanoGpt;
   }
-  const TokenLayout ids = {.start = kHeader, .count = file.At<uint32_t>(8), .width = wide ? 4 : 2};
-  if (file.size() >= kHeader + ids.count * ids.width) return ids;
-  return file.CutShort(Cat("its header counts ", ids.count, " tokens of ", ids.width, " bytes"));
+  LS_TRY(CheckPlainText(file));
+  return DataFormat::kText;
 }
 
-StatusOr<TokenLayout> NanoGpt(const MappedFile& file) {
-  if (file.size() % 2 != 0) return file.CutShort("bare 16-bit ids take an even number");
-  return TokenLayout{.count = file.size() / 2, .width = 2};
-}
-
-StatusOr<TokenLayout> Text(const MappedFile& file) {
-  for (const std::string_view magic : {"\x1F\x8B", "\x28\xB5\x2F\xFD", "\xFD\x37zXZ"}) {
-    if (file.bytes().starts_with(magic)) return BadInput(file.path(), " is compressed; unpack it");
+StatusOr<TokenLayout> LayoutOf(const MappedFile& file, DataFormat format, const std::string& prefix,
+                               int64_t vocab) {
+  switch (format) {
+    case DataFormat::kLlmc:
+      return LlmcLayout(file);
+    case DataFormat::kMegatron:
+      return MegatronLayout(file, prefix + ".idx");
+    case DataFormat::kNanoGpt:
+    case DataFormat::kUint16:
+      return BareLayout(file, 2);
+    case DataFormat::kUint32:
+      return BareLayout(file, 4);
+    case DataFormat::kNpy:
+      return HasNumpyMagic(file) ? NumpyLayout(file) : NarrowestLayout(file, vocab);
+    case DataFormat::kDatatrove:
+      return DatatroveLayout(file, vocab);
+    case DataFormat::kLitData:
+      return LitDataLayout(file);
+    case DataFormat::kAuto:
+    case DataFormat::kText:
+      break;
   }
-  return TokenLayout{.count = file.size()};
+  return BareLayout(file, 1);
 }
 
-Status CheckLossMask(const std::string& path, int64_t tokens) {
-  LS_ASSIGN(const MappedFile mask, MappedFile::Peek(path));
-  if (!mask.bytes().starts_with(kMaskHeader))
-    return BadInput(path, " lacks the header of a loss mask of version 1");
-  const int64_t entries = mask.size() - std::ssize(kMaskHeader);
-  return entries == tokens ? OkStatus()
-                           : BadInput(path, " has ", entries, " entries for ", tokens, " tokens");
+// PREFIX.mask replaces a mask of the format's own.
+Status FindLossMask(const std::string& prefix, TokenLayout& layout) {
+  const bool is_ours = Exists(prefix + ".mask");
+  if (is_ours) {
+    layout.mask = prefix + ".mask";
+    layout.mask_start = std::ssize(kMaskHeader);
+  }
+  if (layout.mask.empty()) return OkStatus();
+  LS_ASSIGN(const MappedFile mask, MappedFile::Peek(layout.mask));
+  if (is_ours && !mask.bytes().starts_with(kMaskHeader))
+    return BadInput(layout.mask, " lacks the header of a loss mask of version 1");
+  const int64_t entries = mask.size() - layout.mask_start;
+  if (entries == layout.count) return OkStatus();
+  return BadInput(layout.mask, " has ", entries, " entries for ", layout.count, " tokens");
 }
 
 }  // namespace
 
-StatusOr<TokenFile> TokenFile::Open(const std::string& path, DataFormat format, int64_t /*vocab*/) {
+StatusOr<TokenFile> TokenFile::Open(const std::string& path, DataFormat format, int64_t vocab) {
   const bool suffixed = Exists(path) && (path.ends_with(".bin") || path.ends_with(".idx"));
   const std::string prefix = suffixed ? path.substr(0, path.size() - 4) : path;
   const bool indexed = Exists(prefix + ".idx") && (suffixed || !Exists(path));
   LS_ASSIGN(const MappedFile file, MappedFile::Peek(indexed ? prefix + ".bin" : path));
 
-  if (format == DataFormat::kAuto) {
-    format = path.ends_with(".bin") ? DataFormat::kNanoGpt : DataFormat::kText;
-    if (indexed) format = DataFormat::kMegatron;
-    if (HasLlmcMagic(file)) format = DataFormat::kLlmc;
-  }
   TokenFile tokens;
   tokens.path_ = file.path();
-  tokens.format_ = format;
-  if (format == DataFormat::kMegatron) {
-    LS_ASSIGN(tokens.layout_, MegatronLayout(file, prefix + ".idx"));
-  } else if (format == DataFormat::kLlmc) {
-    LS_ASSIGN(tokens.layout_, Llmc(file));
-  } else {
-    LS_ASSIGN(tokens.layout_, format == DataFormat::kNanoGpt ? NanoGpt(file) : Text(file));
-  }
-  if (Exists(prefix + ".mask")) {
-    tokens.layout_.mask = prefix + ".mask";
-    tokens.layout_.mask_start = std::ssize(kMaskHeader);
-    LS_TRY(CheckLossMask(tokens.layout_.mask, tokens.size()));
-  }
+  LS_ASSIGN(tokens.format_, ChooseFormat(file, format, indexed, vocab));
+  LS_ASSIGN(tokens.layout_, LayoutOf(file, tokens.format_, prefix, vocab));
+  LS_TRY(FindLossMask(prefix, tokens.layout_));
   return tokens;
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "data/formats/formats.h"
 
@@ -37,6 +38,11 @@ class MegatronIndex : public DocumentIndex {
 };
 
 }  // namespace
+
+bool MegatronIndexHasEntries(const std::string& index_path) {
+  std::error_code missing;
+  return std::filesystem::file_size(index_path, missing) >= kHeader + 12 + 8 && !missing;
+}
 
 StatusOr<TokenLayout> MegatronLayout(const MappedFile& ids, const std::string& index_path) {
   LS_ASSIGN(const MappedFile file, MappedFile::Peek(index_path));

@@ -1,0 +1,153 @@
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "data/formats/formats.h"
+
+// Files that people give for tokens, and whose bytes must never be trained on.
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_view_literals;
+
+struct Foreign {
+  std::vector<std::string_view> magics;  // long enough that no ids start so by chance
+  std::vector<std::string_view> suffixes;
+  std::string_view verdict;
+};
+
+constexpr std::string_view kRecords =
+    " holds records, whose markup is not to be trained on; make a token file of their text with "
+    "`lockstep tokenize`";
+
+const std::vector<Foreign>& ForeignKinds() {
+  static const std::vector<Foreign> kinds = {
+      {{"\x1F\x8B\x08\x00"sv, "\x1F\x8B\x08\x08", "\x28\xB5\x2F\xFD", "\x50\x2A\x4D\x18",
+        "\xFD\x37zXZ", "BZh91AY", "\x04\x22\x4D\x18"},
+       {".gz", ".tgz", ".zst", ".zstd", ".xz", ".bz2", ".lz4", ".br"},
+       " is compressed; unpack it, or if it holds text, make a token file with `lockstep "
+       "tokenize`"},
+      {{"PK\3\4", "7z\xBC\xAF"},
+       {".zip", ".7z", ".tar", ".npz", ".pt", ".pth", ".pkl", ".pickle", ".h5", ".hdf5",
+        ".safetensors", ".tfrecord", ".mds"},
+       " is an archive or a container, and not text; unpack it, or save its ids as a .npy file"},
+      {{"PAR1\x15", "ARROW1"},
+       {".parquet", ".arrow", ".feather", ".jsonl", ".ndjson", ".json", ".csv", ".tsv"},
+       kRecords},
+      {{"LITPKDS"},
+       {},
+       " is a PackedDataset of early LitGPT, whose padding would be trained on; write the tokens "
+       "with litData or `lockstep tokenize`"},
+      {{"MMIDIDX\0\0"sv, "TNTIDX\0\0"sv},
+       {},
+       " is an index, which holds no ids; name the .bin, with its index beside it as an .idx"},
+      {{"version https://git-lfs"},
+       {},
+       " is a Git LFS pointer in place of the data; run `git lfs pull`"}};
+  return kinds;
+}
+
+bool IsNumber(const std::string& word) {
+  double value = 0;
+  return absl::SimpleAtod(word, &value) && !absl::ascii_isalpha(word[0]);
+}
+
+bool IsShare(const std::string& word) { return word.starts_with("0.") && IsNumber(word); }
+
+// The words of a list, without comments, options, quotes and the shell's line continuations.
+std::vector<std::string> ListedWords(std::string_view text) {
+  std::vector<std::string> words;
+  for (const std::string& line :
+       std::vector<std::string>(absl::StrSplit(std::string(text), '\n'))) {
+    const std::string code = line.substr(0, line.find('#'));
+    for (const auto word :
+         absl::StrSplit(code, absl::ByAnyChar(" \t\r,\"'[]\\"), absl::SkipEmpty()))
+      words.emplace_back(word);
+  }
+  std::erase_if(words,
+                [](const std::string& word) { return word.starts_with("--") || word == "-"; });
+  return words;
+}
+
+// What Megatron's --data-args-path names: weights and paths in turn, or paths alone.
+bool IsBlendList(const MappedFile& file, std::string_view head) {
+  std::vector<std::string> words = ListedWords(head);
+  words.resize(std::min<size_t>(words.size(), 8));
+  const auto is_path = [&](const std::string& word) {
+    const std::string beside = fs::path(file.path()).parent_path() / word;
+    return word.find('/') != std::string::npos || word.ends_with(".bin") ||
+           word.ends_with("_document") || Exists(word + ".bin") || Exists(beside + ".bin");
+  };
+  if (words.size() >= 2 && IsNumber(words[0]) && is_path(words[1])) return true;
+  if (words.size() >= 4 && IsShare(words[0]) && !IsNumber(words[1]) && IsShare(words[2]))
+    return true;
+  return !words.empty() && std::ranges::all_of(words, is_path);
+}
+
+bool IsBinary(std::string_view head) {
+  const auto controls = std::ranges::count_if(
+      head, [](unsigned char c) { return c < '\a' || (c > '\r' && c < 0x1A); });
+  return head.find('\0') != std::string_view::npos || 100 * controls > std::ssize(head);
+}
+
+}  // namespace
+
+Status CheckNoForeignMagic(const MappedFile& file) {
+  for (const Foreign& kind : ForeignKinds()) {
+    for (const std::string_view magic : kind.magics) {
+      if (file.bytes().starts_with(magic)) return BadInput(file.path(), kind.verdict);
+    }
+  }
+  return OkStatus();
+}
+
+Status CheckPlainText(const MappedFile& file) {
+  constexpr std::string_view kOverride = " (data.format=text takes its bytes as they are)";
+  const std::string& path = file.path();
+  if (IsCompanion(path))
+    return BadInput(path, " only goes with token files, and holds no ids; name the file that does");
+  const std::string suffix = absl::AsciiStrToLower(fs::path(path).extension().string());
+  for (const Foreign& kind : ForeignKinds()) {
+    if (std::ranges::count(kind.suffixes, suffix) > 0) return BadInput(path, kind.verdict);
+  }
+  const std::string_view head = WithoutBom(file.bytes().substr(0, kHeadBytes));
+  if (head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF"))
+    return BadInput(path, " is UTF-16 text; save it as UTF-8", kOverride);
+  if (suffix != ".txt" && IsBinary(head)) {
+    return BadInput(path,
+                    " is not text, and no magic number, index or suffix tells its format; set "
+                    "data.format to uint16 or uint32 for bare ids of that width, to npy, datatrove "
+                    "or litdata, or to text for its bytes");
+  }
+  if (head.substr(std::min(head.find_first_not_of(" \t\r\n"), head.size())).starts_with("{\""))
+    return BadInput(path, kRecords, kOverride);
+  if (IsBlendList(file, head)) {
+    return BadInput(
+        path,
+        " lists a blend, and holds no tokens itself; give its weights and paths as a list, as in "
+        R"('data.train=[0.7,"tokens/web",0.3,"tokens/code"]')",
+        kOverride);
+  }
+  return OkStatus();
+}
+
+bool IsCompanion(const std::string& path) {
+  for (const char* suffix : {".mask", ".sums", ".tokenizer", ".partial", ".ds.index",
+                             ".ds.metadata", ".ds.loss", ".index.json"}) {
+    if (path.ends_with(suffix)) return true;
+  }
+  const fs::path name = fs::path(path).filename();
+  for (const char* whole :
+       {"index.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"}) {
+    if (name == whole) return true;
+  }
+  constexpr std::string_view kDolmaTable = ".csv.gz";
+  return path.ends_with(kDolmaTable) &&
+         Exists(path.substr(0, path.size() - kDolmaTable.size()) + ".npy");
+}
+
+}  // namespace lockstep
