@@ -4,6 +4,7 @@
 #include "checkpoint/shelf.h"
 #include "core/file.h"
 #include "core/read_settings.h"
+#include "data/file_list.h"
 #include "data/inspect.h"
 #include "data/inspect_tokens.h"
 #include "parallel/layout.h"
@@ -44,7 +45,8 @@ StatusOr<std::string> BatchOfStep(const Words& words, int64_t step, bool json) {
 StatusOr<std::string> Inspect(const InspectRequest& r) {
   if (r.step > 0) return BatchOfStep(r.words, r.step, r.json);
   const std::string& path = r.words[0];
-  if (!IsFolderOrIndex(path)) return InspectTokens(r.words, r.quick, r.json);
+  if (!IsFolderOrIndex(path) || IsFolderOfTokens(ExpandHome(path)))
+    return InspectTokens(r.words, r.quick, r.json);
   if (r.words.size() > 1) return BadInput("inspect takes one checkpoint, or settings with --step");
   return InspectCheckpoint(path, {r.quick, r.json});
 }
