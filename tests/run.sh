@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-packages=(libgtest-dev libgmock-dev python3 python3-venv iproute2)
+packages=(libgtest-dev libgmock-dev python3 python3-venv iproute2 zstd)
 # Only root can run the tests' private Slurm, and a cluster's own must be left alone.
 if [ "$(id -u)" -eq 0 ] && ! command -v sbatch >/dev/null; then
   packages+=(slurmctld slurmd slurm-client munge libpmix-dev)

@@ -1,11 +1,9 @@
-"""Turns text, JSON Lines and Parquet into Megatron's .bin and .idx. The first two may be in gzip or zstd."""
+"""Turns text, JSON, CSV, Parquet and Arrow into Megatron's .bin and .idx. The first three may be compressed."""
 
 from __future__ import annotations
 
 import argparse
 import codecs
-import glob
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -14,9 +12,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
 
-from megatron import Writer, paths_of
-from records import Piece, Reader
+import pieces
+from drafts import Draft, publish
+from inputs import find_files
+from megatron import Writer
+from pieces import Piece
+from records import FORMATS, Reader
 from refusal import Refusal
+from tokenizer_record import write_record
 from vocabulary import Vocabulary
 
 BATCH = 1 << 21  # characters, of which each piece is taken to have 64 more
@@ -51,12 +54,13 @@ def encoding(name: str) -> str:
 def parse(words: list[str]) -> argparse.Namespace:
     parser = Parser("lockstep tokenize", description=__doc__)
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="files, folders or globs; JSON Lines are named .jsonl or .json")
+    add("inputs", nargs="+", metavar="INPUT", help="files, folders or globs")
     add("--tokenizer", required=True, help="a model on the Hugging Face Hub, a folder, or a tokenizer.json")
     add("-o", "--out", required=True, type=prefix, metavar="PREFIX", help="writes PREFIX.bin and PREFIX.idx")
     add("--valid-out", type=prefix, metavar="PREFIX", help="holds some documents out, and writes them here")
     add("--valid-every", type=positive, default=100, metavar="N", help="every Nth is held out; 100 by default")
-    add("--field", default="text", help="of JSON Lines and Parquet; `text` by default")
+    add("--format", choices=FORMATS, help="of all inputs; by default each one's suffix tells, or its first line")
+    add("--field", help="the key or column with a record's text; `text` by default")
     add("--prompt-field", metavar="FIELD", help="comes before the text and has no loss, as PREFIX.mask tells")
     add("--split", choices=["file", "paragraph", "line"], default="file", help="what a document of plain text is")
     add("--encoding", type=encoding, default="utf-8", help="of files that start with no byte-order mark")
@@ -67,25 +71,15 @@ def parse(words: list[str]) -> argparse.Namespace:
     return parser.parse_intermixed_args(words)
 
 
-def find_files(patterns: list[str]) -> list[Path]:
-    files = []
-    for pattern in map(os.path.expanduser, patterns):
-        if os.path.exists(pattern) and not os.path.isdir(pattern):
-            files.append(Path(pattern))
-            continue
-        matches = glob.glob(f"{glob.escape(pattern)}/**" if os.path.isdir(pattern) else pattern, recursive=True)
-        found = sorted(Path(match) for match in matches if os.path.isfile(match))
-        if not found:
-            raise Refusal(f"no file matches {pattern}")
-        files += found
-    return files
-
-
 class Conversion:
-    def __init__(self, options: argparse.Namespace, vocabulary: Vocabulary, writers: list[Writer]) -> None:
+    def __init__(
+        self, options: argparse.Namespace, vocabulary: Vocabulary, end: str | None, writers: list[Writer]
+    ) -> None:
         self.options, self.vocabulary, self.writers = options, vocabulary, writers
-        self.closing = vocabulary.closing(options.eos)
-        self.reader = Reader(options.field, options.prompt_field, options.split, options.encoding, self.on_bad)
+        self.closing = [vocabulary.id_of(end)] if end else []
+        self.reader = Reader(
+            options.format, options.field, options.prompt_field, options.split, options.encoding, self.on_bad
+        )
         self.documents = self.skipped = 0
         self.began = self.reported = time.monotonic()
 
@@ -103,7 +97,7 @@ class Conversion:
         batch: list[Piece] = []
         weight, before, total = 0, 0, max(sum(sizes), 1)
         for number, path in enumerate(files):
-            for piece in self.reader.read(path):
+            for piece in pieces.recut(self.vocabulary, self.reader.read(path)):
                 batch.append(piece)
                 weight += len(piece.text) + len(piece.prompt) + 64
                 if weight > BATCH:
@@ -114,7 +108,7 @@ class Conversion:
         yield batch
 
     def encode(self, batch: list[Piece]) -> list[tuple[Piece, list[int], list[int]]]:
-        texts = self.vocabulary.encode([piece.text for piece in batch])
+        texts = pieces.encode(self.vocabulary, batch)
         prompts = self.vocabulary.encode([piece.prompt for piece in batch]) if self.options.prompt_field else None
         return [(piece, prompts[i] if prompts else [], texts[i]) for i, piece in enumerate(batch)]
 
@@ -141,25 +135,35 @@ class Conversion:
         print(f"{share:4.0%}  {self.documents:,} documents, {tokens:,} tokens, {rate:,.0f} tokens/s", flush=True)
 
 
+def check_unused(draft: Draft, files: list[Path], overwrite: bool) -> None:
+    for path in filter(Path.exists, reversed(draft.paths.values())):
+        if not overwrite or path.is_dir() or any(map(path.samefile, files)):
+            raise Refusal(f"{path} exists; name other output, or replace earlier output with --overwrite")
+
+
 def main(words: list[str]) -> None:
     options = parse(words)
-    files = find_files(options.inputs)
+    files = find_files(options.inputs, all_text=options.format == "text")
     prefixes = [options.out, *([options.valid_out] if options.valid_out else [])]
     if len({name.resolve() for name in prefixes}) < len(prefixes):
         raise Refusal("--valid-out must differ from --out")
-    for path in (path for name in prefixes for path in paths_of(name).values() if path.exists()):
-        if not options.overwrite or any(map(path.samefile, files)):
-            raise Refusal(f"{path} exists; name other output, or replace earlier output with --overwrite")
     vocabulary = Vocabulary(options.tokenizer, options.threads)
+    end = vocabulary.end_token(options.eos)
     with ExitStack() as stack:
-        writers = [Writer(name, vocabulary.size, bool(options.prompt_field), stack) for name in prefixes]
-        conversion = Conversion(options, vocabulary, writers)
+        drafts = [Draft(name, stack) for name in prefixes]
+        for draft in drafts:
+            check_unused(draft, files, options.overwrite)
+        writers = [Writer(draft.folder, vocabulary.size, bool(options.prompt_field), stack) for draft in drafts]
+        conversion = Conversion(options, vocabulary, end, writers)
         conversion.run(files)
         if not all(writer.tokens for writer in writers):
             advice = "; see --valid-every and --split" if conversion.documents else ""
             raise Refusal(f"the input has {conversion.documents} documents, which leaves an output empty{advice}")
         for writer in writers:
             writer.finish()
-            print(f"wrote {writer.paths['bin']}: {writer.documents:,} documents, {writer.tokens:,} tokens")
+        write_record(vocabulary, end, drafts)
+        publish(drafts)
+    for number, writer in enumerate(writers):
+        print(f"wrote {drafts[number].paths['bin']}: {writer.documents:,} documents, {writer.tokens:,} tokens")
     if conversion.skipped:
         print(f"skipped {conversion.skipped:,} bad records")

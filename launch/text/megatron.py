@@ -1,34 +1,41 @@
-"""Writes Megatron's .bin and .idx, and Lockstep's .mask, as docs/data.md lays them out."""
+"""Writes Megatron's .bin and .idx, and Lockstep's .mask and .sums, as docs/token-files.md lays them out."""
 
 from __future__ import annotations
 
-import os
 import shutil
 import struct
-import tempfile
+import zlib
 from array import array
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from drafts import sync
+
 MASK_HEADER = b"LSMASK" + struct.pack("<H", 1)
+SUMS_HEADER = b"LSSUMS" + struct.pack("<H", 1)
+BLOCK = 4096  # bytes under one checksum
+COLUMNS = ["lengths", "offsets", "firsts"]  # of the index
 
 
-def paths_of(prefix: Path) -> dict[str, Path]:
-    return {kind: prefix.with_name(f"{prefix.name}.{kind}") for kind in ("bin", "idx", "mask")}
+def write_sums(path: Path) -> None:
+    sync(path)  # NFS sets the time only once the data has arrived
+    status = path.stat()
+    with path.open("rb", buffering=1 << 20) as file, path.with_name(f"{path.name}.sums").open("wb") as sums:
+        sums.write(SUMS_HEADER + struct.pack("<Qq", status.st_size, status.st_mtime_ns))
+        while block := file.read(BLOCK):
+            sums.write(struct.pack("<I", zlib.crc32(block)))
 
 
 class Writer:
-    """The files get their names in `finish`. Whatever is unfinished goes when `stack` closes."""
+    """Each file is named by its suffix, in `folder`."""
 
-    def __init__(self, prefix: Path, vocabulary: int, masked: bool, stack: ExitStack) -> None:
-        self.paths = paths_of(prefix)
+    def __init__(self, folder: Path, vocabulary: int, masked: bool, stack: ExitStack) -> None:
+        self.folder = folder
         self.code, self.item = (8, "H") if vocabulary <= 1 << 16 else (4, "i")
         self.tokens = self.sequences = self.documents = 0
-        prefix.parent.mkdir(parents=True, exist_ok=True)
-        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".tokenize-", dir=prefix.parent)))
-        kinds = ["bin", "idx", "lengths", "offsets", "firsts", *(["mask"] if masked else [])]
-        self.files: dict[str, Any] = {k: stack.enter_context((self.folder / k).open("w+b")) for k in kinds}
+        self.outputs = ["bin", "idx", *(["mask"] if masked else [])]
+        self.files: dict[str, Any] = {k: stack.enter_context((folder / k).open("w+b")) for k in self.outputs + COLUMNS}
         if masked:
             self.files["mask"].write(MASK_HEADER)
 
@@ -51,16 +58,10 @@ class Writer:
     def finish(self) -> None:
         index = self.files["idx"]
         index.write(b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, self.code, self.sequences, self.documents + 1))
-        for column in ("lengths", "offsets", "firsts"):
+        for column in COLUMNS:
             self.files[column].seek(0)
             shutil.copyfileobj(self.files[column], index)
         index.write(struct.pack("<q", self.sequences))
-        kinds = [kind for kind in ("mask", "idx", "bin") if kind in self.files]
-        for kind in kinds:
-            self.files[kind].flush()
-            os.fsync(self.files[kind].fileno())
-        # A .bin alone would pass for another format, so it goes first and comes last.
-        for path in self.paths.values():
-            path.unlink(missing_ok=True)
-        for kind in kinds:
-            (self.folder / kind).rename(self.paths[kind])
+        for kind in self.outputs:
+            self.files[kind].close()
+            write_sums(self.folder / kind)

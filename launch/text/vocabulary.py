@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer, through the package `tokenizers`."""
+"""A Hugging Face tokenizer, through the package `tokenizers`, with the tokens that transformers adds to it."""
 
 from __future__ import annotations
 
@@ -10,36 +10,101 @@ from typing import Any
 from refusal import Refusal, need
 
 USUAL_ENDS = ["<|endoftext|>", "<|end_of_text|>", "</s>", "[SEP]"]
+FILES = [
+    "added_tokens.json",
+    "chat_template.jinja",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+]
+ROLES = ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"]
+FLAGS = ["single_word", "lstrip", "rstrip", "normalized", "special"]
 
 
 def first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
-def read_beside(source: str, name: str) -> Any:
-    """One of a tokenizer's JSON files. The source is a tokenizer.json, a folder, or a name on the Hub."""
+def read_files(source: str) -> dict[str, bytes]:
+    """The source is a tokenizer.json, a folder, or a name on the Hub."""
     path = Path(source).expanduser()
-    if path.is_dir():
-        path /= name
-    elif not path.exists():
-        path = Path(need("huggingface_hub", "a tokenizer's download").hf_hub_download(source, name))
-    elif name != "tokenizer.json":
-        path = path.with_name(name)
-    return json.loads(path.read_text(encoding="utf-8-sig"))
+    if not path.exists():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        hub = need("huggingface_hub", "a tokenizer's download")
+        path = Path(hub.snapshot_download(source, allow_patterns=FILES))
+    main = path / "tokenizer.json" if path.is_dir() else path
+    files = {name: main.with_name(name).read_bytes() for name in FILES if main.with_name(name).exists()}
+    files["tokenizer.json"] = main.read_bytes()
+    return {name: as_utf8(name, data) if name.endswith(".json") else data for name, data in files.items()}
+
+
+def as_utf8(name: str, data: bytes) -> bytes:
+    """Valid JSON with no byte-order mark, which is all that transformers reads."""
+    try:
+        json.loads(data)
+    except ValueError as error:
+        raise ValueError(f"{name} is not valid JSON: {error}") from error
+    return data.decode(json.detect_encoding(data)).encode()
+
+
+def content_of(token: Any) -> str:
+    return str(token["content"] if isinstance(token, dict) else token)
+
+
+def config_of(files: dict[str, bytes]) -> dict[str, Any]:
+    """tokenizer_config.json. As in transformers, the two older files count only if it lists no added tokens."""
+    config = json.loads(files.get("tokenizer_config.json", "{}"))
+    if "added_tokens_decoder" in config:
+        return dict(config)
+    config |= json.loads(files.get("special_tokens_map.json", "{}"))
+    special = set(special_tokens(config))
+    added = {
+        str(number): {"content": token, "normalized": token not in special, "special": token in special}
+        for token, number in json.loads(files.get("added_tokens.json", "{}")).items()
+    }
+    listed = {str(token["id"]) for token in json.loads(files["tokenizer.json"]).get("added_tokens", [])}
+    return {**config, "added_tokens_decoder": {key: token for key, token in added.items() if key not in listed}}
+
+
+def special_tokens(config: dict[str, Any]) -> list[str]:
+    extra = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
+    named = [*(config.get(role) for role in ROLES), *(extra.values() if isinstance(extra, dict) else extra)]
+    return [content_of(token) for token in named if token]
+
+
+def tokens_to_add(config: dict[str, Any], whole: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those of the config that tokenizer.json lacks or has with other flags, in the order that gives them their ids."""
+    own = {token["content"]: token for token in whole.get("added_tokens", [])}
+    tokens = {}
+    for _, token in sorted(config["added_tokens_decoder"].items(), key=lambda item: int(item[0])):
+        flags = {flag: token[flag] for flag in FLAGS if flag in token}
+        if token["content"] not in own or not flags.items() <= own[token["content"]].items():
+            tokens[token["content"]] = flags
+    for content in special_tokens(config):
+        if content not in own:
+            tokens.setdefault(content, {"special": True, "normalized": False})
+    return [{"content": content, **flags} for content, flags in tokens.items()]
 
 
 class Vocabulary:
     def __init__(self, source: str, threads: int | None = None) -> None:
+        """Both tokenizers 1 and tokenizers 0, which transformers installs, are in use."""
         library = need("tokenizers", "a tokenizer")
-        if threads:
+        is_version_0 = library.__version__.startswith("0.")
+        if threads and is_version_0:
             os.environ["RAYON_NUM_THREADS"] = str(threads)
-            getattr(library, "set_max_threads", int)(threads)  # from version 1 on
+        elif threads:
+            library.set_max_threads(threads)
         self.source = source
         try:
-            whole = {**read_beside(source, "tokenizer.json"), "padding": None, "truncation": None}
+            self.files = read_files(source)
+            self.config = config_of(self.files)
+            whole = {**json.loads(self.files["tokenizer.json"]), "padding": None, "truncation": None}
+            self.added = tokens_to_add(self.config, whole)
             tokenizer = library.Tokenizer.from_str(json.dumps(whole))
-            # Version 1 parts what describes a tokenizer from what runs it.
-            self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+            tokenizer.add_tokens([library.AddedToken(**token) for token in self.added])
+            self.tokenizer = tokenizer if is_version_0 else tokenizer.compile()
         except Refusal:
             raise
         except Exception as error:  # both libraries raise many kinds
@@ -59,19 +124,14 @@ class Vocabulary:
     def decode(self, ids: list[int]) -> str:
         return str(self.tokenizer.decode(ids))
 
-    def closing(self, token: str | None) -> list[int]:
+    def id_of(self, token: str) -> int:
+        return int(self.tokenizer.token_to_id(token))
+
+    def end_token(self, token: str | None) -> str | None:
         """What ends a document: `token`, or by default the tokenizer's own end."""
         if token == "none":
-            return []
-        for candidate in [token] if token else [self.declared_end(), *USUAL_ENDS]:
-            found = self.tokenizer.token_to_id(candidate) if candidate else None
-            if found is not None:
-                return [found]
+            return None
+        for candidate in [token] if token else [content_of(self.config.get("eos_token") or ""), *USUAL_ENDS]:
+            if candidate and self.tokenizer.token_to_id(candidate) is not None:
+                return candidate
         raise Refusal(f"{self.source} has no token {token or 'that ends a document'}; name one with --eos, or `none`")
-
-    def declared_end(self) -> str:
-        try:
-            token = read_beside(self.source, "tokenizer_config.json")["eos_token"]
-            return str(token["content"] if isinstance(token, dict) else token)
-        except Exception:  # many tokenizers come without
-            return ""

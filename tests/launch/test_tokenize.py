@@ -1,18 +1,27 @@
 """lockstep tokenize."""
 
+import bz2
 import gzip
 import json
+import lzma
 import os
+import random
+import signal
 import struct
+import subprocess
 import sys
+import zlib
 from array import array
+from pathlib import Path
 from unittest import mock
 
 import pyarrow
+import pyarrow.ipc
 import pyarrow.parquet
+import tokenizers
 
-from tests.launch.command import LOCKSTEP, CommandTest
-from tests.launch.texts import END, START, ids_of, write_tokenizer
+from tests.launch.command import FAULTS, LOCKSTEP, CommandTest
+from tests.launch.texts import END, START, WORDS, ids_of, write_spacing_tokenizer, write_tokenizer
 
 TEXTS = ["all ranks keep", "in naïve step", "with one another"]
 LINES = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in TEXTS)
@@ -22,7 +31,7 @@ def wrapped(*texts):
     return [[START, *ids_of(text), END] for text in texts]
 
 
-class Tokenize(CommandTest):
+class TokenizeTest(CommandTest):
     def setUp(self):
         super().setUp()
         write_tokenizer(self.dir / "words")
@@ -40,6 +49,8 @@ class Tokenize(CommandTest):
         starts = [[*offsets, len(ids)][i] for i in struct.unpack_from(f"<{entries}q", index, 34 + 12 * sequences)]
         return [list(ids[start:end]) for start, end in zip(starts, starts[1:], strict=False)]
 
+
+class Tokenize(TokenizeTest):
     def test_every_kind_of_file_as_people_save_it(self):
         folder = self.dir / "my corpus"
         folder.mkdir()
@@ -88,7 +99,7 @@ class Tokenize(CommandTest):
         self.assert_refused(self.tokenize("--overwrite", "pointer.parquet"), "pointer.parquet is not Parquet")
         for name, packed in (("gz", gzip.compress(LINES.encode())), ("zst", pyarrow.compress(LINES.encode(), "zstd"))):
             (self.dir / f"cut.jsonl.{name}").write_bytes(bytes(packed)[:-12])
-            self.assert_refused(self.tokenize("--overwrite", f"cut.jsonl.{name}"), f"cut.jsonl.{name}")
+            self.assert_refused(self.tokenize("--overwrite", f"cut.jsonl.{name}"), f"cut.jsonl.{name} cannot be read")
         self.assertEqual({path: path.read_bytes() for path in (self.dir / "out").iterdir()}, before)
         self.assertEqual(self.documents("bad.jsonl", "--skip-bad"), wrapped(*TEXTS))
         self.assertEqual(self.documents("bad.txt", "--encoding=latin-1"), wrapped("all naïve"))
@@ -104,3 +115,138 @@ class Tokenize(CommandTest):
             self.assert_refused(self.tokenize("text.txt"), "pip install tokenizers pyarrow")
         with mock.patch.dict(os.environ, LOCKSTEP_PYTHON="no-python"):
             self.assert_refused(self.tokenize("text.txt"), "no-python", "LOCKSTEP_PYTHON")
+
+
+class Corpora(TokenizeTest):
+    def write(self, files):
+        for name, data in files.items():
+            (self.dir / name).parent.mkdir(exist_ok=True)
+            (self.dir / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return list(files)
+
+    def test_records_under_any_name_and_in_any_packing(self):
+        # From a pipe, zstd does not know the size, and so declares the whole window.
+        long_window = subprocess.check_output(["zstd", "-1", "--single-thread", "--long=28"], input=LINES.encode())
+        rows = list(enumerate(TEXTS))
+        with pyarrow.ipc.new_stream(sink := pyarrow.BufferOutputStream(), pyarrow.schema({"text": "string"})) as writer:
+            writer.write_table(pyarrow.table({"text": TEXTS}))
+        names = self.write(
+            {
+                "part-00000": "\n" + LINES,
+                "comments-2020-01.zst": long_window,
+                "pzstd.jsonl.zst": 2 * (b"\x50\x2a\x4d\x18\4\0\0\0skip" + long_window),
+                "a.bz2": bz2.compress(LINES.encode()),
+                "a.json.xz": lzma.compress(LINES.encode()),
+                "joined.jsonl": "".join("\ufeff" + line for line in LINES.splitlines(keepends=True)),
+                "array.json": json.dumps([{"text": text} for text in TEXTS], indent=1),
+                "a.csv": "id,text\r\n"
+                + "".join(f'{i},"{text}"\r\n'.replace(" ", "\r\n") for i, text in rows)
+                + ",\r\n",
+                "excel.csv": "\ufeffText ;id\n \n" + "".join(f"{text};{i},5\n" for i, text in rows),
+                "table": "id\ttext\n" + "".join(f"{i}\t{text}\n" for i, text in rows),
+                "a.arrow": sink.getvalue().to_pybytes(),
+            }
+        )
+        self.assertEqual(self.documents(*names), (len(names) + 1) * wrapped(*TEXTS))
+
+    def test_markup_never_becomes_a_document(self):
+        faults = {
+            "body.csv": ("id,body\n1,all\n", "no column `text`"),
+            "ragged.csv": ("id,text\n1,all, ranks\n", "ragged.csv:2"),
+            "quote.csv": ('id,text\n1,"all\n2,ranks\n', "quotes"),
+            "part-00000": ('{"body": "all"}\n', "no field `text`"),
+            "prose": ("all ranks\n", "--format"),
+            "pointer.zst": ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        }
+        for name, (text, cause) in faults.items():
+            self.assert_refused(self.tokenize(*self.write({name: text}), "--field=text"), name, cause)
+        self.assertEqual(len(self.documents("body.csv", "--format=text")), 1)
+        self.assertEqual(
+            len(self.documents(*self.write({"notes": "On images, text, and sound\n\nall, in, step\n"}))), 1
+        )
+
+    def test_a_data_sets_folder_gives_its_records_once(self):
+        self.write({"set/README.md": "keep in step", "set/dataset_info.json": "{\n}", "set/train.jsonl": LINES})
+        (self.dir / "set/zlink.jsonl").symlink_to("train.jsonl")
+        self.assertEqual(self.documents("set", "set/*.jsonl", "./set/train.jsonl"), wrapped(*TEXTS))
+        (self.dir / "set/more.jsonl").symlink_to("missing")
+        self.assert_refused(self.tokenize("set", "--overwrite"), "more.jsonl", "link")
+
+    def test_tokens_that_only_the_config_lists_get_their_ids(self):
+        added = {str(len(WORDS) + i): {"content": token} for i, token in enumerate(["<think>", "</think>"])}
+        config = {"added_tokens_decoder": added, "eos_token": "<end>", "additional_special_tokens": ["<tool>"]}
+        self.write({"words/tokenizer_config.json": json.dumps(config), "a.txt": "<think>all</think><tool>"})
+        self.assertEqual(self.documents("a.txt"), [[START, 12, *ids_of("all"), 13, 14, END]])
+
+    def test_a_long_document_has_the_ids_of_the_whole(self):
+        folder = write_spacing_tokenizer(self.dir / "spacing")
+        draw = random.Random(0)
+        texts = ["".join(draw.choices(letters, k=k)) for letters, k in (("aab, \n", 200_000), ("ab", 1_100_000))]
+        self.write({"a.txt": texts[0], "b.txt": texts[1], "a.jsonl": json.dumps({"text": texts[0]})})
+        tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        whole = [[*tokenizer.encode(text).ids, 0] for text in texts]
+        self.assertTrue(self.documents("a.txt", "b.txt", "a.jsonl", "--tokenizer=spacing") == [*whole, whole[0]])
+
+
+class Outputs(TokenizeTest):
+    PLAIN = ["a.bin", "a.bin.sums", "a.idx", "a.idx.sums", "a.tokenizer"]
+
+    def listing(self):
+        return sorted(path.name for path in (self.dir / "out").iterdir())
+
+    def test_each_file_has_its_checksums(self):
+        (self.dir / "a.jsonl").write_text(1000 * (json.dumps({"q": "all ranks", "text": "keep"}) + "\n"))
+        self.documents("a.jsonl", "--prompt-field=q")
+        for path in (self.dir / f"out/a.{kind}" for kind in ("bin", "idx", "mask")):
+            data = path.read_bytes()
+            sums = [zlib.crc32(data[at : at + 4096]) for at in range(0, len(data), 4096)]
+            expected = struct.pack(f"<6sHQq{len(sums)}I", b"LSSUMS", 1, len(data), path.stat().st_mtime_ns, *sums)
+            self.assertEqual(Path(f"{path}.sums").read_bytes(), expected)
+        self.documents("a.jsonl")
+        self.assertEqual(self.listing(), self.PLAIN)
+
+    def test_shards_share_one_record_which_has_the_end_token_used(self):
+        self.documents("text.txt", "--eos=step")
+        self.documents("text.txt", "--eos=step", "--out=out/b")
+        self.documents("text.txt", "--out=out/c")
+        a, b, c = (self.dir / f"out/{name}.tokenizer" for name in "abc")
+        self.assertEqual((a.samefile(b), a.samefile(c)), (True, False))
+        line, body = a.read_bytes().split(b"\n", 1)
+        header = json.loads(line)
+        self.assertEqual((header["version"], header["name"]), (1, "words"))
+        size = header["files"]["tokenizer.json"]
+        self.assertEqual(body[:size], (self.dir / "words/tokenizer.json").read_bytes())
+        config = json.loads(body[size:])
+        self.assertEqual((config["eos_token"], config["tokenizer_class"]), ("step", "PreTrainedTokenizerFast"))
+
+    def test_a_live_draft_is_kept_and_a_killed_one_removed(self):
+        os.mkfifo(self.dir / "pipe")
+        process = self.start_on_pipe()
+        self.assert_refused(self.tokenize("text.txt"), "another tokenize", "out/a")
+        self.documents("text.txt", "--out=out/b", prefix="out/b")
+        self.assertEqual(len(list(self.dir.glob("out/.*"))), 1)
+        process.send_signal(signal.SIGKILL)
+        process.wait()
+        self.documents("text.txt", "--out=out/b", prefix="out/b")
+        self.assertEqual(self.listing(), [name.replace("a", "b", 1) for name in self.PLAIN])
+
+    def start_on_pipe(self):
+        """It waits for a writer, which never comes."""
+        command = [LOCKSTEP, "tokenize", "pipe", "--tokenizer=words", "--out=out/a"]
+        process = subprocess.Popen(command, cwd=self.dir)
+        self.addCleanup(process.wait)
+        self.addCleanup(process.kill)
+        self.until(lambda: list(self.dir.glob("out/.*/bin")), "no draft appears")
+        return process
+
+    def test_a_kill_among_the_renames_leaves_no_mixed_set(self):
+        (self.dir / "a.jsonl").write_text(json.dumps({"q": "all", "text": "ranks"}))
+        for rename in (1, 3, 5):
+            self.documents("a.jsonl", "--prompt-field=q")
+            fault = ["env", f"LD_PRELOAD={FAULTS}", f"FAULT=rename *out/* kill {rename}"]
+            done = self.launch(*fault, LOCKSTEP, "tokenize", "a.jsonl", "--tokenizer=words", "-oout/a", "--overwrite")
+            self.assertEqual(done.returncode, -signal.SIGKILL)
+            self.assertFalse({"a.bin", "a.mask"} & set(self.listing()))
+            self.assertEqual(self.tokenize("a.jsonl").returncode, 0)
+            self.assertEqual(self.listing(), self.PLAIN)

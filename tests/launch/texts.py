@@ -33,3 +33,19 @@ def write_tokenizer(folder, unused_ids=0):
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<end>"}))
     return folder
+
+
+def write_spacing_tokenizer(folder):
+    """In Llama 2's style: it puts a space before a text, and merges over the whole text."""
+    merges = [["▁", "a"], ["a", "b"], ["▁a", "b"], ["▁", "▁"], ["b", ","], ["a", "a"]]
+    tokens = ["</s>", *"▁ab,\n", *("".join(pair) for pair in merges)]
+    spaces = [{"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [],
+        "normalizer": {"type": "Sequence", "normalizers": spaces},
+        "model": {"type": "BPE", "vocab": {token: i for i, token in enumerate(tokens)}, "merges": merges},
+    }
+    folder.mkdir(exist_ok=True)
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return folder
