@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "core/status.h"
+
+namespace lockstep {
+
+// What each id of a Hugging Face tokenizer means, however its files are laid out.
+class Vocabulary {
+ public:
+  // From the files' bytes by name. Empty without a tokenizer.json, vocab.json or tokenizer.model.
+  static StatusOr<Vocabulary> Of(const std::map<std::string, std::string>& files);
+
+  // One more than the largest id.
+  int64_t size() const { return tokens_.empty() ? 0 : tokens_.rbegin()->first + 1; }
+
+  // The first id of this vocabulary that `larger` lacks, or gives to another token.
+  std::optional<int64_t> FirstConflict(const Vocabulary& larger) const;
+  // An id's token in quotes, or "unused".
+  std::string Describe(int64_t id) const;
+
+ private:
+  std::map<int64_t, std::string> tokens_;
+};
+
+}  // namespace lockstep
