@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/cpu/host.h"
+#include "core/gpu_support.h"
 #include "dist/placement.h"
 
 namespace lockstep {
@@ -13,7 +14,10 @@ StatusOr<Cluster> Cluster::Join(const Settings& settings, const World& launched)
   const auto switches = launched.Agree(SwitchesAbove(own.host, settings.parallel.switches));
   LS_TRY(Within("parallel.switches", switches.status()));
   own.switches = *switches;
+  const bool cpu_only = settings.run.device == DeviceChoice::kCpu;
+  LS_TRY(launched.Agree(cpu_only ? OkStatus() : CheckDriver()));
   LS_ASSIGN(auto device, OpenDevice(settings.run, launched, own));
+  LS_TRY(launched.Agree(CheckGpu(*device)));
 
   // The first rank stays the first, so the root stays the root.
   std::vector<Place> places;

@@ -1,7 +1,10 @@
 #include "graph/fp8.h"
 
+#include <algorithm>
 #include <map>
+#include <tuple>
 
+#include "graph/use_def.h"
 #include "kernels/fp8.h"
 #include "kernels/matmul.h"
 
@@ -15,7 +18,7 @@ struct Narrow {
 
 class Caster {
  public:
-  explicit Caster(Tape& tape) : tape_(tape) {
+  explicit Caster(Tape& tape) : tape_(tape), use_def_(tape.instructions) {
     for (size_t p = 0; p < tape.bounds.size(); ++p) {
       if (!tape.bounds[p]) continue;
       weights_[tape.weights[p].buffer] =
@@ -24,7 +27,8 @@ class Caster {
   }
 
   void Run() {
-    for (Instruction& instruction : tape_.instructions) {
+    for (at_ = 0; at_ < std::ssize(tape_.instructions); ++at_) {
+      const Instruction& instruction = tape_.instructions[at_];
       origin_ = instruction.origin;
       const auto product = instruction.As<kernels::Matmul>();
       if (product && weights_.contains(product->b.buffer)) {
@@ -36,7 +40,7 @@ class Caster {
         const Narrow a = Cast(product->a, DType::kE5M2, &kernels::Cast::transposed);
         Multiply(*product, a, Cast(product->b, DType::kE4M3, &kernels::Cast::transposed));
       } else {
-        edited_.push_back(std::move(instruction));
+        edited_.push_back(instruction);
       }
     }
     tape_.instructions = std::move(edited_);
@@ -63,19 +67,23 @@ class Caster {
     return {transposed, weight.bound};
   }
 
-  // The first cast of a tensor also writes the form that is wanted later.
+  // The first cast of a value also writes the form that is wanted later. A form that is wanted
+  // twice, by a linear that is recomputed from a saved input, is cast twice rather than saved.
   Narrow Cast(const Tensor& x, DType type, kernels::Out kernels::Cast::*form) {
     Tensor& bound = bounds_[{origin_.node, type}];
     if (!bound) {
       bound = tape_.buffers.New(DType::kF32, 1, 1);
       Emit(kernels::FindBound{x, bound});
     }
-    const auto [entry, is_new] = casts_.try_emplace({bound.buffer, x.buffer}, edited_.size());
-    if (is_new) Emit(kernels::Cast{x, bound});
+    const auto [entry, is_new] =
+        casts_.try_emplace({bound.buffer, x.buffer, use_def_.ReachingDef(x, at_)});
+    if (is_new || (*edited_[entry->second].As<kernels::Cast>()).*form) {
+      entry->second = edited_.size();
+      Emit(kernels::Cast{x, bound});
+    }
 
     Instruction& instruction = edited_[entry->second];
     kernels::Cast cast = *instruction.As<kernels::Cast>();
-    LS_CHECK(!(cast.*form));
     cast.*form = form == &kernels::Cast::y ? tape_.buffers.New(type, x.rows, x.cols)
                                            : tape_.buffers.New(type, x.cols, x.rows);
     instruction.Become(cast);
@@ -83,11 +91,14 @@ class Caster {
   }
 
   Tape& tape_;
+  UseDef use_def_;
   Routine edited_;
+  int at_ = 0;  // in the tape
   Origin origin_;
   std::map<int, Narrow> weights_;                   // by their buffer, and their gradient's
   std::map<std::pair<int, DType>, Tensor> bounds_;  // by node
-  std::map<std::pair<int, int>, size_t> casts_;     // positions, by the buffers of bound and source
+  // Positions in edited_, by the buffers of bound and source, and the source's definition.
+  std::map<std::tuple<int, int, int>, size_t> casts_;
 };
 
 }  // namespace
@@ -95,21 +106,30 @@ class Caster {
 void CastOperands(Tape& tape) { Caster(tape).Run(); }
 
 void TransposeWeightsOnce(Routine& routine) {
-  std::map<std::pair<int, int64_t>, int> first;  // a transpose's buffer, by the weight's place
+  const auto transposes = [](const Instruction& instruction) {
+    const auto cast = instruction.As<kernels::Cast>();
+    return cast && IsFp8(cast->x.dtype);
+  };
+  if (std::ranges::none_of(routine, transposes)) return;
+
+  const UseDef use_def(routine);
+  // A transpose's buffer, by the weight's place and its definition.
+  std::map<std::tuple<int, int64_t, int>, int> first;
   std::map<int, int> renamed;
   Routine edited;
-  for (Instruction& instruction : routine) {
-    if (const auto cast = instruction.As<kernels::Cast>(); cast && IsFp8(cast->x.dtype)) {
+  for (int at = 0; at < std::ssize(routine); ++at) {
+    if (transposes(routine[at])) {
+      const auto cast = routine[at].As<kernels::Cast>();
       const auto [entry, is_new] =
-          first.try_emplace({cast->x.buffer, cast->x.offset}, cast->transposed.buffer);
+          first.try_emplace({cast->x.buffer, cast->x.offset, use_def.ReachingDef(cast->x, at)},
+                            cast->transposed.buffer);
       renamed[cast->transposed.buffer] = entry->second;
       if (!is_new) continue;
     }
-    for (Operand& operand : instruction.operands) {
+    for (Operand& operand : edited.emplace_back(routine[at]).operands) {
       const auto found = renamed.find(operand.tensor.buffer);
       if (found != renamed.end()) operand.tensor.buffer = found->second;
     }
-    edited.push_back(std::move(instruction));
   }
   routine = std::move(edited);
 }

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <set>
+
 #include "graph/instruction.h"
 
 namespace lockstep {
 
 // Gives an instruction's work to the last one before it that it depends on, where one kernel can do
-// both.
-void Fuse(Routine& routine);
+// both. Nothing outside the routine reads the `local` buffers, so only they may be left unwritten.
+void Fuse(Routine& routine, const std::set<int>& local = {});
 
 }  // namespace lockstep

@@ -12,7 +12,8 @@ Lowering::Lowering(const Graph& graph, const LoweringOptions& options)
     : graph_(graph),
       options_(options),
       uses_(graph.values.size()),
-      kept_(graph.values.size()),
+      makers_(graph.values.size()),
+      crosses_(graph.values.size()),
       values_(graph.values.size()),
       gradients_(graph.values.size()),
       outputs_(graph.nodes.size()) {
@@ -25,17 +26,31 @@ Lowering::Lowering(const Graph& graph, const LoweringOptions& options)
     tape_.bounds.push_back(IsFp8(dtype) ? tape_.buffers.New(DType::kF32, 1, 1, Role::kWeights)
                                         : Tensor{});
   }
-  for (const Node& n : graph.nodes) {
-    for (const int input : n.inputs) ++uses_[input];
-    for (const int output : n.outputs) kept_[output] = n.op->keeps_output();
+  for (int n = 0; n < std::ssize(graph.nodes); ++n) {
+    for (const int input : graph.nodes[n].inputs) {
+      ++uses_[input];
+      if (graph.nodes[makers_[input]].layer != graph.nodes[n].layer) crosses_[input] = true;
+    }
+    for (const int output : graph.nodes[n].outputs) makers_[output] = n;
   }
 }
 
 Tape Lowering::Run() && {
   const auto nodes = static_cast<int>(graph_.nodes.size());
-  for (int n = 0; n < nodes; ++n) Forward(n);
-  mirrors_.assign(tape_.buffers.size(), -1);
-  for (int n = nodes - 1; options_.training && n >= 0; --n) Backward(n);
+  const auto ends_layer = [&](int next) {
+    return next >= 0 && next < nodes && graph_.nodes[next].layer != node().layer;
+  };
+  for (int n = 0; n < nodes; ++n) {
+    Forward(n);
+    if (ends_layer(n + 1)) OwnWhatCrosses(values_, node().layer);
+  }
+  for (int n = nodes - 1; options_.training && n >= 0; --n) {
+    Backward(n);
+    if (!ends_layer(n - 1)) continue;
+    Enter(n, Phase::kInputGradient);
+    OwnWhatCrosses(gradients_, node().layer - 1);
+    mirrors_.clear();
+  }
   return std::move(tape_);
 }
 
@@ -43,7 +58,24 @@ void Lowering::Enter(int node, Phase phase) {
   origin_ = {.phase = phase, .layer = graph_.nodes[node].layer, .node = node};
 }
 
-bool Lowering::MayOverwrite(int value) const { return uses_[value] == 1 && !kept_[value]; }
+bool Lowering::MayOverwrite(int value) const {
+  return uses_[value] == 1 && !crosses_[value] && !graph_.nodes[makers_[value]].op->keeps_output();
+}
+
+// A pipeline may be cut between any two layers. So each writes only buffers of its own, and copies
+// a value or gradient that it would merely pass from one neighbour to the other.
+void Lowering::OwnWhatCrosses(std::vector<Tensor>& by_value, int maker_layer) {
+  for (int n = origin_.node; n >= 0 && graph_.nodes[n].layer >= maker_layer; --n) {
+    if (graph_.nodes[n].layer != maker_layer) continue;
+    for (const int value : graph_.nodes[n].outputs) {
+      Tensor& tensor = by_value[value];
+      if (!crosses_[value] || tensor.buffer >= first_own_buffer_) continue;
+      const Tensor passed = std::exchange(tensor, TemporaryLike(tensor));
+      Emit(kernels::Copy{.from = passed, .to = tensor});
+    }
+  }
+  first_own_buffer_ = static_cast<int>(tape_.buffers.size());
+}
 
 void Lowering::Forward(int n) {
   Enter(n, Phase::kForward);
@@ -90,9 +122,9 @@ void Lowering::Backward(int n) {
 // The same view of a second buffer. So the gradients of values that share a buffer share one too,
 // and an op that works in place going forward does so going backward.
 Tensor Lowering::Mirror(Tensor tensor) {
-  int& mirror = mirrors_[tensor.buffer];
-  if (mirror < 0) mirror = tape_.buffers.Add(tape_.buffers[tensor.buffer]);
-  tensor.buffer = mirror;
+  const auto [mirror, is_new] = mirrors_.try_emplace(tensor.buffer);
+  if (is_new) mirror->second = tape_.buffers.Add(tape_.buffers[tensor.buffer]);
+  tensor.buffer = mirror->second;
   return tensor;
 }
 

@@ -70,6 +70,7 @@ class Lowering {
   void Forward(int node);
   void Backward(int node);
   bool MayOverwrite(int value) const;
+  void OwnWhatCrosses(std::vector<Tensor>& by_value, int maker_layer);
   Tensor Mirror(Tensor tensor);
   Tensor GatherOutputGradient();
 
@@ -78,13 +79,15 @@ class Lowering {
   Tape tape_;
   Origin origin_;
 
-  std::vector<int> uses_;  // by value
-  std::vector<bool> kept_;
+  std::vector<int> uses_;      // by value
+  std::vector<int> makers_;    // nodes
+  std::vector<bool> crosses_;  // whether the next layer uses it
   std::vector<Tensor> values_;
   std::vector<Tensor> gradients_;
   std::vector<Tensor> outputs_;  // by node
   std::map<std::pair<int, std::type_index>, std::any> memos_;
-  std::vector<int> mirrors_;  // by buffer: the buffer of its gradient, or -1
+  std::map<int, int> mirrors_;  // by buffer: that of its gradient in the current layer
+  int first_own_buffer_ = 0;    // of the current layer's pass
 
   Tensor output_gradient_;
   std::vector<Tensor> shares_;  // by input of the current node

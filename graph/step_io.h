@@ -13,8 +13,9 @@ enum class TokenField : uint8_t {
   kIndex,     // in the whole sequence
   kPosition,  // in its document if those are masked, and else the index
   kSample,    // the sequence's index in the whole run
+  kPadding,   // 1 if the id is in data.ignore_ids, and else 0
 };
-inline constexpr int kTokenFields = 5;
+inline constexpr int kTokenFields = 6;
 
 // What the host reads after a step: sums over all ranks. The experts' loads follow them, and
 // then the layers' squared gradient norms.
@@ -36,7 +37,7 @@ struct StepIo {
       : tokens(buffers.New(DType::kI32,
                            micro_batches * (kTokenFields + graph.masked_len / graph.seq_len),
                            graph.sequences * graph.seq_len, Role::kInputs)),
-        scalars(buffers.New(DType::kF32, 3, 1, Role::kInputs)),
+        scalars(buffers.New(DType::kF32, 4, 1, Role::kInputs)),
         totals(buffers.New(
             DType::kF64,
             kStepTotals + graph.routers * graph.experts + (graph.layer_norms ? graph.layers : 0), 1,
@@ -58,6 +59,8 @@ struct StepIo {
   Tensor loss_scale() const { return scalars.Rows(0, 1); }
   Tensor lr() const { return scalars.Rows(1, 1); }
   Tensor step() const { return scalars.Rows(2, 1); }
+  // 1 over the tokens of the global batch that are not padding.
+  Tensor router_scale() const { return scalars.Rows(3, 1); }
   Tensor loss() const { return totals.Rows(0, 1); }
   Tensor gradient_squares() const { return totals.Rows(1, 1); }
   Tensor balance_loss() const { return totals.Rows(2, 1); }

@@ -27,6 +27,7 @@ struct LoweringOptions {
   int64_t loss_chunk = 1;  // tokens
   float z_weight = 0;
   Groups groups;
+  bool fixed_routing = false;  // as in CompileOptions
 };
 
 // Lowers the graph, and differentiates it in reverse.

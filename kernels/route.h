@@ -3,6 +3,7 @@
 #include <climits>
 #include <cmath>
 
+#include "core/random.h"
 #include "kernels/kernel.h"
 #include "kernels/math.h"
 #include "kernels/team.h"
@@ -11,6 +12,11 @@
 namespace lockstep::kernels {
 
 inline constexpr int kNowhere = -1;  // in place of an expert or a row
+
+// `padding` is i32, a row each, or absent. Such tokens go to experts, but count for nothing.
+LS_PORTABLE bool IsPadding(const Tensor& padding, int64_t token) {
+  return padding && *padding.row<int>(token) != 0;
+}
 
 struct RouteRule {
   bool sigmoid = false;   // each expert's score, or else a softmax over all
@@ -53,27 +59,39 @@ struct Route {
   Out choices;
   Out weights;
   RouteRule rule;
+  // With these, i32 and a row each, the experts are drawn at random instead.
+  In samples;
+  In positions;
+  uint64_t key = 0;
 
   int64_t tasks() const { return logits.rows; }
+
+  // What experts are ranked by.
+  LS_TASK float Merit(const Scores& scores, int64_t token, int e) const {
+    if (samples)
+      return Uniform(
+          Philox(key, *samples.row<int>(token), *positions.row<int>(token), e, 0).word[0]);
+    return bias ? scores[e] + bias.data<float>()[e] : logits.row<float>(token)[e];
+  }
 
   template <class Team>
   LS_TASK void Task(int64_t token, Team team) const {
     const Scores scores(logits, token, rule, team);
-    float last_key = INFINITY;
+    float last_merit = INFINITY;
     int last = -1;
     float sum = Scores::kTiny;
     for (int j = 0; j < choices.cols; ++j) {
-      float key = -INFINITY;
+      float merit = -INFINITY;
       int best = INT_MAX;
       for (int e = team.index(); e < logits.cols; e += team.size()) {
-        const float own = bias ? scores[e] + bias.data<float>()[e] : logits.row<float>(token)[e];
-        if (own > key && (own < last_key || (own == last_key && e > last))) {
-          key = own;
+        const float own = Merit(scores, token, e);
+        if (own > merit && (own < last_merit || (own == last_merit && e > last))) {
+          merit = own;
           best = e;
         }
       }
-      last_key = team.Max(key);
-      last = team.Min(key == last_key ? best : INT_MAX);
+      last_merit = team.Max(merit);
+      last = team.Min(merit == last_merit ? best : INT_MAX);
       const bool found = last != INT_MAX;  // unless the logits are NaN
       const float score = found ? scores[last] : NAN;
       sum += score;
@@ -86,14 +104,15 @@ struct Route {
     }
   }
 
-  auto operands() { return std::tie(logits, bias, choices, weights); }
+  auto operands() { return std::tie(logits, bias, samples, positions, choices, weights); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };
 
-// Finds the logits' gradient, from that of the weights and from two losses of each token:
+// Finds the logits' gradient, from that of the weights and from two losses of each token that
+// is not padding. With n such tokens in its sequence:
 //
-//   balance = experts · Σ_e (count of e in its sequence / seq_len) · score_e / Σ score
+//   balance = experts · Σ_e (count of e in its sequence / n) · score_e / Σ score
 //   z       = log(Σ exp logits)²
 struct RouteBackward {
   static constexpr const char* kName = "route_backward";
@@ -108,9 +127,9 @@ struct RouteBackward {
   Out balance_losses;  // f32, a row each
   Out z_losses;
   RouteRule rule;
-  int64_t seq_len = 1;
   float balance_weight = 0;
   float z_weight = 0;
+  In padding;
 
   int64_t tasks() const { return logits.rows; }
 
@@ -129,24 +148,27 @@ struct RouteBackward {
     const float pull =
         sum_over(choices.cols, [&](int j) { return dweight[j] * picked(j); }) / picked_sum;
 
+    const bool counted = !IsPadding(padding, token);
+    const float weight = counted ? *scale.data<float>() : 0;
     const int* count =
-        counts ? counts.row<int>(*samples.row<uint32_t>(token) % counts.rows) : nullptr;
-    const float per_count = static_cast<float>(logits.cols) / static_cast<float>(seq_len);
+        counts && counted ? counts.row<int>(*samples.row<uint32_t>(token) % counts.rows) : nullptr;
+    const float tokens = sum_over(count ? logits.cols : 0, [&](int e) { return count[e]; }) /
+                         static_cast<float>(choices.cols);
+    const float per_count = static_cast<float>(logits.cols) / tokens;
     const auto load = [&](int e) { return count ? per_count * static_cast<float>(count[e]) : 0; };
     const float all = sum_over(logits.cols, [&](int e) { return scores[e]; }) + Scores::kTiny;
     const float balance = sum_over(logits.cols, [&](int e) { return load(e) * scores[e]; }) / all;
     const float lse = scores.LogSumExp();
 
     for (int e = team.index(); e < logits.cols; e += team.size()) {
-      float dscore = *scale.data<float>() * balance_weight * (load(e) - balance) / all;
+      float dscore = weight * balance_weight * (load(e) - balance) / all;
       for (int j = 0; j < choices.cols; ++j) {
         if (chosen[j] == e) dscore += (dweight[j] - (rule.normalize ? pull : 0)) / picked_sum;
       }
       // A softmax takes away Σ score · dscore, which is zero for whatever was normalized.
       const float through =
           rule.sigmoid ? (1 - scores[e]) * dscore : dscore - (rule.normalize ? 0 : pull);
-      const float dlogit =
-          scores[e] * through + *scale.data<float>() * z_weight * 2 * lse * scores.Softmax(e);
+      const float dlogit = scores[e] * through + weight * z_weight * 2 * lse * scores.Softmax(e);
       if (dlogits.dtype == DType::kBf16) {
         dlogits.row<Bf16>(token)[e] = dlogit;
       } else {
@@ -155,12 +177,12 @@ struct RouteBackward {
     }
     if (team.index() != 0) return;
     *balance_losses.row<float>(token) = balance;
-    *z_losses.row<float>(token) = lse * lse;
+    *z_losses.row<float>(token) = counted ? lse * lse : 0;
   }
 
   auto operands() {
-    return std::tie(logits, choices, dweights, counts, samples, scale, dlogits, balance_losses,
-                    z_losses);
+    return std::tie(logits, choices, dweights, counts, samples, scale, padding, dlogits,
+                    balance_losses, z_losses);
   }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -8,7 +8,7 @@
 namespace lockstep::kernels {
 
 // Writes each choice plus 1 to its place, so that ranks which split a sequence can add their
-// queues.
+// queues. The places of padding stay 0.
 struct QueueChoices {
   static constexpr const char* kName = "queue_choices";
 
@@ -16,11 +16,13 @@ struct QueueChoices {
   In samples;    // i32, a row each
   In positions;  // i32, a row each
   Out queues;    // i32 [sequences, k · seq_len]
+  In padding;
 
   int64_t tasks() const { return choices.rows; }
 
   template <class Team>
   LS_TASK void Task(int64_t token, Team team) const {
+    if (IsPadding(padding, token)) return;
     int* queue = queues.row<int>(*samples.row<uint32_t>(token) % queues.rows);
     for (int j = team.index(); j < choices.cols; j += team.size()) {
       queue[j * (queues.cols / choices.cols) + *positions.row<int>(token)] =
@@ -28,7 +30,7 @@ struct QueueChoices {
     }
   }
 
-  auto operands() { return std::tie(choices, samples, positions, queues); }
+  auto operands() { return std::tie(choices, samples, positions, padding, queues); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };
@@ -39,14 +41,26 @@ struct TallyQueues {
   In queues;
   Out counts;  // i32 [sequences, experts]
   Out limits;  // the same: the place of the first choice past the capacity, or the queue's end
-  int64_t capacity = 0;
+  double capacity_factor = 0;  // an expert takes so many even shares of a queue; 0 is no limit
 
   int64_t tasks() const { return counts.size(); }
+
+  template <class Team>
+  LS_TASK int64_t Capacity(int64_t sequence, Team team) const {
+    if (capacity_factor == 0) return queues.cols;
+    int queued = 0;
+    for (int place = team.index(); place < queues.cols; place += team.size())
+      queued += queues.row<int>(sequence)[place] > 0 ? 1 : 0;
+    const double room = capacity_factor * team.Sum(queued) / static_cast<double>(counts.cols);
+    // 1.1 · 100 is a little above 110 in binary.
+    return static_cast<int64_t>(fmin(ceil(room * (1 - 1e-12)), static_cast<double>(queues.cols)));
+  }
 
   template <class Team>
   LS_TASK void Task(int64_t task, Team team) const {
     const int64_t sequence = task / counts.cols;
     const int64_t expert = task % counts.cols;
+    const int64_t capacity = Capacity(sequence, team);
     int& limit = limits.row<int>(sequence)[expert];
     int count = 0;
     for (int first = 0; first < queues.cols; first += team.size()) {
@@ -66,7 +80,8 @@ struct TallyQueues {
   void OnCuda(Stream& stream) const;
 };
 
-// Copies the choices, with kNowhere for those at or past their expert's limit.
+// Copies the choices, with kNowhere for those at or past their expert's limit. Padding takes
+// no room, and is never dropped.
 struct DropChoices {
   static constexpr const char* kName = "drop_choices";
 
@@ -76,6 +91,7 @@ struct DropChoices {
   In limits;
   Out kept;
   int64_t seq_len = 1;
+  In padding;
 
   int64_t tasks() const { return choices.rows; }
 
@@ -85,23 +101,25 @@ struct DropChoices {
     for (int j = team.index(); j < choices.cols; j += team.size()) {
       const int expert = choices.row<int>(token)[j];
       const bool fits =
-          expert != kNowhere && j * seq_len + *positions.row<int>(token) < limit[expert];
+          expert != kNowhere &&
+          (IsPadding(padding, token) || j * seq_len + *positions.row<int>(token) < limit[expert]);
       kept.row<int>(token)[j] = fits ? expert : kNowhere;
     }
   }
 
-  auto operands() { return std::tie(choices, samples, positions, limits, kept); }
+  auto operands() { return std::tie(choices, samples, positions, limits, padding, kept); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };
 
-// counts[i] += the choices that equal first + i
+// counts[i] += the choices that equal first + i, other than those of padding
 struct CountChoices {
   static constexpr const char* kName = "count_choices";
 
   In choices;  // dense
   Out counts;  // f64
   int first = 0;
+  In padding;
 
   int64_t tasks() const { return counts.rows; }
 
@@ -110,13 +128,13 @@ struct CountChoices {
     const auto wanted = static_cast<int>(first + i);
     int count = 0;
     for (int64_t at = team.index(); at < choices.size(); at += team.size()) {
-      count += choices.data<int>()[at] == wanted ? 1 : 0;
+      if (choices.data<int>()[at] == wanted && !IsPadding(padding, at / choices.cols)) ++count;
     }
     count = team.Sum(count);
     if (team.index() == 0) counts.data<double>()[i] += count;
   }
 
-  auto operands() { return std::tie(choices, counts); }
+  auto operands() { return std::tie(choices, padding, counts); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };

@@ -8,6 +8,7 @@
 
 #include "core/json.h"
 #include "core/log.h"
+#include "kernels/cudnn_version.h"
 #include "launch/rates.h"
 #include "launch/versions.h"
 
@@ -108,6 +109,7 @@ void PrintTable(const std::vector<Row>& rows) {
 
 Status Doctor(const Settings& settings, bool json, const World& launched) {
   LS_ASSIGN(const Cluster cluster, Cluster::Join(settings, launched));
+  if (cluster.device->kind() == DeviceKind::kCuda) LS_TRY(launched.Agree(kernels::CheckCudnn()));
   LS_ASSIGN(const Rates rates, Rates::Measure(cluster));
   std::vector<Row> rows;
   for (const std::string& text : cluster.world.Gather(OwnRow(*cluster.device, rates).dump())) {

@@ -8,6 +8,7 @@
 #include "graph/memory_plan.h"
 #include "graph/ordering.h"
 #include "graph/tape.h"
+#include "graph/use_def.h"
 #include "graph/zeroes.h"
 #include "kernels/elementwise.h"
 #include "model/model.h"
@@ -66,8 +67,8 @@ std::vector<Recompute> RecomputeLevels(const Job& job, int stage,
 }
 
 // This stage's passes over all micro-batches of a step.
-Routine Passes(const Job& job, const Graph& graph, const Pipeline& pipeline, bool training,
-               Compiled& compiled) {
+Routine Passes(const Job& job, const CompileOptions& options, const Graph& graph,
+               const Pipeline& pipeline, bool training, Compiled& compiled) {
   const Settings& s = job.settings;
   Program& program = compiled.program;
   Tape tape =
@@ -76,16 +77,19 @@ Routine Passes(const Job& job, const Graph& graph, const Pipeline& pipeline, boo
                             .seed = static_cast<uint64_t>(s.run.seed),
                             .loss_chunk = s.memory.loss_chunk,
                             .z_weight = training ? static_cast<float>(s.model.z_loss_coef) : 0,
-                            .groups = program.groups});
+                            .groups = program.groups,
+                            .fixed_routing = options.fixed_routing});
   AddRecomputation(
       RecomputeLevels(job, program.groups[Group::kPipeline].index, pipeline.OwnLayers()), graph,
       tape);
   CastOperands(tape);
   std::vector<Chunk> chunks = pipeline.Cut(tape);
+  const UseDef use_def(tape.instructions);
   for (Chunk& chunk : chunks) {
     for (Routine& pass : chunk.passes) {
+      const std::set<int> local = use_def.LocalTo(pass, tape.buffers);
       CutProducts(s.parallel.tensor_pieces, pass);
-      Fuse(pass);
+      if (options.fuse) Fuse(pass, local);
       StartCollectivesEarly(pass);
     }
   }
@@ -112,26 +116,27 @@ PiecesOfRank PiecesInStage(const Job& job, const Pipeline& pipeline, int own_ran
   };
 }
 
-void CompileGradients(Job job, int64_t global_batch, const Graph& graph, Compiled& compiled) {
+void CompileGradients(Job job, const CompileOptions& options, int64_t global_batch,
+                      const Graph& graph, Compiled& compiled) {
   job.settings.data.global_batch = global_batch;
   Program& program = compiled.program;
   const Pipeline pipeline(job, program.groups[Group::kPipeline].index);
-  program.gradients = Passes(job, graph, pipeline, /*training=*/true, compiled);
+  program.gradients = Passes(job, options, graph, pipeline, /*training=*/true, compiled);
   SumGradients(job.settings.parallel, compiled.state, program);
   SkipZeroes(program.gradients);
   if (job.settings.memory.Offloads("activations")) OffloadActivations(job, program);
 }
 
-void CompileStep(const Job& job, int rank, const Graph& graph, const Pipeline& pipeline,
-                 Compiled& compiled) {
+void CompileStep(const Job& job, const CompileOptions& options, int rank, const Graph& graph,
+                 const Pipeline& pipeline, Compiled& compiled) {
   const DataSettings& data = job.settings.data;
   auto& [program, state] = compiled;
   for (const int64_t batch : std::set(data.ramp.begin(), data.ramp.end())) {
     if (batch == data.global_batch) continue;
-    CompileGradients(job, batch, graph, compiled);
+    CompileGradients(job, options, batch, graph, compiled);
     program.ramp[batch / (job.mesh.data * data.micro_batch)] = std::move(program.gradients);
   }
-  CompileGradients(job, data.global_batch, graph, compiled);
+  CompileGradients(job, options, data.global_batch, graph, compiled);
   program.norm = NormRoutine(job, state, program.io);
   program.update = UpdateRoutine(job, state, PiecesInStage(job, pipeline, rank, state), program);
 }
@@ -145,7 +150,7 @@ void DropTrainingState(const State& state, Buffers& buffers) {
 
 }  // namespace
 
-Compiled Compile(const Job& job, int rank) {
+Compiled Compile(const Job& job, int rank, const CompileOptions& options) {
   const Settings& s = job.settings;
   Compiled compiled;
   auto& [program, state] = compiled;
@@ -159,14 +164,14 @@ Compiled Compile(const Job& job, int rank) {
 
   program.publish = PublishRoutine(state, program);
   if (job.purpose == Job::kTrain) {
-    CompileStep(job, rank, graph, pipeline, compiled);
+    CompileStep(job, options, rank, graph, pipeline, compiled);
   } else {
     DropTrainingState(state, program.buffers);
   }
   for (Routine* routine : {&program.publish, &program.update})
     StreamState(s.memory.update_on == UpdatePlace::kHost, program, *routine);
   if (job.purpose != Job::kTrain || s.data.Validates()) {
-    program.evaluate = Passes(job, graph, pipeline, /*training=*/false, compiled);
+    program.evaluate = Passes(job, options, graph, pipeline, /*training=*/false, compiled);
     SumTotals(job, program.io, program.evaluate);
   }
 

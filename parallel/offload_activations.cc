@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/use_def.h"
 #include "kernels/elementwise.h"
 
 namespace lockstep {
@@ -27,21 +28,18 @@ struct Rest {
 };
 
 std::vector<Rest> FindRests(const Routine& routine, const Buffers& buffers) {
-  std::vector<int> last_use(buffers.size(), -1);
-  std::map<int, Rest> rests;  // by buffer
-  for (int at = 0; at < std::ssize(routine); ++at) {
-    for (const Operand& operand : routine[at].operands) {
-      const int buffer = operand.tensor.buffer;
-      const int last = std::exchange(last_use[buffer], at);
-      if (last < 0 || buffers[buffer].role != Role::kPassing) continue;
-      if (routine[last].origin.phase == Phase::kForward &&
-          routine[at].origin.phase != Phase::kForward)
-        rests[buffer] = {buffer, last, at};
-    }
-  }
+  const UseDef use_def(routine);
+  const auto forward = [&](const UseDef::Use& use) {
+    return routine[use.at].origin.phase == Phase::kForward;
+  };
   std::vector<Rest> list;
-  list.reserve(rests.size());
-  for (const auto& [buffer, rest] : rests) list.push_back(rest);
+  for (int buffer = 0; buffer < std::ssize(buffers); ++buffer) {
+    if (buffers[buffer].role != Role::kPassing) continue;
+    const std::span<const UseDef::Use> uses = use_def.Uses(buffer);
+    const auto last = std::find_if(uses.rbegin(), uses.rend(), forward);
+    if (last != uses.rbegin() && last != uses.rend())
+      list.push_back({buffer, last->at, last[-1].at});
+  }
   std::ranges::stable_sort(list, {}, &Rest::from);
   return list;
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "graph/op.h"
+#include "graph/use_def.h"
 
 namespace lockstep {
 namespace {
@@ -20,8 +21,12 @@ class Recomputer {
     for (const Instruction& instruction : tape.instructions) {
       if (instruction.origin.phase != Phase::kForward) break;
       forward_[instruction.origin.node].push_back(instruction);
-      for (const Operand& operand : instruction.operands) {
-        if (operand.written) writers_[operand.tensor.buffer].insert(instruction.origin.node);
+    }
+    const UseDef use_def(tape.instructions);
+    for (int buffer = 0; buffer < std::ssize(writers_); ++buffer) {
+      for (const UseDef::Use& def : use_def.Defs(buffer)) {
+        const Origin& origin = tape.instructions[def.at].origin;
+        if (origin.phase == Phase::kForward) writers_[buffer].insert(origin.node);
       }
     }
     for (size_t n = 0; n < graph.nodes.size(); ++n) {
@@ -29,7 +34,7 @@ class Recomputer {
       const bool in_block = node.layer > 0 && node.layer < graph.layers - 1;
       repeatable_[n] = in_block && levels[node.layer] >= node.op->recomputed_from();
     }
-    KeepWhatCrossesLayers(graph);
+    KeepWhatCrossesLayers(graph, use_def);
     KeepWhatSharesABufferWithTheKept();
   }
 
@@ -52,13 +57,13 @@ class Recomputer {
   }
 
  private:
-  void KeepWhatCrossesLayers(const Graph& graph) {
-    for (const Routine& instructions : forward_) {
-      for (const Instruction& instruction : instructions) {
-        for (const Operand& operand : instruction.operands) {
-          for (const int writer : writers_[operand.tensor.buffer]) {
-            if (graph.nodes[writer].layer != instruction.origin.layer) repeatable_[writer] = false;
-          }
+  // Any use counts: the loss reads its input only in the backward pass.
+  void KeepWhatCrossesLayers(const Graph& graph, const UseDef& use_def) {
+    for (int buffer = 0; buffer < std::ssize(writers_); ++buffer) {
+      for (const int writer : writers_[buffer]) {
+        for (const UseDef::Use& use : use_def.Uses(buffer)) {
+          if (graph.nodes[writer].layer != tape_.instructions[use.at].origin.layer)
+            repeatable_[writer] = false;
         }
       }
     }

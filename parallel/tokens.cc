@@ -1,14 +1,21 @@
 #include "parallel/tokens.h"
 
+#include <algorithm>
+
 #include "graph/step_io.h"
 #include "parallel/context.h"
 
 namespace lockstep {
 namespace {
 
-int32_t FieldOf(TokenField field, const Batch& batch, int64_t length, int64_t sequence,
+bool IsPadding(const DataSettings& data, int32_t id) {
+  return std::ranges::count(data.ignore_ids, id) > 0;
+}
+
+int32_t FieldOf(TokenField field, const Batch& batch, const DataSettings& data, int64_t sequence,
                 int64_t at) {
-  const int64_t first = sequence * length;
+  const int64_t first = sequence * data.seq_len;
+  if (field == TokenField::kPadding) return IsPadding(data, batch.ids[first + at]) ? 1 : 0;
   if (field == TokenField::kId) return batch.ids[first + at];
   if (field == TokenField::kTarget) return batch.targets[first + at];
   if (field == TokenField::kSample) return static_cast<int32_t>(batch.first_sample + sequence);
@@ -20,6 +27,10 @@ int32_t FieldOf(TokenField field, const Batch& batch, int64_t length, int64_t se
 
 }  // namespace
 
+int64_t RoutedTokens(const DataSettings& data, const Batch& batch) {
+  return std::ranges::count_if(batch.ids, [&](int32_t id) { return !IsPadding(data, id); });
+}
+
 std::vector<int32_t> PackTokens(const Job& job, const Groups& groups, const Batch& batch) {
   const DataSettings& data = job.settings.data;
   const std::vector<PositionSpan> spans =
@@ -30,7 +41,7 @@ std::vector<int32_t> PackTokens(const Job& job, const Groups& groups, const Batc
     for (const PositionSpan& span : spans) {
       for (int64_t sequence = first; sequence < first + data.micro_batch; ++sequence) {
         for (int64_t at = span.first; at < span.first + span.count; ++at)
-          packed.push_back(FieldOf(field, batch, data.seq_len, sequence, at));
+          packed.push_back(FieldOf(field, batch, data, sequence, at));
       }
     }
   };

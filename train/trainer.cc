@@ -6,17 +6,23 @@
 #include "checkpoint/logical.h"
 #include "checkpoint/pretrained.h"
 #include "checkpoint/restore.h"
+#include "kernels/cudnn_version.h"
 #include "parallel/tokens.h"
+#include "train/guards/repeatability.h"
 
 namespace lockstep {
 
-Trainer::Trainer(const Job& job, const World& world)
-    : job_(job), world_(world), compiled_(Compile(job, world.rank())) {}
+Trainer::Trainer(const Job& job, const World& world, const CompileOptions& options)
+    : job_(job), world_(world), compiled_(Compile(job, world.rank(), options)) {}
 
 StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Job& job, Device& device,
-                                                   const World& world) {
-  std::unique_ptr<Trainer> t(new Trainer(job, world));
+                                                   const World& world,
+                                                   const CompileOptions& options) {
+  if (job.device() == DeviceKind::kCuda) LS_TRY(world.Agree(kernels::CheckCudnn()));
+  std::unique_ptr<Trainer> t(new Trainer(job, world, options));
   LS_ASSIGN(t->executor_, Executor::Create(t->program(), device, world));
+  if (job.purpose == Job::kTrain && job.settings.run.deterministic)
+    LS_TRY(CheckRepeatability(*t, world));
   return t;
 }
 
@@ -43,8 +49,13 @@ Status Trainer::Restore(Checkpoint& checkpoint, bool with_optimizer) {
 
 void Trainer::ComputeGradients(const Batch& batch) {
   Feed(batch);
-  Write(program().io.loss_scale(), 1 / static_cast<double>(std::max<int64_t>(valid_tokens_, 1)));
+  const auto each_of = [](int64_t n) { return 1 / static_cast<double>(std::max<int64_t>(n, 1)); };
+  Write(program().io.loss_scale(), each_of(valid_tokens_));
   const DataSettings& data = job_.settings.data;
+  if (job_.model.SparseLayers() > 0) {
+    routed_tokens_ = SumOverDataRanks(RoutedTokens(data, batch));
+    Write(program().io.router_scale(), each_of(routed_tokens_));
+  }
   const auto fewer = program().ramp.find(std::ssize(batch.ids) / (data.micro_batch * data.seq_len));
   executor_->Run(fewer == program().ramp.end() ? program().gradients : fewer->second);
 }
@@ -88,9 +99,13 @@ Status Trainer::SaveGradients(const std::string& path) {
   return SaveTensors(path, state(), &Trainable::gradients, *executor_, world_);
 }
 
+int64_t Trainer::SumOverDataRanks(int64_t own) const {
+  return world_.Sum(own) / (job_.mesh.ranks() / job_.mesh.data);
+}
+
 void Trainer::Feed(const Batch& batch) {
   const int64_t own = std::ranges::count_if(batch.targets, [](int32_t id) { return id >= 0; });
-  valid_tokens_ = world_.Sum(own) / (job_.mesh.ranks() / job_.mesh.data);
+  valid_tokens_ = SumOverDataRanks(own);
   const std::vector<int32_t> tokens = PackTokens(job_, program().groups, batch);
   executor_->Upload(program().io.tokens.Flat().Rows(0, std::ssize(tokens)), tokens.data());
 }
@@ -117,8 +132,8 @@ RoutingResult Trainer::ReadRouting(const StepTotals& totals) {
   const int64_t routers = job_.model.SparseLayers();
   const int64_t experts = job_.model.routing.experts;
   if (routers == 0) return {};
-  RoutingResult result = {Loss{totals.balance_loss, valid_tokens_ * routers}.mean(),
-                          Loss{totals.z_loss, valid_tokens_ * routers}.mean(),
+  RoutingResult result = {Loss{totals.balance_loss, routed_tokens_ * routers}.mean(),
+                          Loss{totals.z_loss, routed_tokens_ * routers}.mean(),
                           std::llround(totals.dropped)};
   std::vector<double> loads(routers * experts);
   executor_->Download(loads.data(), program().io.totals.Rows(kStepTotals, std::ssize(loads)));

@@ -18,7 +18,7 @@ struct Loss {
   int64_t tokens = 0;
 };
 
-// Of a step. The losses are unweighted means over tokens and routers.
+// Of a step. The losses are unweighted means over routers and the tokens that are not padding.
 struct RoutingResult {
   double balance_loss = 0;
   double z_loss = 0;
@@ -38,9 +38,11 @@ struct StepResult {
 // One rank's part of a model in training. All but the accessors is collective.
 class Trainer {
  public:
-  // Initialize or Restore must follow. The device must outlive the Trainer.
+  // Initialize or Restore must follow. The device must outlive the Trainer. With run.deterministic,
+  // refuses a job whose step does not give the same bits twice.
   static StatusOr<std::unique_ptr<Trainer>> Create(const Job& job, Device& device,
-                                                   const World& world);
+                                                   const World& world,
+                                                   const CompileOptions& options = {});
 
   // Starts from the weights in the model's folder if there are any, else from random ones.
   Status Initialize();
@@ -68,7 +70,8 @@ class Trainer {
   Executor& executor() { return *executor_; }
 
  private:
-  Trainer(const Job& job, const World& world);
+  Trainer(const Job& job, const World& world, const CompileOptions& options);
+  int64_t SumOverDataRanks(int64_t own) const;
   void Feed(const Batch& batch);
   void Write(const Tensor& scalar, double value);
   StepTotals ReadTotals();
@@ -80,7 +83,8 @@ class Trainer {
   Compiled compiled_;
   std::unique_ptr<Executor> executor_;
   bool pretrained_ = false;
-  int64_t valid_tokens_ = 0;  // in the global batch that was fed last
+  int64_t valid_tokens_ = 0;   // in the global batch that was fed last
+  int64_t routed_tokens_ = 0;  // the same, of those that routers count
 };
 
 }  // namespace lockstep

@@ -32,7 +32,8 @@ Value Mixture(const Builder& b, const Builder& out, Value x, int64_t ffn,
                         .kind = Parameter::kRouterBias,
                         .router = index}));
   }
-  const std::vector inputs = {x, b.Tokens(TokenField::kSample), b.Tokens(TokenField::kIndex)};
+  const std::vector inputs = {x, b.Tokens(TokenField::kSample), b.Tokens(TokenField::kIndex),
+                              b.Tokens(TokenField::kPadding)};
   return b.Apply(std::make_shared<MixtureOp>(routing, index), inputs, parameters, {x.axis()})[0];
 }
 

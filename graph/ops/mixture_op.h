@@ -29,7 +29,7 @@ class LocalExperts {
 // A Mixture with all experts on this rank.
 class MixtureOp : public Op {
  public:
-  enum Inputs { kX, kSamples, kPositions };
+  enum Inputs { kX, kSamples, kPositions, kPadding };
   enum Parameters { kGate, kGateUp, kDown, kBias };
 
   MixtureOp(const RoutingConfig& routing, int index) : routing_(routing), index_(index) {}

@@ -1,7 +1,5 @@
 #include "graph/ops/router.h"
 
-#include <cmath>
-
 #include "graph/ops/mixture_op.h"
 #include "kernels/elementwise.h"
 #include "kernels/matmul.h"
@@ -26,8 +24,14 @@ void Router::Forward(Lowering& l, const RoutingConfig& config, int index) {
   weights_ = l.Temporary(DType::kF32, x.rows, config.top_k);
   l.Emit(
       kernels::Matmul{.a = x, .b = l.Weight(MixtureOp::kGate), .c = logits_, .transpose_b = true});
-  l.Emit(kernels::Route{
-      logits_, l.Weight(MixtureOp::kBias), choices_, weights_, {config.sigmoid, config.normalize}});
+  kernels::Route route = {
+      logits_, l.Weight(MixtureOp::kBias), choices_, weights_, {config.sigmoid, config.normalize}};
+  if (l.options().fixed_routing) {
+    route.samples = l.Input(MixtureOp::kSamples);
+    route.positions = l.Input(MixtureOp::kPositions);
+    route.key = l.RandomKey();
+  }
+  l.Emit(route);
   const bool drops = config.capacity_factor > 0;
   if (l.options().training && (drops || config.balance_weight > 0)) TallySequences(l, drops);
 }
@@ -35,9 +39,10 @@ void Router::Forward(Lowering& l, const RoutingConfig& config, int index) {
 void Router::TallySequences(Lowering& l, bool drops) {
   const Tensor samples = l.Input(MixtureOp::kSamples);
   const Tensor positions = l.Input(MixtureOp::kPositions);
+  const Tensor padding = l.Input(MixtureOp::kPadding);
   const Tensor queues = l.Temporary(DType::kI32, l.sequences(), config_.top_k * WholeLength(l));
   l.Emit(kernels::Zero{queues});
-  l.Emit(kernels::QueueChoices{choices_, samples, positions, queues});
+  l.Emit(kernels::QueueChoices{choices_, samples, positions, queues, padding});
   for (const Group group : {Group::kTensor, Group::kContext}) {
     if (l.options().groups[group].size > 1)
       l.Emit(Instruction::Of(Collective::kAllReduce, group, queues, queues));
@@ -45,18 +50,16 @@ void Router::TallySequences(Lowering& l, bool drops) {
 
   counts_ = l.Temporary(DType::kI32, l.sequences(), config_.experts);
   const Tensor limits = l.TemporaryLike(counts_);
-  // 1.1 · 100 is a little above 110 in binary.
-  const double room = config_.capacity_factor * static_cast<double>(queues.cols) /
-                      static_cast<double>(config_.experts);
-  l.Emit(
-      kernels::TallyQueues{queues, counts_, limits, std::llround(std::ceil(room * (1 - 1e-12)))});
+  l.Emit(kernels::TallyQueues{queues, counts_, limits, config_.capacity_factor});
   if (!drops) return;
   kept_ = l.TemporaryLike(choices_);
-  l.Emit(kernels::DropChoices{choices_, samples, positions, limits, kept_, WholeLength(l)});
+  l.Emit(
+      kernels::DropChoices{choices_, samples, positions, limits, kept_, WholeLength(l), padding});
 }
 
 void Router::InputGradient(Lowering& l, const Tensor& dweights) {
   const StepIo& io = l.io();
+  const Tensor padding = l.Input(MixtureOp::kPadding);
   const Tensor dx = l.InputGradient(MixtureOp::kX);
   const Tensor balance_losses = l.Temporary(DType::kF32, dx.rows, 1);
   const Tensor z_losses = l.TemporaryLike(balance_losses);
@@ -67,19 +70,20 @@ void Router::InputGradient(Lowering& l, const Tensor& dweights) {
                                 .dweights = dweights,
                                 .counts = counts_,
                                 .samples = l.Input(MixtureOp::kSamples),
-                                .scale = io.loss_scale(),
+                                .scale = io.router_scale(),
                                 .dlogits = dlogits_,
                                 .balance_losses = balance_losses,
                                 .z_losses = z_losses,
                                 .rule = {config_.sigmoid, config_.normalize},
-                                .seq_len = WholeLength(l),
                                 .balance_weight = each(config_.balance_weight),
-                                .z_weight = each(config_.z_weight)});
+                                .z_weight = each(config_.z_weight),
+                                .padding = padding});
   l.Emit(
       kernels::Matmul{.a = dlogits_, .b = l.Weight(MixtureOp::kGate), .c = dx, .accumulate = true});
 
-  l.Emit(kernels::CountChoices{choices_, io.loads(index_)});
-  if (kept_ != choices_) l.Emit(kernels::CountChoices{kept_, io.dropped(), kernels::kNowhere});
+  l.Emit(kernels::CountChoices{choices_, io.loads(index_), 0, padding});
+  if (kept_ != choices_)
+    l.Emit(kernels::CountChoices{kept_, io.dropped(), kernels::kNowhere, padding});
   if (config_.balance_weight > 0) l.Emit(kernels::Sum{balance_losses, io.balance_loss()});
   if (config_.z_weight > 0) l.Emit(kernels::Sum{z_losses, io.z_loss()});
 }

@@ -124,6 +124,13 @@ class Jury {
 
 }  // namespace
 
+// With run.deterministic, the Trainer has tried it.
+Integrity::Integrity(Trainer& trainer, const World& world)
+    : trainer_(trainer),
+      world_(world),
+      repeatability_(trainer.job().settings.run.deterministic ? Repeatability::kSeen
+                                                              : Repeatability::kUntried) {}
+
 bool Integrity::Checks(int64_t step) const {
   const int64_t every = trainer_.job().settings.guard.check_every;
   return every > 0 && step % every == 0;
@@ -149,15 +156,33 @@ std::vector<uint64_t> Integrity::StateChecksums() {
   return checksums.Take();
 }
 
+// After a passing fault further runs agree, and with a kernel that is not repeatable they do not.
+void Integrity::TryRepeatability(const Batch& batch) {
+  const std::optional<Trail::Mark> mark = Trail::Disagreement(trainer_, batch);
+  const Status repeats =
+      world_.Agree(mark && !mark->received ? Failure(mark->kernel->Describe(), " on rank ",
+                                                     world_.rank(), " of ", cpu::HostName())
+                                           : OkStatus());
+  if (repeats.ok()) return;
+  repeatability_ = Repeatability::kDisproved;
+  if (!world_.is_root()) return;
+  Log(Cat("warning: ", repeats.message(),
+          " gives other results in each run, so checked steps will compare only the state"));
+}
+
 std::optional<Corruption> Integrity::ComputeGradients(const Batch& batch) {
-  const auto run = [&] { return Trail::Of(trainer_, [&] { trainer_.ComputeGradients(batch); }); };
-  const Trail first = run();
-  trainer_.executor().TakeTraffic();  // the metrics count one run
-  const Trail second = run();
+  const Trail first = Trail::Of(trainer_, batch);
+  const Trail::Mark* mark = nullptr;
+  if (repeatability_ != Repeatability::kDisproved)
+    mark = first.FirstDifference(Trail::Of(trainer_, batch));
+  if (repeatability_ == Repeatability::kUntried) {
+    repeatability_ = Repeatability::kSeen;
+    if (world_.Max(mark != nullptr ? 1 : 0) > 0) TryRepeatability(batch);
+  }
 
   Evidence own = {cpu::HostName(), StateChecksums()};
   own.changed = static_cast<int>(std::ranges::mismatch(own.state, seal_).in1 - own.state.begin());
-  if (const Trail::Mark* mark = first.FirstDifference(second)) {
+  if (mark != nullptr && repeatability_ == Repeatability::kSeen) {
     own.difference = mark->kernel->Describe();
     own.received = mark->received;
   }

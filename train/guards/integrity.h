@@ -17,21 +17,27 @@ struct Corruption {
 // collective.
 class Integrity {
  public:
-  Integrity(Trainer& trainer, const World& world) : trainer_(trainer), world_(world) {}
+  Integrity(Trainer& trainer, const World& world);
 
   bool Checks(int64_t step) const;
   // As soon as the state is that of `step`: takes its checksums if the next step is checked.
   void Seal(int64_t step);
   // Does what the Trainer's method does, twice, and compares the two runs, the state with its seal,
-  // and the state with that of the replicas.
+  // and the state with that of the replicas. Two runs that differ count against a host only if the
+  // step has been seen to repeat.
   std::optional<Corruption> ComputeGradients(const Batch& batch);
 
  private:
+  // Whether two runs of a step give the same bits here, as far as has been seen.
+  enum class Repeatability { kUntried, kSeen, kDisproved };
+
   std::vector<uint64_t> StateChecksums();
+  void TryRepeatability(const Batch& batch);
 
   Trainer& trainer_;
   const World& world_;
   std::vector<uint64_t> seal_;
+  Repeatability repeatability_;
 };
 
 }  // namespace lockstep

@@ -97,13 +97,25 @@ class Recorder {
 
 }  // namespace
 
-Trail Trail::Of(Trainer& trainer, const std::function<void()>& work) {
+Trail Trail::Of(Trainer& trainer, const Batch& batch) {
   Recorder recorder(trainer);
   const auto observation = trainer.executor().Observe(
       {.before = [&](const Instruction& i, Stream& stream) { recorder.Before(i, stream); },
        .after = [&](const Instruction& i, Stream& /*stream*/) { recorder.After(i); }});
-  work();
+  trainer.executor().TakeTraffic();  // the metrics count only the last run
+  trainer.ComputeGradients(batch);
   return recorder.Finish();
+}
+
+std::optional<Trail::Mark> Trail::Disagreement(Trainer& trainer, const Batch& batch) {
+  constexpr int kRuns = 3;
+  const Trail first = Of(trainer, batch);
+  const Mark* earliest = nullptr;
+  for (int run = 1; run < kRuns; ++run) {
+    const Mark* mark = first.FirstDifference(Of(trainer, batch));
+    if (mark != nullptr && (earliest == nullptr || mark < earliest)) earliest = mark;
+  }
+  return earliest == nullptr ? std::nullopt : std::optional(*earliest);
 }
 
 const Trail::Mark* Trail::FirstDifference(const Trail& other) const {

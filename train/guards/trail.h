@@ -1,6 +1,6 @@
 #pragma once
 
-#include <functional>
+#include <optional>
 #include <vector>
 
 #include "train/trainer.h"
@@ -15,8 +15,11 @@ struct Trail {
     bool received = false;  // before the kernel ran; else written by it
   };
 
-  // Of what `work` runs. Where the backward pass may add in any order, only of the forward pass.
-  static Trail Of(Trainer& trainer, const std::function<void()>& work);
+  // Computes the batch's gradients. Where the backward pass may add in any order, the trail is
+  // only of the forward pass.
+  static Trail Of(Trainer& trainer, const Batch& batch);
+  // Does that a few times, and returns the earliest mark at which the runs differ. Collective.
+  static std::optional<Mark> Disagreement(Trainer& trainer, const Batch& batch);
 
   // Null if there is none.
   const Mark* FirstDifference(const Trail& other) const;
@@ -25,7 +28,7 @@ struct Trail {
   std::vector<uint64_t> checksums;
 };
 
-// Whether every kernel and collective of the job gives the same bits each time.
+// Whether every kernel and collective of the job is meant to give the same bits each time.
 inline bool Repeats(const Job& job) {
   return job.device() == DeviceKind::kCpu || job.settings.run.deterministic;
 }

@@ -1,0 +1,55 @@
+#include "train/guards/repeatability.h"
+
+#include <optional>
+#include <random>
+
+#include "checkpoint/logical.h"
+#include "core/cpu/host.h"
+#include "train/guards/trail.h"
+
+namespace lockstep {
+namespace {
+
+Batch RandomTokens(const Job& job, int rank) {
+  const DataSettings& data = job.settings.data;
+  const int64_t sequences = data.global_batch / job.mesh.data;
+  Batch batch = {.first_sample = job.mesh.DataIndex(rank) * sequences};
+  std::mt19937_64 random(batch.first_sample);
+  for (int64_t i = 0; i < sequences * data.seq_len; ++i) {
+    batch.ids.push_back(static_cast<int32_t>(random() % job.model.vocab));
+    batch.targets.push_back(static_cast<int32_t>(random() % job.model.vocab));
+  }
+  if (data.mask_documents) batch.ends.assign(batch.ids.size(), static_cast<int32_t>(data.seq_len));
+  return batch;
+}
+
+}  // namespace
+
+Status CheckRepeatability(Trainer& trainer, const World& world) {
+  Executor& executor = trainer.executor();
+  DrawMasters(trainer.state(), trainer.job().settings.run.seed, executor);
+  executor.Run(trainer.program().publish);
+  const std::optional<Trail::Mark> mark =
+      Trail::Disagreement(trainer, RandomTokens(trainer.job(), world.rank()));
+  executor.Clear();
+  executor.TakeTraffic();
+
+  // A rank whose first difference came from outside may only have passed it on.
+  for (const bool received : {false, true}) {
+    Status status;
+    if (mark && mark->received == received) {
+      status =
+          BadInput("run.deterministic=true cannot be kept on ", executor.stream().device().name(),
+                   ": rank ", world.rank(), " on ", cpu::HostName(),
+                   received ? " received two different inputs for "
+                            : " got two results from the same inputs in ",
+                   mark->kernel->Describe(), "; set run.deterministic=false, or ",
+                   received ? "fix NCCL_ALGO and NCCL_PROTO"
+                            : "try other versions of the libraries, or run.precision=fp32");
+    }
+    LS_TRY(world.Agree(status));
+  }
+  return OkStatus();
+}
+
+}  // namespace lockstep
