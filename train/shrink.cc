@@ -21,8 +21,15 @@ StatusOr<Trial> MakeTrial(const Settings& settings, const Job& asked) {
   if (model.Describe() != asked.model.Describe())
     model.folder.clear();  // its weights no longer fit
   Trial trial;
-  LS_ASSIGN(trial.spread, ResolveJob(settings, model, asked.hardware));
-  Settings single = settings;
+  Settings fp32 = settings;
+  if (asked.dtype() != DType::kF32 || settings.parallel.gradient_transport != Transport::kFp32) {
+    LS_ASSIGN(trial.narrow, ResolveJob(settings, model, asked.hardware));
+    fp32.run.precision = Precision::kFp32;
+    fp32.parallel.gradient_transport = Transport::kFp32;
+    fp32.memory.update_on = UpdatePlace::kDevice;
+  }
+  LS_ASSIGN(trial.spread, ResolveJob(fp32, model, asked.hardware));
+  Settings single = fp32;
   single.parallel = {};
   single.memory = {};
   LS_ASSIGN(trial.single, ResolveJob(single, model, {asked.device()}));
@@ -32,7 +39,7 @@ StatusOr<Trial> MakeTrial(const Settings& settings, const Job& asked) {
 // Two micro-batches a stage take as much as any number, and compile sooner.
 int64_t Bytes(Job job) {
   job.settings.data.global_batch = FewMicroBatches(job);
-  return Compile(job, 0).program.arena_bytes;
+  return Compile(job, 0, {.fuse = false}).program.arena_bytes;
 }
 
 // Halves the first size that can be: the depth, which changes least what the layout does, and the
@@ -76,10 +83,12 @@ StatusOr<Trial> ShrinkToFit(const Job& job, int64_t free_bytes, int sharers) {
   s.data.global_batch = FewMicroBatches(job);
   while (true) {
     LS_ASSIGN(Trial trial, MakeTrial(s, job));
-    const int64_t bytes = sharers * Bytes(trial.spread) + Bytes(trial.single);
+    const int64_t bytes =
+        sharers * Bytes(trial.spread) +
+        std::max(Bytes(trial.single), trial.narrow ? sharers * Bytes(*trial.narrow) : 0);
     // A quarter is left for the libraries, and for ranks that need more than the first.
     if (bytes <= free_bytes / 4 * 3 || !Halve(trial.spread, s)) {
-      trial.changes = Join(Differences(asked, trial.spread.settings), " ");
+      trial.changes = Join(Differences(asked, trial.narrow.value_or(trial.spread).settings), " ");
       return trial;
     }
   }

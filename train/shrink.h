@@ -1,21 +1,23 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "parallel/job.h"
 
 namespace lockstep {
 
-// One job at the user's layout, and on one rank.
+// The jobs that `verify` compares.
 struct Trial {
-  Job spread;
-  Job single;
-  std::string changes;  // from what the user asked for, as key=value words
+  Job spread;                 // at the user's layout, in fp32
+  Job single;                 // on one rank, in fp32
+  std::optional<Job> narrow;  // as `spread`, in the user's precision if that is lower
+  std::string changes;        // from what the user asked for, as key=value words
 };
 
 // Cuts the batch to a few micro-batches, and then makes the job smaller until the root can hold
-// both of the trial's jobs in `free_bytes`, which `sharers` ranks draw on. The layout stays as it
-// is.
+// `spread` beside either other job in `free_bytes`, which `sharers` ranks draw on. The layout stays
+// as it is.
 StatusOr<Trial> ShrinkToFit(const Job& job, int64_t free_bytes, int sharers);
 
 }  // namespace lockstep

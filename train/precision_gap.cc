@@ -1,0 +1,182 @@
+#include "train/precision_gap.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace lockstep {
+namespace {
+
+constexpr double kScaleToFind = 0.05;
+constexpr double kScaleAllowed = kScaleToFind / 2;
+constexpr double kStandardErrors = 4;
+constexpr int kFewestBatches = 4;
+constexpr int kMostBatches = 48;
+// Small, as Adam turns the noise in a gradient near zero into whole steps.
+constexpr double kLearningRate = 1e-4;
+
+// Sums over one tensor's elements, of its gradient g and of fp32's, r.
+struct Products {
+  double distance_squared() const { return std::max(gg - 2 * gr + rr, 0.0); }
+
+  double gg = 0;
+  double gr = 0;
+  double rr = 0;
+};
+
+// By tensor, on the root.
+std::vector<Products> Compare(Trainer& narrow, Trainer& fp32) {
+  std::vector<Products> all(fp32.state().tensors.size());
+  for (int tensor = 0; tensor < std::ssize(all); ++tensor) {
+    const std::vector<float> g = narrow.Gather(tensor, &Trainable::gradients);
+    const std::vector<float> r = fp32.Gather(tensor, &Trainable::gradients);
+    for (size_t i = 0; i < g.size(); ++i) {
+      all[tensor].gg += double{g[i]} * g[i];
+      all[tensor].gr += double{g[i]} * r[i];
+      all[tensor].rr += double{r[i]} * r[i];
+    }
+  }
+  return all;
+}
+
+// One tensor's gradients over several batches.
+class Samples {
+ public:
+  void Add(const Products& p) {
+    batches_.push_back(p);
+    sum_ = {sum_.gg + p.gg, sum_.gr + p.gr, sum_.rr + p.rr};
+  }
+
+  double norm() const { return std::sqrt(sum_.rr); }
+  double distance() const { return std::sqrt(sum_.distance_squared()); }
+
+  // Noise shortens g's projection on r, and lengthens g. The true scale lies between the two.
+  double least_scale() const { return sum_.gr / sum_.rr; }
+  double most_scale() const { return std::sqrt(sum_.gg / sum_.rr); }
+  double ScaleError() const { return std::max({least_scale() - 1, 1 - most_scale(), 0.0}); }
+
+  // Of the scale, from how it varies between batches. Infinite while too few of them had a
+  // gradient, as for an expert that is seldom chosen.
+  double Uncertainty() const {
+    double residuals = 0;
+    double weights = 0;
+    for (const Products& p : batches_) {
+      residuals += std::pow((p.gr - least_scale() * p.rr) / sum_.rr, 2);
+      weights += std::pow(p.rr / sum_.rr, 2);
+    }
+    if (1 / weights < kFewestBatches - 1) return INFINITY;
+    return kStandardErrors * std::sqrt(residuals / (1 - weights));
+  }
+
+ private:
+  std::vector<Products> batches_;
+  Products sum_;
+};
+
+class Survey {
+ public:
+  explicit Survey(const std::vector<LogicalTensor>& tensors)
+      : tensors_(tensors), samples_(tensors.size()) {}
+
+  void Add(const std::vector<Products>& batch) {
+    for (size_t t = 0; t < batch.size(); ++t) {
+      samples_[t].Add(batch[t]);
+      squares_ += batch[t].rr;
+    }
+  }
+
+  // As RelativeError measures it.
+  WorstError Noise() const {
+    WorstError worst;
+    for (size_t t = 0; t < samples_.size(); ++t) {
+      const Samples& s = samples_[t];
+      if (s.distance() != 0)
+        worst.Note(s.distance() / std::max(s.norm(), 1e-3 * std::sqrt(squares_)), tensors_[t].name);
+    }
+    return worst;
+  }
+
+  // Among the tensors whose error chance does not explain, or whose scale is known well.
+  WorstError Scale() const {
+    WorstError worst;
+    for (size_t t = 0; t < samples_.size(); ++t) {
+      const Samples& s = samples_[t];
+      if (HasScale(s) && s.Uncertainty() < std::max(s.ScaleError(), kScaleAllowed))
+        worst.Note(s.ScaleError(), tensors_[t].name);
+    }
+    return worst;
+  }
+
+  // Whether more batches could show no fault.
+  bool IsSettled() const {
+    return std::ranges::all_of(samples_, [&](const Samples& s) {
+      return !HasScale(s) || s.ScaleError() + s.Uncertainty() < kScaleAllowed;
+    });
+  }
+
+ private:
+  // A gradient that is zero but for rounding has none.
+  bool HasScale(const Samples& s) const {
+    return s.norm() > 1e-6 * std::sqrt(squares_) && s.distance() < s.norm();
+  }
+
+  const std::vector<LogicalTensor>& tensors_;
+  std::vector<Samples> samples_;
+  double squares_ = 0;  // of all of fp32's gradients
+};
+
+// Starts afresh from weights of four significant bits, which every precision holds exactly. The
+// weights' rounding would be the same in every batch, and so would not average out.
+Status StartFromExactWeights(Trainer& trainer) {
+  LS_TRY(trainer.Initialize());
+  for (const Piece& piece : trainer.state().pieces) {
+    std::vector<uint32_t> bits(piece.state.masters.size());
+    trainer.executor().Download(bits.data(), piece.state.masters);
+    for (uint32_t& value : bits) value = (value + (1 << 19)) >> 20 << 20;
+    trainer.executor().Upload(piece.state.masters, bits.data());
+  }
+  trainer.executor().Run(trainer.program().publish);
+  return OkStatus();
+}
+
+}  // namespace
+
+StatusOr<PrecisionGap> MeasurePrecisionGap(Trainer& narrow, Trainer& fp32,
+                                           const std::function<Status()>& next_gradients,
+                                           const World& world) {
+  const std::vector<LogicalTensor>& tensors = fp32.state().tensors;
+  PrecisionGap gap;
+  Survey training(tensors);
+  for (int64_t step = 1; step <= 2; ++step) {
+    LS_TRY(next_gradients());
+    training.Add(Compare(narrow, fp32));
+    const double loss = narrow.Update(step, kLearningRate).loss;
+    const double expected = fp32.Update(step, kLearningRate).loss;
+    if (!std::isnan(expected)) gap.noise.Note(std::abs(loss / expected - 1), "the loss");
+  }
+  gap.noise.Note(training.Noise().error, training.Noise().name);
+  const double most_noise = narrow.job().fp8() ? 0.5 : 0.1;
+  if (world.Max(gap.noise.error <= most_noise ? 0 : 1) > 0) {
+    gap.verdict = Failure(absl::StrFormat("%s is off by %.1e; rounding allows %.1e", gap.noise.name,
+                                          gap.noise.error, most_noise));
+    return gap;
+  }
+
+  LS_TRY(StartFromExactWeights(narrow));
+  LS_TRY(StartFromExactWeights(fp32));
+  Survey survey(tensors);
+  for (bool settled = false; !settled && gap.batches < kMostBatches;) {
+    LS_TRY(next_gradients());
+    survey.Add(Compare(narrow, fp32));
+    settled = ++gap.batches >= kFewestBatches && world.Max(survey.IsSettled() ? 0 : 1) == 0;
+  }
+  gap.scale = survey.Scale();
+  if (!(gap.scale.error <= kScaleAllowed)) {
+    gap.verdict = Failure(absl::StrFormat("the scale of %s is off by %.1e; rounding allows %.1e",
+                                          gap.scale.name, gap.scale.error, kScaleAllowed));
+  }
+  return gap;
+}
+
+}  // namespace lockstep
