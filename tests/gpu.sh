@@ -9,7 +9,10 @@ if ! nvidia-smi -L >/dev/null 2>&1; then
   exit 77
 fi
 
-"$tests" --gtest_brief=1 --gtest_filter='*Cuda*-Ranks*'
+# The float64 references take most of the time, and one core each. A shard needs about 1 GiB of the GPU.
+shards=$(($(nproc) < 12 ? $(nproc) : 12))
+seq 0 $((shards - 1)) | GTEST_TOTAL_SHARDS=$shards xargs -P "$shards" -I{} \
+  env GTEST_SHARD_INDEX={} "$tests" --gtest_brief=1 --gtest_filter='*Cuda*-Ranks*'
 tests/support/mpirun-one-gpu.sh 8 "$tests" --gtest_brief=1 --gtest_filter='Ranks*Cuda*'
 LOCKSTEP_TEST_DEVICE=cuda python3 -m unittest tests.reference.test_reference tests.checkpoint.test_resume.Layouts \
   tests.launch.test_watchdog.Signals

@@ -25,19 +25,17 @@ struct Products {
   double rr = 0;
 };
 
-// By tensor, on the root.
-std::vector<Products> Compare(Trainer& narrow, Trainer& fp32) {
-  std::vector<Products> all(fp32.state().tensors.size());
-  for (int tensor = 0; tensor < std::ssize(all); ++tensor) {
-    const std::vector<float> g = narrow.Gather(tensor, &Trainable::gradients);
-    const std::vector<float> r = fp32.Gather(tensor, &Trainable::gradients);
-    for (size_t i = 0; i < g.size(); ++i) {
-      all[tensor].gg += double{g[i]} * g[i];
-      all[tensor].gr += double{g[i]} * r[i];
-      all[tensor].rr += double{r[i]} * r[i];
-    }
+// On the root.
+Products Compare(Trainer& narrow, Trainer& fp32, int tensor) {
+  const std::vector<float> g = narrow.Gather(tensor, &Trainable::gradients);
+  const std::vector<float> r = fp32.Gather(tensor, &Trainable::gradients);
+  Products sums;
+  for (size_t i = 0; i < g.size(); ++i) {
+    sums.gg += double{g[i]} * g[i];
+    sums.gr += double{g[i]} * r[i];
+    sums.rr += double{r[i]} * r[i];
   }
-  return all;
+  return sums;
 }
 
 // One tensor's gradients over several batches.
@@ -74,16 +72,35 @@ class Samples {
   Products sum_;
 };
 
+// The samples of all tensors, which only the root has.
 class Survey {
  public:
-  explicit Survey(const std::vector<LogicalTensor>& tensors)
-      : tensors_(tensors), samples_(tensors.size()) {}
+  Survey(Trainer& narrow, Trainer& fp32)
+      : narrow_(narrow),
+        fp32_(fp32),
+        tensors_(fp32.state().tensors),
+        samples_(tensors_.size()),
+        open_(tensors_.size(), kOpen) {}
 
-  void Add(const std::vector<Products>& batch) {
-    for (size_t t = 0; t < batch.size(); ++t) {
-      samples_[t].Add(batch[t]);
-      squares_ += batch[t].rr;
+  // Takes the present gradients of the tensors that are not settled. Collective.
+  void Sample() {
+    for (int t = 0; t < std::ssize(samples_); ++t) {
+      if (open_[t] != kOpen) continue;
+      const Products products = Compare(narrow_, fp32_, t);
+      samples_[t].Add(products);
+      squares_ += products.rr;
     }
+  }
+
+  // Settles the tensors in which more batches could show no fault, and returns whether all are.
+  // Large ones settle first, and cost the most to gather. Collective.
+  bool Settle(const World& world) {
+    for (size_t t = 0; t < samples_.size(); ++t) {
+      const Samples& s = samples_[t];
+      if (!HasScale(s) || s.ScaleError() + s.Uncertainty() < kScaleAllowed) open_[t] = '-';
+    }
+    open_ = world.Broadcast(open_);
+    return open_.find(kOpen) == std::string::npos;
   }
 
   // As RelativeError measures it.
@@ -108,21 +125,19 @@ class Survey {
     return worst;
   }
 
-  // Whether more batches could show no fault.
-  bool IsSettled() const {
-    return std::ranges::all_of(samples_, [&](const Samples& s) {
-      return !HasScale(s) || s.ScaleError() + s.Uncertainty() < kScaleAllowed;
-    });
-  }
-
  private:
+  static constexpr char kOpen = '?';
+
   // A gradient that is zero but for rounding has none.
   bool HasScale(const Samples& s) const {
     return s.norm() > 1e-6 * std::sqrt(squares_) && s.distance() < s.norm();
   }
 
+  Trainer& narrow_;
+  Trainer& fp32_;
   const std::vector<LogicalTensor>& tensors_;
   std::vector<Samples> samples_;
+  std::string open_;    // a character for each tensor
   double squares_ = 0;  // of all of fp32's gradients
 };
 
@@ -145,12 +160,11 @@ Status StartFromExactWeights(Trainer& trainer) {
 StatusOr<PrecisionGap> MeasurePrecisionGap(Trainer& narrow, Trainer& fp32,
                                            const std::function<Status()>& next_gradients,
                                            const World& world) {
-  const std::vector<LogicalTensor>& tensors = fp32.state().tensors;
   PrecisionGap gap;
-  Survey training(tensors);
+  Survey training(narrow, fp32);
   for (int64_t step = 1; step <= 2; ++step) {
     LS_TRY(next_gradients());
-    training.Add(Compare(narrow, fp32));
+    training.Sample();
     const double loss = narrow.Update(step, kLearningRate).loss;
     const double expected = fp32.Update(step, kLearningRate).loss;
     if (!std::isnan(expected)) gap.noise.Note(std::abs(loss / expected - 1), "the loss");
@@ -165,11 +179,11 @@ StatusOr<PrecisionGap> MeasurePrecisionGap(Trainer& narrow, Trainer& fp32,
 
   LS_TRY(StartFromExactWeights(narrow));
   LS_TRY(StartFromExactWeights(fp32));
-  Survey survey(tensors);
+  Survey survey(narrow, fp32);
   for (bool settled = false; !settled && gap.batches < kMostBatches;) {
     LS_TRY(next_gradients());
-    survey.Add(Compare(narrow, fp32));
-    settled = ++gap.batches >= kFewestBatches && world.Max(survey.IsSettled() ? 0 : 1) == 0;
+    survey.Sample();
+    settled = ++gap.batches >= kFewestBatches && survey.Settle(world);
   }
   gap.scale = survey.Scale();
   if (!(gap.scale.error <= kScaleAllowed)) {

@@ -43,8 +43,45 @@ TEST_P(RanksOwnArchitecture, TrainsAsOneRankOnEveryAxis) {
                        "parallel.context_mode=ulysses memory.recompute=full");
   ExpectAsOneRankLater(model + " model.experts=4 model.dense_layers=1", 4,
                        "parallel.expert=2 parallel.tensor=2");
-  ExpectSameTraining(Train(2, model + " parallel.tensor=2 run.precision=fp8"), Train(1, model),
-                     0.4);
+  EXPECT_EQ(VerdictOf(2, model + " parallel.tensor=2 run.precision=fp8"), "");
+}
+
+// A gradient with a second reader, or a sum that a GEMM adds to, stands where a fusion would apply.
+class BesideAFusion : public Training {
+ protected:
+  void ExpectBf16AsFp32(const Block& block, const std::string& more = "") {
+    RegisterWith(block);
+    const std::string words =
+        "model.from=own model.layers=1 model.hidden=256 model.ffn=1024 data.global_batch=2 " + more;
+    const Outcome expected = Train(1, words);
+    ExpectSameTraining(Train(1, words + " run.precision=bf16"), expected, 0.03);
+    const Program program = Compile(Must(SmallJob(words, 1)), 0).program;
+    EXPECT_EQ(Count(program.gradients, "matmul+activation_backward"), 0);
+  }
+};
+LS_ON_BOTH_DEVICES(BesideAFusion);
+
+TEST_P(BesideAFusion, ABranchJoinsAnActivation) {
+  ExpectBf16AsFp32([](const Scope& s, api::Value x) {
+    const api::Value y = s["norm"].RmsNorm(x);
+    const api::Value side = s["side"].Linear(y, kFfn);
+    const api::Value hidden = s.Add(s.Gelu(s["up"].Linear(y, kFfn)), side);
+    return s.Add(x, s["down"].Linear(hidden, kHidden));
+  });
+}
+
+TEST_P(BesideAFusion, AResidualSkipsANorm) {
+  ExpectBf16AsFp32([](const Scope& s, api::Value x) {
+    const api::Value h = s.Add(x, s["f"].Linear(x, kHidden));
+    return s.Add(x, s["g"].Linear(s["norm"].RmsNorm(h), kHidden));
+  });
+}
+
+// With every expert chosen, rounding changes no routing.
+TEST_P(BesideAFusion, ExpertsFollowAnActivation) {
+  ExpectBf16AsFp32(
+      [](const Scope& s, api::Value x) { return s.Experts(s.Gelu(s["norm"].RmsNorm(x))); },
+      "model.experts=8 model.top_k=8 model.expert_ffn=64");
 }
 
 TEST(OwnArchitecture, ABrokenRuleIsRefusedByItsPlace) {

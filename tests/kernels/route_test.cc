@@ -90,19 +90,24 @@ TEST_P(Routing, GradientMatchesDifferencesInFloat64) {
         DType::kI32, tokens, k, [&](auto t, auto j) { return (t + j) % experts; }, true);
     const Array dweights = Random(DType::kF32, tokens, k);
     const Array counts = Filled(
-        DType::kI32, 3, experts, [&](auto, auto) { return Between(0, 5); }, true);
+        DType::kI32, 3, experts, [&](auto, auto) { return Between(1, 5); }, true);
+    const Array padding = Integers(tokens, 0, 1);
     const Array samples = Integers(tokens, 0, 99);
     const Array dlogits = Blank(tokens, experts);
     const Array balance_losses = Blank(DType::kF32, tokens, 1);
     const Array z_losses = Blank(DType::kF32, tokens, 1);
     Run(RouteBackward{logits, choices, dweights, counts, samples, Scalar(DType::kF32, 0.5), dlogits,
-                      balance_losses, z_losses, rule, 20, 0.75, 0.125});
+                      balance_losses, z_losses, rule, 0.75, 0.125, padding});
 
     const auto balance = [&](int64_t token, const Row& row) {
       const Row scores = ScoresOf(row, rule);
       const Row count = RowOf(counts, std::lround(samples(token)) % 3);
-      return std::inner_product(scores.begin(), scores.end(), count.begin(), 0.0) *
-             static_cast<double>(experts) / 20 / Total(scores);
+      return (1 - padding(token)) *
+             std::inner_product(scores.begin(), scores.end(), count.begin(), 0.0) *
+             static_cast<double>(experts * k) / Total(count) / Total(scores);
+    };
+    const auto z = [&](int64_t token, const Row& row) {
+      return (1 - padding(token)) * std::pow(LogSumExp(row), 2);
     };
     const auto loss = [&](int64_t token, int64_t expert, double nudge) {
       Row row = RowOf(logits, token);
@@ -110,12 +115,12 @@ TEST_P(Routing, GradientMatchesDifferencesInFloat64) {
       const Row weights = WeightsOf(row, RowOf(choices, token), rule);
       return std::inner_product(weights.begin(), weights.end(), RowOf(dweights, token).begin(),
                                 0.0) +
-             0.5 * (0.75 * balance(token, row) + 0.125 * std::pow(LogSumExp(row), 2));
+             0.5 * (0.75 * balance(token, row) + 0.125 * z(token, row));
     };
     ExpectNear(dlogits,
                [&](int64_t t, int64_t e) { return (loss(t, e, 1e-5) - loss(t, e, -1e-5)) / 2e-5; });
     ExpectNear(balance_losses, [&](int64_t t, auto) { return balance(t, RowOf(logits, t)); });
-    ExpectNear(z_losses, [&](int64_t t, auto) { return std::pow(LogSumExp(RowOf(logits, t)), 2); });
+    ExpectNear(z_losses, [&](int64_t t, auto) { return z(t, RowOf(logits, t)); });
   });
 }
 
@@ -126,7 +131,7 @@ TEST_P(Routing, CapacityServesFirstChoicesFirstAndThenEarlyPositions) {
     const int64_t length = Between(1, 900);
     const int64_t k = Between(1, 3);
     const int64_t experts = Between(1, 6);
-    const int64_t capacity = Between(1, k * length / experts + 1);
+    const int64_t eighths = Between(1, 10);  // the capacity factor
     const int64_t tokens = sequences * length;
     const auto integers = [&](int64_t rows, int64_t cols, const Elements& value) {
       return Filled(DType::kI32, rows, cols, value, true);
@@ -137,21 +142,27 @@ TEST_P(Routing, CapacityServesFirstChoicesFirstAndThenEarlyPositions) {
         integers(tokens, 1, [&](int64_t row, auto) { return 6 + row % sequences; });
     const Array positions =
         integers(tokens, 1, [&](int64_t row, auto) { return length - 1 - row / sequences; });
+    const Array padding = Integers(tokens, 0, Between(0, 1));
     const Array queues = integers(sequences, k * length, zero);
     const Array counts = integers(sequences, experts, zero);
     const Array limits = integers(sequences, experts, zero);
     const Array kept = integers(tokens, k, zero);
     const Array loads = Filled(DType::kF64, experts + 1, 1, [](auto, auto) { return 100; });
-    Run(QueueChoices{choices, samples, positions, queues});
-    Run(TallyQueues{queues, counts, limits, capacity});
-    Run(DropChoices{choices, samples, positions, limits, kept, length});
-    Run(CountChoices{kept, loads, kNowhere});
+    Run(QueueChoices{choices, samples, positions, queues, padding});
+    Run(TallyQueues{queues, counts, limits, static_cast<double>(eighths) / 8});
+    Run(DropChoices{choices, samples, positions, limits, kept, length, padding});
+    Run(CountChoices{kept, loads, kNowhere, padding});
 
+    std::vector<int64_t> counted(sequences);
+    for (int64_t row = 0; row < tokens; ++row)
+      counted[row % sequences] += padding(row) == 0 ? 1 : 0;
     Row seen(sequences * experts);
     Row expected = choices.values;
     Row expected_loads(experts + 1, 100);
     for (int64_t j = 0; j < k; ++j) {
       for (int64_t row = tokens - 1; row >= 0; --row) {
+        if (padding(row) != 0) continue;
+        const int64_t capacity = CeilDiv(eighths * k * counted[row % sequences], 8 * experts);
         double& choice = expected[row * k + j];
         if (++seen[row % sequences * experts + std::lround(choice)] > static_cast<double>(capacity))
           choice = kNowhere;

@@ -60,6 +60,42 @@ TEST_P(RanksWithExperts, BalanceAlikeAtEveryLayout) {
       model, 4, "parallel.tensor=2 parallel.sequence=true parallel.context=2 parallel.expert=4");
 }
 
+TEST_P(RanksWithExperts, BalanceAsStronglyHoweverManyTargetsAreMasked) {
+  const std::string words = Cat(kMoe, kAllLosses, "parallel.expert=2");
+  const auto only_every = [&](int n) {
+    return Train(2, words, [n](Batch& batch) {
+      for (int i = 0; i < std::ssize(batch.targets); ++i) {
+        if (n == 0 || i % n != 0) batch.targets[i] = -1;
+      }
+    });
+  };
+  const RoutingResult expected = only_every(1).result.routing;
+  for (const int n : {4, 0}) {
+    const RoutingResult got = only_every(n).result.routing;
+    EXPECT_EQ(got.balance_loss, expected.balance_loss);
+    EXPECT_EQ(got.z_loss, expected.z_loss);
+  }
+}
+
+TEST_P(RanksWithExperts, TrainOnPaddedTextsAsOnTheTextsAlone) {
+  const std::string model = Cat(kMoe, kAllLosses, "model.capacity_factor=1 data.ignore_ids=[0,1] ");
+  const auto padded_to = [](int64_t length, int pad) {
+    return [=](Batch& batch) {
+      for (int64_t i = 0; i < std::ssize(batch.ids); ++i) {
+        const int64_t at = i % length;
+        const auto id = static_cast<int>(2 + (batch.first_sample + i / length + 3) * (at + 5) % 61);
+        batch.ids[i] = at < 16 ? id : pad;
+        batch.targets[i] = at < 16 ? id + 1 : -1;
+      }
+    };
+  };
+  const Outcome expected = Train(1, model + "data.seq_len=16", padded_to(16, 0));
+  EXPECT_TRUE(!Everyone().is_root() || expected.result.routing.dropped > 0);
+  ExpectSameTraining(Train(1, model, padded_to(24, 0)), expected);
+  const Outcome spread = Train(4, model + "parallel.context=2 parallel.expert=4", padded_to(24, 1));
+  if (!IsSkipped()) ExpectSameTraining(spread, expected);
+}
+
 TEST_P(RanksWithExperts, RecomputeToTheSameBitsAndCounts) {
   const std::string words =
       Cat(kMoe, kAllLosses,

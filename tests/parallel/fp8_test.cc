@@ -56,13 +56,14 @@ TEST_P(RanksFp8, DataAndPipelineRanksAgreeClosely) {
   }
 }
 
-TEST_P(RanksFp8, OtherAxesAgreeWithinItsRounding) {
+TEST_P(RanksFp8, OtherAxesAddOnlyItsRoundingToFp32) {
   for (const char* layout :
        {"parallel.tensor=2 parallel.sequence=true parallel.tensor_pieces=2 parallel.zero=2",
         "parallel.context=2 parallel.tensor=2"}) {
-    ExpectAsOneRank(Cat(kGpt2, kFp8), 4, layout, 0.2);
+    EXPECT_EQ(VerdictOf(4, Cat(kGpt2, kFp8, layout)), "") << layout;
   }
-  ExpectAsOneRank(Cat(kFp8, "model.experts=4 model.shared_experts=1"), 2, "parallel.expert=2", 0.2);
+  EXPECT_EQ(VerdictOf(2, Cat(kFp8, "model.experts=4 model.shared_experts=1 parallel.expert=2")),
+            "");
 }
 
 TEST_P(RanksFp8, RecomputationGivesTheSameBits) {

@@ -1,26 +1,12 @@
 #include "tests/support/draws.h"
 
 #include <cstdlib>
-#include <random>
 
+#include "tests/support/dice.h"
 #include "tests/support/jobs.h"
 
 namespace lockstep::test {
 namespace {
-
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : random_(seed) {}
-
-  int Between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
-  template <class T>
-  T OneOf(std::initializer_list<T> choices) {
-    return std::data(choices)[random_() % choices.size()];
-  }
-
- private:
-  std::mt19937_64 random_;
-};
 
 // `<<` is evaluated from left to right, so the draws come in one order with every compiler.
 std::string DrawModel(Dice& dice, int data_ranks) {

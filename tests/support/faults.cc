@@ -5,7 +5,9 @@
 // CALLS and PLACES are glob patterns. A file call's place is its path; that of `sgemm`, a product
 // in the CPU's attention, is such as rank3. From the FIRST to the LAST call that matches both, the
 // ACTION is taken: kill, stop or usr1 (signals), slow, hang, or trace, which prints the call; for
-// files, full (ENOSPC) or unsupported (ENOSYS); for products, nan or wrong, which change a result.
+// files, full (ENOSPC) or unsupported (ENOSYS); for products, nan or wrong, which change a result,
+// or noisy, which changes it a little and never alike. The call `driver`, whose place is a rank
+// too, is CUDA's start: its driver is none, old or mismatched.
 #include <dlfcn.h>
 #include <fnmatch.h>
 #include <sys/types.h>
@@ -66,6 +68,16 @@ bool Fails(const char* call, const std::string& path) {
   return true;
 }
 
+std::string Rank() {
+  const char* rank = std::getenv("PMIX_RANK");
+  return std::string("rank") + (rank == nullptr ? "0" : rank);
+}
+
+template <class Function>
+Function* Real(Function& /*ours*/, const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
 template <class Result, class... Arguments>
 Result Call(const char* name, const std::string& path, Arguments... arguments) {
   return Fails(name, path)
@@ -99,15 +111,29 @@ int unlinkat(int folder, const char* name, int flags) noexcept {
 int dnnl_sgemm(char a_form, char b_form, int64_t m, int64_t n, int64_t k, float alpha,
                const float* a, int64_t a_stride, const float* b, int64_t b_stride, float beta,
                float* c, int64_t c_stride) {
-  static auto* real = reinterpret_cast<decltype(&dnnl_sgemm)>(dlsym(RTLD_NEXT, "dnnl_sgemm"));
+  static auto* real = Real(dnnl_sgemm, "dnnl_sgemm");
   const int status =
       real(a_form, b_form, m, n, k, alpha, a, a_stride, b, b_stride, beta, c, c_stride);
-  const char* rank = std::getenv("PMIX_RANK");
-  const std::string action = Act("sgemm", std::string("rank") + (rank == nullptr ? "0" : rank));
+  const std::string action = Act("sgemm", Rank());
+  static std::atomic<int> calls = 0;
   float& victim = c[(m - 1) * c_stride];
   if (action == "nan") victim = NAN;
   if (action == "wrong") victim = 1.37F * victim + 0.01F;
+  if (action == "noisy") victim += 1e-6F * static_cast<float>(++calls);
   return status;
+}
+int cudaGetDeviceCount(int* count) {
+  constexpr int kInsufficientDriver = 35;
+  constexpr int kSystemDriverMismatch = 803;
+  const std::string action = Act("driver", Rank());
+  if (action.empty()) return Real(cudaGetDeviceCount, "cudaGetDeviceCount")(count);
+  return action == "mismatched" ? kSystemDriverMismatch : kInsufficientDriver;
+}
+int cudaDriverGetVersion(int* version) {
+  const std::string action = Act("driver", Rank());
+  if (action.empty()) return Real(cudaDriverGetVersion, "cudaDriverGetVersion")(version);
+  *version = action == "none" ? 0 : 11040;
+  return 0;
 }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_split.h>
 
+#include <cfloat>
+#include <cmath>
 #include <numeric>
 
 #include "core/read_settings.h"
@@ -43,13 +45,18 @@ Batch RandomBatch(const Job& job, int rank, int64_t step) {
   return Must(loader.Next(cursors, data.BatchAt(step)));
 }
 
+std::map<std::string, std::vector<float>> GatherAll(Trainer& trainer, Tensor Trainable::*which) {
+  std::map<std::string, std::vector<float>> all;
+  for (int i = 0; const LogicalTensor& tensor : trainer.state().tensors)
+    all[tensor.name] = trainer.Gather(i++, which);
+  return all;
+}
+
 Outcome OneStep(Trainer& trainer, const Batch& batch, int64_t step) {
   Outcome outcome;
   trainer.ComputeGradients(batch);
-  for (int i = 0; const LogicalTensor& tensor : trainer.state().tensors) {
-    outcome.gradients[tensor.name] = trainer.Gather(i, &Trainable::gradients);
-    outcome.weights[tensor.name] = trainer.Gather(i++, &Trainable::masters);
-  }
+  outcome.gradients = GatherAll(trainer, &Trainable::gradients);
+  outcome.weights = GatherAll(trainer, &Trainable::masters);
   outcome.result = trainer.Update(step, 1e-3);
   return outcome;
 }
@@ -70,6 +77,23 @@ void ExpectSameTraining(const Outcome& got, const Outcome& expected, double tole
   EXPECT_EQ(got.result.routing.loads, routing.loads);
   for (const auto& [name, values] : expected.gradients) {
     EXPECT_LE(RelativeError(got.gradients.at(name), values, norm), tolerance) << name;
+  }
+}
+
+void ExpectSameUpdates(const Outcome& got, const Outcome& expected, double tolerance) {
+  const auto distance = [](const std::vector<float>& a, const std::vector<float>& b) {
+    double squares = 0;
+    for (size_t i = 0; i < a.size(); ++i) squares += std::pow(double{a[i]} - b.at(i), 2);
+    return std::sqrt(squares);
+  };
+  double whole = 0;
+  for (const auto& [name, weights] : expected.weights)
+    whole = std::hypot(whole, distance(weights, expected.initial.at(name)));
+  for (const auto& [name, weights] : expected.weights) {
+    const double moved = std::max(distance(weights, expected.initial.at(name)), 1e-3 * whole);
+    const double last_bits = FLT_EPSILON * distance(weights, std::vector<float>(weights.size()));
+    EXPECT_LE(distance(weights, got.weights.at(name)), tolerance * moved + last_bits)
+        << "the weights of " << name;
   }
 }
 

@@ -24,15 +24,23 @@ struct Outcome {
   StepResult result;
   std::map<std::string, std::vector<float>> gradients;
   std::map<std::string, std::vector<float>> weights;  // before the step
+  std::map<std::string, std::vector<float>> initial;  // the weights before the first step
 };
 
 // This rank's share of a global batch of seeded random tokens.
 Batch RandomBatch(const Job& job, int rank, int64_t step = 1);
+
+// On the root, all logical tensors by name.
+std::map<std::string, std::vector<float>> GatherAll(Trainer& trainer, Tensor Trainable::*which);
 
 Outcome OneStep(Trainer& trainer, const Batch& batch, int64_t step = 1);
 
 // Each gradient must be within `tolerance` of its norm, or for one near zero, of a thousandth of
 // the whole gradient's.
 void ExpectSameTraining(const Outcome& got, const Outcome& expected, double tolerance = 2e-5);
+
+// The weights must be within `tolerance` of how far the updates have moved them, with the same
+// allowance for a tensor that has hardly moved.
+void ExpectSameUpdates(const Outcome& got, const Outcome& expected, double tolerance);
 
 }  // namespace lockstep::test

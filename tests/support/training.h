@@ -3,6 +3,7 @@
 #include "tests/support/files.h"
 #include "tests/support/jobs.h"
 #include "tests/support/ranks.h"
+#include "train/verify.h"
 
 namespace lockstep::test {
 
@@ -28,6 +29,7 @@ class Training : public OnDevice {
     Outcome outcome;
     OnRanks(ranks, [&](const World& world) {
       const auto trainer = Start(words, world);
+      auto initial = GatherAll(*trainer, &Trainable::masters);
       for (int step = 1; step < steps; ++step) {
         trainer->ComputeGradients(RandomBatch(trainer->job(), world.rank(), step));
         trainer->Update(step, 1e-3);
@@ -35,6 +37,7 @@ class Training : public OnDevice {
       Batch batch = RandomBatch(trainer->job(), world.rank(), steps);
       if (edit) edit(batch);
       outcome = OneStep(*trainer, batch, steps);
+      outcome.initial = std::move(initial);
     });
     return Everyone().is_root() ? outcome : Outcome();
   }
@@ -50,14 +53,29 @@ class Training : public OnDevice {
     EXPECT_TRUE(got.weights == expected.weights);
   }
 
-  // The same after two updates. With a large epsilon, Adam does not turn the rounding errors of a
-  // gradient near zero into whole steps.
+  // The same after two updates, which must agree too. With a large epsilon, Adam does not turn the
+  // rounding errors of a gradient near zero into whole steps.
   void ExpectAsOneRankLater(const std::string& model, int ranks, const std::string& layout,
                             double tolerance = 1e-4) {
     SCOPED_TRACE(Cat(ranks, " ranks: ", model, " ", layout));
     const std::string words = model + " optimizer.eps=1e-3 ";
     const Outcome got = Train(ranks, words + layout, nullptr, 3);
-    if (!IsSkipped()) ExpectSameTraining(got, Train(1, words, nullptr, 3), tolerance);
+    if (IsSkipped()) return;
+    const Outcome expected = Train(1, words, nullptr, 3);
+    ExpectSameTraining(got, expected, tolerance);
+    ExpectSameUpdates(got, expected, tolerance);
+  }
+
+  // What `lockstep verify` finds wrong, on all ranks. Below fp32 its bounds are far tighter than
+  // any on the distance between two layouts' gradients could be.
+  std::string VerdictOf(int ranks, const std::string& words,
+                        const std::function<void(Trainer&)>& inspect = nullptr) {
+    std::string verdict;
+    OnRanks(ranks, [&](const World& world) {
+      const Trial trial = Must(ShrinkToFit(Must(SmallJob(words, ranks, GetParam())), INT64_MAX, 1));
+      verdict = std::string(VerifyTrial(trial, *device_, world, inspect).message());
+    });
+    return Everyone().Broadcast(verdict);
   }
 };
 

@@ -18,6 +18,8 @@ TEST(Shrink, KeepsTheLayoutAndFitsOneRank) {
   const Trial trial = Must(ShrinkToFit(job, int64_t{78} << 30, 1));
   EXPECT_EQ(trial.spread.mesh.tensor, job.mesh.tensor);
   EXPECT_EQ(trial.spread.mesh.pipeline, job.mesh.pipeline);
+  EXPECT_EQ(trial.spread.dtype(), DType::kF32);
+  EXPECT_EQ(trial.narrow->dtype(), DType::kBf16);
   EXPECT_EQ(trial.single.model.Describe(), trial.spread.model.Describe());
   EXPECT_LT(Compile(trial.single, 0).program.arena_bytes, int64_t{60} << 30);
   EXPECT_THAT(trial.changes, testing::HasSubstr("model.layers="));

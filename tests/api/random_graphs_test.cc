@@ -1,0 +1,260 @@
+#include <cmath>
+#include <optional>
+#include <set>
+#include <sstream>
+
+#include "core/fp8.h"
+#include "kernels/fp8.h"
+#include "kernels/fused_matmul.h"
+#include "tests/api/oracle.h"
+#include "tests/support/dice.h"
+#include "tests/support/draws.h"
+#include "tests/support/training.h"
+
+namespace lockstep::test {
+namespace {
+
+void FillWithNan(Stream& stream, void* to, int64_t bytes) {
+  stream.Upload(to, std::string(bytes, '\xFF').data(), bytes);
+}
+
+// Hopper's kernel neither reads nor stores the product that it hands to an activation's gradient.
+// Elsewhere two kernels pass it through memory, which would hide that something else needs it.
+Executor::Observation ForgetWhatHopperDoesNotStore(Executor& executor) {
+  const auto forget = [&executor](const Instruction& instruction, Stream& stream) {
+    if (const auto kernel = instruction.As<kernels::MatmulActivationBackward>())
+      FillWithNan(stream, executor.Bind(kernel->dy).data(), kernel->dy.bytes());
+  };
+  return executor.Observe({.before = forget, .after = forget});
+}
+
+// The FP8 operands of a Program's linears on one rank, as OracleOptions::fp8 takes them.
+class Fp8Recorder {
+ public:
+  explicit Fp8Recorder(Executor& executor)
+      : executor_(executor),
+        observation_(executor.Observe({.after = [this](const auto& i, Stream&) { Note(i); }})) {}
+
+  Matrices Of(const RandomGraph& graph) const {
+    Matrices named;
+    auto node = by_node_.begin();
+    for (const Call& call : graph.calls) {
+      if (call.kind != Call::kLinear) continue;
+      for (const auto& [suffix, operand] : (node++)->second) named[call.path + suffix] = operand;
+    }
+    return named;
+  }
+
+ private:
+  void Note(const Instruction& instruction) {
+    const auto cast = instruction.As<kernels::Cast>();
+    if (!cast || !cast->y) return;
+    const bool is_input = cast->y.dtype == DType::kE4M3;
+    if (is_input && instruction.origin.phase != Phase::kForward) return;  // recomputed
+    float bound = 0;
+    executor_.Download(&bound, cast->bound);
+    Matrix& all = by_node_[instruction.origin.node][is_input ? ".x" : ".dy"];
+    all.rows += cast->y.rows;
+    all.cols = cast->y.cols;
+    WithFp8Type(cast->y.dtype, [&]<class T>() {
+      std::vector<T> values(cast->y.size());
+      executor_.Download(values.data(), cast->y);
+      for (const float value : values) all.values.push_back(value * (bound / T::kMax));
+    });
+  }
+
+  Executor& executor_;
+  Executor::Observation observation_;
+  std::map<int, Matrices> by_node_;
+};
+
+template <class T>
+double Distance(const std::vector<T>& a, const std::vector<double>& b) {
+  LS_CHECK(a.size() == b.size());
+  double squares = 0;
+  for (size_t i = 0; i < a.size(); ++i) squares += (a[i] - b[i]) * (a[i] - b[i]);
+  return std::sqrt(squares);
+}
+
+double Norm(const Matrix& m) { return Distance(std::vector<float>(m.values.size()), m.values); }
+
+// The oracle's results, and how far rounding may take a Program's from them. Some graphs amplify
+// noise, so that follows from what bf16's rounding does to the oracle itself.
+class Expectation {
+ public:
+  Expectation(const RandomGraph& graph, DType dtype, const Matrices* fp8 = nullptr)
+      : exact_(RunOracle(graph, {.fp8 = fp8})),
+        rounded_(RunOracle(graph, {.bf16 = true, .fp8 = fp8})),
+        unit_(dtype == DType::kF32 ? 0x1p-12 : 1) {
+    for (const auto& [name, own] : exact_.replaced) ExpectRoundingOf(name, own, fp8->at(name));
+  }
+
+  void Check(const Outcome& got) const {
+    const StepResult& result = got.result;
+    CheckMean(result.loss, &OracleResult::loss);
+    CheckMean(result.routing.balance_loss, &OracleResult::balance_loss);
+    CheckMean(result.routing.z_loss, &OracleResult::z_loss);
+    EXPECT_EQ(result.routing.loads, exact_.loads);
+    double whole = 0;
+    for (const auto& [name, gradient] : exact_.gradients) whole = std::hypot(whole, Norm(gradient));
+    EXPECT_EQ(got.gradients.size(), exact_.gradients.size());
+    for (const auto& [name, gradient] : exact_.gradients) {
+      EXPECT_LE(Distance(got.gradients.at(name), gradient.values),
+                Allowed(gradient, rounded_.gradients.at(name)) + unit_ * 1e-4 * whole)
+          << name << ", of norm " << Norm(gradient);
+    }
+  }
+
+  void CheckMean(double got, double OracleResult::*field) const {
+    const double noise = std::abs(rounded_.*field - exact_.*field);
+    EXPECT_NEAR(got, exact_.*field, unit_ * (4 * noise + 0x1p-7 * exact_.*field));
+  }
+
+ private:
+  double Allowed(const Matrix& exact, const Matrix& rounded) const {
+    return unit_ * (4 * Distance(rounded.values, exact.values) + 0x1p-7 * Norm(exact));
+  }
+
+  // An FP8 operand must be the rounding of something that bf16's noise can make of the oracle's.
+  void ExpectRoundingOf(const std::string& name, const Matrix& own, const Matrix& fp8) const {
+    const int fraction_bits = name.ends_with(".x") ? 3 : 2;
+    Matrix beyond = own;
+    for (size_t i = 0; i < own.values.size(); ++i) {
+      const double value = fp8.values[i];
+      const double half_step = value == 0 ? 0 : std::exp2(std::logb(value) - fraction_bits - 1);
+      beyond.values[i] = std::max(std::abs(value - own.values[i]) - half_step, 0.0);
+    }
+    EXPECT_LE(Norm(beyond), Allowed(own, rounded_.replaced.at(name))) << name;
+  }
+
+  OracleResult exact_;
+  OracleResult rounded_;
+  double unit_;
+};
+
+class RandomGraphs : public OnDevice {
+ protected:
+  static RandomGraph Draw(int seed, int64_t sequences) {
+    const bool gpu = GetParam() == DeviceKind::kCuda;
+    return RandomGraph::Draw(seed, gpu ? RandomGraph::kWide : RandomGraph::kSmall, sequences);
+  }
+
+  static std::string DrawMemorySettings(Dice& dice) {
+    std::ostringstream words;
+    words << " data.valid=synthetic memory.recompute=" << dice.OneOf({"none", "selective", "full"})
+          << " data.micro_batch=" << dice.OneOf({1, 2})
+          << dice.OneOf({"", "", "", " memory.offload=activations memory.offload_pace=1e6"});
+    return words.str();
+  }
+
+  // With the graph's weights, and NaN in all memory that the Program must write before it reads.
+  std::unique_ptr<Trainer> Start(const RandomGraph& graph, const Job& job, bool fuse,
+                                 const World& world) {
+    auto trainer =
+        Must(Trainer::Create(job, *device_, world, {.fuse = fuse, .fixed_routing = true}));
+    Executor& executor = trainer->executor();
+    for (const Piece& piece : trainer->state().pieces) {
+      const Matrix& whole = graph.weights.at(trainer->state().tensors[piece.tensor].name);
+      std::vector<float> own;
+      for (int64_t row = piece.first_row; row < piece.first_row + piece.rows; ++row) {
+        const double* first = whole[row] + piece.first_col;
+        own.insert(own.end(), first, first + piece.cols);
+      }
+      executor.Upload(piece.state.masters, own.data());
+    }
+    executor.Run(trainer->program().publish);
+    FillWithNan(executor.stream(), executor.Idle().data(), std::ssize(executor.Idle()));
+    return trainer;
+  }
+
+  // Compares the job's Program, fused and unfused, with the oracle. No data ranks.
+  void Compare(const RandomGraph& graph, const Job& job, const World& world) {
+    std::optional<Expectation> expected;
+    for (const bool fuse : {true, false}) {
+      SCOPED_TRACE(fuse ? "fused" : "unfused");
+      const auto trainer = Start(graph, job, fuse, world);
+      for (const Instruction& i : trainer->program().gradients) kernels_.insert(i.name());
+      const double validation = trainer->Evaluate(graph.batch).mean();
+      const auto forgetting = ForgetWhatHopperDoesNotStore(trainer->executor());
+      const Fp8Recorder recorder(trainer->executor());
+      const Outcome got = OneStep(*trainer, graph.batch);
+      if (!world.is_root()) continue;
+      if (job.fp8()) {
+        const Matrices operands = recorder.Of(graph);
+        expected.emplace(graph, job.dtype(), &operands);
+      } else if (!expected) {
+        expected.emplace(graph, job.dtype());
+      }
+      expected->Check(got);
+      if (graph.dropout == 0 && graph.capacity_factor == 0)
+        expected->CheckMean(validation, &OracleResult::loss);
+    }
+  }
+
+  // The processes of a launch share the graphs.
+  void CompareOnOneRank(const std::string& precision, int count) {
+    const World alone = Everyone().Split(Everyone().rank());
+    for (int seed = Everyone().rank(); seed < count && !HasFailure(); seed += Everyone().size()) {
+      const RandomGraph graph = Draw(seed, 2);
+      Dice dice(~seed);
+      const std::string words = graph.Register() + DrawMemorySettings(dice);
+      SCOPED_TRACE(Cat("seed ", seed, ": ", words, "\n", graph.Describe()));
+      Compare(graph, Must(SmallJob(words + " run.precision=" + precision, 1, GetParam())), alone);
+    }
+    for (const char* fused :
+         {"matmul+activation", "matmul+activation_backward", "matmul+cross_entropy"}) {
+      EXPECT_GT(Everyone().Max(kernels_.contains(fused) ? 1 : 0), 0) << "no graph had " << fused;
+    }
+  }
+
+  static int Count(int on_cpu, int on_gpu) {
+    return Draws(GetParam() == DeviceKind::kCuda ? on_gpu : on_cpu);
+  }
+
+ private:
+  std::set<std::string> kernels_;
+};
+LS_ON_BOTH_DEVICES(RandomGraphs);
+
+TEST_P(RandomGraphs, MatchFloat64InFp32) { CompareOnOneRank("fp32", Count(300, 8)); }
+
+TEST_P(RandomGraphs, MatchFloat64InBf16) { CompareOnOneRank("bf16", Count(50, 24)); }
+
+TEST_P(RandomGraphs, MatchAnOracleThatRoundsAlikeInFp8) {
+  if (!device_->HasFp8()) GTEST_SKIP() << "no FP8";
+  CompareOnOneRank("fp8", Count(50, 8));
+}
+
+using RanksRandomGraphs = RandomGraphs;
+LS_ON_BOTH_DEVICES(RanksRandomGraphs);
+
+// With a stage for each layer, so that every border between layers is one between ranks.
+TEST_P(RanksRandomGraphs, MatchFloat64AtALayout) {
+  for (int seed = 0; seed < Count(40, 3); ++seed) {
+    const RandomGraph graph = Draw(seed, 2);
+    Dice dice(~seed);
+    std::string words = graph.Register() + DrawMemorySettings(dice);
+    int ranks = 2;
+    if (dice.OneIn(2)) {
+      std::vector<int> blocks(graph.shape.layers + dice.Between(1, 2), 1);
+      blocks.back() = 0;
+      if (std::ssize(blocks) > graph.shape.layers + 1) blocks.front() = 0;
+      ranks = static_cast<int>(blocks.size());
+      words += Cat(" parallel.pipeline=", ranks, " parallel.layers=[", Join(blocks, ","),
+                   "] parallel.schedule=", dice.OneOf({"1f1b", "zero-bubble"}));
+    } else {
+      words += dice.OneOf({" parallel.tensor=2 parallel.sequence=false",
+                           " parallel.tensor=2 parallel.sequence=true parallel.tensor_pieces=2",
+                           " parallel.context=2 parallel.zero=3"});
+      if (graph.experts) words += " parallel.expert=2";
+    }
+    SCOPED_TRACE(Cat("seed ", seed, ": ", words, "\n", graph.Describe()));
+    OnRanks(ranks, [&](const World& world) {
+      Compare(graph, Must(SmallJob(words, ranks, GetParam())), world);
+    });
+    if (IsSkipped() || Everyone().Max(HasFailure() ? 1 : 0) > 0) return;
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::test
