@@ -47,7 +47,8 @@ std::vector<Key> RunKeys(RunSettings& s) {
 std::vector<Key> ModelKeys(ModelSettings& s) {
   return {
       {"model.from", &s.from,
-       "Required. A preset (`preset:NAME` beside a folder of that name), a Hugging Face folder, or OWNER/NAME in the local Hugging Face cache. Without weights, the model starts at random."},
+       "Required. A preset (`preset:NAME` beside a folder of that name), a Hugging Face folder, or "
+       "OWNER/NAME in the local Hugging Face cache. Without weights, the model starts at random."},
       {"model.dropout", &s.dropout, "Replaces every dropout rate of the model.", kBelowOne},
       {"model.init", Choice(&s.init, {"auto", "plain", "scaled"}),
        "`scaled` divides the deviation of each block's output projections by sqrt(2 x layers). "
@@ -132,11 +133,12 @@ std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
       {"data.format",
        Choice(&s.format, {"auto", "llmc", "megatron", "nanogpt", "text", "uint16", "uint32", "npy",
                           "datatrove", "litdata"}),
-       "`auto` goes by a magic number, an index beside the file, or its name, and refuses a file "
-       "that those do not settle."},
+       "`auto` goes by a magic number or an index, then by the name, and refuses a file that those "
+       "do not settle."},
       {"data.seq_len", &s.seq_len, "Tokens a sequence.", {.min = 1, .max = 1 << 24}},
       {"data.global_batch", &s.global_batch,
-       "Sequences a step; 0 is one micro-batch for each data rank, or in a resume or a branch, the run's own."},
+       "Sequences a step; 0 is one micro-batch for each data rank, or in a resume or a branch, the "
+       "run's own."},
       {"data.micro_batch", &s.micro_batch, "Sequences that a rank works on at once.", kPositive},
       {"data.ramp", &s.ramp, "Smaller global batches to start with, such as `[64, 128]`.",
        kPositive},
@@ -300,11 +302,13 @@ std::vector<Key> CheckpointKeys(CheckpointSettings& s) {
       {"checkpoint.milestone", &s.milestone,
        "Multiples of this step are saved and kept for good; 0 has none."},
       {"checkpoint.keep", &s.keep,
-       "How many of the newest stay, beside milestones, final models, branches' sources and the last sound one; 0 keeps all. A resume inherits it."},
+       "How many of the newest stay, beside milestones, final models, branches' sources and the "
+       "last sound one; 0 keeps all. A resume inherits it."},
       {"checkpoint.background", &s.background,
        "Training waits only for a copy to host memory, if that fits."},
       {"checkpoint.from", &s.from,
-       "A checkpoint, or a run for its newest, to branch from. The branch needs a `run.dir` of its own."},
+       "A checkpoint, or a run for its newest, to branch from. The branch needs a `run.dir` of its "
+       "own."},
       {"checkpoint.with_optimizer", &s.with_optimizer,
        "A branch also takes the moments, the step and the place in the data. `false` takes the "
        "weights alone."},

@@ -37,9 +37,9 @@ StatusOr<Json> HeaderOf(const MappedFile& record) {
   return header;
 }
 
-StatusOr<TokenizerFiles> FilesOf(const MappedFile& record, const Json& header) {
+StatusOr<TokenizerBytes> FilesOf(const MappedFile& record, const Json& header) {
   std::string_view rest = record.bytes().substr(record.bytes().find('\n') + 1);
-  TokenizerFiles files;
+  TokenizerBytes files;
   for (const auto& [name, size] : header["files"].items()) {  // in byte order
     if (std::ranges::count(kRecordedFiles, name) == 0 || !size.is_number_unsigned())
       return BadInput(record.path(), " lists a file that is no tokenizer's");
@@ -52,8 +52,8 @@ StatusOr<TokenizerFiles> FilesOf(const MappedFile& record, const Json& header) {
 }
 
 // A tokenizer.json, with the files beside it that go with it.
-StatusOr<TokenizerFiles> FilesAround(const fs::path& tokenizer) {
-  TokenizerFiles files;
+StatusOr<TokenizerBytes> FilesAround(const fs::path& tokenizer) {
+  TokenizerBytes files;
   for (const std::string name : kRecordedFiles) {
     const std::string path = name == "tokenizer.json" ? tokenizer : tokenizer.parent_path() / name;
     if (!Exists(path) || name == "tokenizer.model") continue;
@@ -82,7 +82,7 @@ std::string ShortName(fs::path name) {
 // Takes a run's tokenizers one by one, and keeps the one that covers all.
 class Agreement {
  public:
-  Agreement(const TokenizerFiles& known, const std::string& whose, int64_t vocab)
+  Agreement(const TokenizerBytes& known, const std::string& whose, int64_t vocab)
       : files_(known), owner_(whose), vocab_(vocab) {}
 
   Status Add(const TokenFile& file) {
@@ -91,7 +91,7 @@ class Agreement {
     return file.format() == DataFormat::kDatatrove ? AddDatatrove(file.path()) : OkStatus();
   }
 
-  StatusOr<TokenizerFiles> Result() const {
+  StatusOr<TokenizerBytes> Result() const {
     if (text_.empty() || !HasTokenizer()) return files_;
     return BadInput(text_, " is text, whose bytes would be its ids, but ", owner_,
                     " has a tokenizer; turn the text into a token file with `lockstep tokenize`");
@@ -127,7 +127,7 @@ class Agreement {
       return OkStatus();
     const std::string owner = Cat(tokens, " (tokenized with ", name, ")");
     if (const auto tokenizer = FindTokenizer(tokens, name)) {
-      LS_ASSIGN(TokenizerFiles files, FilesAround(*tokenizer));
+      LS_ASSIGN(TokenizerBytes files, FilesAround(*tokenizer));
       return Meet(std::move(files), owner);
     }
     const std::string short_name = ShortName(name);
@@ -142,7 +142,7 @@ class Agreement {
     return OkStatus();
   }
 
-  Status Meet(TokenizerFiles files, const std::string& owner) {
+  Status Meet(TokenizerBytes files, const std::string& owner) {
     if (!vocabulary_) {  // the model's is parsed only once there is something to compare it with
       auto known = Vocabulary::Of(files_);
       LS_TRY(Within(owner_, known.status()));
@@ -172,7 +172,7 @@ class Agreement {
     return OkStatus();
   }
 
-  TokenizerFiles files_;
+  TokenizerBytes files_;
   std::string owner_;
   std::optional<Vocabulary> vocabulary_;
   int64_t vocab_;
@@ -185,8 +185,8 @@ class Agreement {
 
 }  // namespace
 
-StatusOr<TokenizerFiles> AgreeOnTokenizer(const std::vector<TokenFile>& files,
-                                          const TokenizerFiles& known, const std::string& whose,
+StatusOr<TokenizerBytes> AgreeOnTokenizer(const std::vector<TokenFile>& files,
+                                          const TokenizerBytes& known, const std::string& whose,
                                           int64_t vocab) {
   Agreement agreement(known, whose, vocab);
   for (const TokenFile& file : files) LS_TRY(agreement.Add(file));

@@ -10,7 +10,7 @@
 namespace lockstep {
 
 // A tokenizer's files: their bytes by name.
-using TokenizerFiles = std::map<std::string, std::string>;
+using TokenizerBytes = std::map<std::string, std::string>;
 
 // The tokenizer of a run, for its checkpoints and exports, or nothing if none is known.
 //
@@ -19,8 +19,8 @@ using TokenizerFiles = std::map<std::string, std::string>;
 // the same ids to the same tokens; of two that differ only by added tokens the larger is returned,
 // and of equal ones the first. Any other difference is refused, as is a recorded tokenizer with
 // more than `vocab` ids. Files that record no tokenizer pass.
-StatusOr<TokenizerFiles> AgreeOnTokenizer(const std::vector<TokenFile>& files,
-                                          const TokenizerFiles& known, const std::string& whose,
+StatusOr<TokenizerBytes> AgreeOnTokenizer(const std::vector<TokenFile>& files,
+                                          const TokenizerBytes& known, const std::string& whose,
                                           int64_t vocab);
 
 }  // namespace lockstep

@@ -97,6 +97,7 @@ std::string Printable(std::string text) {
 Status Sample(const Settings& settings, const SampleRequest& request, const World& world) {
   if (world.size() > 1) return BadInput("sample runs on one rank; start it without a launcher");
   if (std::isnan(request.options.temperature)) return BadInput("--temperature is not a number");
+  const Pin pin = PinSource(settings);
   LS_ASSIGN(ModelConfig model, ResolveModel(settings.model));
   if (settings.data.eos) model.eos.insert(model.eos.begin(), *settings.data.eos);
   const Tokenizer tokenizer = ChooseTokenizer(settings, model, request.tokenizer);

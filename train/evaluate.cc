@@ -12,6 +12,7 @@
 #include "train/inputs.h"
 #include "train/resume.h"
 #include "train/start.h"
+#include "train/tokenizer.h"
 #include "train/validate.h"
 
 namespace lockstep {
@@ -41,6 +42,7 @@ Status Evaluate(const Settings& settings, bool json, const World& launched) {
   start.job.purpose = Job::kEvaluate;
   LS_ASSIGN(Loader loader, world.Agree(OpenLoader(start.job, world.rank(), /*training=*/false)));
   LS_TRY(CheckSameFiles(start.job.model, loader, world));
+  LS_TRY(world.OnRoot([&] { return CheckTokenizer(start.job, loader); }));
   const ValidationSet set =
       ChooseValidation(start.job.settings, loader.blend(), /*all_by_default=*/true);
   LS_TRY(CheckHasTargets(start.job.settings, loader, set, world));

@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "core/read_settings.h"
 #include "train/history/past.h"
+#include "train/tokenizer.h"
 
 namespace lockstep {
 namespace {
@@ -97,6 +98,7 @@ StatusOr<Beginning> Vet(const Candidates& candidates, const std::string& folder,
                              : manifest != nullptr ? Stage::kBranch
                                                    : Stage::kStart;
   LS_ASSIGN(beginning.amendment, Amend(history, cause, job, inputs));
+  LS_ASSIGN(beginning.tokenizer, ChooseTokenizer(job, inputs, folder, manifest, candidates.own));
   return beginning;
 }
 

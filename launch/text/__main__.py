@@ -24,6 +24,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
     try:
         run(*sys.argv[1:])
+        sys.stdout.close()  # a write that fails is found only now
     except (Refusal, OSError, KeyboardInterrupt) as error:
         print("lockstep:", str(error) or "interrupted", file=sys.stderr)
         return 2 if isinstance(error, Refusal) else 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import codecs
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -32,8 +33,14 @@ class Parser(argparse.ArgumentParser):
         raise Refusal(f"{message}; see lockstep tokenize --help")
 
 
+def local(text: str) -> str:
+    if re.match(r"[\w+.:@-]*:/", text) and not Path(text.split("/")[0]).is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is a URL, where a path on a mounted file system is wanted")
+    return text
+
+
 def prefix(text: str) -> Path:
-    if text.endswith("/") or not Path(text).name:
+    if local(text).endswith("/") or not Path(text).name:
         raise argparse.ArgumentTypeError("it must end with a name, such as tokens/web")
     return Path(text.removesuffix(".bin").removesuffix(".idx")).expanduser()
 
@@ -54,8 +61,8 @@ def encoding(name: str) -> str:
 def parse(words: list[str]) -> argparse.Namespace:
     parser = Parser("lockstep tokenize", description=__doc__)
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="files, folders or globs")
-    add("--tokenizer", required=True, help="a model on the Hugging Face Hub, a folder, or a tokenizer.json")
+    add("inputs", nargs="+", type=local, metavar="INPUT", help="files, folders or globs")
+    add("--tokenizer", required=True, type=local, help="a model on the Hugging Face Hub, a folder, or a tokenizer.json")
     add("-o", "--out", required=True, type=prefix, metavar="PREFIX", help="writes PREFIX.bin and PREFIX.idx")
     add("--valid-out", type=prefix, metavar="PREFIX", help="holds some documents out, and writes them here")
     add("--valid-every", type=positive, default=100, metavar="N", help="every Nth is held out; 100 by default")

@@ -19,10 +19,8 @@ COLUMNS = ["lengths", "offsets", "firsts"]  # of the index
 
 
 def write_sums(path: Path) -> None:
-    sync(path)  # NFS sets the time only once the data has arrived
-    status = path.stat()
     with path.open("rb", buffering=1 << 20) as file, path.with_name(f"{path.name}.sums").open("wb") as sums:
-        sums.write(SUMS_HEADER + struct.pack("<Qq", status.st_size, status.st_mtime_ns))
+        sums.write(SUMS_HEADER + struct.pack("<Q", path.stat().st_size))
         while block := file.read(BLOCK):
             sums.write(struct.pack("<I", zlib.crc32(block)))
 

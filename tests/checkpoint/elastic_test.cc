@@ -37,7 +37,7 @@ class RanksResume : public Saving {
         const Outcome got =
             OneStep(*trainer, RandomBatch(trainer->job(), world.rank(), step_ + 1), step_ + 1);
         if (!first && world.is_root()) ExpectSameTraining(got, next, tolerance);
-        Save(*trainer, world, step_ + 1, {.background = step_ % 3 == 0, .keep = 1});
+        Save(*trainer, world, step_ + 1, {.background = step_ % 3 == 0});
         state = WholeState(*trainer);
         next = OneStep(*trainer, RandomBatch(trainer->job(), world.rank(), step_ + 2), step_ + 2);
       });

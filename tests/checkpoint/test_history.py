@@ -68,7 +68,9 @@ class Changes(OneRank):
         self.succeed(*words, "run.seed=5", "run.dir=whole", "data.global_batch=2")
         self.succeed(*words, "run.seed=5", "checkpoint.keep=0", "run.stop_after=2", ranks=2)
         self.assert_refused(self.train(*words, ranks=3), "data.global_batch", "the run's own")
-        self.output(LOCKSTEP, "supervise", "--hosts=localhost:1", *SMALL, *NARROW, *words, "--", "mpirun", "--allow-run-as-root")
+        self.output(
+            LOCKSTEP, "supervise", "--hosts=localhost:1", *SMALL, *NARROW, *words, "--", "mpirun", "--allow-run-as-root"
+        )
         self.assert_same_losses("whole", delta=1e-5)
         self.assertEqual(self.shelf(), ["1", "2", "3", "4"])
 
@@ -166,7 +168,14 @@ class Folders(OneRank):
         self.assertEqual(self.rates()[1], 0.002)
 
     def test_a_job_whose_folder_is_moved_saves_there_and_leaves_the_new_run_alone(self):
-        old = self.start(*self.command("run.steps=1000000", "checkpoint.every=1", "run.seed=1", fault="fsync */step-00000003.partial/shard* stop"))
+        old = self.start(
+            *self.command(
+                "run.steps=1000000",
+                "checkpoint.every=1",
+                "run.seed=1",
+                fault="fsync */step-00000003.partial/shard* stop",
+            )
+        )
         self.until(lambda: Path(f"/proc/{old.pid}/stat").read_text().split()[2] == "T", "the job never stood still")
         os.rename(self.dir / "run", self.dir / "old")
         self.succeed()

@@ -61,7 +61,14 @@ class Sequences(CommandTest):
 
     def go_on_by_its_settings(self, run):
         steps = max(run.words["run__steps"], run.step + 2)
-        self.output(LOCKSTEP, "train", f"{run.name}/settings.toml", f"run.stop_after={run.step + 1}", f"run.steps={steps}", "optimizer.lr=3e-4")
+        self.output(
+            LOCKSTEP,
+            "train",
+            f"{run.name}/settings.toml",
+            f"run.stop_after={run.step + 1}",
+            f"run.steps={steps}",
+            "optimizer.lr=3e-4",
+        )
         run.words["run__steps"] = steps
         run.step += 1
 
@@ -94,14 +101,18 @@ class Sequences(CommandTest):
     def change_data(self, run):
         shards = len(list(self.dir.glob("shards/*")))
         if shards < HELD_OUT // SHARD and self.dice.random() < 0.5:
-            self.write_ids(f"shards/{self.dice.choice('az')}{shards}.bin", shards * SHARD, SHARD - self.dice.randint(0, 9))
+            self.write_ids(
+                f"shards/{self.dice.choice('az')}{shards}.bin", shards * SHARD, SHARD - self.dice.randint(0, 9)
+            )
         paths = sorted(f'"shards/{path.name}"' for path in self.dir.glob("shards/*"))
         self.dice.shuffle(paths)
         run.words["data__seq_len"] = self.dice.choice([4, 6, 8, 12])
         run.words["data__train"] = self.dice.choice(
             ["shards/*.bin", f"[{', '.join(paths[1:])}]", f"[1, {', '.join(paths[:2])}, 1, {', '.join(paths[2:])}]"]
         )
-        with_held_out = self.launch_run(run, data__train="*/*.bin", data__valid=self.dice.choice(["held/out.bin", "[]"]))
+        with_held_out = self.launch_run(
+            run, data__train="*/*.bin", data__valid=self.dice.choice(["held/out.bin", "[]"])
+        )
         self.assert_refused(with_held_out, "held/out.bin")
         self.advance(run, 2)
 

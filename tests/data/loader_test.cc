@@ -121,6 +121,15 @@ TEST_F(Loading, MaskedAndIgnoredTokensAreNoTargets) {
   EXPECT_EQ(batch.targets, (Ids{-1, 2, 3, -1, 5, -1}));
 }
 
+TEST_F(Loading, GlobsJoinFilesInOrder) {
+  dir_.Write("2.txt", "cd");
+  dir_.Write("1.txt", "ab");
+  const Source source = {{dir_.Path("*.txt"), dir_.Write("0.text", "ef")}};
+  EXPECT_EQ(Read({source}, {.seq_len = 5}, 1), (Ids{'a', 'b', 'c', 'd', 'e'}));
+  EXPECT_TRUE(Refused(Corpus::Open(source.paths, {.vocab = 999, .accepts_text = false}),
+                      {"1.txt", "lockstep tokenize"}));
+}
+
 TEST_F(Loading, BlendsThatCannotBeReadAreRefused) {
   const Source a = Counting("a.bin", 0, 12, 0);
   EXPECT_TRUE(Refused(Blend::Open({a}, {}, {12}), {"12 tokens", "data.seq_len=12"}));

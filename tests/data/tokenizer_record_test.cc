@@ -5,7 +5,7 @@
 namespace lockstep::test {
 namespace {
 
-TokenizerFiles TokenizerOf(const std::vector<std::string>& tokens, int indent = -1) {
+TokenizerBytes TokenizerOf(const std::vector<std::string>& tokens, int indent = -1) {
   Json tokenizer;
   for (size_t id = 0; id < tokens.size(); ++id) tokenizer["model"]["vocab"][tokens[id]] = id;
   return {{"tokenizer.json", tokenizer.dump(indent)}};
@@ -13,7 +13,7 @@ TokenizerFiles TokenizerOf(const std::vector<std::string>& tokens, int indent = 
 
 class TokenizerRecord : public testing::Test {
  protected:
-  void WriteShard(const std::string& name, const TokenizerFiles& tokenizer) const {
+  void WriteShard(const std::string& name, const TokenizerBytes& tokenizer) const {
     dir_.Write(name + ".bin", Bytes<uint16_t>({1}));
     dir_.Write(name + ".idx", MegatronIndexOf(8, 2, {1}, {0, 1}));
     if (!tokenizer.empty())
@@ -25,8 +25,8 @@ class TokenizerRecord : public testing::Test {
     dir_.Write(name + ".ds.metadata", tokenizer + "|2\n1\n1 T");
   }
 
-  StatusOr<TokenizerFiles> Agree(const std::vector<std::string>& sources,
-                                 const TokenizerFiles& known = {}, int64_t vocab = 100) const {
+  StatusOr<TokenizerBytes> Agree(const std::vector<std::string>& sources,
+                                 const TokenizerBytes& known = {}, int64_t vocab = 100) const {
     std::vector<TokenFile> files;
     for (const std::string& source : sources) {
       for (const TokenFile& file : Must(OpenSource(dir_.Path(source)))) files.push_back(file);
@@ -34,13 +34,13 @@ class TokenizerRecord : public testing::Test {
     return AgreeOnTokenizer(files, known, "the model", vocab);
   }
 
-  const TokenizerFiles abc_ = TokenizerOf({"a", "b", "c"});
+  const TokenizerBytes abc_ = TokenizerOf({"a", "b", "c"});
   Scratch dir_;
 };
 
 TEST_F(TokenizerRecord, Version1AsTokenizeWroteIt) {
   const auto shard = Must(OpenSource("tests/data/tokenized-1/words"));
-  const TokenizerFiles files = Must(AgreeOnTokenizer(shard, {}, "", 12));
+  const TokenizerBytes files = Must(AgreeOnTokenizer(shard, {}, "", 12));
   EXPECT_EQ(files.size(), 2);
   EXPECT_EQ(Json::parse(files.at("tokenizer.json"))["model"]["vocab"]["ranks"], 4);
   EXPECT_EQ(Json::parse(files.at("tokenizer_config.json"))["eos_token"], "<end>");
@@ -50,7 +50,7 @@ TEST_F(TokenizerRecord, Version1AsTokenizeWroteIt) {
 
 TEST_F(TokenizerRecord, TokensWithoutOnePass) {
   WriteShard("bare", {});
-  EXPECT_EQ(Must(Agree({"bare"})), TokenizerFiles{});
+  EXPECT_EQ(Must(Agree({"bare"})), TokenizerBytes{});
   EXPECT_EQ(Must(Agree({"bare"}, abc_)), abc_);
   WriteShard("web", abc_);
   EXPECT_EQ(Must(Agree({"*"})), abc_);
@@ -68,20 +68,20 @@ TEST_F(TokenizerRecord, AMismatchNamesBothSides) {
 
 TEST_F(TokenizerRecord, TheSameIdsAreTheSameTokenizerInAnyFile) {
   WriteShard("web", abc_);
-  const std::vector<TokenizerFiles> forms = {
+  const std::vector<TokenizerBytes> forms = {
       TokenizerOf({"a", "b", "c"}, 2),
       TokenizerOf({"a", "b", "<|reserved_special_token_0|>"}),
       {{"tokenizer.json",
         R"({"model": {"vocab": [["a", 0], ["b", -1]]}, "added_tokens": [{"id": 2, "content": "c"}]})"}},
       {{"vocab.json", R"({"a": 0, "b": 1})"}, {"added_tokens.json", R"({"c": 2})"}},
       {{"tokenizer.model", "\n\3\n\1a\n\3\n\1b\n\3\n\1c\x12\1x"}}};
-  for (const TokenizerFiles& known : forms) EXPECT_EQ(Must(Agree({"web"}, known)), known);
+  for (const TokenizerBytes& known : forms) EXPECT_EQ(Must(Agree({"web"}, known)), known);
   EXPECT_TRUE(
       Refused(Agree({"web"}, {{"tokenizer.model", "\n\3\n\1a\n\3\n\1z"}}), {"\"b\"", "\"z\""}));
 }
 
 TEST_F(TokenizerRecord, AddedTokensAreCompatibleUnlessTheyShareAnId) {
-  TokenizerFiles grown = abc_;
+  TokenizerBytes grown = abc_;
   grown["tokenizer_config.json"] = R"({"added_tokens_decoder": {"3": {"content": "<think>"}}})";
   WriteShard("web", abc_);
   WriteShard("grown", grown);
@@ -109,7 +109,7 @@ TEST_F(TokenizerRecord, DatatroveNamesItsTokenizer) {
   WriteDatatrove("a", "gpt2");
   WriteDatatrove("b", "openai-community/gpt2");
   WriteDatatrove("c", "Unknown Tokenizer|2");
-  EXPECT_EQ(Must(Agree({"*.ds"})), TokenizerFiles{});
+  EXPECT_EQ(Must(Agree({"*.ds"})), TokenizerBytes{});
   WriteDatatrove("d", "some/other");
   EXPECT_TRUE(Refused(Agree({"*.ds"}), {"a.ds", "gpt2", "d.ds", "some/other"}));
 

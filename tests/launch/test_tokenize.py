@@ -201,7 +201,7 @@ class Outputs(TokenizeTest):
         for path in (self.dir / f"out/a.{kind}" for kind in ("bin", "idx", "mask")):
             data = path.read_bytes()
             sums = [zlib.crc32(data[at : at + 4096]) for at in range(0, len(data), 4096)]
-            expected = struct.pack(f"<6sHQq{len(sums)}I", b"LSSUMS", 1, len(data), path.stat().st_mtime_ns, *sums)
+            expected = struct.pack(f"<6sHQ{len(sums)}I", b"LSSUMS", 1, len(data), *sums)
             self.assertEqual(Path(f"{path}.sums").read_bytes(), expected)
         self.documents("a.jsonl")
         self.assertEqual(self.listing(), self.PLAIN)

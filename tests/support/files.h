@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <string>
 #include <vector>
 
@@ -22,7 +23,8 @@ class Scratch {
   const std::string& path() const { return path_; }
   std::string Path(const std::string& name) const { return path_ + "/" + name; }
   std::string Write(const std::string& name, std::string_view bytes) const {
-    LS_CHECK(WriteText(Path(name), bytes).ok());
+    std::ofstream file(Path(name), std::ios::binary);  // WriteText would wait for the disk
+    LS_CHECK((file << bytes << std::flush).good());
     return Path(name);
   }
 
