@@ -152,15 +152,19 @@ class Ledger {
   Status CheckSameUse(const Use& use) const {
     const KnownFile& then = known_[use.index];
     if (use.now.tokens == then.tokens) return OkStatus();
-    const char* remedy =
-        "; keep data.train, data.valid and data.split as they were for that file, or start from "
-        "the weights alone in another run.dir, with checkpoint.from and "
+    const char* otherwise =
+        ", or start from the weights alone in another run.dir, with checkpoint.from and "
         "checkpoint.with_optimizer=false";
-    if (use.now.tokens > then.tokens)
-      return BadInput("data.train has tokens of ", use.now.path,
-                      " that this run has held out for validation", remedy);
+    if (use.now.tokens > then.tokens) {
+      return BadInput(
+          "data.train has tokens of ", use.now.path,
+          " that this run has held out for validation; leave the file out of data.train "
+          "or keep data.split as it was",
+          otherwise);
+    }
     return BadInput("this run has trained on tokens of ", use.now.path,
-                    " that are now to be held out for validation", remedy);
+                    " that data.valid or data.split would now hold out; validate on other files",
+                    otherwise);
   }
 
   std::vector<KnownFile>& known_;

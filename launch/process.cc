@@ -26,10 +26,11 @@ constexpr double kSecondsToComply = 5;
 constexpr int64_t kMaxOutputBytes = 16 << 20;
 
 // In the child. Returns only on failure.
-void BecomeChild(const Words& command, int output) {
+void BecomeChild(const Words& command, int output, bool sheltered) {
   prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (sheltered) setpgid(0, 0);
+  if (sheltered || output >= 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   if (output >= 0) {
-    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
   }
@@ -45,11 +46,11 @@ void Become(const Words& command) {
   execvp(arguments[0], arguments.data());
 }
 
-StatusOr<Process> Process::Start(const Words& command, int output) {
+StatusOr<Process> Process::Start(const Words& command, int output, bool sheltered) {
   std::array<int, 2> errors{};  // an exec that succeeds closes this pipe
   LS_CHECK(pipe2(errors.data(), O_CLOEXEC) == 0);
   const pid_t id = fork();
-  if (id == 0) BecomeChild(command, output);
+  if (id == 0) BecomeChild(command, output, sheltered);
   int error = errno;
   if (id <= 0) LS_CHECK(write(errors[1], &error, sizeof error) > 0);
   if (id == 0) _exit(1);

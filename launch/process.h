@@ -17,7 +17,8 @@ using Words = std::vector<std::string>;
 class Process {
  public:
   // Its output goes to the descriptor `output`, if there is one.
-  static StatusOr<Process> Start(const Words& command, int output = -1);
+  // One that is `sheltered` neither reads the terminal nor gets its signals.
+  static StatusOr<Process> Start(const Words& command, int output = -1, bool sheltered = false);
 
   Process(Process&& other) noexcept : id_(std::exchange(other.id_, 0)), code_(other.code_) {}
   ~Process() { End(); }

@@ -77,7 +77,9 @@ class Supervisor {
     for (const Words& more : {options_.settings, Differences(asked_, plan.settings)})
       program.insert(program.end(), more.begin(), more.end());
     Ending::Remove(dir_);
-    LS_ASSIGN(Process process, Process::Start(launcher_.Command(hosts_, plan.ranks, program)));
+    // On Ctrl-C a launcher would kill its ranks before they have saved.
+    LS_ASSIGN(Process process, Process::Start(launcher_.Command(hosts_, plan.ranks, program),
+                                              /*output=*/-1, /*sheltered=*/true));
     const int code = Await(process);
     const std::optional<Ending> ending = Ending::Read(dir_);
     if (ending) return *ending;

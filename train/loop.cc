@@ -118,22 +118,17 @@ class Steps {
     return Diverged(Cat("after the last step the validation loss is ", *valid_loss));
   }
 
-  // A step's loss tells of the weights that it began with. Those that have blown up may still give
-  // a finite one: their norms overflow, and leave even logits and no gradient.
+  // In the metrics, the trend of the loss and the marks of the saves.
   Status Record(const StepRecord& record) {
     const StepResult& result = record.result;
-    const double guess = std::log(static_cast<double>(run_.trainer.job().model.vocab));
-    const bool no_better_than_a_guess = result.loss > 0.99 * guess;
-    const bool dead = no_better_than_a_guess && result.grad_norm < 1e-6;
-    const bool has_loss = !result.skipped && !std::isnan(result.loss);
-    if (has_loss) now_.losses.Note(result.loss);
-    if (dead) now_.losses.risen = true;
+    std::optional<LossTrend::Verdict> verdict;
+    if (!result.skipped && !std::isnan(result.loss))
+      verdict = now_.losses.Note(result.loss, result.grad_norm, run_.trainer.job().model.vocab);
     LS_TRY(run_.world.OnRoot([&] {
       LS_TRY(run_.report->Step(record));
       return run_.folder.Check();
     }));
-    if (!has_loss || (now_.losses.risen && no_better_than_a_guess)) return OkStatus();
-    return run_.saves.Vouch(/*sound=*/!now_.losses.risen);
+    return verdict ? run_.saves.Vouch(*verdict) : OkStatus();
   }
 
   // After the last step there is nothing to stop, and no later launch would validate.

@@ -61,7 +61,9 @@ bool Saves::SavesAtAll() const {
   return c.every > 0 || c.Minutes() > 0 || c.milestone > 0 || job_.settings.run.stop_after > 0;
 }
 
-Status Saves::Vouch(bool sound) {
+Status Saves::Vouch(LossTrend::Verdict verdict) {
+  if (verdict == LossTrend::kBroken) return OkStatus();
+  const bool sound = verdict == LossTrend::kSound;
   usable_until_ = history_.now.step - 1;
   if (sound) sound_until_ = usable_until_;
   const SaveMarks& marks = history_.saves;
@@ -123,19 +125,24 @@ Status Saves::RecordAndPrune() {
 
 StatusOr<std::string> Saves::SetAsideDiverged() {
   SaveMarks& marks = history_.saves;
-  marks.last = marks.usable;
-  return world_.FromRoot([&]() -> StatusOr<std::string> {
+  StatusOr<std::string> paths = world_.FromRoot([&]() -> StatusOr<std::string> {
     LS_TRY(folder_.Check());
-    LS_TRY(history_.Write(folder_.dir()));
     const Shelf shelf = folder_.shelf();
-    LS_ASSIGN(const auto steps, shelf.Steps());
-    std::vector<std::string> paths;
-    for (const int64_t step : steps) {
-      if (step <= marks.usable) break;
-      LS_ASSIGN(paths.emplace_back(), SetAside(shelf.PathOf(step), "diverged"));
+    LS_ASSIGN(std::vector<int64_t> steps, shelf.Steps());
+    // If someone has removed the usable one, the run cannot start again, and keeps its oldest.
+    if (marks.usable == 0 || steps.empty()) steps.push_back(0);
+    const auto kept =
+        std::min(std::ranges::lower_bound(steps, marks.usable, std::greater()), steps.end() - 1);
+    marks.last = *kept;
+    LS_TRY(history_.Write(folder_.dir()));
+    std::vector<std::string> aside;
+    for (auto step = steps.begin(); step != kept; ++step) {
+      LS_ASSIGN(aside.emplace_back(), SetAside(shelf.PathOf(*step), "diverged"));
     }
-    return Join(paths);
+    return Join(aside);
   });
+  marks.last = world_.Max(world_.is_root() ? marks.last : 0);
+  return paths;
 }
 
 Status Saves::Rewind() {

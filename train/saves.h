@@ -23,9 +23,8 @@ class Saves {
                                                  RunHistory& history, const Files& tokenizer,
                                                  const World& world, Listener listener);
 
-  // Notes that the loss of the step just taken was no worse than a guess's and, if `sound`, had not
-  // risen. That speaks for the checkpoints before the step.
-  Status Vouch(bool sound);
+  // The verdict on the step just taken speaks for the checkpoints before it.
+  Status Vouch(LossTrend::Verdict verdict);
   // Between steps: moves a save on, and starts one if it is due. A run that is `stopping` saves
   // whatever its settings say. After a step that was `skipped`, a save that can wait does.
   Status AfterStep(bool stopping, bool skipped);

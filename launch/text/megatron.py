@@ -10,8 +10,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from drafts import sync
-
 MASK_HEADER = b"LSMASK" + struct.pack("<H", 1)
 SUMS_HEADER = b"LSSUMS" + struct.pack("<H", 1)
 BLOCK = 4096  # bytes under one checksum

@@ -82,7 +82,7 @@ class Changes(OneRank):
     def test_the_rate_goes_on_from_where_it_is(self):
         self.succeed("run.steps=10", "run.stop_after=6")
         done = self.succeed("run.steps=100", "run.stop_after=8")
-        self.assertIn("optimizer.warmup_steps above 6", done.stderr)
+        self.assertIn("optimizer.warmup_steps above 6", done.stdout)
         self.succeed("run.steps=100", "run.stop_after=9")
         rates = self.rates()
         for step in (7, 8, 9):

@@ -6,8 +6,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-from tests.checkpoint.test_history import NARROW, OneRank
-from tests.launch.command import LOCKSTEP, SMALL
+from tests.checkpoint.test_history import FIXTURES, NARROW, OneRank
+from tests.launch.command import FAULTS, LOCKSTEP, MPIRUN, SMALL
 
 OFTEN = ["checkpoint.every=1", "optimizer.schedule=constant", "run.steps=16"]
 
@@ -34,6 +34,22 @@ class Divergence(OneRank):
         self.assertEqual(self.shelf(), ["11", "12", "6"])
         self.succeed(*OFTEN, "optimizer.lr=0", "data.train=valid.txt")
         self.assertEqual(self.shelf(), ["15", "16", "6"])
+
+    def test_a_run_without_a_history_that_diverged_goes_back_to_what_its_metrics_speak_for(self):
+        shutil.copytree(FIXTURES / "before-history", self.dir, dirs_exist_ok=True)
+        shutil.copytree(self.dir / "run/checkpoints/step-00000004", self.dir / "run/checkpoints/step-00000002")
+        done = self.launch(
+            "env", f"LD_PRELOAD={FAULTS}", "FAULT=sgemm rank0 nan", LOCKSTEP, "train", "run/settings.toml"
+        )
+        self.assertEqual(done.returncode, 1, done.stderr)
+        self.assertIn("goes on from step 2", done.stderr)
+        self.assertEqual(self.shelf(), ["2", "4.diverged"])
+
+    def test_a_run_keeps_its_only_checkpoint_if_the_one_before_is_gone(self):
+        self.succeed(*OFTEN, "run.stop_after=3")
+        shutil.rmtree(self.dir / "run/checkpoints/step-00000002")
+        self.assert_refused(self.train(*OFTEN, fault="sgemm rank0 nan"), "goes on from step 3", status=1)
+        self.assertEqual(self.shelf(), ["3"])
 
 
 class Landmarks(OneRank):
@@ -109,3 +125,13 @@ class SavingFirst(OneRank):
         self.assertEqual(job.returncode, 0)
         self.assertIn("SIGINT", self.ending()["message"])
         self.assertEqual(self.shelf(), [str(self.steps()[-1][0])])
+
+    def test_ctrl_c_on_a_supervised_job_waits_for_a_slow_save(self):
+        """A terminal signals the whole foreground group, and mpirun would kill its ranks two seconds later."""
+        launcher = [*MPIRUN, "-x", f"LD_PRELOAD={FAULTS}", "-x", "FAULT=pwrite */shard-00001.h5 slow"]
+        words = [*SMALL, *NARROW, "model.layers=6", "run.steps=1000000", "--hosts=localhost:2"]
+        job = self.start("setsid", LOCKSTEP, "supervise", *words, "--", *launcher)
+        self.until_step(2, job)
+        os.killpg(job.pid, signal.SIGINT)
+        self.assertEqual(self.finish(job).returncode, 0)
+        self.assertEqual((self.ending()["kind"], self.shelf()), ("stopped", [str(self.steps()[-1][0])]))

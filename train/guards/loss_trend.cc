@@ -23,18 +23,23 @@ bool LossTrend::IsSpike(double loss, double factor) const {
   return factor > 0 && std::ssize(recent) >= kFewestLosses && loss > factor * Usual();
 }
 
-void LossTrend::Note(double loss) {
-  risen = !recent.empty() && loss > ceiling;
+LossTrend::Verdict LossTrend::Note(double loss, double grad_norm, int64_t vocab) {
+  // Weights that have blown up may still give a finite step: their norms overflow, which leaves
+  // even logits and no gradient.
+  const bool guesses = loss > 0.99 * std::log(static_cast<double>(vocab));
+  risen = (!recent.empty() && loss > ceiling) || (guesses && grad_norm < 1e-6);
+  const Verdict verdict = risen ? (guesses ? kBroken : kRisen) : kSound;
   recent.push_back(loss);
   if (std::ssize(recent) > kWindow) recent.pop_front();
   const double level =
       Median({recent.end() - std::min(kFewestLosses, std::ssize(recent)), recent.end()});
-  if (recent.size() > 1 && level >= best) return;
+  if (recent.size() > 1 && level >= best) return verdict;
   // Steps from one loss to the next tell the noise, even while the loss falls.
   std::vector<double> steps;
   for (size_t i = 1; i < recent.size(); ++i) steps.push_back(std::abs(recent[i] - recent[i - 1]));
   best = level;
   ceiling = level + std::max(0.02 + 0.05 * level, 4 * Median(steps));
+  return verdict;
 }
 
 }  // namespace lockstep

@@ -97,7 +97,8 @@ Status CheckSameOrigin(const RunHistory& history, const Job& job) {
   }
   // The first weights are not needed again, so they may be gone from their folder.
   LS_ASSIGN(const uint64_t weights, FingerprintOfWeights(job.model.folder));
-  if (weights == origin.weights.value_or(weights) || (weights == 0 && !job.model.folder.empty()))
+  if (weights == origin.weights.value_or(weights) ||
+      (weights == 0 && s.model.from == before.model.from))
     return OkStatus();
   return AnotherOrigin(
       s, Cat("did not begin with the weights that model.from=", s.model.from, " has now"),
@@ -139,10 +140,10 @@ StatusOr<Amendment> Amend(RunHistory& history, Stage::Cause cause, const Job& jo
     stage->cursors = cursors;
   if (s.run.steps > before.run.steps && stage->anchor.height < 1 &&
       s.optimizer.schedule != RateSchedule::kConstant && s.optimizer.warmup_steps <= stage->step) {
-    amendment.notes.push_back(
-        Cat("the learning rate has decayed, and goes on from ",
+    amendment.rate =
+        Cat("has decayed, and goes on from ",
             LearningRate(s.optimizer, stage->step + 1, s.run.steps, stage->anchor),
-            "; an optimizer.warmup_steps above ", stage->step, " would warm it up again"));
+            "; an optimizer.warmup_steps above ", stage->step, " would warm it up again");
   }
   if (cause == Stage::kResume && stage->settings.empty() && !stage->cursors)
     history.stages.pop_back();

@@ -15,7 +15,8 @@ struct Change {
 
 struct Amendment {
   std::vector<Change> changes;
-  std::vector<std::string> notes;     // for the user, on the data and the learning rate
+  std::vector<std::string> notes;  // for the user, on the data
+  std::string rate;  // what a user who extends the run may not expect of the learning rate
   std::vector<std::string> training;  // the keys among all that which change what is learnt
 };
 

@@ -38,8 +38,8 @@ std::vector<std::string> InheritedSettings(const Settings& settings) {
   if (settings.data.global_batch == 0) inherit("data.global_batch");
   if (!settings.Gives("run.seed")) inherit("run.seed");
   if (!candidates->own) return words;
-  for (const char* key : {"model.init", "model.init_stddev", "checkpoint.keep", "checkpoint.from",
-                          "checkpoint.with_optimizer"}) {
+  for (const char* key : {"model.init", "model.init_stddev", "checkpoint.keep",
+                          "checkpoint.milestone", "checkpoint.from", "checkpoint.with_optimizer"}) {
     if (!settings.Gives(key)) inherit(key);
   }
   return words;

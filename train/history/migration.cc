@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "checkpoint/pretrained.h"
 #include "checkpoint/shelf.h"
@@ -75,21 +76,37 @@ StatusOr<ReadSources> FindSources(const std::vector<TokensRead>& cursors, const 
   return found;
 }
 
-// A cursor at the start of each source.
-Status AddCursors(const Job& then, const ReadSources& read, size_t count, RunHistory& history) {
-  if (count == 0) return OkStatus();
-  LS_ASSIGN(
-      const Blend blend,
-      OpenBlend(then, {read.sources.begin(), read.sources.begin() + static_cast<int64_t>(count)}));
-  LS_ASSIGN(const Admission admission, Admit(blend, nullptr, history.files));
-  Cursors& cursors = history.now.cursors;
-  Adopt(admission.sources, history.files, cursors);
-  for (size_t i = 0; i < count; ++i) {
-    cursors.all[i].source = read.names[i];
+// A cursor at the start of each of these sources.
+Status AddCursors(const Job& then, const ReadSources& read, const std::vector<size_t>& chosen,
+                  RunHistory& history) {
+  std::vector<Source> sources;
+  sources.reserve(chosen.size());
+  for (const size_t i : chosen) sources.push_back(read.sources[i]);
+  LS_ASSIGN(const Blend blend, OpenBlend(then, sources));
+  std::vector<KnownFile> files;
+  LS_ASSIGN(const Admission admission, Admit(blend, nullptr, files));
+  Cursors cursors;
+  Adopt(admission.sources, files, cursors);
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    cursors.all[i].source = read.names[chosen[i]];
     cursors.all[i].seed = admission.sources[i].seed;
   }
-  cursors.active.resize(read.in_blend);
+  cursors.active.resize(std::ranges::lower_bound(chosen, read.in_blend) - chosen.begin());
+  history.files = std::move(files);
+  history.now.cursors = std::move(cursors);
   return OkStatus();
+}
+
+// Of sources that shared a file, which is now refused, only the first keeps its place.
+void AddAllCursors(const Job& then, const ReadSources& read, RunHistory& history) {
+  std::vector<size_t> chosen(read.sources.size());
+  std::iota(chosen.begin(), chosen.end(), 0);
+  if (AddCursors(then, read, chosen, history).ok()) return;
+  chosen.clear();
+  for (size_t i = 0; i < read.sources.size(); ++i) {
+    chosen.push_back(i);
+    if (!AddCursors(then, read, chosen, history).ok()) chosen.pop_back();
+  }
 }
 
 // `counts` has the tokens read, by source.
@@ -107,8 +124,10 @@ Cursors MovedTo(Cursors cursors, const Json& counts, int64_t seq_len) {
   return cursors;
 }
 
-// Adds a stage for each launch and rollback up to the present step, and notes the losses.
-Status ReadMetrics(const std::string& run_dir, int64_t seq_len, RunHistory& history) {
+// Adds a stage for each launch and rollback up to the present step, and notes the losses. The
+// marks of the saves become the last steps that a loss spoke for.
+Status ReadMetrics(const std::string& run_dir, const Job& then, RunHistory& history) {
+  const int64_t seq_len = then.settings.data.seq_len;
   std::vector<Stage>& stages = history.stages;
   LS_TRY(ForEachMetricsLine(run_dir, [&](const Json& line, const std::string& /*text*/) {
     const auto add = [&](Stage::Cause cause, double step, const Json& place) {
@@ -125,9 +144,13 @@ Status ReadMetrics(const std::string& run_dir, int64_t seq_len, RunHistory& hist
     }
     const double step = NumberAt(line, "step");
     if (line.contains("rolled_back")) add(Stage::kRollback, step, line["rolled_back"]);
-    if (NumberAt(line, "loss") > 0 && !line.contains("skipped") &&
-        step <= static_cast<double>(history.now.step))
-      history.now.losses.Note(line["loss"]);
+    const double loss = NumberAt(line, "loss");
+    if (!(loss > 0 && step <= static_cast<double>(history.now.step)) || line.contains("skipped"))
+      return;
+    const auto verdict =
+        history.now.losses.Note(loss, NumberAt(line, "grad_norm"), then.model.vocab);
+    if (verdict != LossTrend::kBroken) history.saves.usable = static_cast<int64_t>(step) - 1;
+    if (verdict == LossTrend::kSound) history.saves.sound = history.saves.usable;
   }));
   // A launch takes up the cursors of a rollback to its step.
   std::ranges::stable_sort(stages, {}, [](const Stage& s) { return std::pair(s.step, s.cause); });
@@ -138,13 +161,11 @@ StatusOr<RunHistory> Migrate(const Job& then, const ReadSources& read, int64_t s
                              const std::string& run_dir) {
   const Settings& s = then.settings;
   RunHistory history = {.origin = {.from = s.checkpoint.from}};
-  // Sources that were left out may have shared files with the later ones.
-  if (!AddCursors(then, read, read.sources.size(), history).ok())
-    LS_TRY(AddCursors(then, read, read.in_blend, history));
+  AddAllCursors(then, read, history);
   LS_ASSIGN(Stage * start, history.Begin(Stage::kStart, s));
   start->cursors = history.now.cursors;
   history.now.step = step;
-  if (!run_dir.empty()) LS_TRY(ReadMetrics(run_dir, s.data.seq_len, history));
+  if (!run_dir.empty()) LS_TRY(ReadMetrics(run_dir, then, history));
   return history;
 }
 
@@ -156,6 +177,8 @@ StatusOr<RunHistory> MigrateHistory(const Manifest& checkpoint, const std::strin
   then.settings = {};
   LS_TRY(ReadKeys(Keys(then.settings), checkpoint.settings, "the checkpoint's settings"));
   const Settings& s = then.settings;
+  then.settings.data.format =
+      job.settings.data.format;  // which may have to settle a guess of 0.1's
   const Progress& progress = checkpoint.progress;
   LS_ASSIGN(const ReadSources read, FindSources(progress.cursors, then, job.settings.data.train));
   LS_ASSIGN(RunHistory history, Migrate(then, read, progress.step, run_dir));
@@ -170,10 +193,14 @@ StatusOr<RunHistory> MigrateHistory(const Manifest& checkpoint, const std::strin
     if (const auto weights = FingerprintOfWeights(model->folder); weights.ok())
       history.origin.weights = *weights;
   }
-  // Training went on from the checkpoint before this one.
+  // Without metrics, all that is known is that training went on from the earlier checkpoints.
+  if (history.now.losses.recent.empty())
+    history.saves.usable = history.saves.sound = progress.step - 1;
   LS_ASSIGN(const auto steps, Shelf(run_dir).Steps());
-  const auto before = std::ranges::upper_bound(steps, progress.step, std::greater());
-  if (before != steps.end()) history.saves = {.usable = *before, .sound = *before};
+  for (int64_t* mark : {&history.saves.usable, &history.saves.sound}) {
+    const auto newest = std::ranges::lower_bound(steps, *mark, std::greater());
+    *mark = newest == steps.end() ? 0 : *newest;
+  }
   return history;
 }
 
