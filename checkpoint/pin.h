@@ -5,14 +5,14 @@
 
 #include "core/status.h"
 
-// Files in a checkpoint's folder that keep it from being pruned.
+// What keeps a checkpoint from being pruned.
 namespace lockstep {
 
 // Writes the file `keep`, with the reason in it, unless there is one.
 Status KeepForGood(const std::string& folder, const std::string& reason);
 bool IsKeptForGood(const std::string& folder);
 
-// Holds a checkpoint while it or a copy lasts. A reader that may not write there gets no hold.
+// Holds a checkpoint while it or a copy lasts.
 class Pin {
  public:
   Pin() = default;

@@ -42,8 +42,8 @@ StatusOr<Settings> ReadSavedSettings(const std::vector<std::string>& words) {
     return ReadSettings(words);
   const std::string first = ExpandHome(words[0]);
   const std::vector<std::string> overrides(words.begin() + 1, words.end());
-  // Neither kind of folder has checkpoints inside, so none of another run's is taken.
-  Settings settings = {.run = {.dir = first}, .model = {.from = first}};
+  // A model's folder is no run, so no run's checkpoint is taken for its weights.
+  Settings settings = {.run = {.dir = ""}, .model = {.from = first}};
   LS_ASSIGN(const bool is_model, IsPresent(first + "/config.json"));
   if (!is_model && Exists(first)) {
     LS_ASSIGN(settings, SettingsOfCheckpoint(first));

@@ -168,7 +168,9 @@ Status GoBack(Trainer& trainer, RunHistory& history, const World& world) {
 }
 
 StatusOr<std::string> LoadWeights(Trainer& trainer, const World& world) {
-  LS_ASSIGN(const Candidates candidates, AgreeOnCandidates(trainer.job().settings, world));
+  const Settings& s = trainer.job().settings;
+  if (s.run.dir.empty() && s.checkpoint.from.empty()) return Initialize(trainer);
+  LS_ASSIGN(const Candidates candidates, AgreeOnCandidates(s, world));
   if (candidates.folders.empty()) return Initialize(trainer);
   LS_ASSIGN(Checkpoint checkpoint, Checkpoint::Open(candidates.folders[0], world));
   LS_TRY(CheckSameModel(checkpoint, trainer.job().model, /*is_branch=*/true));

@@ -1,5 +1,6 @@
 #include "train/saves.h"
 
+#include "checkpoint/pin.h"
 #include "core/file.h"
 #include "core/schema.h"
 #include "data/adopt.h"
@@ -30,7 +31,8 @@ Saves::Saves(Trainer& trainer, const RunFolder& folder, RunHistory& history, con
       history_(history),
       world_(world),
       listener_(std::move(listener)),
-      saver_(trainer.state(), trainer.executor(), world) {}
+      saver_(trainer.state(), trainer.executor(), world),
+      first_step_(history.now.step) {}
 
 StatusOr<std::unique_ptr<Saves>> Saves::Create(Trainer& trainer, const RunFolder& folder,
                                                RunHistory& history, const Files& tokenizer,
@@ -129,6 +131,9 @@ StatusOr<std::string> Saves::SetAsideDiverged() {
     LS_TRY(folder_.Check());
     const Shelf shelf = folder_.shelf();
     LS_ASSIGN(std::vector<int64_t> steps, shelf.Steps());
+    // A final model or a branch's source stays, whatever became of the steps after it.
+    if (IsKeptForGood(shelf.PathOf(first_step_)))
+      marks.usable = std::max(marks.usable, first_step_);
     // If someone has removed the usable one, the run cannot start again, and keeps its oldest.
     if (marks.usable == 0 || steps.empty()) steps.push_back(0);
     const auto kept =

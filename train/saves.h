@@ -52,6 +52,7 @@ class Saves {
   World world_;
   Listener listener_;
   Saver saver_;
+  int64_t first_step_;  // from which this launch went on
   Stopwatch since_save_;
   bool overdue_ = false;
   // The last steps whose state a loss has spoken for.

@@ -4,7 +4,10 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
+
+import h5py
 
 from tests.checkpoint.test_history import FIXTURES, NARROW, OneRank
 from tests.launch.command import FAULTS, LOCKSTEP, MPIRUN, SMALL
@@ -59,6 +62,11 @@ class Landmarks(OneRank):
         self.succeed("checkpoint.every=1", "run.steps=9")
         self.assertEqual(self.shelf(), ["3", "4", "8", "9"])
 
+    def test_a_final_model_outlives_a_continuation_that_fails_at_once(self):
+        self.succeed()
+        self.assert_refused(self.train("run.steps=9", fault="sgemm rank0 nan"), "goes on from step 4", status=1)
+        self.assertEqual(self.shelf(), ["4"])
+
     def test_a_queued_branch_keeps_its_source(self):
         self.succeed(*OFTEN, "run.stop_after=2")
         (self.dir / "sbatch").write_text("#!/bin/sh\necho 7\n")
@@ -87,6 +95,16 @@ class Landmarks(OneRank):
         self.assertEqual(self.weights("run/checkpoints/step-00000002"), expected)
         self.succeed(*OFTEN, "run.stop_after=9")
         self.assertEqual(self.shelf(), ["8", "9"])
+
+    def test_h5py_and_a_reader_on_another_host_hold_theirs(self):
+        self.succeed(*OFTEN, "run.stop_after=3", "checkpoint.keep=3")
+        for step, age in ((1, 25 * 3600), (2, 60)):
+            mark = self.dir / f"run/checkpoints/step-0000000{step}/reader-elsewhere@1"
+            mark.touch()
+            os.utime(mark, (time.time() - age,) * 2)
+        with h5py.File(self.dir / "run/checkpoints/step-00000003/index.h5"):
+            self.succeed(*OFTEN, "run.stop_after=8", "checkpoint.keep=2")
+        self.assertEqual(self.shelf(), ["2", "3", "7", "8"])
 
     def test_a_save_looks_at_no_kept_checkpoint(self):
         """One that appears behind the run's back shows whether the folder is listed again."""

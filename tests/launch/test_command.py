@@ -61,7 +61,7 @@ class Training(CommandTest):
         self.addCleanup(data.chmod, 0o755)
         self.assertEqual(self.train("data.train=data/text.txt").returncode, 0)
         self.assertEqual(os.listdir(data), ["text.txt"])
-        self.assertEqual(sorted(os.listdir(self.dir)), ["data", "run"])
+        self.assertEqual(sorted(os.listdir(self.dir)), ["data", "run", "valid.txt"])
 
     def test_help_lists_the_settings(self):
         self.assertIn("optimizer.lr = 3e-04", self.launch(LOCKSTEP, "train", "--help").stdout)

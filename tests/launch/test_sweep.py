@@ -177,7 +177,7 @@ class Sweeps(Reported):
 
 class Runs(Reported):
     def test_the_timeline_is_measured_if_it_can_be(self):
-        words = ["parallel.pipeline=2", "parallel.schedule=zero-bubble", "model.layers=2", "data.valid=text.txt"]
+        words = ["parallel.pipeline=2", "parallel.schedule=zero-bubble", "model.layers=2", "data.valid=valid.txt"]
         for run, profile in (("plain", "false"), ("<b>profiled", "true")):
             self.succeed(*words, f"run.dir={run}", f"run.profile={profile}")
             page = self.report(run)
