@@ -4,15 +4,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+
+#include "checkpoint/logical.h"
 
 namespace lockstep {
 namespace {
 
 constexpr double kScaleToFind = 0.05;
 constexpr double kScaleAllowed = kScaleToFind / 2;
+constexpr double kMostDrift = 0.1;
 constexpr double kStandardErrors = 4;
 constexpr int kFewestBatches = 4;
-constexpr int kMostBatches = 48;
 // Small, as Adam turns the noise in a gradient near zero into whole steps.
 constexpr double kLearningRate = 1e-4;
 
@@ -52,7 +55,10 @@ class Samples {
   // Noise shortens g's projection on r, and lengthens g. The true scale lies between the two.
   double least_scale() const { return sum_.gr / sum_.rr; }
   double most_scale() const { return std::sqrt(sum_.gg / sum_.rr); }
-  double ScaleError() const { return std::max({least_scale() - 1, 1 - most_scale(), 0.0}); }
+  // By how much it lies outside the range from `low` to `high`.
+  double ScaleError(double low, double high) const {
+    return std::max({least_scale() - high, low - most_scale(), 0.0});
+  }
 
   // Of the scale, from how it varies between batches. Infinite while too few of them had a
   // gradient, as for an expert that is seldom chosen.
@@ -80,6 +86,7 @@ class Survey {
         fp32_(fp32),
         tensors_(fp32.state().tensors),
         samples_(tensors_.size()),
+        errors_(tensors_.size()),
         open_(tensors_.size(), kOpen) {}
 
   // Takes the present gradients of the tensors that are not settled. Collective.
@@ -95,9 +102,15 @@ class Survey {
   // Settles the tensors in which more batches could show no fault, and returns whether all are.
   // Large ones settle first, and cost the most to gather. Collective.
   bool Settle(const World& world) {
+    const std::map<int, double> drifts = Drifts();
+    const auto drift = [&](int layer) { return drifts.contains(layer) ? drifts.at(layer) : 1; };
     for (size_t t = 0; t < samples_.size(); ++t) {
+      if (open_[t] != kOpen) continue;
       const Samples& s = samples_[t];
-      if (!HasScale(s) || s.ScaleError() + s.Uncertainty() < kScaleAllowed) open_[t] = '-';
+      const int layer = tensors_[t].layer;
+      // An embedding's gradient has passed all blocks, or none if it comes from a tied head.
+      errors_[t] = s.ScaleError(drift(std::max(layer, 1)), drift(layer));
+      if (!HasScale(s) || errors_[t] + s.Uncertainty() < kScaleAllowed) open_[t] = '-';
     }
     open_ = world.Broadcast(open_);
     return open_.find(kOpen) == std::string::npos;
@@ -119,8 +132,8 @@ class Survey {
     WorstError worst;
     for (size_t t = 0; t < samples_.size(); ++t) {
       const Samples& s = samples_[t];
-      if (HasScale(s) && s.Uncertainty() < std::max(s.ScaleError(), kScaleAllowed))
-        worst.Note(s.ScaleError(), tensors_[t].name);
+      if (HasScale(s) && s.Uncertainty() < std::max(errors_[t], kScaleAllowed))
+        worst.Note(errors_[t], tensors_[t].name);
     }
     return worst;
   }
@@ -133,33 +146,45 @@ class Survey {
     return s.norm() > 1e-6 * std::sqrt(squares_) && s.distance() < s.norm();
   }
 
+  // By layer, the median scale of a block's tensors. Rounding to FP8 shrinks a gradient a little
+  // at each linear that it passes, which adds up to some 3% over 32 blocks.
+  std::map<int, double> Drifts() const {
+    std::map<int, std::vector<double>> scales;
+    for (size_t t = 0; narrow_.job().fp8() && t < samples_.size(); ++t) {
+      const Samples& s = samples_[t];
+      const int layer = tensors_[t].layer;
+      if (HasScale(s) && layer > 0 && layer <= narrow_.job().model.layers)
+        scales[layer].push_back((s.least_scale() + s.most_scale()) / 2);
+    }
+    std::map<int, double> drifts;
+    for (auto& [layer, of_layer] : scales) {
+      std::ranges::sort(of_layer);
+      drifts[layer] = std::clamp(of_layer[of_layer.size() / 2], 1 - kMostDrift, 1.0);
+    }
+    return drifts;
+  }
+
   Trainer& narrow_;
   Trainer& fp32_;
   const std::vector<LogicalTensor>& tensors_;
   std::vector<Samples> samples_;
-  std::string open_;    // a character for each tensor
-  double squares_ = 0;  // of all of fp32's gradients
+  std::vector<double> errors_;  // of the scales
+  std::string open_;            // a character for each tensor
+  double squares_ = 0;          // of all of fp32's gradients
 };
 
-// Starts afresh from weights of four significant bits, which every precision holds exactly. The
-// weights' rounding would be the same in every batch, and so would not average out.
-Status StartFromExactWeights(Trainer& trainer) {
-  LS_TRY(trainer.Initialize());
-  for (const Piece& piece : trainer.state().pieces) {
-    std::vector<uint32_t> bits(piece.state.masters.size());
-    trainer.executor().Download(bits.data(), piece.state.masters);
-    for (uint32_t& value : bits) value = (value + (1 << 19)) >> 20 << 20;
-    trainer.executor().Upload(piece.state.masters, bits.data());
-  }
+// Each batch gets weights of its own. With the same ones, frequent tokens would meet the same
+// rounding errors every time, and those would not average out.
+void Redraw(Trainer& trainer, uint64_t seed) {
+  DrawMasters(trainer.state(), seed, trainer.executor());
   trainer.executor().Run(trainer.program().publish);
-  return OkStatus();
 }
 
 }  // namespace
 
 StatusOr<PrecisionGap> MeasurePrecisionGap(Trainer& narrow, Trainer& fp32,
                                            const std::function<Status()>& next_gradients,
-                                           const World& world) {
+                                           int64_t most_batches, const World& world) {
   PrecisionGap gap;
   Survey training(narrow, fp32);
   for (int64_t step = 1; step <= 2; ++step) {
@@ -177,10 +202,10 @@ StatusOr<PrecisionGap> MeasurePrecisionGap(Trainer& narrow, Trainer& fp32,
     return gap;
   }
 
-  LS_TRY(StartFromExactWeights(narrow));
-  LS_TRY(StartFromExactWeights(fp32));
   Survey survey(narrow, fp32);
-  for (bool settled = false; !settled && gap.batches < kMostBatches;) {
+  for (bool settled = false; !settled && gap.batches < most_batches;) {
+    Redraw(narrow, gap.batches);
+    Redraw(fp32, gap.batches);
     LS_TRY(next_gradients());
     survey.Sample();
     settled = ++gap.batches >= kFewestBatches && survey.Settle(world);

@@ -32,6 +32,6 @@ struct PrecisionGap {
 // `next_gradients` leaves the gradients of a new batch in both Trainers. Collective.
 StatusOr<PrecisionGap> MeasurePrecisionGap(Trainer& narrow, Trainer& fp32,
                                            const std::function<Status()>& next_gradients,
-                                           const World& world);
+                                           int64_t most_batches, const World& world);
 
 }  // namespace lockstep

@@ -12,6 +12,7 @@ struct Trial {
   Job spread;                 // at the user's layout, in fp32
   Job single;                 // on one rank, in fp32
   std::optional<Job> narrow;  // as `spread`, in the user's precision if that is lower
+  int64_t most_batches = 48;  // for `narrow`; fewer can show only larger faults
   std::string changes;        // from what the user asked for, as key=value words
 };
 

@@ -125,16 +125,16 @@ Status VerifyPrecision(const Trial& trial, Device& device, const World& world,
     LS_TRY(narrow.NextGradients(world, inspect));
     return fp32.NextGradients(world);
   };
-  LS_ASSIGN(const PrecisionGap gap,
-            MeasurePrecisionGap(*narrow.trainer, *fp32.trainer, next_gradients, world));
+  LS_ASSIGN(const PrecisionGap gap, MeasurePrecisionGap(*narrow.trainer, *fp32.trainer,
+                                                        next_gradients, trial.most_batches, world));
   const std::string precision = trial.narrow->fp8()                     ? "fp8"
                                 : trial.narrow->dtype() == DType::kBf16 ? "bf16"
                                                                         : "bf16 transport";
   LS_TRY(Within(precision + " differs from fp32 by more than rounding", world.Agree(gap.verdict)));
   if (!world.is_root()) return OkStatus();
   Print(absl::StrFormat(
-      "%s differs from fp32 by rounding alone: the widest gap is %.1e in %s; over %d batches no "
-      "tensor's scale is off by more than %.1e",
+      "%s differs from fp32 by rounding alone: the widest gap is %.1e in %s; over %d batches the "
+      "largest error of scale is %.1e",
       precision, gap.noise.error, gap.noise.name, gap.batches, gap.scale.error));
   return OkStatus();
 }

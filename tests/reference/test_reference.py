@@ -107,7 +107,8 @@ class Reference(unittest.TestCase):
 
     def test_fp8(self):
         mixed = mix("data", "sequence", more="parallel.zero=3 memory.recompute=selective")
-        self.check([(n, f"{words} run.precision=fp8") for n, words in ((1, ""), mixed)])
+        self.check([(1, "run.precision=fp8")])
+        self.check([(mixed[0], f"{mixed[1]} run.precision=fp8")], in_turn=True)
 
     def test_experts(self):
         split = [(1, ""), (2, "parallel.expert=2"), (4, f"parallel.expert=4 {HIERARCHICAL}")]

@@ -72,7 +72,9 @@ class Training : public OnDevice {
                         const std::function<void(Trainer&)>& inspect = nullptr) {
     std::string verdict;
     OnRanks(ranks, [&](const World& world) {
-      const Trial trial = Must(ShrinkToFit(Must(SmallJob(words, ranks, GetParam())), INT64_MAX, 1));
+      Trial trial = Must(ShrinkToFit(Must(SmallJob(words, ranks, GetParam())), INT64_MAX, 1));
+      // Ranks that share a GPU take turns on it, which makes each collective slow.
+      if (GetParam() == DeviceKind::kCuda && ranks > 1) trial.most_batches = 6;
       verdict = std::string(VerifyTrial(trial, *device_, world, inspect).message());
     });
     return Everyone().Broadcast(verdict);

@@ -11,6 +11,8 @@ constexpr const char* kExperts = "model.experts=4 model.expert_ffn=16 ";
 
 class RanksVerify : public Training {
  protected:
+  static int Ranks() { return GetParam() == DeviceKind::kCpu ? 2 : 1; }
+
   // The verdict, if that tensor's gradient is `factor` times too large in every Program under
   // test, or only in those below fp32.
   std::string Verdict(const std::string& words, const std::string& tensor = "", float factor = 1,
@@ -25,7 +27,8 @@ class RanksVerify : public Training {
         trainer.executor().Upload(piece.state.gradients, values.data());
       }
     };
-    return VerdictOf(2, "parallel.tensor=2 data.micro_batch=4 " + words, plant);
+    return VerdictOf(Ranks(), Cat("data.micro_batch=12 parallel.tensor=", Ranks(), " ", words),
+                     plant);
   }
 
   void ExpectToFindFivePercent(const std::string& model, const std::string& tensor) {
@@ -51,7 +54,7 @@ TEST_P(RanksVerify, FindsFivePercentInOneTensorOfADenseModel) {
 }
 
 TEST_P(RanksVerify, FindsFivePercentInOneTensorOfAnExpert) {
-  ExpectToFindFivePercent(Cat(kExperts, "parallel.expert=2"),
+  ExpectToFindFivePercent(Cat(kExperts, "parallel.expert=", Ranks()),
                           "1.block_sparse_moe.experts.3.w1.weight");
 }
 
