@@ -13,6 +13,7 @@
 #include "core/hash.h"
 #include "core/text.h"
 #include "kernels/random.h"
+#include "tests/support/dice.h"
 
 namespace lockstep::test {
 namespace {
@@ -51,7 +52,10 @@ struct Variable {
 class Oracle {
  public:
   Oracle(const RandomGraph& graph, const OracleOptions& options)
-      : g_(graph), options_(options), tokens_(std::ssize(graph.batch.ids)) {
+      : g_(graph),
+        options_(options),
+        tokens_(std::ssize(graph.batch.ids)),
+        dice_(options.noise_seed.value_or(0)) {
     for (const auto& [name, w] : graph.weights) weights_[name] = {w, Matrix(w.rows, w.cols)};
   }
 
@@ -109,9 +113,9 @@ class Oracle {
   }
 
   Variable& Rounded(Variable& x) {
-    if (!options_.bf16) return x;
-    const auto round = [](Matrix& m) {
-      for (double& value : m.values) value = Bf16(static_cast<float>(value));
+    if (!options_.noise_seed) return x;
+    const auto round = [this](Matrix& m) {
+      for (double& value : m.values) value *= 1 + 0x1p-16 * dice_.Between(-200, 200);
     };
     round(x.value);
     backward_.emplace_back([&x, round] { round(x.gradient); });
@@ -328,6 +332,7 @@ class Oracle {
   }
 
   static constexpr int kExperts = RandomGraph::kExperts;
+  static constexpr double kEpsilon = 1e-20;  // in the sum of the chosen scores, as in DeepSeek-V3
 
   // All are [tokens, experts].
   struct Routing {
@@ -377,7 +382,7 @@ class Oracle {
     Matrix p = logits.value;
     for (int64_t t = 0; t < tokens_; ++t) {
       const double lse = Softmax(p[t], kExperts);
-      const double sum = Dot(p[t], r.chosen[t], kExperts);
+      const double sum = Dot(p[t], r.chosen[t], kExperts) + kEpsilon;
       for (int e = 0; e < kExperts; ++e) y.value[t][e] = r.kept[t][e] * p[t][e] / sum;
       if (!Counts(t)) continue;
       const double balance = kExperts * Dot(p[t], r.load[t], kExperts);
@@ -392,7 +397,7 @@ class Oracle {
     backward_.emplace_back([this, &logits, &y, p, r] {
       for (int64_t t = 0; t < tokens_; ++t) {
         const double mean = Dot(y.gradient[t], y.value[t], kExperts);
-        const double sum = Dot(p[t], r.chosen[t], kExperts);
+        const double sum = Dot(p[t], r.chosen[t], kExperts) + kEpsilon;
         for (int e = 0; e < kExperts; ++e) {
           logits.gradient[t][e] +=
               y.value[t][e] * y.gradient[t][e] - r.chosen[t][e] * p[t][e] / sum * mean;
@@ -441,6 +446,7 @@ class Oracle {
   const RandomGraph& g_;
   const OracleOptions& options_;
   int64_t tokens_;
+  Dice dice_;
   std::map<std::string, Variable> weights_;
   std::deque<Variable> variables_;
   std::vector<Variable*> values_;  // by the graph's value

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "tests/api/random_graph.h"
 
 // A RandomGraph's loss and gradients in float64, from the textbook's formulas. With Lockstep it
@@ -7,9 +9,9 @@
 namespace lockstep::test {
 
 struct OracleOptions {
-  // Rounds each call's results and their gradients to bf16, which shows how much noise rounding
-  // makes in this graph.
-  bool bf16 = false;
+  // With a seed, each call's results and their gradients get random errors as large as those of
+  // rounding to bf16. That shows how much noise rounding makes in this graph.
+  std::optional<uint64_t> noise_seed;
   // The FP8 operands that a Program found, which the linears then multiply in place of their own.
   // An oracle that rounded for itself would soon break a tie the other way, and drift off. Their
   // names are a linear's path with ".x" or ".dy".

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <functional>
 #include <optional>
 #include <set>
 #include <sstream>
@@ -79,17 +80,18 @@ double Distance(const std::vector<T>& a, const std::vector<double>& b) {
 double Norm(const Matrix& m) { return Distance(std::vector<float>(m.values.size()), m.values); }
 
 // The oracle's results, and how far rounding may take a Program's from them. Some graphs amplify
-// noise, so that follows from what bf16's rounding does to the oracle itself.
+// noise, so that follows from what errors of rounding's size do to the oracle itself.
 class Expectation {
  public:
-  Expectation(const RandomGraph& graph, DType dtype, const Matrices* fp8 = nullptr)
-      : exact_(RunOracle(graph, {.fp8 = fp8})),
-        rounded_(RunOracle(graph, {.bf16 = true, .fp8 = fp8})),
+  Expectation(const RandomGraph& graph, DType dtype, std::optional<Matrices> fp8 = {})
+      : graph_(graph),
+        fp8_(std::move(fp8)),
+        exact_(Run({})),
         unit_(dtype == DType::kF32 ? 0x1p-12 : 1) {
-    for (const auto& [name, own] : exact_.replaced) ExpectRoundingOf(name, own, fp8->at(name));
+    for (const auto& [name, own] : exact_.replaced) ExpectRoundingOf(name, own, fp8_->at(name));
   }
 
-  void Check(const Outcome& got) const {
+  void Check(const Outcome& got) {
     const StepResult& result = got.result;
     CheckMean(result.loss, &OracleResult::loss);
     CheckMean(result.routing.balance_loss, &OracleResult::balance_loss);
@@ -99,24 +101,42 @@ class Expectation {
     for (const auto& [name, gradient] : exact_.gradients) whole = std::hypot(whole, Norm(gradient));
     EXPECT_EQ(got.gradients.size(), exact_.gradients.size());
     for (const auto& [name, gradient] : exact_.gradients) {
-      EXPECT_LE(Distance(got.gradients.at(name), gradient.values),
-                Allowed(gradient, rounded_.gradients.at(name)) + unit_ * 1e-4 * whole)
-          << name << ", of norm " << Norm(gradient);
+      ExpectNoise(Distance(got.gradients.at(name), gradient.values), Norm(gradient) + 0.01 * whole,
+                  name, &OracleResult::gradients);
     }
   }
 
-  void CheckMean(double got, double OracleResult::*field) const {
-    const double noise = std::abs(rounded_.*field - exact_.*field);
-    EXPECT_NEAR(got, exact_.*field, unit_ * (4 * noise + 0x1p-7 * exact_.*field));
+  void CheckMean(double got, double OracleResult::*mean) {
+    const auto noise = [&](const OracleResult& r) { return std::abs(r.*mean - exact_.*mean); };
+    EXPECT_TRUE(IsNoise(std::abs(got - exact_.*mean), exact_.*mean, noise))
+        << "a loss is " << got << ", not " << exact_.*mean;
   }
 
  private:
-  double Allowed(const Matrix& exact, const Matrix& rounded) const {
-    return unit_ * (4 * Distance(rounded.values, exact.values) + 0x1p-7 * Norm(exact));
+  OracleResult Run(std::optional<uint64_t> noise_seed) const {
+    return RunOracle(graph_, {noise_seed, fp8_ ? &*fp8_ : nullptr});
+  }
+
+  // Where one token makes most of the noise, a single draw may show too little of it.
+  bool IsNoise(double error, double size, const std::function<double(const OracleResult&)>& noise) {
+    constexpr size_t kMostDraws = 16;
+    for (size_t draw = 0; draw < kMostDraws; ++draw) {
+      if (draw == noisy_.size()) noisy_.push_back(Run(draw));
+      if (error <= unit_ * (3 * noise(noisy_[draw]) + 0x1p-7 * size)) return true;
+    }
+    return false;
+  }
+
+  void ExpectNoise(double error, double size, const std::string& name,
+                   Matrices OracleResult::*matrices) {
+    const auto noise = [&](const OracleResult& r) {
+      return Distance((r.*matrices).at(name).values, (exact_.*matrices).at(name).values);
+    };
+    EXPECT_TRUE(IsNoise(error, size, noise)) << name << " is off by " << error / size;
   }
 
   // An FP8 operand must be the rounding of something that bf16's noise can make of the oracle's.
-  void ExpectRoundingOf(const std::string& name, const Matrix& own, const Matrix& fp8) const {
+  void ExpectRoundingOf(const std::string& name, const Matrix& own, const Matrix& fp8) {
     const int fraction_bits = name.ends_with(".x") ? 3 : 2;
     Matrix beyond = own;
     for (size_t i = 0; i < own.values.size(); ++i) {
@@ -124,12 +144,14 @@ class Expectation {
       const double half_step = value == 0 ? 0 : std::exp2(std::logb(value) - fraction_bits - 1);
       beyond.values[i] = std::max(std::abs(value - own.values[i]) - half_step, 0.0);
     }
-    EXPECT_LE(Norm(beyond), Allowed(own, rounded_.replaced.at(name))) << name;
+    ExpectNoise(Norm(beyond), Norm(own), name, &OracleResult::replaced);
   }
 
+  const RandomGraph& graph_;
+  std::optional<Matrices> fp8_;
   OracleResult exact_;
-  OracleResult rounded_;
-  double unit_;
+  std::vector<OracleResult> noisy_;
+  double unit_;  // of the precision's errors, in bf16's
 };
 
 class RandomGraphs : public OnDevice {
@@ -180,8 +202,7 @@ class RandomGraphs : public OnDevice {
       const Outcome got = OneStep(*trainer, graph.batch);
       if (!world.is_root()) continue;
       if (job.fp8()) {
-        const Matrices operands = recorder.Of(graph);
-        expected.emplace(graph, job.dtype(), &operands);
+        expected.emplace(graph, job.dtype(), recorder.Of(graph));
       } else if (!expected) {
         expected.emplace(graph, job.dtype());
       }

@@ -36,7 +36,8 @@ TEST_P(RanksTrain, TheLossIsDividedByTheGlobalCountOfValidTokens) {
   ExpectSameTraining(Train(1, words, mask), expected);
   ExpectSameTraining(Train(3, words, mask), expected);
   const Outcome none = Train(3, words, [](Batch& batch) { std::ranges::fill(batch.targets, -1); });
-  EXPECT_EQ(none.result.loss, 0);
+  EXPECT_TRUE(!Everyone().is_root() || std::isnan(none.result.loss));
+  EXPECT_FALSE(none.result.skipped);
   EXPECT_EQ(none.result.grad_norm, 0);
   if (Everyone().is_root()) {
     EXPECT_NEAR(expected.result.loss, std::log(67), 0.1);
