@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(lockstep VERSION 0.1.0 DESCRIPTION "Pretrains language models on MPI and NCCL" LANGUAGES C CXX)
+project(lockstep VERSION 0.2.0 DESCRIPTION "Pretrains language models on MPI and NCCL" LANGUAGES C CXX)
 
 set(LOCKSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 option(LOCKSTEP_TESTS "Build the tests" OFF)

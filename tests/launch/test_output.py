@@ -79,8 +79,9 @@ class Output(CommandTest):
     def test_a_run_with_latin_1_paths_reads_its_own_settings(self):
         run, text = os.fsdecode(b"r\xe9sum\xe9"), os.fsdecode(b"caf\xe9.txt")
         (self.dir / "text.txt").rename(self.dir / text)
+        (self.dir / "valid.txt").rename(self.dir / f"{text}.valid")
         for words in [
-            ["train", *SMALL, f"run.dir={run}", f"data.train={text}", f"data.valid={text}", "run.stop_after=2"],
+            ["train", *SMALL, f"run.dir={run}", f"data.train={text}", f"data.valid={text}.valid", "run.stop_after=2"],
             ["train", f"{run}/settings.toml", "run.stop_after=0"],
             ["eval", run],
         ]:
