@@ -77,6 +77,12 @@ class ChainBuilder {
 
 void SumGradients(const ParallelSettings& parallel, const State& state, Program& program) {
   Routine& routine = program.gradients;
+  // Only the first tensor rank adds a row-parallel linear's bias, so the ranks' last uses of the
+  // vectors may differ. A last use that they share keeps their collectives in one order.
+  for (const Unit& unit : state.units) {
+    if (unit.vectors && program.groups[Group::kTensor].size > 1)
+      routine.push_back(Instruction::Of(kernels::Release{unit.whole.gradients}));
+  }
   std::multimap<int, Instruction> zeroes;  // by the position that they precede
   std::multimap<int, Chain> chains;        // by the position that they follow
   ChainBuilder builder(parallel, program);

@@ -46,6 +46,14 @@ TEST_P(RanksOwnArchitecture, TrainsAsOneRankOnEveryAxis) {
   EXPECT_EQ(VerdictOf(2, model + " parallel.tensor=2 run.precision=fp8"), "");
 }
 
+// No norm follows in the backward pass, so the first tensor rank alone touches the vectors last.
+TEST_P(RanksOwnArchitecture, MayBeginWithABiasThatOneTensorRankAdds) {
+  RegisterWith([](const Scope& s, api::Value x) {
+    return s["down"].Linear(s["up"].Linear(x, kFfn), kHidden, /*bias=*/true);
+  });
+  ExpectAsOneRank("model.from=own", 2, "parallel.tensor=2 parallel.sequence=true");
+}
+
 // A gradient with a second reader, or a sum that a GEMM adds to, stands where a fusion would apply.
 class BesideAFusion : public Training {
  protected:
