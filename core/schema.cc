@@ -150,7 +150,8 @@ std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
       {"data.eos", &s.eos,
        "The id after which a document ends. By default a Megatron index tells the ends, and in "
        "other files the model's `eos_token_id`."},
-      {"data.ignore_ids", &s.ignore_ids, "Targets with these ids, such as padding, have no loss."},
+      {"data.ignore_ids", &s.ignore_ids,
+       "Targets with these ids, such as padding, have no loss. Routers do not count such tokens."},
       {"eval.every", &eval.every,
        "Steps between validations; 0 validates only after the last step."},
       {"eval.sequences", &eval.sequences,
