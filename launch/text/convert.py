@@ -14,11 +14,12 @@ from pathlib import Path
 from typing import NoReturn
 
 import pieces
-from drafts import Draft, publish
-from inputs import find_files
+from drafts import Draft, paths_of, publish
+from formats import FORMATS, Opener
+from inputs import Finder
 from megatron import Writer
 from pieces import Piece
-from records import FORMATS, Reader
+from records import Reader
 from refusal import Refusal
 from tokenizer_record import write_record
 from vocabulary import Vocabulary
@@ -69,7 +70,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--format", choices=FORMATS, help="of all inputs; by default each one's suffix tells, or its first line")
     add("--field", help="the key or column with a record's text; `text` by default")
     add("--prompt-field", metavar="FIELD", help="comes before the text and has no loss, as PREFIX.mask tells")
-    add("--split", choices=["file", "paragraph", "line"], default="file", help="what a document of plain text is")
+    add("--split", choices=["file", "paragraph", "line"], help="a document of plain text; the file by default")
     add("--encoding", type=encoding, default="utf-8", help="of files that start with no byte-order mark")
     add("--eos", metavar="TOKEN", help="follows each document; by default the tokenizer's, and `none` adds nothing")
     add("--threads", type=positive, metavar="N", help="all cores by default")
@@ -80,13 +81,16 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 class Conversion:
     def __init__(
-        self, options: argparse.Namespace, vocabulary: Vocabulary, end: str | None, writers: list[Writer]
+        self,
+        options: argparse.Namespace,
+        opener: Opener,
+        vocabulary: Vocabulary,
+        end: str | None,
+        writers: list[Writer],
     ) -> None:
         self.options, self.vocabulary, self.writers = options, vocabulary, writers
         self.closing = [vocabulary.id_of(end)] if end else []
-        self.reader = Reader(
-            options.format, options.field, options.prompt_field, options.split, options.encoding, self.on_bad
-        )
+        self.reader = Reader(opener, bool(options.field or options.prompt_field), options.split or "file", self.on_bad)
         self.documents = self.skipped = 0
         self.began = self.reported = time.monotonic()
 
@@ -144,16 +148,21 @@ class Conversion:
 
 def check_unused(draft: Draft, files: list[Path], overwrite: bool) -> None:
     for path in filter(Path.exists, reversed(draft.paths.values())):
-        if not overwrite or path.is_dir() or any(map(path.samefile, files)):
+        if path.is_dir() or any(map(path.samefile, files)):
+            raise Refusal(f"{path} is {'a folder' if path.is_dir() else 'an input too'}; name other output")
+        if not overwrite:
             raise Refusal(f"{path} exists; name other output, or replace earlier output with --overwrite")
 
 
 def main(words: list[str]) -> None:
     options = parse(words)
-    files = find_files(options.inputs, all_text=options.format == "text")
     prefixes = [options.out, *([options.valid_out] if options.valid_out else [])]
     if len({name.resolve() for name in prefixes}) < len(prefixes):
         raise Refusal("--valid-out must differ from --out")
+    fields = [options.field or "text", *([options.prompt_field] if options.prompt_field else [])]
+    opener = Opener(options.format, options.encoding, fields)
+    outputs = [path for name in prefixes for path in paths_of(name).values()]
+    files = Finder(opener, outputs, wants_text=bool(options.split)).find(options.inputs)
     vocabulary = Vocabulary(options.tokenizer, options.threads)
     end = vocabulary.end_token(options.eos)
     with ExitStack() as stack:
@@ -161,7 +170,7 @@ def main(words: list[str]) -> None:
         for draft in drafts:
             check_unused(draft, files, options.overwrite)
         writers = [Writer(draft.folder, vocabulary.size, bool(options.prompt_field), stack) for draft in drafts]
-        conversion = Conversion(options, vocabulary, end, writers)
+        conversion = Conversion(options, opener, vocabulary, end, writers)
         conversion.run(files)
         if not all(writer.tokens for writer in writers):
             advice = "; see --valid-every and --split" if conversion.documents else ""

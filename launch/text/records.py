@@ -6,34 +6,20 @@ import csv
 import io
 import itertools
 import json
-import lzma
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import unpack
+from formats import Opener
 from pieces import PIECE, Piece
 from refusal import Refusal, need
 
 LONGEST_RECORD = 1 << 26  # characters
-FORMATS = ["text", "json", "csv", "parquet", "arrow"]
-SUFFIXES = {
-    ".txt": "text",
-    **dict.fromkeys([".jsonl", ".json", ".ndjson"], "json"),
-    **dict.fromkeys([".csv", ".tsv"], "csv"),
-    ".parquet": "parquet",
-    ".arrow": "arrow",
-}
-DELIMITERS = ",\t;|"
-BOM = "\ufeff"  # `cat` leaves one at the start of each joined file
-
-
-def format_by_name(path: Path) -> str | None:
-    suffixes = [suffix for suffix in map(str.lower, path.suffixes[-2:]) if suffix not in unpack.SUFFIXES]
-    return next((SUFFIXES[suffix] for suffix in reversed(suffixes) if suffix in SUFFIXES), None)
+csv.field_size_limit(LONGEST_RECORD)
+FILLED = re.compile(r"\S")
+OTHER_FIELD = "see --field and --format"
 
 
 def is_valid(text: str) -> bool:
@@ -42,11 +28,6 @@ def is_valid(text: str) -> bool:
     except UnicodeError:
         return False
     return "\0" not in text
-
-
-def lines_of(file: IO[str]) -> Iterator[str]:
-    """A line of more than PIECE characters comes in parts."""
-    return (line.removeprefix(BOM) for line in iter(lambda: file.readline(PIECE), "") if line != BOM)
 
 
 def whole_lines(path: Path, parts: Iterable[str]) -> Iterator[str]:
@@ -62,94 +43,43 @@ def whole_lines(path: Path, parts: Iterable[str]) -> Iterator[str]:
         yield line
 
 
-def check_not_foreign(path: Path, head: bytes) -> None:
-    if head.startswith(b"version https://git-lfs"):
-        raise Refusal(f"{path} is a Git LFS pointer in place of the data; run `git lfs pull`")
-    if head.startswith((b"PK\3\4", b"7z\xbc\xaf", b"\x04\x22\x4d\x18")) or head[257:263] in (b"ustar\0", b"ustar "):
-        raise Refusal(f"{path} is an archive other than gzip, zstd, bzip2 or xz; unpack it, or save a workbook as CSV")
+def could_be_rows(row: list[str], columns: int) -> bool:
+    """Whether a row of several lines would be one row a line, if its quotes were only text."""
+    lines = [line for line in "\t".join(row).split("\n") if line]
+    return len(lines) > 1 and all(line.count("\t") == columns - 1 for line in lines)
 
 
 @dataclass
 class Reader:
-    format: str | None  # by default each file's own
-    field: str | None  # by default `text`
-    prompt_field: str | None
+    opener: Opener
+    only_records: bool  # the user named a field
     split: str
-    encoding: str
     on_bad: Callable[[str], None]  # raises, or lets the record be skipped
     share_read: Callable[[], float] = float  # of the current file
 
     def __post_init__(self) -> None:
-        self.fields = [self.field or "text", *([self.prompt_field] if self.prompt_field else [])]
-        csv.field_size_limit(LONGEST_RECORD)
+        self.fields = self.opener.fields
 
     def read(self, path: Path) -> Iterator[Piece]:
         """A piece may end anywhere in its document."""
-        try:
-            with path.open("rb") as file:
-                size = path.stat().st_size
-                self.share_read = lambda: 1 if file.closed or size == 0 else file.tell() / size
-                kind = self.format or format_by_name(path)
-                if file.peek(8).startswith(b"PAR1"):
-                    yield from self.parquet(path)
-                elif kind == "parquet":
-                    raise Refusal(
-                        f"{path} is not Parquet: it lacks the magic number, and starts {file.peek(24)[:24]!r}"
-                    )
-                elif kind == "arrow":
-                    yield from self.arrow(path, file)
-                else:
-                    with unpack.unpacked(file) as plain:
-                        yield from self.characters(path, plain, kind)
-        except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:  # pyarrow's are among these
-            raise Refusal(f"{path} cannot be read: {error}") from error
-
-    def characters(self, path: Path, file: Any, kind: str | None) -> Iterator[Piece]:
-        head = file.peek(512)
-        check_not_foreign(path, head)
-        marked = json.detect_encoding(head)  # these three names mean a byte-order mark
-        encoding = marked if marked in ("utf-8-sig", "utf-16", "utf-32") else self.encoding
-        rest = lines_of(io.TextIOWrapper(file, encoding, errors="surrogateescape"))
-        start = []
-        for line in itertools.islice(rest, 100):
-            start.append(line)
-            if not line.isspace():
-                break
-        if not self.format and kind in (None, "text") and start:
-            kind = self.format_by_start(path, start[-1], named_text=kind == "text")
-        read = {"json": self.json, "csv": self.csv}.get(kind or "text", self.text)
-        return read(path, itertools.chain(start, rest))
-
-    def format_by_start(self, path: Path, line: str, named_text: bool) -> str:
-        if re.match(r'\s*\{\s*"', line) and (not named_text or json.dumps(self.fields[0]) in line):
-            return "json"
-        delimiter = self.delimiter_of(line)
-        if delimiter and not any(" " in cell.strip() for cell in line.split(delimiter)):  # prose has commas too
-            return "csv"
-        if self.field and not named_text:
-            raise Refusal(
-                f"{path} starts with no JSON object or header that has the --field `{self.field}`; see --format"
-            )
-        return "text"
-
-    def delimiter_of(self, header: str) -> str | None:
-        """The one that parts the field's name from other columns'."""
-        for delimiter in DELIMITERS:
-            names = self.column_names(next(csv.reader([header.replace("\0", "")], delimiter=delimiter), []))
-            if len(names) > 1 and self.fields[0] in names:
-                return delimiter
-        return None
-
-    def column_names(self, header: list[str]) -> list[str]:
-        """A field that no cell spells exactly is found in any case, and between spaces."""
-        fields = {field.lower(): field for field in self.fields if field not in header}
-        return [fields.get(cell.strip().lower(), cell) for cell in header]
+        with self.opener.open(path) as (kind, file, lines):
+            size = path.stat().st_size
+            self.share_read = lambda: 1 if file.closed or size == 0 else file.tell() / size
+            if kind == "parquet":
+                yield from self.parquet(path)
+            elif kind == "arrow":
+                yield from self.arrow(path, file)
+            else:
+                yield from {"json": self.json, "csv": self.csv, "tsv": self.csv}.get(kind, self.text)(path, lines)
 
     def text(self, path: Path, lines: Iterable[str]) -> Iterator[Piece]:
-        if self.prompt_field:
-            raise Refusal(f"{path} is plain text, which has no --prompt-field; see --format")
         held, first = "", True
         for line, whole in self.valid_lines(path, lines):
+            if self.only_records and not line.isspace():
+                raise Refusal(
+                    f"{path} is plain text, which has no --field or --prompt-field; tokenize it without them, or name "
+                    "its --format"
+                )
             blank = whole and line.isspace()
             if self.split == "file" or not blank:
                 held += line
@@ -170,17 +100,16 @@ class Reader:
             if is_valid(line):
                 yield line, starts
             else:
-                self.on_bad(f"{path}:{number}: this is not {self.encoding} text; see --encoding")
+                self.on_bad(f"{path}:{number}: this is not {self.opener.encoding} text; see --encoding")
             starts = line.endswith("\n")
             number += starts
 
     def json(self, path: Path, parts: Iterable[str]) -> Iterator[Piece]:
         lines = whole_lines(path, parts)
-        for number, line in enumerate(lines, 1):
-            if line.isspace():
-                continue
-            if number == 1 and re.match(r"\s*\[\s*(\{|$)", line):
-                yield from self.json_array(path, itertools.chain([line], lines))
+        filled = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
+        for count, (number, line) in enumerate(filled):
+            if count == 0 and re.match(r'\s*(\[\s*([{"]|\]?\s*$)|\{\s*$)', line):
+                yield from self.whole_json(path, itertools.chain(["\n" * (number - 1), line], lines))
                 return
             try:
                 record = json.loads(line)
@@ -189,20 +118,24 @@ class Reader:
                 continue
             yield from self.document(f"{path}:{number}", record)
 
-    def json_array(self, path: Path, lines: Iterable[str]) -> Iterator[Piece]:
-        text = io.StringIO()
+    def whole_json(self, path: Path, lines: Iterable[str]) -> Iterator[Piece]:
+        """Arrays and indented objects, one after another."""
+        buffer = io.StringIO()
         for line in lines:
-            text.write(line)
-            if text.tell() > LONGEST_RECORD:
+            buffer.write(line)
+            if buffer.tell() > LONGEST_RECORD:
                 raise Refusal(
-                    f"{path} is a JSON array of over {LONGEST_RECORD} characters; `jq -c '.[]'` makes JSON Lines"
+                    f"{path} is an array or indented JSON of over {LONGEST_RECORD} characters; "
+                    "`jq -c 'arrays[], objects'` makes JSON Lines"
                 )
-        try:
-            records = json.loads(text.getvalue())
-        except (ValueError, RecursionError) as error:
-            raise Refusal(f"{path} is neither JSON Lines nor one JSON array: {error}") from error
-        for number, record in enumerate(records, 1):
-            yield from self.document(f"{path}: item {number}", record)
+        text, at, numbers = buffer.getvalue(), 0, itertools.count(1)
+        while start := FILLED.search(text, at):
+            try:
+                value, at = json.JSONDecoder().raw_decode(text, start.start())
+            except (ValueError, RecursionError) as error:
+                raise Refusal(f"{path} is not valid JSON: {error}; mend it, or see --format") from error
+            for record in value if isinstance(value, list) else [value]:
+                yield from self.document(f"{path}: item {next(numbers)}", record)
 
     def csv(self, path: Path, parts: Iterable[str]) -> Iterator[Piece]:
         lines = whole_lines(path, parts)
@@ -212,21 +145,32 @@ class Reader:
             header, blanks = next(lines, ""), blanks + 1
         if not header:
             return
-        delimiter = self.delimiter_of(header) or ("\t" if ".tsv" in path.suffixes else ",")
+        delimiter = self.opener.delimiter_of(header) or ("\t" if ".tsv" in path.suffixes or "\t" in header else ",")
         spaced = f"{delimiter} " in header
-        rows = csv.reader(itertools.chain([header], lines), delimiter=delimiter, skipinitialspace=spaced, strict=True)
+        dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": spaced}
+        if self.opener.format == "tsv":
+            dialect = {"delimiter": "\t", "quoting": csv.QUOTE_NONE}
+        rows = csv.reader(itertools.chain([header], lines), strict=True, **dialect)
         try:
             cells = next(rows)
-            names = self.column_names(cells)
+            names = self.opener.column_names(cells)
             self.check_columns(path, names)
             for row in (row for row in rows if any(map(str.strip, row))):
                 place = f"{path}:{blanks + rows.line_num}"
+                if delimiter == "\t" and not self.opener.format and could_be_rows(row, len(names)):
+                    raise Refusal(
+                        f"{place}: quotes join lines that could each be a row; --format tsv reads quotes as text, "
+                        "and --format csv lets them join lines"
+                    )
                 if len(row) != len(names):
                     self.on_bad(f"{place}: this row has {len(row)} cells, but the header has {len(names)}")
                 elif row != cells:  # joined files repeat the header
                     yield from self.document(place, {name: row[i] for i, name in enumerate(names)})
         except csv.Error as error:
-            raise Refusal(f"{path}:{blanks + rows.line_num}: this is not CSV with sound quotes: {error}") from error
+            remedy = "--format tsv reads quotes as text" if delimiter == "\t" else "double those within a quoted cell"
+            raise Refusal(
+                f"{path}:{blanks + rows.line_num}: this is not CSV with sound quotes: {error}; {remedy}"
+            ) from error
 
     def parquet(self, path: Path) -> Iterator[Piece]:
         table = need("pyarrow.parquet", "Parquet").ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
@@ -239,9 +183,14 @@ class Reader:
                 yield from self.document(f"{path}: row {row}", record)
 
     def arrow(self, path: Path, file: Any) -> Iterator[Piece]:
-        """Arrow's stream format, as the package `datasets` saves it."""
-        batches = need("pyarrow.ipc", "Arrow").open_stream(file)
-        self.check_columns(path, batches.schema.names)
+        """Arrow's file format, or its stream format, in which the package `datasets` saves."""
+        ipc = need("pyarrow.ipc", "Arrow")
+        if file.peek(6).startswith(b"ARROW1"):
+            table = ipc.open_file(file)
+            batches = map(table.get_batch, range(table.num_record_batches))
+        else:
+            batches = table = ipc.open_stream(file)
+        self.check_columns(path, table.schema.names)
         records = (record for batch in batches for record in batch.select(self.fields).to_pylist())
         for row, record in enumerate(records, 1):
             yield from self.document(f"{path}: row {row}", record)
@@ -250,7 +199,7 @@ class Reader:
         for name in self.fields:
             if name not in names:
                 raise Refusal(
-                    f"{path} has no column `{name}` in its header, only {json.dumps(names)[:200]}; see --field"
+                    f"{path} has no column `{name}` in its header, only {json.dumps(names)[:200]}; {OTHER_FIELD}"
                 )
             if names.count(name) > 1:
                 raise Refusal(f"{path} has {names.count(name)} columns named `{name}`; rename all but one")
@@ -267,7 +216,7 @@ def fault_of(record: Any, name: str) -> str | None:
     if not isinstance(record, dict):
         return "this is not a JSON object"
     if name not in record:
-        return f"there is no field `{name}`, only {json.dumps(list(record))[:200]}; see --field"
+        return f"there is no field `{name}`, only {json.dumps(list(record))[:200]}; {OTHER_FIELD}"
     if not isinstance(record[name], str):
         return f"`{name}` is not a string"
     return None if is_valid(record[name].replace("\0", "")) else f"`{name}` is not valid Unicode; see --encoding"

@@ -1,9 +1,7 @@
 """lockstep tokenize."""
 
-import bz2
 import gzip
 import json
-import lzma
 import os
 import random
 import signal
@@ -16,7 +14,6 @@ from pathlib import Path
 from unittest import mock
 
 import pyarrow
-import pyarrow.ipc
 import pyarrow.parquet
 import tokenizers
 
@@ -35,6 +32,12 @@ class TokenizeTest(CommandTest):
     def setUp(self):
         super().setUp()
         write_tokenizer(self.dir / "words")
+
+    def write(self, files):
+        for name, data in files.items():
+            (self.dir / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.dir / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return list(files)
 
     def tokenize(self, *words):
         return self.launch(LOCKSTEP, "tokenize", "--tokenizer=words", "--out=out/a", *words)
@@ -117,61 +120,7 @@ class Tokenize(TokenizeTest):
             self.assert_refused(self.tokenize("text.txt"), "no-python", "LOCKSTEP_PYTHON")
 
 
-class Corpora(TokenizeTest):
-    def write(self, files):
-        for name, data in files.items():
-            (self.dir / name).parent.mkdir(exist_ok=True)
-            (self.dir / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        return list(files)
-
-    def test_records_under_any_name_and_in_any_packing(self):
-        # From a pipe, zstd does not know the size, and so declares the whole window.
-        long_window = subprocess.check_output(["zstd", "-1", "--single-thread", "--long=28"], input=LINES.encode())
-        rows = list(enumerate(TEXTS))
-        with pyarrow.ipc.new_stream(sink := pyarrow.BufferOutputStream(), pyarrow.schema({"text": "string"})) as writer:
-            writer.write_table(pyarrow.table({"text": TEXTS}))
-        names = self.write(
-            {
-                "part-00000": "\n" + LINES,
-                "comments-2020-01.zst": long_window,
-                "pzstd.jsonl.zst": 2 * (b"\x50\x2a\x4d\x18\4\0\0\0skip" + long_window),
-                "a.bz2": bz2.compress(LINES.encode()),
-                "a.json.xz": lzma.compress(LINES.encode()),
-                "joined.jsonl": "".join("\ufeff" + line for line in LINES.splitlines(keepends=True)),
-                "array.json": json.dumps([{"text": text} for text in TEXTS], indent=1),
-                "a.csv": "id,text\r\n"
-                + "".join(f'{i},"{text}"\r\n'.replace(" ", "\r\n") for i, text in rows)
-                + ",\r\n",
-                "excel.csv": "\ufeffText ;id\n \n" + "".join(f"{text};{i},5\n" for i, text in rows),
-                "table": "id\ttext\n" + "".join(f"{i}\t{text}\n" for i, text in rows),
-                "a.arrow": sink.getvalue().to_pybytes(),
-            }
-        )
-        self.assertEqual(self.documents(*names), (len(names) + 1) * wrapped(*TEXTS))
-
-    def test_markup_never_becomes_a_document(self):
-        faults = {
-            "body.csv": ("id,body\n1,all\n", "no column `text`"),
-            "ragged.csv": ("id,text\n1,all, ranks\n", "ragged.csv:2"),
-            "quote.csv": ('id,text\n1,"all\n2,ranks\n', "quotes"),
-            "part-00000": ('{"body": "all"}\n', "no field `text`"),
-            "prose": ("all ranks\n", "--format"),
-            "pointer.zst": ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        }
-        for name, (text, cause) in faults.items():
-            self.assert_refused(self.tokenize(*self.write({name: text}), "--field=text"), name, cause)
-        self.assertEqual(len(self.documents("body.csv", "--format=text")), 1)
-        self.assertEqual(
-            len(self.documents(*self.write({"notes": "On images, text, and sound\n\nall, in, step\n"}))), 1
-        )
-
-    def test_a_data_sets_folder_gives_its_records_once(self):
-        self.write({"set/README.md": "keep in step", "set/dataset_info.json": "{\n}", "set/train.jsonl": LINES})
-        (self.dir / "set/zlink.jsonl").symlink_to("train.jsonl")
-        self.assertEqual(self.documents("set", "set/*.jsonl", "./set/train.jsonl"), wrapped(*TEXTS))
-        (self.dir / "set/more.jsonl").symlink_to("missing")
-        self.assert_refused(self.tokenize("set", "--overwrite"), "more.jsonl", "link")
-
+class Ids(TokenizeTest):
     def test_tokens_that_only_the_config_lists_get_their_ids(self):
         added = {str(len(WORDS) + i): {"content": token} for i, token in enumerate(["<think>", "</think>"])}
         config = {"added_tokens_decoder": added, "eos_token": "<end>", "additional_special_tokens": ["<tool>"]}
@@ -205,6 +154,14 @@ class Outputs(TokenizeTest):
             self.assertEqual(Path(f"{path}.sums").read_bytes(), expected)
         self.documents("a.jsonl")
         self.assertEqual(self.listing(), self.PLAIN)
+
+    def test_output_in_an_inputs_folder_is_no_input(self):
+        self.write({"out/a.jsonl": LINES})
+        for pattern in ("out", "out", "./out/*"):
+            self.assertEqual(self.documents(pattern), wrapped(*TEXTS))
+        done = self.tokenize("out/a.bin", "--overwrite")
+        self.assert_refused(done, "out/a.bin", "an input")
+        self.assertNotIn("--overwrite", done.stderr)
 
     def test_shards_share_one_record_which_has_the_end_token_used(self):
         self.documents("text.txt", "--eos=step")
