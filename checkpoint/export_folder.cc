@@ -17,11 +17,14 @@ namespace fs = std::filesystem;
 constexpr std::string_view kDraft = ".partial";
 constexpr const char* kTemplates = "additional_chat_templates";
 
+bool IsWeights(const std::string& name) {
+  static const std::regex weights(R"(model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)");
+  return std::regex_match(name, weights);
+}
+
 // Whether an export may write a file of this name, apart from config.json.
 bool IsExported(const std::string& name) {
-  static const std::regex weights(R"(model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)");
-  return std::regex_match(name, weights) || name == "generation_config.json" ||
-         IsTokenizerFile(name);
+  return IsWeights(name) || name == "generation_config.json" || IsTokenizerFile(name);
 }
 
 // Some loaders take every safetensors file of a folder, and transformers takes an adapter.
@@ -83,7 +86,8 @@ Status ExportFolder::ClearOrRefuse(const ModelFiles& files) const {
     if (is_draft) name.resize(name.size() - kDraft.size());
     const fs::path path = path_ / Cat(PathOfFile(name), is_draft ? kDraft : "");
     const bool is_same = files.contains(name) && Holds(path, files.at(name));
-    if (IsExported(name) && (cut_off || is_draft || fs::file_size(path, error) == 0)) {
+    if (IsExported(name) &&
+        ((cut_off && IsWeights(name)) || is_draft || fs::file_size(path, error) == 0)) {
       leftovers.push_back(path);
     } else if (!is_draft && !is_same && WouldLoad(name)) {
       foreign.push_back(PathOfFile(name));

@@ -78,7 +78,7 @@ ModelFiles FilesOfStartingPoint(const Settings& settings) {
 }
 
 void KeepSavedRouting(const Settings& settings, const World& world, ModelConfig& model) {
-  if (settings.model.top_k != 1) return;
+  if (model.routing.top_k != 1) return;
   const std::string config =
       world.Broadcast(world.is_root() ? FilesOfStartingPoint(settings)["config.json"] : "");
   const StatusOr<ModelConfig> saved = ParseHuggingFaceConfig(config, "");

@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_replace.h>
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <array>
 #include <filesystem>
@@ -158,7 +160,8 @@ std::optional<std::string> RunThatWrote(const std::string& settings_file) {
                             ? fs::canonical(settings_file, ignored)
                             : fs::path(settings_file);
   const fs::path dir = path.has_parent_path() ? path.parent_path() : ".";
-  if (path.filename() != "settings.toml") return std::nullopt;
+  if (fnmatch("settings?(.+([0-9])|.kept*).toml", path.filename().c_str(), FNM_EXTMATCH) != 0)
+    return std::nullopt;
   const auto is_checkpoint = [](const fs::path& entry) { return Exists(entry / "index.h5"); };
   if (!Exists(dir / "history.json") && !Exists(dir / "metrics.jsonl") &&
       std::none_of(fs::directory_iterator(dir / "checkpoints", ignored), {}, is_checkpoint))
@@ -166,7 +169,14 @@ std::optional<std::string> RunThatWrote(const std::string& settings_file) {
   return dir;
 }
 
+constexpr const char* kRunDirNote =
+    "# This means the folder that holds this file, while run.dir is ";
+
 }  // namespace
+
+std::string RunDirNote(const Settings& settings) {
+  return kRunDirNote + ValueOf({.run = settings.run}, "run.dir") + "\n";
+}
 
 Status ReadKeys(std::vector<Key> keys, const std::string& toml, const std::string& source) {
   std::vector<std::string> given;
@@ -197,7 +207,9 @@ StatusOr<Settings> ReadSettings(const std::vector<std::string>& words) {
   Settings settings;
   const SettingsReader reader(Keys(settings), settings.given);
   LS_TRY(reader.Document(text, words[0], run ? Author::kLockstep : Author::kPerson));
-  if (run) settings.run.dir = *run;
+  const bool dir_was_edited = text.find(kRunDirNote) != std::string::npos &&
+                              text.find(RunDirNote(settings)) == std::string::npos;
+  if (run && !dir_was_edited) settings.run.dir = *run;
   LS_TRY(reader.Overrides({words.begin() + 1, words.end()}));
   LS_TRY(reader.CheckPaths());
   if (!run && std::ssize(ToToml(Keys(settings))) > kMaxStoredBytes) {

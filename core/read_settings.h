@@ -20,6 +20,9 @@ Status ReadKeys(std::vector<Key> keys, const std::string& toml, const std::strin
 // The same for TOML that a person wrote, whose strings must be UTF-8.
 Status ReadUserKeys(std::vector<Key> keys, const std::string& toml, const std::string& source);
 
+// The comment in a run's own settings by which ReadSettings tells whether run.dir was edited.
+std::string RunDirNote(const Settings& settings);
+
 inline constexpr int64_t kMaxTomlBytes = 16 << 20;
 
 }  // namespace lockstep

@@ -129,7 +129,7 @@ class Adoption {
 
 std::vector<std::string> Adopt(const std::vector<WantedSource>& sources,
                                const std::vector<KnownFile>& known, Cursors& cursors) {
-  const bool in_progress = !cursors.all.empty();
+  const bool in_progress = cursors.sequences > 0;
   ForgetPastEpochs(known, cursors.all);
   Adoption adoption(known, cursors.all);
   std::vector<std::string> notes;

@@ -52,11 +52,24 @@ StatusOr<Paths> ListFolder(const std::string& folder) {
                   (fs::path(folder) / "train*.bin").string(), "'");
 }
 
+// Adds the matches. `**/` stands for any number of folders, up to kDeepest.
+void Glob(const std::string& pattern, Paths& matches) {
+  constexpr int kDeepest = 16;
+  const size_t at = pattern.find("**/");
+  std::string folders;
+  for (int depth = 0; depth <= (at == std::string::npos ? 0 : kDeepest); ++depth, folders += "*/") {
+    const std::string plain =
+        at == std::string::npos ? pattern : std::string(pattern).replace(at, 3, folders);
+    glob_t found{};
+    glob(plain.c_str(), GLOB_NOSORT, nullptr, &found);
+    matches.insert(matches.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    globfree(&found);
+  }
+}
+
 StatusOr<Paths> ListGlob(const std::string& pattern) {
-  glob_t found{};
-  glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found);
-  Paths matches(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
+  Paths matches;
+  Glob(pattern, matches);
   if (matches.empty()) return BadInput("no file matches ", pattern);
   std::erase_if(matches, IsCompanion);
   if (matches.empty())

@@ -43,9 +43,12 @@ StatusOr<FileStamp> FileStamp::Of(const TokenFile& file) {
   return stamp;
 }
 
+std::string KnownFile::NameOf(const TokenFile& file) {
+  return std::filesystem::path(file.path()).lexically_normal();
+}
+
 StatusOr<KnownFile> KnownFile::Of(const TokenFile& file, bool whole) {
-  KnownFile known = {.path = std::filesystem::path(file.path()).lexically_normal(),
-                     .ends = static_cast<uint64_t>(file.size())};
+  KnownFile known = {.path = NameOf(file), .ends = static_cast<uint64_t>(file.size())};
   LS_ASSIGN(known.stamp, FileStamp::Of(file));
   OpenFiles open;
   LS_ASSIGN(const auto ids, Stat(file.path()));

@@ -18,12 +18,14 @@ struct FileStamp {
 
 // What a run remembers of a file of data, to know it under any name and to notice a change.
 struct KnownFile {
+  // The `path` that a file has here.
+  static std::string NameOf(const TokenFile& file);
   // Has no `tokens`. Only with `whole` is all of the file read.
   static StatusOr<KnownFile> Of(const TokenFile& file, bool whole);
 
   // Whether `now` has this file's contents, as far as the two can tell.
   bool Matches(const KnownFile& now) const {
-    return stamp.bytes == now.stamp.bytes && ends == now.ends &&
+    return stamp.bytes == now.stamp.bytes && (ends == 0 || ends == now.ends) &&
            (checksum == 0 || now.checksum == 0 || checksum == now.checksum);
   }
   // The refusal of one that does not.
@@ -32,7 +34,8 @@ struct KnownFile {
   std::string path;
   int64_t tokens = 0;  // for training, from the file's start; the rest are held out
   FileStamp stamp;
-  uint64_t ends = 0;      // a hash of the ids' number, and of the first and last of their bytes
+  // A hash of the ids' number, and of the first and last of their bytes; 0 if it may be mended.
+  uint64_t ends = 0;
   uint64_t checksum = 0;  // of all bytes, or 0 if they were too many to read
 };
 

@@ -106,7 +106,9 @@ class Ledger {
   Status Try(Use& use, int64_t index) {
     const KnownFile& then = known_[index];
     if (claimed_[index] || !then.Matches(use.now)) return OkStatus();
-    if (use.now.stamp == then.stamp && use.now.path == then.path) {
+    if (then.ends == 0) {
+      if (Spend(to_sum_, use)) LS_TRY(ReadWhole(use));
+    } else if (use.now.stamp == then.stamp && use.now.path == then.path) {
       use.now.checksum = then.checksum;
     } else if (then.checksum != 0) {
       LS_TRY(ReadWhole(use));
@@ -156,13 +158,12 @@ class Ledger {
         ", or start from the weights alone in another run.dir, with checkpoint.from and "
         "checkpoint.with_optimizer=false";
     if (use.now.tokens > then.tokens) {
-      return BadInput(
-          "data.train has tokens of ", use.now.path,
-          " that this run has held out for validation; leave the file out of data.train "
-          "or keep data.split as it was",
-          otherwise);
+      return BadInput("data.train has tokens of ", use.now.path,
+                      " that this run has held out for validation; leave the file out of "
+                      "data.train, or keep data.split and data.eos as they were",
+                      otherwise);
     }
-    return BadInput("this run has trained on tokens of ", use.now.path,
+    return BadInput("this run has had in data.train tokens of ", use.now.path,
                     " that data.valid or data.split would now hold out; validate on other files",
                     otherwise);
   }

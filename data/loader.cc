@@ -1,7 +1,6 @@
 #include "data/loader.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 #include <unordered_map>
 
@@ -55,7 +54,7 @@ struct Loader::Reader {
 
   // A file that was only touched, or whose name has gone since it was opened, passes.
   Status CheckUnchanged(const TokenFile& file) {
-    const auto found = watched.find(std::filesystem::path(file.path()).lexically_normal());
+    const auto found = watched.find(KnownFile::NameOf(file));
     if (found == watched.end()) return OkStatus();
     KnownFile& known = found->second;
     if (FileStamp::Of(file).value_or(known.stamp) == known.stamp) return OkStatus();
@@ -96,6 +95,22 @@ StatusOr<Batch> Loader::Next(Cursors& cursors, int64_t sequences) {
   ahead_picks_ = reader_->OwnShare(blend().Take(later, sequences));
   ahead_ = std::async(std::launch::async, &Reader::Read, reader_, ahead_picks_);
   return batch;
+}
+
+void Loader::AllowMending(Cursors cursors, int64_t sequences, std::vector<KnownFile>& known) const {
+  OpenFiles open;
+  for (const Pick& pick : blend().Take(cursors, sequences)) {
+    const Corpus& corpus = blend().parts()[pick.part].corpus;
+    for (const auto& [first, count] : blend().RangesOf(pick)) {
+      const int64_t last = std::min(first + count, corpus.size() - 1);
+      if (corpus.Read(open, first, last + 1 - first).ok()) continue;
+      for (int64_t f = corpus.Locate(first).first; f <= corpus.Locate(last).first; ++f) {
+        const auto file =
+            std::ranges::find(known, KnownFile::NameOf(corpus.files()[f]), &KnownFile::path);
+        if (file != known.end()) file->ends = file->checksum = 0;
+      }
+    }
+  }
 }
 
 StatusOr<Batch> Loader::Read(const std::vector<Pick>& picks) {

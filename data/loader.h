@@ -33,6 +33,8 @@ class Loader {
   // Of the next `sequences`, past which the cursors move. As many again are then read in the
   // background.
   StatusOr<Batch> Next(Cursors& cursors, int64_t sequences);
+  // Lets the files that have bad ids in the next `sequences` change once, though not in size.
+  void AllowMending(Cursors cursors, int64_t sequences, std::vector<KnownFile>& known) const;
   // Of the global batch that these picks make.
   StatusOr<Batch> Read(const std::vector<Pick>& picks);
 

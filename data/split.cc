@@ -40,6 +40,14 @@ StatusOr<Range> DocumentAround(const TokenFile& file, OpenFiles& open, int64_t t
   return Range(begin, end);
 }
 
+// Of a file without a boundary inside: whether it is one document, and not a shard of unknown ones.
+StatusOr<bool> IsOneDocument(const TokenFile& file, OpenFiles& open, const CutOptions& options) {
+  if (file.format() == DataFormat::kText || file.documents() == 1) return true;
+  int32_t last = 0;
+  LS_TRY(file.Read(open, file.size() - 1, {&last, 1}, options.vocab));
+  return std::ranges::count(options.eos, last) > 0;
+}
+
 // A number in [0, 1) that follows from the file's contents.
 StatusOr<double> Dither(const TokenFile& file, OpenFiles& open, int64_t vocab) {
   std::vector<int32_t> ids(std::min<int64_t>(file.size(), 256));
@@ -57,7 +65,10 @@ StatusOr<int64_t> CutBetweenDocuments(const TokenFile& file, double fraction,
   OpenFiles open;
   LS_ASSIGN(const Range document, DocumentAround(file, open, token, options));
   const auto [begin, end] = document;
-  if (options.alone && end - begin == file.size()) return token;
+  if (end - begin == file.size()) {
+    LS_ASSIGN(const bool whole, IsOneDocument(file, open, options));
+    if (options.alone || !whole) return token;
+  }
   // The document falls on either side in proportion, so that many small files keep the shares.
   LS_ASSIGN(const double dither, Dither(file, open, options.vocab));
   return exact - static_cast<double>(begin) > dither * static_cast<double>(end - begin) ? end

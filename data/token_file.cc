@@ -147,7 +147,7 @@ Status TokenFile::Read(OpenFiles& files, int64_t first, std::span<int32_t> ids,
     if (id < 0 || id >= vocab) {
       return BadInput(path_, ": token ", first + i, ", at byte offset ", start + i * width,
                       ", has id ", id, ", outside the model's vocabulary of ", vocab,
-                      "; check the tokenizer and data.format");
+                      "; check the tokenizer and data.format, or mend that id in place");
     }
     ids[i] = static_cast<int32_t>(id);
   }

@@ -142,6 +142,27 @@ class Agreement {
     return OkStatus();
   }
 
+  // The class that splits text as the tokens were split, and the token that ended their documents.
+  Status TakeUsage(const TokenizerBytes& used) {
+    constexpr const char* kConfig = "tokenizer_config.json";
+    if (!used.contains(kConfig) || !files_.contains("tokenizer.json")) return OkStatus();
+    LS_ASSIGN(const Json usage, ParseJsonObject(used.at(kConfig), kConfig));
+    files_.emplace(kConfig, "{}");
+    for (const std::string name : {kConfig, "special_tokens_map.json"}) {
+      if (!files_.contains(name)) continue;
+      LS_ASSIGN(const Json own, ParseJsonObject(files_[name], Cat(name, " of ", owner_)));
+      Json changed = own;
+      if (usage.contains("eos_token")) changed["eos_token"] = usage["eos_token"];
+      if (name == kConfig && usage.contains("tokenizer_class")) {
+        changed["tokenizer_class"] = usage["tokenizer_class"];
+        changed["model_input_names"] =
+            own.value("model_input_names", Json{"input_ids", "attention_mask"});
+      }
+      if (changed != own) files_[name] = changed.dump(2) + "\n";
+    }
+    return OkStatus();
+  }
+
   Status Meet(TokenizerBytes files, const std::string& owner) {
     if (!vocabulary_) {  // the model's is parsed only once there is something to compare it with
       auto known = Vocabulary::Of(files_);
@@ -158,7 +179,8 @@ class Agreement {
                       " in the second; run `lockstep tokenize` again, with the --tokenizer that "
                       "the model is to have");
     }
-    if (!is_larger) return OkStatus();
+    const bool is_first = !std::exchange(has_met_, true);
+    if (!is_larger) return is_first ? TakeUsage(files) : OkStatus();
     if (other->size() > vocab_) {
       return BadInput(owner, " has a tokenizer of ", other->size(),
                       " ids, but the model's vocabulary has ", vocab_,
@@ -176,6 +198,7 @@ class Agreement {
   std::string owner_;
   std::optional<Vocabulary> vocabulary_;
   int64_t vocab_;
+  bool has_met_ = false;
   std::set<std::string> seen_;
   std::string text_;  // a file whose bytes are its ids
   // A tokenizer that is known only by its name, and the first file with it.

@@ -7,6 +7,7 @@
 #include "data/file_layout.h"
 #include "data/inspect.h"
 #include "data/ledger.h"
+#include "launch/saved_settings.h"
 #include "parallel/layout.h"
 #include "train/history/inherit.h"
 #include "train/history/migration.h"
@@ -29,7 +30,9 @@ Position PositionBefore(const RunHistory& history, int64_t step) {
 Status NameFilesAsKnown(const RunHistory& history, const Cursors& cursors,
                         std::vector<Source>& sources) {
   if (sources.size() != cursors.active.size())
-    return BadInput("the run no longer knows all the files that this step read");
+    return BadInput(
+        "the run's history does not tell which files this step read; if it came before a branch, "
+        "inspect the run that it branched from");
   for (size_t i = 0; Source & source : sources) {
     source.paths.clear();
     const Cursor& cursor = cursors.all[cursors.active[i++]];
@@ -63,7 +66,7 @@ StatusOr<std::string> InspectStep(const Words& words, int64_t step, bool json) {
   Words read = words;
   const bool names_run = IsFolder(ExpandHome(words[0]));
   if (names_run) read[0] = ExpandHome(words[0]) + "/settings.toml";
-  LS_ASSIGN(const Settings asked, ReadSettings(read));
+  LS_ASSIGN(const Settings asked, ReadRunSettings(read));
   Job job;
   LS_ASSIGN(job.settings, WithOverrides(asked, InheritedSettings(asked)));
   LS_ASSIGN(job.model, ResolveModel(job.settings.model));
@@ -80,7 +83,16 @@ StatusOr<std::string> InspectStep(const Words& words, int64_t step, bool json) {
         job.settings,
         WithOverrides(then, {words.begin() + (names_run ? 1 : std::ssize(words)), words.end()}));
   }
-  return Replay(job, *history, PositionBefore(*history, step), step, json);
+  Position at = PositionBefore(*history, step);
+  // A length that is given for a past step is the one that the step had, unknown to Lockstep 0.1.
+  const int64_t length = job.settings.data.seq_len;
+  if (names_run && step <= history->now.step && job.settings.Gives("data.seq_len")) {
+    for (Cursor& cursor : at.cursors.all) {
+      if (std::exchange(cursor.seq_len, length) != length)
+        cursor.turn = CeilDiv(cursor.tokens, length);
+    }
+  }
+  return Replay(job, *history, std::move(at), step, json);
 }
 
 }  // namespace lockstep

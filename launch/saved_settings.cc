@@ -35,11 +35,27 @@ bool NamesHubModel(const std::string& word) {
   return !IsFolder(word.substr(0, word.find('/'))) || FindInHubCache(word).ok();
 }
 
+bool NamesModel(const std::vector<std::string>& words) {
+  return std::ranges::any_of(
+      words, [](const std::string& word) { return word.starts_with("model.from="); });
+}
+
 }  // namespace
+
+StatusOr<Settings> ReadRunSettings(const std::vector<std::string>& words) {
+  LS_ASSIGN(Settings settings, ReadSettings(words));
+  const Shelf shelf(ExpandHome(settings.run.dir));
+  const std::vector<int64_t> steps = shelf.Steps().value_or(std::vector<int64_t>());
+  if (steps.empty() || NamesModel(words)) return settings;
+  // A checkpoint that cannot be read is named when its weights are wanted.
+  if (const auto manifest = Checkpoint::ReadManifest(shelf.PathOf(steps[0])); manifest.ok())
+    settings.model.saved_files = std::make_shared<ModelFiles>(manifest->files);
+  return settings;
+}
 
 StatusOr<Settings> ReadSavedSettings(const std::vector<std::string>& words) {
   if (words.empty() || !(IsFolderOrIndex(words[0]) || NamesHubModel(words[0])))
-    return ReadSettings(words);
+    return ReadRunSettings(words);
   const std::string first = ExpandHome(words[0]);
   const std::vector<std::string> overrides(words.begin() + 1, words.end());
   // A model's folder is no run, so no run's checkpoint is taken for its weights.
@@ -48,8 +64,7 @@ StatusOr<Settings> ReadSavedSettings(const std::vector<std::string>& words) {
   if (!is_model && Exists(first)) {
     LS_ASSIGN(settings, SettingsOfCheckpoint(first));
   }
-  const auto names_model = [](const std::string& word) { return word.starts_with("model.from="); };
-  if (std::ranges::any_of(overrides, names_model)) settings.model.saved_files = nullptr;
+  if (NamesModel(overrides)) settings.model.saved_files = nullptr;
   return WithOverrides(settings, overrides);
 }
 

@@ -138,8 +138,9 @@ Status OverrideExperts(const ModelSettings& s, ModelConfig& c) {
   // One score over its own sum is always 1, and the router would never learn. So a single expert is
   // weighted by its score, as in the Switch Transformer. Weights that were trained with one keep
   // their rule.
-  if (s.top_k == 1 && (r.top_k != 1 || !HasWeights(c))) r.normalize = false;
+  const bool had_one = r.top_k == 1;
   if (s.top_k > 0) r.top_k = s.top_k;
+  if (r.top_k == 1 && (!had_one || !HasWeights(c))) r.normalize = false;
   if (s.expert_ffn > 0) c.expert_ffn = s.expert_ffn;
   if (c.expert_ffn == 0) c.expert_ffn = c.ffn;
   c.shared_experts = s.shared_experts.value_or(c.shared_experts);

@@ -54,6 +54,8 @@ Status Evaluate(const Settings& settings, bool json, const World& launched) {
   };
   LS_ASSIGN(const Loss loss, ValidationLoss(*trainer, loader, set, world, note));
   LS_TRY(world.Agree(trainer->executor().health()));
+  if (!std::isfinite(loss.mean()))
+    return Failure("the loss is not finite with ", weights, "; evaluate an earlier checkpoint");
   if (world.is_root()) PrintLoss(loss, weights, set.has_all(), json);
   return OkStatus();
 }

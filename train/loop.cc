@@ -18,6 +18,7 @@ class Steps {
       : run_(run),
         s_(run.settings),
         now_(run.history.now),
+        launch_(now_),
         integrity_(run.trainer, run.world),
         pace_(run.trainer, run.world),
         power_(run.cluster) {}
@@ -63,6 +64,8 @@ class Steps {
     const double data_seconds = watch.seconds();
     if (const Status read = run_.world.Agree(batch.status()); !read.ok()) {
       now_.cursors = before;
+      if (absl::IsInvalidArgument(read) && run_.world.is_root())
+        run_.inputs.train.AllowMending(before, record.batch, run_.history.files);
       return SaveAndFail(read);
     }
     if (record.checked) {
@@ -94,14 +97,17 @@ class Steps {
   Status AfterStep(const StepRecord& record) {
     const StepResult& result = record.result;
     skips_ = result.skipped ? skips_ + 1 : 0;
-    const Status reported = Record(record);
+    std::optional<LossTrend::Verdict> verdict;
+    if (!result.skipped && !std::isnan(result.loss))
+      verdict = now_.losses.Note(result.loss, result.grad_norm, run_.trainer.job().model.vocab);
+    const Status reported = Record(record, verdict);
     if (!reported.ok()) return SaveAndFail(reported);
-    const auto not_finite = [&] {
+    const auto symptom = [&] {
       return Cat("at step ", record.step, " the loss is ", result.loss, " and the gradient norm ",
                  result.grad_norm);
     };
     if (skips_ > s_.guard.skips)
-      return Diverged(Cat(not_finite(), ", after guard.skips=", s_.guard.skips, " such steps"));
+      return Diverged(Cat(symptom(), ", after guard.skips=", s_.guard.skips, " such steps"));
 
     const bool due =
         record.step == s_.run.steps || (s_.eval.every > 0 && record.step % s_.eval.every == 0);
@@ -113,17 +119,14 @@ class Steps {
       return run_.world.Agree(run_.folder.Check()).ok() ? saved : SaveAndFail(saved);
 
     if (record.step < LastStep(s_.run)) return OkStatus();
-    if (result.skipped) return Diverged(not_finite() + ", and no later step shows the model sound");
+    if (result.skipped || verdict == LossTrend::kDead)
+      return Diverged(symptom() + ", and no later step shows the model sound");
     if (std::isfinite(*valid_loss)) return OkStatus();
     return Diverged(Cat("after the last step the validation loss is ", *valid_loss));
   }
 
-  // In the metrics, the trend of the loss and the marks of the saves.
-  Status Record(const StepRecord& record) {
-    const StepResult& result = record.result;
-    std::optional<LossTrend::Verdict> verdict;
-    if (!result.skipped && !std::isnan(result.loss))
-      verdict = now_.losses.Note(result.loss, result.grad_norm, run_.trainer.job().model.vocab);
+  // In the metrics, and in the marks of the saves.
+  Status Record(const StepRecord& record, std::optional<LossTrend::Verdict> verdict) {
     LS_TRY(run_.world.OnRoot([&] {
       LS_TRY(run_.report->Step(record));
       return run_.folder.Check();
@@ -179,6 +182,7 @@ class Steps {
     }
     run_.trainer.executor().Clear();
     LS_TRY(GoBack(run_.trainer, run_.history, run_.world));
+    if (now_.step == launch_.step) now_.losses = launch_.losses;  // which an old checkpoint lacks
     run_.trainer.executor().TakeTraffic();
     ArmGuards();
     LS_TRY(run_.saves.Rewind());
@@ -217,6 +221,7 @@ class Steps {
   const Run& run_;
   const Settings& s_;
   Position& now_;
+  Position launch_;
   Integrity integrity_;
   Pace pace_;
   Power power_;

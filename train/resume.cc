@@ -98,6 +98,13 @@ StatusOr<Beginning> Vet(const Candidates& candidates, const std::string& folder,
                              : manifest != nullptr ? Stage::kBranch
                                                    : Stage::kStart;
   LS_ASSIGN(beginning.amendment, Amend(history, cause, job, inputs));
+  if (const auto& recorded = candidates.recorded; candidates.own && recorded &&
+                                                  recorded->saves.last > history.now.step &&
+                                                  folder == candidates.folders[0]) {
+    beginning.amendment.notes.push_back(Cat("warning: the save of step ", recorded->saves.last,
+                                            " is no longer there, so the run goes on from step ",
+                                            history.now.step));
+  }
   LS_ASSIGN(beginning.tokenizer, ChooseTokenizer(job, inputs, folder, manifest, candidates.own));
   return beginning;
 }

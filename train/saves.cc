@@ -64,7 +64,7 @@ bool Saves::SavesAtAll() const {
 }
 
 Status Saves::Vouch(LossTrend::Verdict verdict) {
-  if (verdict == LossTrend::kBroken) return OkStatus();
+  if (verdict < LossTrend::kRisen) return OkStatus();
   const bool sound = verdict == LossTrend::kSound;
   usable_until_ = history_.now.step - 1;
   if (sound) sound_until_ = usable_until_;
@@ -90,6 +90,7 @@ StatusOr<bool> Saves::SaveNow() {
   const bool has_steps = history_.now.step > history_.stages.back().step;
   if (SavesAtAll() && has_steps && history_.saves.last < history_.now.step)
     LS_TRY(Start(/*background=*/false));
+  LS_TRY(RecordAndPrune());
   return history_.saves.last > 0 && history_.saves.last == history_.now.step;
 }
 

@@ -4,7 +4,7 @@
 #include "core/file.h"
 #include "core/hash.h"
 #include "core/log.h"
-#include "core/schema.h"
+#include "core/read_settings.h"
 
 namespace lockstep {
 namespace {
@@ -16,6 +16,10 @@ std::string WithChecksum(std::string_view toml) {
 bool IsAsWritten(const std::string& path) {
   const StatusOr<File> file = File::Open(path, File::kRead);
   const std::string text = file.ok() ? file->ReadAll().value_or("") : "";
+  // Lockstep 0.1 wrote no comment, and listed every key.
+  if (text.starts_with("[run]\ndir = ") && text.ends_with("\n[plan]\ncluster = \"\"\ngpus = 0\n") &&
+      text.find('#') == std::string::npos)
+    return true;
   return text == WithChecksum(std::string_view(text).substr(text.find('\n') + 1));
 }
 
@@ -31,7 +35,7 @@ Status WriteSettingsFile(const std::string& run_dir, const Settings& settings) {
     LS_TRY(WriteText(kept, text));
     Log(Cat(path, " now holds the resolved settings, and what it held is kept as ", kept));
   }
-  return WriteText(path, WithChecksum(ToToml(settings)));
+  return WriteText(path, WithChecksum(RunDirNote(settings) + ToToml(settings)));
 }
 
 }  // namespace lockstep

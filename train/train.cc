@@ -49,8 +49,7 @@ Status Conclude(const StatusOr<Ending>& result, const RunFolder& folder, const W
 
 // For a launch that finds the run at its last step, or past it.
 Status NothingToDo(const Settings& settings, const Beginning& beginning, const RunFolder& folder) {
-  std::vector<std::string> unmet = beginning.amendment.training;
-  if (!beginning.was_finished) std::erase(unmet, "run.steps");
+  const std::vector<std::string>& unmet = beginning.amendment.training;
   const std::string state = Cat(settings.run.dir, " is at step ", beginning.history.now.step);
   if (!unmet.empty()) {
     return BadInput("run.dir ", state, ", so no step is left for the change of ", Join(unmet),

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "core/json.h"
 #include "data/formats/formats.h"
 
 // Files that people give for tokens, and whose bytes must never be trained on.
@@ -56,8 +57,6 @@ bool IsNumber(const std::string& word) {
   return absl::SimpleAtod(word, &value) && !absl::ascii_isalpha(word[0]);
 }
 
-bool IsShare(const std::string& word) { return word.starts_with("0.") && IsNumber(word); }
-
 // The words of a list, without comments, options, quotes and the shell's line continuations.
 std::vector<std::string> ListedWords(std::string_view text) {
   std::vector<std::string> words;
@@ -65,7 +64,7 @@ std::vector<std::string> ListedWords(std::string_view text) {
        std::vector<std::string>(absl::StrSplit(std::string(text), '\n'))) {
     const std::string code = line.substr(0, line.find('#'));
     for (const auto word :
-         absl::StrSplit(code, absl::ByAnyChar(" \t\r,\"'[]\\"), absl::SkipEmpty()))
+         absl::StrSplit(code, absl::ByAnyChar(" \t\r,\"'[]{}=:\\"), absl::SkipEmpty()))
       words.emplace_back(word);
   }
   std::erase_if(words,
@@ -73,19 +72,34 @@ std::vector<std::string> ListedWords(std::string_view text) {
   return words;
 }
 
-// What Megatron's --data-args-path names: weights and paths in turn, or paths alone.
+// What Megatron's --data-args-path names, or a script or a config with such a list: hardly anything
+// but weights and paths, or else weights and names in turn.
 bool IsBlendList(const MappedFile& file, std::string_view head) {
   std::vector<std::string> words = ListedWords(head);
-  words.resize(std::min<size_t>(words.size(), 8));
+  words.resize(std::min<size_t>(words.size(), 32));
   const auto is_path = [&](const std::string& word) {
+    const auto is_plain = [](char c) {
+      return absl::ascii_isalnum(c) || "/._-~$"sv.find(c) != std::string_view::npos;
+    };
+    if (!std::ranges::all_of(word, is_plain) || std::ranges::none_of(word, absl::ascii_isalpha))
+      return false;
     const std::string beside = fs::path(file.path()).parent_path() / word;
     return word.find('/') != std::string::npos || word.ends_with(".bin") ||
            word.ends_with("_document") || Exists(word + ".bin") || Exists(beside + ".bin");
   };
-  if (words.size() >= 2 && IsNumber(words[0]) && is_path(words[1])) return true;
-  if (words.size() >= 4 && IsShare(words[0]) && !IsNumber(words[1]) && IsShare(words[2]))
-    return true;
-  return !words.empty() && std::ranges::all_of(words, is_path);
+  const int64_t paths = std::ranges::count_if(words, is_path);
+  const int64_t listed = paths + std::ranges::count_if(words, IsNumber);
+  if (paths > 0 && 4 * listed >= 3 * std::ssize(words)) return true;
+  bool in_turn = words.size() >= 4 && !(words[0] == "1" && words[2] == "2");  // no numbered lines
+  for (size_t i = 0; i < words.size(); ++i) in_turn = in_turn && IsNumber(words[i]) == (i % 2 == 0);
+  return in_turn;
+}
+
+// An object with a key, or a list of those.
+bool IsJson(std::string_view head) {
+  std::string start(head.substr(0, 256));
+  std::erase_if(start, absl::ascii_isspace);
+  return start.starts_with("{\"") || start.starts_with("[{\"");
 }
 
 bool IsBinary(std::string_view head) {
@@ -103,6 +117,19 @@ Status CheckNoForeignMagic(const MappedFile& file) {
     }
   }
   return OkStatus();
+}
+
+Status CheckNotText(const MappedFile& file) {
+  constexpr size_t kEnough = 64;  // bytes, for ids not to spell text by chance
+  const std::string head(file.bytes().substr(0, kHeadBytes));
+  const auto is_control = [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); };
+  // The last character may be cut.
+  if (head.size() < kEnough || std::ranges::any_of(head, is_control) ||
+      !AsUtf8(head).starts_with(head.substr(0, head.size() - 3)))
+    return OkStatus();
+  return BadInput(file.path(),
+                  " holds text, and not token ids; make a token file of it with `lockstep "
+                  "tokenize`, or set data.format=text for its bytes");
 }
 
 Status CheckPlainText(const MappedFile& file) {
@@ -123,8 +150,7 @@ Status CheckPlainText(const MappedFile& file) {
                     "data.format to uint16 or uint32 for bare ids of that width, to npy, datatrove "
                     "or litdata, or to text for its bytes");
   }
-  if (head.substr(std::min(head.find_first_not_of(" \t\r\n"), head.size())).starts_with("{\""))
-    return BadInput(path, kRecords, kOverride);
+  if (IsJson(head)) return BadInput(path, kRecords, kOverride);
   if (IsBlendList(file, head)) {
     return BadInput(
         path,

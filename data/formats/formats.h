@@ -44,6 +44,8 @@ StatusOr<std::vector<std::string>> LitDataChunks(const std::string& folder);
 
 // Refuses archives, tables and other containers, by their magic numbers.
 Status CheckNoForeignMagic(const MappedFile& file);
+// Refuses text that is named as ids are.
+Status CheckNotText(const MappedFile& file);
 // Refuses a file whose name or start shows that its bytes are not a text to train on.
 Status CheckPlainText(const MappedFile& file);
 

@@ -56,6 +56,8 @@ class Changes(OneRank):
         self.assertEqual(self.steps(), self.steps("moved")[1:])
 
     def test_a_finished_run_is_not_done_for_other_settings(self):
+        self.succeed("run.stop_after=2")
+        self.assert_refused(self.train("run.steps=2"), "no step is left", "run.steps")
         self.succeed()
         for word in ("optimizer.lr=1", "data.train=valid.txt", "run.steps=3", "data.seq_len=8", "model.dropout=0.1"):
             self.assert_refused(self.train(word), "no step is left", word.split("=")[0], "another run.dir")
@@ -114,8 +116,17 @@ class Folders(OneRank):
         self.assertEqual([self.steps("copy"), self.steps("moved")], [self.steps("whole")] * 2)
         self.assertFalse((self.dir / "run").exists())
 
-    def test_a_run_whose_checkpoints_are_gone_is_refused(self):
+    def test_an_edited_run_dir_is_honoured(self):
         self.succeed("run.stop_after=2")
+        path = self.dir / "run/settings.toml"
+        path.write_text(path.read_text().replace('dir = "run"', 'dir = "other"'))
+        self.output(LOCKSTEP, "train", "run/settings.toml", "run.stop_after=0")
+        self.assertEqual((self.shelf(), self.shelf("other")), (["2"], ["4"]))
+
+    def test_a_run_whose_checkpoints_are_gone_is_refused(self):
+        self.succeed("run.stop_after=2", "checkpoint.every=1")
+        shutil.rmtree(self.dir / "run/checkpoints/step-00000002")
+        self.assertIn("step 2 is no longer there", self.succeed("run.stop_after=2").stderr)
         shutil.rmtree(self.dir / "run/checkpoints")
         self.assert_refused(self.train(), "now holds none", "another run.dir")
         (self.dir / "run/history.json").unlink()
@@ -200,13 +211,25 @@ class Formats(OneRank):
 
     def test_a_run_without_a_history_goes_on_with_its_blend(self):
         self.resumes_as_it_did("before-history")
+        self.assertEqual(list(self.dir.glob("run/settings.*.toml")), [])
         batches = json.loads((self.dir / "batches.json").read_text())
         self.assertEqual([[row["ids"] for row in self.batch(int(step))] for step in batches], list(batches.values()))
 
-    def test_such_a_run_refuses_files_that_it_cannot_place(self):
+    def test_such_a_run_finds_its_files_among_newer_ones_and_refuses_others(self):
         shutil.copytree(FIXTURES / "before-history", self.dir, dirs_exist_ok=True)
-        self.write_ids("a-2.bin", 0, 16)
+        (self.dir / "moved").mkdir()
+        for name in ("a-0.bin", "a-1.bin"):
+            os.utime(shutil.move(self.dir / name, self.dir / "moved"), (0, 0))
+        self.write_ids("a-0.bin", 0, 16)
         self.assert_refused(self.launch(LOCKSTEP, "train", "run/settings.toml"), "a-*.bin is not what", "one step")
+        self.write_ids("moved/a-00.bin", 0, 16)
+        done = self.launch(LOCKSTEP, "train", "run/settings.toml", "data.train=moved/*.bin")
+        self.assertEqual(done.stderr, "lockstep: moved/*.bin goes on with the tokens that this epoch has not read\n")
+
+    def test_such_a_run_keeps_what_it_held_out(self):
+        shutil.copytree(FIXTURES / "before-history", self.dir, dirs_exist_ok=True)
+        done = self.launch(LOCKSTEP, "train", "run/settings.toml", "data.train=*.bin", "data.valid=[]")
+        self.assert_refused(done, "held.bin", "has held out")
 
     def test_history_1_resumes_as_it_did(self):
         self.resumes_as_it_did("history-1")

@@ -186,5 +186,8 @@ class Exports(CommandTest):
             fault = ["env", f"LD_PRELOAD={FAULTS}", f"FAULT=rename {victim} kill"]
             self.assertEqual(self.launch(*fault, LOCKSTEP, "export", "run", out, "--shard-size=300KB").returncode, -9)
             self.assertFalse((out / "config.json").exists())
+            (out / "tokenizer.json").write_text("{}")
+            self.assert_refused(self.launch(LOCKSTEP, "export", "run", out), "already holds tokenizer.json")
+            (out / "tokenizer.json").unlink()
             self.output(LOCKSTEP, "export", "run", out)
             self.assertTrue({path.name: path.read_bytes() for path in out.iterdir()} == expected)

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import time
+from array import array
 from pathlib import Path
 
 import h5py
@@ -29,6 +30,13 @@ class Divergence(OneRank):
         self.assert_refused(self.train("optimizer.lr=3e8", "guard.skips=9"), "at step 4", "starts again", status=1)
         self.assertEqual(self.ending()["kind"], "failed")
         self.assert_refused(self.launch(LOCKSTEP, "export", "run", "out"), "neither a checkpoint nor")
+
+    def test_so_does_one_that_ends_without_a_gradient_and_eval_says_so(self):
+        self.succeed(*OFTEN, "run.stop_after=6")
+        done = self.train(*OFTEN, "optimizer.lr=3e8", "run.steps=8")
+        self.assert_refused(done, "at step 8", "gradient norm 0", "goes on from step 6", status=1)
+        done = self.launch(LOCKSTEP, "eval", "run/checkpoints/step-00000008.diverged", "data.valid=valid.txt")
+        self.assert_refused(done, "not finite", status=1)
 
     def test_the_last_save_before_the_loss_rose_stays_even_when_the_data_changes(self):
         self.succeed(*OFTEN, "run.stop_after=6")
@@ -125,7 +133,12 @@ class SavingFirst(OneRank):
         self.assert_refused(self.train(*words, ranks=2), "has id 256", "step 3 is saved")
         self.assertEqual(self.shelf(), ["3"])
         self.assertEqual(self.batch(3), self.batch(3, "whole"))
-        self.assertEqual(self.succeed("run.steps=8").stdout.count("step-00000003"), 1)
+        self.assert_refused(self.train(*words), "has id 256", "step 3 is saved")
+        (self.dir / "bad.bin").write_bytes(array("H", (id % 256 for id in range(513))).tobytes())
+        self.assertEqual(self.succeed(*words).stderr, "")
+        self.assertEqual(self.batch(4)[0]["token"], 3 * 64)
+        self.write_ids("bad.bin", 0, 513)
+        self.assert_refused(self.train(*words, "run.steps=9"), "bad.bin has changed")
         self.assert_refused(self.train(*words, "checkpoint.every=0", "run.dir=none"), "has id 256")
         self.assertEqual(self.shelf("none"), [])
 

@@ -126,7 +126,8 @@ class Resuming(CommandTest):
                     self.assert_refused(self.launch(*command), "in use", f"process {first.pid}")
                 finally:
                     first.kill()
-            self.assertIn("nothing to do", self.succeed(f"run.dir={run}", ranks=1, fault=fault).stdout)
+            again = self.succeed(f"run.dir={run}", "run.steps=1000000", "run.stop_after=4", ranks=1, fault=fault)
+            self.assertIn("nothing to do", again.stdout)
 
     def test_ranks_that_share_no_folder_are_refused_before_the_first_step(self):
         (self.dir / "other").mkdir()

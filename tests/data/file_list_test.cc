@@ -31,6 +31,13 @@ TEST_F(FileList, AGlobGivesSourcesInByteOrderAndNoCompanions) {
   EXPECT_TRUE(Refused(ListTokenFiles(dir_.Path("*.sums")), {"only files that go with"}));
 }
 
+TEST_F(FileList, TwoStarsReachIntoAllFolders) {
+  std::filesystem::create_directories(dir_.Path("a/b"));
+  Fill({"1.bin", "a/2.bin", "a/b/3.bin"});
+  EXPECT_EQ(List("**/*.bin"), (Names{"1.bin", "a/2.bin", "a/b/3.bin"}));
+  EXPECT_EQ(List("*/*.bin"), Names{"a/2.bin"});
+}
+
 TEST_F(FileList, AGlobPassesOverEmptyFilesUnlessTheirIndexListsTokens) {
   for (const char* name : {"a.bin", "b.bin", "c.ds", "c.ds.index", "d.txt"}) dir_.Write(name, "");
   dir_.Write("b.idx", MegatronIndexOf(8, 2, {}, {0}));

@@ -86,7 +86,7 @@ TEST_F(KnownFiles, NoTokenServesBothTrainingAndValidation) {
   SpoilTheMiddle(copy.paths[0]);
   ASSERT_TRUE(Launch({a}, {copy, b}).ok());
   EXPECT_TRUE(Refused(Launch({a, b}), {"b.bin", "has held out"}));
-  EXPECT_TRUE(Refused(Launch({Counting("c.bin", 7, 99)}, {a}), {"has trained on", "a.bin"}));
+  EXPECT_TRUE(Refused(Launch({Counting("c.bin", 7, 99)}, {a}), {"has had in data.train", "a.bin"}));
 }
 
 }  // namespace

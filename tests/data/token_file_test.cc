@@ -250,13 +250,22 @@ TEST_F(TokenFiles, WhatIsNeitherIdsNorTextIsRefusedByKind) {
       {"a.ds.metadata", "gpt2|2\n", "only goes with token files"},
       {"mix.txt", "0.7 tokens/web 0.3 tokens/code\n", "data.train=[0.7,"},
       {"mix.args", "# the blend\r\n--data-path \\\r\n 30 \"/data/web\"\r\n 1 /data/code", "blend"},
+      {"mix.yaml", "data_path:\n  - 0.3\n  - tokens/a\n  - 0.7\n  - tokens/b\n", "blend"},
+      {"mix.sh", "DATA_PATH=\"0.3 tokens/a 0.7 tokens/b\"\n", "blend"},
+      {"counts", "30 web\n70 code\n", "blend"},
+      {"array", "[\n {\n  \"text\": \"a\"}]", "lockstep tokenize"},
+      {"notes.bin", std::string(40, 'a') + " naïve words " + std::string(40, 'b'), "holds text"},
+      {"notes.npy", std::string(80, 'a'), "holds text"},
+      {"long.npy", Bytes(std::vector<int64_t>(40, 300)), "64-bit"},
+      {"padded.bin", std::string(5000, 0) + Bytes(std::vector<uint32_t>(3000, 300)), "32-bit"},
       {"shares", "0.5 web 0.5 code", "blend"},
       {"paths.txt", "/data/web_text_document\n/data/code_text_document\n", "blend"}};
   for (const auto& [name, bytes, words] : cases)
     EXPECT_TRUE(Refused(ReadAll(dir_.Write(name, bytes)), {name, words})) << name;
   EXPECT_EQ(Must(ReadAll(dir_.Path("a.JSONL"), DataFormat::kText)), (Ids{'[', ']'}));
   for (const std::string text :
-       {"1 Introduction\n2 Methods", "na\xEFve\fpage", "/* and/or */ int x;", "{ braces }"})
+       {"1 Introduction\n2 Methods", "na\xEFve\fpage", "/* and/or */ int x;", "{ braces }",
+        "1 1/2 cups of flour and an egg", "//////\n//\n", "日期是2024/12/29"})
     EXPECT_EQ(Must(ReadAll(dir_.Write("LICENSE", text), DataFormat::kAuto, 256)).size(),
               text.size());
 }

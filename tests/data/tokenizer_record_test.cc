@@ -80,6 +80,23 @@ TEST_F(TokenizerRecord, TheSameIdsAreTheSameTokenizerInAnyFile) {
       Refused(Agree({"web"}, {{"tokenizer.model", "\n\3\n\1a\n\3\n\1z"}}), {"\"b\"", "\"z\""}));
 }
 
+TEST_F(TokenizerRecord, TheModelsTakesTheClassAndTheEndTokenThatMadeTheTokens) {
+  TokenizerBytes used = abc_;
+  TokenizerBytes own = abc_;
+  used["tokenizer_config.json"] =
+      R"({"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "a"})";
+  own["tokenizer_config.json"] =
+      R"({"tokenizer_class": "GPT2Tokenizer", "eos_token": "c", "chat_template": "t"})";
+  own["special_tokens_map.json"] = R"({"eos_token": "c"})";
+  WriteShard("web", used);
+  const TokenizerBytes agreed = Must(Agree({"web"}, own));
+  const Json config = Json::parse(agreed.at("tokenizer_config.json"));
+  EXPECT_EQ(config["tokenizer_class"], "PreTrainedTokenizerFast");
+  EXPECT_EQ(config["eos_token"], "a");
+  EXPECT_EQ(config["chat_template"], "t");
+  EXPECT_EQ(Json::parse(agreed.at("special_tokens_map.json"))["eos_token"], "a");
+}
+
 TEST_F(TokenizerRecord, AddedTokensAreCompatibleUnlessTheyShareAnId) {
   TokenizerBytes grown = abc_;
   grown["tokenizer_config.json"] = R"({"added_tokens_decoder": {"3": {"content": "<think>"}}})";

@@ -72,6 +72,9 @@ TEST_F(HeldOut, ASplitCutsWhereADocumentStarts) {
 TEST_F(HeldOut, FilesOfOneDocumentFallWholeOnEitherSideInProportion) {
   for (int file = 0; file < 300; ++file) Counting(Cat(file, ".bin"), 10 * file, 10);
   const Source glob = {{dir_.Path("*.bin")}};
+  EXPECT_EQ(AllOf(glob, {}, 0.8, 1).size(), 600);  // as shards whose documents are unknown
+  for (int file = 0; file < 300; ++file)
+    dir_.Write(Cat(file, ".idx"), MegatronIndexOf(8, 2, {10}, {0, 1}));
   const Ids train = AllOf(glob, {}, 0, 0.8);
   const Ids valid = AllOf(glob, {}, 0.8, 1);
   EXPECT_NEAR(valid.size(), 600, 200);

@@ -45,7 +45,8 @@ class TokenizedRuns(TokenizeTest):
             ["data.train=out/b", "model.from=model", "run.dir=new"],
         ):
             self.assert_refused(self.train(*words), "out/b.bin", "different tokenizers")
-        self.assert_refused(self.launch(LOCKSTEP, "eval", "run", "data.valid=out/b"), "different tokenizers")
+        for run in ("run", "run/settings.toml"):
+            self.assert_refused(self.launch(LOCKSTEP, "eval", run, "data.valid=out/b"), "different tokenizers")
 
     def test_checksums_decide_whether_a_file_has_changed(self):
         self.succeed("run.stop_after=1")

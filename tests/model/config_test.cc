@@ -102,7 +102,7 @@ TEST(HuggingFaceConfig, OneExpertIsWeightedByItsScoreUnlessTheModelCameOtherwise
   EXPECT_TRUE(normalizes({.from = "tiny", .experts = 4}));
   const Scratch dir;
   dir.Write("config.json", R"({"model_type": "mixtral", "num_experts_per_tok": 1})");
-  EXPECT_TRUE(normalizes({.from = dir.path()}));
+  EXPECT_FALSE(normalizes({.from = dir.path()}));
   EXPECT_FALSE(normalizes({.from = dir.path(), .top_k = 1}));
   std::filesystem::copy("tests/reference/mixtral/model.safetensors", dir.path());
   EXPECT_TRUE(normalizes({.from = dir.path(), .top_k = 1}));

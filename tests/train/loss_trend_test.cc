@@ -14,7 +14,7 @@ TEST(LossTrend, AGuessIsSoundOnlyWithAGradient) {
   const double guess = std::log(kVocab);
   LossTrend trend;
   EXPECT_EQ(trend.Note(guess, 2, kVocab), LossTrend::kSound);
-  EXPECT_EQ(trend.Note(guess, 0, kVocab), LossTrend::kBroken);
+  EXPECT_EQ(trend.Note(guess, 0, kVocab), LossTrend::kDead);
   EXPECT_EQ(trend.Note(0, 0, kVocab), LossTrend::kSound);
 }
 

@@ -27,8 +27,10 @@ LossTrend::Verdict LossTrend::Note(double loss, double grad_norm, int64_t vocab)
   // Weights that have blown up may still give a finite step: their norms overflow, which leaves
   // even logits and no gradient.
   const bool guesses = loss > 0.99 * std::log(static_cast<double>(vocab));
-  risen = (!recent.empty() && loss > ceiling) || (guesses && grad_norm < 1e-6);
-  const Verdict verdict = risen ? (guesses ? kBroken : kRisen) : kSound;
+  Verdict verdict = kSound;
+  if (!recent.empty() && loss > ceiling) verdict = guesses ? kBroken : kRisen;
+  if (guesses && grad_norm < 1e-6) verdict = kDead;
+  risen = verdict != kSound;
   recent.push_back(loss);
   if (std::ssize(recent) > kWindow) recent.pop_front();
   const double level =

@@ -8,9 +8,10 @@ namespace lockstep {
 // What is usual for a run's loss on its present data. Checkpoints hold it, so a resumed run decides
 // as an unbroken one does.
 struct LossTrend {
-  // What a step tells of the weights that it began with.
+  // What a step tells of the weights that it began with, from worst to best.
   enum Verdict {
-    kBroken,  // no better than a guess, and either worse than before or without a gradient
+    kDead,    // no better than a guess, and without a gradient
+    kBroken,  // risen, and no better than a guess
     kRisen,
     kSound,
   };

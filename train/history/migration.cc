@@ -1,9 +1,6 @@
 #include "train/history/migration.h"
 
-#include <absl/strings/str_split.h>
-
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "checkpoint/pretrained.h"
@@ -11,73 +8,15 @@
 #include "core/json.h"
 #include "core/read_settings.h"
 #include "data/ledger.h"
+#include "train/history/old_sources.h"
 #include "train/inputs.h"
 #include "train/metrics_file.h"
 
 namespace lockstep {
 namespace {
 
-// The sources that a run has read, each under the name that its checkpoint and metrics give it.
-struct ReadSources {
-  std::vector<Source> sources;  // where they are now
-  std::vector<std::string> names;
-  size_t in_blend = 0;  // the first so many are the blend, unless a part of that is gone
-};
-
-StatusOr<Blend> OpenBlend(Job job, std::vector<Source> sources) {
-  job.settings.data.train = std::move(sources);
-  LS_ASSIGN(const Loader loader, OpenLoader(job, 0, /*training=*/true));
-  return loader.blend();
-}
-
-// `then` is the job with the checkpoint's settings, and `now` the sources that are named today.
-StatusOr<ReadSources> FindSources(const std::vector<TokensRead>& cursors, const Job& then,
-                                  const std::vector<Source>& now) {
-  std::map<std::string, uint64_t> fingerprints;
-  for (const TokensRead& cursor : cursors) fingerprints[cursor.source] = cursor.fingerprint;
-  std::multimap<uint64_t, const Source*> renamed;
-  std::map<std::string, bool> named_now;
-  for (const Source& source : now) {
-    const std::string name = AsUtf8(Join(source.paths));
-    named_now[name] = true;
-    if (fingerprints.contains(name)) continue;
-    if (const auto blend = OpenBlend(then, {{source.paths}}); blend.ok())
-      renamed.emplace(blend->parts()[0].corpus.fingerprint(), &source);
-  }
-
-  ReadSources found;
-  const auto find = [&](const std::string& name, std::vector<std::string> paths) {
-    const uint64_t fingerprint = fingerprints.extract(name).mapped();
-    const StatusOr<Blend> blend = OpenBlend(then, {{paths}});
-    if (!blend.ok() || blend->parts()[0].corpus.fingerprint() != fingerprint) {
-      const auto moved = renamed.extract(fingerprint);
-      if (!moved && !named_now[name]) return OkStatus();
-      if (!moved) {
-        return Damaged(name,
-                       " is not what the checkpoint was trained on, so nothing tells which of its "
-                       "tokens were read; take one step with its files as they were, after which "
-                       "files may join or leave, or name them otherwise to read them as new data");
-      }
-      paths = moved.mapped()->paths;
-    }
-    found.sources.push_back({std::move(paths)});
-    found.names.push_back(name);
-    return OkStatus();
-  };
-  for (const Source& source : then.settings.data.train) {
-    const std::string name = AsUtf8(Join(source.paths));
-    if (fingerprints.contains(name)) LS_TRY(find(name, source.paths));
-  }
-  found.in_blend = found.sources.size();
-  while (!fingerprints.empty()) {
-    const std::string name = fingerprints.begin()->first;
-    LS_TRY(find(name, absl::StrSplit(name, ", ")));
-  }
-  return found;
-}
-
 // A cursor at the start of each of these sources.
-Status AddCursors(const Job& then, const ReadSources& read, const std::vector<size_t>& chosen,
+Status AddCursors(const Job& then, const OldSources& read, const std::vector<size_t>& chosen,
                   RunHistory& history) {
   std::vector<Source> sources;
   sources.reserve(chosen.size());
@@ -98,7 +37,7 @@ Status AddCursors(const Job& then, const ReadSources& read, const std::vector<si
 }
 
 // Of sources that shared a file, which is now refused, only the first keeps its place.
-void AddAllCursors(const Job& then, const ReadSources& read, RunHistory& history) {
+void AddAllCursors(const Job& then, const OldSources& read, RunHistory& history) {
   std::vector<size_t> chosen(read.sources.size());
   std::iota(chosen.begin(), chosen.end(), 0);
   if (AddCursors(then, read, chosen, history).ok()) return;
@@ -106,6 +45,19 @@ void AddAllCursors(const Job& then, const ReadSources& read, RunHistory& history
   for (size_t i = 0; i < read.sources.size(); ++i) {
     chosen.push_back(i);
     if (!AddCursors(then, read, chosen, history).ok()) chosen.pop_back();
+  }
+}
+
+// Validation data that is gone needs no guarding, and some that was also trained on gets none.
+void AddHeldOut(const Job& then, std::vector<KnownFile>& known) {
+  const StatusOr<Loader> valid = OpenLoader(then, 0, /*training=*/false);
+  if (!valid.ok()) return;
+  for (const Blend::Part& part : valid->blend().parts()) {
+    for (const TokenFile& file : part.corpus.files()) {
+      const StatusOr<KnownFile> held_out = KnownFile::Of(file, /*whole=*/false);
+      if (held_out.ok() && std::ranges::count(known, held_out->ends, &KnownFile::ends) == 0)
+        known.push_back(*held_out);
+    }
   }
 }
 
@@ -149,7 +101,7 @@ Status ReadMetrics(const std::string& run_dir, const Job& then, RunHistory& hist
       return;
     const auto verdict =
         history.now.losses.Note(loss, NumberAt(line, "grad_norm"), then.model.vocab);
-    if (verdict != LossTrend::kBroken) history.saves.usable = static_cast<int64_t>(step) - 1;
+    if (verdict >= LossTrend::kRisen) history.saves.usable = static_cast<int64_t>(step) - 1;
     if (verdict == LossTrend::kSound) history.saves.sound = history.saves.usable;
   }));
   // A launch takes up the cursors of a rollback to its step.
@@ -157,7 +109,7 @@ Status ReadMetrics(const std::string& run_dir, const Job& then, RunHistory& hist
   return OkStatus();
 }
 
-StatusOr<RunHistory> Migrate(const Job& then, const ReadSources& read, int64_t step,
+StatusOr<RunHistory> Migrate(const Job& then, const OldSources& read, int64_t step,
                              const std::string& run_dir) {
   const Settings& s = then.settings;
   RunHistory history = {.origin = {.from = s.checkpoint.from}};
@@ -180,11 +132,15 @@ StatusOr<RunHistory> MigrateHistory(const Manifest& checkpoint, const std::strin
   then.settings.data.format =
       job.settings.data.format;  // which may have to settle a guess of 0.1's
   const Progress& progress = checkpoint.progress;
-  LS_ASSIGN(const ReadSources read, FindSources(progress.cursors, then, job.settings.data.train));
+  LS_ASSIGN(const OldSources read, FindOldSources(progress.cursors, then, job.settings.data.train));
   LS_ASSIGN(RunHistory history, Migrate(then, read, progress.step, run_dir));
   Json counts = Json::object();
   for (const TokensRead& cursor : progress.cursors)
     counts[cursor.source] = static_cast<uint64_t>(cursor.tokens);
+  AddHeldOut(then, history.files);
+  // What came before a branch is its parent's to tell.
+  if (run_dir.empty() || (!s.checkpoint.from.empty() && s.checkpoint.with_optimizer))
+    history.stages[0].cursors.reset();
   history.now.tokens = progress.tokens;
   history.now.cursors = MovedTo(history.now.cursors, counts, s.data.seq_len);
   if (run_dir.empty()) return history;
@@ -205,7 +161,7 @@ StatusOr<RunHistory> MigrateHistory(const Manifest& checkpoint, const std::strin
 }
 
 StatusOr<RunHistory> MigrateHistory(const std::string& run_dir, const Job& job) {
-  ReadSources read = {job.settings.data.train, {}, job.settings.data.train.size()};
+  OldSources read = {job.settings.data.train, {}, job.settings.data.train.size()};
   for (const Source& source : read.sources) read.names.push_back(AsUtf8(Join(source.paths)));
   return Migrate(job, read, INT64_MAX, run_dir);
 }

@@ -34,6 +34,11 @@ StatusOr<RunHistory> OwnPast(const Candidates& candidates, const std::string& fo
                 ? MigrateHistory(manifest, ExpandHome(job.settings.run.dir), job)
                 : RunHistory::Parse(manifest.history, folder));
   TakeUpRollback(recorded ? *recorded : RunHistory(history), history);
+  // A bad id may have ended the run after this checkpoint.
+  for (size_t i = 0; recorded && i < std::min(recorded->files.size(), history.files.size()); ++i) {
+    const KnownFile& file = recorded->files[i];
+    if (file.ends == 0 && file.path == history.files[i].path) history.files[i] = file;
+  }
   const SaveMarks marks = recorded ? recorded->saves : history.saves;
   const int64_t step = history.now.step;
   history.saves = {step, std::min(marks.usable, step), std::min(marks.sound, step)};
