@@ -13,8 +13,8 @@
 #include "core/cpu/host.h"
 #include "core/file.h"
 
-// A reader takes a shared lock on the index, as HDF5's own readers do. File locks may be missing, or
-// hold only within a host, so it also leaves a file with its host's name.
+// A reader takes a shared lock on the index, as HDF5's own readers do. File locks may be missing,
+// or hold only within a host, so it also leaves a file with its host's name.
 namespace lockstep {
 namespace {
 

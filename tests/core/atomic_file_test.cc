@@ -17,6 +17,10 @@ using Names = std::set<std::string>;
 class AtomicFiles : public testing::Test {
  protected:
   std::string Text(const std::string& name) const { return Must(ReadText(dir_.Path(name), 100)); }
+  std::string Write(const std::string& name, std::string_view text) const {
+    EXPECT_EQ(WriteText(dir_.Path(name), text), OkStatus());
+    return dir_.Path(name);
+  }
   Names Listed() const {
     Names names;
     for (const auto& entry : fs::directory_iterator(dir_.path()))
@@ -33,18 +37,18 @@ class AtomicFiles : public testing::Test {
 };
 
 TEST_F(AtomicFiles, ChangeNothingBeforeTheCommitAndKeepPermissions) {
-  chmod(dir_.Write("a", "old").c_str(), 0640);
+  chmod(Write("a", "old").c_str(), 0640);
   Started("a", "dropped");
   EXPECT_EQ(Text("a"), "old");
   EXPECT_EQ(Listed(), Names{"a"});
-  dir_.Write("a", "new");
+  Write("a", "new");
   EXPECT_EQ(Text("a"), "new");
   EXPECT_EQ(fs::status(dir_.Path("a")).permissions(), static_cast<fs::perms>(0640));
 }
 
 TEST_F(AtomicFiles, RemoveTheDraftsOfKilledWriters) {
-  for (const char* draft : {"a.partial", "a.1.partial"}) dir_.Write(draft, "a longer text");
-  dir_.Write("a", "new");
+  for (const char* draft : {"a.partial", "a.1.partial"}) Write(draft, "a longer text");
+  Write("a", "new");
   EXPECT_EQ(Text("a"), "new");
   EXPECT_EQ(Listed(), Names{"a"});
 }
@@ -64,7 +68,7 @@ TEST_F(AtomicFiles, WriteThroughLinksThatDangleOrNot) {
   fs::create_symlink("target", dir_.Path("inner"));
   fs::create_symlink("inner", dir_.Path("link"));
   for (const char* text : {"made", "replaced"}) {
-    dir_.Write("link", text);
+    Write("link", text);
     EXPECT_TRUE(fs::is_symlink(dir_.Path("link")));
     EXPECT_EQ(Text("target"), text);
   }
