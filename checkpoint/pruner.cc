@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <ranges>
+#include <utility>
 
 #include "checkpoint/pin.h"
 #include "core/file.h"
@@ -12,7 +14,7 @@ StatusOr<Pruner> Pruner::Open(const Shelf& shelf, int64_t keep) {
   LS_ASSIGN(const auto steps, shelf.Steps());
   Pruner pruner;
   pruner.keep_ = keep;
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) pruner.Add(*step);
+  for (const int64_t step : std::views::reverse(steps)) pruner.Add(step);
   return pruner;
 }
 

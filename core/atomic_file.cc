@@ -126,7 +126,7 @@ StatusOr<AtomicFile> AtomicFile::Create(const std::string& path) {
   if (descriptor < 0) return CannotWrite(path);
   std::FILE* stream = fdopen(descriptor, "w");
   if (stream == nullptr) {
-    const Status failure = CannotWrite(path);
+    Status failure = CannotWrite(path);
     close(descriptor);
     return failure;
   }

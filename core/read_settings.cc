@@ -159,7 +159,7 @@ std::optional<std::string> RunThatWrote(const std::string& settings_file) {
   const fs::path path = fs::is_symlink(settings_file, ignored)
                             ? fs::canonical(settings_file, ignored)
                             : fs::path(settings_file);
-  const fs::path dir = path.has_parent_path() ? path.parent_path() : ".";
+  fs::path dir = path.has_parent_path() ? path.parent_path() : ".";
   if (fnmatch("settings?(.+([0-9])|.kept*).toml", path.filename().c_str(), FNM_EXTMATCH) != 0)
     return std::nullopt;
   const auto is_checkpoint = [](const fs::path& entry) { return Exists(entry / "index.h5"); };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <ranges>
 #include <unordered_map>
 
 #include "core/hash.h"
@@ -15,20 +16,20 @@ namespace {
 // it lose its files. So every cursor is within one epoch, and tells what that has visited.
 void ForgetPastEpochs(const std::vector<KnownFile>& known, std::vector<Cursor>& cursors) {
   std::vector<bool> forgotten(known.size());
-  for (auto c = cursors.rbegin(); c != cursors.rend(); ++c) {
-    FileLayout layout = FileLayout::Expand(c->layout, known);
-    const int64_t later_turns = c->turn - layout.Windows(c->seq_len);
+  for (Cursor& c : std::views::reverse(cursors)) {
+    FileLayout layout = FileLayout::Expand(c.layout, known);
+    const int64_t later_turns = c.turn - layout.Windows(c.seq_len);
     if (later_turns > 0) {
       FileLayout plain;
       for (const PlacedFile& placed : layout.files) plain.Add(placed.file, 0, known);
       layout = std::move(plain);
-      const int64_t windows = std::max<int64_t>(layout.Windows(c->seq_len), 1);
-      c->epoch += 1 + (later_turns - 1) / windows;
-      c->turn = (later_turns - 1) % windows + 1;
+      const int64_t windows = std::max<int64_t>(layout.Windows(c.seq_len), 1);
+      c.epoch += 1 + (later_turns - 1) / windows;
+      c.turn = (later_turns - 1) % windows + 1;
     }
     std::erase_if(layout.files, [&](const PlacedFile& placed) { return forgotten[placed.file]; });
     for (const PlacedFile& placed : layout.files) forgotten[placed.file] = later_turns > 0;
-    c->layout = layout.files.empty() ? std::vector<FileRange>() : layout.Compress(known);
+    c.layout = layout.files.empty() ? std::vector<FileRange>() : layout.Compress(known);
   }
   std::erase_if(cursors, [](const Cursor& c) { return c.layout.empty(); });
 }

@@ -44,7 +44,7 @@ StatusOr<std::string> FindInHubCache(const std::string& name) {
     return BadInput(name, " is no folder, and the Hugging Face cache ", cache,
                     " has no main branch of it; if it is a model on the Hub, ", remedy);
   }
-  const std::string folder = Cat(model, "/snapshots/", absl::StripAsciiWhitespace(*commit));
+  std::string folder = Cat(model, "/snapshots/", absl::StripAsciiWhitespace(*commit));
   LS_ASSIGN(const bool has_config, IsPresent(folder + "/config.json"));
   if (!has_config) return BadInput(folder, " lacks config.json; ", remedy);
   // Loading a tokenizer alone puts config.json there.

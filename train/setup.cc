@@ -31,6 +31,7 @@ std::string FormatsOf(const Corpus& corpus) {
   std::set<std::pair<DataFormat, int64_t>> formats;
   for (const TokenFile& file : corpus.files()) formats.emplace(file.format(), file.width());
   std::vector<std::string> names;
+  names.reserve(formats.size());
   for (const auto& [format, width] : formats) {
     names.push_back(
         Cat(ValueOf({.data = {.format = format}}, "data.format"), " with ", 8 * width, "-bit ids"));

@@ -92,7 +92,7 @@ StatusOr<TokenLayout> IdsOfType(const std::string& path, const std::string& type
 int64_t EndOfTable(const MappedFile& file) {
   if (file.size() < 8) return 0;
   const int64_t end = 8 + 4 * int64_t{file.At<uint32_t>(0)};
-  return end <= file.size() && file.At<uint32_t>(4) == end ? end : 0;
+  return end <= file.size() && std::cmp_equal(file.At<uint32_t>(4), end) ? end : 0;
 }
 
 class ChunkIndex : public DocumentIndex {
@@ -104,7 +104,7 @@ class ChunkIndex : public DocumentIndex {
   StatusOr<int64_t> ReadStart(OpenFiles& files, int64_t document) const override {
     uint32_t offset = 0;
     LS_TRY(files.Read(path(), 4 + 4 * document, &offset, sizeof offset));
-    return offset < start_ ? -1 : (offset - start_) / width_;
+    return std::cmp_less(offset, start_) ? -1 : (offset - start_) / width_;
   }
 
   int64_t start_;

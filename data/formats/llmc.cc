@@ -21,7 +21,7 @@ StatusOr<TokenLayout> LlmcLayout(const MappedFile& file) {
   if (const auto version = file.At<int32_t>(4); version != (wide ? 7 : 1)) {
     return BadInput(file.path(), " has version ", version, " of llm.c's format, which is unknown");
   }
-  const TokenLayout ids = {.start = kHeader, .count = file.At<uint32_t>(8), .width = wide ? 4 : 2};
+  TokenLayout ids = {.start = kHeader, .count = file.At<uint32_t>(8), .width = wide ? 4 : 2};
   if (file.size() >= kHeader + ids.count * ids.width) return ids;
   return file.CutShort(Cat("its header counts ", ids.count, " tokens of ", ids.width, " bytes"));
 }

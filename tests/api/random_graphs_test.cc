@@ -220,7 +220,8 @@ class RandomGraphs : public OnDevice {
       Dice dice(~seed);
       const std::string words = graph.Register() + DrawMemorySettings(dice);
       SCOPED_TRACE(Cat("seed ", seed, ": ", words, "\n", graph.Describe()));
-      Compare(graph, Must(SmallJob(words + " run.precision=" + precision, 1, GetParam())), alone);
+      Compare(graph, Must(SmallJob(Cat(words, " run.precision=", precision), 1, GetParam())),
+              alone);
     }
     for (const char* fused :
          {"matmul+activation", "matmul+activation_backward", "matmul+cross_entropy"}) {

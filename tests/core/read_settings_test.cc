@@ -170,6 +170,17 @@ TEST(Settings, BlendsWithOrWithoutTheirQuotes) {
                       {"not [ -1, 'a', 2, 'bbb"}));
 }
 
+TEST(Settings, ASaveComesEveryHalfHourUnlessNoneIsWanted) {
+  const auto minutes = [](const std::vector<std::string>& words) {
+    return Must(ReadSettings(words)).checkpoint.Minutes();
+  };
+  EXPECT_EQ(minutes({}), 30);
+  EXPECT_EQ(minutes({"checkpoint.every=0", "checkpoint.milestone=9"}), 30);
+  EXPECT_EQ(minutes({"checkpoint.every=0", "checkpoint.minutes=5"}), 5);
+  EXPECT_EQ(minutes({"checkpoint.every=0"}), 0);
+  EXPECT_EQ(minutes({"checkpoint.minutes=0"}), 0);
+}
+
 TEST(Settings, BlendsAsMegatronsUsersWriteThem) {
   const Scratch dir;
   for (const char* name : {"web.idx", "code.idx", "web code", "my web.idx"}) dir.Write(name, "");

@@ -57,7 +57,7 @@ struct RunHistory {
   static StatusOr<std::optional<RunHistory>> Read(const std::string& run_dir);
   Status Write(const std::string& run_dir) const;
   // Errors start with `source`.
-  static StatusOr<RunHistory> Parse(std::string_view json, const std::string& source);
+  static StatusOr<RunHistory> Parse(std::string_view text, const std::string& source);
   std::string ToJson() const;
 
   // Those under which a step was taken; by default, the latest.
