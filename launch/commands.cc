@@ -124,7 +124,10 @@ void HoldClosedStreams() {
 
 int Main(int argc, char** argv) {
   HoldClosedStreams();
-  if (argc > 1 && std::string_view(argv[1]) == "train") ListenForStop();
+  if (argc > 1 && std::string_view(argv[1]) == "train") {
+    ListenForStop();
+    KeepSignalsFromKernels();
+  }
   if (argc > 1 && std::string_view(argv[1]) == "tokenize")
     return Finish(BecomeTextTool({argv + 1, argv + argc}));
   const Words foreign = TakeForeignWords(argc, argv);

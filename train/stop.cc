@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <thread>
 
 #include "core/file.h"
 #include "core/stopwatch.h"
@@ -47,7 +48,25 @@ void ListenForStop() {
   for (const int signal : {SIGHUP, SIGPIPE}) sigaction(signal, &action, nullptr);
 }
 
-int StopSignal() { return last_signal; }
+void KeepSignalsFromKernels() {
+  std::thread([] {
+    for (;;) pause();
+  }).detach();
+  sigset_t handled;
+  sigemptyset(&handled);
+  for (const int signal : {SIGUSR1, SIGTERM, SIGINT, SIGHUP}) sigaddset(&handled, signal);
+  pthread_sigmask(SIG_BLOCK, &handled, nullptr);
+}
+
+int StopSignal() {
+  // A signal may still be on its way to the thread that takes them.
+  sigset_t pending;
+  sigpending(&pending);
+  for (const int signal : {SIGUSR1, SIGTERM, SIGINT}) {
+    if (sigismember(&pending, signal) == 1) return signal;
+  }
+  return last_signal;
+}
 
 std::string AgreeOnStop(const RunSettings& run, const World& world) {
   const std::string own = OwnReason(run, world);

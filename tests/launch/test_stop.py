@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 from tests.launch.command import LOCKSTEP, CommandTest
 
@@ -33,6 +34,16 @@ class Stop(CommandTest):
         self.succeed(*ENDLESS, f"run.stop_after={last}", "run.dir=whole")
         self.assertEqual((self.steps(), self.weights()), (self.steps("whole"), self.weights("whole")))
         self.assertEqual(self.ending("whole")["kind"], "done")
+
+    def test_signals_do_not_disturb_a_gemm(self):
+        """oneDNN's GEMM for AVX2 moves the stack pointer into the heap, where a handler's frame would land."""
+        job = self.start("env", "ONEDNN_MAX_CPU_ISA=AVX2", *self.command(*ENDLESS, "run.threads=1", ranks=1))
+        self.until_step(2, job)
+        for _ in range(500):
+            job.send_signal(signal.SIGHUP)
+            time.sleep(0.001)
+        job.send_signal(signal.SIGTERM)
+        self.assert_stopped(self.finish(job), "SIGTERM")
 
     def test_a_signal_that_reaches_one_rank_during_validation(self):
         words = ["data.valid=valid.txt", "eval.every=2", "eval.batches=0"]

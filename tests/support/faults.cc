@@ -11,6 +11,7 @@
 #include <dlfcn.h>
 #include <fnmatch.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
@@ -54,7 +55,7 @@ std::string Act(const char* call, const std::string& path) {
   if (const int seen = ++fault.seen; seen < fault.first || seen > fault.last) return "";
   if (fault.action == "kill") std::raise(SIGKILL);
   if (fault.action == "stop") std::raise(SIGSTOP);
-  if (fault.action == "usr1") std::raise(SIGUSR1);
+  if (fault.action == "usr1") kill(getpid(), SIGUSR1);
   if (fault.action == "hang") std::this_thread::sleep_for(std::chrono::hours(1));
   if (fault.action == "slow") std::this_thread::sleep_for(std::chrono::milliseconds(20));
   if (fault.action == "trace") std::fprintf(stderr, "%s %s\n", call, path.c_str());
