@@ -34,6 +34,7 @@ struct ActivationForward {
 
   Tensor result() const { return y; }
 
+  LS_SCALARS(kind)
   auto operands() { return std::tie(x, up, y, bound); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -53,6 +54,7 @@ struct ActivationBackward {
   // Absent unless dup, if there is one, lies beside dx.
   Tensor result() const { return dup ? dx.JoinedWith(dup) : Tensor(dx); }
 
+  LS_SCALARS(kind)
   auto operands() { return std::tie(x, up, dy, dx, dup, bound); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -30,6 +30,7 @@ struct AdamW {
   Tensor result() const { return masters; }
 
   int64_t extra_bytes() const { return 3 * masters.bytes(); }
+  LS_SCALARS(rate1, rate2, eps, weight_decay, clip)
   auto operands() {
     return std::tie(lr, step, norm_squared, gradients, masters, exp_avg, exp_avg_sq, weights,
                     bound);
@@ -87,6 +88,7 @@ struct NarrowAdamW : AdamW {
       if (weights) weights.data<Bf16>()[i] = masters.data<float>()[i];
     });
   }
+  LS_SCALARS(rate1, rate2, eps, weight_decay, clip, place)
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };

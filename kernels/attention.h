@@ -35,6 +35,8 @@ struct AttentionShape {
   double ForwardFlops() const {
     return (causal ? 2.0 : 4.0) * sequences * length * length * heads * head_dim;
   }
+
+  LS_SCALARS(sequences, length, heads, kv_heads, head_dim, causal)
 };
 
 // Where this block lies in the whole attention, and the dropout of its probabilities.
@@ -47,6 +49,8 @@ struct AttentionPlace {
   LS_PORTABLE float Kept(int sample, int head, int query, int key) const {
     return dropout.Factor(sample, first_query + query, first_head + head, first_key + key);
   }
+
+  LS_SCALARS(dropout, first_head, first_query, first_key)
 };
 
 // The block's queries from this one on lie in later documents than the key. It may be negative.
@@ -86,6 +90,7 @@ struct AttentionForward {
   int64_t ScratchBytes(DeviceKind device) const {  // for cuDNN
     return device == DeviceKind::kCuda ? RoundUp(DocumentBiasOf(*this).bytes(), 256) + 4096 : 0;
   }
+  LS_SCALARS(shape, place)
   auto operands() { return std::tie(q, k, v, samples, ends, out, lse); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -110,6 +115,7 @@ struct AttentionMerge {
     float lse, of_old, of_block;
   };
 
+  LS_SCALARS(shape)
   auto operands() { return std::tie(block, block_lse, out, lse); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -146,6 +152,7 @@ struct AttentionBackward {
     return length * shape.sequences * shape.heads * (per_row + (deterministic ? 2 * length : 0)) +
            RoundUp(DocumentBiasOf(*this).bytes(), 256) + 256;
   }
+  LS_SCALARS(shape, place, deterministic)
   auto operands() { return std::tie(q, k, v, samples, ends, out, lse, dout, dq, dk, dv); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -26,6 +26,7 @@ struct Checksum {
     return {word, x.buffer, rows, width / SizeOf(word), stride / SizeOf(word), x.offset, x.base};
   }
 
+  LS_SCALARS(first)
   auto operands() { return std::tie(x, total); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -10,6 +10,8 @@ namespace lockstep::kernels {
 struct VocabularySlice {
   int64_t first = 0;
   int64_t count = 0;
+
+  LS_SCALARS(first, count)
 };
 
 // What a softmax needs to know of one slice of a row.
@@ -27,6 +29,7 @@ struct LogitStatistics {
   Out statistics;  // f32 [rows, 3], a RowStatistics each
   VocabularySlice slice;
 
+  LS_SCALARS(slice)
   auto operands() { return std::tie(logits, targets, statistics); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -67,6 +70,7 @@ struct CrossEntropy {
   }
 
   int64_t extra_bytes() const { return scale ? logits.bytes() : 0; }
+  LS_SCALARS(slice, z_weight)
   auto operands() {
     return std::tie(logits, targets, statistics, scale, losses, factors, log_sums);
   }

@@ -39,6 +39,7 @@ struct Copy {
   bool accumulate = false;
 
   int64_t extra_bytes() const { return accumulate ? to.bytes() : 0; }
+  LS_SCALARS(accumulate)
   auto operands() { return std::tie(from, to); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -19,6 +19,8 @@ struct LogicalPlace {
   int64_t first = 0;
   int64_t cols = 1;
   int64_t logical_cols = 1;
+
+  LS_SCALARS(key, first, cols, logical_cols)
 };
 
 // Of a dense tensor of f32 or bf16.

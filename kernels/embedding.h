@@ -14,6 +14,7 @@ struct EmbeddingForward {
   int64_t first_id = 0;
 
   int64_t extra_bytes() const { return y.bytes() - table.bytes(); }
+  LS_SCALARS(first_id)
   auto operands() { return std::tie(ids, table, y); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -33,6 +34,7 @@ struct EmbeddingBackward {
     return device == DeviceKind::kCuda ? 32 * ids.rows + (1 << 20) : 0;
   }
   int64_t extra_bytes() const { return 2 * dy.size() * SizeOf(dtable.dtype) - dtable.bytes(); }
+  LS_SCALARS(first_id)
   auto operands() { return std::tie(ids, dy, dtable); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -53,6 +53,7 @@ struct ActivatedMatmul {
     const int64_t parts = kBackward ? product.c.rows * CeilDiv(product.c.cols, kColsOfAPart) : 0;
     return std::max(product.ScratchBytes(device), 4 * (parts + 1));
   }
+  LS_SCALARS(product)
   auto operands() { return std::tuple_cat(product.operands(), activation.operands()); }
   void OneAfterTheOther(Stream& stream) const {
     Launch(stream, product);

@@ -76,6 +76,7 @@ struct Experts {
     });
     return most;
   }
+  LS_SCALARS(expected_rows)
   auto operands() {
     return std::tie(x, weights, slots, entries, starts, total, gate_up, down, dy, result, dweights,
                     dgate_up, ddown, rows, halves, hidden);

@@ -18,6 +18,7 @@ struct MatmulActivation : ActivationForward {
   double flops() const { return product.flops(); }
   int64_t extra_bytes() const { return -product.c.bytes(); }
   int64_t ScratchBytes(DeviceKind device) const { return product.ScratchBytes(device); }
+  LS_SCALARS(product, kind)
   auto operands() { return std::tuple_cat(product.operands(), ActivationForward::operands()); }
 
   void OneAfterTheOther(Stream& stream) const {
@@ -43,6 +44,7 @@ struct MatmulActivationBackward : ActivationBackward {
     return std::max({product.ScratchBytes(device), ColumnSum{dx, sums}.ScratchBytes(device),
                      256 + sums.bytes() * RoundUp(dx.rows, 256) / kRowsOfAPart});
   }
+  LS_SCALARS(product, kind)
   auto operands() {
     return std::tuple_cat(product.operands(), ActivationBackward::operands(), std::tie(sums));
   }
@@ -69,6 +71,7 @@ struct MatmulCrossEntropy : CrossEntropy {
     return std::max(product.ScratchBytes(device),
                     256 + losses.bytes() * (CeilDiv(logits.cols, kColsOfAPart) + 2));
   }
+  LS_SCALARS(product, slice, z_weight)
   auto operands() { return std::tuple_cat(product.operands(), CrossEntropy::operands()); }
 
   void OneAfterTheOther(Stream& stream) const {

@@ -37,6 +37,7 @@ struct GroupedMatmul {
     return Product(0, 0, a.rows).ScratchBytes(device);
   }
 
+  LS_SCALARS(form, first, expected_rows, accumulate)
   auto operands() { return std::tie(a, b, starts, c); }
   // One plain product after another, for which the host reads `starts`.
   void OneByOne(Stream& stream) const;

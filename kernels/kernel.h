@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <tuple>
+#include <utility>
 
 #include "core/device.h"
 #include "core/tensor.h"
@@ -10,6 +11,7 @@
 //
 //   kName        what listings call it
 //   operands()   its In and Out fields, from which the compiler learns what it touches
+//   LS_SCALARS   its other fields, which listings print
 //   OnCpu        defined in kernels/cpu
 //   OnCuda       defined in kernels/cuda
 //   flops()      optional: the work in its matrix products
@@ -21,6 +23,10 @@
 //
 // Activations and weights are f32 or bf16; arithmetic, statistics and weight gradients are f32.
 namespace lockstep::kernels {
+
+// Lists the fields of a kernel, or of a struct among its arguments, that are no tensors.
+#define LS_SCALARS(...) \
+  auto scalars() const { return std::pair(#__VA_ARGS__, std::tie(__VA_ARGS__)); }
 
 // A tensor that the kernel only reads.
 struct In : Tensor {

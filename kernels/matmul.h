@@ -51,6 +51,7 @@ struct Matmul {
             SizeOf(c.dtype), bias.size()};
   }
 
+  LS_SCALARS(transpose_a, transpose_b, accumulate, deterministic)
   auto operands() { return std::tie(a, b, bias, c, a_bound, b_bound); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -31,6 +31,7 @@ struct Nesterov {
       gradients.data<float>()[i] = mean + rate * (gradient - mean);
     });
   }
+  LS_SCALARS(rate, clip, place)
   auto operands() { return std::tie(step, norm_squared, gradients, momentum); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -56,6 +57,7 @@ struct Combine {
       Store(y, i, scale * (of_a * Load(a, i) + (b ? of_b * Load(b, i) : 0)));
     });
   }
+  LS_SCALARS(of_a, of_b)
   auto operands() { return std::tie(a, b, squares, y); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -83,6 +85,7 @@ struct Descend {
       if (weights) weights.data<Bf16>()[i] = master;
     });
   }
+  LS_SCALARS(scale, weight_decay)
   auto operands() { return std::tie(lr, direction, masters, weights); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -24,6 +24,7 @@ struct NormForward {
 
   Tensor result() const { return y; }
 
+  LS_SCALARS(eps)
   auto operands() { return std::tie(x, residual, weight, bias, sum, y, statistics, bound); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -34,6 +34,7 @@ struct SortChoices {
   int64_t ScratchBytes(DeviceKind device) const {
     return device == DeviceKind::kCuda ? 32 * choices.size() + (1 << 20) : starts.bytes() + 4;
   }
+  LS_SCALARS(first_expert)
   auto operands() { return std::tie(choices, slots, entries, starts); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -51,6 +52,8 @@ struct Destinations {
     const int64_t ahead = expert / experts * copies - (first_member + d * span);
     return expert >= 0 && ahead > -copies && ahead < span;
   }
+
+  LS_SCALARS(experts, copies, first_member, span)
 };
 
 // Gives each token one row in the part of each destination that holds any of its choices. Each
@@ -89,6 +92,7 @@ struct AddressRows {
     if (team.index() == 0) counts.data<int>()[d] = count;
   }
 
+  LS_SCALARS(to)
   auto operands() { return std::tie(choices, slots, sent, counts); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -103,6 +107,7 @@ struct SpreadRows {
   Out to;
   int64_t first = 0;
 
+  LS_SCALARS(first)
   auto operands() { return std::tie(from, slots, to); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -118,6 +123,7 @@ struct CollectRows {
   int64_t first = 0;
   bool accumulate = false;
 
+  LS_SCALARS(first, accumulate)
   auto operands() { return std::tie(from, slots, to); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

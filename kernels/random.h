@@ -21,6 +21,7 @@ struct FillNormal {
     return stddev == 0 ? mean : mean + stddev * Normal(key, first + row * logical_cols + col);
   }
 
+  LS_SCALARS(key, first, logical_cols, mean, stddev)
   auto operands() { return std::tie(y); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -41,6 +42,8 @@ struct DropoutMask {
   LS_PORTABLE float Factor(int sample, int position, int head, int64_t index) const {
     return rate == 0 ? 1 : Factor(Draw(sample, position, head, index / 4).word[index % 4]);
   }
+
+  LS_SCALARS(rate, key)
 };
 
 // y = x · mask. It is its own backward pass.
@@ -53,6 +56,7 @@ struct Dropout {
   Out y;
   DropoutMask mask;
 
+  LS_SCALARS(mask)
   auto operands() { return std::tie(x, samples, positions, y); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

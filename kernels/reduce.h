@@ -31,6 +31,7 @@ struct Sum {
   bool squares = false;
 
   static int64_t ScratchBytes(DeviceKind /*device*/) { return kParts * sizeof(double); }
+  LS_SCALARS(squares)
   auto operands() { return std::tie(x, total); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -17,6 +17,7 @@ struct Rope {
   int head_dim = 0;
   float frequencies[kMaxHeadDim / 2] = {};
 
+  LS_SCALARS(head_dim, frequencies)
   auto operands() { return std::tie(x, positions, y); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -21,6 +21,8 @@ LS_PORTABLE bool IsPadding(const Tensor& padding, int64_t token) {
 struct RouteRule {
   bool sigmoid = false;   // each expert's score, or else a softmax over all
   bool normalize = true;  // makes a token's weights add up to 1
+
+  LS_SCALARS(sigmoid, normalize)
 };
 
 // The scores of one token.
@@ -104,6 +106,7 @@ struct Route {
     }
   }
 
+  LS_SCALARS(rule, key)
   auto operands() { return std::tie(logits, bias, samples, positions, choices, weights); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -180,6 +183,7 @@ struct RouteBackward {
     *z_losses.row<float>(token) = counted ? lse * lse : 0;
   }
 
+  LS_SCALARS(rule, balance_weight, z_weight)
   auto operands() {
     return std::tie(logits, choices, dweights, counts, samples, scale, padding, dlogits,
                     balance_losses, z_losses);

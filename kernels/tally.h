@@ -75,6 +75,7 @@ struct TallyQueues {
     if (count <= capacity) limit = static_cast<int>(queues.cols);
   }
 
+  LS_SCALARS(capacity_factor)
   auto operands() { return std::tie(queues, counts, limits); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -107,6 +108,7 @@ struct DropChoices {
     }
   }
 
+  LS_SCALARS(seq_len)
   auto operands() { return std::tie(choices, samples, positions, limits, padding, kept); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -134,6 +136,7 @@ struct CountChoices {
     if (team.index() == 0) counts.data<double>()[i] += count;
   }
 
+  LS_SCALARS(first)
   auto operands() { return std::tie(choices, padding, counts); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -161,6 +164,7 @@ struct Rebalance {
     }
   }
 
+  LS_SCALARS(rate)
   auto operands() { return std::tie(loads, bias); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

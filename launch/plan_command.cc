@@ -3,6 +3,7 @@
 #include "core/file.h"
 #include "core/json.h"
 #include "core/read_settings.h"
+#include "graph/program_text.h"
 #include "plan/listing.h"
 #include "plan/search.h"
 

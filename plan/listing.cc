@@ -37,22 +37,6 @@ std::string MemoryTable(const Plan& plan) {
   return table;
 }
 
-std::string TensorText(const Tensor& t, const Buffers& buffers) {
-  const Buffer& buffer = buffers[t.buffer];
-  return StrFormat("%s[%d,%d]@%s%x", Name(t.dtype), t.rows, t.cols,
-                   buffer.role == Role::kCounts ? "host:" : "", buffer.offset + t.offset);
-}
-
-std::string InstructionText(const Instruction& i, const Buffers& buffers) {
-  std::array<std::string, 2> sides;
-  for (size_t n = 0; const auto& [tensor, written] : i.operands) {
-    sides[written ? 1 : 0] += " " + TensorText(tensor, buffers);
-    if (!i.peers.empty()) sides[written ? 1 : 0] += Cat(written ? " from " : " to ", i.peers[n++]);
-  }
-  return Cat(i.Describe(), ":", sides[0], " ->", sides[1], i.after.empty() ? "" : "; after ",
-             Join(i.after));
-}
-
 }  // namespace
 
 std::string LayoutText(const Job& job) {
@@ -144,20 +128,6 @@ std::string SearchText(const std::vector<Plan>& plans, const Settings& asked) {
     text += StrFormat("\n%8.4g  %8s  %4.1f%%  %5.1f  %s", plan.step_s,
                       HumanCount(plan.tokens_per_s()), 100 * plan.mfu(),
                       Gib(plan.largest().total()), Join(OverridesOf(plan, asked), " "));
-  }
-  return text;
-}
-
-std::string ProgramText(const Program& program) {
-  constexpr std::array kNames = {"publish", "gradients", "norm",
-                                 "update",  "evaluate",  "gradients in the ramp"};
-  std::string text = Cat("arena of ", HumanBytes(program.arena_bytes),
-                         "; a tensor is type[rows,columns]@offset, read -> written");
-  for (size_t r = 0; const Routine* routine : program.routines()) {
-    text += Cat("\n\n", kNames[std::min(r++, kNames.size() - 1)], ": ", routine->size(),
-                " instructions");
-    for (int at = 0; const Instruction& instruction : *routine)
-      text += StrFormat("\n%6d  %s", at++, InstructionText(instruction, program.buffers));
   }
   return text;
 }

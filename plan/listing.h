@@ -17,9 +17,6 @@ std::string PlanTrace(const Plan& plan);
 // With the overrides that give `asked` each layout.
 std::string SearchText(const std::vector<Plan>& plans, const Settings& asked);
 
-// Each instruction, with its tensors' places in the arena and what it waits for.
-std::string ProgramText(const Program& program);
-
 // Such as "data 8 x pipeline 4 x tensor 2, ZeRO 1".
 std::string LayoutText(const Job& job);
 

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "core/log.h"
+#include "tests/support/program_hashes.h"
 #include "tests/support/ranks.h"
 
 namespace lockstep::test {
@@ -25,6 +26,10 @@ const World& Everyone() { return *everyone; }
 
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
+  if (argc == 3 && std::string_view(argv[1]) == "--program-hashes") {
+    lockstep::test::PrintProgramHashes(argv[2]);
+    return 0;
+  }
   const auto world = lockstep::World::Start();
   lockstep::test::everyone = &world;
   if (!world.is_root()) {
