@@ -3,6 +3,7 @@ project(lockstep VERSION 0.2.0 DESCRIPTION "Pretrains language models on MPI and
 
 set(LOCKSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 option(LOCKSTEP_TESTS "Build the tests" OFF)
+option(LOCKSTEP_UNITY "Compile each folder as one translation unit" ON)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE) # within another project, this holds for Lockstep's code alone

@@ -32,7 +32,8 @@ int64_t BytesOf(const Entry& entry) {
 }
 
 // Small differences between routing biases choose the experts, so they are never rounded.
-std::vector<std::vector<Entry>> Shards(const Manifest& manifest, const ExportOptions& options) {
+std::vector<std::vector<Entry>> SplitIntoFiles(const Manifest& manifest,
+                                               const ExportOptions& options) {
   std::vector<std::vector<Entry>> shards;
   int64_t room = 0;
   for (const Array& array : manifest.arrays) {
@@ -69,7 +70,7 @@ Status CopyTensor(Checkpoint& checkpoint, const Entry& entry, SafetensorsWriter&
 }
 
 Status WriteWeights(Checkpoint& checkpoint, const ExportOptions& options, ExportFolder& folder) {
-  const auto shards = Shards(checkpoint.manifest(), options);
+  const auto shards = SplitIntoFiles(checkpoint.manifest(), options);
   Json places;
   int64_t total = 0;
   for (int number = 1; const std::vector<Entry>& entries : shards) {

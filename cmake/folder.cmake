@@ -8,6 +8,7 @@ target_compile_definitions(lockstep_options INTERFACE
 set(cxx_flags -Wall -Wextra -Wno-missing-field-initializers -fno-math-errno -fno-trapping-math)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU) # GCC 12 sees overlaps in std::string that are not there
   list(APPEND cxx_flags -Wno-restrict)
+  list(APPEND cxx_flags -Wno-subobject-linkage) # it takes a unity build's sources for headers
 endif()
 set(cuda_flags --expt-relaxed-constexpr)
 if(LOCKSTEP_WERROR)
@@ -16,6 +17,19 @@ if(LOCKSTEP_WERROR)
 endif()
 target_compile_options(lockstep_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>" "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
+
+# Compiles a target's C++ as one translation unit for each folder of `sources`. The files share most
+# of their templates, so that takes a fifth of the time. A file's private names must therefore be
+# unique in its folder. Files under cuda/ stay apart, as their headers are large and their own.
+function(lockstep_unity target)
+  foreach(source IN LISTS ARGN)
+    if(NOT source MATCHES "/cuda/")
+      string(REGEX MATCH "^[a-z]+" folder ${source})
+      set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${folder})
+    endif()
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${LOCKSTEP_UNITY} UNITY_BUILD_MODE GROUP)
+endfunction()
 
 # Makes the library lockstep_NAME of a folder's sources. Its cuda/ subfolder, and the libraries
 # after CUDA, are left out of a build without CUDA.
@@ -30,5 +44,8 @@ function(lockstep_folder name)
     list(FILTER sources EXCLUDE REGEX "/cuda/")
   endif()
   add_library(lockstep_${name} STATIC ${sources})
+  if(NOT name STREQUAL kernels) # their time goes into loops of their own
+    lockstep_unity(lockstep_${name} ${sources})
+  endif()
   target_link_libraries(lockstep_${name} PUBLIC lockstep_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()

@@ -15,7 +15,7 @@ namespace {
 
 using Facts = nlohmann::ordered_json;
 
-constexpr int64_t kShownIds = 12;
+constexpr int64_t kShownFirstIds = 12;
 constexpr int64_t kAnyId = std::numeric_limits<int32_t>::max();
 
 StatusOr<std::vector<TokenFile>> OpenAll(std::vector<std::string> words) {
@@ -51,7 +51,7 @@ StatusOr<Facts> HeaderFacts(const std::vector<TokenFile>& files) {
   for (const TokenFile& file : files) {
     tokens += file.size();
     documents += file.documents();
-    std::vector<int32_t> ids(std::min(kShownIds - std::ssize(first_ids), file.size()));
+    std::vector<int32_t> ids(std::min(kShownFirstIds - std::ssize(first_ids), file.size()));
     if (!ids.empty()) LS_TRY(file.Read(open, 0, ids, kAnyId));
     first_ids.insert(first_ids.end(), ids.begin(), ids.end());
   }

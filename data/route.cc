@@ -15,7 +15,7 @@ void Append(std::vector<TokenRange>& ranges, const TokenRange& next) {
   ranges.back().count += next.count;
 }
 
-int64_t Tokens(const std::vector<TokenRange>& ranges) {
+int64_t TokensIn(const std::vector<TokenRange>& ranges) {
   int64_t sum = 0;
   for (const TokenRange& range : ranges) sum += range.count;
   return sum;
@@ -96,9 +96,9 @@ std::vector<TokenRange> Route::Next(Cursor& c) const {
     ++c.turn;
     std::vector<TokenRange> unread = Unread(window * c.seq_len, (window + 1) * c.seq_len);
     // A whole window stays whole, unless that would take tokens out of the files' order.
-    if (c.shuffle && Tokens(unread) == c.seq_len) return unread;
+    if (c.shuffle && TokensIn(unread) == c.seq_len) return unread;
     for (const TokenRange& range : unread) Append(c.pending, range);
-    if (Tokens(c.pending) >= c.seq_len) return TakeFirst(c.pending, c.seq_len);
+    if (TokensIn(c.pending) >= c.seq_len) return TakeFirst(c.pending, c.seq_len);
   }
   c.pending.clear();
   return {};

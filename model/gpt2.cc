@@ -15,7 +15,7 @@ Value ProjectBack(const Builder& b, Value x, const ModelConfig& c) {
   return Dropout(b.Scope("dropout"), x, c.dropout.residual);
 }
 
-Value SelfAttention(const Builder& b, Value x, const ModelConfig& c) {
+Value Gpt2Attention(const Builder& b, Value x, const ModelConfig& c) {
   const Projection third = {"c_attn", Axis::Heads(c.heads, c.head_dim)};
   const auto qkv = Linear(b, x, {third, third, third}, kConv1d);
   return ProjectBack(b, Attention(b, qkv[0], qkv[1], qkv[2], c.dropout.attention), c);
@@ -26,7 +26,7 @@ Value Mlp(const Builder& b, Value x, const ModelConfig& c) {
 }
 
 Value Block(const Builder& b, Value x, const ModelConfig& c) {
-  x = x + SelfAttention(b.Scope("attn"), LayerNorm(b.Scope("ln_1"), x, c.norm_eps), c);
+  x = x + Gpt2Attention(b.Scope("attn"), LayerNorm(b.Scope("ln_1"), x, c.norm_eps), c);
   return x + Mlp(b.Scope("mlp"), LayerNorm(b.Scope("ln_2"), x, c.norm_eps), c);
 }
 

@@ -2,9 +2,10 @@ find_package(GTest 1.11 REQUIRED CONFIG)
 set(LOCKSTEP_TEST_PYTHON ${PROJECT_SOURCE_DIR}/.deps/python/bin/python CACHE FILEPATH
   "A Python with the packages that tests/run.sh installs")
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
 list(FILTER sources EXCLUDE REGEX /faults.cc$)
 add_executable(lockstep_tests ${sources})
+lockstep_unity(lockstep_tests ${sources})
 target_link_libraries(lockstep_tests PRIVATE lockstep_api GTest::gmock MPI::MPI_C HDF5::HDF5)
 # The tests' own code takes long to optimise, and is not where their time goes.
 target_compile_options(lockstep_tests PRIVATE -O1)

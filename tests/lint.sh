@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the format and style of all code. Needs the build of tests/run.sh.
+# Checks the format and style of all code. Needs the set-up of tests/run.sh, and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,13 +9,10 @@ if [ ! -x $tools/bin/mypy ]; then
   python3 -m venv $tools
   $tools/bin/pip install --quiet ruff==0.6.9 mypy==1.11.2
 fi
-# Before version 22, clang-tidy also searches the system's headers, and takes four times as long.
-export clang_tidy=.deps/clang/bin/clang-tidy
-if [ ! -x $clang_tidy ] && ! { command -v micromamba >/dev/null &&
+if [ ! -x .deps/clang/bin/clang-tidy ]; then
+  command -v micromamba >/dev/null || { echo "lint: clang-tidy 22 comes through micromamba; install that" >&2 && exit 1; }
   micromamba create --quiet --yes --prefix "$PWD/.deps/clang" --channel conda-forge \
-    clang-tools=22.1.0 clang-22=22.1.0 llvm-openmp=22.1.0; }; then
-  launch/setup.sh clang-tidy
-  clang_tidy=clang-tidy
+    clang-tools=22.1.0 clang-22=22.1.0 llvm-openmp=22.1.0
 fi
 
 files() { git ls-files --cached --others --exclude-standard -z -- "$@"; }
@@ -25,15 +22,18 @@ $tools/bin/ruff check --quiet .
 $tools/bin/ruff format --quiet --check .
 files '*.py' ':!tests' | xargs -0 $tools/bin/mypy --no-error-summary
 
-# A file is checked again only if its object file, which follows its headers, is newer than its
-# last clean check. clang-tidy cannot read CUDA kernels; nvcc checks those.
+# clang-tidy takes each file alone, which also shows an #include that the unity build would supply.
+# It cannot read CUDA kernels; nvcc checks those.
+cmake --preset test -B build/tidy -DLOCKSTEP_UNITY=OFF --log-level=WARNING >/dev/null
 tidy() {
-  local stamp=build/tidy/$1 object
-  object=$(find build -path "*/CMakeFiles/*" -path "*.dir/${1#tests/}.o" | head -n 1)
-  [ -n "$object" ] || return 0 # a CUDA file in a build without CUDA
-  [ "$stamp" -nt "$object" ] && [ "$stamp" -nt .clang-tidy ] && return 0
-  "$clang_tidy" -p build --quiet "$1" 2>/dev/null || return 1
-  mkdir -p "$(dirname "$stamp")" && touch "$stamp"
+  local stamp=build/tidy/clean/$1 inputs
+  grep -qF "/$1\"" build/tidy/compile_commands.json || return 0 # a CUDA file in a build without CUDA
+  # A file is checked again only if it, one of its headers or the rules have changed.
+  inputs=$(c++ -MM -MG -nostdinc -I. -Iapi/include "$1" | grep -oE '[^ ]+\.(cc|h|cuh)\b' |
+    xargs cat .clang-tidy 2>/dev/null | sha256sum)
+  [ "$inputs" = "$(cat "$stamp" 2>/dev/null)" ] && return 0
+  .deps/clang/bin/clang-tidy -p build/tidy --quiet "$1" 2>/dev/null || return 1
+  mkdir -p "$(dirname "$stamp")" && echo "$inputs" >"$stamp"
 }
 export -f tidy
 # shellcheck disable=SC2016 # the inner shell expands it

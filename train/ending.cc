@@ -11,15 +11,15 @@
 namespace lockstep {
 namespace {
 
-constexpr int kFormat = 1;
+constexpr int kEndingFormat = 1;
 constexpr std::array<std::string_view, 5> kKinds = {"done", "stopped", "failed", "lost", "corrupt"};
 
-std::string PathIn(const std::string& dir) { return dir + "/ending.json"; }
+std::string EndingPath(const std::string& dir) { return dir + "/ending.json"; }
 
 }  // namespace
 
 std::optional<Ending> Ending::Read(const std::string& dir) {
-  StatusOr<Json> json = ReadJsonObject(PathIn(dir));
+  StatusOr<Json> json = ReadJsonObject(EndingPath(dir));
   if (!json.ok()) return std::nullopt;
   const auto text = [](const Json& value) {
     return value.is_string() ? value.get<std::string>() : "";
@@ -31,12 +31,12 @@ std::optional<Ending> Ending::Read(const std::string& dir) {
   return ending;
 }
 
-void Ending::Remove(const std::string& dir) { unlink(PathIn(dir).c_str()); }
+void Ending::Remove(const std::string& dir) { unlink(EndingPath(dir).c_str()); }
 
 Status Ending::Write(const std::string& dir) const {
   const nlohmann::ordered_json json = {
-      {"format", kFormat}, {"kind", kKinds[kind]}, {"message", message}, {"hosts", hosts}};
-  return WriteText(PathIn(dir), Dump(json) + "\n");
+      {"format", kEndingFormat}, {"kind", kKinds[kind]}, {"message", message}, {"hosts", hosts}};
+  return WriteText(EndingPath(dir), Dump(json) + "\n");
 }
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-std::string PathIn(const std::string& dir) { return dir + "/metrics.jsonl"; }
+std::string MetricsPath(const std::string& dir) { return dir + "/metrics.jsonl"; }
 
 Status Unreadable(const std::string& path, const std::string& cause) {
   return BadInput("cannot read ", path, ": ", cause,
@@ -20,7 +20,7 @@ Status Unreadable(const std::string& path, const std::string& cause) {
 
 Status ForEachMetricsLine(const std::string& run_dir,
                           const std::function<void(const Json&, const std::string&)>& take) {
-  const std::string path = PathIn(run_dir);
+  const std::string path = MetricsPath(run_dir);
   std::ifstream file(path);
   if (!file)
     return errno == ENOENT && !std::filesystem::is_symlink(path)
@@ -37,7 +37,7 @@ Status ForEachMetricsLine(const std::string& run_dir,
 }
 
 StatusOr<MetricsFile> MetricsFile::Start(const std::string& dir, const std::string& setup) {
-  if (Exists(PathIn(dir))) {
+  if (Exists(MetricsPath(dir))) {
     int n = 1;
     while (Exists(Cat(dir, "/metrics.", n, ".jsonl"))) ++n;
     if (const StatusOr<File> settings = File::Open(dir + "/settings.toml", File::kRead);
@@ -45,11 +45,11 @@ StatusOr<MetricsFile> MetricsFile::Start(const std::string& dir, const std::stri
       LS_ASSIGN(const std::string text, settings->ReadAll());
       LS_TRY(WriteText(Cat(dir, "/settings.", n, ".toml"), text));
     }
-    LS_TRY(Rename(PathIn(dir), Cat(dir, "/metrics.", n, ".jsonl")));
+    LS_TRY(Rename(MetricsPath(dir), Cat(dir, "/metrics.", n, ".jsonl")));
   }
-  LS_TRY(WriteText(PathIn(dir), setup + "\n"));
+  LS_TRY(WriteText(MetricsPath(dir), setup + "\n"));
   MetricsFile metrics(dir, setup);
-  metrics.file_.open(PathIn(dir), std::ios::app);
+  metrics.file_.open(MetricsPath(dir), std::ios::app);
   return metrics;
 }
 
@@ -81,14 +81,14 @@ Status MetricsFile::Rewrite(int64_t step,
     }
   }));
   kept += last_line(earlier_setup) + "\n";
-  LS_TRY(WriteText(PathIn(dir_), kept));
-  file_ = std::ofstream(PathIn(dir_), std::ios::app);
+  LS_TRY(WriteText(MetricsPath(dir_), kept));
+  file_ = std::ofstream(MetricsPath(dir_), std::ios::app);
   return OkStatus();
 }
 
 Status MetricsFile::Append(const std::string& line) {
   if (file_ << line << '\n' << std::flush) return OkStatus();
-  return Failure("cannot write ", PathIn(dir_), ": ", std::strerror(errno));
+  return Failure("cannot write ", MetricsPath(dir_), ": ", std::strerror(errno));
 }
 
 }  // namespace lockstep

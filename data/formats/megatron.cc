@@ -10,8 +10,8 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kMagic = {"MMIDIDX\0\0", 9};
-constexpr int64_t kHeader = 34;
+constexpr std::string_view kIndexMagic = {"MMIDIDX\0\0", 9};
+constexpr int64_t kIndexHeader = 34;
 constexpr std::array kWidths = {0, 1, 1, 2, 4, 8, 0, 0, 2};  // by type code
 
 class MegatronIndex : public DocumentIndex {
@@ -24,12 +24,13 @@ class MegatronIndex : public DocumentIndex {
  private:
   StatusOr<int64_t> ReadStart(OpenFiles& files, int64_t document) const override {
     int64_t sequence = 0;
-    LS_TRY(
-        files.Read(path(), kHeader + 12 * sequences_ + 8 * document, &sequence, sizeof sequence));
+    LS_TRY(files.Read(path(), kIndexHeader + 12 * sequences_ + 8 * document, &sequence,
+                      sizeof sequence));
     if (sequence == sequences_) return tokens();
     if (sequence < 0 || sequence > sequences_) return -1;
     int64_t offset = 0;
-    LS_TRY(files.Read(path(), kHeader + 4 * sequences_ + 8 * sequence, &offset, sizeof offset));
+    LS_TRY(
+        files.Read(path(), kIndexHeader + 4 * sequences_ + 8 * sequence, &offset, sizeof offset));
     return offset < 0 ? -1 : offset / width_;
   }
 
@@ -41,14 +42,14 @@ class MegatronIndex : public DocumentIndex {
 
 bool MegatronIndexHasEntries(const std::string& index_path) {
   std::error_code missing;
-  return std::filesystem::file_size(index_path, missing) >= kHeader + 12 + 8 && !missing;
+  return std::filesystem::file_size(index_path, missing) >= kIndexHeader + 12 + 8 && !missing;
 }
 
 StatusOr<TokenLayout> MegatronLayout(const MappedFile& ids, const std::string& index_path) {
   LS_ASSIGN(const MappedFile file, MappedFile::Peek(index_path));
-  if (!file.bytes().starts_with(kMagic))
+  if (!file.bytes().starts_with(kIndexMagic))
     return BadInput(index_path, " is not a Megatron index: it lacks the magic number");
-  if (file.size() < kHeader) return file.CutShort("its header alone takes 34");
+  if (file.size() < kIndexHeader) return file.CutShort("its header alone takes 34");
   const auto type = file.At<uint8_t>(17);
   if (file.At<uint64_t>(9) != 1 || type >= kWidths.size() || kWidths[type] == 0) {
     return BadInput(index_path, " has version ", file.At<uint64_t>(9), " and type ", int{type},
@@ -58,14 +59,14 @@ StatusOr<TokenLayout> MegatronLayout(const MappedFile& ids, const std::string& i
   const auto entries = file.At<int64_t>(26);
   if (sequences == 0) return BadInput(index_path, " lists no sequences");
   if (std::min(sequences, entries) < 0 || std::max(sequences, entries) > file.size() ||
-      kHeader + 12 * sequences + 8 * entries > file.size()) {
+      kIndexHeader + 12 * sequences + 8 * entries > file.size()) {
     return file.CutShort(Cat("its header counts ", sequences, " sequences"));
   }
 
   // Sequences lie end to end, so the last one tells where the ids stop.
   const int64_t width = kWidths[type];
-  const int64_t length = file.At<uint32_t>(kHeader + 4 * (sequences - 1));
-  const auto start = file.At<int64_t>(kHeader + 4 * sequences + 8 * (sequences - 1));
+  const int64_t length = file.At<uint32_t>(kIndexHeader + 4 * (sequences - 1));
+  const auto start = file.At<int64_t>(kIndexHeader + 4 * sequences + 8 * (sequences - 1));
   if (start < 0 || start > ids.size() - length * width)
     return ids.CutShort(Cat(index_path, " puts ", length, " tokens at byte ", start));
   TokenLayout layout = {

@@ -11,8 +11,8 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr int64_t kMaxHeaderBytes = 1 << 16;
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
+constexpr int64_t kMaxNpyHeaderBytes = 1 << 16;
 
 // What stands between `open` and `close` after a key.
 std::optional<std::string> Field(std::string_view header, std::string_view key, char open,
@@ -26,7 +26,7 @@ std::optional<std::string> Field(std::string_view header, std::string_view key, 
   return std::string(header.substr(begin + 1, end - begin - 1));
 }
 
-StatusOr<TokenLayout> IdsOfType(const std::string& path, const std::string& type) {
+StatusOr<TokenLayout> IdsOfDescr(const std::string& path, const std::string& type) {
   const bool integer = type.size() == 3 && (type[1] == 'u' || type[1] == 'i') &&
                        std::string_view("1248").find(type[2]) != std::string_view::npos;
   if (integer && type[0] != '>')
@@ -38,7 +38,7 @@ StatusOr<TokenLayout> IdsOfType(const std::string& path, const std::string& type
 
 }  // namespace
 
-bool HasNumpyMagic(const MappedFile& file) { return file.bytes().starts_with(kMagic); }
+bool HasNumpyMagic(const MappedFile& file) { return file.bytes().starts_with(kNpyMagic); }
 
 StatusOr<TokenLayout> NumpyLayout(const MappedFile& file) {
   const std::string& path = file.path();
@@ -51,12 +51,12 @@ StatusOr<TokenLayout> NumpyLayout(const MappedFile& file) {
   if (begin + length > file.size())
     return file.CutShort(Cat("its header alone takes ", begin + length));
 
-  const std::string_view header = file.bytes().substr(begin, std::min(length, kMaxHeaderBytes));
+  const std::string_view header = file.bytes().substr(begin, std::min(length, kMaxNpyHeaderBytes));
   const auto type = Field(header, "'descr'", '\'', '\'');
   const auto shape = Field(header, "'shape'", '(', ')');
   if (!type || !shape)
     return BadInput(path, " is damaged: numpy's header lacks the type or the shape");
-  LS_ASSIGN(TokenLayout ids, IdsOfType(path, *type));
+  LS_ASSIGN(TokenLayout ids, IdsOfDescr(path, *type));
   ids.start = begin + length;
   ids.count = 1;
   int long_axes = 0;

@@ -12,8 +12,8 @@ LS_KERNEL_SUITE(Norm);
 constexpr double kEps = 1e-3;
 
 // In float64, over all runs end to end.
-struct Reference {
-  Reference(const Array& x, const Array& weight, const Array& dy, bool centred)
+struct NormReference {
+  NormReference(const Array& x, const Array& weight, const Array& dy, bool centred)
       : dweight(weight.rows), dbias(weight.rows) {
     const int64_t n = weight.rows;
     for (int64_t start = 0; start < x.size(); start += n) {
@@ -60,7 +60,7 @@ TEST_P(Norm, ForwardAndBackward) {
 
     const Array input = fused ? Read(sum) : x;
     const Array dy = Random(x.rows, x.cols);
-    const Reference expected(input, weight, dy, centred);
+    const NormReference expected(input, weight, dy, centred);
     ExpectNear(y, [&](auto i, auto j) {
       return expected.normal[i * x.cols + j] * weight(j % n) + (centred ? bias(j % n) : 0);
     });

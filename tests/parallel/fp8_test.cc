@@ -5,13 +5,13 @@ namespace {
 
 constexpr const char* kFp8 = "run.precision=fp8 data.micro_batch=2 ";
 
-Program ProgramOf(const std::string& words, int ranks = 1) {
+Program Fp8Program(const std::string& words, int ranks = 1) {
   return Compile(Must(SmallJob(kFp8 + words, ranks)), 0).program;
 }
 
 TEST(Fp8Program, AllProductsOfTheBlocksAreInFp8AndNoOthers) {
   int products = 0;
-  for (const Instruction& i : ProgramOf("").gradients) {
+  for (const Instruction& i : Fp8Program("").gradients) {
     if (!std::string(i.name()).starts_with("matmul")) continue;
     DType expected = i.origin.phase == Phase::kForward ? DType::kE4M3 : DType::kE5M2;
     if (i.origin.layer == 3) expected = DType::kBf16;
@@ -23,18 +23,18 @@ TEST(Fp8Program, AllProductsOfTheBlocksAreInFp8AndNoOthers) {
 
 // Six micro-batches go through two blocks of four linears.
 TEST(Fp8Program, EachValueIsCastOnceAndOnlyAttentionLeavesItsBoundsToAnotherKernel) {
-  const Program program = ProgramOf("");
+  const Program program = Fp8Program("");
   EXPECT_EQ(Count(program.gradients, "cast"), 6 * 2 * 4 * 2 + 2 * 4);
   EXPECT_EQ(Count(program.gradients, "find_bound"), 6 * 2 * 2);
   EXPECT_EQ(Count(program.update, "cast"), 2 * 4);
-  EXPECT_EQ(Count(ProgramOf("memory.recompute=full").gradients, "find_bound"), 6 * 2 * 2);
+  EXPECT_EQ(Count(Fp8Program("memory.recompute=full").gradients, "find_bound"), 6 * 2 * 2);
 }
 
 TEST(Fp8Program, ZeroGathersTheBlocksWeightsAsBytes) {
   const auto gathered = [](const std::string& precision) {
     int64_t bytes = 0;
     for (const Instruction& i :
-         ProgramOf("parallel.zero=3 run.precision=" + precision, 2).gradients) {
+         Fp8Program("parallel.zero=3 run.precision=" + precision, 2).gradients) {
       if (i.communicates() && i.collective == Collective::kAllGather &&
           i.operands[1].tensor.size() > 6000)
         bytes += i.operands[1].tensor.bytes();

@@ -7,7 +7,7 @@ constexpr const char* kUntied = "model.from=llama3-8b model.heads=4 model.kv_hea
 constexpr const char* kLlama =
     "model.from=llama3-8b model.layers=8 data.seq_len=128 data.global_batch=32 ";
 
-Program ProgramOf(const std::string& words, int ranks = 8) {
+Program ZeroProgram(const std::string& words, int ranks = 8) {
   return Compile(Must(SmallJob(Cat(kLlama, "model.hidden=0 model.ffn=0 model.vocab=32000 ", words),
                                ranks)),
                  0)
@@ -28,7 +28,7 @@ constexpr double kParameters = 8 * kBlock + 2 * 32000 * 4096;
 
 void ExpectBytesAParameter(const std::string& words, double weights, double gradients,
                            double optimizer) {
-  const Program program = ProgramOf(words);
+  const Program program = ZeroProgram(words);
   for (const auto& [role, bytes] : {std::pair{Role::kWeights, weights},
                                     {Role::kGradients, gradients},
                                     {Role::kOptimizer, optimizer}}) {
@@ -58,7 +58,7 @@ TEST(Zero, EachTermMayHaveAGroupOfItsOwn) {
 TEST(Zero, WholeCopiesAreBoundedByTheLargestUnit) {
   for (const int prefetch : {0, 1, 3}) {
     const Program program =
-        ProgramOf(Cat("run.precision=bf16 parallel.zero=3 parallel.prefetch=", prefetch));
+        ZeroProgram(Cat("run.precision=bf16 parallel.zero=3 parallel.prefetch=", prefetch));
     // The unit in use, and those ahead; the unit that is being found, and the one being reduced.
     EXPECT_NEAR(static_cast<double>(program.Bytes(Role::kGathered)) / (2 * kBlock), 1 + prefetch,
                 0.01);
@@ -68,7 +68,8 @@ TEST(Zero, WholeCopiesAreBoundedByTheLargestUnit) {
 
 TEST(Zero, WithoutReshardingWeightsAreGatheredOnce) {
   const auto gathered = [](const char* more) {
-    return static_cast<double>(BytesGathered(ProgramOf(Cat("parallel.zero=3 ", more)).gradients)) /
+    return static_cast<double>(
+               BytesGathered(ZeroProgram(Cat("parallel.zero=3 ", more)).gradients)) /
            (4 * kParameters);
   };
   EXPECT_NEAR(gathered("parallel.reshard=false"), 1, 0.01);
@@ -76,7 +77,7 @@ TEST(Zero, WithoutReshardingWeightsAreGatheredOnce) {
 }
 
 TEST(Zero, KernelsRunBetweenAGatherAndItsFirstUse) {
-  const Routine routine = ProgramOf("parallel.zero=3").gradients;
+  const Routine routine = ZeroProgram("parallel.zero=3").gradients;
   int late = 0;
   for (int at = 0; at < std::ssize(routine); ++at) {
     for (const int awaited : routine[at].after) {

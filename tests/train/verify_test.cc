@@ -7,7 +7,7 @@ namespace {
 
 using testing::HasSubstr;
 
-constexpr const char* kExperts = "model.experts=4 model.expert_ffn=16 ";
+constexpr const char* kWithExperts = "model.experts=4 model.expert_ffn=16 ";
 
 class RanksVerify : public Training {
  protected:
@@ -54,7 +54,7 @@ TEST_P(RanksVerify, FindsFivePercentInOneTensorOfADenseModel) {
 }
 
 TEST_P(RanksVerify, FindsFivePercentInOneTensorOfAnExpert) {
-  ExpectToFindFivePercent(Cat(kExperts, "parallel.expert=", Ranks()),
+  ExpectToFindFivePercent(Cat(kWithExperts, "parallel.expert=", Ranks()),
                           "1.block_sparse_moe.experts.3.w1.weight");
 }
 
