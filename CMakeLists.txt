@@ -26,41 +26,45 @@ include(cmake/folder.cmake)
 # A folder uses only those above it.
 lockstep_folder(core
   PUBLIC absl::status absl::statusor absl::strings absl::str_format nlohmann_json::nlohmann_json
-  PRIVATE OpenMP::OpenMP_CXX PkgConfig::xxhash tomlplusplus::tomlplusplus
+  PRIVATE OpenMP::OpenMP_CXX PkgConfig::xxhash
   CUDA CUDA::cudart ${CMAKE_DL_LIBS})
 target_compile_definitions(lockstep_core PRIVATE LOCKSTEP_WITH_URING=$<BOOL:${uring_FOUND}>)
 if(uring_FOUND)
   target_link_libraries(lockstep_core PRIVATE PkgConfig::uring)
 endif()
+lockstep_folder(config PUBLIC lockstep_core PRIVATE tomlplusplus::tomlplusplus)
 lockstep_folder(kernels
   PUBLIC lockstep_core
   PRIVATE OpenMP::OpenMP_CXX lockstep::dnnl
   CUDA CUDA::cudart CUDA::cublasLt CUDA::nvrtc lockstep::cudnn)
 include(cmake/hopper.cmake)
 lockstep_folder(dist
-  PUBLIC lockstep_core
+  PUBLIC lockstep_config
   PRIVATE MPI::MPI_C PkgConfig::hwloc ${CMAKE_DL_LIBS}
   CUDA CUDA::cudart lockstep::nccl)
-lockstep_folder(data PUBLIC lockstep_core PRIVATE ZLIB::ZLIB)
+lockstep_folder(data PUBLIC lockstep_config PRIVATE ZLIB::ZLIB)
 lockstep_folder(graph PUBLIC lockstep_kernels lockstep_dist)
 lockstep_folder(model PUBLIC lockstep_graph)
 lockstep_folder(optim PUBLIC lockstep_graph)
 lockstep_folder(parallel PUBLIC lockstep_data lockstep_model lockstep_optim)
-lockstep_folder(plan PUBLIC lockstep_parallel)
+lockstep_folder(compiler PUBLIC lockstep_parallel)
+lockstep_folder(runtime PUBLIC lockstep_compiler)
+lockstep_folder(plan PUBLIC lockstep_runtime)
 include(cmake/clusters.cmake)
-lockstep_folder(checkpoint PUBLIC lockstep_parallel PRIVATE HDF5::HDF5)
+lockstep_folder(checkpoint PUBLIC lockstep_runtime PRIVATE HDF5::HDF5)
 lockstep_folder(train PUBLIC lockstep_checkpoint lockstep_plan)
 lockstep_folder(study PUBLIC lockstep_train)
-lockstep_folder(launch
-  PUBLIC lockstep_study
+lockstep_folder(launch PUBLIC lockstep_study)
+lockstep_folder(cli
+  PUBLIC lockstep_launch
   PRIVATE CLI11::CLI11 MPI::MPI_C HDF5::HDF5 lockstep::dnnl
   CUDA CUDA::cudart CUDA::cublasLt lockstep::cudnn lockstep::nccl)
 include(cmake/text_tool.cmake)
-lockstep_folder(api PUBLIC lockstep_launch)
+lockstep_folder(api PUBLIC lockstep_cli)
 target_include_directories(lockstep_api PUBLIC api/include)
 
-add_executable(lockstep launch/main.cc)
-target_link_libraries(lockstep PRIVATE lockstep_launch)
+add_executable(lockstep cli/main.cc)
+target_link_libraries(lockstep PRIVATE lockstep_cli)
 
 add_library(lockstep_library SHARED $<TARGET_OBJECTS:lockstep_api>)
 add_library(lockstep::lockstep ALIAS lockstep_library)
@@ -68,7 +72,7 @@ set_target_properties(lockstep_library PROPERTIES
   OUTPUT_NAME lockstep EXPORT_NAME lockstep SOVERSION 0 LINKER_LANGUAGE CXX)
 target_compile_features(lockstep_library INTERFACE cxx_std_17)
 target_include_directories(lockstep_library INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api/include>)
-target_link_libraries(lockstep_library PRIVATE lockstep_launch)
+target_link_libraries(lockstep_library PRIVATE lockstep_cli)
 target_link_options(lockstep_library PRIVATE LINKER:--exclude-libs,ALL)
 
 if(PROJECT_IS_TOP_LEVEL)

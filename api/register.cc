@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "api/scope.h"
-#include "launch/commands.h"
+#include "cli/commands.h"
 #include "model/registry.h"
 
 namespace lockstep {

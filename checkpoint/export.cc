@@ -10,15 +10,15 @@
 #include <optional>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/export_folder.h"
-#include "checkpoint/shelf.h"
 #include "core/json.h"
 #include "core/log.h"
-#include "model/files.h"
-#include "model/hf_export.h"
-#include "model/hf_weights.h"
-#include "model/hugging_face.h"
-#include "model/special_tokens.h"
+#include "model/hf/hf_config.h"
+#include "model/hf/hf_config_writer.h"
+#include "model/hf/hf_export.h"
+#include "model/hf/hf_weights.h"
+#include "model/hf/special_tokens.h"
 
 namespace lockstep {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/safetensors.h"
+#include "model/hf/safetensors.h"
 
 namespace lockstep {
 

@@ -6,8 +6,8 @@
 #include <ranges>
 #include <regex>
 
-#include "core/file.h"
-#include "model/files.h"
+#include "core/io/file.h"
+#include "model/hf/hf_export.h"
 
 namespace lockstep {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/atomic_file.h"
-#include "core/disk.h"
+#include "core/io/atomic_file.h"
+#include "core/io/disk.h"
 #include "model/config.h"
 
 namespace lockstep {

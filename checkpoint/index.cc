@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "checkpoint/hdf5.h"
-#include "core/disk.h"
 #include "core/hash.h"
+#include "core/io/disk.h"
 #include "core/json.h"
 
 namespace lockstep {

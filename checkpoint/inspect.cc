@@ -3,8 +3,8 @@
 #include <absl/strings/str_format.h>
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/shelf.h"
-#include "core/file.h"
+#include "checkpoint/checkpoint_dir.h"
+#include "core/io/file.h"
 #include "core/json.h"
 
 namespace lockstep {

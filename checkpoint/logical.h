@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "graph/executor.h"
-#include "model/safetensors.h"
-#include "parallel/state.h"
+#include "model/hf/safetensors.h"
+#include "parallel/zero/state.h"
+#include "runtime/executor.h"
 
 // Between whole logical tensors and the pieces that ranks keep.
 namespace lockstep {

@@ -10,8 +10,8 @@
 #include <functional>
 
 #include "checkpoint/manifest.h"
-#include "core/cpu/host.h"
-#include "core/file.h"
+#include "core/device/cpu/host.h"
+#include "core/io/file.h"
 
 // A reader takes a shared lock on the index, as HDF5's own readers do. File locks may be missing,
 // or hold only within a host, so it also leaves a file with its host's name.

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "core/hash.h"
-#include "graph/ops/mixture.h"
-#include "model/hf_weights.h"
-#include "model/hugging_face.h"
+#include "graph/ops/moe.h"
+#include "model/hf/hf_config.h"
+#include "model/hf/hf_weights.h"
 
 namespace lockstep {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "model/safetensors.h"
+#include "model/hf/safetensors.h"
 
 namespace lockstep {
 

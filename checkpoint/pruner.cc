@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "checkpoint/pin.h"
-#include "core/file.h"
+#include "core/io/file.h"
 
 namespace lockstep {
 

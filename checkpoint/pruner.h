@@ -4,7 +4,7 @@
 #include <future>
 #include <vector>
 
-#include "checkpoint/shelf.h"
+#include "checkpoint/checkpoint_dir.h"
 
 namespace lockstep {
 

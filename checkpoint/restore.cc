@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/mean_row.h"
-#include "checkpoint/parcels.h"
-#include "checkpoint/shelf.h"
-#include "core/file.h"
-#include "model/hugging_face.h"
+#include "checkpoint/state_slices.h"
+#include "core/io/file.h"
+#include "model/hf/hf_config.h"
 
 namespace lockstep {
 namespace {

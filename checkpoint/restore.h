@@ -1,9 +1,9 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
-#include "graph/executor.h"
 #include "model/config.h"
-#include "parallel/state.h"
+#include "parallel/zero/state.h"
+#include "runtime/executor.h"
 
 namespace lockstep {
 

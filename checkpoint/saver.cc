@@ -5,7 +5,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/index.h"
 #include "checkpoint/shard.h"
-#include "core/cpu/host.h"
+#include "core/device/cpu/host.h"
 #include "core/stopwatch.h"
 
 namespace lockstep {

@@ -3,9 +3,9 @@
 #include <future>
 #include <optional>
 
-#include "checkpoint/parcels.h"
-#include "checkpoint/shelf.h"
-#include "graph/executor.h"
+#include "checkpoint/checkpoint_dir.h"
+#include "checkpoint/state_slices.h"
+#include "runtime/executor.h"
 
 namespace lockstep {
 

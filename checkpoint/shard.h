@@ -3,7 +3,7 @@
 #include <span>
 
 #include "checkpoint/manifest.h"
-#include "core/disk.h"
+#include "core/io/disk.h"
 
 // A shard is an HDF5 file with a chunked dataset for each Block. HDF5 only lays the file out: the
 // tiles are written and read at their offsets, so that no damage ever reaches the library.

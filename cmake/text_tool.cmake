@@ -1,5 +1,5 @@
-# Builds launch/text into the program, as the bytes of a zip file that Python can run.
-set(folder ${PROJECT_SOURCE_DIR}/launch/text)
+# Builds cli/tokenize/text into the program, as the bytes of a zip file that Python can run.
+set(folder ${PROJECT_SOURCE_DIR}/cli/tokenize/text)
 set(archive ${PROJECT_BINARY_DIR}/generated/text_tool.zip)
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${folder} ${folder}/*.py)
 foreach(module IN LISTS modules)
@@ -10,4 +10,4 @@ execute_process(COMMAND ${CMAKE_COMMAND} -E tar cf ${archive} --format=zip --mti
 file(READ ${archive} bytes HEX)
 string(REGEX REPLACE "(..)" "0x\\1," bytes ${bytes})
 file(CONFIGURE OUTPUT generated/text_tool.inc CONTENT "@bytes@" @ONLY)
-target_include_directories(lockstep_launch PRIVATE ${PROJECT_BINARY_DIR}/generated)
+target_include_directories(lockstep_cli PRIVATE ${PROJECT_BINARY_DIR}/generated)

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include "core/file.h"
 #include "core/hash.h"
+#include "core/io/file.h"
 
 namespace lockstep {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "core/file.h"
+#include "core/io/file.h"
 
 namespace lockstep {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/file.h"
+#include "core/io/file.h"
 
 namespace lockstep {
 

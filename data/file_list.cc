@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "core/file.h"
+#include "core/io/file.h"
 #include "data/formats/formats.h"
 
 namespace lockstep {

@@ -4,9 +4,9 @@
 #include <limits>
 #include <set>
 
+#include "config/read_settings.h"
+#include "config/schema.h"
 #include "core/json.h"
-#include "core/read_settings.h"
-#include "core/schema.h"
 #include "data/file_list.h"
 #include "data/formats/formats.h"
 

@@ -6,7 +6,7 @@
 #include <array>
 #include <vector>
 
-#include "core/file.h"
+#include "core/io/file.h"
 #include "core/portable.h"
 
 namespace lockstep {

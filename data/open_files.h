@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "core/disk.h"
+#include "core/io/disk.h"
 
 namespace lockstep {
 

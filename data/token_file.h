@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/file.h"
-#include "core/settings.h"
+#include "config/settings.h"
+#include "core/io/file.h"
 #include "data/token_layout.h"
 
 namespace lockstep {

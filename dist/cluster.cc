@@ -3,9 +3,9 @@
 #include <map>
 #include <numeric>
 
-#include "core/cpu/host.h"
-#include "core/gpu_support.h"
-#include "dist/placement.h"
+#include "core/device/cpu/host.h"
+#include "core/device/gpu_support.h"
+#include "dist/topology/placement.h"
 
 namespace lockstep {
 

@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
-#include "core/device.h"
-#include "core/settings.h"
-#include "dist/topology.h"
+#include "config/settings.h"
+#include "core/device/device.h"
+#include "dist/topology/topology.h"
 #include "dist/world.h"
 
 namespace lockstep {

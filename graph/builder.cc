@@ -1,6 +1,6 @@
 #include "graph/builder.h"
 
-#include "graph/lowering.h"
+#include "graph/emitter.h"
 #include "graph/op.h"
 
 namespace lockstep {

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "dist/collective.h"
+#include "dist/collectives/collective.h"
 #include "dist/mesh.h"
 #include "graph/buffer.h"
 #include "graph/kernel.h"

@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "core/settings.h"
+#include "config/settings.h"
 #include "dist/mesh.h"
 #include "graph/buffer.h"
 #include "graph/instruction.h"

@@ -4,7 +4,7 @@
 #include <tuple>
 #include <utility>
 
-#include "core/device.h"
+#include "core/device/device.h"
 #include "core/tensor.h"
 
 // A kernel is a struct of its arguments, with:

@@ -15,8 +15,8 @@
 #include <thread>
 
 #include "core/check.h"
-#include "core/disk.h"
-#include "core/file.h"
+#include "core/io/disk.h"
+#include "core/io/file.h"
 #include "core/stopwatch.h"
 
 namespace lockstep {

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "checkpoint/shelf.h"
-#include "core/file.h"
-#include "core/read_settings.h"
+#include "checkpoint/checkpoint_dir.h"
+#include "config/read_settings.h"
+#include "core/io/file.h"
 #include "plan/search.h"
 #include "train/history/inherit.h"
 #include "train/resume.h"

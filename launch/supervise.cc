@@ -5,14 +5,14 @@
 #include <filesystem>
 #include <map>
 
-#include "core/file.h"
+#include "compiler/job.h"
+#include "config/read_settings.h"
+#include "config/schema.h"
+#include "core/io/file.h"
 #include "core/log.h"
-#include "core/read_settings.h"
-#include "core/schema.h"
 #include "core/stopwatch.h"
 #include "launch/launcher.h"
-#include "parallel/job.h"
-#include "parallel/nearest_layout.h"
+#include "parallel/layout/nearest_layout.h"
 #include "train/ending.h"
 #include "train/history/inherit.h"
 #include "train/stop.h"

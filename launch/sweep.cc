@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/file.h"
+#include "config/schema.h"
+#include "core/io/file.h"
 #include "core/log.h"
-#include "core/schema.h"
 #include "core/stopwatch.h"
 #include "plan/listing.h"
 #include "plan/search.h"

@@ -8,12 +8,12 @@
 #include <iterator>
 #include <numeric>
 
-#include "core/file.h"
+#include "core/io/file.h"
 #include "kernels/norm.h"
 #include "kernels/rope.h"
-#include "model/hf_cache.h"
-#include "model/hf_weights.h"
-#include "model/hugging_face.h"
+#include "model/hf/hf_config.h"
+#include "model/hf/hf_weights.h"
+#include "model/hf/hub_cache.h"
 #include "model/model.h"
 #include "model/presets.h"
 #include "model/registry.h"

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "core/settings.h"
+#include "config/settings.h"
 #include "core/status.h"
-#include "graph/ops/mixture.h"
+#include "graph/ops/moe.h"
 
 namespace lockstep {
 

@@ -1,6 +1,6 @@
 #include "graph/ops/attention.h"
 #include "graph/ops/linear.h"
-#include "graph/ops/mixture.h"
+#include "graph/ops/moe.h"
 #include "graph/ops/norm.h"
 #include "graph/ops/pointwise.h"
 #include "graph/ops/rope.h"

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/settings.h"
+#include "config/settings.h"
 #include "graph/instruction.h"
 #include "graph/step_io.h"
 #include "kernels/elementwise_update.h"

@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <map>
 
-#include "core/cpu/host.h"
-#include "core/file.h"
-#include "core/read_settings.h"
+#include "config/read_settings.h"
+#include "core/device/cpu/host.h"
+#include "core/io/file.h"
 
 namespace lockstep {
 namespace {

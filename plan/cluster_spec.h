@@ -3,8 +3,8 @@
 #include <array>
 #include <string>
 
-#include "core/device.h"
-#include "core/schema.h"
+#include "config/schema.h"
+#include "core/device/device.h"
 #include "core/status.h"
 
 namespace lockstep {

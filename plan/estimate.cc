@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "parallel/compile.h"
-#include "parallel/layout.h"
+#include "compiler/compile.h"
+#include "parallel/layout/layout.h"
 #include "plan/kernel_cost.h"
 #include "plan/memory.h"
 #include "plan/traffic.h"

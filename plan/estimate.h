@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "parallel/job.h"
+#include "compiler/job.h"
 #include "plan/cluster_spec.h"
 
 namespace lockstep {

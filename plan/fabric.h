@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "dist/communicator.h"
-#include "parallel/job.h"
+#include "compiler/job.h"
+#include "dist/collectives/communicator.h"
 #include "plan/cluster_spec.h"
 
 namespace lockstep {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "dist/hierarchical.h"
+#include "dist/collectives/hierarchical.h"
 
 namespace lockstep {
 namespace {

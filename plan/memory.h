@@ -1,6 +1,6 @@
 #pragma once
 
-#include "parallel/compile.h"
+#include "compiler/compile.h"
 #include "plan/fabric.h"
 
 namespace lockstep {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "parallel/layout.h"
+#include "parallel/layout/layout.h"
 #include "plan/simulator.h"
 #include "plan/traffic.h"
 

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "graph/trace.h"
 #include "plan/memory.h"
+#include "runtime/trace.h"
 
 namespace lockstep {
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <future>
 
-#include "parallel/layout.h"
+#include "parallel/layout/layout.h"
 #include "plan/estimate.h"
 
 namespace lockstep {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "dist/hierarchical.h"
+#include "dist/collectives/hierarchical.h"
 
 namespace lockstep {
 namespace {

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <set>
 
+#include "config/read_settings.h"
 #include "core/hash.h"
-#include "core/read_settings.h"
 
 namespace lockstep {
 namespace {

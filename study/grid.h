@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/settings.h"
+#include "config/settings.h"
 #include "study/points.h"
 
 namespace lockstep {

@@ -7,10 +7,10 @@
 #include <filesystem>
 #include <vector>
 
+#include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/shelf.h"
-#include "core/file.h"
 #include "core/hash.h"
+#include "core/io/file.h"
 #include "data/file_list.h"
 #include "model/config.h"
 #include "plan/cluster_spec.h"

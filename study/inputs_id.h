@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "core/settings.h"
+#include "config/settings.h"
 
 namespace lockstep {
 

@@ -1,6 +1,6 @@
 #include "study/pages.h"
 
-#include "core/file.h"
+#include "core/io/file.h"
 
 namespace lockstep {
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "core/file.h"
+#include "core/io/file.h"
 #include "study/labels.h"
 #include "train/ending.h"
 

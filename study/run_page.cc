@@ -1,4 +1,4 @@
-#include "core/read_settings.h"
+#include "config/read_settings.h"
 #include "plan/search.h"
 #include "study/charts.h"
 #include "study/html.h"

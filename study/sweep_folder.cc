@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "core/file.h"
+#include "core/io/file.h"
 #include "train/ending.h"
 
 namespace lockstep {

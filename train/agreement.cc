@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "config/schema.h"
 #include "core/build_id.h"
-#include "core/schema.h"
 
 namespace lockstep {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/file.h"
+#include "core/io/file.h"
 #include "core/json.h"
 
 namespace lockstep {

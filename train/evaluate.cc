@@ -7,7 +7,7 @@
 #include "checkpoint/pin.h"
 #include "core/json.h"
 #include "core/log.h"
-#include "dist/watchdog.h"
+#include "dist/watchdog/watchdog.h"
 #include "train/agreement.h"
 #include "train/inputs.h"
 #include "train/resume.h"

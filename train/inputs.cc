@@ -1,7 +1,7 @@
 #include "train/inputs.h"
 
 #include "core/hash.h"
-#include "model/hugging_face.h"
+#include "model/hf/hf_config.h"
 
 namespace lockstep {
 namespace {

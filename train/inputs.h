@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "compiler/job.h"
 #include "data/loader.h"
-#include "parallel/job.h"
 
 namespace lockstep {
 

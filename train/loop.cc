@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "core/file.h"
+#include "core/io/file.h"
 #include "data/inspect.h"
 #include "train/guards/integrity.h"
-#include "train/power.h"
-#include "train/profile.h"
+#include "train/metrics/power.h"
+#include "train/metrics/profile.h"
 #include "train/stop.h"
 
 namespace lockstep {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "dist/cluster.h"
-#include "dist/watchdog.h"
+#include "dist/watchdog/watchdog.h"
 #include "train/ending.h"
-#include "train/report.h"
+#include "train/metrics/report.h"
 #include "train/saves.h"
 #include "train/validate.h"
 

@@ -2,11 +2,11 @@
 
 #include <absl/strings/str_split.h>
 
+#include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/restore.h"
-#include "checkpoint/shelf.h"
-#include "core/file.h"
+#include "config/read_settings.h"
+#include "core/io/file.h"
 #include "core/log.h"
-#include "core/read_settings.h"
 #include "train/history/past.h"
 #include "train/tokenizer.h"
 

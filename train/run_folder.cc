@@ -1,6 +1,6 @@
 #include "train/run_folder.h"
 
-#include "core/file.h"
+#include "core/io/file.h"
 
 namespace lockstep {
 

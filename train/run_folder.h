@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "checkpoint/shelf.h"
+#include "checkpoint/checkpoint_dir.h"
 #include "dist/world.h"
 #include "train/run_lock.h"
 

@@ -8,8 +8,8 @@
 #include <filesystem>
 #include <tuple>
 
-#include "core/cpu/host.h"
-#include "core/file.h"
+#include "core/device/cpu/host.h"
+#include "core/io/file.h"
 
 namespace lockstep {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <thread>
 
-#include "core/disk.h"
+#include "core/io/disk.h"
 
 namespace lockstep {
 

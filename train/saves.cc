@@ -1,10 +1,10 @@
 #include "train/saves.h"
 
 #include "checkpoint/pin.h"
-#include "core/file.h"
-#include "core/schema.h"
+#include "config/schema.h"
+#include "core/io/file.h"
 #include "data/adopt.h"
-#include "model/files.h"
+#include "model/hf/hf_export.h"
 
 namespace lockstep {
 namespace {

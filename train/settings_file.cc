@@ -1,10 +1,10 @@
 #include "train/settings_file.h"
 
-#include "core/disk.h"
-#include "core/file.h"
+#include "config/read_settings.h"
 #include "core/hash.h"
+#include "core/io/disk.h"
+#include "core/io/file.h"
 #include "core/log.h"
-#include "core/read_settings.h"
 
 namespace lockstep {
 namespace {

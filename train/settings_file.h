@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/settings.h"
+#include "config/settings.h"
 #include "core/status.h"
 
 namespace lockstep {

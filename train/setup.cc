@@ -4,9 +4,9 @@
 
 #include <set>
 
+#include "config/schema.h"
 #include "core/json.h"
 #include "core/log.h"
-#include "core/schema.h"
 #include "data/adopt.h"
 
 namespace lockstep {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "dist/topology.h"
+#include "dist/topology/topology.h"
 #include "train/resume.h"
 
 namespace lockstep {

@@ -3,7 +3,7 @@
 #include "checkpoint/restore.h"
 #include "core/log.h"
 #include "train/agreement.h"
-#include "train/choices.h"
+#include "train/auto_config.h"
 
 namespace lockstep {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "compiler/job.h"
 #include "dist/cluster.h"
-#include "parallel/job.h"
 
 namespace lockstep {
 

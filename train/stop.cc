@@ -6,7 +6,7 @@
 #include <csignal>
 #include <thread>
 
-#include "core/file.h"
+#include "core/io/file.h"
 #include "core/stopwatch.h"
 
 namespace lockstep {

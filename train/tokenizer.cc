@@ -1,8 +1,8 @@
 #include "train/tokenizer.h"
 
 #include "data/tokenizer_record.h"
-#include "model/files.h"
-#include "model/hugging_face.h"
+#include "model/hf/hf_config.h"
+#include "model/hf/hf_export.h"
 
 namespace lockstep {
 namespace {

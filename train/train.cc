@@ -3,10 +3,10 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_split.h>
 
-#include "core/file.h"
+#include "config/read_settings.h"
+#include "core/io/file.h"
 #include "core/log.h"
-#include "core/read_settings.h"
-#include "dist/deadline.h"
+#include "dist/watchdog/deadline.h"
 #include "train/agreement.h"
 #include "train/history/inherit.h"
 #include "train/loop.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/settings.h"
+#include "config/settings.h"
 #include "dist/world.h"
 
 namespace lockstep {

@@ -6,8 +6,8 @@
 #include "checkpoint/logical.h"
 #include "checkpoint/pretrained.h"
 #include "checkpoint/restore.h"
+#include "compiler/tokens.h"
 #include "kernels/cudnn_version.h"
-#include "parallel/tokens.h"
 #include "train/guards/repeatability.h"
 
 namespace lockstep {

@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "checkpoint/checkpoint.h"
+#include "compiler/compile.h"
 #include "data/batch.h"
-#include "graph/executor.h"
-#include "parallel/compile.h"
+#include "runtime/executor.h"
 
 namespace lockstep {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/file.h"
+#include "core/io/file.h"
 #include "data/token_layout.h"
 
 // The formats of docs/token-files.md. Each reads only headers, and checks them against the sizes.

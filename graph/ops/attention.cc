@@ -1,6 +1,6 @@
 #include "graph/ops/attention.h"
 
-#include "graph/lowering.h"
+#include "graph/emitter.h"
 
 namespace lockstep {
 

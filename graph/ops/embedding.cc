@@ -1,6 +1,6 @@
 #include "kernels/embedding.h"
 
-#include "graph/lowering.h"
+#include "graph/emitter.h"
 #include "graph/op.h"
 #include "graph/ops/table.h"
 

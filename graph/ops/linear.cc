@@ -1,6 +1,6 @@
 #include "graph/ops/linear.h"
 
-#include "graph/lowering.h"
+#include "graph/emitter.h"
 #include "graph/op.h"
 #include "kernels/matmul.h"
 #include "kernels/reduce.h"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "graph/lowering.h"
+#include "graph/emitter.h"
 #include "graph/op.h"
 #include "graph/ops/table.h"
 #include "kernels/cross_entropy.h"

@@ -1,6 +1,6 @@
 #include "graph/ops/norm.h"
 
-#include "graph/lowering.h"
+#include "graph/emitter.h"
 #include "graph/op.h"
 #include "kernels/norm.h"
 

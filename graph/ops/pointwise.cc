@@ -1,6 +1,6 @@
 #include "graph/ops/pointwise.h"
 
-#include "graph/lowering.h"
+#include "graph/emitter.h"
 #include "graph/op.h"
 #include "kernels/activation.h"
 #include "kernels/elementwise.h"

@@ -1,6 +1,6 @@
 #include "graph/ops/rope.h"
 
-#include "graph/lowering.h"
+#include "graph/emitter.h"
 #include "graph/op.h"
 #include "kernels/rope.h"
 

@@ -1,6 +1,6 @@
 #include "graph/ops/router.h"
 
-#include "graph/ops/mixture_op.h"
+#include "graph/ops/moe_op.h"
 #include "kernels/elementwise.h"
 #include "kernels/matmul.h"
 #include "kernels/reduce.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "graph/lowering.h"
-#include "graph/ops/mixture.h"
+#include "graph/emitter.h"
+#include "graph/ops/moe.h"
 
 namespace lockstep {
 

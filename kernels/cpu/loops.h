@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/cpu/host.h"
+#include "core/device/cpu/host.h"
 #include "kernels/team.h"
 
 namespace lockstep::kernels {

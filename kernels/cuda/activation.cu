@@ -1,5 +1,5 @@
 #include "kernels/cuda/activation.cuh"
-#include "kernels/cuda/bound.cuh"
+#include "kernels/cuda/amax.cuh"
 #include "kernels/cuda/launch.cuh"
 
 namespace lockstep::kernels {

@@ -1,6 +1,6 @@
 #include "kernels/adamw.h"
 
-#include "kernels/cuda/bound.cuh"
+#include "kernels/cuda/amax.cuh"
 #include "kernels/cuda/launch.cuh"
 
 namespace lockstep::kernels {

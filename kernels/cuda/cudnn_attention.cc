@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "core/cuda/runtime.h"
+#include "core/device/cuda/runtime.h"
 #include "core/log.h"
 #include "core/text.h"
 

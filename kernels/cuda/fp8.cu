@@ -1,6 +1,6 @@
 #include <cuda_fp8.h>
 
-#include "kernels/cuda/bound.cuh"
+#include "kernels/cuda/amax.cuh"
 #include "kernels/cuda/launch.cuh"
 
 namespace lockstep::kernels {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/cuda/runtime.h"
+#include "core/device/cuda/runtime.h"
 #include "kernels/cuda/pack.cuh"
 
 namespace lockstep::kernels {

@@ -6,9 +6,9 @@
 #include <map>
 #include <vector>
 
-#include "core/cuda/runtime.h"
+#include "core/device/cuda/runtime.h"
+#include "core/device/stamps.h"
 #include "core/fp8.h"
-#include "core/stamps.h"
 
 #define LS_CUBLAS(call)                                            \
   do {                                                             \

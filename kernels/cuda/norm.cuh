@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "kernels/cuda/bound.cuh"
+#include "kernels/cuda/amax.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/norm.h"
 

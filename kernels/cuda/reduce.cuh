@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "core/device.h"
+#include "core/device/device.h"
 #include "core/tensor.h"
 
 namespace lockstep::kernels {

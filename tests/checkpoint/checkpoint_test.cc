@@ -7,8 +7,8 @@
 #include "checkpoint/hdf5.h"
 #include "checkpoint/inspect.h"
 #include "checkpoint/pruner.h"
-#include "core/disk.h"
 #include "core/hash.h"
+#include "core/io/disk.h"
 #include "tests/checkpoint/saving.h"
 
 namespace lockstep::test {

@@ -4,9 +4,9 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/restore.h"
-#include "core/disk.h"
-#include "model/hf_weights.h"
-#include "model/hugging_face.h"
+#include "core/io/disk.h"
+#include "model/hf/hf_config.h"
+#include "model/hf/hf_weights.h"
 #include "model/presets.h"
 #include "tests/checkpoint/saving.h"
 

@@ -2,9 +2,9 @@
 
 #include "checkpoint/hdf5.h"
 #include "checkpoint/inspect.h"
-#include "core/disk.h"
 #include "core/hash.h"
-#include "model/safetensors.h"
+#include "core/io/disk.h"
+#include "model/hf/safetensors.h"
 #include "tests/support/fuzzing.h"
 
 namespace lockstep::test {

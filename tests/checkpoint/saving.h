@@ -1,7 +1,7 @@
 #pragma once
 
 #include "checkpoint/saver.h"
-#include "model/files.h"
+#include "model/hf/hf_export.h"
 #include "tests/support/training.h"
 
 namespace lockstep::test {

@@ -9,7 +9,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from tests.launch.command import LOCKSTEP, CommandTest
+from tests.support.command import LOCKSTEP, CommandTest
 
 OFTEN = ["checkpoint.every=1", "checkpoint.keep=1"]
 

@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from tests.launch.command import LOCKSTEP, SMALL, CommandTest
+from tests.support.command import LOCKSTEP, SMALL, CommandTest
 
 NARROW = ["model.hidden=32", "model.ffn=48"]
 FIXTURES = Path(__file__).parent

@@ -7,9 +7,9 @@ import shutil
 import struct
 from pathlib import Path
 
-from tests.launch import texts
-from tests.launch.command import FAULTS, LOCKSTEP, CommandTest
 from tests.reference.check_reference import read_safetensors
+from tests.support import texts
+from tests.support.command import FAULTS, LOCKSTEP, CommandTest
 
 REFERENCE = Path(__file__).resolve().parents[1] / "reference"
 QUICK = ["run.device=cpu", "run.threads=1"]

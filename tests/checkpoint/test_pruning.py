@@ -11,7 +11,7 @@ from pathlib import Path
 import h5py
 
 from tests.checkpoint.test_history import FIXTURES, NARROW, OneRank
-from tests.launch.command import FAULTS, LOCKSTEP, MPIRUN, SMALL
+from tests.support.command import FAULTS, LOCKSTEP, MPIRUN, SMALL
 
 OFTEN = ["checkpoint.every=1", "optimizer.schedule=constant", "run.steps=16"]
 

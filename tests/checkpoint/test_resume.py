@@ -7,9 +7,9 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from tests.launch.command import LOCKSTEP, CommandTest
 from tests.reference import check_reference
 from tests.reference.test_reference import CASES, DEVICE, LAUNCHER
+from tests.support.command import LOCKSTEP, CommandTest
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 FIXTURE = Path(__file__).parent / "format-1"

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import h5py
 
-from tests.launch.command import LOCKSTEP, CommandTest
+from tests.support.command import LOCKSTEP, CommandTest
 
 MODEL = "model.from=llama3-8b model.layers=1 model.hidden=16 model.heads=2 model.kv_heads=2 model.ffn=16"
 WORDS = [*MODEL.split(), "model.vocab=8000", "data.valid=held/out.bin", "eval.sequences=2", "checkpoint.every=2"]

@@ -1,11 +1,11 @@
-#include "core/atomic_file.h"
+#include "core/io/atomic_file.h"
 
 #include <sys/stat.h>
 
 #include <climits>
 #include <set>
 
-#include "core/disk.h"
+#include "core/io/disk.h"
 #include "tests/support/files.h"
 
 namespace lockstep::test {

@@ -1,4 +1,4 @@
-#include "core/gpu_support.h"
+#include "core/device/gpu_support.h"
 
 #include "kernels/cudnn_version.h"
 #include "tests/support/files.h"

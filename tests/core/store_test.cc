@@ -1,4 +1,4 @@
-#include "core/store.h"
+#include "core/device/store.h"
 
 #include <random>
 

@@ -1,5 +1,5 @@
 // A run knows its files by their contents.
-#include "core/disk.h"
+#include "core/io/disk.h"
 #include "tests/data/loading.h"
 
 namespace lockstep::test {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dist/communicator.h"
+#include "dist/collectives/communicator.h"
 #include "tests/support/files.h"
 #include "tests/support/ranks.h"
 

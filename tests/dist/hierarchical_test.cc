@@ -1,4 +1,4 @@
-#include "dist/node_map.h"
+#include "dist/collectives/node_map.h"
 #include "tests/dist/communicating.h"
 
 namespace lockstep::test {

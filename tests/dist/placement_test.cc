@@ -1,4 +1,4 @@
-#include "dist/placement.h"
+#include "dist/topology/placement.h"
 
 #include "tests/support/files.h"
 

@@ -1,4 +1,4 @@
-#include "dist/topology.h"
+#include "dist/topology/topology.h"
 
 #include <cstdlib>
 

@@ -4,7 +4,7 @@ import json
 import shlex
 from pathlib import Path
 
-from tests.launch.command import LOCKSTEP, MPIRUN, SMALL, CommandTest
+from tests.support.command import LOCKSTEP, MPIRUN, SMALL, CommandTest
 
 CLUSTER = str(Path(__file__).parents[1] / "support/cluster.sh")
 BENCH = [LOCKSTEP, "bench", "collectives", "run.device=cpu", "--json"]

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from tests.launch.command import LOCKSTEP, SMALL, CommandTest
+from tests.support.command import LOCKSTEP, SMALL, CommandTest
 
 SLURM = str(Path(__file__).resolve().parents[1] / "support/slurm.sh")
 SUBMIT = [LOCKSTEP, "submit", *SMALL, "--nodes=2", "--ranks-per-node=2"]

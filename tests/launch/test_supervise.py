@@ -3,7 +3,7 @@
 import signal
 from pathlib import Path
 
-from tests.launch.command import FAULTS, LOCKSTEP, MPIRUN, SMALL, CommandTest
+from tests.support.command import FAULTS, LOCKSTEP, MPIRUN, SMALL, CommandTest
 
 CLUSTER = str(Path(__file__).resolve().parents[1] / "support/cluster.sh")
 SUPERVISE = [LOCKSTEP, "supervise", *SMALL]

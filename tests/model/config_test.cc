@@ -3,8 +3,8 @@
 #include <map>
 #include <tuple>
 
-#include "model/files.h"
-#include "model/hugging_face.h"
+#include "model/hf/hf_config.h"
+#include "model/hf/hf_export.h"
 #include "model/model.h"
 #include "model/rope.h"
 #include "tests/support/files.h"

@@ -1,8 +1,8 @@
-#include "model/files.h"
+#include "model/hf/hf_export.h"
 
 #include "core/json.h"
-#include "model/hugging_face.h"
-#include "model/special_tokens.h"
+#include "model/hf/hf_config.h"
+#include "model/hf/special_tokens.h"
 #include "tests/support/files.h"
 
 namespace lockstep::test {

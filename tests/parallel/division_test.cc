@@ -1,6 +1,6 @@
-#include "graph/ordering.h"
-#include "parallel/compile.h"
-#include "parallel/tokens.h"
+#include "compiler/compile.h"
+#include "compiler/passes/ordering.h"
+#include "compiler/tokens.h"
 #include "tests/support/files.h"
 #include "tests/support/jobs.h"
 

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "graph/ordering.h"
+#include "compiler/passes/ordering.h"
 #include "tests/support/training.h"
 
 namespace lockstep::test {

@@ -1,5 +1,5 @@
-#include "core/schema.h"
-#include "parallel/nearest_layout.h"
+#include "config/schema.h"
+#include "parallel/layout/nearest_layout.h"
 #include "tests/support/files.h"
 #include "tests/support/jobs.h"
 

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "parallel/compile.h"
+#include "compiler/compile.h"
 #include "tests/support/files.h"
 #include "tests/support/jobs.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/read_settings.h"
+#include "config/read_settings.h"
 #include "plan/search.h"
 #include "tests/support/files.h"
 #include "tests/support/jobs.h"

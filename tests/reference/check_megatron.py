@@ -14,8 +14,8 @@ import torch
 from megatron.core.datasets.indexed_dataset import IndexedDataset, IndexedDatasetBuilder
 from tokenizers import Tokenizer
 
-from tests.launch.command import LOCKSTEP
-from tests.launch.texts import write_tokenizer
+from tests.support.command import LOCKSTEP
+from tests.support.texts import write_tokenizer
 
 DOCUMENTS = [[[1, 2, 3], [70000, 5]], [[6]], [[7, 8]]]
 

@@ -15,8 +15,8 @@ from datatrove.pipeline.tokens.tokenizer import TokenizedFile
 from litdata.streaming import Cache
 from litdata.streaming.item_loader import TokensLoader
 
-from tests.launch.command import LOCKSTEP
-from tests.launch.test_token_formats import END, write_megatron
+from tests.data.test_token_formats import END, write_megatron
+from tests.support.command import LOCKSTEP
 
 
 def write_datatrove(folder, documents, width):

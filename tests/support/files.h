@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/check.h"
-#include "core/file.h"
+#include "core/io/file.h"
 
 namespace lockstep::test {
 

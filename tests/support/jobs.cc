@@ -6,10 +6,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/read_settings.h"
+#include "config/read_settings.h"
 #include "tests/support/files.h"
 #include "train/inputs.h"
-#include "train/verify.h"
+#include "train/verify/verify.h"
 
 namespace lockstep::test {
 

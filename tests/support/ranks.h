@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "core/device.h"
+#include "core/device/device.h"
 #include "dist/world.h"
 
 namespace lockstep::test {

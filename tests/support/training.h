@@ -3,7 +3,7 @@
 #include "tests/support/files.h"
 #include "tests/support/jobs.h"
 #include "tests/support/ranks.h"
-#include "train/verify.h"
+#include "train/verify/verify.h"
 
 namespace lockstep::test {
 

@@ -1,4 +1,4 @@
-#include "train/power.h"
+#include "train/metrics/power.h"
 
 #include <gmock/gmock.h>
 

@@ -1,7 +1,7 @@
-#include "train/shrink.h"
+#include "train/verify/shrink.h"
 
-#include "core/read_settings.h"
-#include "parallel/compile.h"
+#include "compiler/compile.h"
+#include "config/read_settings.h"
 #include "tests/support/files.h"
 
 namespace lockstep::test {

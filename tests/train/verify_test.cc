@@ -1,4 +1,4 @@
-#include "train/verify.h"
+#include "train/verify/verify.h"
 
 #include "tests/support/training.h"
 

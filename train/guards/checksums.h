@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "graph/executor.h"
+#include "runtime/executor.h"
 
 namespace lockstep {
 

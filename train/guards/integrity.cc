@@ -4,11 +4,11 @@
 #include <map>
 #include <set>
 
-#include "core/cpu/host.h"
+#include "core/device/cpu/host.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "train/guards/checksums.h"
-#include "train/guards/trail.h"
+#include "train/guards/replay_checksums.h"
 
 namespace lockstep {
 namespace {

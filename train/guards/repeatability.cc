@@ -4,8 +4,8 @@
 #include <random>
 
 #include "checkpoint/logical.h"
-#include "core/cpu/host.h"
-#include "train/guards/trail.h"
+#include "core/device/cpu/host.h"
+#include "train/guards/replay_checksums.h"
 
 namespace lockstep {
 namespace {

@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <map>
 
+#include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/pretrained.h"
-#include "checkpoint/shelf.h"
-#include "core/file.h"
-#include "core/schema.h"
+#include "config/schema.h"
+#include "core/io/file.h"
 #include "data/ledger.h"
 
 namespace lockstep {

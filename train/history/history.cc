@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "core/read_settings.h"
+#include "config/read_settings.h"
 
 namespace lockstep {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/settings.h"
+#include "config/settings.h"
 #include "data/cursor.h"
 #include "data/known_file.h"
 #include "optim/schedule.h"

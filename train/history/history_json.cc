@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "core/disk.h"
-#include "core/file.h"
+#include "core/io/disk.h"
+#include "core/io/file.h"
 #include "core/json.h"
 #include "train/history/history.h"
 

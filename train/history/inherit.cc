@@ -1,8 +1,8 @@
 #include "train/history/inherit.h"
 
 #include "checkpoint/checkpoint.h"
-#include "core/file.h"
-#include "core/read_settings.h"
+#include "config/read_settings.h"
+#include "core/io/file.h"
 #include "train/history/past.h"
 
 namespace lockstep {

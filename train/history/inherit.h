@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/settings.h"
+#include "config/settings.h"
 
 namespace lockstep {
 

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <numeric>
 
+#include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/pretrained.h"
-#include "checkpoint/shelf.h"
+#include "config/read_settings.h"
 #include "core/json.h"
-#include "core/read_settings.h"
 #include "data/ledger.h"
 #include "train/history/old_sources.h"
 #include "train/inputs.h"
-#include "train/metrics_file.h"
+#include "train/metrics/metrics_file.h"
 
 namespace lockstep {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "checkpoint/manifest.h"
-#include "parallel/job.h"
+#include "compiler/job.h"
 #include "train/history/history.h"
 
 namespace lockstep {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "checkpoint/manifest.h"
+#include "compiler/job.h"
 #include "data/blend.h"
-#include "parallel/job.h"
 
 // A checkpoint of Lockstep 0.1 knows each source of data only by its name, and by one fingerprint
 // of all its files. This finds those files again.

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/pretrained.h"
-#include "checkpoint/shelf.h"
-#include "core/file.h"
-#include "core/read_settings.h"
+#include "config/read_settings.h"
+#include "core/io/file.h"
 #include "train/history/migration.h"
 
 namespace lockstep {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "checkpoint/manifest.h"
-#include "parallel/job.h"
+#include "compiler/job.h"
 #include "train/history/history.h"
 
 // What a launch goes on from. Nothing here changes a file, or needs other ranks.

@@ -1,5 +1,5 @@
 #include "kernels/cuda/activation.cuh"
-#include "kernels/cuda/bound.cuh"
+#include "kernels/cuda/amax.cuh"
 #include "kernels/cuda/hopper/dense_product.cuh"
 #include "kernels/cuda/hopper/hopper.h"
 #include "kernels/cuda/launch.cuh"

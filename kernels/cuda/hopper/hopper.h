@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/cuda/runtime.h"
+#include "core/device/cuda/runtime.h"
 #include "kernels/attention.h"
 #include "kernels/cuda/pack.cuh"
 #include "kernels/expert_activation.h"

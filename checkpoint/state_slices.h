@@ -1,0 +1,45 @@
+#pragma once
+
+#include "checkpoint/manifest.h"
+#include "parallel/zero/state.h"
+#include "runtime/executor.h"
+
+// Between a rank's state and a checkpoint's arrays.
+namespace lockstep {
+
+// Rows of a piece of the state, in one of its arrays.
+struct Parcel {
+  Parcel Rows(int64_t first, int64_t count) const {
+    return {array,
+            transposed,
+            {logical.first_row + first, logical.first_col, count, logical.cols},
+            values.Rows(first, count)};
+  }
+  // Files hold f32, whatever `values` do.
+  int64_t bytes() const { return values.size() * SizeOf(DType::kF32); }
+  void Download(Executor& executor, float* to) const;
+  void Upload(Executor& executor, const float* from) const;
+
+  // In the array.
+  Rectangle place() const { return transposed ? logical.Transposed() : logical; }
+  // A copy of `values` on the host, as the array sees it.
+  Window Over(float* copy) const {
+    const Window window = Window::Dense(logical, copy);
+    return transposed ? window.Transposed() : window;
+  }
+
+  int64_t array = 0;
+  bool transposed = false;
+  Rectangle logical;
+  Tensor values;
+};
+
+std::vector<Array> ArraysOf(const State& state);
+
+// All that this rank holds.
+std::vector<Parcel> HeldParcels(const State& state, bool with_optimizer);
+
+// What this rank writes. Each element is one rank's, and replicas take equal shares.
+std::vector<Parcel> OwnParcels(const State& state);
+
+}  // namespace lockstep

@@ -1,0 +1,177 @@
+#include "cli/bench/bench.h"
+#include "cli/doctor.h"
+#include "cli/plan_command.h"
+#include "cli/subcommands.h"
+#include "launch/submit.h"
+#include "launch/supervise.h"
+#include "launch/sweep.h"
+#include "study/pages.h"
+#include "train/stop.h"
+
+namespace lockstep {
+namespace {
+
+void AddBench(CLI::App& app, int& code) {
+  const auto options = std::make_shared<BenchOptions>();
+  const auto run = [options](const Settings& settings, const World& world) {
+    return BenchCollectives(settings, *options, world);
+  };
+  CLI::App* bench = app.add_subcommand("bench", "Measures this cluster")->require_subcommand(1);
+  CLI::App* sub = AddCommand(*bench, "collectives",
+                             "Times each collective on each axis of the mesh", run, code);
+  sub->add_option("--bytes", options->bytes, "Sizes with commas between, such as 64KB,16MB")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->transform(CLI::AsSizeValue(false))
+      ->check(CLI::Range(int64_t{1}, int64_t{1} << 36));
+  sub->add_option("--repeats", options->repeats, "Timed calls of each")
+      ->check(CLI::Range(1, 1000000));
+  sub->add_flag("--json", options->json, "Prints one JSON object for each row");
+
+  const auto kernels = [options](const Settings& settings, const World& world) {
+    return BenchKernels(settings, options->repeats, world);
+  };
+  AddCommand(*bench, "kernels", "Times each kernel at a model's shapes, against its bound", kernels,
+             code)
+      ->add_option("--repeats", options->repeats, "Timed steps")
+      ->check(CLI::Range(1, 1000));
+
+  const auto machine = [options](const Settings& settings, const World& world) {
+    return BenchMachine(settings, *options, world);
+  };
+  sub =
+      AddCommand(*bench, "machine", "Measures the cluster that plans call `local`", machine, code);
+  sub->add_option("--out", options->out, "A file to write in place of that")->check(NotUrl);
+  sub->add_option("--repeats", options->repeats, "Timed steps")->check(CLI::Range(1, 1000));
+}
+
+void AddPlan(CLI::App& app, int& code) {
+  const auto o = std::make_shared<PlanOptions>();
+  CLI::App* sub =
+      app.add_subcommand("plan", "Tells a job's memory and time on a cluster, without it")
+          ->footer(SettingsHelp());
+  sub->add_option("settings", o->settings, "[CONFIG.toml] [key=value ...]");
+  CLI::Option* json =
+      sub->add_flag("--json", o->json, "Prints one JSON object, or for a search a list of them");
+  CLI::Option* search = sub->add_flag("--search", o->search, "Ranks the layouts that fit");
+  sub->add_option("--program", o->program, "Prints this rank's instructions")
+      ->check(CLI::NonNegativeNumber)
+      ->excludes(json, search);
+  sub->add_option("--trace", o->trace, "Writes the simulated step to this file, for Perfetto")
+      ->check(NotUrl)
+      ->excludes(search);
+  sub->callback([o, &code] { code = PrintOrFail(PlanCommand(*o)); });
+}
+
+void AddDoctor(CLI::App& app, int& code) {
+  const auto json = std::make_shared<bool>();
+  const auto run = [json](const Settings& settings, const World& world) {
+    return Doctor(settings, *json, world);
+  };
+  AddCommand(app, "doctor", "Lists each rank's versions, place and rates, and marks outliers", run,
+             code)
+      ->add_flag("--json", *json, "Prints one JSON object for each rank");
+}
+
+void AddSupervise(CLI::App& app, const Words& launcher, int& code) {
+  const auto o = std::make_shared<SuperviseOptions>(SuperviseOptions{.launcher = launcher});
+  CLI::App* sub = app.add_subcommand(
+      "supervise", "Launches a training, and again on the hosts that survive a failure");
+  sub->footer(
+      "Words after -- are the launcher: mpirun or srun, with options other than hosts and ranks.");
+  sub->add_option("settings", o->settings, "[CONFIG.toml] [key=value ...]");
+  sub->add_option("--hosts", o->hosts, "Such as a:8,b:8; by default those of the Slurm allocation")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  sub->add_option("--restarts", o->restarts, "The most; 3 by default")
+      ->check(CLI::Range(0, 1000000));
+  sub->add_flag("--requeue", o->requeue,
+                "Requeues the Slurm job when the run stops with steps left");
+  sub->callback([o, &code] {
+    ListenForStop();
+    code = Finish(Supervise(*o));
+  });
+}
+
+void AddSlurmOptions(CLI::App& sub, SubmitOptions& o) {
+  const auto count = [&](const char* name, int& value, int least, int most, const char* help) {
+    sub.add_option(name, value, help)->check(CLI::Range(least, most));
+  };
+  count("--gpus-per-node", o.gpus_per_node, 0, 1 << 12, "None by default");
+  count("--ranks-per-node", o.ranks_per_node, 1, 1 << 12,
+        "By default one for each GPU, or else one");
+  count("--cpus-per-rank", o.cpus_per_rank, 1, 1 << 12, "By default the job takes whole nodes");
+  sub.add_option("-t,--time", o.time, "The limit of one allocation, such as 4:00:00");
+  sub.add_option("-p,--partition", o.partition, "As for sbatch");
+  sub.add_option("-A,--account", o.account, "As for sbatch");
+  sub.add_option("-J,--name", o.name, "By default that of run.dir");
+  count("--warning", o.warning_s, 1, 65535,
+        "Seconds before the limit to stop and save; by default 300, or a quarter of it");
+  count("--restarts", o.restarts, 0, 1000000, "The most within one allocation; 3 by default");
+}
+
+void AddSubmit(CLI::App& app, const Words& extra, int& code) {
+  const auto o = std::make_shared<SubmitOptions>(SubmitOptions{.extra = extra});
+  CLI::App* sub =
+      app.add_subcommand("submit", "Checks a job, and queues it with Slurm until it is done");
+  sub->footer("Words after -- become #SBATCH lines, such as --qos=high.");
+  sub->add_option("settings", o->settings, "[CONFIG.toml] [key=value ...]");
+  sub->add_option("-N,--nodes", o->nodes, "1 by default")->check(CLI::Range(1, 1 << 16));
+  AddSlurmOptions(*sub, *o);
+  sub->add_flag("--dry-run", o->dry_run, "Prints the script, and writes nothing");
+  sub->callback([o, &code] {
+    const StatusOr<Submission> submission = Submit(*o);
+    code = submission.ok() ? PrintOrFail(submission->text) : Finish(submission.status());
+  });
+}
+
+void AddSweep(CLI::App& app, const Words& foreign, int& code) {
+  const auto o = std::make_shared<SweepOptions>(SweepOptions{.foreign = foreign});
+  CLI::App* sub =
+      app.add_subcommand("sweep", "Runs or simulates a grid of ranks, layouts and settings");
+  sub->footer("Words after -- are the launcher, mpirun by default; with --slurm, #SBATCH lines.");
+  sub->add_option("settings", o->grid.settings, "[CONFIG.toml] [key=value ...]");
+  sub->add_option("--out", o->out, "The sweep's folder; run.dir by default")->check(NotUrl);
+  sub->add_option("--ranks", o->grid.ranks, "Such as 1,2,4")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(1, 1 << 20));
+  sub->add_flag("--weak", o->grid.weak,
+                "The global batch is that of the fewest ranks, and grows with them");
+  sub->add_option(
+         "--layout,--variant", o->grid.variants,
+         "Settings that go together, such as 'parallel.tensor=2 parallel.zero=1'; may repeat")
+      ->allow_extra_args(false);
+  sub->add_option("--vary", o->grid.varied,
+                  "A key and its values, such as model.layers=4,8; may repeat")
+      ->allow_extra_args(false);
+  CLI::Option* simulate =
+      sub->add_flag("--simulate", o->grid.simulated, "Plans the points for plan.cluster");
+  sub->add_flag("--slurm", o->slurm, "Submits each point as a job, with the options below")
+      ->excludes(simulate);
+  AddSlurmOptions(*sub, o->submit);
+  sub->callback([o, &code] { code = Finish(Sweep(*o)); });
+}
+
+void AddReport(CLI::App& app, int& code) {
+  const auto paths = std::make_shared<std::pair<std::string, std::string>>();
+  CLI::App* sub = app.add_subcommand("report", "Writes one HTML page about a run or a sweep");
+  sub->add_option("folder", paths->first, "Of the run or the sweep")->required()->check(NotUrl);
+  sub->add_option("-o,--out", paths->second, "By default report.html in that folder")
+      ->check(NotUrl);
+  sub->callback([paths, &code] { code = PrintOrFail(WriteReport(paths->first, paths->second)); });
+}
+
+}  // namespace
+
+void AddClusterCommands(CLI::App& app, const Words& foreign, int& code) {
+  AddPlan(app, code);
+  AddSubmit(app, foreign, code);
+  AddSupervise(app, foreign, code);
+  AddSweep(app, foreign, code);
+  AddReport(app, code);
+  AddDoctor(app, code);
+  AddBench(app, code);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,182 @@
+#include "cli/commands.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <sstream>
+
+#include "checkpoint/export.h"
+#include "cli/inspect.h"
+#include "cli/sample.h"
+#include "cli/saved_settings.h"
+#include "cli/subcommands.h"
+#include "cli/tokenize/text_tool.h"
+#include "core/device/device.h"
+#include "core/log.h"
+#include "train/evaluate.h"
+#include "train/stop.h"
+#include "train/train.h"
+#include "train/verify/verify.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kSavedWords = "[RUN | CHECKPOINT | MODEL | CONFIG.toml] [key=value ...]";
+
+void AddEval(CLI::App& app, int& code) {
+  const auto json = std::make_shared<bool>();
+  const auto run = [json](const Settings& settings, const World& world) {
+    return Evaluate(settings, *json, world);
+  };
+  CLI::App* sub =
+      AddCommand(app, "eval", "Tells the loss and perplexity on data.valid, at any layout", run,
+                 code, ReadSavedSettings);
+  sub->get_option("settings")->description(kSavedWords);
+  sub->add_flag("--json", *json, "Prints one JSON object");
+}
+
+void AddSample(CLI::App& app, int& code) {
+  const auto r = std::make_shared<SampleRequest>();
+  const auto run = [r](const Settings& settings, const World& world) {
+    return Sample(settings, *r, world);
+  };
+  CLI::App* sub =
+      AddCommand(app, "sample", "Prints what a model writes", run, code, ReadSavedSettings);
+  sub->get_option("settings")->description(kSavedWords);
+  sub->add_option("--prompt", r->prompt, "The text to continue");
+  sub->add_option("--tokens", r->options.tokens, "The most to write; 64 by default")
+      ->check(CLI::Range(1, 1 << 16));
+  sub->add_option("--temperature", r->options.temperature,
+                  "0.8 by default; 0 takes the likeliest token")
+      ->check(CLI::Range(0.0, 100.0));
+  sub->add_option("--top-k", r->options.top_k,
+                  "Draws from so many likeliest; 40 by default, and 0 is all")
+      ->check(CLI::NonNegativeNumber);
+  sub->add_option("--tokenizer", r->tokenizer, "As for tokenize; by default the model's own")
+      ->check(NotUrl);
+}
+
+void AddInspect(CLI::App& app, int& code) {
+  const auto r = std::make_shared<InspectRequest>();
+  CLI::App* sub = app.add_subcommand(
+      "inspect", "Checks and describes a checkpoint or token files, or shows a step's batch");
+  sub->add_option("what", r->words,
+                  "A checkpoint, a run for its newest, or token files; with --step, [RUN | "
+                  "CONFIG.toml] [key=value ...]")
+      ->required()
+      ->check(NotUrl);
+  CLI::Option* quick = sub->add_flag("--quick", r->quick, "Does not read the tensors or the ids");
+  sub->add_option("--step", r->step, "Shows this step's sequences")
+      ->check(CLI::Range(1, 1 << 30))
+      ->excludes(quick);
+  sub->add_flag("--json", r->json, "Prints one JSON object, or one for each sequence");
+  sub->callback([r, &code] { code = PrintOrFail(Inspect(*r)); });
+}
+
+void AddExport(CLI::App& app, int& code) {
+  struct Arguments {
+    std::string from;
+    std::string to;
+    std::string dtype = "fp32";
+    ExportOptions options;
+  };
+  const auto a = std::make_shared<Arguments>();
+  const std::map<std::string, StoredTensor::Type> types = {
+      {"fp32", StoredTensor::kF32}, {"bf16", StoredTensor::kBf16}, {"fp16", StoredTensor::kF16}};
+  CLI::App* sub = app.add_subcommand("export", "Writes a Hugging Face folder");
+  sub->add_option("from", a->from, "A checkpoint, or a run for its newest")
+      ->required()
+      ->check(NotUrl);
+  sub->add_option("to", a->to, "The folder to write")->required()->check(NotUrl);
+  sub->add_option("--dtype", a->dtype, "Of the weights; fp32 by default")
+      ->check(CLI::IsMember(types));
+  sub->add_option("--shard-size", a->options.shard_bytes, "Of one file; 5GB by default")
+      ->transform(CLI::AsSizeValue(false));
+  sub->callback([a, types, &code] {
+    a->options.type = types.at(a->dtype);
+    const auto source = Export(a->from, a->to, a->options);
+    code = PrintOrFail(source.ok() ? Cat("exported ", *source, " to ", a->to) : source);
+  });
+}
+
+bool Launches(const std::string& command) {
+  return command == "supervise" || command == "submit" || command == "sweep";
+}
+
+// For the commands that pass them to another program, takes the words after `--` off the line.
+Words TakeForeignWords(int& argc, char** argv) {
+  const Words words(argv, argv + argc);
+  const auto dashes = std::ranges::find(words, "--");
+  if (dashes == words.end() || !Launches(words[1])) return {};
+  argc = static_cast<int>(dashes - words.begin());
+  return {dashes + 1, words.end()};
+}
+
+void PrintLines(std::string_view text) { Print(text.substr(0, text.find_last_not_of('\n') + 1)); }
+
+// The next file to be opened would take a closed stream's descriptor, and get all that is printed.
+// Writes to a read-only /dev/null fail as those to a closed stream do.
+void HoldClosedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
+int Main(int argc, char** argv) {
+  HoldClosedStreams();
+  if (argc > 1 && std::string_view(argv[1]) == "train") {
+    ListenForStop();
+    KeepSignalsFromKernels();
+  }
+  if (argc > 1 && std::string_view(argv[1]) == "tokenize")
+    return Finish(BecomeTextTool({argv + 1, argv + argc}));
+  const Words foreign = TakeForeignWords(argc, argv);
+  int code = 0;
+  CLI::App app("Pretrains language models on MPI and NCCL.", "lockstep");
+  app.set_version_flag("--version", Cat("lockstep ", LOCKSTEP_VERSION));
+  app.add_subcommand("tokenize",
+                     "Turns text, JSON Lines or Parquet into a token file");  // for --help
+  AddCommand(app, "train", "Trains a model: alone, under mpirun or under srun", Train, code);
+  AddCommand(app, "verify", "Trains a few steps at this layout beside one rank, and compares",
+             Verify, code);
+  AddEval(app, code);
+  AddSample(app, code);
+  AddInspect(app, code);
+  AddExport(app, code);
+  AddClusterCommands(app, foreign, code);
+  app.add_subcommand("settings", "Prints the reference of all settings")->callback([] {
+    PrintLines(SettingsPage());
+  });
+  app.add_subcommand("gpus", "Prints how many GPUs this build can use here")->callback([] {
+    Print(Cat(VisibleGpus()));
+  });
+  app.require_subcommand(0, 1);
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) {  // --help or --version
+      std::ostringstream text;
+      app.exit(error, text);
+      PrintLines(text.str());
+      return CheckOutput(0);
+    }
+    const Status refusal = BadInput(error.what(), "; see lockstep --help");
+    if (argc > 1 && Launches(argv[1])) return PrintOrFail(refusal);
+    return OnAllRanks(RunSettings().timeout_s, [&](const World&) { return Status(refusal); });
+  }
+  // A training outlives its terminal, and its results are in its folder.
+  return app.got_subcommand("train") || app.got_subcommand("supervise") ? code : CheckOutput(code);
+}
+
+}  // namespace
+
+int RunCommandLine(int argc, char** argv) {
+  try {
+    return Main(argc, argv);
+  } catch (const std::exception& error) {
+    return Finish(Failure(error.what()));
+  }
+}
+
+}  // namespace lockstep

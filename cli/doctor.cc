@@ -1,0 +1,126 @@
+#include "cli/doctor.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <fstream>
+#include <map>
+
+#include "cli/bench/rates.h"
+#include "cli/versions.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "kernels/cudnn_version.h"
+
+namespace lockstep {
+namespace {
+
+using Row = nlohmann::ordered_json;
+
+constexpr double kLeastOfMedian = 0.8;
+constexpr std::array kRates = {"matmul_tflop_s", "copy_gb_s", "within_node_gb_s",
+                               "between_nodes_gb_s"};
+constexpr std::array kShouldMatch = {"versions", "device"};
+
+// Such as 0-7,64-71.
+std::string AllowedCpus() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "Cpus_allowed_list:") {
+  }
+  return status >> word ? word : "";
+}
+
+Row OwnRow(const Device& device, const Rates& rates) {
+  Row row = {{"cpus", AllowedCpus()},
+             {"device", device.name()},
+             {"free_bytes", device.FreeBytes()},
+             {"versions", Versions()}};
+  const std::array values = {(device.kind() == DeviceKind::kCuda ? rates.bf16 : rates.fp32) / 1e12,
+                             rates.copy / 1e9, rates.within_node.bytes_per_s / 1e9,
+                             rates.between_nodes.bytes_per_s / 1e9};
+  for (size_t i = 0; i < kRates.size(); ++i)
+    row[kRates[i]] = values[i] > 0 ? Row(values[i]) : Row();
+  row["outliers"] = Row::array();
+  return row;
+}
+
+std::map<std::string, std::vector<int>> RanksBy(const char* field, const std::vector<Row>& rows) {
+  std::map<std::string, std::vector<int>> ranks;
+  for (const Row& row : rows) ranks[row[field]].push_back(row["rank"]);
+  return ranks;
+}
+
+void MarkOutliers(std::vector<Row>& rows) {
+  for (const char* field : kRates) {
+    std::vector<double> values;
+    for (const Row& row : rows) {
+      if (row[field].is_number()) values.push_back(row[field]);
+    }
+    std::ranges::sort(values);
+    for (Row& row : rows) {
+      if (row[field].is_number() && row[field] < kLeastOfMedian * values[values.size() / 2])
+        row["outliers"].push_back(field);
+    }
+  }
+  for (const char* field : kShouldMatch) {
+    for (const auto& [value, ranks] : RanksBy(field, rows)) {
+      if (2 * ranks.size() > rows.size()) continue;
+      for (const int rank : ranks) rows[rank]["outliers"].push_back(field);
+    }
+  }
+}
+
+std::string Cell(const Row& row, const char* field) {
+  const Row& value = row[field];
+  if (value.is_null() || value == -1 || (value.is_string() && value.get<std::string>().empty()))
+    return "-";
+  if (value.is_string()) return value;
+  if (value.is_number_integer()) return value.dump();
+  const bool marked = std::ranges::count(row["outliers"], Row(field)) > 0;
+  return absl::StrFormat("%.4g%s", value.get<double>(), marked ? " !" : "");
+}
+
+void PrintTable(const std::vector<Row>& rows) {
+  for (const char* field : kShouldMatch) {
+    for (const auto& [value, ranks] : RanksBy(field, rows))
+      Print(Cat(NameRanks(ranks), ": ", value));
+  }
+  std::vector<std::string> lines(rows.size() + 1);
+  for (const char* field : {"rank", "host", "switches", "socket", "numa", "cpus", "gpu", "nvlink",
+                            "nic", kRates[0], kRates[1], kRates[2], kRates[3]}) {
+    std::vector<std::string> cells = {field};
+    for (const Row& row : rows) cells.push_back(Cell(row, field));
+    const size_t width = std::ranges::max(cells, {}, &std::string::size).size() + 2;
+    for (size_t i = 0; i < cells.size(); ++i)
+      lines[i] += std::string(width - cells[i].size(), ' ') + cells[i];
+  }
+  Print(Join(lines, "\n"));
+  std::vector<std::string> findings;
+  for (const Row& row : rows) {
+    if (row["outliers"].empty()) continue;
+    findings.push_back(Cat("outlier: rank ", row["rank"], " on ", Cell(row, "host"), ", in ",
+                           Join(row["outliers"].get<std::vector<std::string>>())));
+  }
+  Print(findings.empty() ? "no outliers" : Join(findings, "\n"));
+}
+
+}  // namespace
+
+Status Doctor(const Settings& settings, bool json, const World& launched) {
+  LS_ASSIGN(const Cluster cluster, Cluster::Join(settings, launched));
+  if (cluster.device->kind() == DeviceKind::kCuda) LS_TRY(launched.Agree(kernels::CheckCudnn()));
+  LS_ASSIGN(const Rates rates, Rates::Measure(cluster));
+  std::vector<Row> rows;
+  for (const std::string& text : cluster.world.Gather(OwnRow(*cluster.device, rates).dump())) {
+    Row row = {{"rank", rows.size()}};
+    row.update(Row::parse(ToJson(cluster.places[rows.size()])));
+    row.update(Row::parse(text));
+    rows.push_back(row);
+  }
+  MarkOutliers(rows);
+  if (launched.is_root()) json ? Print(Join(rows, "\n")) : PrintTable(rows);
+  return OkStatus();
+}
+
+}  // namespace lockstep

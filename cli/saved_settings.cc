@@ -1,0 +1,71 @@
+#include "cli/saved_settings.h"
+
+#include <algorithm>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/checkpoint_dir.h"
+#include "config/read_settings.h"
+#include "core/io/file.h"
+#include "model/config.h"
+#include "model/hf/hf_weights.h"
+#include "model/hf/hub_cache.h"
+
+namespace lockstep {
+namespace {
+
+StatusOr<Settings> SettingsOfCheckpoint(const std::string& path) {
+  LS_ASSIGN(const std::string folder, FindCheckpoint(path));
+  LS_ASSIGN(const Checkpoint checkpoint, Checkpoint::Open(folder));
+  Settings s;
+  LS_TRY(ReadKeys(Keys(s), checkpoint.manifest().settings, folder));
+  s.model.saved_files = std::make_shared<ModelFiles>(checkpoint.manifest().files);
+  s.run = {.dir = folder, .seed = s.run.seed};
+  s.checkpoint = {.from = folder};
+  s.parallel = {};
+  s.memory = {};
+  s.eval = {};
+  s.data.micro_batch = 1;
+  s.data.DropRamp();
+  return s;
+}
+
+// OWNER/NAME, unless it is more likely a mistyped path.
+bool NamesHubModel(const std::string& word) {
+  if (!IsHubName(word) || Exists(word) || word.ends_with(".toml")) return false;
+  return !IsFolder(word.substr(0, word.find('/'))) || FindInHubCache(word).ok();
+}
+
+bool NamesModel(const std::vector<std::string>& words) {
+  return std::ranges::any_of(
+      words, [](const std::string& word) { return word.starts_with("model.from="); });
+}
+
+}  // namespace
+
+StatusOr<Settings> ReadRunSettings(const std::vector<std::string>& words) {
+  LS_ASSIGN(Settings settings, ReadSettings(words));
+  const Shelf shelf(ExpandHome(settings.run.dir));
+  const std::vector<int64_t> steps = shelf.Steps().value_or(std::vector<int64_t>());
+  if (steps.empty() || NamesModel(words)) return settings;
+  // A checkpoint that cannot be read is named when its weights are wanted.
+  if (const auto manifest = Checkpoint::ReadManifest(shelf.PathOf(steps[0])); manifest.ok())
+    settings.model.saved_files = std::make_shared<ModelFiles>(manifest->files);
+  return settings;
+}
+
+StatusOr<Settings> ReadSavedSettings(const std::vector<std::string>& words) {
+  if (words.empty() || !(IsFolderOrIndex(words[0]) || NamesHubModel(words[0])))
+    return ReadRunSettings(words);
+  const std::string first = ExpandHome(words[0]);
+  const std::vector<std::string> overrides(words.begin() + 1, words.end());
+  // A model's folder is no run, so no run's checkpoint is taken for its weights.
+  Settings settings = {.run = {.dir = ""}, .model = {.from = first}};
+  LS_ASSIGN(const bool is_model, IsPresent(first + "/config.json"));
+  if (!is_model && Exists(first)) {
+    LS_ASSIGN(settings, SettingsOfCheckpoint(first));
+  }
+  if (NamesModel(overrides)) settings.model.saved_files = nullptr;
+  return WithOverrides(settings, overrides);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "cli/exit_status.h"
+#include "cli/settings_doc.h"
+#include "config/read_settings.h"
+#include "core/url.h"
+#include "launch/process.h"
+
+// The commands' options. Each command leaves its exit status in `code`.
+namespace lockstep {
+
+using Command = std::function<Status(const Settings&, const World&)>;
+
+// For an argument that is a path, or may be one.
+inline std::string NotUrl(const std::string& word) {
+  return std::string(CheckNotUrl(word).message());
+}
+
+// One that takes settings, and runs on all ranks.
+inline CLI::App* AddCommand(CLI::App& app, const char* name, const char* help,
+                            const Command& command, int& code,
+                            StatusOr<Settings> (*read)(const Words&) = ReadSettings) {
+  const auto words = std::make_shared<std::vector<std::string>>();
+  CLI::App* sub = app.add_subcommand(name, help)->footer(SettingsHelp());
+  sub->add_option("settings", *words, "[CONFIG.toml] [key=value ...]")->check(NotUrl);
+  sub->callback([words, command, read, &code] {
+    const StatusOr<Settings> settings = read(*words);
+    code = OnAllRanks(settings.value_or(Settings()).run.timeout_s, [&](const World& world) {
+      LS_TRY(world.Agree(settings.status()));
+      return command(*settings, world);
+    });
+  });
+  return sub;
+}
+
+// Those that measure, plan for or launch on a cluster. `foreign` are the words after `--`.
+void AddClusterCommands(CLI::App& app, const Words& foreign, int& code);
+
+}  // namespace lockstep

@@ -1,0 +1,137 @@
+#include "compiler/passes/fp8.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "graph/use_def.h"
+#include "kernels/fp8.h"
+#include "kernels/matmul.h"
+
+namespace lockstep {
+namespace {
+
+struct Narrow {
+  Tensor values;
+  Tensor bound;
+};
+
+class Caster {
+ public:
+  explicit Caster(Tape& tape) : tape_(tape), use_def_(tape.instructions) {
+    for (size_t p = 0; p < tape.bounds.size(); ++p) {
+      if (!tape.bounds[p]) continue;
+      weights_[tape.weights[p].buffer] =
+          weights_[tape.gradients[p].buffer] = {tape.weights[p], tape.bounds[p]};
+    }
+  }
+
+  void Run() {
+    for (at_ = 0; at_ < std::ssize(tape_.instructions); ++at_) {
+      const Instruction& instruction = tape_.instructions[at_];
+      origin_ = instruction.origin;
+      const auto product = instruction.As<kernels::Matmul>();
+      if (product && weights_.contains(product->b.buffer)) {
+        const bool forward = product->transpose_b;
+        const Narrow a = Cast(product->a, forward ? DType::kE4M3 : DType::kE5M2, &kernels::Cast::y);
+        const Narrow& weight = weights_[product->b.buffer];
+        Multiply(*product, a, forward ? weight : Transpose(weight));
+      } else if (product && weights_.contains(product->c.buffer)) {
+        const Narrow a = Cast(product->a, DType::kE5M2, &kernels::Cast::transposed);
+        Multiply(*product, a, Cast(product->b, DType::kE4M3, &kernels::Cast::transposed));
+      } else {
+        edited_.push_back(instruction);
+      }
+    }
+    tape_.instructions = std::move(edited_);
+  }
+
+ private:
+  template <class K>
+  void Emit(const K& kernel) {
+    edited_.emplace_back(Instruction::Of(kernel)).origin = origin_;
+  }
+
+  void Multiply(kernels::Matmul product, const Narrow& a, const Narrow& b) {
+    std::tie(product.a, product.a_bound) = std::pair(a.values, a.bound);
+    std::tie(product.b, product.b_bound) = std::pair(b.values, b.bound);
+    product.transpose_a = false;
+    product.transpose_b = true;
+    Emit(product);
+  }
+
+  Narrow Transpose(const Narrow& weight) {
+    const Tensor& x = weight.values;
+    const Tensor transposed = tape_.buffers.New(x.dtype, x.cols, x.rows, Role::kGathered);
+    Emit(kernels::Cast{.x = x, .transposed = transposed});
+    return {transposed, weight.bound};
+  }
+
+  // The first cast of a value also writes the form that is wanted later. A form that is wanted
+  // twice, by a linear that is recomputed from a saved input, is cast twice rather than saved.
+  Narrow Cast(const Tensor& x, DType type, kernels::Out kernels::Cast::*form) {
+    Tensor& bound = bounds_[{origin_.node, type}];
+    if (!bound) {
+      bound = tape_.buffers.New(DType::kF32, 1, 1);
+      Emit(kernels::FindBound{x, bound});
+    }
+    const auto [entry, is_new] =
+        casts_.try_emplace({bound.buffer, x.buffer, use_def_.ReachingDef(x, at_)});
+    if (is_new || (*edited_[entry->second].As<kernels::Cast>()).*form) {
+      entry->second = edited_.size();
+      Emit(kernels::Cast{x, bound});
+    }
+
+    Instruction& instruction = edited_[entry->second];
+    kernels::Cast cast = *instruction.As<kernels::Cast>();
+    cast.*form = form == &kernels::Cast::y ? tape_.buffers.New(type, x.rows, x.cols)
+                                           : tape_.buffers.New(type, x.cols, x.rows);
+    instruction.Become(cast);
+    return {cast.*form, bound};
+  }
+
+  Tape& tape_;
+  UseDef use_def_;
+  Routine edited_;
+  int at_ = 0;  // in the tape
+  Origin origin_;
+  std::map<int, Narrow> weights_;                   // by their buffer, and their gradient's
+  std::map<std::pair<int, DType>, Tensor> bounds_;  // by node
+  // Positions in edited_, by the buffers of bound and source, and the source's definition.
+  std::map<std::tuple<int, int, int>, size_t> casts_;
+};
+
+}  // namespace
+
+void CastOperands(Tape& tape) { Caster(tape).Run(); }
+
+void TransposeWeightsOnce(Routine& routine) {
+  const auto transposes = [](const Instruction& instruction) {
+    const auto cast = instruction.As<kernels::Cast>();
+    return cast && IsFp8(cast->x.dtype);
+  };
+  if (std::ranges::none_of(routine, transposes)) return;
+
+  const UseDef use_def(routine);
+  // A transpose's buffer, by the weight's place and its definition.
+  std::map<std::tuple<int, int64_t, int>, int> first;
+  std::map<int, int> renamed;
+  Routine edited;
+  for (int at = 0; at < std::ssize(routine); ++at) {
+    if (transposes(routine[at])) {
+      const auto cast = routine[at].As<kernels::Cast>();
+      const auto [entry, is_new] =
+          first.try_emplace({cast->x.buffer, cast->x.offset, use_def.ReachingDef(cast->x, at)},
+                            cast->transposed.buffer);
+      renamed[cast->transposed.buffer] = entry->second;
+      if (!is_new) continue;
+    }
+    for (Operand& operand : edited.emplace_back(routine[at]).operands) {
+      const auto found = renamed.find(operand.tensor.buffer);
+      if (found != renamed.end()) operand.tensor.buffer = found->second;
+    }
+  }
+  routine = std::move(edited);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,191 @@
+#include "compiler/passes/fuse.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "graph/use_def.h"
+#include "kernels/adamw.h"
+#include "kernels/elementwise.h"
+#include "kernels/fp8.h"
+#include "kernels/fused_matmul.h"
+#include "kernels/norm.h"
+#include "kernels/rope.h"
+
+// A rule only proposes one kernel for two instructions. Whether that keeps the routine's meaning is
+// decided for all rules alike, by Fuser::IsSound.
+namespace lockstep {
+namespace {
+
+using kernels::ActivationBackward;
+using kernels::ActivationForward;
+using kernels::Matmul;
+using kernels::MatmulActivation;
+using kernels::MatmulActivationBackward;
+using kernels::NormBackward;
+using kernels::NormForward;
+
+constexpr int kReach = 16;  // instructions
+
+struct Fusion {
+  Instruction both;
+  // A result of the first instruction that the kernel, on some device, hands on without storing it.
+  Tensor unstored;
+};
+using Proposal = std::optional<Fusion>;
+
+// A residual add and the norm of its sum.
+Proposal AddThenNorm(const Instruction& first, const Instruction& second) {
+  const auto add = first.As<kernels::Add>();
+  const auto norm = add ? second.As<NormForward>() : nullptr;
+  if (!norm || norm->residual || Tensor(norm->x) != add->y) return {};
+  norm->x = add->a;
+  norm->residual = add->b;
+  norm->sum = add->y;
+  return Fusion{Instruction::Of(*norm)};
+}
+
+// A norm's share of a gradient and its addition to the residual's share.
+Proposal NormThenAdd(const Instruction& first, const Instruction& second) {
+  const auto norm = first.As<NormBackward>();
+  const auto add = norm ? second.As<kernels::Add>() : nullptr;
+  if (!add || norm->residual || Tensor(add->a) != norm->dx) return {};
+  norm->residual = add->b;
+  norm->dx = add->y;
+  return Fusion{Instruction::Of(*norm), add->a};
+}
+
+// The queries' and the keys', where both turn in place and lie side by side.
+Proposal TwoRopes(const Instruction& first, const Instruction& second) {
+  auto left = first.As<kernels::Rope>();
+  auto right = second.As<kernels::Rope>();
+  if (!left || !right) return {};
+  if (left->y.offset > right->y.offset) std::swap(left, right);
+  const Tensor both = left->y.JoinedWith(right->y);
+  const bool alike = Tensor(left->positions) == right->positions &&
+                     std::ranges::equal(left->frequencies, right->frequencies);
+  if (!both || !alike || Tensor(left->x) != left->y || Tensor(right->x) != right->y) return {};
+  left->x = both;
+  left->y = both;
+  return Fusion{Instruction::Of(*left)};
+}
+
+// The instruction as a GEMM that can take an epilogue, or null. Hopper's kernels never add to their
+// result, and take the forms of a linear's forward pass and of its input gradient.
+std::unique_ptr<Matmul> WithRoomForEpilogue(const Instruction& instruction, Phase phase) {
+  auto product = instruction.As<Matmul>();
+  if (!product || product->accumulate || product->transpose_a) return nullptr;
+  const bool forward = product->transpose_b && product->a.dtype != DType::kE5M2;
+  const bool fits = phase == Phase::kForward ? forward : !forward && !product->bias;
+  return fits ? std::move(product) : nullptr;
+}
+
+Proposal MatmulThenActivation(const Instruction& first, const Instruction& second) {
+  const auto product = WithRoomForEpilogue(first, Phase::kForward);
+  const auto next = product ? second.As<ActivationForward>() : nullptr;
+  if (!next || (next->up ? next->x.JoinedWith(next->up) : Tensor(next->x)) != product->c) return {};
+  return Fusion{Instruction::Of(MatmulActivation{*next, *product})};
+}
+
+Proposal MatmulThenActivationBackward(const Instruction& first, const Instruction& second) {
+  const auto product = WithRoomForEpilogue(first, Phase::kInputGradient);
+  const auto next = product ? second.As<ActivationBackward>() : nullptr;
+  if (!next || Tensor(next->dy) != product->c) return {};
+  return Fusion{Instruction::Of(MatmulActivationBackward{*next, *product}), next->dy};
+}
+
+// In training the gradient takes the logits' place, and is stored.
+Proposal MatmulThenCrossEntropy(const Instruction& first, const Instruction& second) {
+  const auto product = WithRoomForEpilogue(first, Phase::kForward);
+  const auto next = product && !product->bias ? second.As<kernels::CrossEntropy>() : nullptr;
+  if (!next || next->statistics || Tensor(next->logits) != product->c) return {};
+  return Fusion{Instruction::Of(kernels::MatmulCrossEntropy{*next, *product}),
+                next->scale ? Tensor{} : Tensor(next->logits)};
+}
+
+template <class K>
+Proposal ThenFindBound(const Instruction& first, const Instruction& second) {
+  const auto find = second.As<kernels::FindBound>();
+  const auto producer = find ? first.As<K>() : nullptr;
+  if (!producer || producer->bound || producer->result() != find->x) return {};
+  producer->bound = find->bound;
+  return Fusion{Instruction::Of(*producer)};
+}
+
+template <class K>
+Proposal ThenColumnSum(const Instruction& first, const Instruction& second) {
+  const auto sum = second.As<kernels::ColumnSum>();
+  const auto producer = sum ? first.As<K>() : nullptr;
+  if (!producer || producer->sums || !producer->CanSum() || producer->result() != sum->x) return {};
+  producer->sums = sum->sums;
+  return Fusion{Instruction::Of(*producer)};
+}
+
+constexpr std::array kRules = {AddThenNorm,
+                               NormThenAdd,
+                               TwoRopes,
+                               MatmulThenActivation,
+                               MatmulThenActivationBackward,
+                               MatmulThenCrossEntropy,
+                               ThenFindBound<NormForward>,
+                               ThenFindBound<NormBackward>,
+                               ThenFindBound<ActivationForward>,
+                               ThenFindBound<ActivationBackward>,
+                               ThenFindBound<MatmulActivation>,
+                               ThenFindBound<MatmulActivationBackward>,
+                               ThenFindBound<kernels::AdamW>,
+                               ThenColumnSum<NormBackward>,
+                               ThenColumnSum<MatmulActivationBackward>};
+
+class Fuser {
+ public:
+  Fuser(const Routine& routine, const std::set<int>& local)
+      : routine_(routine), local_(local), use_def_(routine) {}
+
+  Routine Run() && {
+    for (int at = 0; at < std::ssize(routine_); ++at) {
+      if (!Absorb(at)) fused_.push_back(routine_[at]);
+    }
+    return std::move(fused_);
+  }
+
+ private:
+  // The instruction moves up past none that it conflicts with.
+  bool Absorb(int at) {
+    const Instruction& second = routine_[at];
+    const auto end = fused_.rbegin() + std::min<int64_t>(std::ssize(fused_), kReach);
+    const auto first = std::find_if(fused_.rbegin(), end,
+                                    [&](const Instruction& i) { return second.ConflictsWith(i); });
+    if (first == end) return false;
+    for (const auto rule : kRules) {
+      Proposal fusion = rule(*first, second);
+      if (!fusion || !IsSound(*fusion, *first, at)) continue;
+      fusion->both.origin = first->origin;
+      *first = std::move(fusion->both);
+      return true;
+    }
+    return false;
+  }
+
+  bool IsSound(const Fusion& fusion, const Instruction& first, int second) const {
+    // One kernel's threads keep no order, so the second must not write what the first still reads.
+    for (const auto& [tensor, written] : first.operands) {
+      if (!written && !first.Writes(tensor) && routine_[second].Writes(tensor)) return false;
+    }
+    const Tensor& value = fusion.unstored;
+    if (!value) return true;
+    return local_.contains(value.buffer) &&
+           use_def_.UsesAfter(value, use_def_.ReachingDef(value, second)) == 1;
+  }
+
+  const Routine& routine_;
+  const std::set<int>& local_;
+  UseDef use_def_;
+  Routine fused_;
+};
+
+}  // namespace
+
+void Fuse(Routine& routine, const std::set<int>& local) { routine = Fuser(routine, local).Run(); }
+
+}  // namespace lockstep

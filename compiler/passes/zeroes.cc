@@ -1,0 +1,86 @@
+#include "compiler/passes/zeroes.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "graph/use_def.h"
+#include "kernels/elementwise.h"
+#include "kernels/grouped_matmul.h"
+
+namespace lockstep {
+namespace {
+
+using ByteRuns = std::map<int64_t, int64_t>;  // their ends, by their starts
+
+template <class K>
+bool StopAdding(Instruction& instruction) {
+  const auto kernel = instruction.As<K>();
+  if (!kernel || !std::exchange(kernel->accumulate, false)) return false;
+  instruction.kernel = Instruction::Of(*kernel).kernel;
+  return true;
+}
+
+// Lets the first uses of the zeros that instruction `at` writes overwrite them, where they can.
+ByteRuns OverwriteZeros(const Tensor& zeros, int at, const UseDef& use_def, Routine& routine) {
+  ByteRuns overwritten;
+  std::vector<Tensor> touched;
+  const std::span<const UseDef::Use> uses = use_def.Uses(zeros.buffer);
+  for (auto use = std::ranges::upper_bound(uses, at, {}, &UseDef::Use::at); use != uses.end();
+       ++use) {
+    Instruction& user = routine[use->at];
+    const Tensor& t = use->tensor();
+    if (std::ranges::count(touched, t) > 0) continue;
+    if (user.As<kernels::Zero>()) break;
+    const bool untouched =
+        t.dense() && t.offset >= zeros.offset && t.end() <= zeros.end() &&
+        std::ranges::none_of(touched, [&](const Tensor& other) { return t.Overlaps(other); });
+    if (use->operand->written && untouched &&
+        (StopAdding<kernels::Matmul>(user) || StopAdding<kernels::GroupedMatmul>(user) ||
+         StopAdding<kernels::Copy>(user))) {
+      overwritten[t.offset] = t.end();
+    }
+    touched.push_back(t);
+  }
+  return overwritten;
+}
+
+void ZeroWhatIsLeft(const Tensor& zeros, const ByteRuns& overwritten, Routine& routine) {
+  const int64_t element = SizeOf(zeros.dtype);
+  int64_t from = zeros.offset;
+  const auto zero_up_to = [&](int64_t end) {
+    if (end == from) return;
+    routine.push_back(Instruction::Of(
+        kernels::Zero{zeros.Flat().Rows((from - zeros.offset) / element, (end - from) / element)}));
+  };
+  for (const auto& [begin, end] : overwritten) {
+    zero_up_to(begin);
+    from = end;
+  }
+  zero_up_to(zeros.end());
+}
+
+}  // namespace
+
+void SkipZeroes(Routine& routine) {
+  const UseDef use_def(routine);
+  std::map<int, ByteRuns> overwritten;  // by the position of a Zero
+  for (int at = 0; at < std::ssize(routine); ++at) {
+    const auto zero = routine[at].As<kernels::Zero>();
+    if (!zero) continue;
+    if (ByteRuns runs = OverwriteZeros(zero->y, at, use_def, routine); !runs.empty())
+      overwritten[at] = std::move(runs);
+  }
+
+  Routine edited;
+  for (int at = 0; at < std::ssize(routine); ++at) {
+    if (const auto found = overwritten.find(at); found != overwritten.end()) {
+      ZeroWhatIsLeft(routine[at].As<kernels::Zero>()->y, found->second, edited);
+    } else {
+      edited.push_back(std::move(routine[at]));
+    }
+  }
+  routine = std::move(edited);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,169 @@
+#include "config/read_value.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
+#include <glob.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+#include <optional>
+
+#include "config/list_text.h"
+#include "core/io/file.h"
+
+namespace lockstep {
+namespace {
+
+// Empty for a value of another type.
+std::string TextOf(const toml::node& node) { return node.value_or<std::string>(""); }
+
+// A word of a fixed set, in the spelling that the schema uses.
+std::string WordOf(const toml::node& node) {
+  const std::string text = node.is_string() ? TextOf(node) : Cat(toml::node_view(node));
+  return absl::StrReplaceAll(absl::AsciiStrToLower(absl::StripAsciiWhitespace(text)), {{"_", "-"}});
+}
+
+// NaN for what is no number. The sum turns -0 into 0, which is how it would read back.
+double NumberOf(const toml::node& node) {
+  if (node.is_integer()) return static_cast<double>(node.as_integer()->get());
+  if (node.is_floating_point()) return node.as_floating_point()->get() + 0.0;
+  return ParseNumber(TextOf(node)).value_or(NAN) + 0.0;
+}
+
+// Whether the text is a path, a glob that matches, or the prefix of a Megatron pair.
+bool NamesFiles(const std::string& text) {
+  const std::string path = ExpandHome(UnescapeBytes(text));
+  if (Exists(path) || Exists(path + ".idx")) return true;
+  glob_t found{};
+  const bool matches = glob(path.c_str(), GLOB_NOSORT, nullptr, &found) == 0;
+  globfree(&found);
+  return matches;
+}
+
+toml::array WithWeightsAsNumbers(const std::vector<std::string>& words) {
+  toml::array items;
+  for (const std::string& word : words) {
+    const std::optional<double> weight = ParseNumber(word);
+    weight ? items.push_back(*weight) : items.push_back(word);
+  }
+  return items;
+}
+
+// One path; or the words of Megatron's --data-path; or a list whose quotes a shell has taken.
+toml::array BlendOfText(const std::string& text) {
+  if (text.empty()) return {};
+  const std::vector<std::string> words = SplitList(text);
+  const bool bracketed = text.starts_with('[') && text.ends_with(']');
+  const bool is_list =
+      words.size() > 1 && (bracketed ? !Exists(UnescapeBytes(text)) : !NamesFiles(text)) &&
+      (bracketed || StartsWithNumber(text) || std::ranges::any_of(words, NamesFiles));
+  return is_list ? WithWeightsAsNumbers(words) : toml::array(text);
+}
+
+// Megatron's lists quote their weights too.
+toml::array BlendOfList(const toml::array& list) {
+  if (!list.is_homogeneous(toml::node_type::string)) return list;
+  const std::string first = TextOf(list.front());
+  if (!StartsWithNumber(first) || NamesFiles(first)) return list;
+  std::vector<std::string> words;
+  for (const toml::node& item : list) {
+    const std::string text = TextOf(item);
+    const bool splits = StartsWithNumber(text) && !NamesFiles(text);
+    for (const std::string& word : splits ? SplitList(text) : std::vector{text})
+      words.push_back(word);
+  }
+  return words.size() > 1 ? WithWeightsAsNumbers(words) : list;
+}
+
+class Reader {
+ public:
+  explicit Reader(const Key& key) : range_(key.range) {}
+
+  static Status Read(const toml::node& node, std::string* field) {
+    if (!node.is_string()) return BadInput("must be a string");
+    *field = UnescapeBytes(TextOf(node));
+    return field->find('\0') == std::string::npos ? OkStatus() : BadInput("must be without NUL");
+  }
+  static Status Read(const toml::node& node, bool* field) {
+    const std::string word = WordOf(node);
+    if (word != "on" && word != "off")
+      return absl::SimpleAtob(word, field) ? OkStatus() : BadInput("must be true or false");
+    *field = word == "on";
+    return OkStatus();
+  }
+  static Status Read(const toml::node& node, const Choice& choice) {
+    const auto name = std::ranges::find(choice.names, WordOf(node));
+    if (name == choice.names.end()) return BadInput("must be one of ", Join(choice.names));
+    choice.set(name - choice.names.begin());
+    return OkStatus();
+  }
+  Status Read(const toml::node& node, double* field) const {
+    *field = NumberOf(node);
+    if (*field >= range_.min && *field <= range_.max) return OkStatus();
+    return BadInput("must be a number from ", range_.min, " to ", std::setprecision(10),
+                    range_.max);
+  }
+  Status Read(const toml::node& node, int64_t* field) const {
+    double value = 0;
+    LS_TRY(Read(node, &value));
+    if (node.is_integer()) *field = node.as_integer()->get();
+    if (node.is_integer() || absl::SimpleAtoi(TextOf(node), field)) return OkStatus();
+    if (value != std::floor(value)) return BadInput("must be a whole number");
+    if (value > 0x1p53) return BadInput("must be below 2^63, with all its digits written out");
+    *field = static_cast<int64_t>(value);
+    return OkStatus();
+  }
+  // Empty text leaves the key without a value.
+  template <class T>
+  Status Read(const toml::node& node, std::optional<T>* field) const {
+    field->reset();
+    return node.is_string() && TextOf(node).empty() ? OkStatus() : Read(node, &field->emplace());
+  }
+  // One value is a list of one.
+  template <class T>
+  Status Read(const toml::node& node, std::vector<T>* field) const {
+    field->clear();
+    if (node.is_array()) {
+      for (const toml::node& item : *node.as_array()) LS_TRY(Read(item, &field->emplace_back()));
+    } else if (node.is_string() && std::is_arithmetic_v<T>) {
+      for (const std::string& item : SplitList(TextOf(node)))
+        LS_TRY(Read(toml::value(item), &field->emplace_back()));
+    } else {
+      LS_TRY(Read(node, &field->emplace_back()));
+    }
+    return OkStatus();
+  }
+  // Each number starts a source, and is its weight.
+  static Status Read(const toml::node& node, std::vector<Source>* field) {
+    field->clear();
+    if (!node.is_string() && !node.is_array()) return BadInput("must be a string or a list");
+    const toml::array items =
+        node.is_array() ? BlendOfList(*node.as_array()) : BlendOfText(TextOf(node));
+    bool fits = true;
+    for (const toml::node& item : items) {
+      if (item.is_number() || field->empty())
+        field->push_back({.weight = item.is_number() ? NumberOf(item) : 1});
+      if (item.is_string()) LS_TRY(Read(item, &field->back().paths.emplace_back()));
+      fits &= item.is_string() || (item.is_number() && items.front().is_number());
+    }
+    for (const auto& [paths, weight] : *field)
+      fits &= !paths.empty() && weight >= 0 && weight < 1e300;
+    if (fits) return OkStatus();
+    return BadInput("must list paths, or in a blend a weight of 0 or more before each source, ",
+                    R"(as in [0.7, "a", 0.3, "b"])");
+  }
+
+ private:
+  Key::Range range_;
+};
+
+}  // namespace
+
+Status ReadValue(const toml::node& value, const Key& key) {
+  const Reader reader(key);
+  return std::visit([&](const auto& field) { return reader.Read(value, field); }, key.field);
+}
+
+}  // namespace lockstep

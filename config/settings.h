@@ -1,0 +1,242 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <vector>
+
+// Everything a user can set, with its default. config/schema.cc names and describes each field.
+namespace lockstep {
+
+enum class DeviceChoice { kAuto, kCpu, kCuda };
+enum class Precision { kAuto, kFp32, kBf16, kFp8 };
+enum class Init { kAuto, kPlain, kScaled };
+enum class RouterScore { kAuto, kSoftmax, kSigmoid };
+enum class DataFormat {
+  kAuto,
+  kLlmc,
+  kMegatron,
+  kNanoGpt,
+  kText,
+  kUint16,
+  kUint32,
+  kNpy,
+  kDatatrove,
+  kLitData
+};
+enum class OptimizerName { kAdamW, kMuon };
+enum class Moments { kFp32, kBf16 };
+enum class UpdatePlace { kAuto, kDevice, kHost };
+enum class RateSchedule { kConstant, kCosine, kWsd };
+enum class ContextMode { kRing, kUlysses };
+enum class PipelineSchedule { kGpipe, k1F1B, kInterleaved, kZeroBubble };
+enum class Collectives { kAuto, kFlat, kHierarchical };
+enum class Transport { kFp32, kBf16 };
+enum class Recompute { kNone, kSelective, kFull, kAuto };
+
+struct RunSettings {
+  std::string dir = "runs/default";
+  int64_t steps = 1000;
+  int64_t stop_after = 0;
+  double stop_after_minutes = 0;
+  double timeout_s = 600;
+  int64_t seed = 0;
+  DeviceChoice device = DeviceChoice::kAuto;
+  Precision precision = Precision::kAuto;
+  bool deterministic = false;
+  int64_t threads = 0;
+  std::string save_gradients;
+  bool profile = false;
+};
+
+struct ModelSettings {
+  std::string from;
+  std::optional<double> dropout;
+  Init init = Init::kAuto;
+  double init_stddev = 0;
+  double z_loss_coef = 0;
+  int64_t layers = 0;
+  int64_t hidden = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  int64_t ffn = 0;
+  int64_t vocab = 0;
+  double rope_theta = 0;
+  int64_t experts = 0;
+  int64_t top_k = 0;
+  int64_t expert_ffn = 0;
+  std::optional<int64_t> shared_experts;
+  std::optional<int64_t> dense_layers;
+  RouterScore router = RouterScore::kAuto;
+  double capacity_factor = 0;
+  std::optional<double> router_aux_loss_coef;
+  double router_z_loss_coef = 0;
+  double router_bias_rate = 0;
+  bool router_bias = false;
+  // Not a key: a checkpoint's config.json and tokenizer, which then stand for those of `from`.
+  std::shared_ptr<const std::map<std::string, std::string>> saved_files;
+};
+
+// One part of a blend: files or globs, end to end.
+struct Source {
+  std::vector<std::string> paths;
+  double weight = 1;
+};
+inline std::vector<Source> SyntheticData() { return {Source{{"synthetic"}}}; }
+
+struct DataSettings {
+  int64_t BatchAt(int64_t step) const {
+    const auto stage = std::ranges::lower_bound(ramp_until, step) - ramp_until.begin();
+    return stage < std::ssize(ramp) ? ramp[stage] : global_batch;
+  }
+  // In steps 1 to `step`.
+  int64_t SequencesUpTo(int64_t step) const {
+    int64_t sum = 0;
+    int64_t done = 0;
+    for (size_t i = 0; i < ramp.size(); ++i) {
+      sum += ramp[i] * (std::min(ramp_until[i], step) - done);
+      done = std::min(ramp_until[i], step);
+    }
+    return sum + global_batch * (step - done);
+  }
+  // Divides every batch of the run.
+  int64_t BatchUnit() const {
+    return std::accumulate(ramp.begin(), ramp.end(), global_batch, std::gcd<int64_t, int64_t>);
+  }
+  void DropRamp() { ramp = ramp_until = {}; }
+  bool Validates() const { return !valid.empty() || !split.empty(); }
+
+  std::vector<Source> train;
+  std::vector<Source> valid;
+  std::vector<double> split;
+  DataFormat format = DataFormat::kAuto;
+  int64_t seq_len = 1024;
+  int64_t global_batch = 0;
+  int64_t micro_batch = 1;
+  std::vector<int64_t> ramp;
+  std::vector<int64_t> ramp_until;
+  bool shuffle = true;
+  bool mask_documents = false;
+  std::optional<int64_t> eos;
+  std::vector<int64_t> ignore_ids;
+};
+
+struct LogSettings {
+  bool tensorboard = true;
+  bool layer_norms = false;
+};
+
+struct EvalSettings {
+  int64_t every = 100;
+  int64_t sequences = 256;
+  std::optional<int64_t> batches;
+};
+
+struct OptimizerSettings {
+  OptimizerName name = OptimizerName::kAdamW;
+  double lr = 3e-4;
+  double momentum = 0.95;
+  Moments moments = Moments::kFp32;
+  std::vector<double> betas = {0.9, 0.95};
+  double eps = 1e-8;
+  double weight_decay = 0.1;
+  double clip = 1;
+  RateSchedule schedule = RateSchedule::kCosine;
+  int64_t warmup_steps = 0;
+  double final_lr_ratio = 0.1;
+  double decay_fraction = 0.2;
+};
+
+struct ParallelSettings {
+  bool automatic = false;
+  int64_t tensor = 1;
+  bool sequence = false;
+  int64_t tensor_pieces = 1;
+  int64_t context = 1;
+  ContextMode context_mode = ContextMode::kRing;
+  int64_t pipeline = 1;
+  PipelineSchedule schedule = PipelineSchedule::k1F1B;
+  int64_t chunks = 0;
+  std::vector<int64_t> layers;
+  int64_t expert = 1;
+  int64_t expert_tensor = 1;
+  int64_t expert_slices = 0;
+  int64_t zero = 0;
+  int64_t shard_group = 0;
+  int64_t weight_shards = 0;
+  int64_t gradient_shards = 0;
+  int64_t optimizer_shards = 0;
+  bool local_weights = false;
+  bool reshard = true;
+  int64_t prefetch = 1;
+  Transport gradient_transport = Transport::kFp32;
+  Collectives collectives = Collectives::kAuto;
+  int64_t ranks_per_node = 0;
+  std::string switches;
+  double bucket_mb = 128;
+  bool overlap = true;
+};
+
+struct MemorySettings {
+  bool Offloads(const char* kind) const { return std::ranges::count(offload, kind) > 0; }
+
+  std::vector<std::string> offload;
+  std::string offload_dir;
+  double offload_pace = 1;
+  UpdatePlace update_on = UpdatePlace::kAuto;
+  Recompute recompute = Recompute::kNone;
+  int64_t loss_chunk = 0;
+  double expert_rows = 1.5;
+  double limit_gib = 0;
+};
+
+struct CheckpointSettings {
+  // The longest time between saves; 0 sets no limit.
+  double Minutes() const { return minutes.value_or(every > 0 || milestone > 0 ? 30 : 0); }
+
+  int64_t every = 1000;
+  std::optional<double> minutes;
+  int64_t keep = 2;
+  int64_t milestone = 0;
+  bool background = true;
+  std::string from;
+  bool with_optimizer = true;
+};
+
+struct GuardSettings {
+  int64_t skips = 3;
+  double spike = 0;
+  int64_t rollbacks = 3;
+  int64_t check_every = 200;
+  double slow = 1.25;
+};
+
+struct PlanSettings {
+  std::string cluster;
+  int64_t gpus = 0;
+};
+
+struct Settings {
+  // Whether a file or the command line named the key, even with its default value.
+  bool Gives(const char* key) const { return std::ranges::count(given, key) > 0; }
+
+  RunSettings run;
+  ModelSettings model;
+  DataSettings data;
+  EvalSettings eval;
+  LogSettings log;
+  OptimizerSettings optimizer;
+  ParallelSettings parallel;
+  MemorySettings memory;
+  CheckpointSettings checkpoint;
+  GuardSettings guard;
+  PlanSettings plan;
+  std::vector<std::string> given;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "core/device/device.h"
+#include "core/status.h"
+
+// Refusals of drivers and cards that Lockstep cannot train on. Each says how to take the CPU.
+namespace lockstep {
+
+// Refuses an NVIDIA driver that is there but cannot start CUDA. A machine with no driver, or with
+// no visible GPU, passes.
+Status CheckDriver();
+
+// Of the device that this thread has opened. A CPU passes.
+Status CheckGpu(const Device& device);
+Status CheckComputeCapability(const std::string& card, int major, int minor);
+
+}  // namespace lockstep

@@ -1,0 +1,80 @@
+#include "core/io/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+
+#include "core/hash.h"
+#include "core/io/atomic_file.h"
+
+namespace lockstep {
+
+StatusOr<MappedFile> MappedFile::Open(const std::string& path) {
+  struct stat info {};
+  if (stat(path.c_str(), &info) != 0) return BadInput(path, ": ", std::strerror(errno));
+  if (!S_ISREG(info.st_mode)) return BadInput(path, " is not a regular file");
+  if (info.st_size == 0) return BadInput(path, " is empty");
+
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return BadInput(path, ": ", std::strerror(errno));
+  void* data = mmap(nullptr, info.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
+  const int error = errno;
+  close(descriptor);
+  if (data == MAP_FAILED) return Failure("cannot map ", path, ": ", std::strerror(error));
+
+  MappedFile file;
+  file.path_ = path;
+  file.size_ = info.st_size;
+  file.data_ = {static_cast<char*>(data), [size = info.st_size](char* at) { munmap(at, size); }};
+  return file;
+}
+
+StatusOr<MappedFile> MappedFile::Peek(const std::string& path) {
+  LS_ASSIGN(MappedFile file, Open(path));
+  madvise(const_cast<char*>(file.data_.get()), file.size_, MADV_RANDOM);
+  return file;
+}
+
+uint64_t MappedFile::Fingerprint() const {
+  const int64_t end = std::min<int64_t>(size_, 64 << 10);
+  return Hash(bytes().substr(0, end), Hash(bytes().substr(size_ - end), size_));
+}
+
+StatusOr<std::string> ReadText(const std::string& path, int64_t max_bytes) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  for (std::array<char, 4096> block{}; file;) {
+    text.append(block.data(), file.read(block.data(), block.size()).gcount());
+    if (std::ssize(text) > max_bytes) {
+      return BadInput(path, " is larger than the limit of ", HumanBytes(max_bytes));
+    }
+  }
+  if (!file.eof()) return BadInput(path, ": ", std::strerror(errno));
+  if (text.find('\0') != std::string::npos)
+    return BadInput(path, " holds NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text");
+  return std::string(WithoutBom(text));
+}
+
+Status WriteText(const std::string& path, std::string_view text) {
+  LS_ASSIGN(AtomicFile file, AtomicFile::Create(path));
+  LS_TRY(file.Append(text));
+  return file.Commit();
+}
+
+bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+bool IsFolder(const std::string& path) { return !path.empty() && Exists(path + "/."); }
+
+std::string ExpandHome(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && path.starts_with("~/") ? home + path.substr(1) : path;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "config/settings.h"
+#include "core/device/device.h"
+#include "core/tensor.h"
+#include "dist/collectives/collective.h"
+#include "dist/collectives/node_map.h"
+#include "dist/world.h"
+
+namespace lockstep {
+
+struct Transfer {
+  int peer;
+  bool is_send;
+  Tensor tensor;
+};
+
+// Bytes that one rank has sent. Of a library's own collective, what a ring would send.
+struct Traffic {
+  int64_t within_node = 0;
+  int64_t between_nodes = 0;
+};
+
+// Moves dense tensors among a group of ranks. Each call joins the queue of `stream` and returns.
+// Tensors of several parts hold one equal run of rows for each member, in order.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  // The first two sum. The smaller tensor may be this member's part of the larger; the other parts
+  // of a reduce-scatter's input are then lost.
+  virtual void AllReduce(const Tensor& in, const Tensor& out, Stream& stream) = 0;
+  virtual void ReduceScatter(const Tensor& parts, const Tensor& out, Stream& stream) = 0;
+  virtual void AllGather(const Tensor& in, const Tensor& parts, Stream& stream) = 0;
+  // The transfers progress together. Those between two ranks match in order.
+  virtual void Exchange(const std::vector<Transfer>& transfers, Stream& stream) = 0;
+
+  // Part i of `in` goes to member i, and part i of `out` comes from it.
+  virtual void AllToAll(const Tensor& in, const Tensor& out, Stream& stream);
+
+  // Any of the four collectives.
+  void Run(Collective collective, const Tensor& in, const Tensor& out, Stream& stream);
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+ protected:
+  explicit Communicator(const World& members) : rank_(members.rank()), size_(members.size()) {}
+
+ private:
+  int rank_;
+  int size_;
+};
+
+// The algorithm that a group really uses. kAuto stands for a choice by each message's size.
+Collectives ResolveCollectives(Collectives asked, DeviceKind device, const NodeMap& map);
+
+// Collective over `members`. The device and `traffic`, to which it adds, must outlive the result.
+std::unique_ptr<Communicator> Connect(const World& members, Collectives algorithm, Device& device,
+                                      Traffic& traffic);
+
+// The library's own collectives: MPI's for the CPU, NCCL's for CUDA.
+std::unique_ptr<Communicator> ConnectFlat(const World& members, DeviceKind device,
+                                          Traffic& traffic);
+
+std::unique_ptr<Communicator> ConnectMpi(const World& members);
+std::unique_ptr<Communicator> ConnectNccl(const World& members);
+
+}  // namespace lockstep

@@ -1,0 +1,259 @@
+#include "dist/collectives/hierarchical.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+// Tensors go through a staging area a piece at a time, so any count works and the memory is
+// bounded. While one piece crosses the network, the next is prepared and the last is handed out.
+// Where nodes are uneven, places that belong to no member hold junk, which is moved and never read.
+namespace lockstep {
+namespace {
+
+constexpr int64_t kRegionBytes = kStagingBytes / 4;
+
+// In elements, so that `cells` of them fit in a region.
+int64_t PieceLength(DType dtype, int64_t cells) {
+  const auto length =
+      static_cast<int64_t>(std::bit_floor<uint64_t>(kRegionBytes / SizeOf(dtype) / cells));
+  LS_CHECK(length > 0);
+  return length;
+}
+
+// A run of each member's part, and the two regions of staging memory that it may use.
+struct Piece {
+  Tensor Of(const Tensor& parts, int member, int members) const {
+    return parts.Part(member, members).Rows(first, count);
+  }
+  // `cells` runs of this piece's length, from cell `at` of a region.
+  Tensor Cells(int region, int64_t at, int64_t cells = 1) const {
+    return regions[region].Rows(at * count, cells * count);
+  }
+
+  int64_t first;
+  int64_t count;
+  std::array<Tensor, 2> regions;
+};
+
+using Stage = std::function<void(const Piece&, Stream&)>;
+
+void Copy(const Tensor& from, const Tensor& to, Stream& stream) {
+  stream.Copy(to.data(), from.data(), from.bytes());
+}
+
+class Hierarchical : public Communicator {
+ public:
+  Hierarchical(const World& members, const NodeMap& map, bool by_size, Device& device,
+               Traffic& traffic)
+      : Communicator(members),
+        map_(map),
+        seat_(map.seats[members.rank()]),
+        by_size_(by_size),
+        flat_(ConnectFlat(members, device.kind(), traffic)),
+        node_(ConnectFlat(members.Split(seat_.node), device.kind(), traffic)),
+        staging_(device.Allocate(kStagingBytes)),
+        prepared_(device.NewEvent()),
+        crossed_{device.NewEvent(), device.NewEvent()} {
+    LS_CHECK(staging_ && "no memory to stage hierarchical collectives");
+    // All lanes list the nodes in one order.
+    const World lane =
+        members.Rearranged(seat_.node, members.node()).Split(std::min(seat_.local, map.lanes));
+    if (seat_.local < map.lanes) lane_ = ConnectFlat(lane, device.kind(), traffic);
+    if (device.kind() == DeviceKind::kCuda || World::AllowsThreads())
+      network_ = device.NewStream(Device::Purpose::kNetwork);
+  }
+
+  // Each lane sums its share of a piece.
+  void AllReduce(const Tensor& in, const Tensor& out, Stream& stream) override {
+    if (!Chosen(Collective::kAllReduce, in)) return flat_->AllReduce(in, out, stream);
+    const auto span = [&](const Tensor& t, const Piece& p) {
+      return t.Flat().Rows(p.first * map_.lanes,
+                           std::min(p.count * map_.lanes, t.size() - p.first * map_.lanes));
+    };
+    const auto all = [&](const Piece& p) { return p.Cells(0, 0, node_->size()); };
+    const auto own = [&](const Piece& p) { return p.Cells(1, 0); };
+    // A piece that fills the node's parts exactly needs no staging.
+    const auto fits = [&](const Piece& p) { return span(in, p).rows == all(p).rows; };
+    const Stage before = [&](const Piece& p, Stream& s) {
+      if (!fits(p)) Copy(span(in, p), all(p), s);
+      node_->ReduceScatter(fits(p) ? span(in, p) : all(p), own(p), s);
+    };
+    const Stage across = [&](const Piece& p, Stream& s) { lane_->AllReduce(own(p), own(p), s); };
+    const Stage after = [&](const Piece& p, Stream& s) {
+      node_->AllGather(own(p), fits(p) ? span(out, p) : all(p), s);
+      if (!fits(p)) Copy(all(p).Rows(0, span(out, p).rows), span(out, p), s);
+    };
+    InPieces(in.dtype, CeilDiv(in.size(), map_.lanes), map_.largest, {before, across, after},
+             stream);
+  }
+
+  void ReduceScatter(const Tensor& parts, const Tensor& out, Stream& stream) override {
+    if (!Chosen(Collective::kReduceScatter, parts)) return flat_->ReduceScatter(parts, out, stream);
+    const Stage before = [&](const Piece& p, Stream& s) {
+      for (int m = 0; m < size(); ++m)
+        Copy(p.Of(parts.Flat(), m, size()), p.Cells(0, CellOf(m)), s);
+      node_->ReduceScatter(OfAllLanes(p, 0), OfLane(p, 1), s);
+    };
+    const Stage across = [&](const Piece& p, Stream& s) {
+      lane_->ReduceScatter(OfLane(p, 1), p.Cells(0, 0, map_.slots()), s);
+    };
+    const Stage after = [&](const Piece& p, Stream& s) {
+      TradeSlots(p.Cells(0, 0, map_.slots()), /*outwards=*/true, s);
+      Copy(p.Cells(0, 0), p.Of(out.Flat(), 0, 1), s);
+    };
+    InPieces(out.dtype, out.size(), map_.largest * LaneCells(), {before, across, after}, stream);
+  }
+
+  void AllGather(const Tensor& in, const Tensor& parts, Stream& stream) override {
+    if (!Chosen(Collective::kAllGather, parts)) return flat_->AllGather(in, parts, stream);
+    const Stage before = [&](const Piece& p, Stream& s) {
+      Copy(p.Of(in.Flat(), 0, 1), p.Cells(0, 0), s);
+      TradeSlots(p.Cells(0, 0, map_.slots()), /*outwards=*/false, s);
+    };
+    const Stage across = [&](const Piece& p, Stream& s) {
+      lane_->AllGather(p.Cells(0, 0, map_.slots()), OfLane(p, 1), s);
+    };
+    const Stage after = [&](const Piece& p, Stream& s) {
+      node_->AllGather(OfLane(p, 1), OfAllLanes(p, 0), s);
+      for (int m = 0; m < size(); ++m)
+        Copy(p.Cells(0, CellOf(m)), p.Of(parts.Flat(), m, size()), s);
+    };
+    InPieces(in.dtype, in.size(), map_.largest * LaneCells(), {before, across, after}, stream);
+  }
+
+  // A lane's driver collects all that its node has for the lane, so one message goes to each other
+  // node.
+  void AllToAll(const Tensor& in, const Tensor& out, Stream& stream) override {
+    if (!Chosen(Collective::kAllToAll, in)) return flat_->AllToAll(in, out, stream);
+    const int slots = map_.slots();
+    const int64_t cells = map_.largest * LaneCells();
+    // On the network, cells are laid out [node][sender on its node][slot].
+    const auto crossing = [&](int node, int sender) {
+      return (int64_t{node} * map_.largest + sender) * slots;
+    };
+    const Stage before = [&](const Piece& p, Stream& s) {
+      for (int m = 0; m < size(); ++m) Copy(p.Of(in.Flat(), m, size()), p.Cells(0, CellOf(m)), s);
+      node_->AllToAll(OfAllLanes(p, 0), OfAllLanes(p, 1), s);
+      for (int i = 0; lane_ && i < node_->size() * map_.nodes; ++i) {
+        Copy(p.Cells(1, i * slots, slots),
+             p.Cells(0, crossing(i % map_.nodes, i / map_.nodes), slots), s);
+      }
+    };
+    const Stage across = [&](const Piece& p, Stream& s) {
+      lane_->AllToAll(p.Cells(0, 0, cells), p.Cells(1, 0, cells), s);
+    };
+    const Stage after = [&](const Piece& p, Stream& s) {
+      for (int i = 0; lane_ && i < slots * size(); ++i) {
+        const NodeMap::Seat& sender = map_.seats[i % size()];
+        Copy(p.Cells(1, crossing(sender.node, sender.local) + i / size()), p.Cells(0, i), s);
+      }
+      TradeSlots(p.Cells(0, 0, slots * size()), /*outwards=*/true, s);
+      for (int m = 0; m < size(); ++m) Copy(p.Cells(0, m), p.Of(out.Flat(), m, size()), s);
+    };
+    InPieces(in.dtype, in.size() / size(), cells, {before, across, after}, stream);
+  }
+
+  void Exchange(const std::vector<Transfer>& transfers, Stream& stream) override {
+    flat_->Exchange(transfers, stream);
+  }
+
+ private:
+  struct Stages {
+    Stage before;
+    Stage across;  // only on the drivers of lanes
+    Stage after;
+  };
+
+  bool Chosen(Collective collective, const Tensor& larger) const {
+    return !by_size_ || PrefersHierarchical(collective, larger.bytes(), map_);
+  }
+
+  // Within a node, the members' cells are laid out [lane][node][slot].
+  int64_t LaneCells() const { return int64_t{map_.nodes} * map_.slots(); }
+  int64_t CellOf(int member) const {
+    const NodeMap::Seat& seat = map_.seats[member];
+    return map_.Lane(seat) * LaneCells() + seat.node * map_.slots() + map_.Slot(seat);
+  }
+  Tensor OfLane(const Piece& p, int region) const { return p.Cells(region, 0, LaneCells()); }
+  Tensor OfAllLanes(const Piece& p, int region) const {
+    return p.Cells(region, 0, node_->size() * LaneCells());
+  }
+
+  // Between a driver's later slots and the members that ride in them, who use their first.
+  void TradeSlots(const Tensor& slots, bool outwards, Stream& stream) {
+    std::vector<Transfer> transfers;
+    if (!lane_) transfers.push_back({map_.Lane(seat_), !outwards, slots.Part(0, map_.slots())});
+    for (int rider = seat_.local + map_.lanes; lane_ && rider < node_->size();
+         rider += map_.lanes) {
+      transfers.push_back({rider, outwards, slots.Part(rider / map_.lanes, map_.slots())});
+    }
+    if (!transfers.empty()) node_->Exchange(transfers, stream);
+  }
+
+  // Covers `count` elements with pieces so short that `cells` of them fit in a region.
+  void InPieces(DType dtype, int64_t count, int64_t cells, const Stages& stages, Stream& stream) {
+    const int64_t length = PieceLength(dtype, cells);
+    const Tensor staging = Tensor::Dense(dtype, kStagingBytes / SizeOf(dtype), 1, staging_.get());
+    const auto piece = [&](int64_t i) {
+      return Piece{i * length,
+                   std::min(length, count - i * length),
+                   {staging.Part(i % 2 * 2, 4), staging.Part(i % 2 * 2 + 1, 4)}};
+    };
+    Stream& network = network_ ? *network_ : stream;
+    const int64_t pieces = CeilDiv(count, length);
+    for (int64_t i = 0; i <= pieces; ++i) {
+      if (i < pieces) {
+        stages.before(piece(i), stream);
+        stream.Record(*prepared_);
+        network.Wait(*prepared_);
+        if (lane_) stages.across(piece(i), network);
+        network.Record(*crossed_[i % 2]);
+      }
+      if (i > 0) {
+        stream.Wait(*crossed_[(i - 1) % 2]);
+        stages.after(piece(i - 1), stream);
+      }
+    }
+  }
+
+  NodeMap map_;
+  NodeMap::Seat seat_;
+  bool by_size_;
+  std::unique_ptr<Communicator> flat_;
+  std::unique_ptr<Communicator> node_;
+  std::unique_ptr<Communicator> lane_;  // only on its driver
+  std::shared_ptr<Stream> network_;     // absent if MPI allows one thread at a time
+  Memory staging_;
+  std::unique_ptr<Event> prepared_;
+  std::array<std::unique_ptr<Event>, 2> crossed_;
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> ConnectHierarchical(const World& members, const NodeMap& map,
+                                                  bool by_size, Device& device, Traffic& traffic) {
+  return std::make_unique<Hierarchical>(members, map, by_size, device, traffic);
+}
+
+Traffic HierarchicalTraffic(Collective collective, int64_t count, DType dtype, const NodeMap& map) {
+  const int64_t members = std::ssize(map.seats);
+  const int64_t riders = members - int64_t{map.nodes} * map.lanes;
+  int64_t pairs = 0;  // of a member and another of its node
+  for (const NodeMap::Seat& seat : map.seats) pairs += int64_t{2} * seat.local;
+  if (collective == Collective::kAllReduce) {
+    const int64_t share = CeilDiv(count, map.lanes);
+    const int64_t length = PieceLength(dtype, map.largest);
+    const auto ring = [&](int64_t n) {
+      return 2 * n * SizeOf(dtype) * (map.nodes - 1) / map.nodes;
+    };
+    return {2 * pairs * share * SizeOf(dtype),
+            (members - riders) * (share / length * ring(length) + ring(share % length))};
+  }
+  const int64_t part = count / members * SizeOf(dtype);
+  const bool all_to_all = collective == Collective::kAllToAll;
+  return {
+      part * (pairs * map.nodes * map.slots() + riders * (all_to_all ? members : 1)),
+      part * (members - riders) * (map.nodes - 1) * map.slots() * (all_to_all ? map.largest : 1)};
+}
+
+}  // namespace lockstep

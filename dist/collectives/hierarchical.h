@@ -1,0 +1,20 @@
+#pragma once
+
+#include "dist/collectives/communicator.h"
+#include "dist/collectives/node_map.h"
+
+namespace lockstep {
+
+// Collectives that work within each node, then across the nodes on each lane, then within again, so
+// that nothing crosses the network twice. With `by_size`, only where PrefersHierarchical says so.
+// The map must have two levels.
+std::unique_ptr<Communicator> ConnectHierarchical(const World& members, const NodeMap& map,
+                                                  bool by_size, Device& device, Traffic& traffic);
+
+// Of device memory, for each such communicator.
+inline constexpr int64_t kStagingBytes = 16 << 20;
+
+// What all members together send in one call, whose larger tensor has `count` elements.
+Traffic HierarchicalTraffic(Collective collective, int64_t count, DType dtype, const NodeMap& map);
+
+}  // namespace lockstep

@@ -1,0 +1,97 @@
+#include "dist/watchdog/heartbeat_channel.h"
+
+#include <sys/resource.h>
+
+#include <atomic>
+#include <future>
+#include <random>
+
+#include "core/device/cpu/host.h"
+#include "core/stopwatch.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kSecondsToConnect = 20;
+
+// A centre holds a descriptor for each rank, and the usual limit is 1,024.
+void AllowAllDescriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Empty unless all come in time. Each says "SECRET RANK HOST".
+std::vector<Spoke> AcceptAll(const Listener& listener, const std::string& secret, int ranks,
+                             const std::atomic<bool>& given_up) {
+  std::vector<Spoke> spokes(ranks);
+  std::vector<Link> strangers;
+  int missing = ranks;
+  for (const Stopwatch watch; missing > 0;) {
+    if (given_up || watch.seconds() > 2 * kSecondsToConnect) return {};
+    std::vector<int> descriptors = {listener.descriptor()};
+    for (const Link& link : strangers) descriptors.push_back(link.descriptor());
+    AwaitAny(descriptors, 0.1);
+    for (Link link; (link = listener.Accept()).open();) strangers.push_back(std::move(link));
+    for (Link& link : strangers) {
+      const std::vector<std::string> lines = link.Receive();
+      if (lines.empty()) continue;
+      Spoke spoke = {.rank = -1, .link = std::move(link)};
+      std::string word;
+      std::istringstream(lines[0]) >> word >> spoke.rank >> spoke.host;
+      if (word != secret || spoke.rank < 0 || spoke.rank >= ranks) continue;
+      spokes[spoke.rank] = std::move(spoke);
+      --missing;
+    }
+    std::erase_if(strangers, [](const Link& link) { return !link.open(); });
+  }
+  return spokes;
+}
+
+}  // namespace
+
+std::optional<Star> Star::Form(const World& world, int centre) {
+  std::optional<Listener> listener;
+  std::atomic<bool> given_up = false;
+  std::future<std::vector<Spoke>> accepted;
+  std::string invitation;
+  if (world.rank() == centre) {
+    AllowAllDescriptors();
+    std::random_device random;
+    const std::string secret = Cat(std::hex, random(), random(), random(), random());
+    invitation = Cat(secret, " ", listener.emplace().port(), " ", cpu::HostName(), " ",
+                     Join(OwnAddresses(), " "));
+    accepted = std::async(std::launch::async, AcceptAll, std::cref(*listener), secret, world.size(),
+                          std::cref(given_up));
+  }
+
+  std::istringstream words(world.Broadcast(invitation, centre));
+  std::string secret;
+  std::string host;
+  int port = 0;
+  words >> secret >> port >> host;
+  Star star;
+  if (host == cpu::HostName())
+    star.to_centre = Link::Connect({"127.0.0.1"}, port, kSecondsToConnect);
+  if (!star.to_centre.open()) {
+    std::vector<std::string> addresses;
+    for (std::string address; words >> address;) addresses.push_back(address);
+    star.to_centre = Link::Connect(addresses, port, kSecondsToConnect);
+  }
+  star.to_centre.Send(Cat(secret, " ", world.rank(), " ", cpu::HostName()));
+
+  given_up = world.Sum(star.to_centre.open() ? 0 : 1) > 0;
+  if (accepted.valid()) star.spokes = accepted.get();
+  if (world.Max(std::ssize(star.spokes)) == 0 || given_up) return std::nullopt;
+  return star;
+}
+
+Star Star::Alone(int rank) {
+  auto [near, far] = Link::Pair();
+  Star star = {std::move(near)};
+  star.spokes.push_back({rank, cpu::HostName(), std::move(far)});
+  return star;
+}
+
+}  // namespace lockstep

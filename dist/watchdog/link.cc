@@ -1,0 +1,143 @@
+#include "dist/watchdog/link.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cmath>
+
+#include "core/check.h"
+#include "core/stopwatch.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+constexpr size_t kMaxLineBytes = 4096;
+
+// Accepted sockets inherit the option.
+Link NewSocket() {
+  Link link(socket(AF_INET, SOCK_STREAM | kFlags, 0));
+  const int on = 1;
+  setsockopt(link.descriptor(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  return link;
+}
+
+sockaddr* AsAny(sockaddr_in& address) { return reinterpret_cast<sockaddr*>(&address); }
+
+std::vector<size_t> Poll(const std::vector<int>& descriptors, int16_t events, double seconds) {
+  std::vector<pollfd> polled(descriptors.size());
+  for (size_t i = 0; i < polled.size(); ++i) polled[i] = {descriptors[i], events, 0};
+  poll(polled.data(), polled.size(), static_cast<int>(std::ceil(1e3 * std::max(seconds, 0.0))));
+  std::vector<size_t> ready;
+  for (size_t i = 0; i < polled.size(); ++i) {
+    if (polled[i].revents != 0) ready.push_back(i);
+  }
+  return ready;
+}
+
+}  // namespace
+
+Link Link::Connect(const std::vector<std::string>& addresses, int port, double seconds) {
+  std::vector<Link> tries;
+  std::vector<int> pending;
+  for (const std::string& text : addresses) {
+    sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(port)};
+    inet_pton(AF_INET, text.c_str(), &address.sin_addr);
+    Link link = NewSocket();
+    if (connect(link.descriptor_, AsAny(address), sizeof address) != 0 && errno != EINPROGRESS)
+      continue;
+    pending.push_back(link.descriptor_);
+    tries.push_back(std::move(link));
+  }
+  size_t refused = 0;
+  for (const Stopwatch watch; refused < tries.size() && watch.seconds() < seconds;) {
+    for (const size_t i : Poll(pending, POLLOUT, seconds - watch.seconds())) {
+      int error = 0;
+      socklen_t size = sizeof error;
+      getsockopt(std::exchange(pending[i], -1), SOL_SOCKET, SO_ERROR, &error, &size);
+      if (error == 0) return std::move(tries[i]);
+      ++refused;
+    }
+  }
+  return Link();
+}
+
+std::pair<Link, Link> Link::Pair() {
+  std::array<int, 2> ends{};
+  LS_CHECK(socketpair(AF_UNIX, SOCK_STREAM | kFlags, 0, ends.data()) == 0);
+  return {Link(ends[0]), Link(ends[1])};
+}
+
+Link& Link::operator=(Link&& other) noexcept {
+  std::swap(descriptor_, other.descriptor_);
+  std::swap(unfinished_, other.unfinished_);
+  return *this;
+}
+
+void Link::Close() {
+  if (open()) close(std::exchange(descriptor_, -1));
+}
+
+void Link::Send(const std::string& line) const {
+  const std::string text = line + '\n';
+  if (open()) send(descriptor_, text.data(), text.size(), MSG_NOSIGNAL);
+}
+
+std::vector<std::string> Link::Receive() {
+  std::vector<std::string> lines;
+  std::array<char, kMaxLineBytes> bytes{};
+  while (open()) {
+    const ssize_t count = recv(descriptor_, bytes.data(), bytes.size(), 0);
+    if (count < 0 && (errno == EAGAIN || errno == EINTR)) break;
+    if (count <= 0) Close();
+    for (ssize_t i = 0; i < count; ++i) {
+      if (bytes[i] == '\n') {
+        lines.push_back(std::exchange(unfinished_, {}));
+      } else if (unfinished_.size() < kMaxLineBytes) {
+        unfinished_ += bytes[i];
+      }
+    }
+    if (lines.size() > kMaxLineBytes) break;
+  }
+  return lines;
+}
+
+std::vector<size_t> AwaitAny(const std::vector<int>& descriptors, double seconds) {
+  return Poll(descriptors, POLLIN, seconds);
+}
+
+Listener::Listener() : socket_(NewSocket()) {
+  sockaddr_in address = {.sin_family = AF_INET};
+  socklen_t size = sizeof address;
+  if (bind(descriptor(), AsAny(address), size) == 0 && listen(descriptor(), SOMAXCONN) == 0 &&
+      getsockname(descriptor(), AsAny(address), &size) == 0) {
+    port_ = ntohs(address.sin_port);
+  }
+}
+
+Link Listener::Accept() const { return Link(accept4(descriptor(), nullptr, nullptr, kFlags)); }
+
+std::vector<std::string> OwnAddresses() {
+  std::vector<std::string> addresses;
+  ifaddrs* all = nullptr;
+  if (getifaddrs(&all) != 0) return addresses;
+  for (const ifaddrs* at = all; at != nullptr; at = at->ifa_next) {
+    if (at->ifa_addr == nullptr || at->ifa_addr->sa_family != AF_INET) continue;
+    if ((at->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
+    std::array<char, INET_ADDRSTRLEN> text{};
+    inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in*>(at->ifa_addr)->sin_addr, text.data(),
+              text.size());
+    addresses.emplace_back(text.data());
+  }
+  freeifaddrs(all);
+  return addresses;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "dist/watchdog/failure_detector.h"
+
+namespace lockstep {
+
+// Ends all ranks, with a diagnosis and exit status 1, if one dies or falls silent or if none moves.
+// Rank 0 oversees the job, and a deputy, on another host if there is one, oversees rank 0. A rank
+// that hears from neither ends by itself.
+class Watchdog {
+ public:
+  using Listener = std::function<void(const Diagnosis&)>;
+
+  // Both are collective. With a timeout of 0 it does nothing. The listener is called on one rank,
+  // from another thread, just before the end.
+  Watchdog(const World& world, double timeout_s, Listener listener);
+  Watchdog(const Watchdog&) = delete;
+  ~Watchdog();
+
+  // What this rank does from now on. Slow work, such as loading, may stand still for ten
+  // timeouts.
+  void Enter(const std::string& activity, bool slow);
+  void EnterSlow(const std::string& activity) { Enter(activity, true); }
+  // Where it is within that. `detail` is called from another thread until it is replaced.
+  void Follow(std::function<std::string()> detail);
+
+ private:
+  void Look();
+  void Answer(std::vector<Link> links);
+  void Oversee(Overseer overseer);
+
+  const World& world_;
+  double timeout_s_;
+  double tick_s_;
+  Listener listener_;
+  std::atomic<bool> leaving_ = false;
+  std::atomic<bool> done_ = false;
+  std::pair<Link, Link> bell_ = Link::Pair();  // the second end wakes the threads when done
+
+  std::mutex following_;
+  std::function<std::string()> follow_;
+  std::mutex texts_;
+  std::string activity_ = Cat(kSlowWork, "starting");
+  std::string detail_;
+
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace lockstep

@@ -1,3 +1,0 @@
-#include "launch/commands.h"
-
-int main(int argc, char** argv) { return lockstep::RunCommandLine(argc, argv); }

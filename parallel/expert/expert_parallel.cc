@@ -1,0 +1,197 @@
+#include "parallel/expert/expert_parallel.h"
+
+#include <cmath>
+
+#include "graph/ops/moe_op.h"
+#include "kernels/elementwise.h"
+#include "parallel/expert/token_dispatch.h"
+
+// The choices travel first, and the host reads all of a layer's counts at once. Then the rows
+// follow in slices: to a rank of each node that needs them, and from there to the node's other
+// ranks. Ranks that split an expert's width each get the row, and their outputs add up on the way
+// back. The backward pass sends the inputs again, so no received row is ever saved.
+namespace lockstep {
+namespace {
+
+// This rank's index in its expert group.
+int MemberOf(const Groups& groups) {
+  const Membership& within = groups[Group::kExpertsWithin];
+  return groups[Group::kExpertsAcross].index * within.size + within.index;
+}
+
+struct Leg {
+  Group group;
+  int64_t members;
+  kernels::Destinations to;
+};
+
+// A run of this rank's tokens, and its way.
+struct Slice {
+  Tensor Of(const Tensor& all) const { return all.Rows(first, count); }
+
+  std::vector<Tensor> Out(Lowering& l, std::vector<Tensor> tensors, Chain& chain) const {
+    for (Tensor& tensor : tensors) tensor = Of(tensor);
+    for (const Hop& hop : hops) hop.Out(l, tensors, chain);
+    return tensors;
+  }
+
+  void Back(Lowering& l, std::vector<Tensor> answers, const std::vector<Tensor>& ends,
+            Chain& chain) const {
+    for (size_t h = hops.size(); h-- > 0;) {
+      std::vector<Tensor> sums = ends;
+      for (Tensor& sum : sums) sum = h == 0 ? Of(sum) : hops[h - 1].Parts(l, sum);
+      hops[h].Back(l, answers, sums, chain);
+      answers = sums;
+    }
+  }
+
+  int64_t first = 0;
+  int64_t count = 0;
+  std::vector<Hop> hops;
+  LocalExperts experts;
+};
+
+// Each chain runs a stretch behind the one before, so one's rows travel while another's are
+// computed.
+void EmitStaggered(std::vector<Chain> chains, Lowering& l) {
+  Routine routine;
+  for (size_t started = 1; !std::ranges::all_of(chains, &Chain::empty); ++started) {
+    for (size_t i = std::min(started, chains.size()); i-- > 0;) IssueStretch(chains[i], routine);
+  }
+  for (const Instruction& instruction : routine) l.Emit(instruction);
+}
+
+class SpreadMixtureOp : public MixtureOp {
+ public:
+  SpreadMixtureOp(const MixtureOp& whole, const Job& job, const Groups& groups)
+      : MixtureOp(whole),
+        own_experts_(routing().experts / job.mesh.expert),
+        copies_(job.mesh.expert_tensor),
+        slices_(job.settings.parallel.expert_slices),
+        budget_(job.settings.memory.expert_rows) {
+    const Membership& across = groups[Group::kExpertsAcross];
+    const Membership& within = groups[Group::kExpertsWithin];
+    const auto each = static_cast<int>(own_experts_);
+    const int first_here = across.index * within.size;
+    first_expert_ = MemberOf(groups) / copies_ * own_experts_;
+    if (across.size > 1)
+      legs_.push_back({Group::kExpertsAcross, across.size, {each, copies_, 0, within.size}});
+    if (within.size > 1)
+      legs_.push_back({Group::kExpertsWithin, within.size, {each, copies_, first_here, 1}});
+  }
+
+ private:
+  LocalExperts::Size SizeOf(const Slice& slice) const {
+    const int64_t even = slice.count * routing().top_k * copies_;
+    return {even, std::min(MostRows(slice),
+                           static_cast<int64_t>(std::ceil(budget_ * static_cast<double>(even))))};
+  }
+  int64_t MostRows(const Slice& slice) const {
+    int64_t rows = slice.count * std::min(routing().top_k, own_experts_);
+    for (const Leg& leg : legs_) rows *= leg.members;
+    return rows;
+  }
+
+  // That a token chooses any of the experts behind one destination, if all are equally likely.
+  double ChanceOfAChoice(const kernels::Destinations& to) const {
+    const int64_t behind = own_experts_ * CeilDiv(to.span, copies_);
+    double none = 1;
+    for (int64_t left = routing().experts; left > routing().experts - routing().top_k; --left)
+      none *= static_cast<double>(std::max<int64_t>(left - behind, 0)) / static_cast<double>(left);
+    return 1 - none;
+  }
+
+  void SendChoices(Lowering& l, const Tensor& all_choices, std::vector<Slice>& slices) const {
+    int64_t counts_each = own_experts_ + 1;
+    for (const Leg& leg : legs_) counts_each += 2 * leg.members;
+    const Tensor counts = l.Temporary(DType::kI32, std::ssize(slices) * counts_each, 1);
+    const Tensor on_host = l.Temporary(DType::kI32, counts.rows, 1, Role::kCounts);
+
+    std::vector<Chain> chains;
+    int64_t at = 0;
+    for (Slice& slice : slices) {
+      Chain& chain = chains.emplace_back();
+      Tensor choices = slice.Of(all_choices);
+      for (const auto& [group, members, to] : legs_) {
+        slice.hops.emplace_back(l, group, to, choices, counts.Rows(at, 2 * members),
+                                on_host.Rows(at, 2 * members), ChanceOfAChoice(to), chain);
+        choices = slice.hops.back().choices();
+        at += 2 * members;
+      }
+      const Tensor total =
+          SizeOf(slice).saved < MostRows(slice) ? on_host.Rows(at + own_experts_, 1) : Tensor{};
+      chain.push_back(
+          slice.experts.Sort(l, choices, first_expert_, counts.Rows(at, own_experts_ + 1), total));
+      at += own_experts_ + 1;
+    }
+    EmitStaggered(chains, l);
+    l.Emit(kernels::Download{counts, on_host});
+  }
+
+  void ExpertsForward(Lowering& l, const Router& router) const override {
+    auto& slices = l.Memo<std::vector<Slice>>();
+    const int64_t tokens = l.Input(kX).rows;
+    const int64_t size = CeilDiv(tokens, slices_);
+    for (int64_t first = 0; first < tokens; first += size) {
+      slices.push_back({first, std::min(size, tokens - first)});
+    }
+    SendChoices(l, router.choices(), slices);
+
+    std::vector<Chain> chains;
+    for (Slice& slice : slices) {
+      Chain& chain = chains.emplace_back();
+      const std::vector<Tensor> here = slice.Out(l, {l.Input(kX), router.weights()}, chain);
+      const Tensor y = l.TemporaryLike(here[0]);
+      const Routine work = slice.experts.Forward(l, here[0], here[1], SizeOf(slice), y);
+      chain.insert(chain.end(), work.begin(), work.end());
+      slice.Back(l, {y}, {l.Output()}, chain);
+    }
+    EmitStaggered(chains, l);
+  }
+
+  void ExpertsBackward(Lowering& l, const Tensor& dweights) const override {
+    std::vector<Chain> chains;
+    for (const Slice& slice : l.Memo<std::vector<Slice>>()) {
+      Chain& chain = chains.emplace_back();
+      const std::vector<Tensor> here = slice.Out(l, {l.Input(kX), l.OutputGradient()}, chain);
+      const std::vector answers = {l.TemporaryLike(here[0]), slice.hops.back().Parts(l, dweights)};
+      const Routine work = slice.experts.Backward(l, here[0], here[1], answers[0], answers[1]);
+      chain.insert(chain.end(), work.begin(), work.end());
+      slice.Back(l, answers, {l.InputGradient(kX), dweights}, chain);
+    }
+    EmitStaggered(chains, l);
+  }
+
+  int64_t own_experts_;
+  int copies_;
+  int64_t slices_;
+  double budget_;
+  int64_t first_expert_ = 0;
+  std::vector<Leg> legs_;
+};
+
+}  // namespace
+
+void SplitExperts(const Job& job, const Groups& groups, Graph& graph) {
+  const Mesh& mesh = job.mesh;
+  if (mesh.expert_group() == 1) return;
+  const int member = MemberOf(groups);
+  const auto narrow = [&](Axis& axis) {
+    if (axis.kind == Axis::kExpertFfn) axis.Narrow(member % mesh.expert_tensor, mesh.expert_tensor);
+  };
+  for (Parameter& parameter : graph.parameters) {
+    if (parameter.kind != Parameter::kExperts) continue;
+    const int64_t each = std::ssize(parameter.sections) / mesh.expert;
+    const auto own = parameter.sections.begin() + member / mesh.expert_tensor * each;
+    parameter.sections = std::vector(own, own + each);
+    narrow(parameter.cols);
+    for (Parameter::Section& section : parameter.sections) narrow(section.axis);
+  }
+  for (Node& node : graph.nodes) {
+    if (const auto* whole = dynamic_cast<const MixtureOp*>(node.op.get())) {
+      node.op = std::make_shared<SpreadMixtureOp>(*whole, job, groups);
+    }
+  }
+}
+
+}  // namespace lockstep

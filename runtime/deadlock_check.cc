@@ -1,0 +1,164 @@
+#include "runtime/deadlock_check.h"
+
+#include <cstring>
+#include <deque>
+#include <map>
+#include <set>
+
+#include "core/hash.h"
+
+namespace lockstep {
+namespace {
+
+std::string Describe(const Message& m) {
+  const std::string what = Cat(m.count, " ", Name(m.dtype));
+  const char* group = kGroupNames[static_cast<int>(m.group)];
+  if (m.collective != Collective::kExchange) {
+    return Cat(Name(m.collective), " of ", what, " in its ", group, " group");
+  }
+  const bool sends = (m.flags & Message::kSends) != 0;
+  return Cat(sends ? "a send of " : "a receive of ", what, sends ? " to" : " from", " member ",
+             m.peer, " of its ", group, " group");
+}
+
+// Plays all ranks' queues until none can move.
+class Simulation {
+ public:
+  Simulation(const std::vector<const Trace*>& traces, const std::vector<Groups>& groups)
+      : traces_(traces), groups_(groups), next_(traces.size()), unmatched_(traces.size()) {}
+
+  Status Run() {
+    for (int rank = 0; rank < std::ssize(traces_); ++rank) ready_.push_back(rank);
+    for (; !ready_.empty(); ready_.pop_front()) LS_TRY(PostEntry(ready_.front()));
+    std::vector<std::string> stuck;
+    for (const auto& [key, posts] : waiting_) {
+      if (!posts.empty() && stuck.size() < 4) stuck.push_back(Describe(posts.front()));
+    }
+    if (stuck.empty()) return OkStatus();
+    return Failure("the ranks would deadlock: ", Join(stuck, "; "));
+  }
+
+ private:
+  struct Post {
+    int rank;
+    size_t position;
+  };
+  // A group, and for transfers the indices of the sender and the receiver.
+  using Channel = std::tuple<Group, int, int, int>;
+
+  const Message& At(const Post& post) const { return (*traces_[post.rank])[post.position]; }
+  std::string Describe(const Post& post) const {
+    return Cat("message ", post.position, " of rank ", post.rank, " is ",
+               lockstep::Describe(At(post)));
+  }
+
+  Status PostEntry(int rank) {
+    const Trace& trace = *traces_[rank];
+    const size_t first = next_[rank];
+    if (first == trace.size()) return OkStatus();
+    while ((trace[next_[rank]++].flags & Message::kEndsEntry) == 0) continue;
+    unmatched_[rank] = next_[rank] - first;
+    for (size_t position = first; position < next_[rank]; ++position)
+      LS_TRY(Meet({rank, position}));
+    return OkStatus();
+  }
+
+  Status Meet(const Post& post) {
+    const Message& own = At(post);
+    const auto& [leader, index, size] = groups_[post.rank][own.group];
+    const bool is_transfer = own.collective == Collective::kExchange;
+    const bool sends = (own.flags & Message::kSends) != 0;
+    Channel channel = {own.group, leader, -1, -1};
+    if (is_transfer)
+      channel = {own.group, leader, sends ? index : own.peer, sends ? own.peer : index};
+
+    std::deque<Post>& posts = waiting_[channel];
+    posts.push_back(post);
+    const Message& first = At(posts.front());
+    if (is_transfer && ((first.flags ^ own.flags) & Message::kSends) == 0) return OkStatus();
+    if (first.collective != own.collective || first.dtype != own.dtype ||
+        first.count != own.count) {
+      return Failure("the ranks' communication does not match: ", Describe(posts.front()), ", but ",
+                     Describe(post));
+    }
+    if (is_transfer) {
+      Matched(posts.front());
+      Matched(post);
+      posts.pop_front();
+      posts.pop_back();
+    } else if (std::ssize(posts) == size) {
+      for (; !posts.empty(); posts.pop_front()) Matched(posts.front());
+    }
+    return OkStatus();
+  }
+
+  void Matched(const Post& post) {
+    if (--unmatched_[post.rank] == 0) ready_.push_back(post.rank);
+  }
+
+  const std::vector<const Trace*>& traces_;
+  const std::vector<Groups>& groups_;
+  std::vector<size_t> next_;       // by rank: where its next entry starts
+  std::vector<size_t> unmatched_;  // by rank: what is left of the entry that it is in
+  std::deque<int> ready_;
+  std::map<Channel, std::deque<Post>> waiting_;
+};
+
+template <class T>
+std::string ToBytes(std::span<const T> items) {
+  static_assert(std::has_unique_object_representations_v<T>);
+  return {reinterpret_cast<const char*>(items.data()), items.size_bytes()};
+}
+
+template <class T>
+std::vector<T> FromBytes(const std::string& bytes) {
+  std::vector<T> items(bytes.size() / sizeof(T));
+  if (!items.empty()) std::memcpy(items.data(), bytes.data(), bytes.size());
+  return items;
+}
+
+}  // namespace
+
+Trace TraceOf(const Program& program) {
+  Trace trace;
+  for (const Routine* routine : program.routines()) {
+    for (const Instruction& i : *routine) {
+      if (!i.meets_others()) continue;
+      for (size_t n = 0; n < std::max<size_t>(i.peers.size(), 1); ++n) {
+        const auto& [tensor, written] = i.operands[n];
+        trace.push_back({tensor.size(), i.peers.empty() ? 0 : i.peers[n], i.group, i.collective,
+                         tensor.dtype, written ? uint8_t{0} : uint8_t{Message::kSends}});
+      }
+      trace.back().flags |= Message::kEndsEntry;
+    }
+    // The hosts meet between routines.
+    trace.push_back({.collective = Collective::kAllReduce, .flags = Message::kEndsEntry});
+  }
+  return trace;
+}
+
+Status CheckTraces(const std::vector<const Trace*>& traces, const std::vector<Groups>& groups) {
+  return Simulation(traces, groups).Run();
+}
+
+Status CheckPrograms(const Program& program, const World& world) {
+  const std::string own = ToBytes<Message>(TraceOf(program));
+  const std::vector<std::string> hashes = world.Gather(Cat(Hash(own)));
+  std::set<std::string> seen;
+  std::string wanted;  // a flag for each rank
+  for (const std::string& hash : hashes) wanted += seen.insert(hash).second ? '1' : '0';
+  const auto bytes = world.Gather(world.Broadcast(wanted)[world.rank()] == '1' ? own : "");
+  const auto memberships = world.Gather(ToBytes<Groups>({&program.groups, 1}));
+
+  std::map<std::string, Trace> distinct;
+  std::vector<const Trace*> traces;
+  std::vector<Groups> groups;
+  for (size_t rank = 0; rank < hashes.size(); ++rank) {
+    traces.push_back(
+        &distinct.try_emplace(hashes[rank], FromBytes<Message>(bytes[rank])).first->second);
+    groups.push_back(FromBytes<Groups>(memberships[rank])[0]);
+  }
+  return world.Agree(CheckTraces(traces, groups));
+}
+
+}  // namespace lockstep

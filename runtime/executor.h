@@ -1,0 +1,100 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "core/status.h"
+#include "dist/collectives/communicator.h"
+#include "runtime/local_streams.h"
+
+namespace lockstep {
+
+// Runs a Program on a device. The Program and the Device must outlive it.
+class Executor {
+ public:
+  // Called around the issue of each instruction, with the stream that it goes to. Either may be
+  // null.
+  struct Hooks {
+    std::function<void(const Instruction&, Stream&)> before;
+    std::function<void(const Instruction&, Stream&)> after;
+  };
+  using Observation = std::shared_ptr<const Hooks>;
+
+  // Checks the ranks' Programs against each other, takes all the memory that this one needs, and
+  // connects its groups. Collective.
+  static StatusOr<std::unique_ptr<Executor>> Create(const Program& program, Device& device,
+                                                    const World& world);
+
+  // Issues the routine. Later work on stream() follows all of it.
+  void Run(const Routine& routine);
+
+  // Since the last call.
+  Traffic TakeTraffic() { return std::exchange(traffic_, {}); }
+
+  Stream& stream() { return *compute_; }
+  // Memory that holds nothing between routines.
+  std::span<std::byte> Idle() const {
+    return {arena_.get() + program_.lasting_bytes, arena_.get() + program_.arena_bytes};
+  }
+  // The view with its address.
+  Tensor Bind(Tensor tensor) const;
+  // These three also take offloaded tensors. The last calls body(rows with their address, first
+  // row) on runs of rows that are on the device, and is for between routines.
+  void Upload(const Tensor& to, const void* from);
+  void Download(void* to, const Tensor& from);
+  void WithRows(const Tensor& tensor, bool writes,
+                const std::function<void(const Tensor&, int64_t)>& body);
+
+  // Returns all that lasts to zeros, as at the start.
+  void Clear();
+  // Of the store. After an error, the state must be neither used nor saved.
+  Status health() const {
+    return local_->store() != nullptr ? local_->store()->health() : OkStatus();
+  }
+
+  // The hooks are called, after those of earlier observers, while the result is kept.
+  [[nodiscard]] Observation Observe(Hooks hooks);
+  // The communication that this rank has waited for longest, or else the instruction that it issued
+  // last. Any thread may ask.
+  std::string Position() const;
+
+ private:
+  // A group's communicator and the stream that it works on.
+  struct Lane {
+    std::unique_ptr<Communicator> communicator;
+    std::shared_ptr<Stream> stream;
+  };
+
+  Executor(const Program& program, Device& device, Memory arena, std::unique_ptr<LocalLanes> local);
+  void ConnectGroups(const World& world);
+  void Greet(const std::set<int>& peers, bool reduces, const Lane& lane);
+  void Communicate(const Instruction& instruction, const Lane& lane) const;
+  std::vector<Transfer> TransfersOf(const Instruction& instruction) const;
+  void NoteIssued(const Instruction& communication, Stream& stream);
+
+  const Program& program_;
+  Device& device_;
+  Memory arena_;
+  std::unique_ptr<LocalLanes> local_;
+  std::vector<std::byte> counts_;
+  std::vector<std::byte*> addresses_;  // by buffer
+  std::shared_ptr<Stream> compute_;
+  Traffic traffic_;
+  std::array<Lane, kGroups> lanes_;
+  std::unique_ptr<Event> handover_;
+  std::unordered_map<const Instruction*, std::unique_ptr<Event>> ends_;  // of communications
+  std::vector<std::weak_ptr<const Hooks>> observers_;
+
+  std::atomic<const Instruction*> last_issued_ = nullptr;
+  mutable std::mutex mutex_;  // for the list below and its events
+  std::vector<std::pair<const Instruction*, const Event*>> unawaited_;  // since the last Download
+};
+
+}  // namespace lockstep

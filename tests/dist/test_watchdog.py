@@ -1,0 +1,65 @@
+"""Ranks that die, stop or hang. LOCKSTEP_TEST_DEVICE=cuda runs the first tests over NCCL."""
+
+import os
+import signal
+from pathlib import Path
+
+from tests.support.command import LOCKSTEP, MPIRUN, SMALL, CommandTest
+
+DEVICE = os.environ.get("LOCKSTEP_TEST_DEVICE", "cpu")
+SUPPORT = Path(__file__).resolve().parents[1] / "support"
+ENDLESS = ["run.steps=1000000", "checkpoint.every=0", "data.global_batch=6", "run.timeout_s=3"]
+
+
+class Diagnosed(CommandTest):
+    def assert_diagnosed(self, done, finding, ranks):
+        self.assertNotEqual(done.returncode, 0)
+        self.assertEqual(done.stderr.count("so the job ends"), 1, done.stderr)
+        self.assertRegex(done.stderr, finding)
+        ending = self.ending()
+        self.assertEqual(ending["kind"], "lost")
+        self.assertIn(ending["message"], done.stderr)
+        named = []
+        for line in ending["message"].splitlines()[1:]:
+            self.assertRegex(line, r"step \d+, (waiting for|last issued) \w+")
+            for run in line.split(":")[0].split(maxsplit=1)[1].split(", "):
+                named += range(int(run.split("-")[0]), int(run.split("-")[-1]) + 1)
+        self.assertEqual(sorted(named), list(range(ranks)))
+        self.assert_no_process_is_left()
+
+
+class Signals(Diagnosed):
+    def lose(self, rank, how):
+        launcher = [str(SUPPORT / "mpirun-one-gpu.sh"), "3"] if DEVICE == "cuda" else [*MPIRUN, "-n", "3"]
+        job = self.start(*launcher, LOCKSTEP, "train", *SMALL, *ENDLESS, f"run.device={DEVICE}")
+        self.until_step(100 if DEVICE == "cpu" else 10, job)
+        os.kill(self.process_of(rank), how)
+        return self.finish(job)
+
+    def test_a_killed_rank(self):
+        self.assert_diagnosed(self.lose(1, signal.SIGKILL), r"rank 1 on \S+ died", 3)
+
+    def test_a_stopped_rank(self):
+        self.assert_diagnosed(self.lose(1, signal.SIGSTOP), r"rank 1 on \S+ fell silent", 3)
+
+    def test_a_killed_root(self):
+        self.assert_diagnosed(self.lose(0, signal.SIGKILL), r"rank 0 on \S+ died", 3)
+
+    def test_a_stopped_root(self):
+        self.assert_diagnosed(self.lose(0, signal.SIGSTOP), r"rank 0 on \S+ fell silent", 3)
+
+
+class Hangs(Diagnosed):
+    def test_a_kernel_that_never_returns(self):
+        done = self.train(*ENDLESS, "run.timeout_s=2", fault="sgemm rank1 hang 1000")
+        self.assert_diagnosed(done, "no rank has moved", 2)
+        self.assertRegex(done.stderr, r"rank 0: step \d+, waiting for all_reduce")
+        self.assertRegex(done.stderr, r"rank 1: step \d+, last issued attention")
+
+    def test_a_cut_link(self):
+        cluster = str(SUPPORT / "cluster.sh")
+        job = self.start(cluster, "2,2,2", "10gbit", LOCKSTEP, "train", *SMALL, *ENDLESS)
+        self.until_step(30, job)
+        self.launch("nsenter", f"--target={job.pid}", "--mount", cluster, "--cut", "host2")
+        self.assert_diagnosed(self.finish(job), "ranks 4-5 on host2 fell silent", 6)
+        self.assertEqual(self.ending()["hosts"], ["host2"])

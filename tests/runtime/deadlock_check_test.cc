@@ -1,0 +1,107 @@
+#include "runtime/deadlock_check.h"
+
+#include "compiler/compile.h"
+#include "tests/support/draws.h"
+#include "tests/support/training.h"
+
+namespace lockstep::test {
+namespace {
+
+using testing::HasSubstr;
+
+std::string Verdict(const std::vector<Program>& programs) {
+  std::vector<Trace> traces(programs.size());
+  std::vector<const Trace*> pointers;
+  std::vector<Groups> groups;
+  for (size_t rank = 0; rank < programs.size(); ++rank) {
+    pointers.push_back(&(traces[rank] = TraceOf(programs[rank])));
+    groups.push_back(programs[rank].groups);
+  }
+  return CheckTraces(pointers, groups).ToString();
+}
+
+std::vector<Program> ProgramsOf(const Job& job) {
+  std::vector<Program> programs(job.mesh.ranks());
+  for (int rank = 0; rank < job.mesh.ranks(); ++rank) programs[rank] = Compile(job, rank).program;
+  return programs;
+}
+
+// Ranks 0 and 1, and 2 and 3, are tensor groups; 0 and 2, and 1 and 3, are replicas.
+std::string Verdict(const std::array<Routine, 4>& routines) {
+  std::vector<Program> programs(4);
+  for (int rank = 0; rank < 4; ++rank) {
+    programs[rank].groups = Mesh{.data = 2, .tensor = 2}.GroupsOf(rank);
+    programs[rank].gradients = routines[rank];
+  }
+  return Verdict(programs);
+}
+
+const Tensor eight = Tensor::Dense(DType::kF32, 8, 1);
+
+Instruction Sum(Group group, const Tensor& t = eight) {
+  return Instruction::Of(Collective::kAllReduce, group, t, t);
+}
+Instruction Send(int peer, const Tensor& t = eight) {
+  return Instruction::Exchange(Group::kWorld).Send(t, peer);
+}
+Instruction Receive(int peer) { return Instruction::Exchange(Group::kWorld).Receive(eight, peer); }
+
+TEST(Checker, FindsAnotherCountTypeOrCollective) {
+  const Instruction sum = Sum(Group::kTensor);
+  EXPECT_EQ(Verdict({{{sum}, {sum}}}), "OK");
+  for (const Instruction& other :
+       {Sum(Group::kTensor, eight.Rows(0, 7)),
+        Sum(Group::kTensor, Tensor::Dense(DType::kBf16, 8, 1)),
+        Instruction::Of(Collective::kAllToAll, Group::kTensor, eight, eight)}) {
+    EXPECT_THAT(Verdict({{{sum}, {other}}}), HasSubstr("does not match: message 1 of rank"));
+  }
+  EXPECT_THAT(Verdict({{{Send(1, eight.Rows(0, 7))}, {Receive(0)}}}), HasSubstr("does not match"));
+}
+
+TEST(Checker, FindsAMissingPartner) {
+  EXPECT_THAT(Verdict({{{Sum(Group::kTensor)}}}), HasSubstr("deadlock"));
+  EXPECT_THAT(Verdict({{{Send(1)}, {Receive(2)}}}), HasSubstr("a receive of 8 f32 from member 2"));
+}
+
+TEST(Checker, BuffersNoSend) {
+  EXPECT_THAT(Verdict({{{Send(1), Receive(1)}, {Send(0), Receive(0)}}}), HasSubstr("deadlock"));
+  EXPECT_EQ(Verdict({{{Send(1).Receive(eight, 1)}, {Send(0).Receive(eight, 0)}}}), "OK");
+}
+
+// Each communicator, taken alone, sees matching calls.
+TEST(Checker, FindsACycleAcrossTwoCommunicators) {
+  const Routine one_way = {Sum(Group::kTensor), Sum(Group::kReplicas)};
+  const Routine other_way = {Sum(Group::kReplicas), Sum(Group::kTensor)};
+  EXPECT_EQ(Verdict({one_way, one_way, one_way, one_way}), "OK");
+  const std::string verdict = Verdict({one_way, other_way, other_way, one_way});
+  EXPECT_THAT(verdict, HasSubstr("rank 0 is all_reduce of 8 f32 in its tensor group"));
+  EXPECT_THAT(verdict, HasSubstr("rank 1 is all_reduce of 8 f32 in its replicas group"));
+}
+
+TEST(Checker, PassesDrawnLayoutsUntilOneCommunicationIsRemoved) {
+  for (int seed = 0; seed < Draws(40); ++seed) {
+    const Draw draw = DrawJob(seed, 48);
+    SCOPED_TRACE(Cat(draw.ranks, " ranks: ", draw.model, " ", draw.layout));
+    auto programs = ProgramsOf(
+        Must(SmallJob(Cat(draw.model, " data.valid=synthetic ", draw.layout), draw.ranks)));
+    ASSERT_EQ(Verdict(programs), "OK");
+    Routine& routine = programs[seed % draw.ranks].gradients;
+    routine.erase(std::ranges::find_if(routine, &Instruction::communicates));
+    EXPECT_NE(Verdict(programs), "OK");
+  }
+}
+
+using RanksCheck = OnDevice;
+INSTANTIATE_TEST_SUITE_P(, RanksCheck, testing::Values(DeviceKind::kCpu));
+
+TEST_P(RanksCheck, AFaultOnOneRankStopsAllBeforeTheyStart) {
+  OnRanks(4, [&](const World& world) {
+    Program program = Compile(Must(SmallJob("parallel.pipeline=2", 4)), world.rank()).program;
+    if (world.rank() == 3) program.update.push_back(Sum(Group::kReplicas));
+    EXPECT_THAT(Executor::Create(program, *device_, world).status().ToString(),
+                HasSubstr("deadlock"));
+  });
+}
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "core/device/stamps.h"
+#include "train/trainer.h"
+
+namespace lockstep {
+
+struct SlowRank {
+  int rank = 0;
+  double ratio = 0;  // of its time to the usual one
+};
+
+// Finds ranks that hold the others up. A step takes all ranks equally long, so this times, in
+// some steps, each rank's own work: its kernels and its wait for data. All methods are collective.
+class Pace {
+ public:
+  Pace(Trainer& trainer, const World& world);
+
+  void BeginStep(int64_t step);
+  // The ranks that have now been slow several times in a row.
+  std::vector<SlowRank> EndStep(double step_seconds, double data_seconds);
+
+ private:
+  // By rank: the median of the other ranks of its stage, or if it is alone, its own best.
+  std::vector<double> UsualSeconds(const std::vector<double>& seconds);
+
+  Trainer& trainer_;
+  const World& world_;
+  std::unique_ptr<Stamps> stamps_;  // in a step that is timed
+  Executor::Observation observation_;
+  std::vector<int> strikes_;  // by rank
+  std::vector<double> best_;  // by rank
+  bool suspicious_ = false;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,98 @@
+#include "train/metrics/event_file.h"
+
+#include <unistd.h>
+
+#include <bit>
+#include <chrono>
+#include <cstring>
+#include <filesystem>
+
+#include "core/json.h"
+
+// The file is a run of TFRecords, each of which holds one Event of TensorBoard's event.proto.
+namespace lockstep {
+namespace {
+
+template <class T>
+std::string Raw(T value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+std::string MaskedCrc32c(std::string_view bytes) {
+  uint32_t crc = ~0U;
+  for (const unsigned char byte : bytes) {
+    crc ^= byte;
+    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) * 0x82F63B78);
+  }
+  return Raw<uint32_t>(std::rotr(~crc, 15) + 0xA282EAD8);
+}
+
+std::string Varint(uint64_t value) {
+  std::string bytes;
+  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  return bytes + static_cast<char>(value);
+}
+
+// A field of a protocol buffer, by its number.
+std::string Field(int number, int64_t value) { return Varint(number << 3) + Varint(value); }
+std::string Field(int number, double value) { return Varint(number << 3 | 1) + Raw(value); }
+std::string Field(int number, float value) { return Varint(number << 3 | 5) + Raw(value); }
+std::string Field(int number, const std::string& bytes) {
+  return Varint(number << 3 | 2) + Varint(bytes.size()) + bytes;
+}
+
+constexpr int kWallTime = 1;  // these five of an Event
+constexpr int kStep = 2;
+constexpr int kFileVersion = 3;
+constexpr int kSummary = 5;
+constexpr int kSessionLog = 7;
+
+// One `value` of a Summary, with its `tag` and `simple_value`.
+std::string Scalar(const std::string& tag, const nlohmann::ordered_json& value) {
+  return value.is_number() ? Field(1, Field(1, tag) + Field(2, value.get<float>())) : "";
+}
+
+std::chrono::microseconds Now() {
+  return duration_cast<std::chrono::microseconds>(
+      std::chrono::system_clock::now().time_since_epoch());
+}
+
+}  // namespace
+
+StatusOr<EventFile> EventFile::Start(const std::string& folder, int64_t step) {
+  std::error_code ignored;  // the first write tells
+  std::filesystem::create_directories(folder, ignored);
+  EventFile events;
+  // Readers take the files in the order of their names.
+  events.path_ = Cat(folder, "/events.out.tfevents.", Now().count(), ".", getpid());
+  events.file_.open(events.path_, std::ios::binary);
+  LS_TRY(events.Write(0, Field(kFileVersion, "brain.Event:2")));
+  LS_TRY(events.Rewind(step));
+  return events;
+}
+
+Status EventFile::Add(const nlohmann::ordered_json& line) {
+  std::string summary;
+  for (const auto& [name, value] : line.items()) {
+    if (name != "step") summary += Scalar(name, value);
+    for (size_t i = 0; value.is_array() && i < value.size(); ++i)
+      summary += Scalar(Cat(name, "/", i), value[i]);
+  }
+  return Write(line["step"], Field(kSummary, summary));
+}
+
+Status EventFile::Rewind(int64_t step) {
+  constexpr int64_t kStart = 1;  // a SessionLog's `status`
+  return Write(step + 1, Field(kSessionLog, Field(1, kStart)));
+}
+
+Status EventFile::Write(int64_t step, const std::string& fields) {
+  const std::string event =
+      Field(kWallTime, static_cast<double>(Now().count()) / 1e6) + Field(kStep, step) + fields;
+  const std::string length = Raw<uint64_t>(event.size());
+  if (file_ << length << MaskedCrc32c(length) << event << MaskedCrc32c(event) << std::flush)
+    return OkStatus();
+  return Failure("cannot write ", path_, ": ", std::strerror(errno));
+}
+
+}  // namespace lockstep

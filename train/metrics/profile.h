@@ -1,0 +1,29 @@
+#pragma once
+
+#include "core/device/stamps.h"
+#include "runtime/executor.h"
+#include "runtime/trace.h"
+
+namespace lockstep {
+
+// Times all that an executor runs from now until Finish.
+class Profile {
+ public:
+  // Both are collective.
+  Profile(Executor& executor, const World& world);
+  Profile(const Profile&) = delete;
+  // What this rank has run so far, and its time by op. Both must come between steps.
+  std::vector<Span> Spans();
+  std::string Table();
+  // Writes a trace of all ranks into `dir`, and the root's table, which it also prints.
+  Status Finish(const std::string& dir);
+
+ private:
+  Executor& executor_;
+  const World& world_;
+  std::unique_ptr<Stamps> stamps_;
+  std::vector<const Instruction*> instructions_;  // in the order of their stamps
+  Executor::Observation observation_;
+};
+
+}  // namespace lockstep

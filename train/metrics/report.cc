@@ -1,0 +1,196 @@
+#include "train/metrics/report.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+
+#include "core/io/file.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "train/saves.h"
+#include "train/settings_file.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using Line = nlohmann::ordered_json;
+
+constexpr double kSecondsBetweenLines = 2;
+constexpr int64_t kStepsBetweenWarnings = 500;
+
+Line RoutingFields(const Job& job, int64_t tokens, const RoutingResult& result) {
+  const RoutingConfig& config = job.model.routing;
+  const double even =
+      static_cast<double>(tokens * config.top_k) / static_cast<double>(config.experts);
+  const auto relative = [&](double load) { return std::round(1e3 * load / even) / 1e3; };
+  Line fields = {{"dropped_tokens", result.dropped}};
+  for (const std::vector<double>& loads : result.loads) {
+    fields["expert_load_max"].push_back(relative(std::ranges::max(loads)));
+    fields["expert_load_min"].push_back(relative(std::ranges::min(loads)));
+  }
+  if (config.balance_weight > 0) fields["balance_loss"] = result.balance_loss;
+  if (config.z_weight > 0) fields["z_loss"] = result.z_loss;
+  return fields;
+}
+
+}  // namespace
+
+Report::Report(const Job& job, const Setup& setup, MetricsFile metrics)
+    : job_(job),
+      peak_flops_(setup.peak_flops),
+      places_(setup.places),
+      metrics_(std::move(metrics)) {}
+
+StatusOr<Report> Report::Open(const Job& job, const Setup& setup, const Inputs& inputs) {
+  const fs::path dir = ExpandHome(job.settings.run.dir);
+  const Beginning& beginning = *setup.beginning;
+  const int64_t step = beginning.history.now.step;
+  const std::string line = SetupLine(job, setup);
+  LS_ASSIGN(MetricsFile metrics,
+            beginning.resumed ? MetricsFile::Resume(dir, line, step, ToJson(beginning.amendment))
+                              : MetricsFile::Start(dir, line));
+  LS_TRY(WriteSettingsFile(dir, job.settings));
+  std::string ranks;
+  for (const Place& place : setup.places) ranks += ToJson(place) + "\n";
+  LS_TRY(WriteText(dir / "ranks.jsonl", ranks));
+  Report report(job, setup, std::move(metrics));
+  if (job.settings.log.tensorboard) {
+    LS_ASSIGN(report.events_, EventFile::Start(dir / "tensorboard", step));
+  }
+  PrintSetup(job, setup, inputs);
+  return report;
+}
+
+Status Report::Record(const Line& line) {
+  LS_TRY(metrics_.Append(line.dump()));
+  return events_ ? events_->Add(line) : OkStatus();
+}
+
+Line Report::LineOf(const StepRecord& record) {
+  const Settings& s = job_.settings;
+  const int64_t tokens = record.batch * s.data.seq_len;
+  const double tokens_per_s = static_cast<double>(tokens) / record.seconds;
+  const double mfu = tokens_per_s * job_.FlopsPerToken() / peak_flops_;
+  Line line = {{"step", record.step},
+               {"loss", record.result.loss},
+               {"grad_norm", record.result.grad_norm},
+               {"lr", record.lr},
+               {"tokens", record.tokens},
+               {"step_s", record.seconds},
+               {"tokens_per_s", tokens_per_s},
+               {"mfu", mfu},
+               {"peak_bytes", record.peak_bytes},
+               {"bytes_within_nodes", record.sent.within_node},
+               {"bytes_between_nodes", record.sent.between_nodes}};
+  if (!record.result.routing.loads.empty())
+    line.update(RoutingFields(job_, tokens, record.result.routing));
+  if (!s.data.ramp.empty()) line["batch"] = record.batch;
+  if (s.model.z_loss_coef > 0) line["output_z_loss"] = record.result.output_z_loss;
+  if (s.log.layer_norms) line["layer_grad_norms"] = record.result.layer_norms;
+  if (record.watts)
+    line.update({{"watts", *record.watts}, {"joules_per_token", *record.watts / tokens_per_s}});
+  if (record.checked) line["checked"] = true;
+  if (!record.slow.empty()) line["slow_ranks"] = NameSlowRanks(record);
+  if (record.result.skipped) line["skipped"] = true;
+  return line;
+}
+
+Status Report::Step(const StepRecord& record) {
+  const Line line = LineOf(record);
+  PrintProgress(record, line["tokens_per_s"], line["mfu"]);
+  if (record.result.skipped) {
+    Print(Cat("step ", record.step, "  skipped: loss ", record.result.loss, ", grad norm ",
+              record.result.grad_norm));
+  }
+  return Record(line);
+}
+
+Line Report::NameSlowRanks(const StepRecord& record) {
+  Line list;
+  for (const auto& [rank, ratio] : record.slow) {
+    const std::string& host = places_[rank].host;
+    list.push_back({{"rank", rank}, {"host", host}, {"ratio", std::round(100 * ratio) / 100}});
+    if (named_at_.contains(rank) && record.step < named_at_[rank] + kStepsBetweenWarnings) continue;
+    named_at_[rank] = record.step;
+    Log(absl::StrFormat(
+        "warning: at step %d, rank %d on %s is slow: its work takes %.2f times the usual",
+        record.step, rank, host, ratio));
+  }
+  return list;
+}
+
+StatusOr<std::string> Report::KeepEvidence(const Spike& spike, int64_t step) {
+  const fs::path dir = ExpandHome(job_.settings.run.dir);
+  const std::string first = absl::StrFormat("spikes/step-%08d", spike.record.step);
+  std::string name = first;
+  for (int n = 2; Exists(dir / name); ++n) name = Cat(first, "-", n);
+  std::error_code ignored;  // the first write tells
+  fs::create_directories(dir / name, ignored);
+  std::string lines;
+  LS_TRY(ForEachMetricsLine(dir, [&](const Json& line, const std::string& text) {
+    if (NumberAt(line, "step") > static_cast<double>(step)) lines += text + "\n";
+  }));
+  LS_TRY(WriteText(dir / name / "metrics.jsonl", lines + LineOf(spike.record).dump() + "\n"));
+  LS_TRY(WriteText(dir / name / "batch.jsonl", spike.batch + "\n"));
+  return name;
+}
+
+Status Report::RolledBack(const Spike& spike, const Position& now) {
+  const StepRecord& record = spike.record;
+  LS_ASSIGN(const std::string evidence, KeepEvidence(spike, now.step));
+  Print(absl::StrFormat(
+      "step %d  loss %.4f spikes above the recent %.4f; back to step %d, and on with the next "
+      "batch; the evidence is in %s",
+      record.step, record.result.loss, spike.usual, now.step, evidence));
+  const Line facts = {{"from", record.step},
+                      {"spike", record.result.loss},
+                      {"usual", spike.usual},
+                      {"cursors", ToJson(now.cursors)},
+                      {"evidence", evidence}};
+  if (events_) LS_TRY(events_->Rewind(now.step));
+  return metrics_.Rewind(now.step, Line{{"step", now.step}, {"rolled_back", facts}}.dump());
+}
+
+Status Report::Validation(int64_t step, const Loss& loss) {
+  Print(absl::StrFormat("step %d  validation loss %.4f over %d tokens", step, loss.mean(),
+                        loss.tokens));
+  return Record({{"step", step}, {"valid_loss", loss.mean()}, {"valid_tokens", loss.tokens}});
+}
+
+Status Report::Save(const Saved& saved) {
+  Print(absl::StrFormat("step %d  saved %s; training waited %.2f s", saved.step,
+                        HumanBytes(saved.bytes), saved.stall_seconds));
+  const Line facts = {{"bytes", saved.bytes},
+                      {"background", saved.background},
+                      {"stall_s", saved.stall_seconds},
+                      {"write_s", saved.write_seconds}};
+  return metrics_.Append(Line{{"step", saved.step}, {"checkpoint", facts}}.dump());
+}
+
+void Report::PrintProgress(const StepRecord& record, double tokens_per_s, double mfu) {
+  // The first step also pays for the libraries' start, so it is soon forgotten.
+  const double pace = record.seconds / static_cast<double>(record.batch);
+  sequence_seconds_ = std::lerp(sequence_seconds_, pace, ++steps_seen_ <= 2 ? 1 : 0.1);
+  unreported_seconds_ += record.seconds;
+  const int64_t steps = job_.settings.run.steps;
+  if (steps_seen_ > 1 && record.step < LastStep(job_.settings.run) &&
+      unreported_seconds_ < kSecondsBetweenLines)
+    return;
+  unreported_seconds_ = 0;
+  const DataSettings& data = job_.settings.data;
+  Print(absl::StrFormat(
+      "step %d/%d  %s  grad norm %.3f  lr %.2e  %s tokens/s  MFU %.1f%%  "
+      "%s left",
+      record.step, steps,
+      std::isnan(record.result.loss) && !record.result.skipped
+          ? "no targets"
+          : absl::StrFormat("loss %.4f", record.result.loss),
+      record.result.grad_norm, record.lr, HumanCount(tokens_per_s), 100 * mfu,
+      HumanSeconds(sequence_seconds_ * static_cast<double>(data.SequencesUpTo(steps) -
+                                                           data.SequencesUpTo(record.step)))));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,221 @@
+#include "train/verify/precision_gap.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "checkpoint/logical.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kScaleToFind = 0.05;
+constexpr double kScaleAllowed = kScaleToFind / 2;
+constexpr double kMostDrift = 0.1;
+constexpr double kStandardErrors = 4;
+constexpr int kFewestBatches = 4;
+// Small, as Adam turns the noise in a gradient near zero into whole steps.
+constexpr double kLearningRate = 1e-4;
+
+// Sums over one tensor's elements, of its gradient g and of fp32's, r.
+struct Products {
+  double distance_squared() const { return std::max(gg - 2 * gr + rr, 0.0); }
+
+  double gg = 0;
+  double gr = 0;
+  double rr = 0;
+};
+
+// On the root.
+Products Compare(Trainer& narrow, Trainer& fp32, int tensor) {
+  const std::vector<float> g = narrow.Gather(tensor, &Trainable::gradients);
+  const std::vector<float> r = fp32.Gather(tensor, &Trainable::gradients);
+  Products sums;
+  for (size_t i = 0; i < g.size(); ++i) {
+    sums.gg += double{g[i]} * g[i];
+    sums.gr += double{g[i]} * r[i];
+    sums.rr += double{r[i]} * r[i];
+  }
+  return sums;
+}
+
+// One tensor's gradients over several batches.
+class Samples {
+ public:
+  void Add(const Products& p) {
+    batches_.push_back(p);
+    sum_ = {sum_.gg + p.gg, sum_.gr + p.gr, sum_.rr + p.rr};
+  }
+
+  double norm() const { return std::sqrt(sum_.rr); }
+  double distance() const { return std::sqrt(sum_.distance_squared()); }
+
+  // Noise shortens g's projection on r, and lengthens g. The true scale lies between the two.
+  double least_scale() const { return sum_.gr / sum_.rr; }
+  double most_scale() const { return std::sqrt(sum_.gg / sum_.rr); }
+  // By how much it lies outside the range from `low` to `high`.
+  double ScaleError(double low, double high) const {
+    return std::max({least_scale() - high, low - most_scale(), 0.0});
+  }
+
+  // Of the scale, from how it varies between batches. Infinite while too few of them had a
+  // gradient, as for an expert that is seldom chosen.
+  double Uncertainty() const {
+    double residuals = 0;
+    double weights = 0;
+    for (const Products& p : batches_) {
+      residuals += std::pow((p.gr - least_scale() * p.rr) / sum_.rr, 2);
+      weights += std::pow(p.rr / sum_.rr, 2);
+    }
+    if (1 / weights < kFewestBatches - 1) return INFINITY;
+    return kStandardErrors * std::sqrt(residuals / (1 - weights));
+  }
+
+ private:
+  std::vector<Products> batches_;
+  Products sum_;
+};
+
+// The samples of all tensors, which only the root has.
+class Survey {
+ public:
+  Survey(Trainer& narrow, Trainer& fp32)
+      : narrow_(narrow),
+        fp32_(fp32),
+        tensors_(fp32.state().tensors),
+        samples_(tensors_.size()),
+        errors_(tensors_.size()),
+        open_(tensors_.size(), kOpen) {}
+
+  // Takes the present gradients of the tensors that are not settled. Collective.
+  void Sample() {
+    for (int t = 0; t < std::ssize(samples_); ++t) {
+      if (open_[t] != kOpen) continue;
+      const Products products = Compare(narrow_, fp32_, t);
+      samples_[t].Add(products);
+      squares_ += products.rr;
+    }
+  }
+
+  // Settles the tensors in which more batches could show no fault, and returns whether all are.
+  // Large ones settle first, and cost the most to gather. Collective.
+  bool Settle(const World& world) {
+    const std::map<int, double> drifts = Drifts();
+    const auto drift = [&](int layer) { return drifts.contains(layer) ? drifts.at(layer) : 1; };
+    for (size_t t = 0; t < samples_.size(); ++t) {
+      if (open_[t] != kOpen) continue;
+      const Samples& s = samples_[t];
+      const int layer = tensors_[t].layer;
+      // An embedding's gradient has passed all blocks, or none if it comes from a tied head.
+      errors_[t] = s.ScaleError(drift(std::max(layer, 1)), drift(layer));
+      if (!HasScale(s) || errors_[t] + s.Uncertainty() < kScaleAllowed) open_[t] = '-';
+    }
+    open_ = world.Broadcast(open_);
+    return open_.find(kOpen) == std::string::npos;
+  }
+
+  // As RelativeError measures it.
+  WorstError Noise() const {
+    WorstError worst;
+    for (size_t t = 0; t < samples_.size(); ++t) {
+      const Samples& s = samples_[t];
+      if (s.distance() != 0)
+        worst.Note(s.distance() / std::max(s.norm(), 1e-3 * std::sqrt(squares_)), tensors_[t].name);
+    }
+    return worst;
+  }
+
+  // Among the tensors whose error chance does not explain, or whose scale is known well.
+  WorstError Scale() const {
+    WorstError worst;
+    for (size_t t = 0; t < samples_.size(); ++t) {
+      const Samples& s = samples_[t];
+      if (HasScale(s) && s.Uncertainty() < std::max(errors_[t], kScaleAllowed))
+        worst.Note(errors_[t], tensors_[t].name);
+    }
+    return worst;
+  }
+
+ private:
+  static constexpr char kOpen = '?';
+
+  // A gradient that is zero but for rounding has none.
+  bool HasScale(const Samples& s) const {
+    return s.norm() > 1e-6 * std::sqrt(squares_) && s.distance() < s.norm();
+  }
+
+  // By layer, the median scale of a block's tensors. Rounding to FP8 shrinks a gradient a little
+  // at each linear that it passes, which adds up to some 3% over 32 blocks.
+  std::map<int, double> Drifts() const {
+    std::map<int, std::vector<double>> scales;
+    for (size_t t = 0; narrow_.job().fp8() && t < samples_.size(); ++t) {
+      const Samples& s = samples_[t];
+      const int layer = tensors_[t].layer;
+      if (HasScale(s) && layer > 0 && layer <= narrow_.job().model.layers)
+        scales[layer].push_back((s.least_scale() + s.most_scale()) / 2);
+    }
+    std::map<int, double> drifts;
+    for (auto& [layer, of_layer] : scales) {
+      std::ranges::sort(of_layer);
+      drifts[layer] = std::clamp(of_layer[of_layer.size() / 2], 1 - kMostDrift, 1.0);
+    }
+    return drifts;
+  }
+
+  Trainer& narrow_;
+  Trainer& fp32_;
+  const std::vector<LogicalTensor>& tensors_;
+  std::vector<Samples> samples_;
+  std::vector<double> errors_;  // of the scales
+  std::string open_;            // a character for each tensor
+  double squares_ = 0;          // of all of fp32's gradients
+};
+
+// Each batch gets weights of its own. With the same ones, frequent tokens would meet the same
+// rounding errors every time, and those would not average out.
+void Redraw(Trainer& trainer, uint64_t seed) {
+  DrawMasters(trainer.state(), seed, trainer.executor());
+  trainer.executor().Run(trainer.program().publish);
+}
+
+}  // namespace
+
+StatusOr<PrecisionGap> MeasurePrecisionGap(Trainer& narrow, Trainer& fp32,
+                                           const std::function<Status()>& next_gradients,
+                                           int64_t most_batches, const World& world) {
+  PrecisionGap gap;
+  Survey training(narrow, fp32);
+  for (int64_t step = 1; step <= 2; ++step) {
+    LS_TRY(next_gradients());
+    training.Sample();
+    const double loss = narrow.Update(step, kLearningRate).loss;
+    const double expected = fp32.Update(step, kLearningRate).loss;
+    if (!std::isnan(expected)) gap.noise.Note(std::abs(loss / expected - 1), "the loss");
+  }
+  gap.noise.Note(training.Noise().error, training.Noise().name);
+  const double most_noise = narrow.job().fp8() ? 0.5 : 0.1;
+  if (world.Max(gap.noise.error <= most_noise ? 0 : 1) > 0) {
+    gap.verdict = Failure(absl::StrFormat("%s is off by %.1e; rounding allows %.1e", gap.noise.name,
+                                          gap.noise.error, most_noise));
+    return gap;
+  }
+
+  Survey survey(narrow, fp32);
+  for (bool settled = false; !settled && gap.batches < most_batches;) {
+    Redraw(narrow, gap.batches);
+    Redraw(fp32, gap.batches);
+    LS_TRY(next_gradients());
+    survey.Sample();
+    settled = ++gap.batches >= kFewestBatches && survey.Settle(world);
+  }
+  gap.scale = survey.Scale();
+  if (!(gap.scale.error <= kScaleAllowed)) {
+    gap.verdict = Failure(absl::StrFormat("the scale of %s is off by %.1e; rounding allows %.1e",
+                                          gap.scale.name, gap.scale.error, kScaleAllowed));
+  }
+  return gap;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,97 @@
+#include "train/verify/shrink.h"
+
+#include <algorithm>
+
+#include "compiler/compile.h"
+#include "config/schema.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kSmallestSize = 256;
+
+// A global batch that fills the pipeline twice.
+int64_t FewMicroBatches(const Job& job) {
+  const int64_t count = std::min<int64_t>(job.micro_batches(), 2 * job.mesh.pipeline);
+  return count * job.mesh.data * job.settings.data.micro_batch;
+}
+
+StatusOr<Trial> MakeTrial(const Settings& settings, const Job& asked) {
+  LS_ASSIGN(ModelConfig model, ResolveModel(settings.model));
+  if (model.Describe() != asked.model.Describe())
+    model.folder.clear();  // its weights no longer fit
+  Trial trial;
+  Settings fp32 = settings;
+  if (asked.dtype() != DType::kF32 || settings.parallel.gradient_transport != Transport::kFp32) {
+    LS_ASSIGN(trial.narrow, ResolveJob(settings, model, asked.hardware));
+    fp32.run.precision = Precision::kFp32;
+    fp32.parallel.gradient_transport = Transport::kFp32;
+    fp32.memory.update_on = UpdatePlace::kDevice;
+  }
+  LS_ASSIGN(trial.spread, ResolveJob(fp32, model, asked.hardware));
+  Settings single = fp32;
+  single.parallel = {};
+  single.memory = {};
+  LS_ASSIGN(trial.single, ResolveJob(single, model, {asked.device()}));
+  return trial;
+}
+
+// Two micro-batches a stage take as much as any number, and compile sooner.
+int64_t Bytes(Job job) {
+  job.settings.data.global_batch = FewMicroBatches(job);
+  return Compile(job, 0, {.fuse = false}).program.arena_bytes;
+}
+
+// Halves the first size that can be: the depth, which changes least what the layout does, and the
+// width last. Returns false if none can.
+bool Halve(const Job& job, Settings& s) {
+  const ModelConfig& model = job.model;
+  int64_t fewest_layers = std::max<int64_t>(2, std::ssize(job.settings.parallel.layers));
+  while (model.SparseLayers() > 0 && !model.IsSparse(fewest_layers - 1)) ++fewest_layers;
+  const int64_t parts = 2 * s.parallel.context * s.parallel.tensor * s.parallel.tensor_pieces;
+  if (model.layers > fewest_layers) {
+    s.model.layers = std::max(model.layers / 2, fewest_layers);
+    s.parallel.layers.clear();
+  } else if (RoundUp(s.data.seq_len / 2, parts) < s.data.seq_len &&
+             s.data.seq_len > kSmallestSize) {
+    s.data.seq_len = RoundUp(s.data.seq_len / 2, parts);
+  } else if (model.expert_ffn > kSmallestSize) {
+    s.model.expert_ffn = model.expert_ffn / 2;
+  } else if (model.vocab > std::max(model.ffn, kSmallestSize)) {
+    s.model.vocab = model.vocab / 2;
+    s.data.train = SyntheticData();
+  } else if (model.ffn > std::max(model.hidden, kSmallestSize)) {
+    s.model.ffn = model.ffn / 2;
+  } else if (model.head_dim > 8) {
+    s.model.head_dim = RoundUp(model.head_dim / 2, 2);
+    s.model.hidden = s.model.head_dim * model.heads;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+StatusOr<Trial> ShrinkToFit(const Job& job, int64_t free_bytes, int sharers) {
+  Settings asked = job.settings;
+  asked.data.valid.clear();
+  asked.data.split.clear();
+  asked.data.DropRamp();
+  if (asked.data.train.empty()) asked.data.train = SyntheticData();
+  Settings s = asked;
+  s.data.global_batch = FewMicroBatches(job);
+  while (true) {
+    LS_ASSIGN(Trial trial, MakeTrial(s, job));
+    const int64_t bytes =
+        sharers * Bytes(trial.spread) +
+        std::max(Bytes(trial.single), trial.narrow ? sharers * Bytes(*trial.narrow) : 0);
+    // A quarter is left for the libraries, and for ranks that need more than the first.
+    if (bytes <= free_bytes / 4 * 3 || !Halve(trial.spread, s)) {
+      trial.changes = Join(Differences(asked, trial.narrow.value_or(trial.spread).settings), " ");
+      return trial;
+    }
+  }
+}
+
+}  // namespace lockstep
