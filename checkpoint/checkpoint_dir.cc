@@ -19,11 +19,11 @@ namespace fs = std::filesystem;
 
 }  // namespace
 
-std::string Shelf::PathOf(int64_t step) const {
+std::string CheckpointDir::PathOf(int64_t step) const {
   return absl::StrFormat("%s/step-%08d", folder_, step);
 }
 
-StatusOr<std::vector<std::string>> Shelf::Names(const std::string& suffix_pattern) const {
+StatusOr<std::vector<std::string>> CheckpointDir::Names(const std::string& suffix_pattern) const {
   std::vector<std::string> names;
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(folder_, error)) {
@@ -38,7 +38,7 @@ StatusOr<std::vector<std::string>> Shelf::Names(const std::string& suffix_patter
   return names;
 }
 
-StatusOr<std::vector<int64_t>> Shelf::Steps() const {
+StatusOr<std::vector<int64_t>> CheckpointDir::Steps() const {
   LS_ASSIGN(const auto names, Names(""));
   std::vector<int64_t> steps;
   for (const std::string& name : names) {
@@ -49,13 +49,13 @@ StatusOr<std::vector<int64_t>> Shelf::Steps() const {
   return steps;
 }
 
-StatusOr<std::vector<std::string>> Shelf::Damaged() const {
+StatusOr<std::vector<std::string>> CheckpointDir::Damaged() const {
   LS_ASSIGN(auto paths, Names(".damaged*"));
   for (std::string& name : paths) name.insert(0, folder_ + "/");
   return paths;
 }
 
-Status Shelf::CheckWritable() const {
+Status CheckpointDir::CheckWritable() const {
   constexpr int64_t kNoStep = 0;
   Sweep();
   Status status = StartDraft(kNoStep);
@@ -69,7 +69,7 @@ Status Shelf::CheckWritable() const {
                   " a folder that you can write to, or set another run.dir");
 }
 
-void Shelf::Sweep() const {
+void CheckpointDir::Sweep() const {
   if (!CheckOwned().ok()) return;
   std::error_code ignored;
   for (const std::string& name :
@@ -78,7 +78,7 @@ void Shelf::Sweep() const {
   }
 }
 
-Status Shelf::StartDraft(int64_t step) const {
+Status CheckpointDir::StartDraft(int64_t step) const {
   LS_TRY(CheckOwned());
   std::error_code error;
   const bool is_first = fs::create_directory(folder_, error);
@@ -87,14 +87,14 @@ Status Shelf::StartDraft(int64_t step) const {
   return is_first ? SyncFolder(fs::path(folder_).parent_path()) : OkStatus();
 }
 
-Status Shelf::Publish(int64_t step, bool milestone) const {
+Status CheckpointDir::Publish(int64_t step, bool milestone) const {
   LS_TRY(CheckOwned());
   if (milestone) LS_TRY(KeepForGood(DraftOf(step), "a milestone"));
   LS_TRY(SyncFolder(DraftOf(step)));
   return Rename(DraftOf(step), PathOf(step));
 }
 
-StatusOr<std::string> Shelf::Retire(int64_t step) const {
+StatusOr<std::string> CheckpointDir::Retire(int64_t step) const {
   LS_TRY(CheckOwned());
   if (IsPinned(PathOf(step))) return "";
   std::string retired = PathOf(step) + ".removed";
@@ -123,10 +123,11 @@ StatusOr<std::string> FindCheckpoint(const std::string& path) {
   std::string above = name == folder ? "." : fs::path(folder).parent_path().string();
   if (name == kIndexName) return above;
   if (Exists(folder + "/" + kIndexName) || Exists(folder + "/" + ShardName(0))) return folder;
-  const Shelf shelf(name == "checkpoints" && !Exists(folder + "/checkpoints") ? above : folder);
-  LS_ASSIGN(const auto steps, shelf.Steps());
+  const CheckpointDir checkpoints(
+      name == "checkpoints" && !Exists(folder + "/checkpoints") ? above : folder);
+  LS_ASSIGN(const auto steps, checkpoints.Steps());
   if (steps.empty()) return BadInput(path, " is neither a checkpoint nor a run that has one");
-  return shelf.PathOf(steps[0]);
+  return checkpoints.PathOf(steps[0]);
 }
 
 std::string CheckpointId(const std::string& folder) {

@@ -10,10 +10,10 @@ namespace lockstep {
 
 // A run's folder of checkpoints. A folder bears a checkpoint's name only while it is whole: it gets
 // that name after it is synced, and loses it before it is removed.
-class Shelf {
+class CheckpointDir {
  public:
   // Nothing is changed once `check_owned` fails, since the path may then lead to another run.
-  explicit Shelf(const std::string& run_dir, std::function<Status()> check_owned = OkStatus)
+  explicit CheckpointDir(const std::string& run_dir, std::function<Status()> check_owned = OkStatus)
       : folder_(run_dir + "/checkpoints"), check_owned_(std::move(check_owned)) {}
 
   Status CheckOwned() const { return check_owned_(); }
@@ -51,7 +51,7 @@ StatusOr<std::string> SetAside(const std::string& folder, const std::string& why
 bool IsFolderOrIndex(const std::string& path);
 
 // The folder of the checkpoint that a user means by a path: that folder or its index, or a run or
-// its shelf for the newest.
+// its checkpoints for the newest.
 StatusOr<std::string> FindCheckpoint(const std::string& path);
 
 // The checksum of its index, which tells a checkpoint from all others wherever it is moved. Empty

@@ -17,7 +17,7 @@ StatusOr<Facts> Gather(const std::string& path, bool verify) {
   LS_ASSIGN(Checkpoint checkpoint, Checkpoint::Open(folder));
   const Manifest& m = checkpoint.manifest();
   LS_ASSIGN(const Json config, ParseJsonObject(m.files.at("config.json"), folder));
-  LS_ASSIGN(const auto steps, Shelf(ExpandHome(path)).Steps());
+  LS_ASSIGN(const auto steps, CheckpointDir(ExpandHome(path)).Steps());
   int64_t parameters = 0;
   Facts weights = Facts::object();
   for (const Array& array : m.arrays) {

@@ -34,7 +34,7 @@ MeanRow MeanRowOf(const StoredTensor& table) {
   return mean;
 }
 
-// In a message to the root, its Rectangle goes before the values of each piece.
+// In a message to the root, its Rectangle goes before the values of each rect.
 void Unpack(std::string_view message, const FileOrder& order, std::vector<float>& whole) {
   const auto take = [&](auto& value) {
     std::memcpy(&value, message.data(), sizeof value);
@@ -53,50 +53,50 @@ void Unpack(std::string_view message, const FileOrder& order, std::vector<float>
 }  // namespace
 
 void DrawMasters(const State& state, uint64_t seed, Executor& executor) {
-  for (const Piece& piece : state.pieces) {
-    const LogicalTensor& tensor = state.tensors[piece.tensor];
+  for (const ShardRect& rect : state.rects) {
+    const LogicalTensor& tensor = state.tensors[rect.tensor];
     executor.WithRows(
-        piece.Of(&Trainable::masters), /*writes=*/true, [&](const Tensor& rows, int64_t first) {
-          kernels::Launch(executor.stream(),
-                          kernels::FillNormal{
-                              .y = rows,
-                              .key = Hash(tensor.name, seed),
-                              .first = (piece.first_row + first) * tensor.cols + piece.first_col,
-                              .logical_cols = tensor.cols,
-                              .mean = tensor.mean,
-                              .stddev = tensor.stddev});
+        rect.Of(&Trainable::masters), /*writes=*/true, [&](const Tensor& rows, int64_t first) {
+          kernels::Launch(
+              executor.stream(),
+              kernels::FillNormal{.y = rows,
+                                  .key = Hash(tensor.name, seed),
+                                  .first = (rect.first_row + first) * tensor.cols + rect.first_col,
+                                  .logical_cols = tensor.cols,
+                                  .mean = tensor.mean,
+                                  .stddev = tensor.stddev});
         });
   }
 }
 
 void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Executor& executor) {
   std::vector<float> values;
-  for (const Piece& piece : state.pieces) {
-    const StoredTensor& source = stored[piece.tensor];
+  for (const ShardRect& rect : state.rects) {
+    const StoredTensor& source = stored[rect.tensor];
     if (source.shape.empty()) continue;
-    const LogicalTensor& tensor = state.tensors[piece.tensor];
+    const LogicalTensor& tensor = state.tensors[rect.tensor];
     const FileOrder order(tensor);
     const int64_t stored_rows =
-        std::clamp<int64_t>(source.size() / tensor.cols - piece.first_row, 0, piece.rows);
-    values.resize(piece.rows * piece.cols);
+        std::clamp<int64_t>(source.size() / tensor.cols - rect.first_row, 0, rect.rows);
+    values.resize(rect.rows * rect.cols);
     for (int64_t row = 0; row < stored_rows; ++row) {
-      source.Read(order.At(piece.first_row + row, piece.first_col), order.col_step,
-                  std::span(values).subspan(row * piece.cols, piece.cols));
+      source.Read(order.At(rect.first_row + row, rect.first_col), order.col_step,
+                  std::span(values).subspan(row * rect.cols, rect.cols));
     }
-    if (stored_rows < piece.rows)
-      MeanRowOf(source).Fill(std::span(values).subspan(stored_rows * piece.cols), piece.first_col,
-                             piece.cols);
-    executor.Upload(piece.state.masters, values.data());
+    if (stored_rows < rect.rows)
+      MeanRowOf(source).Fill(std::span(values).subspan(stored_rows * rect.cols), rect.first_col,
+                             rect.cols);
+    executor.Upload(rect.state.masters, values.data());
   }
 }
 
 std::vector<float> GatherTensor(const State& state, int tensor, Tensor Trainable::*which,
                                 Executor& executor, const World& world) {
   std::string own;
-  for (const Piece& piece : state.pieces) {
-    if (piece.tensor != tensor || !piece.counted()) continue;
-    const Rectangle place = {piece.first_row, piece.first_col, piece.rows, piece.cols};
-    const Tensor values = piece.Of(which);
+  for (const ShardRect& rect : state.rects) {
+    if (rect.tensor != tensor || !rect.counted()) continue;
+    const Rectangle place = {rect.first_row, rect.first_col, rect.rows, rect.cols};
+    const Tensor values = rect.Of(which);
     LS_CHECK(values.dtype == DType::kF32);
     own.append(reinterpret_cast<const char*>(&place), sizeof place).append(values.bytes(), '\0');
     executor.Download(&own[own.size() - values.bytes()], values);

@@ -7,14 +7,14 @@
 #include "parallel/zero/state.h"
 #include "runtime/executor.h"
 
-// Between whole logical tensors and the pieces that ranks keep.
+// Between whole logical tensors and the rects that ranks keep.
 namespace lockstep {
 
-// Each rank draws only its own pieces.
+// Each rank draws only its own rects.
 void DrawMasters(const State& state, uint64_t seed, Executor& executor);
 
 // `stored` is by logical tensor; one without a shape is skipped. Each rank reads only its own
-// pieces. Rows past the stored ones, which a larger vocabulary adds, start as their mean.
+// rects. Rows past the stored ones, which a larger vocabulary adds, start as their mean.
 void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Executor& executor);
 
 // One logical tensor in the order of its file, on the root; nothing on the others. Collective.

@@ -10,22 +10,22 @@
 
 namespace lockstep {
 
-StatusOr<Pruner> Pruner::Open(const Shelf& shelf, int64_t keep) {
-  LS_ASSIGN(const auto steps, shelf.Steps());
+StatusOr<Pruner> Pruner::Open(const CheckpointDir& dir, int64_t keep) {
+  LS_ASSIGN(const auto steps, dir.Steps());
   Pruner pruner;
   pruner.keep_ = keep;
   for (const int64_t step : std::views::reverse(steps)) pruner.Add(step);
   return pruner;
 }
 
-Status Pruner::Prune(const Shelf& shelf, const std::vector<int64_t>& spared) {
+Status Pruner::Prune(const CheckpointDir& dir, const std::vector<int64_t>& spared) {
   for (; std::ssize(newest_) > keep_; newest_.pop_front()) overdue_.push_back(newest_.front());
   std::vector<std::string> retired;
   for (const int64_t step : std::exchange(overdue_, {})) {
-    if (!Exists(shelf.PathOf(step)) || IsKeptForGood(shelf.PathOf(step))) continue;
+    if (!Exists(dir.PathOf(step)) || IsKeptForGood(dir.PathOf(step))) continue;
     std::string folder;
     if (std::ranges::count(spared, step) == 0) {
-      LS_ASSIGN(folder, shelf.Retire(step));
+      LS_ASSIGN(folder, dir.Retire(step));
     }
     folder.empty() ? overdue_.push_back(step) : retired.push_back(folder);
   }

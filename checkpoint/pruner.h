@@ -13,13 +13,13 @@ namespace lockstep {
 class Pruner {
  public:
   // The newest `keep` stay. 0 keeps all.
-  static StatusOr<Pruner> Open(const Shelf& shelf, int64_t keep);
+  static StatusOr<Pruner> Open(const CheckpointDir& dir, int64_t keep);
 
   void Add(int64_t step) {
     if (keep_ > 0) newest_.push_back(step);
   }
   // Spares those steps, and what is pinned. The files go in the background.
-  Status Prune(const Shelf& shelf, const std::vector<int64_t>& spared);
+  Status Prune(const CheckpointDir& dir, const std::vector<int64_t>& spared);
 
  private:
   int64_t keep_ = 0;

@@ -28,7 +28,7 @@ std::map<int64_t, Array> GrownTables(const Checkpoint& checkpoint,
 }
 
 // Fills `values` with a band of a table, of which the checkpoint has only the first rows.
-Status ReadGrown(Checkpoint& checkpoint, const Array& saved, const Parcel& band,
+Status ReadGrown(Checkpoint& checkpoint, const Array& saved, const StateSlice& band,
                  std::span<float> values) {
   const Rectangle kept = band.logical.Meet(saved.whole());
   if (kept.size() > 0) LS_TRY(checkpoint.Read(saved.name, Window::Dense(kept, values.data())));
@@ -90,14 +90,14 @@ Status ReadState(Checkpoint& checkpoint, const State& state, bool with_optimizer
   const std::vector<Array> arrays = ArraysOf(state);
   const std::map<int64_t, Array> grown = GrownTables(checkpoint, arrays);
   std::vector<float> values;
-  for (const Parcel& parcel : HeldParcels(state, with_optimizer)) {
-    const int64_t rows = CeilDiv(kBandSize, parcel.values.cols);
-    for (int64_t row = 0; row < parcel.values.rows; row += rows) {
-      const Parcel band = parcel.Rows(row, std::min(rows, parcel.values.rows - row));
+  for (const StateSlice& slice : HeldSlices(state, with_optimizer)) {
+    const int64_t rows = CeilDiv(kBandSize, slice.values.cols);
+    for (int64_t row = 0; row < slice.values.rows; row += rows) {
+      const StateSlice band = slice.Rows(row, std::min(rows, slice.values.rows - row));
       values.resize(band.values.size());
-      LS_TRY(grown.contains(parcel.array)
-                 ? ReadGrown(checkpoint, grown.at(parcel.array), band, values)
-                 : checkpoint.Read(arrays[parcel.array].name, band.Over(values.data())));
+      LS_TRY(grown.contains(slice.array)
+                 ? ReadGrown(checkpoint, grown.at(slice.array), band, values)
+                 : checkpoint.Read(arrays[slice.array].name, band.Over(values.data())));
       band.Upload(executor, values.data());
     }
   }

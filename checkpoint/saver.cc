@@ -30,14 +30,14 @@ T Take(std::string_view& bytes) {
 
 Saver::Saver(const State& state, Executor& executor, World world)
     : arrays_(ArraysOf(state)),
-      parcels_(OwnParcels(state)),
+      parcels_(OwnSlices(state)),
       executor_(executor),
       world_(std::move(world)) {}
 
 bool Saver::HasRoomForCopy() {
   if (copy_) return true;
   int64_t bytes = 1;
-  for (const Parcel& parcel : parcels_) bytes += parcel.bytes();
+  for (const StateSlice& slice : parcels_) bytes += slice.bytes();
   const double room = kMostOfHostMemory * static_cast<double>(cpu::AvailableMemory());
   if (static_cast<double>(world_.Host().Sum(bytes)) < room)
     copy_ = executor_.stream().device().AllocateOnHost(bytes);
@@ -45,19 +45,19 @@ bool Saver::HasRoomForCopy() {
   return copy_ != nullptr;
 }
 
-Status Saver::Start(Shelf shelf, Manifest manifest, const SaveOptions& options) {
+Status Saver::Start(CheckpointDir dir, Manifest manifest, const SaveOptions& options) {
   LS_CHECK(phase_ == Phase::kIdle);
   const Stopwatch stall;
-  shelf_ = std::move(shelf);
+  dir_ = std::move(dir);
   manifest_ = std::move(manifest);
   options_ = options;
   saved_ = {.step = manifest_.progress.step, .background = options.background && HasRoomForCopy()};
-  LS_TRY(world_.OnRoot([&] { return shelf_.StartDraft(saved_.step); }));
+  LS_TRY(world_.OnRoot([&] { return dir_.StartDraft(saved_.step); }));
   phase_ = Phase::kWriting;
   if (saved_.background) {
     auto* to = reinterpret_cast<float*>(copy_.get());
-    for (const Parcel& parcel : parcels_)
-      parcel.Download(executor_, std::exchange(to, to + parcel.values.size()));
+    for (const StateSlice& slice : parcels_)
+      slice.Download(executor_, std::exchange(to, to + slice.values.size()));
   }
   work_ = std::async(saved_.background ? std::launch::async : std::launch::deferred,
                      &Saver::WriteShard, this);
@@ -74,7 +74,7 @@ StatusOr<std::optional<Saved>> Saver::Advance(bool wait) {
     const Status status = world_.Agree(work_.valid() ? work_.get() : OkStatus());
     const Phase done = std::exchange(phase_, Phase::kIdle);
     if (!status.ok()) {
-      if (world_.is_root()) shelf_.Sweep();
+      if (world_.is_root()) dir_.Sweep();
       return Within(
           Cat("the checkpoint of step ", saved_.step, " failed, and the earlier ones stay"),
           status);
@@ -95,15 +95,15 @@ Status Saver::WriteShard() {
   if (parcels_.empty()) return OkStatus();
   std::vector<Block> blocks(parcels_.size());
   std::ranges::transform(parcels_, blocks.begin(),
-                         [](const Parcel& p) { return NewBlock(p.array, p.place()); });
+                         [](const StateSlice& p) { return NewBlock(p.array, p.place()); });
   LS_ASSIGN(ShardWriter writer,
-            ShardWriter::Create(shelf_.DraftOf(saved_.step), world_.rank(), arrays_, blocks));
+            ShardWriter::Create(dir_.DraftOf(saved_.step), world_.rank(), arrays_, blocks));
   auto* copy = reinterpret_cast<float*>(copy_.get());
-  for (size_t i = 0; const Parcel& parcel : parcels_) {
+  for (size_t i = 0; const StateSlice& slice : parcels_) {
     const Block& block = writer.blocks()[i++];
     LS_TRY(saved_.background
-               ? writer.Write(block, parcel.Over(std::exchange(copy, copy + parcel.values.size())))
-               : WriteFromDevice(parcel, block, writer));
+               ? writer.Write(block, slice.Over(std::exchange(copy, copy + slice.values.size())))
+               : WriteFromDevice(slice, block, writer));
   }
   LS_TRY(executor_.health());
   LS_ASSIGN(const Shard shard, writer.Close());
@@ -113,12 +113,12 @@ Status Saver::WriteShard() {
   return OkStatus();
 }
 
-Status Saver::WriteFromDevice(const Parcel& parcel, const Block& block, ShardWriter& writer) {
-  const int64_t rows = RoundUp(CeilDiv(kBandSize / 8, parcel.values.cols),
-                               parcel.transposed ? block.tile_cols : block.tile_rows);
+Status Saver::WriteFromDevice(const StateSlice& slice, const Block& block, ShardWriter& writer) {
+  const int64_t rows = RoundUp(CeilDiv(kBandSize / 8, slice.values.cols),
+                               slice.transposed ? block.tile_cols : block.tile_rows);
   std::vector<float> values;
-  for (int64_t row = 0; row < parcel.values.rows; row += rows) {
-    const Parcel band = parcel.Rows(row, std::min(rows, parcel.values.rows - row));
+  for (int64_t row = 0; row < slice.values.rows; row += rows) {
+    const StateSlice band = slice.Rows(row, std::min(rows, slice.values.rows - row));
     values.resize(band.values.size());
     band.Download(executor_, values.data());
     LS_TRY(writer.Write(block, band.Over(values.data())));
@@ -127,15 +127,15 @@ Status Saver::WriteFromDevice(const Parcel& parcel, const Block& block, ShardWri
 }
 
 Status Saver::Publish(const std::vector<std::string>& tables) {
-  LS_TRY(shelf_.CheckOwned());
+  LS_TRY(dir_.CheckOwned());
   manifest_.arrays = arrays_;
   for (std::string_view table : tables) {
     if (table.empty()) continue;
     saved_.bytes += manifest_.shards.emplace_back(Take<Shard>(table)).bytes;
     while (!table.empty()) manifest_.blocks.push_back(Take<Block>(table));
   }
-  LS_TRY(WriteIndex(shelf_.DraftOf(saved_.step) + "/" + kIndexName, manifest_));
-  return shelf_.Publish(saved_.step, options_.milestone);
+  LS_TRY(WriteIndex(dir_.DraftOf(saved_.step) + "/" + kIndexName, manifest_));
+  return dir_.Publish(saved_.step, options_.milestone);
 }
 
 }  // namespace lockstep

@@ -33,7 +33,7 @@ class Saver {
   Saver(const State& state, Executor& executor, World world);
 
   // The state may change once this returns. `manifest` lacks its arrays, shards and blocks.
-  Status Start(Shelf shelf, Manifest manifest, const SaveOptions& options);
+  Status Start(CheckpointDir dir, Manifest manifest, const SaveOptions& options);
   // Moves a save on as far as it can go at once or, with `wait`, to its end, which it then returns.
   StatusOr<std::optional<Saved>> Advance(bool wait);
 
@@ -42,18 +42,18 @@ class Saver {
 
   bool HasRoomForCopy();
   Status WriteShard();
-  Status WriteFromDevice(const Parcel& parcel, const Block& block, ShardWriter& writer);
+  Status WriteFromDevice(const StateSlice& slice, const Block& block, ShardWriter& writer);
   Status Publish(const std::vector<std::string>& tables);
 
   std::vector<Array> arrays_;
-  std::vector<Parcel> parcels_;
+  std::vector<StateSlice> parcels_;
   Executor& executor_;
   World world_;
-  Memory copy_;  // of the parcels, end to end
+  Memory copy_;  // of the slices, end to end
 
   // Of the save in progress.
   Phase phase_ = Phase::kIdle;
-  Shelf shelf_{""};
+  CheckpointDir dir_{""};
   Manifest manifest_;
   SaveOptions options_;
   Saved saved_;

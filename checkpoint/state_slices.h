@@ -7,9 +7,9 @@
 // Between a rank's state and a checkpoint's arrays.
 namespace lockstep {
 
-// Rows of a piece of the state, in one of its arrays.
-struct Parcel {
-  Parcel Rows(int64_t first, int64_t count) const {
+// Rows of a rect of the state, in one of its arrays.
+struct StateSlice {
+  StateSlice Rows(int64_t first, int64_t count) const {
     return {array,
             transposed,
             {logical.first_row + first, logical.first_col, count, logical.cols},
@@ -37,9 +37,9 @@ struct Parcel {
 std::vector<Array> ArraysOf(const State& state);
 
 // All that this rank holds.
-std::vector<Parcel> HeldParcels(const State& state, bool with_optimizer);
+std::vector<StateSlice> HeldSlices(const State& state, bool with_optimizer);
 
 // What this rank writes. Each element is one rank's, and replicas take equal shares.
-std::vector<Parcel> OwnParcels(const State& state);
+std::vector<StateSlice> OwnSlices(const State& state);
 
 }  // namespace lockstep

@@ -44,11 +44,11 @@ bool NamesModel(const std::vector<std::string>& words) {
 
 StatusOr<Settings> ReadRunSettings(const std::vector<std::string>& words) {
   LS_ASSIGN(Settings settings, ReadSettings(words));
-  const Shelf shelf(ExpandHome(settings.run.dir));
-  const std::vector<int64_t> steps = shelf.Steps().value_or(std::vector<int64_t>());
+  const CheckpointDir checkpoints(ExpandHome(settings.run.dir));
+  const std::vector<int64_t> steps = checkpoints.Steps().value_or(std::vector<int64_t>());
   if (steps.empty() || NamesModel(words)) return settings;
   // A checkpoint that cannot be read is named when its weights are wanted.
-  if (const auto manifest = Checkpoint::ReadManifest(shelf.PathOf(steps[0])); manifest.ok())
+  if (const auto manifest = Checkpoint::ReadManifest(checkpoints.PathOf(steps[0])); manifest.ok())
     settings.model.saved_files = std::make_shared<ModelFiles>(manifest->files);
   return settings;
 }

@@ -88,7 +88,7 @@ Routine Passes(const Job& job, const CompileOptions& options, const Graph& graph
   for (Chunk& chunk : chunks) {
     for (Routine& pass : chunk.passes) {
       const std::set<int> local = use_def.LocalTo(pass, tape.buffers);
-      CutProducts(s.parallel.tensor_pieces, pass);
+      SplitGemms(s.parallel.tensor_pieces, pass);
       if (options.fuse) Fuse(pass, local);
       StartCollectivesEarly(pass);
     }
@@ -102,17 +102,16 @@ Routine Passes(const Job& job, const CompileOptions& options, const Graph& graph
 }
 
 // What any rank of this one's stage updates. Ranks with the same share of the model share a Graph.
-PiecesOfRank PiecesInStage(const Job& job, const Pipeline& pipeline, int own_rank,
-                           const State& own) {
+RectsOfRank RectsInStage(const Job& job, const Pipeline& pipeline, int own_rank, const State& own) {
   return [&, own_rank, graphs = std::map<std::array<int, 3>, Graph>()](int rank) mutable {
-    if (rank == own_rank) return own.pieces;
+    if (rank == own_rank) return own.rects;
     const Groups groups = job.mesh.GroupsOf(rank);
     const auto [graph, is_new] =
         graphs.try_emplace({groups[Group::kTensor].index, groups[Group::kExpertsAcross].index,
                             groups[Group::kExpertsWithin].index});
     if (is_new) graph->second = Place(job, groups);
     Buffers unused;
-    return LayOutState(job.settings, graph->second, pipeline.OwnLayers(), groups, unused).pieces;
+    return LayOutState(job.settings, graph->second, pipeline.OwnLayers(), groups, unused).rects;
   };
 }
 
@@ -138,12 +137,12 @@ void CompileStep(const Job& job, const CompileOptions& options, int rank, const 
   }
   CompileGradients(job, options, data.global_batch, graph, compiled);
   program.norm = NormRoutine(job, state, program.io);
-  program.update = UpdateRoutine(job, state, PiecesInStage(job, pipeline, rank, state), program);
+  program.update = UpdateRoutine(job, state, RectsInStage(job, pipeline, rank, state), program);
 }
 
 void DropTrainingState(const State& state, Buffers& buffers) {
-  for (const Unit& unit : state.units) {
-    for (const Tensor& unused : {unit.kept.gradients, unit.own.exp_avg, unit.own.exp_avg_sq})
+  for (const FlatBucket& bucket : state.buckets) {
+    for (const Tensor& unused : {bucket.kept.gradients, bucket.own.exp_avg, bucket.own.exp_avg_sq})
       buffers[unused.buffer].bytes = 0;
   }
 }
@@ -162,13 +161,13 @@ Compiled Compile(const Job& job, int rank, const CompileOptions& options) {
   const Pipeline pipeline(job, program.groups[Group::kPipeline].index);
   state = LayOutState(s, graph, pipeline.OwnLayers(), program.groups, program.buffers);
 
-  program.publish = PublishRoutine(state, program);
+  program.refresh_weights = RefreshWeightsRoutine(state, program);
   if (job.purpose == Job::kTrain) {
     CompileStep(job, options, rank, graph, pipeline, compiled);
   } else {
     DropTrainingState(state, program.buffers);
   }
-  for (Routine* routine : {&program.publish, &program.update})
+  for (Routine* routine : {&program.refresh_weights, &program.update})
     StreamState(s.memory.update_on == UpdatePlace::kHost, program, *routine);
   if (job.purpose != Job::kTrain || s.data.Validates()) {
     program.evaluate = Passes(job, options, graph, pipeline, /*training=*/false, compiled);

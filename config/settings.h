@@ -9,34 +9,10 @@
 #include <string>
 #include <vector>
 
+#include "config/enums.h"
+
 // Everything a user can set, with its default. config/schema.cc names and describes each field.
 namespace lockstep {
-
-enum class DeviceChoice { kAuto, kCpu, kCuda };
-enum class Precision { kAuto, kFp32, kBf16, kFp8 };
-enum class Init { kAuto, kPlain, kScaled };
-enum class RouterScore { kAuto, kSoftmax, kSigmoid };
-enum class DataFormat {
-  kAuto,
-  kLlmc,
-  kMegatron,
-  kNanoGpt,
-  kText,
-  kUint16,
-  kUint32,
-  kNpy,
-  kDatatrove,
-  kLitData
-};
-enum class OptimizerName { kAdamW, kMuon };
-enum class Moments { kFp32, kBf16 };
-enum class UpdatePlace { kAuto, kDevice, kHost };
-enum class RateSchedule { kConstant, kCosine, kWsd };
-enum class ContextMode { kRing, kUlysses };
-enum class PipelineSchedule { kGpipe, k1F1B, kInterleaved, kZeroBubble };
-enum class Collectives { kAuto, kFlat, kHierarchical };
-enum class Transport { kFp32, kBf16 };
-enum class Recompute { kNone, kSelective, kFull, kAuto };
 
 struct RunSettings {
   std::string dir = "runs/default";

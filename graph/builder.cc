@@ -9,7 +9,7 @@ namespace {
 class TokensOp : public Op {
  public:
   explicit TokensOp(TokenField field) : field_(field) {}
-  void Forward(Lowering& l) const override { l.SetOutput(l.io().field(field_)); }
+  void Forward(Emitter& e) const override { e.SetOutput(e.io().field(field_)); }
 
  private:
   TokenField field_;

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-Lowering::Lowering(const Graph& graph, const LoweringOptions& options)
+Emitter::Emitter(const Graph& graph, const LoweringOptions& options)
     : graph_(graph),
       options_(options),
       uses_(graph.values.size()),
@@ -23,7 +23,7 @@ Lowering::Lowering(const Graph& graph, const LoweringOptions& options)
     const DType dtype = graph.TypeOf(p);
     tape_.weights.push_back(tape_.buffers.New(dtype, p.rows(), cols, Role::kWeights));
     tape_.gradients.push_back(tape_.buffers.New(DType::kF32, p.rows(), cols, Role::kGradients));
-    tape_.bounds.push_back(IsFp8(dtype) ? tape_.buffers.New(DType::kF32, 1, 1, Role::kWeights)
+    tape_.amaxes.push_back(IsFp8(dtype) ? tape_.buffers.New(DType::kF32, 1, 1, Role::kWeights)
                                         : Tensor{});
   }
   for (int n = 0; n < std::ssize(graph.nodes); ++n) {
@@ -35,7 +35,7 @@ Lowering::Lowering(const Graph& graph, const LoweringOptions& options)
   }
 }
 
-Tape Lowering::Run() && {
+Tape Emitter::Run() && {
   const auto nodes = static_cast<int>(graph_.nodes.size());
   const auto ends_layer = [&](int next) {
     return next >= 0 && next < nodes && graph_.nodes[next].layer != node().layer;
@@ -54,17 +54,17 @@ Tape Lowering::Run() && {
   return std::move(tape_);
 }
 
-void Lowering::Enter(int node, Phase phase) {
+void Emitter::Enter(int node, Phase phase) {
   origin_ = {.phase = phase, .layer = graph_.nodes[node].layer, .node = node};
 }
 
-bool Lowering::MayOverwrite(int value) const {
+bool Emitter::MayOverwrite(int value) const {
   return uses_[value] == 1 && !crosses_[value] && !graph_.nodes[makers_[value]].op->keeps_output();
 }
 
 // A pipeline may be cut between any two layers. So each writes only buffers of its own, and copies
 // a value or gradient that it would merely pass from one neighbour to the other.
-void Lowering::OwnWhatCrosses(std::vector<Tensor>& by_value, int maker_layer) {
+void Emitter::OwnWhatCrosses(std::vector<Tensor>& by_value, int maker_layer) {
   for (int n = origin_.node; n >= 0 && graph_.nodes[n].layer >= maker_layer; --n) {
     if (graph_.nodes[n].layer != maker_layer) continue;
     for (const int value : graph_.nodes[n].outputs) {
@@ -77,7 +77,7 @@ void Lowering::OwnWhatCrosses(std::vector<Tensor>& by_value, int maker_layer) {
   first_own_buffer_ = static_cast<int>(tape_.buffers.size());
 }
 
-void Lowering::Forward(int n) {
+void Emitter::Forward(int n) {
   Enter(n, Phase::kForward);
   if (node().op->in_place() && MayOverwrite(node().inputs[0])) {
     SetOutput(Input(0));
@@ -90,7 +90,7 @@ void Lowering::Forward(int n) {
   node().op->Forward(*this);
 }
 
-void Lowering::SetOutput(const Tensor& tensor) {
+void Emitter::SetOutput(const Tensor& tensor) {
   outputs_[origin_.node] = tensor;
   int64_t first = 0;
   for (const int output : node().outputs) {
@@ -99,7 +99,7 @@ void Lowering::SetOutput(const Tensor& tensor) {
   }
 }
 
-void Lowering::Backward(int n) {
+void Emitter::Backward(int n) {
   Enter(n, Phase::kInputGradient);
   if (Output().dtype == DType::kI32) return;
   output_gradient_ = GatherOutputGradient();
@@ -121,14 +121,14 @@ void Lowering::Backward(int n) {
 
 // The same view of a second buffer. So the gradients of values that share a buffer share one too,
 // and an op that works in place going forward does so going backward.
-Tensor Lowering::Mirror(Tensor tensor) {
+Tensor Emitter::Mirror(Tensor tensor) {
   const auto [mirror, is_new] = mirrors_.try_emplace(tensor.buffer);
   if (is_new) mirror->second = tape_.buffers.Add(tape_.buffers[tensor.buffer]);
   tensor.buffer = mirror->second;
   return tensor;
 }
 
-Tensor Lowering::GatherOutputGradient() {
+Tensor Emitter::GatherOutputGradient() {
   for (const int output : node().outputs) LS_CHECK(gradients_[output] && "an output is unused");
   if (node().outputs.empty()) return {};
   if (node().outputs.size() == 1) return gradients_[node().outputs[0]];
@@ -139,49 +139,49 @@ Tensor Lowering::GatherOutputGradient() {
   return Mirror(Output());
 }
 
-Tensor Lowering::InputGradient(int i) {
+Tensor Emitter::InputGradient(int i) {
   if (Input(i) && !shares_[i]) {
     shares_[i] = uses_[node().inputs[i]] == 1 ? Mirror(Input(i)) : TemporaryLike(Input(i));
   }
   return Input(i) ? shares_[i] : Tensor{};
 }
 
-void Lowering::PassGradient(int i, const Tensor& gradient) { shares_[i] = gradient; }
+void Emitter::PassGradient(int i, const Tensor& gradient) { shares_[i] = gradient; }
 
-Tensor Lowering::Input(int i) const {
+Tensor Emitter::Input(int i) const {
   return i < std::ssize(node().inputs) ? values_[node().inputs[i]] : Tensor{};
 }
 
-Tensor Lowering::Weight(int i) const {
+Tensor Emitter::Weight(int i) const {
   return i < std::ssize(node().parameters) ? tape_.weights[node().parameters[i]] : Tensor{};
 }
 
-Tensor Lowering::WeightGradient(int i) const {
+Tensor Emitter::WeightGradient(int i) const {
   return Weight(i) ? tape_.gradients[node().parameters[i]] : Tensor{};
 }
 
-Tensor Lowering::Temporary(DType dtype, int64_t rows, int64_t cols, Role role) {
+Tensor Emitter::Temporary(DType dtype, int64_t rows, int64_t cols, Role role) {
   return tape_.buffers.New(dtype, rows, cols, role);
 }
 
-Tensor Lowering::TemporaryLike(const Tensor& t) {
+Tensor Emitter::TemporaryLike(const Tensor& t) {
   return PartlyFilled(Temporary(t.dtype, t.rows, t.cols), t ? tape_.buffers[t.buffer].fill : 1);
 }
 
-Tensor Lowering::PartlyFilled(const Tensor& t, double fill) {
+Tensor Emitter::PartlyFilled(const Tensor& t, double fill) {
   tape_.buffers[t.buffer].fill = fill;
   return t;
 }
 
-uint64_t Lowering::RandomKey() const { return Hash(node().name, options_.seed); }
+uint64_t Emitter::RandomKey() const { return Hash(node().name, options_.seed); }
 
-void Lowering::Emit(Instruction instruction) {
+void Emitter::Emit(Instruction instruction) {
   instruction.origin = origin_;
   tape_.instructions.push_back(std::move(instruction));
 }
 
 Tape Differentiate(const Graph& graph, const LoweringOptions& options) {
-  return Lowering(graph, options).Run();
+  return Emitter(graph, options).Run();
 }
 
 }  // namespace lockstep

@@ -11,9 +11,9 @@ namespace lockstep {
 
 // What an Op sees while it emits its instructions. Indices count the current node's own inputs,
 // outputs and parameters. A node's outputs lie side by side in one buffer, as do their gradients.
-class Lowering {
+class Emitter {
  public:
-  Lowering(const Graph& graph, const LoweringOptions& options);
+  Emitter(const Graph& graph, const LoweringOptions& options);
   Tape Run() &&;
 
   const LoweringOptions& options() const { return options_; }

@@ -20,15 +20,15 @@ Instruction Instruction::Uneven(Group group, const Tensor& in, const Tensor& out
 }
 
 Instruction Instruction::Fetch(const Tensor& stored, const Tensor& to) {
-  return Of(Collective::kExchange, Group::kFetch, stored, to);
+  return Of(Collective::kSendRecv, Group::kFetch, stored, to);
 }
 
 Instruction Instruction::Put(const Tensor& from, const Tensor& stored) {
-  return Of(Collective::kExchange, Group::kPut, from, stored);
+  return Of(Collective::kSendRecv, Group::kPut, from, stored);
 }
 
-Instruction Instruction::Exchange(Group group) {
-  return {.collective = Collective::kExchange, .group = group};
+Instruction Instruction::SendRecv(Group group) {
+  return {.collective = Collective::kSendRecv, .group = group};
 }
 
 Instruction& Instruction::Send(const Tensor& tensor, int peer) {

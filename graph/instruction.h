@@ -40,7 +40,7 @@ struct Instruction {
   static Instruction Fetch(const Tensor& stored, const Tensor& to);
   static Instruction Put(const Tensor& from, const Tensor& stored);
   // Starts empty; Send and Receive add to it.
-  static Instruction Exchange(Group group);
+  static Instruction SendRecv(Group group);
   Instruction& Send(const Tensor& tensor, int peer);
   Instruction& Receive(const Tensor& tensor, int peer);
 
@@ -69,7 +69,7 @@ struct Instruction {
 
   std::shared_ptr<const Kernel> kernel;
   std::vector<Operand> operands;
-  Collective collective = Collective::kExchange;
+  Collective collective = Collective::kSendRecv;
   Group group = Group::kWorld;
   std::vector<int> peers;  // of an exchange: for each operand, an index into the group
   Origin origin;

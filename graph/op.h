@@ -1,10 +1,10 @@
 #pragma once
 
-#include "config/settings.h"
+#include "config/enums.h"
 
 namespace lockstep {
 
-class Lowering;
+class Emitter;
 
 // One coarse step of a model. It turns into instructions, and knows no layout: it takes its sizes
 // from the tensors it is given. What it saves is whatever its gradients read.
@@ -12,10 +12,10 @@ class Op {
  public:
   virtual ~Op() = default;
 
-  virtual void Forward(Lowering& l) const = 0;
-  virtual void InputGradient(Lowering& /*l*/) const {}
+  virtual void Forward(Emitter& e) const = 0;
+  virtual void InputGradient(Emitter& /*e*/) const {}
   // Apart from InputGradient, so that a schedule can put it off.
-  virtual void WeightGradient(Lowering& /*l*/) const {}
+  virtual void WeightGradient(Emitter& /*e*/) const {}
 
   // Whether the output may overwrite the first input.
   virtual bool in_place() const { return false; }

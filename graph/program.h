@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "config/settings.h"
+#include "config/enums.h"
 #include "dist/mesh.h"
 #include "graph/buffer.h"
 #include "graph/instruction.h"
@@ -29,11 +29,11 @@ struct Program {
   Buffers buffers;
   StepIo io;
 
-  Routine publish;    // makes the weights from masters that were drawn or loaded
-  Routine gradients;  // the forward and backward passes of a step, and the sums over ranks
-  Routine norm;       // of the gradient, and the sums of the totals
-  Routine update;     // the optimizer, which the host leaves out if those are not finite
-  Routine evaluate;   // the loss alone; empty if there is nothing to validate on
+  Routine refresh_weights;  // makes the weights from masters that were drawn or loaded
+  Routine gradients;        // the forward and backward passes of a step, and the sums over ranks
+  Routine norm;             // of the gradient, and the sums of the totals
+  Routine update;           // the optimizer, which the host leaves out if those are not finite
+  Routine evaluate;         // the loss alone; empty if there is nothing to validate on
   std::map<int64_t, Routine> ramp;  // `gradients` for fewer micro-batches, by their number
 
   // From the memory plan.
@@ -46,7 +46,7 @@ struct Program {
  private:
   template <class R, class P>
   static std::vector<R*> RoutinesOf(P& p) {
-    std::vector<R*> all = {&p.publish, &p.gradients, &p.norm, &p.update, &p.evaluate};
+    std::vector<R*> all = {&p.refresh_weights, &p.gradients, &p.norm, &p.update, &p.evaluate};
     for (auto& [micro_batches, routine] : p.ramp) all.push_back(&routine);
     return all;
   }

@@ -35,8 +35,8 @@ std::string InstructionText(const Instruction& i, const Buffers& buffers) {
 }  // namespace
 
 std::string ProgramText(const Program& program) {
-  constexpr std::array kNames = {"publish", "gradients", "norm",
-                                 "update",  "evaluate",  "gradients in the ramp"};
+  constexpr std::array kNames = {"refresh_weights", "gradients", "norm",
+                                 "update",          "evaluate",  "gradients in the ramp"};
   std::string text = Cat("arena of ", HumanBytes(program.arena_bytes),
                          "; a tensor is type[rows,columns/stride]@offset, read -> written");
   for (size_t r = 0; const Routine* routine : program.routines()) {

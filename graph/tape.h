@@ -16,7 +16,7 @@ struct Tape {
   StepIo io;
   std::vector<Tensor> weights;  // by parameter
   std::vector<Tensor> gradients;
-  std::vector<Tensor> bounds;  // of the weights that are in FP8
+  std::vector<Tensor> amaxes;  // of the weights that are in FP8
   Routine instructions;
 };
 

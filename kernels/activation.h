@@ -30,12 +30,12 @@ struct ActivationForward {
   In up;
   Out y;
   Nonlinearity kind = Nonlinearity::kSilu;
-  Out bound;
+  Out amax;
 
   Tensor result() const { return y; }
 
   LS_SCALARS(kind)
-  auto operands() { return std::tie(x, up, y, bound); }
+  auto operands() { return std::tie(x, up, y, amax); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };
@@ -49,13 +49,13 @@ struct ActivationBackward {
   Out dx;
   Out dup;
   Nonlinearity kind = Nonlinearity::kSilu;
-  Out bound;
+  Out amax;
 
   // Absent unless dup, if there is one, lies beside dx.
   Tensor result() const { return dup ? dx.JoinedWith(dup) : Tensor(dx); }
 
   LS_SCALARS(kind)
-  auto operands() { return std::tie(x, up, dy, dx, dup, bound); }
+  auto operands() { return std::tie(x, up, dy, dx, dup, amax); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };

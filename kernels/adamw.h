@@ -25,15 +25,14 @@ struct AdamW {
   float eps = 0;
   float weight_decay = 0;
   float clip = 0;  // 0 for none
-  Out bound;
+  Out amax;
 
   Tensor result() const { return masters; }
 
   int64_t extra_bytes() const { return 3 * masters.bytes(); }
   LS_SCALARS(rate1, rate2, eps, weight_decay, clip)
   auto operands() {
-    return std::tie(lr, step, norm_squared, gradients, masters, exp_avg, exp_avg_sq, weights,
-                    bound);
+    return std::tie(lr, step, norm_squared, gradients, masters, exp_avg, exp_avg_sq, weights, amax);
   }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -69,7 +68,7 @@ class AdamWRule {
   float rate1_, rate2_, eps_, clip_, shrink_, step_size_, unbias_;
 };
 
-// The same with moments in bf16, and without a bound.
+// The same with moments in bf16, and without a amax.
 struct NarrowAdamW : AdamW {
   LogicalPlace place;
 

@@ -3,12 +3,12 @@
 #include "core/fp8.h"
 #include "kernels/kernel.h"
 
-// A tensor in FP8 comes with a bound: one f32, for which the type's largest value stands. Bounds
+// A tensor in FP8 comes with a amax: one f32, for which the type's largest value stands. Bounds
 // are 1.75 · 2^n, as those largest values are. So scaling is exact, and two ranks with different
-// bounds round a value alike, unless it is tiny beside its bound.
+// amaxes round a value alike, unless it is tiny beside its amax.
 namespace lockstep::kernels {
 
-// The least bound that is not below `size`, nor below about 1e-12. Infinity gives NaN. Bounds are
+// The least amax that is not below `size`, nor below about 1e-12. Infinity gives NaN. Bounds are
 // ordered as their bits are.
 LS_PORTABLE uint32_t BoundBits(float size) {
   constexpr uint32_t kThreeQuarters = 0x600000;
@@ -16,32 +16,32 @@ LS_PORTABLE uint32_t BoundBits(float size) {
   return ((bits + 0x7FFFFF - kThreeQuarters) & 0x7F800000) + kThreeQuarters;
 }
 
-// Writes the bound of x. A kernel with a `bound` of its own finds the same for its result().
-struct FindBound {
-  static constexpr const char* kName = "find_bound";
+// Writes the amax of x. A kernel with a `amax` of its own finds the same for its result().
+struct ComputeAmax {
+  static constexpr const char* kName = "compute_amax";
 
   In x;
-  Out bound;
+  Out amax;
 
-  auto operands() { return std::tie(x, bound); }
+  auto operands() { return std::tie(x, amax); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };
 
-// Writes x in FP8, or its transpose, or both. An x that is in FP8 already has no bound here, and is
+// Writes x in FP8, or its transpose, or both. An x that is in FP8 already has no amax here, and is
 // only transposed.
 struct Cast {
   static constexpr const char* kName = "cast";
 
   In x;
-  In bound;
+  In amax;
   Out y;
   Out transposed;
 
   DType type() const { return y ? y.dtype : transposed.dtype; }
-  LS_PORTABLE float Factor(float max) const { return bound ? max / *bound.data<float>() : 1; }
+  LS_PORTABLE float Factor(float max) const { return amax ? max / *amax.data<float>() : 1; }
 
-  auto operands() { return std::tie(x, bound, y, transposed); }
+  auto operands() { return std::tie(x, amax, y, transposed); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };
@@ -51,10 +51,10 @@ struct Widen {
   static constexpr const char* kName = "widen";
 
   In x;
-  In bound;
+  In amax;
   Out y;
 
-  auto operands() { return std::tie(x, bound, y); }
+  auto operands() { return std::tie(x, amax, y); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };

@@ -18,7 +18,7 @@
 //   extra_bytes()   optional: what it moves beyond one pass over each operand; or bytes(), in all
 //   ScratchBytes(DeviceKind)   optional: the most it asks of Stream::Scratch
 //
-// Some also have an optional `bound` or `sums`, and then do the work of a FindBound or a ColumnSum
+// Some also have an optional `amax` or `sums`, and then do the work of a ComputeAmax or a ColumnSum
 // of their result() as they write it.
 //
 // Activations and weights are f32 or bf16; arithmetic, statistics and weight gradients are f32.

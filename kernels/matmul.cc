@@ -9,7 +9,7 @@ namespace {
 Matmul OfCopies(Matmul k, DeviceKind device) {
   k.a = Tensor::Dense(DType::kBf16, k.a.rows, k.a.cols);
   k.b = Tensor::Dense(DType::kBf16, k.b.rows, k.b.cols);
-  k.a_bound = k.b_bound = {};
+  k.a_amax = k.b_amax = {};
   k.a.offset = RoundUp(k.ScratchBytes(device), 256);
   k.b.offset = RoundUp(k.a.end(), 256);
   return k;
@@ -25,8 +25,8 @@ int64_t Matmul::ScratchBytes(DeviceKind device) const {
 void Matmul::Emulate(Stream& stream) const {
   Matmul wide = OfCopies(*this, stream.device().kind());
   wide.a.base = wide.b.base = stream.Scratch(wide.b.end());
-  Launch(stream, Widen{a, a_bound, wide.a});
-  Launch(stream, Widen{b, b_bound, wide.b});
+  Launch(stream, Widen{a, a_amax, wide.a});
+  Launch(stream, Widen{b, b_amax, wide.b});
   Launch(stream, wide);
 }
 

@@ -7,7 +7,7 @@
 namespace lockstep::kernels {
 
 // c = a · b + bias, or c += a · b. `a` and `b` share a type; `c` has that type or f32. Or both are
-// in FP8 with their bounds, b is E4M3 and alone transposed, and c is bf16 or f32.
+// in FP8 with their amaxes, b is E4M3 and alone transposed, and c is bf16 or f32.
 struct Matmul {
   static constexpr const char* kName = "matmul";
   static constexpr int64_t kCudaWorkspace = 32 << 20;  // what NVIDIA advises for Hopper
@@ -21,8 +21,8 @@ struct Matmul {
   bool accumulate = false;
   // Or else CUDA times the algorithms of a large product at its first use.
   bool deterministic = true;
-  In a_bound;
-  In b_bound;
+  In a_amax;
+  In b_amax;
 
   int64_t depth() const { return transpose_a ? a.rows : a.cols; }
   double flops() const {
@@ -52,7 +52,7 @@ struct Matmul {
   }
 
   LS_SCALARS(transpose_a, transpose_b, accumulate, deterministic)
-  auto operands() { return std::tie(a, b, bias, c, a_bound, b_bound); }
+  auto operands() { return std::tie(a, b, bias, c, a_amax, b_amax); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };

@@ -20,12 +20,12 @@ struct NormForward {
   Out y;
   Out statistics;  // f32 [runs, 2]: the mean and the reciprocal deviation
   float eps = 0;
-  Out bound;
+  Out amax;
 
   Tensor result() const { return y; }
 
   LS_SCALARS(eps)
-  auto operands() { return std::tie(x, residual, weight, bias, sum, y, statistics, bound); }
+  auto operands() { return std::tie(x, residual, weight, bias, sum, y, statistics, amax); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };
@@ -44,7 +44,7 @@ struct NormBackward {
   Out dx;
   Out dweight;
   Out dbias;
-  Out bound;
+  Out amax;
   Out sums;  // only with a bias, and runs that are whole rows
 
   Tensor result() const { return dx; }
@@ -56,7 +56,7 @@ struct NormBackward {
            (device == DeviceKind::kCpu ? kCpuParts : kCudaBlocks + x.cols / weight.size());
   }
   auto operands() {
-    return std::tie(x, weight, statistics, dy, residual, dx, dweight, dbias, bound, sums);
+    return std::tie(x, weight, statistics, dy, residual, dx, dweight, dbias, amax, sums);
   }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -25,7 +25,7 @@ Status CheckRun(Job job) {
   LS_ASSIGN(const Inputs inputs, Inputs::Open(job, 0));
   std::string& source = job.settings.checkpoint.from;
   if (!source.empty() && !FindCheckpoint(source).ok()) source.clear();
-  return CheckBeginning(job, inputs);
+  return CheckResumePoint(job, inputs);
 }
 
 // All that can be known without the nodes.

@@ -46,7 +46,7 @@ Value Block(const Builder& b, Value x, bool sparse, const ModelConfig& c) {
 Value Experts(const Builder& block, Value x, const ModelConfig& c) {
   const Builder b = block.Scope(c.qk_norm ? "mlp" : "block_sparse_moe");
   const ExpertNames names = c.qk_norm ? ExpertNames() : ExpertNames{"w1", "w3", "w2"};
-  const Value routed = Mixture(b, ToResidual(b, c), x, c.expert_ffn, c.routing, names);
+  const Value routed = Moe(b, ToResidual(b, c), x, c.expert_ffn, c.routing, names);
   if (c.shared_experts == 0) return routed;
   return routed + GatedMlp(b.Scope("shared_experts"), x, c.shared_experts * c.expert_ffn, c);
 }

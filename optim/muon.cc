@@ -22,9 +22,9 @@ class Muon : public MatrixOptimizer {
   Muon(const OptimizerSettings& settings, const StepIo& io, DType dtype)
       : settings_(settings), io_(io), dtype_(dtype) {}
 
-  Instruction Direct(const Trainable& piece, const kernels::LogicalPlace& place) const override {
+  Instruction Direct(const Trainable& rect, const kernels::LogicalPlace& place) const override {
     return Instruction::Of(kernels::Nesterov{
-        io_.step(), io_.gradient_squares(), piece.gradients, piece.exp_avg,
+        io_.step(), io_.gradient_squares(), rect.gradients, rect.exp_avg,
         static_cast<float>(1 - settings_.momentum), static_cast<float>(settings_.clip), place});
   }
 
@@ -50,10 +50,10 @@ class Muon : public MatrixOptimizer {
     }
   }
 
-  Instruction Apply(const Trainable& piece, int64_t rows, int64_t cols) const override {
+  Instruction Apply(const Trainable& rect, int64_t rows, int64_t cols) const override {
     const float scale = 0.2F * std::sqrt(static_cast<float>(std::max(rows, cols)));
-    return Instruction::Of(kernels::Descend{io_.lr(), piece.gradients, piece.masters,
-                                            piece.narrow_weights(), scale,
+    return Instruction::Of(kernels::Descend{io_.lr(), rect.gradients, rect.masters,
+                                            rect.narrow_weights(), scale,
                                             static_cast<float>(settings_.weight_decay)});
   }
 

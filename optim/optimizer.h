@@ -32,17 +32,17 @@ Instruction AdamWStep(const OptimizerSettings& optimizer, const StepIo& io, cons
                       bool decays, const kernels::LogicalPlace& place = {});
 
 // An optimizer that needs each matrix whole. It knows no ranks: the first and last step run on each
-// piece where it is, and the compiler brings the pieces together for the second.
+// rect where it is, and the compiler brings the rects together for the second.
 class MatrixOptimizer {
  public:
   virtual ~MatrixOptimizer() = default;
 
-  // Leaves a direction in place of the piece's gradient.
-  virtual Instruction Direct(const Trainable& piece, const kernels::LogicalPlace& place) const = 0;
+  // Leaves a direction in place of the rect's gradient.
+  virtual Instruction Direct(const Trainable& rect, const kernels::LogicalPlace& place) const = 0;
   // Changes a whole matrix of directions, which is f32, in place.
   virtual void Shape(const Tensor& matrix, Buffers& buffers, Routine& routine) const = 0;
   // `rows` and `cols` are the whole matrix's.
-  virtual Instruction Apply(const Trainable& piece, int64_t rows, int64_t cols) const = 0;
+  virtual Instruction Apply(const Trainable& rect, int64_t rows, int64_t cols) const = 0;
 };
 
 // Its products are in `dtype`.

@@ -16,7 +16,7 @@ namespace {
 // The share of a group's time in a block that nothing hides.
 double ExposedShare(const Instruction& i) {
   if (i.group == Group::kTensor || i.group == Group::kKeyValue) return 0.8;
-  if (i.group == Group::kContext) return i.collective == Collective::kExchange ? 0.3 : 1;
+  if (i.group == Group::kContext) return i.collective == Collective::kSendRecv ? 0.3 : 1;
   return i.group == Group::kExpertsAcross || i.group == Group::kExpertsWithin ? 0.6 : 0;
 }
 
@@ -56,8 +56,9 @@ Estimator::Cost Estimator::Measure(Settings s, Hardware hardware, int64_t blocks
                   fabric.Price(i.collective, i.group, BytesOf(i, program.buffers)).seconds
             : KernelSeconds(i, program.buffers, spec_);
   }
-  for (const Unit& unit : state.units)
-    (unit.routed ? cost.routed : cost.dense) += static_cast<double>(unit.whole.gradients.size());
+  for (const FlatBucket& bucket : state.buckets)
+    (bucket.routed ? cost.routed : cost.dense) +=
+        static_cast<double>(bucket.whole.gradients.size());
   return cost;
 }
 

@@ -66,7 +66,7 @@ Work Fabric::Price(Collective collective, Group kind, double bytes) const {
   if (collective == Collective::kAllToAll) {
     inside = bytes * (local - 1) / members;
     outside = bytes * local * (members - local) / members;
-  } else if (collective != Collective::kExchange) {
+  } else if (collective != Collective::kSendRecv) {
     const double passes = collective == Collective::kAllReduce ? 2 : 1;
     const bool two_levels = IsHierarchical(collective, std::llround(bytes), *map);
     inside *= passes * (1 - 1 / (two_levels ? local : members));
@@ -79,7 +79,7 @@ Work Fabric::Price(Collective collective, Group kind, double bytes) const {
   const double seconds_inside = inside / (1e9 * spec_.within.gb_s);
   const double launch = spec_.launch_us / 1e6;
   if (nodes == 1) return {Resource::kWithin, launch + latency_inside + seconds_inside};
-  const double most_links = collective == Collective::kExchange ? 1 : local;
+  const double most_links = collective == Collective::kSendRecv ? 1 : local;
   return {Resource::kBetween,
           launch + latency_inside + hops_outside * spec_.between.latency_us / 1e6 +
               std::max(seconds_inside, outside / ShareOfNode(on_node / local, most_links))};

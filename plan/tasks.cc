@@ -20,7 +20,7 @@ Task Communication(const Instruction& i, const Program& program, const Job& job,
   }
   // On the CPU, one thread serves all groups.
   Task task = {.lane = job.device() == DeviceKind::kCpu ? 1 : 1 + static_cast<int>(i.group)};
-  if (i.group != Group::kPipeline || i.collective != Collective::kExchange) {
+  if (i.group != Group::kPipeline || i.collective != Collective::kSendRecv) {
     task.work = fabric.Price(i.collective, i.group, BytesOf(i, program.buffers));
     if (i.group == Group::kWorld || i.group == Group::kPipeline) task.meeting = job.mesh.pipeline;
     if (i.group == Group::kEnds) task.meeting = 2;

@@ -30,7 +30,7 @@ Traffic FlatTraffic(const Messages::Call& call, const NodeMap& map) {
 
 double BytesOf(const Instruction& communication, const Buffers& buffers) {
   const std::vector<Operand>& operands = communication.operands;
-  if (communication.collective != Collective::kExchange) {
+  if (communication.collective != Collective::kSendRecv) {
     const auto bytes =
         static_cast<double>(std::max(operands[0].tensor.bytes(), operands[1].tensor.bytes()));
     return bytes * (communication.uneven() ? buffers[operands[1].tensor.buffer].fill : 1);
@@ -50,7 +50,7 @@ Messages::Messages(const Program& program) {
       const int64_t bytes = std::llround(BytesOf(i, program.buffers));
       if (i.uneven()) {
         for (int distance = 1; distance < size; ++distance) sends[kind][distance] += bytes / size;
-      } else if (i.collective != Collective::kExchange) {
+      } else if (i.collective != Collective::kSendRecv) {
         ++calls[kind][{i.collective, dtype, bytes / SizeOf(dtype)}];
       }
       for (size_t n = 0; n < i.peers.size(); ++n) {

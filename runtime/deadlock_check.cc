@@ -13,7 +13,7 @@ namespace {
 std::string Describe(const Message& m) {
   const std::string what = Cat(m.count, " ", Name(m.dtype));
   const char* group = kGroupNames[static_cast<int>(m.group)];
-  if (m.collective != Collective::kExchange) {
+  if (m.collective != Collective::kSendRecv) {
     return Cat(Name(m.collective), " of ", what, " in its ", group, " group");
   }
   const bool sends = (m.flags & Message::kSends) != 0;
@@ -66,7 +66,7 @@ class Simulation {
   Status Meet(const Post& post) {
     const Message& own = At(post);
     const auto& [leader, index, size] = groups_[post.rank][own.group];
-    const bool is_transfer = own.collective == Collective::kExchange;
+    const bool is_transfer = own.collective == Collective::kSendRecv;
     const bool sends = (own.flags & Message::kSends) != 0;
     Channel channel = {own.group, leader, -1, -1};
     if (is_transfer)

@@ -15,7 +15,7 @@ struct Message {
   int64_t count = 0;  // elements of the input
   int32_t peer = 0;   // an index into the group
   Group group = Group::kWorld;
-  Collective collective = Collective::kExchange;
+  Collective collective = Collective::kSendRecv;
   DType dtype = DType::kF32;
   enum : uint8_t { kSends = 1, kEndsEntry = 2 };
   uint8_t flags = 0;

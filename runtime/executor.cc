@@ -57,7 +57,8 @@ StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Dev
   Memory arena = program.arena_bytes <= own ? device.Allocate(program.arena_bytes) : nullptr;
   LS_TRY(world.Agree(arena ? OkStatus() : DoesNotFit(program, device, own)));
 
-  LS_ASSIGN(auto local, LocalLanes::Open(program, device, world, on_cpu ? program.arena_bytes : 0));
+  LS_ASSIGN(auto local,
+            LocalStreams::Open(program, device, world, on_cpu ? program.arena_bytes : 0));
   std::unique_ptr<Executor> executor(
       new Executor(program, device, std::move(arena), std::move(local)));
   executor->ConnectGroups(world);
@@ -65,7 +66,7 @@ StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Dev
 }
 
 Executor::Executor(const Program& program, Device& device, Memory arena,
-                   std::unique_ptr<LocalLanes> local)
+                   std::unique_ptr<LocalStreams> local)
     : program_(program),
       device_(device),
       arena_(std::move(arena)),
@@ -94,21 +95,21 @@ void Executor::ConnectGroups(const World& world) {
     if (IsLocal(group) && usage.any) {
       constexpr std::array kPurposes = {Device::Purpose::kFetch, Device::Purpose::kPut,
                                         Device::Purpose::kHostWork};
-      lanes_[i].stream = device_.NewStream(kPurposes[i - static_cast<int>(Group::kFetch)]);
+      comms_[i].stream = device_.NewStream(kPurposes[i - static_cast<int>(Group::kFetch)]);
     }
     if (IsLocal(group) || world.Max(usage.any ? 1 : 0) == 0) continue;
     const World members = world.Split(program_.groups[group].leader);
     if (members.Max(usage.any ? 1 : 0) == 0) continue;
-    lanes_[i] = {Connect(members, program_.collectives, device_, traffic_),
+    comms_[i] = {Connect(members, program_.collectives, device_, traffic_),
                  device_.NewStream(Device::Purpose::kCommunication)};
-    Greet(usage.peers, members.Max(usage.collectives ? 1 : 0) > 0, lanes_[i]);
+    Greet(usage.peers, members.Max(usage.collectives ? 1 : 0) > 0, comms_[i]);
   }
   traffic_ = {};
 }
 
 // NCCL connects ranks when they first talk, and blocks the host to do so. Better now than in a
 // step.
-void Executor::Greet(const std::set<int>& peers, bool reduces, const Lane& lane) {
+void Executor::Greet(const std::set<int>& peers, bool reduces, const CommStream& comm) {
   const Tensor totals = Bind(program_.io.totals);
   std::vector<Transfer> transfers;
   for (const int peer : peers) {
@@ -116,9 +117,9 @@ void Executor::Greet(const std::set<int>& peers, bool reduces, const Lane& lane)
     transfers.push_back({peer, false, totals.Rows(1, 1)});
   }
   compute_->Synchronize();
-  if (reduces) lane.communicator->AllReduce(totals, totals, *lane.stream);
-  if (!peers.empty()) lane.communicator->Exchange(transfers, *lane.stream);
-  lane.stream->Synchronize();
+  if (reduces) comm.communicator->AllReduce(totals, totals, *comm.stream);
+  if (!peers.empty()) comm.communicator->SendRecv(transfers, *comm.stream);
+  comm.stream->Synchronize();
 }
 
 void Executor::Run(const Routine& routine) {
@@ -126,8 +127,8 @@ void Executor::Run(const Routine& routine) {
   const std::vector<Observation> observers(observers_.begin(), observers_.end());
   for (const Instruction& instruction : routine) {
     last_issued_.store(&instruction, std::memory_order_release);
-    Lane& lane = lanes_[static_cast<int>(instruction.group)];
-    Stream& stream = instruction.communicates() ? *lane.stream : *compute_;
+    CommStream& comm = comms_[static_cast<int>(instruction.group)];
+    Stream& stream = instruction.communicates() ? *comm.stream : *compute_;
     for (const int earlier : instruction.after) stream.Wait(*ends_.at(&routine[earlier]));
     if (instruction.communicates()) {
       compute_->Record(*handover_);
@@ -138,7 +139,7 @@ void Executor::Run(const Routine& routine) {
       if (hooks->before) hooks->before(instruction, stream);
     }
     if (instruction.communicates()) {
-      Communicate(instruction, lane);
+      Communicate(instruction, comm);
     } else {
       const Buffer& scratch = instruction.scratch;
       if (scratch.bytes > 0)
@@ -151,20 +152,20 @@ void Executor::Run(const Routine& routine) {
     }
     if (instruction.communicates()) NoteIssued(instruction, stream);
   }
-  for (const Lane& lane : lanes_) {
-    if (!lane.stream) continue;
-    lane.stream->Record(*handover_);
+  for (const CommStream& comm : comms_) {
+    if (!comm.stream) continue;
+    comm.stream->Record(*handover_);
     compute_->Wait(*handover_);
   }
 }
 
-void Executor::Communicate(const Instruction& instruction, const Lane& lane) const {
-  if (IsLocal(instruction.group)) return local_->Run(instruction, addresses_, *lane.stream);
-  if (instruction.collective == Collective::kExchange || instruction.uneven()) {
-    return lane.communicator->Exchange(TransfersOf(instruction), *lane.stream);
+void Executor::Communicate(const Instruction& instruction, const CommStream& comm) const {
+  if (IsLocal(instruction.group)) return local_->Run(instruction, addresses_, *comm.stream);
+  if (instruction.collective == Collective::kSendRecv || instruction.uneven()) {
+    return comm.communicator->SendRecv(TransfersOf(instruction), *comm.stream);
   }
-  lane.communicator->Run(instruction.collective, Bind(instruction.operands[0].tensor),
-                         Bind(instruction.operands[1].tensor), *lane.stream);
+  comm.communicator->Run(instruction.collective, Bind(instruction.operands[0].tensor),
+                         Bind(instruction.operands[1].tensor), *comm.stream);
 }
 
 std::vector<Transfer> Executor::TransfersOf(const Instruction& instruction) const {

@@ -67,27 +67,28 @@ class Executor {
 
  private:
   // A group's communicator and the stream that it works on.
-  struct Lane {
+  struct CommStream {
     std::unique_ptr<Communicator> communicator;
     std::shared_ptr<Stream> stream;
   };
 
-  Executor(const Program& program, Device& device, Memory arena, std::unique_ptr<LocalLanes> local);
+  Executor(const Program& program, Device& device, Memory arena,
+           std::unique_ptr<LocalStreams> local);
   void ConnectGroups(const World& world);
-  void Greet(const std::set<int>& peers, bool reduces, const Lane& lane);
-  void Communicate(const Instruction& instruction, const Lane& lane) const;
+  void Greet(const std::set<int>& peers, bool reduces, const CommStream& comm);
+  void Communicate(const Instruction& instruction, const CommStream& comm) const;
   std::vector<Transfer> TransfersOf(const Instruction& instruction) const;
   void NoteIssued(const Instruction& communication, Stream& stream);
 
   const Program& program_;
   Device& device_;
   Memory arena_;
-  std::unique_ptr<LocalLanes> local_;
+  std::unique_ptr<LocalStreams> local_;
   std::vector<std::byte> counts_;
   std::vector<std::byte*> addresses_;  // by buffer
   std::shared_ptr<Stream> compute_;
   Traffic traffic_;
-  std::array<Lane, kGroups> lanes_;
+  std::array<CommStream, kGroups> comms_;
   std::unique_ptr<Event> handover_;
   std::unordered_map<const Instruction*, std::unique_ptr<Event>> ends_;  // of communications
   std::vector<std::weak_ptr<const Hooks>> observers_;

@@ -6,13 +6,13 @@
 
 namespace lockstep {
 
-StatusOr<std::unique_ptr<LocalLanes>> LocalLanes::Open(const Program& program, Device& device,
-                                                       const World& world, int64_t taken) {
+StatusOr<std::unique_ptr<LocalStreams>> LocalStreams::Open(const Program& program, Device& device,
+                                                           const World& world, int64_t taken) {
   if (world.Max(program.store_bytes) == 0)
-    return std::unique_ptr<LocalLanes>(new LocalLanes(program.buffers, 1));
+    return std::unique_ptr<LocalStreams>(new LocalStreams(program.buffers, 1));
   const World host = world.Host();
   const int threads = Machine(/*with_devices=*/false).ShareOfCores(host);
-  std::unique_ptr<LocalLanes> lanes(new LocalLanes(program.buffers, threads));
+  std::unique_ptr<LocalStreams> lanes(new LocalStreams(program.buffers, threads));
   const int64_t bytes = std::max(program.store_bytes, kStoreAlignment);
   if (!program.offload_dir.empty()) {
     LS_ASSIGN(lanes->store_,
@@ -31,8 +31,8 @@ StatusOr<std::unique_ptr<LocalLanes>> LocalLanes::Open(const Program& program, D
   return lanes;
 }
 
-void LocalLanes::Run(const Instruction& instruction, std::span<std::byte* const> addresses,
-                     Stream& lane) const {
+void LocalStreams::Run(const Instruction& instruction, std::span<std::byte* const> addresses,
+                       Stream& lane) const {
   if (instruction.group == Group::kHost) {
     return lane.Enqueue([&instruction, addresses, threads = threads_] {
       const auto host = OpenCpu(threads);

@@ -9,11 +9,11 @@
 namespace lockstep {
 
 // A Program's store, and the work of its local lanes.
-class LocalLanes {
+class LocalStreams {
  public:
   // Collective. `taken` is host memory that this rank has yet to touch.
-  static StatusOr<std::unique_ptr<LocalLanes>> Open(const Program& program, Device& device,
-                                                    const World& world, int64_t taken);
+  static StatusOr<std::unique_ptr<LocalStreams>> Open(const Program& program, Device& device,
+                                                      const World& world, int64_t taken);
 
   // Null if nothing is offloaded.
   Store* store() const { return store_.get(); }
@@ -26,7 +26,7 @@ class LocalLanes {
            Stream& lane) const;
 
  private:
-  LocalLanes(const Buffers& buffers, int threads) : buffers_(buffers), threads_(threads) {}
+  LocalStreams(const Buffers& buffers, int threads) : buffers_(buffers), threads_(threads) {}
 
   const Buffers& buffers_;
   int threads_;  // of the host's kernels

@@ -20,7 +20,7 @@ class Steps {
         now_(run.history.now),
         launch_(now_),
         integrity_(run.trainer, run.world),
-        pace_(run.trainer, run.world),
+        stragglers_(run.trainer, run.world),
         power_(run.cluster) {}
 
   StatusOr<Ending> TakeAll() {
@@ -58,7 +58,7 @@ class Steps {
                          .batch = s_.data.BatchAt(step),
                          .lr = LearningRate(s_.optimizer, step, s_.run.steps, anchor),
                          .checked = integrity_.Checks(step)};
-    if (paced && !record.checked) pace_.BeginStep(step);
+    if (paced && !record.checked) stragglers_.BeginStep(step);
 
     StatusOr<Batch> batch = run_.inputs.train.Next(now_.cursors, record.batch);
     const double data_seconds = watch.seconds();
@@ -88,7 +88,7 @@ class Steps {
     const Traffic own = run_.trainer.executor().TakeTraffic();
     record.sent = {run_.world.Sum(own.within_node), run_.world.Sum(own.between_nodes)};
     record.peak_bytes = run_.world.Max(run_.cluster.device->peak_bytes());
-    record.slow = pace_.EndStep(watch.seconds(), data_seconds);
+    record.slow = stragglers_.EndStep(watch.seconds(), data_seconds);
     record.watts = power_.Watts();
     record.seconds = watch.seconds();
     return record;
@@ -223,7 +223,7 @@ class Steps {
   Position& now_;
   Position launch_;
   Integrity integrity_;
-  Pace pace_;
+  StragglerDetector stragglers_;
   Power power_;
   bool warm_ = false;
   int64_t skips_ = 0;  // in a row

@@ -83,49 +83,49 @@ StatusOr<std::string> LoadFirst(const Candidates& candidates, const Vetting& vet
                  "; to start afresh, set another run.dir");
 }
 
-// All of a beginning but its weights.
-StatusOr<Beginning> Vet(const Candidates& candidates, const std::string& folder,
-                        const Manifest* manifest, const Job& job, const Inputs& inputs) {
-  Beginning beginning = {.resumed = candidates.own};
-  RunHistory& history = beginning.history;
+// All of a resume_point but its weights.
+StatusOr<ResumePoint> Vet(const Candidates& candidates, const std::string& folder,
+                          const Manifest* manifest, const Job& job, const Inputs& inputs) {
+  ResumePoint resume_point = {.resumed = candidates.own};
+  RunHistory& history = resume_point.history;
   LS_ASSIGN(history, PastOf(candidates, folder, manifest, job));
   if (candidates.own) {
     LS_TRY(CheckSameOrigin(history, job));
     LS_ASSIGN(const Settings then, history.SettingsOf(history.now.step));
-    beginning.was_finished = history.now.step >= then.run.steps;
+    resume_point.was_finished = history.now.step >= then.run.steps;
   }
   const Stage::Cause cause = candidates.own        ? Stage::kResume
                              : manifest != nullptr ? Stage::kBranch
                                                    : Stage::kStart;
-  LS_ASSIGN(beginning.amendment, Amend(history, cause, job, inputs));
+  LS_ASSIGN(resume_point.amendment, Amend(history, cause, job, inputs));
   if (const auto& recorded = candidates.recorded; candidates.own && recorded &&
                                                   recorded->saves.last > history.now.step &&
                                                   folder == candidates.folders[0]) {
-    beginning.amendment.notes.push_back(Cat("warning: the save of step ", recorded->saves.last,
-                                            " is no longer there, so the run goes on from step ",
-                                            history.now.step));
+    resume_point.amendment.notes.push_back(Cat("warning: the save of step ", recorded->saves.last,
+                                               " is no longer there, so the run goes on from step ",
+                                               history.now.step));
   }
-  LS_ASSIGN(beginning.tokenizer, ChooseTokenizer(job, inputs, folder, manifest, candidates.own));
-  return beginning;
+  LS_ASSIGN(resume_point.tokenizer, ChooseTokenizer(job, inputs, folder, manifest, candidates.own));
+  return resume_point;
 }
 
 }  // namespace
 
-StatusOr<Beginning> Begin(Trainer& trainer, Inputs& inputs, const World& world) {
+StatusOr<ResumePoint> Begin(Trainer& trainer, Inputs& inputs, const World& world) {
   const Job& job = trainer.job();
   LS_ASSIGN(const Candidates candidates, AgreeOnCandidates(job.settings, world));
-  Beginning beginning = {.resumed = candidates.own};
+  ResumePoint resume_point = {.resumed = candidates.own};
   const auto vet = [&](const Checkpoint* checkpoint) {
     return world.OnRoot([&] {
-      LS_ASSIGN(beginning, checkpoint == nullptr ? Vet(candidates, "", nullptr, job, inputs)
-                                                 : Vet(candidates, checkpoint->folder(),
-                                                       &checkpoint->manifest(), job, inputs));
+      LS_ASSIGN(resume_point, checkpoint == nullptr ? Vet(candidates, "", nullptr, job, inputs)
+                                                    : Vet(candidates, checkpoint->folder(),
+                                                          &checkpoint->manifest(), job, inputs));
       return OkStatus();
     });
   };
   LS_ASSIGN(const std::string weights, LoadFirst(candidates, vet, trainer, world));
-  beginning.weights = weights;
-  RunHistory& history = beginning.history;
+  resume_point.weights = weights;
+  RunHistory& history = resume_point.history;
   if (world.size() > 1) {
     const std::string json = world.Broadcast(world.is_root() ? history.ToJson() : "");
     LS_ASSIGN(history, RunHistory::Parse(json, "the run's history"));
@@ -133,10 +133,10 @@ StatusOr<Beginning> Begin(Trainer& trainer, Inputs& inputs, const World& world) 
   inputs.train.Follow(history.now.cursors, history.files);
   inputs.train.Watch(history.files);
   if (inputs.valid) inputs.valid->Watch(history.files);
-  return beginning;
+  return resume_point;
 }
 
-Status CheckBeginning(const Job& job, const Inputs& inputs) {
+Status CheckResumePoint(const Job& job, const Inputs& inputs) {
   LS_ASSIGN(const Candidates candidates, FindCandidates(job.settings));
   for (const std::string& folder : candidates.folders) {
     const StatusOr<Manifest> manifest = Checkpoint::ReadManifest(folder);

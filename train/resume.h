@@ -8,7 +8,7 @@
 namespace lockstep {
 
 // Where a run takes up its work.
-struct Beginning {
+struct ResumePoint {
   RunHistory history;  // with this launch's stage
   bool resumed = false;
   bool was_finished = false;  // whether the checkpoint is of the last step that run.steps then had
@@ -20,10 +20,10 @@ struct Beginning {
 
 // From the run's newest whole checkpoint; else from checkpoint.from; else from the model's own or
 // random weights. It refuses what the run may not change, and prepares the inputs to read on.
-StatusOr<Beginning> Begin(Trainer& trainer, Inputs& inputs, const World& world);
+StatusOr<ResumePoint> Begin(Trainer& trainer, Inputs& inputs, const World& world);
 
 // The refusals of Begin that need no ranks and no weights, for a job that is about to be queued.
-Status CheckBeginning(const Job& job, const Inputs& inputs);
+Status CheckResumePoint(const Job& job, const Inputs& inputs);
 
 // Goes back to the newest whole checkpoint, or to the run's origin, and adds that stage to the
 // history. Reading goes on where it is.

@@ -24,8 +24,8 @@ class RunFolder {
   const std::string& dir() const { return dir_; }
   // Fails on the root if the path no longer leads to the folder that it locked.
   Status Check() const { return CheckAt(dir_); }
-  Shelf shelf() const {
-    return Shelf(dir_, [this, dir = dir_] { return CheckAt(dir); });
+  CheckpointDir checkpoints() const {
+    return CheckpointDir(dir_, [this, dir = dir_] { return CheckAt(dir); });
   }
 
  private:

@@ -43,7 +43,7 @@ StatusOr<std::unique_ptr<Saves>> Saves::Create(Trainer& trainer, const RunFolder
   LS_TRY(world.OnRoot([&] {
     LS_ASSIGN(saves->files_, HuggingFaceFiles(job.model, {history.LongestSequence(),
                                                           job.settings.data.eos, tokenizer}));
-    LS_ASSIGN(saves->pruner_, Pruner::Open(folder.shelf(), job.settings.checkpoint.keep));
+    LS_ASSIGN(saves->pruner_, Pruner::Open(folder.checkpoints(), job.settings.checkpoint.keep));
     return OkStatus();
   }));
   return saves;
@@ -55,7 +55,7 @@ Status Saves::Prepare() {
                           : BadInput("run.dir ", job_.settings.run.dir,
                                      " is not the folder that rank 0 sees; checkpoints need one "
                                      "that all ranks share, or set checkpoint.every=0")));
-  return world_.OnRoot([&] { return folder_.shelf().CheckWritable(); });
+  return world_.OnRoot([&] { return folder_.checkpoints().CheckWritable(); });
 }
 
 bool Saves::SavesAtAll() const {
@@ -100,7 +100,7 @@ Status Saves::Start(bool background) {
     manifest = {LOCKSTEP_VERSION, manifest.progress, ToToml(job_.settings), files_,
                 history_.ToJson()};
   const bool milestone = IsMultiple(history_.now.step, job_.settings.checkpoint.milestone);
-  LS_TRY(saver_.Start(folder_.shelf(), std::move(manifest), {background, milestone}));
+  LS_TRY(saver_.Start(folder_.checkpoints(), std::move(manifest), {background, milestone}));
   since_save_ = {};
   overdue_ = false;
   return Advance(/*wait=*/false);
@@ -122,7 +122,7 @@ Status Saves::RecordAndPrune() {
   return world_.OnRoot([&] {
     LS_TRY(folder_.Check());
     LS_TRY(history_.Write(folder_.dir()));
-    return pruner_.Prune(folder_.shelf(), {marks.usable, marks.sound});
+    return pruner_.Prune(folder_.checkpoints(), {marks.usable, marks.sound});
   });
 }
 
@@ -130,10 +130,10 @@ StatusOr<std::string> Saves::SetAsideDiverged() {
   SaveMarks& marks = history_.saves;
   StatusOr<std::string> paths = world_.FromRoot([&]() -> StatusOr<std::string> {
     LS_TRY(folder_.Check());
-    const Shelf shelf = folder_.shelf();
-    LS_ASSIGN(std::vector<int64_t> steps, shelf.Steps());
+    const CheckpointDir checkpoints = folder_.checkpoints();
+    LS_ASSIGN(std::vector<int64_t> steps, checkpoints.Steps());
     // A final model or a branch's source stays, whatever became of the steps after it.
-    if (IsKeptForGood(shelf.PathOf(first_step_)))
+    if (IsKeptForGood(checkpoints.PathOf(first_step_)))
       marks.usable = std::max(marks.usable, first_step_);
     // If someone has removed the usable one, the run cannot start again, and keeps its oldest.
     if (marks.usable == 0 || steps.empty()) steps.push_back(0);
@@ -143,7 +143,7 @@ StatusOr<std::string> Saves::SetAsideDiverged() {
     LS_TRY(history_.Write(folder_.dir()));
     std::vector<std::string> aside;
     for (auto step = steps.begin(); step != kept; ++step) {
-      LS_ASSIGN(aside.emplace_back(), SetAside(shelf.PathOf(*step), "diverged"));
+      LS_ASSIGN(aside.emplace_back(), SetAside(checkpoints.PathOf(*step), "diverged"));
     }
     return Join(aside);
   });
@@ -155,7 +155,7 @@ Status Saves::Rewind() {
   usable_until_ = sound_until_ = 0;
   return world_.OnRoot([&] {
     LS_TRY(folder_.Check());
-    LS_ASSIGN(pruner_, Pruner::Open(folder_.shelf(), job_.settings.checkpoint.keep));
+    LS_ASSIGN(pruner_, Pruner::Open(folder_.checkpoints(), job_.settings.checkpoint.keep));
     return history_.Write(folder_.dir());
   });
 }

@@ -110,8 +110,8 @@ std::string SetupLine(const Job& job, const Setup& setup) {
   Line memory;
   for (size_t role = 0; role < kRoleNames.size(); ++role)
     memory[kRoleNames[role]] = setup.bytes_by_role[role];
-  const Beginning& beginning = *setup.beginning;
-  const Position& start = beginning.history.now;
+  const ResumePoint& resume_point = *setup.resume_point;
+  const Position& start = resume_point.history.now;
   Line line = {
       {"setup",
        {{"format", kMetricsVersion},
@@ -129,10 +129,10 @@ std::string SetupLine(const Job& job, const Setup& setup) {
         {"recompute", {{"selective", Recomputing(job).first}, {"full", Recomputing(job).second}}},
         {"flops_per_token", job.FlopsPerToken()},
         {"start", {{"step", start.step}, {"cursors", ToJson(start.cursors)}}}}}};
-  if (const std::string& source = beginning.history.origin.checkpoint;
-      !beginning.resumed && !source.empty()) {
+  if (const std::string& source = resume_point.history.origin.checkpoint;
+      !resume_point.resumed && !source.empty()) {
     line["setup"]["branch"] = {{"from", source}};
-    line["setup"]["branch"].update(ToJson(beginning.amendment));
+    line["setup"]["branch"].update(ToJson(resume_point.amendment));
   }
   return Dump(line);
 }
@@ -140,7 +140,7 @@ std::string SetupLine(const Job& job, const Setup& setup) {
 void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs) {
   const Settings& s = job.settings;
   Print(Cat("model   ", s.model.from, ": ", HumanCount(static_cast<double>(setup.parameters)),
-            " parameters, ", setup.beginning->weights, ", ", ValueOf(s, "run.precision")));
+            " parameters, ", setup.resume_point->weights, ", ", ValueOf(s, "run.precision")));
   Print(Cat("ranks   ", job.mesh.ranks(), " x ", setup.device_name, "; ",
             HumanBytes(setup.planned_bytes), " on the largest"));
   if (const Mesh& mesh = job.mesh; mesh.data < mesh.ranks()) {
@@ -176,8 +176,8 @@ void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs) {
             s.data.micro_batch));
   if (!s.data.ramp.empty())
     Print(Cat("ramp    batches of ", Join(s.data.ramp), " until steps ", Join(s.data.ramp_until)));
-  PrintSources(s, setup.beginning->history.now, inputs);
-  PrintChanges(setup.beginning->amendment);
+  PrintSources(s, setup.resume_point->history.now, inputs);
+  PrintChanges(setup.resume_point->amendment);
   Print(Cat("folder  ", s.run.dir));
 }
 

@@ -17,7 +17,7 @@ struct Setup {
   int64_t parameters = 0;
   int64_t planned_bytes = 0;  // of the largest rank
   int64_t offloaded_bytes = 0;
-  const Beginning* beginning = nullptr;
+  const ResumePoint* resume_point = nullptr;
   std::vector<Place> places;
   std::vector<int64_t> bytes_by_role;  // the most on any rank
 };

@@ -16,7 +16,7 @@
 namespace lockstep {
 namespace {
 
-Setup Survey(const Trainer& trainer, const Cluster& cluster, const Beginning& beginning) {
+Setup SetupOf(const Trainer& trainer, const Cluster& cluster, const ResumePoint& resume_point) {
   const World& world = cluster.world;
   const Device& device = *cluster.device;
   Setup setup{
@@ -25,7 +25,7 @@ Setup Survey(const Trainer& trainer, const Cluster& cluster, const Beginning& be
           static_cast<double>(world.Sum(static_cast<int64_t>(device.PeakFlops() / 1e6))) * 1e6,
       .planned_bytes = world.Max(trainer.program().arena_bytes),
       .offloaded_bytes = world.Max(trainer.program().store_bytes),
-      .beginning = &beginning,
+      .resume_point = &resume_point,
       .places = cluster.places};
   for (const int64_t bytes : trainer.program().bytes_by_role)
     setup.bytes_by_role.push_back(world.Max(bytes));
@@ -48,9 +48,10 @@ Status Conclude(const StatusOr<Ending>& result, const RunFolder& folder, const W
 }
 
 // For a launch that finds the run at its last step, or past it.
-Status NothingToDo(const Settings& settings, const Beginning& beginning, const RunFolder& folder) {
-  const std::vector<std::string>& unmet = beginning.amendment.training;
-  const std::string state = Cat(settings.run.dir, " is at step ", beginning.history.now.step);
+Status NothingToDo(const Settings& settings, const ResumePoint& resume_point,
+                   const RunFolder& folder) {
+  const std::vector<std::string>& unmet = resume_point.amendment.training;
+  const std::string state = Cat(settings.run.dir, " is at step ", resume_point.history.now.step);
   if (!unmet.empty()) {
     return BadInput("run.dir ", state, ", so no step is left for the change of ", Join(unmet),
                     "; for a new run set another run.dir, or to go on with this one, raise ",
@@ -64,16 +65,18 @@ Status NothingToDo(const Settings& settings, const Beginning& beginning, const R
 }
 
 // Marks the checkpoints that this launch must not let anyone prune.
-Status KeepLandmarks(const Beginning& beginning, const Settings& settings, const Shelf& shelf) {
-  const RunHistory& history = beginning.history;
+Status KeepLandmarks(const ResumePoint& resume_point, const Settings& settings,
+                     const CheckpointDir& checkpoints) {
+  const RunHistory& history = resume_point.history;
   // A source that we may not write to is left to its owner.
-  if (!beginning.resumed && !history.origin.checkpoint.empty())
+  if (!resume_point.resumed && !history.origin.checkpoint.empty())
     KeepAsSource(history.origin.checkpoint, settings).IgnoreError();
-  if (beginning.was_finished)
-    LS_TRY(KeepForGood(shelf.PathOf(history.now.step), "the run's final model, before it went on"));
+  if (resume_point.was_finished)
+    LS_TRY(KeepForGood(checkpoints.PathOf(history.now.step),
+                       "the run's final model, before it went on"));
   // On other data, no loss will tell whether the run has recovered.
   const LossTrend& losses = history.now.losses;
-  const std::string sound = shelf.PathOf(history.saves.sound);
+  const std::string sound = checkpoints.PathOf(history.saves.sound);
   if (losses.risen && losses.since != history.DataSince() && Exists(sound))
     LS_TRY(KeepForGood(sound, "the last save before the loss rose"));
   return OkStatus();
@@ -92,10 +95,10 @@ Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) 
   watchdog.Follow([&] { return trainer->executor().Position(); });
   const absl::Cleanup let_go = [&] { watchdog.Follow(nullptr); };
   watchdog.EnterSlow("loading weights");
-  LS_ASSIGN(Beginning beginning, Begin(*trainer, inputs, world));
-  RunHistory& history = beginning.history;
+  LS_ASSIGN(ResumePoint resume_point, Begin(*trainer, inputs, world));
+  RunHistory& history = resume_point.history;
   if (history.now.step >= LastStep(settings.run))
-    return world.OnRoot([&] { return NothingToDo(settings, beginning, folder); });
+    return world.OnRoot([&] { return NothingToDo(settings, resume_point, folder); });
   ValidationSet validation;
   if (inputs.valid) {
     validation = ChooseValidation(settings, inputs.valid->blend(), /*all_by_default=*/false);
@@ -108,13 +111,13 @@ Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) 
     return world.OnRoot([&] { return report->Save(saved); });
   };
   LS_ASSIGN(const auto saves,
-            Saves::Create(*trainer, folder, history, beginning.tokenizer, world, on_save));
-  const Setup setup = Survey(*trainer, cluster, beginning);
+            Saves::Create(*trainer, folder, history, resume_point.tokenizer, world, on_save));
+  const Setup setup = SetupOf(*trainer, cluster, resume_point);
   LS_TRY(world.OnRoot([&] {
     NameSlowPaths(job, trainer->program());
     LS_ASSIGN(report, Report::Open(job, setup, inputs));
     Ending::Remove(folder.dir());
-    LS_TRY(KeepLandmarks(beginning, settings, folder.shelf()));
+    LS_TRY(KeepLandmarks(resume_point, settings, folder.checkpoints()));
     return history.Write(folder.dir());
   }));
   return Conclude(Loop({settings, world, cluster, *trainer, inputs, validation, history, folder,

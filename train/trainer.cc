@@ -37,13 +37,13 @@ Status Trainer::Initialize() {
   } else {
     DrawMasters(state(), job_.settings.run.seed, *executor_);
   }
-  executor_->Run(program().publish);
+  executor_->Run(program().refresh_weights);
   return OkStatus();
 }
 
 Status Trainer::Restore(Checkpoint& checkpoint, bool with_optimizer) {
   LS_TRY(world_.Agree(ReadState(checkpoint, state(), with_optimizer, *executor_)));
-  executor_->Run(program().publish);
+  executor_->Run(program().refresh_weights);
   return OkStatus();
 }
 

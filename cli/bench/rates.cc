@@ -137,7 +137,7 @@ class Meter {
   Rates::Link LinkTo(int partner, Communicator& communicator) {
     const auto exchange = [&](int64_t side) {
       const auto part = [&](int index) { return Matrix(index).Rows(0, side).Cols(0, side); };
-      communicator.Exchange({{partner, true, part(0)}, {partner, false, part(1)}}, *stream_);
+      communicator.SendRecv({{partner, true, part(0)}, {partner, false, part(1)}}, *stream_);
     };
     // A send may return while its bytes are still in a socket. The partner's next message shows
     // that they have arrived.

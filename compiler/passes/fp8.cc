@@ -13,16 +13,16 @@ namespace {
 
 struct Narrow {
   Tensor values;
-  Tensor bound;
+  Tensor amax;
 };
 
 class Caster {
  public:
   explicit Caster(Tape& tape) : tape_(tape), use_def_(tape.instructions) {
-    for (size_t p = 0; p < tape.bounds.size(); ++p) {
-      if (!tape.bounds[p]) continue;
+    for (size_t p = 0; p < tape.amaxes.size(); ++p) {
+      if (!tape.amaxes[p]) continue;
       weights_[tape.weights[p].buffer] =
-          weights_[tape.gradients[p].buffer] = {tape.weights[p], tape.bounds[p]};
+          weights_[tape.gradients[p].buffer] = {tape.weights[p], tape.amaxes[p]};
     }
   }
 
@@ -53,8 +53,8 @@ class Caster {
   }
 
   void Multiply(kernels::Matmul product, const Narrow& a, const Narrow& b) {
-    std::tie(product.a, product.a_bound) = std::pair(a.values, a.bound);
-    std::tie(product.b, product.b_bound) = std::pair(b.values, b.bound);
+    std::tie(product.a, product.a_amax) = std::pair(a.values, a.amax);
+    std::tie(product.b, product.b_amax) = std::pair(b.values, b.amax);
     product.transpose_a = false;
     product.transpose_b = true;
     Emit(product);
@@ -64,22 +64,22 @@ class Caster {
     const Tensor& x = weight.values;
     const Tensor transposed = tape_.buffers.New(x.dtype, x.cols, x.rows, Role::kGathered);
     Emit(kernels::Cast{.x = x, .transposed = transposed});
-    return {transposed, weight.bound};
+    return {transposed, weight.amax};
   }
 
   // The first cast of a value also writes the form that is wanted later. A form that is wanted
   // twice, by a linear that is recomputed from a saved input, is cast twice rather than saved.
   Narrow Cast(const Tensor& x, DType type, kernels::Out kernels::Cast::*form) {
-    Tensor& bound = bounds_[{origin_.node, type}];
-    if (!bound) {
-      bound = tape_.buffers.New(DType::kF32, 1, 1);
-      Emit(kernels::FindBound{x, bound});
+    Tensor& amax = amaxes_[{origin_.node, type}];
+    if (!amax) {
+      amax = tape_.buffers.New(DType::kF32, 1, 1);
+      Emit(kernels::ComputeAmax{x, amax});
     }
     const auto [entry, is_new] =
-        casts_.try_emplace({bound.buffer, x.buffer, use_def_.ReachingDef(x, at_)});
+        casts_.try_emplace({amax.buffer, x.buffer, use_def_.ReachingDef(x, at_)});
     if (is_new || (*edited_[entry->second].As<kernels::Cast>()).*form) {
       entry->second = edited_.size();
-      Emit(kernels::Cast{x, bound});
+      Emit(kernels::Cast{x, amax});
     }
 
     Instruction& instruction = edited_[entry->second];
@@ -87,7 +87,7 @@ class Caster {
     cast.*form = form == &kernels::Cast::y ? tape_.buffers.New(type, x.rows, x.cols)
                                            : tape_.buffers.New(type, x.cols, x.rows);
     instruction.Become(cast);
-    return {cast.*form, bound};
+    return {cast.*form, amax};
   }
 
   Tape& tape_;
@@ -96,8 +96,8 @@ class Caster {
   int at_ = 0;  // in the tape
   Origin origin_;
   std::map<int, Narrow> weights_;                   // by their buffer, and their gradient's
-  std::map<std::pair<int, DType>, Tensor> bounds_;  // by node
-  // Positions in edited_, by the buffers of bound and source, and the source's definition.
+  std::map<std::pair<int, DType>, Tensor> amaxes_;  // by node
+  // Positions in edited_, by the buffers of amax and source, and the source's definition.
   std::map<std::tuple<int, int, int>, size_t> casts_;
 };
 

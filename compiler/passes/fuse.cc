@@ -104,11 +104,11 @@ Proposal MatmulThenCrossEntropy(const Instruction& first, const Instruction& sec
 }
 
 template <class K>
-Proposal ThenFindBound(const Instruction& first, const Instruction& second) {
-  const auto find = second.As<kernels::FindBound>();
+Proposal ThenComputeAmax(const Instruction& first, const Instruction& second) {
+  const auto find = second.As<kernels::ComputeAmax>();
   const auto producer = find ? first.As<K>() : nullptr;
-  if (!producer || producer->bound || producer->result() != find->x) return {};
-  producer->bound = find->bound;
+  if (!producer || producer->amax || producer->result() != find->x) return {};
+  producer->amax = find->amax;
   return Fusion{Instruction::Of(*producer)};
 }
 
@@ -127,13 +127,13 @@ constexpr std::array kRules = {AddThenNorm,
                                MatmulThenActivation,
                                MatmulThenActivationBackward,
                                MatmulThenCrossEntropy,
-                               ThenFindBound<NormForward>,
-                               ThenFindBound<NormBackward>,
-                               ThenFindBound<ActivationForward>,
-                               ThenFindBound<ActivationBackward>,
-                               ThenFindBound<MatmulActivation>,
-                               ThenFindBound<MatmulActivationBackward>,
-                               ThenFindBound<kernels::AdamW>,
+                               ThenComputeAmax<NormForward>,
+                               ThenComputeAmax<NormBackward>,
+                               ThenComputeAmax<ActivationForward>,
+                               ThenComputeAmax<ActivationBackward>,
+                               ThenComputeAmax<MatmulActivation>,
+                               ThenComputeAmax<MatmulActivationBackward>,
+                               ThenComputeAmax<kernels::AdamW>,
                                ThenColumnSum<NormBackward>,
                                ThenColumnSum<MatmulActivationBackward>};
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "config/settings.h"
+#include "config/enums.h"
 #include "graph/tape.h"
 
 namespace lockstep {

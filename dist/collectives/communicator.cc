@@ -26,9 +26,9 @@ class Meter : public Communicator {
     CountRing(parts.bytes());
     inner_->AllGather(in, parts, stream);
   }
-  void Exchange(const std::vector<Transfer>& transfers, Stream& stream) override {
+  void SendRecv(const std::vector<Transfer>& transfers, Stream& stream) override {
     for (const Transfer& t : transfers) Count(t.peer, t.is_send ? t.tensor.bytes() : 0);
-    inner_->Exchange(transfers, stream);
+    inner_->SendRecv(transfers, stream);
   }
 
  private:
@@ -51,7 +51,7 @@ void Communicator::AllToAll(const Tensor& in, const Tensor& out, Stream& stream)
     transfers.push_back({peer, true, in.Part(peer, size_)});
     transfers.push_back({peer, false, out.Part(peer, size_)});
   }
-  Exchange(transfers, stream);
+  SendRecv(transfers, stream);
 }
 
 void Communicator::Run(Collective collective, const Tensor& in, const Tensor& out, Stream& stream) {

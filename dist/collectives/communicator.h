@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "config/settings.h"
+#include "config/enums.h"
 #include "core/device/device.h"
 #include "core/tensor.h"
 #include "dist/collectives/collective.h"
@@ -36,7 +36,7 @@ class Communicator {
   virtual void ReduceScatter(const Tensor& parts, const Tensor& out, Stream& stream) = 0;
   virtual void AllGather(const Tensor& in, const Tensor& parts, Stream& stream) = 0;
   // The transfers progress together. Those between two ranks match in order.
-  virtual void Exchange(const std::vector<Transfer>& transfers, Stream& stream) = 0;
+  virtual void SendRecv(const std::vector<Transfer>& transfers, Stream& stream) = 0;
 
   // Part i of `in` goes to member i, and part i of `out` comes from it.
   virtual void AllToAll(const Tensor& in, const Tensor& out, Stream& stream);

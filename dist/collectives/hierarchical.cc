@@ -153,8 +153,8 @@ class Hierarchical : public Communicator {
     InPieces(in.dtype, in.size() / size(), cells, {before, across, after}, stream);
   }
 
-  void Exchange(const std::vector<Transfer>& transfers, Stream& stream) override {
-    flat_->Exchange(transfers, stream);
+  void SendRecv(const std::vector<Transfer>& transfers, Stream& stream) override {
+    flat_->SendRecv(transfers, stream);
   }
 
  private:
@@ -187,7 +187,7 @@ class Hierarchical : public Communicator {
          rider += map_.lanes) {
       transfers.push_back({rider, outwards, slots.Part(rider / map_.lanes, map_.slots())});
     }
-    if (!transfers.empty()) node_->Exchange(transfers, stream);
+    if (!transfers.empty()) node_->SendRecv(transfers, stream);
   }
 
   // Covers `count` elements with pieces so short that `cells` of them fit in a region.

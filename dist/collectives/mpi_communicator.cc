@@ -97,7 +97,7 @@ class MpiCommunicator : public Communicator {
   }
 
   // Sends are never buffered, as with NCCL, so the CPU hides no deadlock that a GPU would meet.
-  void Exchange(const std::vector<Transfer>& transfers, Stream& stream) override {
+  void SendRecv(const std::vector<Transfer>& transfers, Stream& stream) override {
     stream.Enqueue([=, this] {
       std::vector<MPI_Request> requests;
       for (const Transfer& t : transfers) {

@@ -12,19 +12,19 @@ constexpr double kSecondsToAnswer = 0.2;  // a launcher soon kills the ranks tha
 
 }  // namespace
 
-Overseer::Overseer(std::vector<Spoke> spokes, double patience, bool is_deputy)
+FailureDetector::FailureDetector(std::vector<Spoke> spokes, double patience, bool is_deputy)
     : patience_(patience), is_deputy_(is_deputy) {
   for (Spoke& spoke : spokes) members_.push_back({std::move(spoke)});
 }
 
-void Overseer::Ask() {
+void FailureDetector::Ask() {
   for (Member& member : members_) {
     member.answered = false;
     member.spoke.link.Send(kQuestion);
   }
 }
 
-bool Overseer::Listen(double seconds, int interruption) {
+bool FailureDetector::Listen(double seconds, int interruption) {
   std::vector<int> descriptors;
   descriptors.reserve(members_.size() + 1);
   for (const Member& member : members_) descriptors.push_back(member.spoke.link.descriptor());
@@ -43,7 +43,7 @@ bool Overseer::Listen(double seconds, int interruption) {
   return calm;
 }
 
-void Overseer::Round(double seconds, int interruption) {
+void FailureDetector::Round(double seconds, int interruption) {
   Ask();
   const Stopwatch watch;
   while (watch.seconds() < seconds && Listen(seconds - watch.seconds(), interruption)) {
@@ -53,7 +53,7 @@ void Overseer::Round(double seconds, int interruption) {
   for (Member& member : members_) member.silent += passed;
 }
 
-std::optional<Diagnosis> Overseer::Diagnose(bool leaving) {
+std::optional<Diagnosis> FailureDetector::Diagnose(bool leaving) {
   std::vector<const Member*> dead;
   std::vector<const Member*> silent;
   double longest = 0;
@@ -75,7 +75,8 @@ std::optional<Diagnosis> Overseer::Diagnose(bool leaving) {
   return Report(Cat("no rank has moved for ", slow_work ? "ten times " : "", "run.timeout_s"), {});
 }
 
-Diagnosis Overseer::Report(const std::string& finding, const std::vector<const Member*>& lost) {
+Diagnosis FailureDetector::Report(const std::string& finding,
+                                  const std::vector<const Member*>& lost) {
   Ask();
   const auto awaited = [&](const Member& m) {
     return !m.answered && m.spoke.link.open() && m.silent < patience_ / 2;
@@ -107,7 +108,7 @@ Diagnosis Overseer::Report(const std::string& finding, const std::vector<const M
   return diagnosis;
 }
 
-void Overseer::EndOthers(int own_rank) const {
+void FailureDetector::EndOthers(int own_rank) const {
   for (const Member& member : members_) {
     if (member.spoke.rank != own_rank) member.spoke.link.Send(kOrderToEnd);
   }

@@ -14,17 +14,17 @@ struct Diagnosis {
   std::vector<std::string> hosts;  // of the ranks that were lost
 };
 
-// What an overseer sends. A rank answers a question with its position.
+// What an detector sends. A rank answers a question with its position.
 inline constexpr const char* kQuestion = "?";
 inline constexpr const char* kOrderToEnd = "end";
 // A position that starts with this mark may last ten times as long.
 inline constexpr char kSlowWork = '~';
 
-// Asks the ranks of a star where they are, and finds those that no longer say.
-class Overseer {
+// Asks the ranks of a channel where they are, and finds those that no longer say.
+class FailureDetector {
  public:
   // A deputy speaks only if rank 0 is lost. `patience` is in seconds.
-  Overseer(std::vector<Spoke> spokes, double patience, bool is_deputy);
+  FailureDetector(std::vector<Spoke> spokes, double patience, bool is_deputy);
 
   // Asks once, and listens for `seconds` or until `interruption` can be read. Time counts only
   // here, so a job that is suspended as a whole misses nobody.

@@ -51,7 +51,7 @@ std::vector<Spoke> AcceptAll(const Listener& listener, const std::string& secret
 
 }  // namespace
 
-std::optional<Star> Star::Form(const World& world, int centre) {
+std::optional<HeartbeatChannel> HeartbeatChannel::Form(const World& world, int centre) {
   std::optional<Listener> listener;
   std::atomic<bool> given_up = false;
   std::future<std::vector<Spoke>> accepted;
@@ -71,27 +71,27 @@ std::optional<Star> Star::Form(const World& world, int centre) {
   std::string host;
   int port = 0;
   words >> secret >> port >> host;
-  Star star;
+  HeartbeatChannel channel;
   if (host == cpu::HostName())
-    star.to_centre = Link::Connect({"127.0.0.1"}, port, kSecondsToConnect);
-  if (!star.to_centre.open()) {
+    channel.to_centre = Link::Connect({"127.0.0.1"}, port, kSecondsToConnect);
+  if (!channel.to_centre.open()) {
     std::vector<std::string> addresses;
     for (std::string address; words >> address;) addresses.push_back(address);
-    star.to_centre = Link::Connect(addresses, port, kSecondsToConnect);
+    channel.to_centre = Link::Connect(addresses, port, kSecondsToConnect);
   }
-  star.to_centre.Send(Cat(secret, " ", world.rank(), " ", cpu::HostName()));
+  channel.to_centre.Send(Cat(secret, " ", world.rank(), " ", cpu::HostName()));
 
-  given_up = world.Sum(star.to_centre.open() ? 0 : 1) > 0;
-  if (accepted.valid()) star.spokes = accepted.get();
-  if (world.Max(std::ssize(star.spokes)) == 0 || given_up) return std::nullopt;
-  return star;
+  given_up = world.Sum(channel.to_centre.open() ? 0 : 1) > 0;
+  if (accepted.valid()) channel.spokes = accepted.get();
+  if (world.Max(std::ssize(channel.spokes)) == 0 || given_up) return std::nullopt;
+  return channel;
 }
 
-Star Star::Alone(int rank) {
+HeartbeatChannel HeartbeatChannel::Alone(int rank) {
   auto [near, far] = Link::Pair();
-  Star star = {std::move(near)};
-  star.spokes.push_back({rank, cpu::HostName(), std::move(far)});
-  return star;
+  HeartbeatChannel channel = {std::move(near)};
+  channel.spokes.push_back({rank, cpu::HostName(), std::move(far)});
+  return channel;
 }
 
 }  // namespace lockstep

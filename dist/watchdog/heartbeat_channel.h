@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-// A rank, as the centre of a star sees it.
+// A rank, as the centre of a channel sees it.
 struct Spoke {
   int rank = 0;
   std::string host;
@@ -16,12 +16,12 @@ struct Spoke {
 };
 
 // A Link from every rank to one of them, that one too.
-struct Star {
+struct HeartbeatChannel {
   // Collective. Nothing, on all ranks, if one cannot reach the centre. The centre listens only
   // during this call, and takes only those who know a secret that went through MPI.
-  static std::optional<Star> Form(const World& world, int centre);
+  static std::optional<HeartbeatChannel> Form(const World& world, int centre);
   // Of this rank alone.
-  static Star Alone(int rank);
+  static HeartbeatChannel Alone(int rank);
 
   Link to_centre;
   std::vector<Spoke> spokes;  // by rank; only at the centre

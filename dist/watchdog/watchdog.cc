@@ -31,28 +31,28 @@ Watchdog::Watchdog(const World& world, double timeout_s, Listener listener)
       tick_s_(std::min(timeout_s / 40, 1.0)),
       listener_(std::move(listener)) {
   if (timeout_s == 0) return;
-  std::vector<Star> stars;
+  std::vector<HeartbeatChannel> stars;
   if (world.size() > 1) {
     for (const int centre : {0, ChooseDeputy(world)}) {
-      std::optional<Star> star = Star::Form(world, centre);
-      if (!star) break;
-      stars.push_back(*std::move(star));
+      std::optional<HeartbeatChannel> channel = HeartbeatChannel::Form(world, centre);
+      if (!channel) break;
+      stars.push_back(*std::move(channel));
     }
     if (stars.empty() && world.is_root()) {
       Log("warning: not all ranks can reach rank 0 over TCP, so a job that hangs will end without "
           "naming the rank at fault");
     }
   }
-  if (stars.empty()) stars.push_back(Star::Alone(world.rank()));
+  if (stars.empty()) stars.push_back(HeartbeatChannel::Alone(world.rank()));
 
   std::vector<Link> links;
-  for (Star& star : stars) {
+  for (HeartbeatChannel& channel : stars) {
     const bool is_deputy = !links.empty();
-    links.push_back(std::move(star.to_centre));
-    if (star.spokes.empty()) continue;
+    links.push_back(std::move(channel.to_centre));
+    if (channel.spokes.empty()) continue;
     const double patience = timeout_s * (is_deputy ? kDeputysPatience : kRootsPatience);
     threads_.emplace_back(&Watchdog::Oversee, this,
-                          Overseer(std::move(star.spokes), patience, is_deputy));
+                          FailureDetector(std::move(channel.spokes), patience, is_deputy));
   }
   threads_.emplace_back(&Watchdog::Answer, this, std::move(links));
   threads_.emplace_back(&Watchdog::Look, this);
@@ -114,15 +114,15 @@ void Watchdog::Answer(std::vector<Link> links) {
   }
 }
 
-void Watchdog::Oversee(Overseer overseer) {
+void Watchdog::Oversee(FailureDetector detector) {
   while (!done_) {
-    overseer.Round(tick_s_, bell_.second.descriptor());
-    const std::optional<Diagnosis> diagnosis = overseer.Diagnose(leaving_);
+    detector.Round(tick_s_, bell_.second.descriptor());
+    const std::optional<Diagnosis> diagnosis = detector.Diagnose(leaving_);
     if (!diagnosis) continue;
     alarm(kSecondsToReport);  // the log and the disk may hang too
     Log(diagnosis->report);
     listener_(*diagnosis);
-    overseer.EndOthers(world_.rank());
+    detector.EndOthers(world_.rank());
     AbandonJob();
   }
 }

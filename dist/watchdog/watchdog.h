@@ -32,7 +32,7 @@ class Watchdog {
  private:
   void Look();
   void Answer(std::vector<Link> links);
-  void Oversee(Overseer overseer);
+  void Oversee(FailureDetector detector);
 
   const World& world_;
   double timeout_s_;

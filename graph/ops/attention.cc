@@ -4,25 +4,25 @@
 
 namespace lockstep {
 
-kernels::AttentionForward AttentionOp::Whole(const Lowering& l) const {
-  const Axis& heads = l.InputAxis(0);
-  const int64_t length = l.Input(0).rows / l.sequences();
-  return {.q = l.Input(0),
-          .k = l.Input(1),
-          .v = l.Input(2),
-          .samples = l.Input(3).Reshaped(l.sequences(), length).Cols(0, 1),
-          .shape = {.sequences = static_cast<int>(l.sequences()),
+kernels::AttentionForward AttentionOp::Whole(const Emitter& e) const {
+  const Axis& heads = e.InputAxis(0);
+  const int64_t length = e.Input(0).rows / e.sequences();
+  return {.q = e.Input(0),
+          .k = e.Input(1),
+          .v = e.Input(2),
+          .samples = e.Input(3).Reshaped(e.sequences(), length).Cols(0, 1),
+          .shape = {.sequences = static_cast<int>(e.sequences()),
                     .length = static_cast<int>(length),
                     .heads = static_cast<int>(heads.count),
-                    .kv_heads = static_cast<int>(l.InputAxis(1).count),
+                    .kv_heads = static_cast<int>(e.InputAxis(1).count),
                     .head_dim = static_cast<int>(heads.width)},
-          .place = {.dropout = {l.options().training ? dropout_ : 0, l.RandomKey()},
+          .place = {.dropout = {e.options().training ? dropout_ : 0, e.RandomKey()},
                     .first_head = static_cast<int>(heads.first)},
-          .ends = l.io().ends(l.sequences())};
+          .ends = e.io().ends(e.sequences())};
 }
 
-Tensor AttentionOp::NewLse(Lowering& l, const kernels::AttentionShape& shape) {
-  return l.Temporary(DType::kF32, int64_t{shape.sequences} * shape.heads, shape.length);
+Tensor AttentionOp::NewLse(Emitter& e, const kernels::AttentionShape& shape) {
+  return e.Temporary(DType::kF32, int64_t{shape.sequences} * shape.heads, shape.length);
 }
 
 kernels::AttentionBackward AttentionOp::Reverse(const kernels::AttentionForward& forward) {
@@ -37,20 +37,20 @@ kernels::AttentionBackward AttentionOp::Reverse(const kernels::AttentionForward&
           .ends = forward.ends};
 }
 
-void AttentionOp::Forward(Lowering& l) const {
-  auto& forward = l.Memo<kernels::AttentionForward>() = Whole(l);
-  forward.out = l.Output();
-  forward.lse = NewLse(l, forward.shape);
-  l.Emit(forward);
+void AttentionOp::Forward(Emitter& e) const {
+  auto& forward = e.Memo<kernels::AttentionForward>() = Whole(e);
+  forward.out = e.Output();
+  forward.lse = NewLse(e, forward.shape);
+  e.Emit(forward);
 }
 
-void AttentionOp::InputGradient(Lowering& l) const {
-  kernels::AttentionBackward backward = Reverse(l.Memo<kernels::AttentionForward>());
-  backward.dout = l.OutputGradient();
-  backward.dq = l.InputGradient(0);
-  backward.dk = l.InputGradient(1);
-  backward.dv = l.InputGradient(2);
-  l.Emit(backward);
+void AttentionOp::InputGradient(Emitter& e) const {
+  kernels::AttentionBackward backward = Reverse(e.Memo<kernels::AttentionForward>());
+  backward.dout = e.OutputGradient();
+  backward.dq = e.InputGradient(0);
+  backward.dk = e.InputGradient(1);
+  backward.dv = e.InputGradient(2);
+  e.Emit(backward);
 }
 
 Value Attention(const Builder& b, Value q, Value k, Value v, float dropout) {

@@ -14,16 +14,16 @@ class AttentionOp : public Op {
  public:
   explicit AttentionOp(float dropout) : dropout_(dropout) {}
 
-  void Forward(Lowering& l) const override;
-  void InputGradient(Lowering& l) const override;
+  void Forward(Emitter& e) const override;
+  void InputGradient(Emitter& e) const override;
   bool keeps_output() const override { return true; }
 
   float dropout() const { return dropout_; }
 
  protected:
   // The kernel over all of this rank's tokens, with no results assigned yet.
-  kernels::AttentionForward Whole(const Lowering& l) const;
-  static Tensor NewLse(Lowering& l, const kernels::AttentionShape& shape);
+  kernels::AttentionForward Whole(const Emitter& e) const;
+  static Tensor NewLse(Emitter& e, const kernels::AttentionShape& shape);
   // The backward kernel of `forward`, with no gradients assigned yet.
   static kernels::AttentionBackward Reverse(const kernels::AttentionForward& forward);
 

@@ -9,17 +9,17 @@ namespace {
 
 class EmbeddingOp : public Op {
  public:
-  void Forward(Lowering& l) const override {
-    l.Emit(kernels::EmbeddingForward{.ids = l.Input(0),
-                                     .table = l.Weight(0).Rows(0, l.RowAxis(0).size()),
-                                     .y = l.Output(),
-                                     .first_id = l.RowAxis(0).start()});
+  void Forward(Emitter& e) const override {
+    e.Emit(kernels::EmbeddingForward{.ids = e.Input(0),
+                                     .table = e.Weight(0).Rows(0, e.RowAxis(0).size()),
+                                     .y = e.Output(),
+                                     .first_id = e.RowAxis(0).start()});
   }
-  void WeightGradient(Lowering& l) const override {
-    l.Emit(kernels::EmbeddingBackward{.ids = l.Input(0),
-                                      .dy = l.OutputGradient(),
-                                      .dtable = l.WeightGradient(0).Rows(0, l.RowAxis(0).size()),
-                                      .first_id = l.RowAxis(0).start()});
+  void WeightGradient(Emitter& e) const override {
+    e.Emit(kernels::EmbeddingBackward{.ids = e.Input(0),
+                                      .dy = e.OutputGradient(),
+                                      .dtable = e.WeightGradient(0).Rows(0, e.RowAxis(0).size()),
+                                      .first_id = e.RowAxis(0).start()});
   }
 };
 

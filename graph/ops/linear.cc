@@ -10,30 +10,30 @@ namespace {
 
 class LinearOp : public Op {
  public:
-  void Forward(Lowering& l) const override {
-    l.Emit(kernels::Matmul{.a = l.Input(0),
-                           .b = l.Weight(0),
-                           .bias = AddsBias(l) ? l.Weight(1) : Tensor{},
-                           .c = l.Output(),
+  void Forward(Emitter& e) const override {
+    e.Emit(kernels::Matmul{.a = e.Input(0),
+                           .b = e.Weight(0),
+                           .bias = AddsBias(e) ? e.Weight(1) : Tensor{},
+                           .c = e.Output(),
                            .transpose_b = true});
   }
 
-  void InputGradient(Lowering& l) const override {
-    l.Emit(kernels::Matmul{.a = l.OutputGradient(), .b = l.Weight(0), .c = l.InputGradient(0)});
+  void InputGradient(Emitter& e) const override {
+    e.Emit(kernels::Matmul{.a = e.OutputGradient(), .b = e.Weight(0), .c = e.InputGradient(0)});
   }
 
-  void WeightGradient(Lowering& l) const override {
-    l.Emit(kernels::Matmul{.a = l.OutputGradient(),
-                           .b = l.Input(0),
-                           .c = l.WeightGradient(0),
+  void WeightGradient(Emitter& e) const override {
+    e.Emit(kernels::Matmul{.a = e.OutputGradient(),
+                           .b = e.Input(0),
+                           .c = e.WeightGradient(0),
                            .transpose_a = true,
                            .accumulate = true});
-    if (AddsBias(l)) l.Emit(kernels::ColumnSum{l.OutputGradient(), l.WeightGradient(1)});
+    if (AddsBias(e)) e.Emit(kernels::ColumnSum{e.OutputGradient(), e.WeightGradient(1)});
   }
 
  private:
   // Where ranks split the input, their outputs are summed, and one bias is enough.
-  static bool AddsBias(const Lowering& l) { return l.Weight(1) && l.InputAxis(0).first == 0; }
+  static bool AddsBias(const Emitter& e) { return e.Weight(1) && e.InputAxis(0).first == 0; }
 };
 
 }  // namespace

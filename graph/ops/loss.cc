@@ -15,74 +15,74 @@ namespace {
 // so the whole logits never exist. In training, all of that is the backward pass.
 class LossOp : public Op {
  public:
-  void Forward(Lowering& l) const override {
-    if (!l.options().training) l.io().logits ? Predict(l) : Run(l);
+  void Forward(Emitter& e) const override {
+    if (!e.options().training) e.io().logits ? Predict(e) : Run(e);
   }
-  void InputGradient(Lowering& l) const override { Run(l); }
+  void InputGradient(Emitter& e) const override { Run(e); }
 
  private:
   // For one rank, which has all of the sequence and of the vocabulary.
-  static void Predict(Lowering& l) {
-    const Tensor last = l.Input(0).Rows(l.Input(0).rows - 1, 1);
-    const Tensor logits = l.Temporary(last.dtype, 1, l.Weight(0).rows);
-    l.Emit(kernels::Matmul{.a = last, .b = l.Weight(0), .c = logits, .transpose_b = true});
-    l.Emit(kernels::Copy{logits.Cols(0, l.io().logits.cols), l.io().logits});
+  static void Predict(Emitter& e) {
+    const Tensor last = e.Input(0).Rows(e.Input(0).rows - 1, 1);
+    const Tensor logits = e.Temporary(last.dtype, 1, e.Weight(0).rows);
+    e.Emit(kernels::Matmul{.a = last, .b = e.Weight(0), .c = logits, .transpose_b = true});
+    e.Emit(kernels::Copy{logits.Cols(0, e.io().logits.cols), e.io().logits});
   }
 
-  static void Run(Lowering& l) {
-    const int64_t tokens = l.Input(0).rows;
-    const Tensor losses = l.Temporary(DType::kF32, tokens, 1);
-    const Tensor log_sums = l.options().z_weight > 0 ? l.TemporaryLike(losses) : Tensor{};
-    for (int64_t first = 0; first < tokens; first += l.options().loss_chunk) {
-      const int64_t count = std::min(l.options().loss_chunk, tokens - first);
-      Chunk(l, first, losses.Rows(first, count), log_sums ? log_sums.Rows(first, count) : Tensor{});
+  static void Run(Emitter& e) {
+    const int64_t tokens = e.Input(0).rows;
+    const Tensor losses = e.Temporary(DType::kF32, tokens, 1);
+    const Tensor log_sums = e.options().z_weight > 0 ? e.TemporaryLike(losses) : Tensor{};
+    for (int64_t first = 0; first < tokens; first += e.options().loss_chunk) {
+      const int64_t count = std::min(e.options().loss_chunk, tokens - first);
+      Chunk(e, first, losses.Rows(first, count), log_sums ? log_sums.Rows(first, count) : Tensor{});
     }
     // Ranks that split the vocabulary all know the losses, and one counts them.
-    if (l.RowAxis(0).first > 0) return;
-    l.Emit(kernels::Sum{.x = losses, .total = l.io().loss()});
-    if (log_sums) l.Emit(kernels::Sum{log_sums, l.io().output_z_loss(), /*squares=*/true});
+    if (e.RowAxis(0).first > 0) return;
+    e.Emit(kernels::Sum{.x = losses, .total = e.io().loss()});
+    if (log_sums) e.Emit(kernels::Sum{log_sums, e.io().output_z_loss(), /*squares=*/true});
   }
 
   // Absent if this rank has the whole vocabulary.
-  static Tensor StatisticsOfAllSlices(Lowering& l, const Tensor& logits, const Tensor& targets) {
-    const Axis& vocab = l.RowAxis(0);
+  static Tensor StatisticsOfAllSlices(Emitter& e, const Tensor& logits, const Tensor& targets) {
+    const Axis& vocab = e.RowAxis(0);
     if (vocab.count == vocab.total) return {};
-    const Membership& ranks = l.options().groups[Group::kTensor];
-    const Tensor all = l.Temporary(DType::kF32, ranks.size * logits.rows, 3);
+    const Membership& ranks = e.options().groups[Group::kTensor];
+    const Tensor all = e.Temporary(DType::kF32, ranks.size * logits.rows, 3);
     const Tensor own = all.Part(ranks.index, ranks.size);
-    l.Emit(kernels::LogitStatistics{logits, targets, own, {vocab.first, vocab.count}});
-    l.Emit(Instruction::Of(Collective::kAllGather, Group::kTensor, own, all));
+    e.Emit(kernels::LogitStatistics{logits, targets, own, {vocab.first, vocab.count}});
+    e.Emit(Instruction::Of(Collective::kAllGather, Group::kTensor, own, all));
     return all;
   }
 
-  static void Chunk(Lowering& l, int64_t first, const Tensor& losses, const Tensor& log_sums) {
-    const bool training = l.options().training;
-    const Axis& vocab = l.RowAxis(0);
-    const Tensor x = l.Input(0).Rows(first, losses.rows);
-    const Tensor logits = l.Temporary(x.dtype, x.rows, l.Weight(0).rows);
-    l.Emit(kernels::Matmul{.a = x, .b = l.Weight(0), .c = logits, .transpose_b = true});
+  static void Chunk(Emitter& e, int64_t first, const Tensor& losses, const Tensor& log_sums) {
+    const bool training = e.options().training;
+    const Axis& vocab = e.RowAxis(0);
+    const Tensor x = e.Input(0).Rows(first, losses.rows);
+    const Tensor logits = e.Temporary(x.dtype, x.rows, e.Weight(0).rows);
+    e.Emit(kernels::Matmul{.a = x, .b = e.Weight(0), .c = logits, .transpose_b = true});
 
-    const Tensor targets = l.Input(1).Rows(first, x.rows);
-    const Tensor factors = training ? l.Temporary(DType::kF32, x.rows, 1) : Tensor{};
-    l.Emit(kernels::CrossEntropy{.logits = logits,
+    const Tensor targets = e.Input(1).Rows(first, x.rows);
+    const Tensor factors = training ? e.Temporary(DType::kF32, x.rows, 1) : Tensor{};
+    e.Emit(kernels::CrossEntropy{.logits = logits,
                                  .targets = targets,
-                                 .statistics = StatisticsOfAllSlices(l, logits, targets),
-                                 .scale = training ? l.io().loss_scale() : Tensor{},
+                                 .statistics = StatisticsOfAllSlices(e, logits, targets),
+                                 .scale = training ? e.io().loss_scale() : Tensor{},
                                  .losses = losses,
                                  .slice = {vocab.first, vocab.count},
                                  .factors = factors,
-                                 .z_weight = l.options().z_weight,
+                                 .z_weight = e.options().z_weight,
                                  .log_sums = log_sums});
     if (!training) return;
 
-    const Tensor dx = l.InputGradient(0).Rows(first, x.rows);
-    l.Emit(kernels::Matmul{.a = logits, .b = l.Weight(0), .c = dx});
-    l.Emit(kernels::ScaleRows{dx, factors, dx});
-    const Tensor scaled = l.TemporaryLike(x);
-    l.Emit(kernels::ScaleRows{x, factors, scaled});
-    l.Emit(kernels::Matmul{.a = logits,
+    const Tensor dx = e.InputGradient(0).Rows(first, x.rows);
+    e.Emit(kernels::Matmul{.a = logits, .b = e.Weight(0), .c = dx});
+    e.Emit(kernels::ScaleRows{dx, factors, dx});
+    const Tensor scaled = e.TemporaryLike(x);
+    e.Emit(kernels::ScaleRows{x, factors, scaled});
+    e.Emit(kernels::Matmul{.a = logits,
                            .b = scaled,
-                           .c = l.WeightGradient(0),
+                           .c = e.WeightGradient(0),
                            .transpose_a = true,
                            .accumulate = true});
   }

@@ -4,8 +4,8 @@
 
 namespace lockstep {
 
-Value Mixture(const Builder& b, const Builder& out, Value x, int64_t ffn,
-              const RoutingConfig& routing, const ExpertNames& names) {
+Value Moe(const Builder& b, const Builder& out, Value x, int64_t ffn, const RoutingConfig& routing,
+          const ExpertNames& names) {
   const int64_t hidden = x.axis().size();
   const Axis experts = Axis::Plain(routing.experts);
   const Axis width = Axis::ExpertFfn(ffn);
@@ -34,7 +34,7 @@ Value Mixture(const Builder& b, const Builder& out, Value x, int64_t ffn,
   }
   const std::vector inputs = {x, b.Tokens(TokenField::kSample), b.Tokens(TokenField::kIndex),
                               b.Tokens(TokenField::kPadding)};
-  return b.Apply(std::make_shared<MixtureOp>(routing, index), inputs, parameters, {x.axis()})[0];
+  return b.Apply(std::make_shared<MoeOp>(routing, index), inputs, parameters, {x.axis()})[0];
 }
 
 }  // namespace lockstep

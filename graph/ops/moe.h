@@ -31,7 +31,7 @@ struct ExpertNames {
 
 // Sends each token to its top experts, which are gated MLPs of width `ffn`, and sums their weighted
 // outputs. `out` is the builder of the down projections.
-Value Mixture(const Builder& b, const Builder& out, Value x, int64_t ffn,
-              const RoutingConfig& routing, const ExpertNames& names);
+Value Moe(const Builder& b, const Builder& out, Value x, int64_t ffn, const RoutingConfig& routing,
+          const ExpertNames& names);
 
 }  // namespace lockstep

@@ -16,35 +16,35 @@ class LocalExperts {
 
   // `starts` is room for those of SortChoices, and `total` the host's copy of their last, which is
   // absent if all rows are sure to be saved.
-  Instruction Sort(Lowering& l, const Tensor& choices, int64_t first_expert, const Tensor& starts,
+  Instruction Sort(Emitter& e, const Tensor& choices, int64_t first_expert, const Tensor& starts,
                    const Tensor& total);
-  Routine Forward(Lowering& l, const Tensor& x, const Tensor& weights, Size size, const Tensor& y);
-  Routine Backward(Lowering& l, const Tensor& x, const Tensor& dy, const Tensor& dx,
+  Routine Forward(Emitter& e, const Tensor& x, const Tensor& weights, Size size, const Tensor& y);
+  Routine Backward(Emitter& e, const Tensor& x, const Tensor& dy, const Tensor& dx,
                    const Tensor& dweights) const;
 
  private:
   kernels::Experts forward_;
 };
 
-// A Mixture with all experts on this rank.
-class MixtureOp : public Op {
+// A Moe with all experts on this rank.
+class MoeOp : public Op {
  public:
   enum Inputs { kX, kSamples, kPositions, kPadding };
   enum Parameters { kGate, kGateUp, kDown, kBias };
 
-  MixtureOp(const RoutingConfig& routing, int index) : routing_(routing), index_(index) {}
+  MoeOp(const RoutingConfig& routing, int index) : routing_(routing), index_(index) {}
 
-  void Forward(Lowering& l) const override;
-  void InputGradient(Lowering& l) const override;
-  void WeightGradient(Lowering& l) const override;
+  void Forward(Emitter& e) const override;
+  void InputGradient(Emitter& e) const override;
+  void WeightGradient(Emitter& e) const override;
 
   const RoutingConfig& routing() const { return routing_; }
 
  protected:
   // From the node's input to its output, and back. The experts' weight gradients are part of the
   // way back: to put them off would keep every routed row.
-  virtual void ExpertsForward(Lowering& l, const Router& router) const;
-  virtual void ExpertsBackward(Lowering& l, const Tensor& dweights) const;
+  virtual void ExpertsForward(Emitter& e, const Router& router) const;
+  virtual void ExpertsBackward(Emitter& e, const Tensor& dweights) const;
 
  private:
   RoutingConfig routing_;

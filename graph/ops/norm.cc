@@ -11,26 +11,26 @@ class NormOp : public Op {
  public:
   explicit NormOp(float eps) : eps_(eps) {}
 
-  void Forward(Lowering& l) const override {
-    const int64_t runs = l.Input(0).rows * l.InputAxis(0).count;
-    const Tensor statistics = l.Memo<Tensor>() = l.Temporary(DType::kF32, runs, 2);
-    l.Emit(kernels::NormForward{.x = l.Input(0),
-                                .weight = l.Weight(0),
-                                .bias = l.Weight(1),
-                                .y = l.Output(),
+  void Forward(Emitter& e) const override {
+    const int64_t runs = e.Input(0).rows * e.InputAxis(0).count;
+    const Tensor statistics = e.Memo<Tensor>() = e.Temporary(DType::kF32, runs, 2);
+    e.Emit(kernels::NormForward{.x = e.Input(0),
+                                .weight = e.Weight(0),
+                                .bias = e.Weight(1),
+                                .y = e.Output(),
                                 .statistics = statistics,
                                 .eps = eps_});
   }
 
   // The weights' gradients cost almost nothing in the same pass, so they are never put off.
-  void InputGradient(Lowering& l) const override {
-    l.Emit(kernels::NormBackward{.x = l.Input(0),
-                                 .weight = l.Weight(0),
-                                 .statistics = l.Memo<Tensor>(),
-                                 .dy = l.OutputGradient(),
-                                 .dx = l.InputGradient(0),
-                                 .dweight = l.WeightGradient(0),
-                                 .dbias = l.WeightGradient(1)});
+  void InputGradient(Emitter& e) const override {
+    e.Emit(kernels::NormBackward{.x = e.Input(0),
+                                 .weight = e.Weight(0),
+                                 .statistics = e.Memo<Tensor>(),
+                                 .dy = e.OutputGradient(),
+                                 .dx = e.InputGradient(0),
+                                 .dweight = e.WeightGradient(0),
+                                 .dbias = e.WeightGradient(1)});
   }
 
   Recompute recomputed_from() const override { return Recompute::kSelective; }

@@ -11,12 +11,12 @@ namespace {
 
 class AddOp : public Op {
  public:
-  void Forward(Lowering& l) const override {
-    l.Emit(kernels::Add{.a = l.Input(0), .b = l.Input(1), .y = l.Output()});
+  void Forward(Emitter& e) const override {
+    e.Emit(kernels::Add{.a = e.Input(0), .b = e.Input(1), .y = e.Output()});
   }
-  void InputGradient(Lowering& l) const override {
-    l.PassGradient(0, l.OutputGradient());
-    l.PassGradient(1, l.OutputGradient());
+  void InputGradient(Emitter& e) const override {
+    e.PassGradient(0, e.OutputGradient());
+    e.PassGradient(1, e.OutputGradient());
   }
 };
 
@@ -24,16 +24,16 @@ class ActivationOp : public Op {
  public:
   explicit ActivationOp(kernels::Nonlinearity kind) : kind_(kind) {}
 
-  void Forward(Lowering& l) const override {
-    l.Emit(kernels::ActivationForward{
-        .x = l.Input(0), .up = l.Input(1), .y = l.Output(), .kind = kind_});
+  void Forward(Emitter& e) const override {
+    e.Emit(kernels::ActivationForward{
+        .x = e.Input(0), .up = e.Input(1), .y = e.Output(), .kind = kind_});
   }
-  void InputGradient(Lowering& l) const override {
-    l.Emit(kernels::ActivationBackward{.x = l.Input(0),
-                                       .up = l.Input(1),
-                                       .dy = l.OutputGradient(),
-                                       .dx = l.InputGradient(0),
-                                       .dup = l.InputGradient(1),
+  void InputGradient(Emitter& e) const override {
+    e.Emit(kernels::ActivationBackward{.x = e.Input(0),
+                                       .up = e.Input(1),
+                                       .dy = e.OutputGradient(),
+                                       .dx = e.InputGradient(0),
+                                       .dup = e.InputGradient(1),
                                        .kind = kind_});
   }
 
@@ -48,24 +48,22 @@ class DropoutOp : public Op {
  public:
   explicit DropoutOp(float rate) : rate_(rate) {}
 
-  void Forward(Lowering& l) const override {
-    if (l.options().training) {
-      Drop(l, l.Input(0), l.Output());
+  void Forward(Emitter& e) const override {
+    if (e.options().training) {
+      Drop(e, e.Input(0), e.Output());
     } else {
-      l.SetOutput(l.Input(0));
+      e.SetOutput(e.Input(0));
     }
   }
-  void InputGradient(Lowering& l) const override {
-    Drop(l, l.OutputGradient(), l.InputGradient(0));
-  }
+  void InputGradient(Emitter& e) const override { Drop(e, e.OutputGradient(), e.InputGradient(0)); }
 
  private:
-  void Drop(Lowering& l, const Tensor& x, const Tensor& y) const {
-    l.Emit(kernels::Dropout{.x = x,
-                            .samples = l.Input(1),
-                            .positions = l.Input(2),
+  void Drop(Emitter& e, const Tensor& x, const Tensor& y) const {
+    e.Emit(kernels::Dropout{.x = x,
+                            .samples = e.Input(1),
+                            .positions = e.Input(2),
                             .y = y,
-                            .mask = {rate_, l.RandomKey()}});
+                            .mask = {rate_, e.RandomKey()}});
   }
 
   float rate_;

@@ -12,19 +12,19 @@ class RopeOp : public Op {
  public:
   explicit RopeOp(std::vector<float> frequencies) : frequencies_(std::move(frequencies)) {}
 
-  void Forward(Lowering& l) const override { Turn(l, l.Input(0), l.Output(), 1); }
-  void InputGradient(Lowering& l) const override {
-    Turn(l, l.OutputGradient(), l.InputGradient(0), -1);
+  void Forward(Emitter& e) const override { Turn(e, e.Input(0), e.Output(), 1); }
+  void InputGradient(Emitter& e) const override {
+    Turn(e, e.OutputGradient(), e.InputGradient(0), -1);
   }
   bool in_place() const override { return true; }
   Recompute recomputed_from() const override { return Recompute::kSelective; }
 
  private:
-  void Turn(Lowering& l, const Tensor& x, const Tensor& y, float direction) const {
+  void Turn(Emitter& e, const Tensor& x, const Tensor& y, float direction) const {
     const auto pairs = static_cast<int>(frequencies_.size());
-    kernels::Rope rope{.x = x, .positions = l.Input(1), .y = y, .head_dim = 2 * pairs};
+    kernels::Rope rope{.x = x, .positions = e.Input(1), .y = y, .head_dim = 2 * pairs};
     for (int i = 0; i < pairs; ++i) rope.frequencies[i] = direction * frequencies_[i];
-    l.Emit(rope);
+    e.Emit(rope);
   }
 
   std::vector<float> frequencies_;

@@ -5,22 +5,22 @@
 
 namespace lockstep {
 
-// The routing half of a Mixture node.
+// The routing half of a Moe node.
 class Router {
  public:
   // `index` counts the model's routers.
-  void Forward(Lowering& l, const RoutingConfig& config, int index);
+  void Forward(Emitter& e, const RoutingConfig& config, int index);
   // Adds to the gradient of the node's input. The step's statistics are counted here too, since a
   // forward pass may run twice.
-  void InputGradient(Lowering& l, const Tensor& dweights);
-  void WeightGradient(Lowering& l) const;
+  void InputGradient(Emitter& e, const Tensor& dweights);
+  void WeightGradient(Emitter& e) const;
 
   // Without those that were dropped.
   const Tensor& choices() const { return kept_; }
   const Tensor& weights() const { return weights_; }
 
  private:
-  void TallySequences(Lowering& l, bool drops);
+  void TallySequences(Emitter& e, bool drops);
 
   RoutingConfig config_;
   int index_ = 0;

@@ -21,7 +21,7 @@ void ActivationForward::OnCpu(Stream& stream) const {
       }
     });
   });
-  if (bound) FindBound{result(), bound}.OnCpu(stream);
+  if (amax) ComputeAmax{result(), amax}.OnCpu(stream);
 }
 
 void ActivationBackward::OnCpu(Stream& stream) const {
@@ -50,7 +50,7 @@ void ActivationBackward::OnCpu(Stream& stream) const {
       }
     });
   });
-  if (bound) FindBound{result(), bound}.OnCpu(stream);
+  if (amax) ComputeAmax{result(), amax}.OnCpu(stream);
 }
 
 }  // namespace lockstep::kernels

@@ -20,7 +20,7 @@ void AdamW::OnCpu(Stream& stream) const {
 #pragma omp simd
     for (int64_t i = begin; i < end; ++i) weight[i] = master[i];
   });
-  if (bound) FindBound{masters, bound}.OnCpu(stream);
+  if (amax) ComputeAmax{masters, amax}.OnCpu(stream);
 }
 
 }  // namespace lockstep::kernels

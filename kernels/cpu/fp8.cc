@@ -25,7 +25,7 @@ void CastRows(const Cast& k) {
 
 }  // namespace
 
-void FindBound::OnCpu(Stream& /*stream*/) const {
+void ComputeAmax::OnCpu(Stream& /*stream*/) const {
   float size = 0;
   WithFloatType(x.dtype, [&]<class T>() {
 #pragma omp parallel for reduction(max : size)
@@ -33,7 +33,7 @@ void FindBound::OnCpu(Stream& /*stream*/) const {
       for (int64_t col = 0; col < x.cols; ++col) size = std::max(size, fabsf(x.row<T>(row)[col]));
     }
   });
-  *bound.data<uint32_t>() = BoundBits(size);
+  *amax.data<uint32_t>() = BoundBits(size);
 }
 
 void Cast::OnCpu(Stream& /*stream*/) const {
@@ -47,7 +47,7 @@ void Widen::OnCpu(Stream& /*stream*/) const {
   std::array<Bf16, 256> values{};
   WithFp8Type(x.dtype, [&]<class T>() {
     for (size_t bits = 0; bits < values.size(); ++bits) {
-      values[bits] = BitCast<T>(static_cast<uint8_t>(bits)) * (*bound.data<float>() / T::kMax);
+      values[bits] = BitCast<T>(static_cast<uint8_t>(bits)) * (*amax.data<float>() / T::kMax);
     }
   });
   ParallelFor(x.rows, [&](int64_t row) {

@@ -88,7 +88,7 @@ void NormForward::OnCpu(Stream& stream) const {
   WithFloatType(y.dtype, [&]<class T>() {
     ParallelFor(statistics.rows, [&](int64_t run) { NormaliseRun<T>(*this, run); });
   });
-  if (bound) FindBound{y, bound}.OnCpu(stream);
+  if (amax) ComputeAmax{y, amax}.OnCpu(stream);
 }
 
 void NormBackward::OnCpu(Stream& stream) const {
@@ -106,7 +106,7 @@ void NormBackward::OnCpu(Stream& stream) const {
   ColumnSum{.x = parts.Cols(0, n), .sums = dweight}.OnCpu(stream);
   if (dbias) ColumnSum{.x = parts.Cols(n, n), .sums = dbias}.OnCpu(stream);
   if (sums) ColumnSum{dx, sums}.OnCpu(stream);
-  if (bound) FindBound{dx, bound}.OnCpu(stream);
+  if (amax) ComputeAmax{dx, amax}.OnCpu(stream);
 }
 
 }  // namespace lockstep::kernels

@@ -14,7 +14,7 @@ struct ForwardPack : ActivationForward {
     values.Store(y, row, col);
     BoundFinder<T> finder;
     finder.See(values);
-    finder.Report(bound);
+    finder.Report(amax);
   }
 };
 
@@ -34,20 +34,20 @@ struct BackwardPack : ActivationBackward {
     }
     values.Store(dx, row, col);
     finder.See(values);
-    finder.Report(bound);
+    finder.Report(amax);
   }
 };
 
 }  // namespace
 
 void ActivationForward::OnCuda(Stream& stream) const {
-  ResetBound(bound, stream);
+  ResetBound(amax, stream);
   WithPacks(y.dtype, AllWide({x, up, y}),
             [&]<class T, int N>() { ForEachPack<N>(stream, y, ForwardPack<T, N>{*this}); });
 }
 
 void ActivationBackward::OnCuda(Stream& stream) const {
-  ResetBound(bound, stream);
+  ResetBound(amax, stream);
   WithPacks(x.dtype, AllWide({x, up, dy, dx, dup}),
             [&]<class T, int N>() { ForEachPack<N>(stream, x, BackwardPack<T, N>{*this}); });
 }

@@ -26,7 +26,7 @@ struct UpdatePack : AdamW {
     if (weights) weight.Store(weights, 0, at);
     BoundFinder<float> finder;
     finder.See(master);
-    finder.Report(bound);
+    finder.Report(amax);
   }
 };
 
@@ -34,7 +34,7 @@ struct UpdatePack : AdamW {
 
 void AdamW::OnCuda(Stream& stream) const {
   const Tensor all = AsRow(masters);
-  ResetBound(bound, stream);
+  ResetBound(amax, stream);
   if (AllWide({all, AsRow(gradients), AsRow(exp_avg), AsRow(exp_avg_sq), AsRow(weights)})) {
     ForEachPack<kWide>(stream, all, UpdatePack<kWide>{*this});
   } else {

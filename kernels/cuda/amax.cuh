@@ -6,11 +6,11 @@
 namespace lockstep::kernels {
 
 // Before a kernel whose threads each have a BoundFinder.
-inline void ResetBound(const Tensor& bound, Stream& stream) {
-  if (bound) stream.Zero(bound.data(), bound.bytes());
+inline void ResetBound(const Tensor& amax, Stream& stream) {
+  if (amax) stream.Zero(amax.data(), amax.bytes());
 }
 
-// One thread's share in the bound of a tensor of T.
+// One thread's share in the amax of a tensor of T.
 template <class T>
 class BoundFinder {
  public:
@@ -29,14 +29,14 @@ class BoundFinder {
   }
 
   // Bounds are coarse, so nearly every thread finds in its cache that it has nothing to add.
-  __device__ void Report(const Tensor& bound) const {
-    if (!bound) return;
+  __device__ void Report(const Tensor& amax) const {
+    if (!amax) return;
     const uint32_t own = BoundBits(T(size_));
-    if (own <= *bound.data<uint32_t>()) return;
+    if (own <= *amax.data<uint32_t>()) return;
     const unsigned lanes = __activemask();
     const uint32_t most = __reduce_max_sync(lanes, own);
     if (lanes >> (threadIdx.y * blockDim.x + threadIdx.x) % 32 == 1)
-      atomicMax(bound.data<uint32_t>(), most);
+      atomicMax(amax.data<uint32_t>(), most);
   }
 
  private:

@@ -8,7 +8,7 @@ namespace {
 
 // A thread takes a pack in each of several bands of rows.
 template <class T, int N>
-struct BoundPacks : FindBound {
+struct BoundPacks : ComputeAmax {
   static constexpr int kBands = 4;
 
   __device__ void operator()(int64_t row, int64_t col) const {
@@ -16,7 +16,7 @@ struct BoundPacks : FindBound {
 #pragma unroll
     for (int i = 0; i < kBands; ++i)
       finder.See(Pack<T, N>::Load(x, min(row + i * CeilDiv(x.rows, kBands), x.rows - 1), col));
-    finder.Report(bound);
+    finder.Report(amax);
   }
 };
 
@@ -105,17 +105,17 @@ void LaunchCast(const Cast& k, Stream& stream) {
 template <class T>
 struct WidenElement : Widen {
   __device__ void operator()(int64_t row, int64_t col) const {
-    y.row<Bf16>(row)[col] = x.row<T>(row)[col] * (*bound.data<float>() / T::kMax);
+    y.row<Bf16>(row)[col] = x.row<T>(row)[col] * (*amax.data<float>() / T::kMax);
   }
 };
 
 }  // namespace
 
-void FindBound::OnCuda(Stream& stream) const {
+void ComputeAmax::OnCuda(Stream& stream) const {
   constexpr int kRun = 64;
-  const FindBound k = {
-      x.dense() && x.size() % kRun == 0 ? x.Reshaped(x.size() / kRun, kRun) : Tensor(x), bound};
-  ResetBound(bound, stream);
+  const ComputeAmax k = {
+      x.dense() && x.size() % kRun == 0 ? x.Reshaped(x.size() / kRun, kRun) : Tensor(x), amax};
+  ResetBound(amax, stream);
   WithPacks(x.dtype, AllWide({k.x}), [&]<class T, int N>() {
     ForEachPack<N>(stream, k.x.Rows(0, CeilDiv(k.x.rows, BoundPacks<T, N>::kBands)),
                    BoundPacks<T, N>{k});
@@ -123,7 +123,7 @@ void FindBound::OnCuda(Stream& stream) const {
 }
 
 void Cast::OnCuda(Stream& stream) const {
-  const Cast k = !transposed && x.dense() && y.dense() ? Cast{AsRow(x), bound, AsRow(y)} : *this;
+  const Cast k = !transposed && x.dense() && y.dense() ? Cast{AsRow(x), amax, AsRow(y)} : *this;
   WithFp8Type(type(), [&]<class To>() {
     if (IsFp8(x.dtype)) return LaunchCast<To, To>(k, stream);
     WithFloatType(x.dtype, [&]<class From>() { LaunchCast<From, To>(k, stream); });

@@ -50,7 +50,7 @@ class Plan {
     Set(CUBLASLT_MATMUL_DESC_TRANSB, k.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (k.bias) Set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     // The FP8 units' own sums keep about 14 bits, which is enough for a result in bf16.
-    if (k.a_bound) Set<int8_t>(CUBLASLT_MATMUL_DESC_FAST_ACCUM, k.c.dtype == DType::kBf16 ? 1 : 0);
+    if (k.a_amax) Set<int8_t>(CUBLASLT_MATMUL_DESC_FAST_ACCUM, k.c.dtype == DType::kBf16 ? 1 : 0);
     SetPointers(k);
     LS_CUBLAS(cublasLtMatrixLayoutInit(&first_, TypeOf(k.b), k.b.cols, k.b.rows, k.b.stride));
     LS_CUBLAS(cublasLtMatrixLayoutInit(&second_, TypeOf(k.a), k.a.cols, k.a.rows, k.a.stride));
@@ -83,7 +83,7 @@ class Plan {
 
   void Run(cublasLtHandle_t handle, const Matmul& k, Stream& stream, float alpha = 1) {
     SetPointers(k);
-    if (k.a_bound) alpha /= MaxOf(k.a.dtype) * MaxOf(k.b.dtype);
+    if (k.a_amax) alpha /= MaxOf(k.a.dtype) * MaxOf(k.b.dtype);
     const float beta = k.accumulate ? 1 : 0;
     LS_CUBLAS(cublasLtMatmul(handle, &operation_, &alpha, k.b.data(), &first_, k.a.data(), &second_,
                              &beta, k.c.data(), &result_, k.c.data(), &result_, &choice_.algo,
@@ -117,8 +117,8 @@ class Plan {
 
   void SetPointers(const Matmul& k) {
     if (k.bias) Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, k.bias.data());
-    if (k.b_bound) Set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, k.b_bound.data());
-    if (k.a_bound) Set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, k.a_bound.data());
+    if (k.b_amax) Set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, k.b_amax.data());
+    if (k.a_amax) Set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, k.a_amax.data());
   }
 
   template <class T>

@@ -53,14 +53,14 @@ __global__ void __launch_bounds__(kThreads) Normalise(const __grid_constant__ No
     x[p].Store(k.y, at.row, at.col + col);
     finder.See(x[p]);
   });
-  finder.Report(k.bound);
+  finder.Report(k.amax);
 }
 
 }  // namespace
 
 void NormForward::OnCuda(Stream& stream) const {
   const bool wide = AllWide({x, residual, AsRow(weight), AsRow(bias), sum, y});
-  ResetBound(bound, stream);
+  ResetBound(amax, stream);
   WithBlock(y.dtype, wide, weight.size(), 128, [&]<class T, int N, int P>(dim3 block) {
     LaunchGrid(stream, Normalise<T, N, P>, CeilDiv(statistics.rows, block.y), block, *this);
   });

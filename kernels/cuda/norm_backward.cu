@@ -118,7 +118,7 @@ __global__ void __launch_bounds__(kThreads, P == 1 ? 2 : 1)
       finder.See(dx[p]);
     });
   }
-  finder.Report(k.bound);
+  finder.Report(k.amax);
 #pragma unroll
   for (int which = 0; which < std::size(sums); ++which) {
     ForOwnPacks<N, P>(INT_MAX, [&](int p, int col) {
@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(kThreads, P == 1 ? 2 : 1)
 void NormBackward::OnCuda(Stream& stream) const {
   const int n = weight.size();
   const bool wide = AllWide({x, AsRow(weight), dy, residual, dx});
-  ResetBound(bound, stream);
+  ResetBound(amax, stream);
   WithBlock(x.dtype, wide, n, kThreads, [&]<class T, int N, int P>(dim3 block) {
     const int64_t across = x.cols / n;
     const dim3 grid(std::clamp<int64_t>(kCudaBlocks / across, 1, CeilDiv(x.rows, block.y)), across);

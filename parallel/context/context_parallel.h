@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "config/settings.h"
+#include "config/enums.h"
 #include "dist/mesh.h"
 #include "graph/graph.h"
 

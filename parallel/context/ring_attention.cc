@@ -20,13 +20,13 @@ struct Block {
   kernels::AttentionForward kernel;  // without results
 };
 
-const Membership& Ring(const Lowering& l) { return l.options().groups[Group::kContext]; }
+const Membership& Ring(const Emitter& e) { return e.options().groups[Group::kContext]; }
 
 // Sends `own` to the next rank, and returns what the previous one sends.
-Tensor PassOn(Lowering& l, const Tensor& own) {
-  const auto& [leader, index, size] = Ring(l);
-  const Tensor received = l.TemporaryLike(own);
-  l.Emit(Instruction::Exchange(Group::kContext)
+Tensor PassOn(Emitter& e, const Tensor& own) {
+  const auto& [leader, index, size] = Ring(e);
+  const Tensor received = e.TemporaryLike(own);
+  e.Emit(Instruction::SendRecv(Group::kContext)
              .Send(own, (index + 1) % size)
              .Receive(received, (index + size - 1) % size));
   return received;
@@ -35,9 +35,9 @@ Tensor PassOn(Lowering& l, const Tensor& own) {
 Tensor Left(const Tensor& pair) { return pair.Cols(0, pair.cols / 2); }
 Tensor Right(const Tensor& pair) { return pair.Cols(pair.cols / 2, pair.cols / 2); }
 
-Tensor Zeros(Lowering& l, const Tensor& like) {
-  const Tensor zeros = l.Temporary(DType::kF32, like.rows, like.cols);
-  l.Emit(kernels::Zero{zeros});
+Tensor Zeros(Emitter& e, const Tensor& like) {
+  const Tensor zeros = e.Temporary(DType::kF32, like.rows, like.cols);
+  e.Emit(kernels::Zero{zeros});
   return zeros;
 }
 
@@ -45,76 +45,76 @@ class RingAttentionOp : public AttentionOp {
  public:
   using AttentionOp::AttentionOp;
 
-  void Forward(Lowering& l) const override {
-    const Tensor sum = l.Temporary(DType::kF32, l.Output().rows, l.Output().cols);
-    const kernels::AttentionShape whole = Whole(l).shape;
-    const Tensor lse = l.Memo<Tensor>() =
-        l.Temporary(DType::kF32, 2 * whole.sequences * whole.heads, whole.length / 2);
+  void Forward(Emitter& e) const override {
+    const Tensor sum = e.Temporary(DType::kF32, e.Output().rows, e.Output().cols);
+    const kernels::AttentionShape whole = Whole(e).shape;
+    const Tensor lse = e.Memo<Tensor>() =
+        e.Temporary(DType::kF32, 2 * whole.sequences * whole.heads, whole.length / 2);
     std::array<bool, 2> started = {false, false};
-    GoRound(l, [&](const std::vector<Block>& blocks) {
+    GoRound(e, [&](const std::vector<Block>& blocks) {
       for (const Block& block : blocks) {
         const bool first = !std::exchange(started[block.query_half], true);
         kernels::AttentionForward k = block.kernel;
-        k.out = l.TemporaryLike(k.q);
-        k.lse = first ? block.Queries(lse) : NewLse(l, k.shape);
-        l.Emit(k);
+        k.out = e.TemporaryLike(k.q);
+        k.lse = first ? block.Queries(lse) : NewLse(e, k.shape);
+        e.Emit(k);
         if (first) {
-          l.Emit(kernels::Copy{k.out, block.Queries(sum)});
+          e.Emit(kernels::Copy{k.out, block.Queries(sum)});
         } else {
-          l.Emit(kernels::AttentionMerge{k.out, k.lse, block.Queries(sum), block.Queries(lse),
+          e.Emit(kernels::AttentionMerge{k.out, k.lse, block.Queries(sum), block.Queries(lse),
                                          k.shape});
         }
       }
     });
-    l.Emit(kernels::Copy{sum, l.Output()});
+    e.Emit(kernels::Copy{sum, e.Output()});
   }
 
-  void InputGradient(Lowering& l) const override {
-    const Tensor dq = Zeros(l, l.Input(0));
-    Tensor dkv = Zeros(l, Tensor::Dense(DType::kF32, dq.rows, 2 * l.Input(1).cols));
-    GoRound(l, [&](const std::vector<Block>& blocks) {
+  void InputGradient(Emitter& e) const override {
+    const Tensor dq = Zeros(e, e.Input(0));
+    Tensor dkv = Zeros(e, Tensor::Dense(DType::kF32, dq.rows, 2 * e.Input(1).cols));
+    GoRound(e, [&](const std::vector<Block>& blocks) {
       // All additions to dkv come last, so that it has time to arrive.
       std::vector<kernels::Copy> additions;
       for (const Block& block : blocks) {
         kernels::AttentionBackward k = Reverse(block.kernel);
-        const Tensor share = l.Temporary(k.k.dtype, k.k.rows, dkv.cols);
-        k.out = block.Queries(l.Output());
-        k.lse = block.Queries(l.Memo<Tensor>());
-        k.dout = block.Queries(l.OutputGradient());
-        k.dq = l.TemporaryLike(k.q);
+        const Tensor share = e.Temporary(k.k.dtype, k.k.rows, dkv.cols);
+        k.out = block.Queries(e.Output());
+        k.lse = block.Queries(e.Memo<Tensor>());
+        k.dout = block.Queries(e.OutputGradient());
+        k.dq = e.TemporaryLike(k.q);
         k.dk = Left(share);
         k.dv = Right(share);
-        l.Emit(k);
-        l.Emit(kernels::Copy{k.dq, block.Queries(dq), /*accumulate=*/true});
+        e.Emit(k);
+        e.Emit(kernels::Copy{k.dq, block.Queries(dq), /*accumulate=*/true});
         additions.push_back({share, block.Keys(dkv), /*accumulate=*/true});
       }
-      for (const kernels::Copy& addition : additions) l.Emit(addition);
-      dkv = PassOn(l, dkv);
+      for (const kernels::Copy& addition : additions) e.Emit(addition);
+      dkv = PassOn(e, dkv);
     });
-    l.Emit(kernels::Copy{dq, l.InputGradient(0)});
-    l.Emit(kernels::Copy{Left(dkv), l.InputGradient(1)});
-    l.Emit(kernels::Copy{Right(dkv), l.InputGradient(2)});
+    e.Emit(kernels::Copy{dq, e.InputGradient(0)});
+    e.Emit(kernels::Copy{Left(dkv), e.InputGradient(1)});
+    e.Emit(kernels::Copy{Right(dkv), e.InputGradient(2)});
   }
 
  private:
   // Calls `attend` with each rank's keys in turn, while the next ones are on their way.
   template <class Attend>
-  void GoRound(Lowering& l, const Attend& attend) const {
-    const auto& [leader, index, size] = Ring(l);
-    Tensor kv = l.Temporary(l.Input(1).dtype, l.Input(1).rows, 2 * l.Input(1).cols);
-    l.Emit(kernels::Copy{l.Input(1), Left(kv)});
-    l.Emit(kernels::Copy{l.Input(2), Right(kv)});
+  void GoRound(Emitter& e, const Attend& attend) const {
+    const auto& [leader, index, size] = Ring(e);
+    Tensor kv = e.Temporary(e.Input(1).dtype, e.Input(1).rows, 2 * e.Input(1).cols);
+    e.Emit(kernels::Copy{e.Input(1), Left(kv)});
+    e.Emit(kernels::Copy{e.Input(2), Right(kv)});
     for (int step = 0; step < size; ++step) {
-      const Tensor next = step + 1 < size ? PassOn(l, kv) : Tensor{};
-      attend(VisibleBlocks(l, std::exchange(kv, next), (index + size - step) % size));
+      const Tensor next = step + 1 < size ? PassOn(e, kv) : Tensor{};
+      attend(VisibleBlocks(e, std::exchange(kv, next), (index + size - step) % size));
     }
   }
 
-  std::vector<Block> VisibleBlocks(const Lowering& l, const Tensor& kv, int owner) const {
-    const kernels::AttentionForward whole = Whole(l);
-    const int64_t seq_len = int64_t{whole.shape.length} * Ring(l).size;
-    const auto queries = OwnSpans(ContextMode::kRing, Ring(l), seq_len);
-    const auto keys = OwnSpans(ContextMode::kRing, {.index = owner, .size = Ring(l).size}, seq_len);
+  std::vector<Block> VisibleBlocks(const Emitter& e, const Tensor& kv, int owner) const {
+    const kernels::AttentionForward whole = Whole(e);
+    const int64_t seq_len = int64_t{whole.shape.length} * Ring(e).size;
+    const auto queries = OwnSpans(ContextMode::kRing, Ring(e), seq_len);
+    const auto keys = OwnSpans(ContextMode::kRing, {.index = owner, .size = Ring(e).size}, seq_len);
     std::vector<Block> blocks;
     for (const auto& [q, k] : {std::pair{0, 0}, {0, 1}, {1, 0}, {1, 1}}) {
       if (keys[k].first > queries[q].first) continue;
@@ -126,7 +126,7 @@ class RingAttentionOp : public AttentionOp {
       kernel.k = Left(block.Keys(kv));
       kernel.v = Right(block.Keys(kv));
       kernel.samples =
-          l.Input(3).Part(0, 2).Reshaped(l.sequences(), kernel.shape.length).Cols(0, 1);
+          e.Input(3).Part(0, 2).Reshaped(e.sequences(), kernel.shape.length).Cols(0, 1);
       kernel.place.first_query = static_cast<int>(queries[q].first);
       kernel.place.first_key = static_cast<int>(keys[k].first);
       if (whole.ends) kernel.ends = whole.ends.Cols(keys[k].first, keys[k].count);

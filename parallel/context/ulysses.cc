@@ -12,8 +12,8 @@ namespace {
 // Moves several tensors of heads at once. On the side of whole sequences they lie side by side.
 class Transposer {
  public:
-  explicit Transposer(Lowering& l)
-      : l_(l), ranks_(l.options().groups[Group::kContext].size), head_dim_(l.InputAxis(0).width) {}
+  explicit Transposer(Emitter& e)
+      : e_(e), ranks_(e.options().groups[Group::kContext].size), head_dim_(e.InputAxis(0).width) {}
 
   // With fewer key-value heads than ranks, neighbours get copies of one.
   int64_t ShareOf(const Tensor& t) const { return std::max(t.cols / ranks_, head_dim_); }
@@ -21,21 +21,21 @@ class Transposer {
   Tensor ToSequences(const std::vector<Tensor>& tensors) const {
     int64_t cols = 0;
     for (const Tensor& t : tensors) cols += ShareOf(t);
-    const Tensor by_rank = l_.Temporary(tensors[0].dtype, ranks_ * tensors[0].rows, cols);
+    const Tensor by_rank = e_.Temporary(tensors[0].dtype, ranks_ * tensors[0].rows, cols);
     ForShares(tensors, by_rank, [&](const Tensor& heads, const Tensor& packed, bool /*copy*/) {
-      l_.Emit(kernels::Copy{heads, packed});
+      e_.Emit(kernels::Copy{heads, packed});
     });
-    const Tensor whole = l_.TemporaryLike(by_rank);
-    Exchange(by_rank, whole, /*to_sequences=*/true);
+    const Tensor whole = e_.TemporaryLike(by_rank);
+    SendRecv(by_rank, whole, /*to_sequences=*/true);
     return whole;
   }
 
   // What comes back for copies of a head is summed.
   void FromSequences(const Tensor& whole, const std::vector<Tensor>& tensors) const {
-    const Tensor by_rank = l_.TemporaryLike(whole);
-    Exchange(by_rank, whole, /*to_sequences=*/false);
+    const Tensor by_rank = e_.TemporaryLike(whole);
+    SendRecv(by_rank, whole, /*to_sequences=*/false);
     ForShares(tensors, by_rank, [&](const Tensor& heads, const Tensor& packed, bool copy) {
-      l_.Emit(kernels::Copy{packed, heads, /*accumulate=*/copy});
+      e_.Emit(kernels::Copy{packed, heads, /*accumulate=*/copy});
     });
   }
 
@@ -57,20 +57,20 @@ class Transposer {
   }
 
   // by_rank is [rank][sequence][position], and whole is [sequence][rank][position].
-  void Exchange(const Tensor& by_rank, const Tensor& whole, bool to_sequences) const {
-    Instruction exchange = Instruction::Exchange(Group::kContext);
+  void SendRecv(const Tensor& by_rank, const Tensor& whole, bool to_sequences) const {
+    Instruction exchange = Instruction::SendRecv(Group::kContext);
     for (int rank = 0; rank < ranks_; ++rank) {
-      for (int64_t sequence = 0; sequence < l_.sequences(); ++sequence) {
-        Tensor from = by_rank.Part(rank, ranks_).Part(sequence, l_.sequences());
-        Tensor to = whole.Part(sequence, l_.sequences()).Part(rank, ranks_);
+      for (int64_t sequence = 0; sequence < e_.sequences(); ++sequence) {
+        Tensor from = by_rank.Part(rank, ranks_).Part(sequence, e_.sequences());
+        Tensor to = whole.Part(sequence, e_.sequences()).Part(rank, ranks_);
         if (!to_sequences) std::swap(from, to);
         exchange.Send(from, rank).Receive(to, rank);
       }
     }
-    l_.Emit(exchange);
+    e_.Emit(exchange);
   }
 
-  Lowering& l_;
+  Emitter& e_;
   int ranks_;
   int64_t head_dim_;
 };
@@ -79,34 +79,34 @@ class UlyssesAttentionOp : public AttentionOp {
  public:
   using AttentionOp::AttentionOp;
 
-  void Forward(Lowering& l) const override {
-    const Transposer transposer(l);
-    const Tensor qkv = l.Memo<Tensor>() =
-        transposer.ToSequences({l.Input(0), l.Input(1), l.Input(2)});
-    auto& k = l.Memo<kernels::AttentionForward>() = OwnHeads(l, qkv);
-    k.out = l.TemporaryLike(k.q);
-    k.lse = NewLse(l, k.shape);
-    l.Emit(k);
-    transposer.FromSequences(k.out, {l.Output()});
+  void Forward(Emitter& e) const override {
+    const Transposer transposer(e);
+    const Tensor qkv = e.Memo<Tensor>() =
+        transposer.ToSequences({e.Input(0), e.Input(1), e.Input(2)});
+    auto& k = e.Memo<kernels::AttentionForward>() = OwnHeads(e, qkv);
+    k.out = e.TemporaryLike(k.q);
+    k.lse = NewLse(e, k.shape);
+    e.Emit(k);
+    transposer.FromSequences(k.out, {e.Output()});
   }
 
-  void InputGradient(Lowering& l) const override {
-    const Transposer transposer(l);
-    const Tensor dqkv = l.TemporaryLike(l.Memo<Tensor>());
-    const kernels::AttentionForward places = OwnHeads(l, dqkv);
-    kernels::AttentionBackward k = Reverse(l.Memo<kernels::AttentionForward>());
-    k.dout = transposer.ToSequences({l.OutputGradient()});
+  void InputGradient(Emitter& e) const override {
+    const Transposer transposer(e);
+    const Tensor dqkv = e.TemporaryLike(e.Memo<Tensor>());
+    const kernels::AttentionForward places = OwnHeads(e, dqkv);
+    kernels::AttentionBackward k = Reverse(e.Memo<kernels::AttentionForward>());
+    k.dout = transposer.ToSequences({e.OutputGradient()});
     k.dq = places.q;
     k.dk = places.k;
     k.dv = places.v;
-    l.Emit(k);
-    transposer.FromSequences(dqkv, {l.InputGradient(0), l.InputGradient(1), l.InputGradient(2)});
+    e.Emit(k);
+    transposer.FromSequences(dqkv, {e.InputGradient(0), e.InputGradient(1), e.InputGradient(2)});
   }
 
  private:
-  kernels::AttentionForward OwnHeads(const Lowering& l, const Tensor& qkv) const {
-    const Membership& ranks = l.options().groups[Group::kContext];
-    kernels::AttentionForward k = Whole(l);
+  kernels::AttentionForward OwnHeads(const Emitter& e, const Tensor& qkv) const {
+    const Membership& ranks = e.options().groups[Group::kContext];
+    kernels::AttentionForward k = Whole(e);
     k.shape.length *= ranks.size;
     k.shape.heads /= ranks.size;
     k.shape.kv_heads = std::max(k.shape.kv_heads / ranks.size, 1);

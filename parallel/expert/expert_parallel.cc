@@ -29,42 +29,42 @@ struct Leg {
 struct Slice {
   Tensor Of(const Tensor& all) const { return all.Rows(first, count); }
 
-  std::vector<Tensor> Out(Lowering& l, std::vector<Tensor> tensors, Chain& chain) const {
+  std::vector<Tensor> Dispatch(Emitter& e, std::vector<Tensor> tensors, Chain& chain) const {
     for (Tensor& tensor : tensors) tensor = Of(tensor);
-    for (const Hop& hop : hops) hop.Out(l, tensors, chain);
+    for (const TokenDispatch& dispatch : dispatches) dispatch.Dispatch(e, tensors, chain);
     return tensors;
   }
 
-  void Back(Lowering& l, std::vector<Tensor> answers, const std::vector<Tensor>& ends,
-            Chain& chain) const {
-    for (size_t h = hops.size(); h-- > 0;) {
+  void Combine(Emitter& e, std::vector<Tensor> answers, const std::vector<Tensor>& ends,
+               Chain& chain) const {
+    for (size_t h = dispatches.size(); h-- > 0;) {
       std::vector<Tensor> sums = ends;
-      for (Tensor& sum : sums) sum = h == 0 ? Of(sum) : hops[h - 1].Parts(l, sum);
-      hops[h].Back(l, answers, sums, chain);
+      for (Tensor& sum : sums) sum = h == 0 ? Of(sum) : dispatches[h - 1].Parts(e, sum);
+      dispatches[h].Combine(e, answers, sums, chain);
       answers = sums;
     }
   }
 
   int64_t first = 0;
   int64_t count = 0;
-  std::vector<Hop> hops;
+  std::vector<TokenDispatch> dispatches;
   LocalExperts experts;
 };
 
 // Each chain runs a stretch behind the one before, so one's rows travel while another's are
 // computed.
-void EmitStaggered(std::vector<Chain> chains, Lowering& l) {
+void EmitStaggered(std::vector<Chain> chains, Emitter& e) {
   Routine routine;
   for (size_t started = 1; !std::ranges::all_of(chains, &Chain::empty); ++started) {
     for (size_t i = std::min(started, chains.size()); i-- > 0;) IssueStretch(chains[i], routine);
   }
-  for (const Instruction& instruction : routine) l.Emit(instruction);
+  for (const Instruction& instruction : routine) e.Emit(instruction);
 }
 
-class SpreadMixtureOp : public MixtureOp {
+class ExpertParallelMoeOp : public MoeOp {
  public:
-  SpreadMixtureOp(const MixtureOp& whole, const Job& job, const Groups& groups)
-      : MixtureOp(whole),
+  ExpertParallelMoeOp(const MoeOp& whole, const Job& job, const Groups& groups)
+      : MoeOp(whole),
         own_experts_(routing().experts / job.mesh.expert),
         copies_(job.mesh.expert_tensor),
         slices_(job.settings.parallel.expert_slices),
@@ -101,11 +101,11 @@ class SpreadMixtureOp : public MixtureOp {
     return 1 - none;
   }
 
-  void SendChoices(Lowering& l, const Tensor& all_choices, std::vector<Slice>& slices) const {
+  void SendChoices(Emitter& e, const Tensor& all_choices, std::vector<Slice>& slices) const {
     int64_t counts_each = own_experts_ + 1;
     for (const Leg& leg : legs_) counts_each += 2 * leg.members;
-    const Tensor counts = l.Temporary(DType::kI32, std::ssize(slices) * counts_each, 1);
-    const Tensor on_host = l.Temporary(DType::kI32, counts.rows, 1, Role::kCounts);
+    const Tensor counts = e.Temporary(DType::kI32, std::ssize(slices) * counts_each, 1);
+    const Tensor on_host = e.Temporary(DType::kI32, counts.rows, 1, Role::kCounts);
 
     std::vector<Chain> chains;
     int64_t at = 0;
@@ -113,53 +113,54 @@ class SpreadMixtureOp : public MixtureOp {
       Chain& chain = chains.emplace_back();
       Tensor choices = slice.Of(all_choices);
       for (const auto& [group, members, to] : legs_) {
-        slice.hops.emplace_back(l, group, to, choices, counts.Rows(at, 2 * members),
-                                on_host.Rows(at, 2 * members), ChanceOfAChoice(to), chain);
-        choices = slice.hops.back().choices();
+        slice.dispatches.emplace_back(e, group, to, choices, counts.Rows(at, 2 * members),
+                                      on_host.Rows(at, 2 * members), ChanceOfAChoice(to), chain);
+        choices = slice.dispatches.back().choices();
         at += 2 * members;
       }
       const Tensor total =
           SizeOf(slice).saved < MostRows(slice) ? on_host.Rows(at + own_experts_, 1) : Tensor{};
       chain.push_back(
-          slice.experts.Sort(l, choices, first_expert_, counts.Rows(at, own_experts_ + 1), total));
+          slice.experts.Sort(e, choices, first_expert_, counts.Rows(at, own_experts_ + 1), total));
       at += own_experts_ + 1;
     }
-    EmitStaggered(chains, l);
-    l.Emit(kernels::Download{counts, on_host});
+    EmitStaggered(chains, e);
+    e.Emit(kernels::Download{counts, on_host});
   }
 
-  void ExpertsForward(Lowering& l, const Router& router) const override {
-    auto& slices = l.Memo<std::vector<Slice>>();
-    const int64_t tokens = l.Input(kX).rows;
+  void ExpertsForward(Emitter& e, const Router& router) const override {
+    auto& slices = e.Memo<std::vector<Slice>>();
+    const int64_t tokens = e.Input(kX).rows;
     const int64_t size = CeilDiv(tokens, slices_);
     for (int64_t first = 0; first < tokens; first += size) {
       slices.push_back({first, std::min(size, tokens - first)});
     }
-    SendChoices(l, router.choices(), slices);
+    SendChoices(e, router.choices(), slices);
 
     std::vector<Chain> chains;
     for (Slice& slice : slices) {
       Chain& chain = chains.emplace_back();
-      const std::vector<Tensor> here = slice.Out(l, {l.Input(kX), router.weights()}, chain);
-      const Tensor y = l.TemporaryLike(here[0]);
-      const Routine work = slice.experts.Forward(l, here[0], here[1], SizeOf(slice), y);
+      const std::vector<Tensor> here = slice.Dispatch(e, {e.Input(kX), router.weights()}, chain);
+      const Tensor y = e.TemporaryLike(here[0]);
+      const Routine work = slice.experts.Forward(e, here[0], here[1], SizeOf(slice), y);
       chain.insert(chain.end(), work.begin(), work.end());
-      slice.Back(l, {y}, {l.Output()}, chain);
+      slice.Combine(e, {y}, {e.Output()}, chain);
     }
-    EmitStaggered(chains, l);
+    EmitStaggered(chains, e);
   }
 
-  void ExpertsBackward(Lowering& l, const Tensor& dweights) const override {
+  void ExpertsBackward(Emitter& e, const Tensor& dweights) const override {
     std::vector<Chain> chains;
-    for (const Slice& slice : l.Memo<std::vector<Slice>>()) {
+    for (const Slice& slice : e.Memo<std::vector<Slice>>()) {
       Chain& chain = chains.emplace_back();
-      const std::vector<Tensor> here = slice.Out(l, {l.Input(kX), l.OutputGradient()}, chain);
-      const std::vector answers = {l.TemporaryLike(here[0]), slice.hops.back().Parts(l, dweights)};
-      const Routine work = slice.experts.Backward(l, here[0], here[1], answers[0], answers[1]);
+      const std::vector<Tensor> here = slice.Dispatch(e, {e.Input(kX), e.OutputGradient()}, chain);
+      const std::vector answers = {e.TemporaryLike(here[0]),
+                                   slice.dispatches.back().Parts(e, dweights)};
+      const Routine work = slice.experts.Backward(e, here[0], here[1], answers[0], answers[1]);
       chain.insert(chain.end(), work.begin(), work.end());
-      slice.Back(l, answers, {l.InputGradient(kX), dweights}, chain);
+      slice.Combine(e, answers, {e.InputGradient(kX), dweights}, chain);
     }
-    EmitStaggered(chains, l);
+    EmitStaggered(chains, e);
   }
 
   int64_t own_experts_;
@@ -188,8 +189,8 @@ void SplitExperts(const Job& job, const Groups& groups, Graph& graph) {
     for (Parameter::Section& section : parameter.sections) narrow(section.axis);
   }
   for (Node& node : graph.nodes) {
-    if (const auto* whole = dynamic_cast<const MixtureOp*>(node.op.get())) {
-      node.op = std::make_shared<SpreadMixtureOp>(*whole, job, groups);
+    if (const auto* whole = dynamic_cast<const MoeOp*>(node.op.get())) {
+      node.op = std::make_shared<ExpertParallelMoeOp>(*whole, job, groups);
     }
   }
 }

@@ -2,15 +2,16 @@
 
 namespace lockstep {
 
-Hop::Hop(Lowering& l, Group group, const kernels::Destinations& to, const Tensor& choices,
-         const Tensor& counts, const Tensor& host_counts, double fill, Chain& chain)
+TokenDispatch::TokenDispatch(Emitter& e, Group group, const kernels::Destinations& to,
+                             const Tensor& choices, const Tensor& counts, const Tensor& host_counts,
+                             double fill, Chain& chain)
     : group_(group),
       fill_(fill),
-      slots_(l.Temporary(DType::kI32, choices.rows, counts.rows / 2)),
-      choices_(Parts(l, choices)),
+      slots_(e.Temporary(DType::kI32, choices.rows, counts.rows / 2)),
+      choices_(Parts(e, choices)),
       sent_(host_counts.Part(0, 2)),
       received_(host_counts.Part(1, 2)) {
-  const Tensor leaving = l.Temporary(choices.dtype, slots_.size(), choices.cols);  // travels whole
+  const Tensor leaving = e.Temporary(choices.dtype, slots_.size(), choices.cols);  // travels whole
   chain.push_back(
       Instruction::Of(kernels::AddressRows{choices, slots_, leaving, counts.Part(0, 2), to}));
   chain.push_back(
@@ -18,24 +19,24 @@ Hop::Hop(Lowering& l, Group group, const kernels::Destinations& to, const Tensor
   chain.push_back(Instruction::Of(Collective::kAllToAll, group, leaving, choices_));
 }
 
-void Hop::Out(Lowering& l, std::span<Tensor> tensors, Chain& chain) const {
+void TokenDispatch::Dispatch(Emitter& e, std::span<Tensor> tensors, Chain& chain) const {
   for (Tensor& tensor : tensors) {
-    const Tensor leaving = Parts(l, tensor);
+    const Tensor leaving = Parts(e, tensor);
     chain.push_back(Instruction::Of(kernels::SpreadRows{tensor, slots_, leaving}));
     tensor = leaving;
   }
   for (Tensor& tensor : tensors) {
-    const Tensor arriving = Parts(l, tensor);
+    const Tensor arriving = Parts(e, tensor);
     chain.push_back(Instruction::Uneven(group_, tensor, arriving, sent_, received_));
     tensor = arriving;
   }
 }
 
-void Hop::Back(Lowering& l, std::span<const Tensor> answers, std::span<const Tensor> sums,
-               Chain& chain) const {
+void TokenDispatch::Combine(Emitter& e, std::span<const Tensor> answers,
+                            std::span<const Tensor> sums, Chain& chain) const {
   std::vector<Tensor> returned;
   for (const Tensor& answer : answers) {
-    chain.push_back(Instruction::Uneven(group_, answer, returned.emplace_back(Parts(l, answer)),
+    chain.push_back(Instruction::Uneven(group_, answer, returned.emplace_back(Parts(e, answer)),
                                         received_, sent_));
   }
   for (size_t i = 0; i < sums.size(); ++i) {

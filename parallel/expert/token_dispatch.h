@@ -9,25 +9,25 @@ namespace lockstep {
 // One leg of the tokens' way to their experts: a row goes once to each member of a group that
 // holds, or will pass it on to, any of its experts. Both sides have a part for each member with
 // room for all rows, so no routing can overflow them, but only the rows in use travel.
-class Hop {
+class TokenDispatch {
  public:
   // `counts` has room for twice the members, and `host_counts` will be its copy. `fill` is the
   // chance that a row goes to any one member.
-  Hop(Lowering& l, Group group, const kernels::Destinations& to, const Tensor& choices,
-      const Tensor& counts, const Tensor& host_counts, double fill, Chain& chain);
+  TokenDispatch(Emitter& e, Group group, const kernels::Destinations& to, const Tensor& choices,
+                const Tensor& counts, const Tensor& host_counts, double fill, Chain& chain);
 
   // Of the rows that arrive.
   const Tensor& choices() const { return choices_; }
 
   // Replaces each tensor by the rows that arrive.
-  void Out(Lowering& l, std::span<Tensor> tensors, Chain& chain) const;
+  void Dispatch(Emitter& e, std::span<Tensor> tensors, Chain& chain) const;
   // Sends an answer back for each of those rows, and sums the answers to each original into `sums`.
-  void Back(Lowering& l, std::span<const Tensor> answers, std::span<const Tensor> sums,
-            Chain& chain) const;
+  void Combine(Emitter& e, std::span<const Tensor> answers, std::span<const Tensor> sums,
+               Chain& chain) const;
 
   // Room for a row like those of `like` for each that could arrive, or leave.
-  Tensor Parts(Lowering& l, const Tensor& like) const {
-    return l.PartlyFilled(l.Temporary(like.dtype, slots_.size(), like.cols), fill_);
+  Tensor Parts(Emitter& e, const Tensor& like) const {
+    return e.PartlyFilled(e.Temporary(like.dtype, slots_.size(), like.cols), fill_);
   }
 
  private:

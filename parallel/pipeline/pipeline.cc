@@ -112,7 +112,7 @@ void Pipeline::Append(const std::vector<Chunk>& chunks, bool training, Unroller&
       continue;
     }
     if (std::exchange(open_at, time) != time)
-      routine.push_back(Instruction::Exchange(Group::kPipeline));
+      routine.push_back(Instruction::SendRecv(Group::kPipeline));
     for (const Tensor& result : chunks[pass.chunk].results[phase]) {
       const Tensor tensor = unroller.Map(result, pass.micro_batch);
       if (kind == Entry::kSend) routine.back().Send(tensor, StageOf(Receiver(pass)));

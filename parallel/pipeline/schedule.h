@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "config/settings.h"
+#include "config/enums.h"
 #include "graph/instruction.h"
 
 // The model is cut into chunks, and chunk c lives on stage c mod stages.

@@ -7,7 +7,7 @@ Unroller::Unroller(const Tape& tape, const State& state, Program& program)
   for (size_t p = 0; p < state.weights.size(); ++p) {
     lasting_[tape.weights[p].buffer] = state.weights[p];
     lasting_[tape.gradients[p].buffer] = state.gradients[p];
-    if (tape.bounds[p]) lasting_[tape.bounds[p].buffer] = state.bounds[p];
+    if (tape.amaxes[p]) lasting_[tape.amaxes[p].buffer] = state.amaxes[p];
   }
   lasting_[tape.io.tokens.buffer] = program.io.tokens;
   lasting_[tape.io.scalars.buffer] = program.io.scalars;

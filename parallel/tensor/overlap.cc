@@ -13,7 +13,7 @@ bool AmongTensorRanks(const Instruction& instruction) {
 
 }  // namespace
 
-void CutProducts(int64_t pieces, Routine& pass) {
+void SplitGemms(int64_t pieces, Routine& pass) {
   if (pieces == 1) return;
   std::set<std::pair<int, int64_t>> moved;  // a buffer, and the rows of its pieces
   for (const Instruction& instruction : pass) {

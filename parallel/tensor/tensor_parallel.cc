@@ -17,9 +17,9 @@ class BorderOp : public Op {
   explicit BorderOp(const TensorOptions& options) : options_(options) {}
 
  protected:
-  void InPieces(Lowering& l, Collective collective, const Tensor& in, const Tensor& out) const {
+  void InPieces(Emitter& e, Collective collective, const Tensor& in, const Tensor& out) const {
     for (int64_t i = 0; i < options_.pieces; ++i) {
-      l.Emit(Instruction::Of(collective, Group::kTensor, in.Part(i, options_.pieces),
+      e.Emit(Instruction::Of(collective, Group::kTensor, in.Part(i, options_.pieces),
                              out.Part(i, options_.pieces)));
     }
   }
@@ -37,12 +37,12 @@ class EnterOp : public BorderOp {
  public:
   using BorderOp::BorderOp;
 
-  void Forward(Lowering& l) const override {
-    if (!options().sequence) return l.SetOutput(l.Input(0));
-    InPieces(l, Collective::kAllGather, l.Input(0), l.Output());
+  void Forward(Emitter& e) const override {
+    if (!options().sequence) return e.SetOutput(e.Input(0));
+    InPieces(e, Collective::kAllGather, e.Input(0), e.Output());
   }
-  void InputGradient(Lowering& l) const override {
-    InPieces(l, Sum(), l.OutputGradient(), l.InputGradient(0));
+  void InputGradient(Emitter& e) const override {
+    InPieces(e, Sum(), e.OutputGradient(), e.InputGradient(0));
   }
   // To save what was gathered would undo sequence parallelism's saving.
   Recompute recomputed_from() const override { return Recompute::kNone; }
@@ -53,10 +53,10 @@ class LeaveOp : public BorderOp {
  public:
   using BorderOp::BorderOp;
 
-  void Forward(Lowering& l) const override { InPieces(l, Sum(), l.Input(0), l.Output()); }
-  void InputGradient(Lowering& l) const override {
-    if (!options().sequence) return l.PassGradient(0, l.OutputGradient());
-    InPieces(l, Collective::kAllGather, l.OutputGradient(), l.InputGradient(0));
+  void Forward(Emitter& e) const override { InPieces(e, Sum(), e.Input(0), e.Output()); }
+  void InputGradient(Emitter& e) const override {
+    if (!options().sequence) return e.PassGradient(0, e.OutputGradient());
+    InPieces(e, Collective::kAllGather, e.OutputGradient(), e.InputGradient(0));
   }
   bool in_place() const override { return !options().sequence; }
 };
@@ -66,12 +66,12 @@ class OwnTokensOp : public BorderOp {
  public:
   using BorderOp::BorderOp;
 
-  void Forward(Lowering& l) const override {
+  void Forward(Emitter& e) const override {
     const auto& [ranks, sequence, pieces] = options();
-    if (pieces == 1) return l.SetOutput(l.Input(0).Part(ranks.index, ranks.size));
-    const int64_t own = l.Output().rows / pieces;
-    l.Emit(kernels::Copy{l.Input(0).Reshaped(pieces, own * ranks.size).Cols(own * ranks.index, own),
-                         l.Output().Reshaped(pieces, own)});
+    if (pieces == 1) return e.SetOutput(e.Input(0).Part(ranks.index, ranks.size));
+    const int64_t own = e.Output().rows / pieces;
+    e.Emit(kernels::Copy{e.Input(0).Reshaped(pieces, own * ranks.size).Cols(own * ranks.index, own),
+                         e.Output().Reshaped(pieces, own)});
   }
 };
 
@@ -79,22 +79,22 @@ class OwnTokensOp : public BorderOp {
 // rank's share of a value, and the next joins the shares again.
 class TakeShareOp : public Op {
  public:
-  void Forward(Lowering& l) const override {
-    l.SetOutput(l.options().groups.OwnPart(Group::kTensor, l.Input(0)));
+  void Forward(Emitter& e) const override {
+    e.SetOutput(e.options().groups.OwnPart(Group::kTensor, e.Input(0)));
   }
-  void InputGradient(Lowering& l) const override {
-    l.Emit(Instruction::Of(Collective::kAllGather, Group::kTensor, l.OutputGradient(),
-                           l.InputGradient(0)));
+  void InputGradient(Emitter& e) const override {
+    e.Emit(Instruction::Of(Collective::kAllGather, Group::kTensor, e.OutputGradient(),
+                           e.InputGradient(0)));
   }
 };
 
 class JoinSharesOp : public Op {
  public:
-  void Forward(Lowering& l) const override {
-    l.Emit(Instruction::Of(Collective::kAllGather, Group::kTensor, l.Input(0), l.Output()));
+  void Forward(Emitter& e) const override {
+    e.Emit(Instruction::Of(Collective::kAllGather, Group::kTensor, e.Input(0), e.Output()));
   }
-  void InputGradient(Lowering& l) const override {
-    l.PassGradient(0, l.options().groups.OwnPart(Group::kTensor, l.OutputGradient()));
+  void InputGradient(Emitter& e) const override {
+    e.PassGradient(0, e.options().groups.OwnPart(Group::kTensor, e.OutputGradient()));
   }
 };
 

@@ -20,7 +20,7 @@ void SplitTensors(const TensorOptions& options, Graph& graph);
 // These two let the tensor ranks' collectives in one pass run beside products. The first cuts the
 // products next to them into the same pieces, and the second starts each as soon as its input
 // exists.
-void CutProducts(int64_t pieces, Routine& pass);
+void SplitGemms(int64_t pieces, Routine& pass);
 void StartCollectivesEarly(Routine& pass);
 
 }  // namespace lockstep

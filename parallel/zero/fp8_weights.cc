@@ -9,9 +9,9 @@ namespace lockstep {
 
 void CastWeights(const State& state, const std::function<Instruction(const Trainable&)>& update,
                  Program& program, Routine& routine) {
-  std::vector<Unit::Scaled> all;
-  for (const Unit& unit : state.units)
-    all.insert(all.end(), unit.scaled.begin(), unit.scaled.end());
+  std::vector<FlatBucket::Scaled> all;
+  for (const FlatBucket& bucket : state.buckets)
+    all.insert(all.end(), bucket.scaled.begin(), bucket.scaled.end());
   if (all.empty()) return;
 
   // A row for each rank that holds other parts of the parameters, and a column for each parameter.
@@ -31,14 +31,14 @@ void CastWeights(const State& state, const std::function<Instruction(const Train
   for (int64_t i = 0; i < table.cols; ++i) {
     if (!all[i].own.masters) continue;
     if (update) routine.push_back(update(all[i].own));
-    routine.push_back(Instruction::Of(kernels::FindBound{all[i].own.masters, own.Cols(i, 1)}));
+    routine.push_back(Instruction::Of(kernels::ComputeAmax{all[i].own.masters, own.Cols(i, 1)}));
   }
   routine.insert(routine.end(), gathers.rbegin(), gathers.rend());
   for (int64_t i = 0; i < table.cols; ++i) {
-    const auto& [bound, part] = all[i];
-    routine.push_back(Instruction::Of(kernels::FindBound{table.Cols(i, 1), bound}));
+    const auto& [amax, part] = all[i];
+    routine.push_back(Instruction::Of(kernels::ComputeAmax{table.Cols(i, 1), amax}));
     if (part.masters)
-      routine.push_back(Instruction::Of(kernels::Cast{part.masters, bound, part.weights}));
+      routine.push_back(Instruction::Of(kernels::Cast{part.masters, amax, part.weights}));
   }
 }
 

@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kMaxBucketsOfAUnit = 1024;
+constexpr int64_t kMaxAllReducesOfABucket = 1024;
 
 Instruction SumOver(Group group, const Tensor& gradients) {
   return Instruction::Of(Collective::kAllReduce, group, gradients, gradients);
@@ -22,21 +22,22 @@ class ChainBuilder {
   ChainBuilder(const ParallelSettings& parallel, Program& program)
       : parallel_(parallel), groups_(program.groups), buffers_(program.buffers) {}
 
-  Chain After(const Visit& visit) {
-    const Unit& unit = *visit.unit;
-    const ShardGroups zero = unit.zero();
-    for (const auto& [group, first, count] : unit.shares)
-      chain_.push_back(SumOver(group, visit.whole.Rows(first, count)));
-    if (visit.whole != unit.kept.gradients) {
-      const Tensor part = Scatter(zero.gradients, Scatter(zero.weights, ForTransport(visit.whole)));
+  Chain After(const UnshardInterval& interval) {
+    const FlatBucket& bucket = *interval.bucket;
+    const ShardGroups zero = bucket.zero();
+    for (const auto& [group, first, count] : bucket.shares)
+      chain_.push_back(SumOver(group, interval.whole.Rows(first, count)));
+    if (interval.whole != bucket.kept.gradients) {
+      const Tensor part =
+          Scatter(zero.gradients, Scatter(zero.weights, ForTransport(interval.whole)));
       chain_.push_back(
-          Instruction::Of(kernels::Copy{part, unit.kept.gradients, /*accumulate=*/true}));
+          Instruction::Of(kernels::Copy{part, bucket.kept.gradients, /*accumulate=*/true}));
     }
-    if (visit.is_final && groups_[zero.optimizer].size * groups_[zero.replicas].size > 1) {
-      const Tensor part = Scatter(zero.optimizer, ForTransport(unit.kept.gradients));
+    if (interval.is_final && groups_[zero.optimizer].size * groups_[zero.replicas].size > 1) {
+      const Tensor part = Scatter(zero.optimizer, ForTransport(bucket.kept.gradients));
       if (groups_[zero.replicas].size > 1) SumInBuckets(zero.replicas, part);
-      if (part != unit.own.gradients)
-        chain_.push_back(Instruction::Of(kernels::Copy{part, unit.own.gradients}));
+      if (part != bucket.own.gradients)
+        chain_.push_back(Instruction::Of(kernels::Copy{part, bucket.own.gradients}));
     }
     return std::exchange(chain_, {});
   }
@@ -60,7 +61,8 @@ class ChainBuilder {
   void SumInBuckets(Group group, const Tensor& gradients) {
     const int64_t count =
         CeilDiv(gradients.bytes(), static_cast<int64_t>(parallel_.bucket_mb * 0x1p20));
-    const int64_t size = RoundUp(CeilDiv(gradients.rows, std::min(count, kMaxBucketsOfAUnit)), 64);
+    const int64_t size =
+        RoundUp(CeilDiv(gradients.rows, std::min(count, kMaxAllReducesOfABucket)), 64);
     for (int64_t first = 0; first < gradients.rows; first += size) {
       chain_.push_back(
           SumOver(group, gradients.Rows(first, std::min(size, gradients.rows - first))));
@@ -79,23 +81,23 @@ void SumGradients(const ParallelSettings& parallel, const State& state, Program&
   Routine& routine = program.gradients;
   // Only the first tensor rank adds a row-parallel linear's bias, so the ranks' last uses of the
   // vectors may differ. A last use that they share keeps their collectives in one order.
-  for (const Unit& unit : state.units) {
-    if (unit.vectors && program.groups[Group::kTensor].size > 1)
-      routine.push_back(Instruction::Of(kernels::Release{unit.whole.gradients}));
+  for (const FlatBucket& bucket : state.buckets) {
+    if (bucket.vectors && program.groups[Group::kTensor].size > 1)
+      routine.push_back(Instruction::Of(kernels::Release{bucket.whole.gradients}));
   }
   std::multimap<int, Instruction> zeroes;  // by the position that they precede
   std::multimap<int, Chain> chains;        // by the position that they follow
   ChainBuilder builder(parallel, program);
-  for (const Visit& visit :
-       FindVisits(state, &Flat::gradients, parallel.reshard, program.buffers, routine)) {
-    zeroes.emplace(visit.first, Instruction::Of(kernels::Zero{visit.whole}));
-    chains.emplace(visit.last, builder.After(visit));
+  for (const UnshardInterval& interval :
+       FindUnshardIntervals(state, &Flat::gradients, parallel.reshard, program.buffers, routine)) {
+    zeroes.emplace(interval.first, Instruction::Of(kernels::Zero{interval.whole}));
+    chains.emplace(interval.last, builder.After(interval));
   }
 
   Routine edited;
-  for (const Unit& unit : state.units) {
-    if (unit.kept.gradients != unit.whole.gradients)
-      edited.push_back(Instruction::Of(kernels::Zero{unit.kept.gradients}));
+  for (const FlatBucket& bucket : state.buckets) {
+    if (bucket.kept.gradients != bucket.whole.gradients)
+      edited.push_back(Instruction::Of(kernels::Zero{bucket.kept.gradients}));
   }
   std::vector<Chain> open;
   const auto advance = [&] {
@@ -112,8 +114,8 @@ void SumGradients(const ParallelSettings& parallel, const State& state, Program&
   while (!open.empty()) advance();
 
   // The last stage is done with a tied table long before the first, which needs its later sends.
-  for (const Unit& unit : state.units) {
-    if (unit.tied) edited.push_back(SumOver(Group::kEnds, unit.own.gradients));
+  for (const FlatBucket& bucket : state.buckets) {
+    if (bucket.tied) edited.push_back(SumOver(Group::kEnds, bucket.own.gradients));
   }
   routine = std::move(edited);
 }

@@ -23,13 +23,13 @@ class StateLayout {
         state_{.tensors = graph.tensors} {
     state_.weights.resize(graph.parameters.size());
     state_.gradients.resize(graph.parameters.size());
-    state_.bounds.resize(graph.parameters.size());
+    state_.amaxes.resize(graph.parameters.size());
   }
 
   State Run() && {
-    for (const auto& [key, members] : GroupIntoUnits()) {
+    for (const auto& [key, members] : GroupIntoBuckets()) {
       graph_.parameters[members[0]].kind == Parameter::kRouterBias ? AddBias(members[0])
-                                                                   : AddUnit(members);
+                                                                   : AddBucket(members);
     }
     return std::move(state_);
   }
@@ -40,10 +40,10 @@ class StateLayout {
   }
 
   // Vectors are too small to be worth a collective for each layer.
-  std::map<std::pair<int, int>, std::vector<int>> GroupIntoUnits() const {
+  std::map<std::pair<int, int>, std::vector<int>> GroupIntoBuckets() const {
     constexpr int kAllLayers = -1;
     enum : int { kInFp8 = -3, kRouted, kOthers };  // below the index of any parameter that is alone
-    std::map<std::pair<int, int>, std::vector<int>> units;
+    std::map<std::pair<int, int>, std::vector<int>> buckets;
     std::vector<bool> seen(graph_.parameters.size());
     for (const Node& node : graph_.nodes) {
       for (const int p : node.parameters) {
@@ -54,18 +54,18 @@ class StateLayout {
                            parameter.kind == Parameter::kRouterBias;
         int together = IsFp8(graph_.TypeOf(parameter)) ? kInFp8 : kOthers;
         if (parameter.kind == Parameter::kExperts) together = kRouted;
-        units[{IsVector(p) ? kAllLayers : node.layer, alone ? p : together}].push_back(p);
+        buckets[{IsVector(p) ? kAllLayers : node.layer, alone ? p : together}].push_back(p);
       }
     }
     // What all tensor ranks must sum comes first, so that one collective does it.
-    for (auto& [key, members] : units) {
+    for (auto& [key, members] : buckets) {
       std::stable_partition(members.begin(), members.end(), [&](int p) {
         const Parameter& parameter = graph_.parameters[p];
         return parameter.partial_gradient &&
                CopiesOf(parameter, parameter.sections[0].axis) == Group::kTensor;
       });
     }
-    return units;
+    return buckets;
   }
 
   // The tensor ranks that hold the same section, if others do.
@@ -87,37 +87,37 @@ class StateLayout {
                             [&](Group group) { return groups_[group].index == 0; });
     state_.weights[p] = values;
     state_.biases.push_back({parameter.router, values});
-    state_.pieces.push_back({.tensor = parameter.sections[0].tensor,
-                             .rows = values.rows,
-                             .cols = 1,
-                             .state = {values, zeros, values, zeros, zeros},
-                             .original = first});
+    state_.rects.push_back({.tensor = parameter.sections[0].tensor,
+                            .rows = values.rows,
+                            .cols = 1,
+                            .state = {values, zeros, values, zeros, zeros},
+                            .original = first});
   }
 
-  void AddUnit(const std::vector<int>& members) {
+  void AddBucket(const std::vector<int>& members) {
     int64_t size = 0;
     for (const int p : members) size += RoundUp(SizeOf(graph_.parameters[p]), kAlignment);
     const Parameter& first = graph_.parameters[members[0]];
-    Unit& unit = state_.units.emplace_back(NewUnit(
+    FlatBucket& bucket = state_.buckets.emplace_back(NewBucket(
         graph_.TypeOf(first), size, first.kind == Parameter::kExperts, IsVector(members[0])));
-    unit.tied = std::ranges::any_of(graph_.nodes, [&](const Node& node) {
+    bucket.tied = std::ranges::any_of(graph_.nodes, [&](const Node& node) {
       return !own_layers_[node.layer] && std::ranges::count(node.parameters, members[0]) > 0;
     });
     int64_t at = 0;
     for (const int p : members) {
       const Parameter& parameter = graph_.parameters[p];
-      state_.weights[p] = unit.whole.weights.Rows(at, SizeOf(parameter));
-      state_.gradients[p] = unit.whole.gradients.Rows(at, SizeOf(parameter));
-      AddSections(parameter, at, unit);
-      if (IsFp8(unit.whole.weights.dtype)) AddBound(p, at, unit);
+      state_.weights[p] = bucket.whole.weights.Rows(at, SizeOf(parameter));
+      state_.gradients[p] = bucket.whole.gradients.Rows(at, SizeOf(parameter));
+      AddSections(parameter, at, bucket);
+      if (IsFp8(bucket.whole.weights.dtype)) AddAmax(p, at, bucket);
       at += RoundUp(SizeOf(parameter), kAlignment);
     }
   }
 
   // The parts nest: a rank's optimizer state lies within its gradients, and they within its
   // weights.
-  Unit NewUnit(DType dtype, int64_t elements, bool routed, bool vectors) {
-    const ShardGroups zero = Unit{.routed = routed}.zero();
+  FlatBucket NewBucket(DType dtype, int64_t elements, bool routed, bool vectors) {
+    const ShardGroups zero = FlatBucket{.routed = routed}.zero();
     const int64_t weight_parts = groups_[zero.weights].size;
     const int64_t gradient_parts = weight_parts * groups_[zero.gradients].size;
     const int64_t parts = gradient_parts * groups_[zero.optimizer].size;
@@ -153,69 +153,70 @@ class StateLayout {
         .routed = routed};
   }
 
-  // The element of the unit at which this rank's own part starts.
-  int64_t OwnStart(const Unit& unit) const {
-    const ShardGroups zero = unit.zero();
+  // The element of the bucket at which this rank's own part starts.
+  int64_t OwnStart(const FlatBucket& bucket) const {
+    const ShardGroups zero = bucket.zero();
     int64_t part = 0;
     for (const Group g : {zero.weights, zero.gradients, zero.optimizer}) {
       part = part * groups_[g].size + groups_[g].index;
     }
-    return part * unit.own.masters.rows;
+    return part * bucket.own.masters.rows;
   }
 
-  // These two are for a parameter that starts at element `at` of the unit.
-  void AddBound(int p, int64_t at, Unit& unit) {
+  // These two are for a parameter that starts at element `at` of the bucket.
+  void AddAmax(int p, int64_t at, FlatBucket& bucket) {
     const auto own = [&](int64_t element) {
-      return std::clamp<int64_t>(element - OwnStart(unit), 0, unit.own.masters.rows);
+      return std::clamp<int64_t>(element - OwnStart(bucket), 0, bucket.own.masters.rows);
     };
     const int64_t end = at + RoundUp(SizeOf(graph_.parameters[p]), kAlignment);
-    state_.bounds[p] = buffers_.New(DType::kF32, 1, 1, Role::kWeights);
-    unit.scaled.push_back({state_.bounds[p], unit.own.Rows(own(at), own(end) - own(at))});
+    state_.amaxes[p] = buffers_.New(DType::kF32, 1, 1, Role::kWeights);
+    bucket.scaled.push_back({state_.amaxes[p], bucket.own.Rows(own(at), own(end) - own(at))});
   }
 
-  void AddSections(const Parameter& parameter, int64_t at, Unit& unit) {
+  void AddSections(const Parameter& parameter, int64_t at, FlatBucket& bucket) {
     for (const Parameter::Section& section : parameter.sections) {
       const std::optional<Group> copies = CopiesOf(parameter, section.axis);
       const bool is_matrix =
           parameter.kind == Parameter::kLinear || parameter.kind == Parameter::kExperts;
-      const Piece whole = {.tensor = section.tensor,
-                           .first_row = section.first_row + section.axis.start(),
-                           .first_col = parameter.cols.start(),
-                           .rows = section.axis.size(),
-                           .cols = parameter.cols.size(),
-                           .original = (!copies || groups_[*copies].index == 0) &&
-                                       (!unit.tied || groups_[Group::kEnds].index == 0),
-                           .replicas = groups_[unit.zero().replicas],
-                           .routed = unit.routed,
-                           .unit = static_cast<int>(&unit - state_.units.data()),
-                           .matrix_first_row = section.first_row,
-                           .matrix_rows = is_matrix ? section.axis.total * section.axis.width : 0};
-      AddOwnPieces(whole, at, unit);
+      const ShardRect whole = {
+          .tensor = section.tensor,
+          .first_row = section.first_row + section.axis.start(),
+          .first_col = parameter.cols.start(),
+          .rows = section.axis.size(),
+          .cols = parameter.cols.size(),
+          .original = (!copies || groups_[*copies].index == 0) &&
+                      (!bucket.tied || groups_[Group::kEnds].index == 0),
+          .replicas = groups_[bucket.zero().replicas],
+          .routed = bucket.routed,
+          .bucket = static_cast<int>(&bucket - state_.buckets.data()),
+          .matrix_first_row = section.first_row,
+          .matrix_rows = is_matrix ? section.axis.total * section.axis.width : 0};
+      AddOwnRects(whole, at, bucket);
       const int64_t size = whole.rows * whole.cols;
-      if (copies && parameter.partial_gradient) AddShare({*copies, at, size}, unit.shares);
+      if (copies && parameter.partial_gradient) AddShare({*copies, at, size}, bucket.shares);
       at += size;
     }
   }
 
   // A run of a matrix's elements is up to three rectangles: the end of a row, whole rows, and a
   // start.
-  void AddOwnPieces(const Piece& whole, int64_t at, const Unit& unit) {
-    const int64_t own_start = OwnStart(unit) - at;  // in the matrix's elements
-    const int64_t end = std::min(own_start + unit.own.masters.rows, whole.rows * whole.cols);
+  void AddOwnRects(const ShardRect& whole, int64_t at, const FlatBucket& bucket) {
+    const int64_t own_start = OwnStart(bucket) - at;  // in the matrix's elements
+    const int64_t end = std::min(own_start + bucket.own.masters.rows, whole.rows * whole.cols);
     for (int64_t i = std::max<int64_t>(own_start, 0); i < end;) {
-      Piece& piece = state_.pieces.emplace_back(whole);
-      piece.first_row += i / whole.cols;
-      piece.first_col += i % whole.cols;
-      piece.cols = std::min(whole.cols - i % whole.cols, end - i);
-      piece.rows = piece.cols == whole.cols ? (end - i) / whole.cols : 1;
-      piece.state = unit.own.Rows(i - own_start, piece.rows * piece.cols);
-      i += piece.rows * piece.cols;
+      ShardRect& rect = state_.rects.emplace_back(whole);
+      rect.first_row += i / whole.cols;
+      rect.first_col += i % whole.cols;
+      rect.cols = std::min(whole.cols - i % whole.cols, end - i);
+      rect.rows = rect.cols == whole.cols ? (end - i) / whole.cols : 1;
+      rect.state = bucket.own.Rows(i - own_start, rect.rows * rect.cols);
+      i += rect.rows * rect.cols;
     }
   }
 
   // Joins neighbours. Only padding lies between the tensor group's shares, which come first.
-  static void AddShare(const Unit::Share& share, std::vector<Unit::Share>& shares) {
-    Unit::Share* last =
+  static void AddShare(const FlatBucket::Share& share, std::vector<FlatBucket::Share>& shares) {
+    FlatBucket::Share* last =
         shares.empty() || shares.back().group != share.group ? nullptr : &shares.back();
     const bool joins = last != nullptr &&
                        (share.group == Group::kTensor || last->first + last->count == share.first);

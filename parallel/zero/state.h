@@ -10,7 +10,7 @@
 namespace lockstep {
 
 // A rectangle of a logical tensor, that this rank updates, row after row.
-struct Piece {
+struct ShardRect {
   // One of the views in `state`, as a matrix.
   Tensor Of(Tensor Trainable::*which) const { return (state.*which).Reshaped(rows, cols); }
 
@@ -24,16 +24,16 @@ struct Piece {
   int64_t cols = 0;
   Trainable state;
   bool original = true;  // false on the further tensor ranks or stage that have a copy
-  Membership replicas;   // the ranks that update the same piece from other tokens
+  Membership replicas;   // the ranks that update the same rect from other tokens
   bool routed = false;   // an expert's, and so with replicas of another kind
-  int unit = -1;         // none for a router's bias
+  int bucket = -1;       // none for a router's bias
   // The rows of the tensor that make up the linear's or expert's matrix that it is in, if it is in
   // one.
   int64_t matrix_first_row = 0;
   int64_t matrix_rows = 0;
 };
 
-// Flat views of a unit's weights and gradients, or of this rank's part of each.
+// Flat views of a bucket's weights and gradients, or of this rank's part of each.
 struct Flat {
   Tensor weights;
   Tensor gradients;
@@ -41,7 +41,7 @@ struct Flat {
 
 // Parameters that are gathered and reduced together, end to end in flat buffers: the matrices of a
 // layer, those of them in FP8, its experts, a vocabulary table, or all the vectors of a stage.
-struct Unit {
+struct FlatBucket {
   // A run of elements of which each rank of a group finds only a share of the gradient.
   struct Share {
     Group group;
@@ -49,9 +49,9 @@ struct Unit {
     int64_t count;
   };
 
-  // Of a parameter in FP8: its bound, and the run of `own` that belongs to it, which may be empty.
+  // Of a parameter in FP8: its amax, and the run of `own` that belongs to it, which may be empty.
   struct Scaled {
-    Tensor bound;
+    Tensor amax;
     Trainable own;
   };
 
@@ -78,13 +78,13 @@ struct RouterBias {
 // What lasts from step to step on one rank.
 struct State {
   std::vector<LogicalTensor> tensors;  // of the whole model
-  std::vector<Unit> units;
+  std::vector<FlatBucket> buckets;
   std::vector<RouterBias> biases;
-  std::vector<Piece> pieces;
-  // By the graph's parameter: its place in its unit's `whole`.
+  std::vector<ShardRect> rects;
+  // By the graph's parameter: its place in its bucket's `whole`.
   std::vector<Tensor> weights;
   std::vector<Tensor> gradients;
-  std::vector<Tensor> bounds;  // of those in FP8
+  std::vector<Tensor> amaxes;  // of those in FP8
 };
 
 // Of the parameters that this rank's layers use.

@@ -7,21 +7,21 @@
 
 namespace lockstep {
 
-// A stretch of a routine during which a unit's weights, or its gradients, are whole.
-struct Visit {
-  const Unit* unit = nullptr;
+// A stretch of a routine during which a bucket's weights, or its gradients, are whole.
+struct UnshardInterval {
+  const FlatBucket* bucket = nullptr;
   Tensor whole;
   int first = 0;  // the positions of its first and last use
   int last = 0;
-  bool is_final = false;  // of this unit in the routine
+  bool is_final = false;  // of this bucket in the routine
 };
 
-// Finds the visits to each unit's `which`, in the order that they start. Where `whole` is a
-// stand-in, each visit gets a buffer of its own, and the instructions are pointed at it.
+// Finds the intervals to each bucket's `which`, in the order that they start. Where `whole` is a
+// stand-in, each interval gets a buffer of its own, and the instructions are pointed at it.
 //
-// With `reshard`, a visit is one layer's forward or backward work on one micro-batch. Without it,
-// for the vectors, and for what ZeRO does not split, it is the whole routine.
-std::vector<Visit> FindVisits(const State& state, Tensor Flat::*which, bool reshard,
-                              Buffers& buffers, Routine& routine);
+// With `reshard`, a interval is one layer's forward or backward work on one micro-batch. Without
+// it, for the vectors, and for what ZeRO does not split, it is the whole routine.
+std::vector<UnshardInterval> FindUnshardIntervals(const State& state, Tensor Flat::*which,
+                                                  bool reshard, Buffers& buffers, Routine& routine);
 
 }  // namespace lockstep

@@ -13,30 +13,30 @@ namespace {
 constexpr int64_t kElementsOfAStreamedRun = 1 << 24;
 
 // Adds the squares of the gradients that this rank counts to their tensors' totals, in as few runs
-// as can be. What lies between two pieces is padding, whose gradient is zero.
+// as can be. What lies between two rects is padding, whose gradient is zero.
 template <class TotalOf>
 void SumSquares(const State& state, const TotalOf& total_of, Routine& routine) {
   std::vector<kernels::Sum> sums;
   bool open = false;
-  for (const Piece& piece : state.pieces) {
-    const Tensor& gradients = piece.state.gradients;
-    const Tensor total = total_of(state.tensors[piece.tensor]);
-    if (piece.counted() && open && sums.back().x.buffer == gradients.buffer &&
+  for (const ShardRect& rect : state.rects) {
+    const Tensor& gradients = rect.state.gradients;
+    const Tensor total = total_of(state.tensors[rect.tensor]);
+    if (rect.counted() && open && sums.back().x.buffer == gradients.buffer &&
         sums.back().total == total) {
       sums.back().x.rows = (gradients.end() - sums.back().x.offset) / SizeOf(gradients.dtype);
-    } else if (piece.counted()) {
+    } else if (rect.counted()) {
       sums.push_back({gradients, total, /*squares=*/true});
     }
-    open = piece.counted();
+    open = rect.counted();
   }
   for (const kernels::Sum& sum : sums) routine.push_back(Instruction::Of(sum));
 }
 
-// Fills a unit's weights from the parts that the ranks have updated.
-void ShareWeights(const Unit& unit, const Groups& groups, Routine& routine) {
-  const Tensor of_gradients = groups.OwnPart(unit.zero().gradients, unit.kept.weights);
-  for (const auto& [group, parts] : {std::pair{unit.zero().optimizer, of_gradients},
-                                     {unit.zero().gradients, unit.kept.weights}}) {
+// Fills a bucket's weights from the parts that the ranks have updated.
+void ShareWeights(const FlatBucket& bucket, const Groups& groups, Routine& routine) {
+  const Tensor of_gradients = groups.OwnPart(bucket.zero().gradients, bucket.kept.weights);
+  for (const auto& [group, parts] : {std::pair{bucket.zero().optimizer, of_gradients},
+                                     {bucket.zero().gradients, bucket.kept.weights}}) {
     if (groups[group].size == 1) continue;
     routine.push_back(
         Instruction::Of(Collective::kAllGather, group, groups.OwnPart(group, parts), parts));
@@ -44,38 +44,39 @@ void ShareWeights(const Unit& unit, const Groups& groups, Routine& routine) {
 }
 
 // State that is offloaded passes through the device in runs, which overlap.
-std::vector<Trainable> RunsOf(const Unit& unit, const Buffers& buffers) {
-  const int64_t size = unit.own.masters.rows;
-  const bool away = buffers.IsOffloaded(unit.own.exp_avg) || buffers.IsOffloaded(unit.own.weights);
+std::vector<Trainable> RunsOf(const FlatBucket& bucket, const Buffers& buffers) {
+  const int64_t size = bucket.own.masters.rows;
+  const bool away =
+      buffers.IsOffloaded(bucket.own.exp_avg) || buffers.IsOffloaded(bucket.own.weights);
   const int64_t length = away ? kElementsOfAStreamedRun : size;
   std::vector<Trainable> runs;
   for (int64_t first = 0; first < size; first += length)
-    runs.push_back(unit.own.Rows(first, std::min(length, size - first)));
+    runs.push_back(bucket.own.Rows(first, std::min(length, size - first)));
   return runs;
 }
 
 // For an optimizer that must know where in the model each element is.
-void StepPieces(const Job& job, const State& state, const PiecesOfRank& pieces_of, Program& program,
-                Routine& routine) {
+void StepRects(const Job& job, const State& state, const RectsOfRank& rects_of, Program& program,
+               Routine& routine) {
   const OptimizerSettings& settings = job.settings.optimizer;
   const auto of_matrices = NewMatrixOptimizer(settings, program.io, job.dtype());
-  for (const Piece& piece : state.pieces) {
-    if (piece.unit < 0) continue;
-    const LogicalTensor& tensor = state.tensors[piece.tensor];
+  for (const ShardRect& rect : state.rects) {
+    if (rect.bucket < 0) continue;
+    const LogicalTensor& tensor = state.tensors[rect.tensor];
     const kernels::LogicalPlace place = {Hash("moments of " + tensor.name, job.settings.run.seed),
-                                         piece.first_row * tensor.cols + piece.first_col,
-                                         piece.cols, tensor.cols};
-    routine.push_back(of_matrices && piece.matrix_rows > 0
-                          ? of_matrices->Direct(piece.state, place)
-                          : AdamWStep(settings, program.io, piece.state,
-                                      /*decays=*/!state.units[piece.unit].vectors, place));
+                                         rect.first_row * tensor.cols + rect.first_col, rect.cols,
+                                         tensor.cols};
+    routine.push_back(of_matrices && rect.matrix_rows > 0
+                          ? of_matrices->Direct(rect.state, place)
+                          : AdamWStep(settings, program.io, rect.state,
+                                      /*decays=*/!state.buckets[rect.bucket].vectors, place));
   }
   if (!of_matrices) return;
-  ShapeWholeMatrices(*of_matrices, job.mesh, state, pieces_of, program, routine);
-  for (const Piece& piece : state.pieces) {
-    if (piece.matrix_rows > 0)
+  ShapeWholeMatrices(*of_matrices, job.mesh, state, rects_of, program, routine);
+  for (const ShardRect& rect : state.rects) {
+    if (rect.matrix_rows > 0)
       routine.push_back(
-          of_matrices->Apply(piece.state, piece.matrix_rows, state.tensors[piece.tensor].cols));
+          of_matrices->Apply(rect.state, rect.matrix_rows, state.tensors[rect.tensor].cols));
   }
 }
 
@@ -97,7 +98,7 @@ Routine NormRoutine(const Job& job, const State& state, const StepIo& io) {
   return routine;
 }
 
-Routine UpdateRoutine(const Job& job, const State& state, const PiecesOfRank& pieces_of,
+Routine UpdateRoutine(const Job& job, const State& state, const RectsOfRank& rects_of,
                       Program& program) {
   const StepIo& io = program.io;
   const OptimizerSettings& optimizer = job.settings.optimizer;
@@ -105,17 +106,17 @@ Routine UpdateRoutine(const Job& job, const State& state, const PiecesOfRank& pi
   const auto step = [&](const Trainable& own, bool decays = true) {
     return AdamWStep(optimizer, io, own, decays);
   };
-  const bool by_piece =
+  const bool by_rect =
       optimizer.name != OptimizerName::kAdamW || optimizer.moments != Moments::kFp32;
-  if (by_piece) StepPieces(job, state, pieces_of, program, routine);
-  CastWeights(state, by_piece ? nullptr : std::function<Instruction(const Trainable&)>(step),
+  if (by_rect) StepRects(job, state, rects_of, program, routine);
+  CastWeights(state, by_rect ? nullptr : std::function<Instruction(const Trainable&)>(step),
               program, routine);
-  for (const Unit& unit : state.units) {
-    if (!by_piece && unit.scaled.empty()) {
-      for (const Trainable& run : RunsOf(unit, program.buffers))
-        routine.push_back(step(run, /*decays=*/!unit.vectors));
+  for (const FlatBucket& bucket : state.buckets) {
+    if (!by_rect && bucket.scaled.empty()) {
+      for (const Trainable& run : RunsOf(bucket, program.buffers))
+        routine.push_back(step(run, /*decays=*/!bucket.vectors));
     }
-    ShareWeights(unit, program.groups, routine);
+    ShareWeights(bucket, program.groups, routine);
   }
   for (const auto& [router, values] : state.biases) {
     const auto rate = static_cast<float>(job.model.routing.bias_rate);
@@ -125,15 +126,15 @@ Routine UpdateRoutine(const Job& job, const State& state, const PiecesOfRank& pi
   return routine;
 }
 
-Routine PublishRoutine(const State& state, Program& program) {
+Routine RefreshWeightsRoutine(const State& state, Program& program) {
   Routine routine;
   CastWeights(state, nullptr, program, routine);
-  for (const Unit& unit : state.units) {
-    for (const Trainable& run : RunsOf(unit, program.buffers)) {
+  for (const FlatBucket& bucket : state.buckets) {
+    for (const Trainable& run : RunsOf(bucket, program.buffers)) {
       if (run.narrow_weights())
         routine.push_back(Instruction::Of(kernels::Copy{run.masters, run.weights}));
     }
-    ShareWeights(unit, program.groups, routine);
+    ShareWeights(bucket, program.groups, routine);
   }
   return routine;
 }

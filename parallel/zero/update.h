@@ -10,11 +10,11 @@ namespace lockstep {
 Routine NormRoutine(const Job& job, const State& state, const StepIo& io);
 
 // A step of the optimizer, which follows that.
-Routine UpdateRoutine(const Job& job, const State& state, const PiecesOfRank& pieces_of,
+Routine UpdateRoutine(const Job& job, const State& state, const RectsOfRank& rects_of,
                       Program& program);
 
 // Makes the weights from the masters.
-Routine PublishRoutine(const State& state, Program& program);
+Routine RefreshWeightsRoutine(const State& state, Program& program);
 
 // Sums the step's totals over all ranks.
 void SumTotals(const Job& job, const StepIo& io, Routine& routine);

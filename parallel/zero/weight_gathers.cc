@@ -9,34 +9,37 @@ namespace lockstep {
 
 namespace {
 
-void Gather(const Visit& visit, const Program& program, Routine& routine) {
-  const Group group = visit.unit->zero().weights;
-  Tensor own = visit.unit->kept.weights;
+void Gather(const UnshardInterval& interval, const Program& program, Routine& routine) {
+  const Group group = interval.bucket->zero().weights;
+  Tensor own = interval.bucket->kept.weights;
   if (program.buffers.IsOffloaded(own)) {
-    const Tensor stored = std::exchange(own, program.groups.OwnPart(group, visit.whole));
+    const Tensor stored = std::exchange(own, program.groups.OwnPart(group, interval.whole));
     routine.push_back(Instruction::Fetch(stored, own));
   }
-  if (own != visit.whole)
-    routine.push_back(Instruction::Of(Collective::kAllGather, group, own, visit.whole));
+  if (own != interval.whole)
+    routine.push_back(Instruction::Of(Collective::kAllGather, group, own, interval.whole));
 }
 
 }  // namespace
 
 void GatherWeights(const ParallelSettings& parallel, const State& state, Program& program,
                    Routine& routine) {
-  const auto is_whole = [](const Unit& unit) { return unit.whole.weights == unit.kept.weights; };
-  if (std::ranges::all_of(state.units, is_whole)) return;
-  std::vector<Visit> visits =
-      FindVisits(state, &Flat::weights, parallel.reshard, program.buffers, routine);
-  std::erase_if(visits, [&](const Visit& v) { return is_whole(*v.unit); });
+  const auto is_whole = [](const FlatBucket& bucket) {
+    return bucket.whole.weights == bucket.kept.weights;
+  };
+  if (std::ranges::all_of(state.buckets, is_whole)) return;
+  std::vector<UnshardInterval> intervals =
+      FindUnshardIntervals(state, &Flat::weights, parallel.reshard, program.buffers, routine);
+  std::erase_if(intervals, [&](const UnshardInterval& v) { return is_whole(*v.bucket); });
   // The vectors stay for the whole routine, and do not count as a step ahead.
-  const auto layers = std::stable_partition(visits.begin(), visits.end(),
-                                            [](const Visit& v) { return v.unit->vectors; });
+  const auto layers =
+      std::stable_partition(intervals.begin(), intervals.end(),
+                            [](const UnshardInterval& v) { return v.bucket->vectors; });
 
   Routine edited;
-  auto next = visits.begin();
+  auto next = intervals.begin();
   for (int at = 0; at < std::ssize(routine); ++at) {
-    for (; next != visits.end() &&
+    for (; next != intervals.end() &&
            (next - layers <= parallel.prefetch || next[-parallel.prefetch].first <= at);
          ++next) {
       Gather(*next, program, edited);

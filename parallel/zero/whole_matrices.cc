@@ -7,14 +7,14 @@
 #include "kernels/elementwise.h"
 
 // The matrices go in rounds, the costliest first, and in a round each rank owns at most one. Only
-// the first of a piece's replicas talks to the owner; a sum with zeros then brings the result to
+// the first of a rect's replicas talks to the owner; a sum with zeros then brings the result to
 // the others.
 namespace lockstep {
 namespace {
 
 struct Held {
   int member = 0;  // of the stage
-  Piece piece;     // whose views mean something only on that rank
+  ShardRect rect;  // whose views mean something only on that rank
 };
 
 struct Matrix {
@@ -25,21 +25,21 @@ struct Matrix {
   std::vector<Held> parts;
 };
 
-std::vector<Matrix> FindMatrices(const Mesh& mesh, const State& state,
-                                 const PiecesOfRank& pieces_of, const Groups& own) {
+std::vector<Matrix> FindMatrices(const Mesh& mesh, const State& state, const RectsOfRank& rects_of,
+                                 const Groups& own) {
   std::map<std::pair<int, int64_t>, Matrix> found;  // by tensor and first row
   for (int rank = 0; rank < mesh.ranks(); ++rank) {
     if (mesh.StageOf(rank) != own[Group::kPipeline].index) continue;
     const Groups groups = mesh.GroupsOf(rank);
     const bool first_of_experts = groups[Group::kExpertReplicas].index == 0 &&
-                                  std::ranges::any_of(state.units, &Unit::routed);
+                                  std::ranges::any_of(state.buckets, &FlatBucket::routed);
     if (groups[Group::kReplicas].index != 0 && !first_of_experts) continue;
-    for (const Piece& piece : pieces_of(rank)) {
-      if (piece.matrix_rows == 0 || piece.replicas.index != 0) continue;
-      Matrix& matrix = found[{piece.tensor, piece.matrix_first_row}];
-      matrix.rows = piece.matrix_rows;
-      matrix.cols = state.tensors[piece.tensor].cols;
-      matrix.parts.push_back({groups[Group::kStage].index, piece});
+    for (const ShardRect& rect : rects_of(rank)) {
+      if (rect.matrix_rows == 0 || rect.replicas.index != 0) continue;
+      Matrix& matrix = found[{rect.tensor, rect.matrix_first_row}];
+      matrix.rows = rect.matrix_rows;
+      matrix.cols = state.tensors[rect.tensor].cols;
+      matrix.parts.push_back({groups[Group::kStage].index, rect});
     }
   }
   std::vector<Matrix> matrices;
@@ -56,13 +56,13 @@ class Round {
   void Own(const Matrix& matrix, const MatrixOptimizer& optimizer) {
     const Tensor whole = buffers_.New(DType::kF32, matrix.rows, matrix.cols);
     Routine handing_out;
-    for (const auto& [holder, piece] : matrix.parts) {
-      const Tensor place = whole.Rows(piece.first_row - piece.matrix_first_row, piece.rows)
-                               .Cols(piece.first_col, piece.cols);
+    for (const auto& [holder, rect] : matrix.parts) {
+      const Tensor place = whole.Rows(rect.first_row - rect.matrix_first_row, rect.rows)
+                               .Cols(rect.first_col, rect.cols);
       const bool near = holder == member_;
-      const Tensor dense = near ? piece.Of(&Trainable::gradients)
-                                : buffers_.New(DType::kF32, piece.rows, piece.cols);
-      if (piece.original) {
+      const Tensor dense =
+          near ? rect.Of(&Trainable::gradients) : buffers_.New(DType::kF32, rect.rows, rect.cols);
+      if (rect.original) {
         if (!near) there_.Receive(dense, holder);
         work_.push_back(Instruction::Of(kernels::Copy{dense, place}));
       }
@@ -74,10 +74,10 @@ class Round {
   }
 
   void Lend(const Matrix& matrix, int owner) {
-    for (const auto& [holder, piece] : matrix.parts) {
+    for (const auto& [holder, rect] : matrix.parts) {
       if (holder != member_) continue;
-      if (piece.original) there_.Send(piece.state.gradients, owner);
-      back_.Receive(piece.state.gradients, owner);
+      if (rect.original) there_.Send(rect.state.gradients, owner);
+      back_.Receive(rect.state.gradients, owner);
     }
   }
 
@@ -90,32 +90,32 @@ class Round {
  private:
   int member_;
   Buffers& buffers_;
-  Instruction there_ = Instruction::Exchange(Group::kStage);
+  Instruction there_ = Instruction::SendRecv(Group::kStage);
   Routine work_;
-  Instruction back_ = Instruction::Exchange(Group::kStage);
+  Instruction back_ = Instruction::SendRecv(Group::kStage);
 };
 
 void ShareWithReplicas(const State& state, const Groups& groups, Routine& routine) {
-  std::set<int> units;
-  for (const Piece& piece : state.pieces) {
-    if (piece.matrix_rows > 0 && piece.replicas.size > 1) units.insert(piece.unit);
+  std::set<int> buckets;
+  for (const ShardRect& rect : state.rects) {
+    if (rect.matrix_rows > 0 && rect.replicas.size > 1) buckets.insert(rect.bucket);
   }
-  for (const int index : units) {
-    const Unit& unit = state.units[index];
-    const Group replicas = unit.zero().replicas;
+  for (const int index : buckets) {
+    const FlatBucket& bucket = state.buckets[index];
+    const Group replicas = bucket.zero().replicas;
     if (groups[replicas].index != 0)
-      routine.push_back(Instruction::Of(kernels::Zero{unit.own.gradients}));
-    routine.push_back(
-        Instruction::Of(Collective::kAllReduce, replicas, unit.own.gradients, unit.own.gradients));
+      routine.push_back(Instruction::Of(kernels::Zero{bucket.own.gradients}));
+    routine.push_back(Instruction::Of(Collective::kAllReduce, replicas, bucket.own.gradients,
+                                      bucket.own.gradients));
   }
 }
 
 }  // namespace
 
 void ShapeWholeMatrices(const MatrixOptimizer& optimizer, const Mesh& mesh, const State& state,
-                        const PiecesOfRank& pieces_of, Program& program, Routine& routine) {
+                        const RectsOfRank& rects_of, Program& program, Routine& routine) {
   const Membership& stage = program.groups[Group::kStage];
-  const std::vector<Matrix> matrices = FindMatrices(mesh, state, pieces_of, program.groups);
+  const std::vector<Matrix> matrices = FindMatrices(mesh, state, rects_of, program.groups);
   for (int first = 0; first < std::ssize(matrices); first += stage.size) {
     Round round(stage.index, program.buffers);
     const bool backwards =

@@ -7,11 +7,11 @@
 
 namespace lockstep {
 
-using PiecesOfRank = std::function<std::vector<Piece>(int rank)>;
+using RectsOfRank = std::function<std::vector<ShardRect>(int rank)>;
 
 // Has each matrix of this stage shaped once, by one of the stage's ranks, and leaves the result in
-// place of the pieces' gradients on all that hold them. Other gradients of their units are lost.
+// place of the rects' gradients on all that hold them. Other gradients of their buckets are lost.
 void ShapeWholeMatrices(const MatrixOptimizer& optimizer, const Mesh& mesh, const State& state,
-                        const PiecesOfRank& pieces_of, Program& program, Routine& routine);
+                        const RectsOfRank& rects_of, Program& program, Routine& routine);
 
 }  // namespace lockstep

@@ -52,15 +52,15 @@ class Fp8Recorder {
     if (!cast || !cast->y) return;
     const bool is_input = cast->y.dtype == DType::kE4M3;
     if (is_input && instruction.origin.phase != Phase::kForward) return;  // recomputed
-    float bound = 0;
-    executor_.Download(&bound, cast->bound);
+    float amax = 0;
+    executor_.Download(&amax, cast->amax);
     Matrix& all = by_node_[instruction.origin.node][is_input ? ".x" : ".dy"];
     all.rows += cast->y.rows;
     all.cols = cast->y.cols;
     WithFp8Type(cast->y.dtype, [&]<class T>() {
       std::vector<T> values(cast->y.size());
       executor_.Download(values.data(), cast->y);
-      for (const float value : values) all.values.push_back(value * (bound / T::kMax));
+      for (const float value : values) all.values.push_back(value * (amax / T::kMax));
     });
   }
 
@@ -175,16 +175,16 @@ class RandomGraphs : public OnDevice {
     auto trainer =
         Must(Trainer::Create(job, *device_, world, {.fuse = fuse, .fixed_routing = true}));
     Executor& executor = trainer->executor();
-    for (const Piece& piece : trainer->state().pieces) {
-      const Matrix& whole = graph.weights.at(trainer->state().tensors[piece.tensor].name);
+    for (const ShardRect& rect : trainer->state().rects) {
+      const Matrix& whole = graph.weights.at(trainer->state().tensors[rect.tensor].name);
       std::vector<float> own;
-      for (int64_t row = piece.first_row; row < piece.first_row + piece.rows; ++row) {
-        const double* first = whole[row] + piece.first_col;
-        own.insert(own.end(), first, first + piece.cols);
+      for (int64_t row = rect.first_row; row < rect.first_row + rect.rows; ++row) {
+        const double* first = whole[row] + rect.first_col;
+        own.insert(own.end(), first, first + rect.cols);
       }
-      executor.Upload(piece.state.masters, own.data());
+      executor.Upload(rect.state.masters, own.data());
     }
-    executor.Run(trainer->program().publish);
+    executor.Run(trainer->program().refresh_weights);
     FillWithNan(executor.stream(), executor.Idle().data(), std::ssize(executor.Idle()));
     return trainer;
   }

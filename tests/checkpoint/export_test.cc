@@ -26,8 +26,8 @@ class Exported : public Saving {
   // With this value first in the embedding.
   void SaveWith(int64_t step, float value) {
     const auto trainer = Start(kSmall, Everyone());
-    const auto piece = std::ranges::find(trainer->state().pieces, 0, &Piece::tensor);
-    trainer->executor().Upload(piece->state.masters.Flat().Rows(0, 1), &value);
+    const auto rect = std::ranges::find(trainer->state().rects, 0, &ShardRect::tensor);
+    trainer->executor().Upload(rect->state.masters.Flat().Rows(0, 1), &value);
     Save(*trainer, Everyone(), step);
   }
 

@@ -19,7 +19,7 @@ class Saving : public Training {
 
   Scratch own_dir_;
   std::string dir_ = Everyone().Broadcast(own_dir_.path());
-  Shelf shelf_{dir_};
+  CheckpointDir shelf_{dir_};
 };
 
 }  // namespace lockstep::test

@@ -16,7 +16,7 @@ OFTEN = ["checkpoint.every=1", "checkpoint.keep=1"]
 
 class Faults(CommandTest):
     def published(self):
-        return max((int(name) for name in self.shelf() if name.isdigit()), default=0)
+        return max((int(name) for name in self.checkpoints() if name.isdigit()), default=0)
 
     def test_all_is_synced_before_it_is_published_and_pruning_waits_for_a_sound_successor(self):
         self.succeed(*OFTEN, "run.stop_after=2", ranks=1)
@@ -46,7 +46,7 @@ class Faults(CommandTest):
                 break
             done = self.succeed(*OFTEN, ranks=1)
             self.assertRegex(done.stdout, "weights of .*step-0000000[23]", fault)
-            self.assertEqual((done.stderr, self.shelf()), ("", ["3", "4"]), fault)
+            self.assertEqual((done.stderr, self.checkpoints()), ("", ["3", "4"]), fault)
             self.assertEqual((self.steps(), self.weights()), expected, fault)
         self.assertGreater(int(fault.split()[-1]), 9)
 
@@ -101,5 +101,5 @@ class Faults(CommandTest):
         ):
             with self.subTest(fault):
                 self.assert_refused(self.train(*OFTEN, fault=fault), "step 2", ".h5: No space left", status=1)
-                self.assertEqual(self.shelf(), ["1"])
+                self.assertEqual(self.checkpoints(), ["1"])
         self.assertEqual(self.launch(LOCKSTEP, "inspect", "run").returncode, 0)

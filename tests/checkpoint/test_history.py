@@ -74,7 +74,7 @@ class Changes(OneRank):
             LOCKSTEP, "supervise", "--hosts=localhost:1", *SMALL, *NARROW, *words, "--", "mpirun", "--allow-run-as-root"
         )
         self.assert_same_losses("whole", delta=1e-5)
-        self.assertEqual(self.shelf(), ["1", "2", "3", "4"])
+        self.assertEqual(self.checkpoints(), ["1", "2", "3", "4"])
 
     def test_a_branch_with_another_seed_keeps_the_order_of_the_data(self):
         self.succeed("checkpoint.milestone=2")
@@ -121,7 +121,7 @@ class Folders(OneRank):
         path = self.dir / "run/settings.toml"
         path.write_text(path.read_text().replace('dir = "run"', 'dir = "other"'))
         self.output(LOCKSTEP, "train", "run/settings.toml", "run.stop_after=0")
-        self.assertEqual((self.shelf(), self.shelf("other")), (["2"], ["4"]))
+        self.assertEqual((self.checkpoints(), self.checkpoints("other")), (["2"], ["4"]))
 
     def test_a_run_whose_checkpoints_are_gone_is_refused(self):
         self.succeed("run.stop_after=2", "checkpoint.every=1")
@@ -194,7 +194,7 @@ class Folders(OneRank):
         self.output("kill", "-CONT", str(old.pid))
         self.assert_refused(self.finish(old), "was moved", f"is saved in {self.dir.resolve()}/old", status=1)
         self.assertEqual(self.files(), before)
-        self.assertEqual(self.shelf("old")[-1], str(self.steps("old")[-1][0]))
+        self.assertEqual(self.checkpoints("old")[-1], str(self.steps("old")[-1][0]))
         self.assertEqual(self.ending("old")["kind"], "failed")
 
 

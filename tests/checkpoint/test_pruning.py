@@ -22,7 +22,7 @@ class Divergence(OneRank):
         self.succeed(*OFTEN, "run.stop_after=6")
         done = self.train(*OFTEN, "optimizer.lr=3e8")
         self.assert_refused(done, "lower optimizer.lr", "goes on from step 6", status=1)
-        self.assertEqual([name for name in self.shelf() if name.isdigit()], ["6"])
+        self.assertEqual([name for name in self.checkpoints() if name.isdigit()], ["6"])
         self.succeed(*OFTEN)
         self.assertEqual(self.steps(), self.steps("whole"))
 
@@ -42,9 +42,9 @@ class Divergence(OneRank):
         self.succeed(*OFTEN, "run.stop_after=6")
         self.succeed(*OFTEN, "optimizer.lr=3", "run.stop_after=12")
         self.assertGreater(min(self.losses()[7:]), 2 * self.losses()[5])
-        self.assertEqual(self.shelf(), ["11", "12", "6"])
+        self.assertEqual(self.checkpoints(), ["11", "12", "6"])
         self.succeed(*OFTEN, "optimizer.lr=0", "data.train=valid.txt")
-        self.assertEqual(self.shelf(), ["15", "16", "6"])
+        self.assertEqual(self.checkpoints(), ["15", "16", "6"])
 
     def test_a_run_without_a_history_that_diverged_goes_back_to_what_its_metrics_speak_for(self):
         shutil.copytree(FIXTURES / "before-history", self.dir, dirs_exist_ok=True)
@@ -54,13 +54,13 @@ class Divergence(OneRank):
         )
         self.assertEqual(done.returncode, 1, done.stderr)
         self.assertIn("goes on from step 2", done.stderr)
-        self.assertEqual(self.shelf(), ["2", "4.diverged"])
+        self.assertEqual(self.checkpoints(), ["2", "4.diverged"])
 
     def test_a_run_keeps_its_only_checkpoint_if_the_one_before_is_gone(self):
         self.succeed(*OFTEN, "run.stop_after=3")
         shutil.rmtree(self.dir / "run/checkpoints/step-00000002")
         self.assert_refused(self.train(*OFTEN, fault="sgemm rank0 nan"), "goes on from step 3", status=1)
-        self.assertEqual(self.shelf(), ["3"])
+        self.assertEqual(self.checkpoints(), ["3"])
 
 
 class Landmarks(OneRank):
@@ -68,12 +68,12 @@ class Landmarks(OneRank):
         self.succeed("checkpoint.every=1")
         self.succeed("checkpoint.from=run/checkpoints/step-00000003", "run.dir=branch")
         self.succeed("checkpoint.every=1", "run.steps=9")
-        self.assertEqual(self.shelf(), ["3", "4", "8", "9"])
+        self.assertEqual(self.checkpoints(), ["3", "4", "8", "9"])
 
     def test_a_final_model_outlives_a_continuation_that_fails_at_once(self):
         self.succeed()
         self.assert_refused(self.train("run.steps=9", fault="sgemm rank0 nan"), "goes on from step 4", status=1)
-        self.assertEqual(self.shelf(), ["4"])
+        self.assertEqual(self.checkpoints(), ["4"])
 
     def test_a_queued_branch_keeps_its_source(self):
         self.succeed(*OFTEN, "run.stop_after=2")
@@ -84,7 +84,7 @@ class Landmarks(OneRank):
         self.assert_refused(self.launch(*submit), "is no branch")
         self.output(*submit, "run.dir=branch")
         self.succeed(*OFTEN)
-        self.assertEqual(self.shelf(), ["15", "16", "2"])
+        self.assertEqual(self.checkpoints(), ["15", "16", "2"])
 
     def test_a_slow_reader_holds_its_source_and_a_killed_one_does_not(self):
         self.succeed(*OFTEN, "run.stop_after=2")
@@ -97,12 +97,12 @@ class Landmarks(OneRank):
             readers.append(reader)
         readers[0].kill()
         self.succeed(*OFTEN, "run.stop_after=8")
-        self.assertEqual(self.shelf(), ["2", "7", "8"])
+        self.assertEqual(self.checkpoints(), ["2", "7", "8"])
         readers[1].send_signal(signal.SIGCONT)
         self.assertEqual(self.finish(readers[1]).returncode, 0)
         self.assertEqual(self.weights("run/checkpoints/step-00000002"), expected)
         self.succeed(*OFTEN, "run.stop_after=9")
-        self.assertEqual(self.shelf(), ["8", "9"])
+        self.assertEqual(self.checkpoints(), ["8", "9"])
 
     def test_h5py_and_a_reader_on_another_host_hold_theirs(self):
         self.succeed(*OFTEN, "run.stop_after=3", "checkpoint.keep=3")
@@ -112,7 +112,7 @@ class Landmarks(OneRank):
             os.utime(mark, (time.time() - age,) * 2)
         with h5py.File(self.dir / "run/checkpoints/step-00000003/index.h5"):
             self.succeed(*OFTEN, "run.stop_after=8", "checkpoint.keep=2")
-        self.assertEqual(self.shelf(), ["2", "3", "7", "8"])
+        self.assertEqual(self.checkpoints(), ["2", "3", "7", "8"])
 
     def test_a_save_looks_at_no_kept_checkpoint(self):
         """One that appears behind the run's back shows whether the folder is listed again."""
@@ -122,7 +122,7 @@ class Landmarks(OneRank):
         shutil.copytree(self.dir / "run/checkpoints/step-00000002", self.dir / "run/checkpoints/step-00000099.partial")
         job.send_signal(signal.SIGCONT)
         self.assertEqual(self.finish(job).returncode, 0)
-        self.assertEqual(self.shelf(), ["2", "4", "6", "7", "8", "99.partial"])
+        self.assertEqual(self.checkpoints(), ["2", "4", "6", "7", "8", "99.partial"])
 
 
 class SavingFirst(OneRank):
@@ -131,7 +131,7 @@ class SavingFirst(OneRank):
         words = ["data.train=bad.bin", "data.shuffle=false", "run.steps=8"]
         self.succeed(*words, "model.vocab=600", "run.dir=whole")
         self.assert_refused(self.train(*words, ranks=2), "has id 256", "step 3 is saved")
-        self.assertEqual(self.shelf(), ["3"])
+        self.assertEqual(self.checkpoints(), ["3"])
         self.assertEqual(self.batch(3), self.batch(3, "whole"))
         self.assert_refused(self.train(*words), "has id 256", "step 3 is saved")
         (self.dir / "bad.bin").write_bytes(array("H", (id % 256 for id in range(513))).tobytes())
@@ -140,7 +140,7 @@ class SavingFirst(OneRank):
         self.write_ids("bad.bin", 0, 513)
         self.assert_refused(self.train(*words, "run.steps=9"), "bad.bin has changed")
         self.assert_refused(self.train(*words, "checkpoint.every=0", "run.dir=none"), "has id 256")
-        self.assertEqual(self.shelf("none"), [])
+        self.assertEqual(self.checkpoints("none"), [])
 
     def test_ctrl_c_saves_and_a_lost_terminal_changes_nothing(self):
         command = self.command("run.steps=1000000", "eval.every=1", "data.valid=valid.txt", "eval.sequences=1")
@@ -155,7 +155,7 @@ class SavingFirst(OneRank):
             job.send_signal(signal.SIGINT)
         self.assertEqual(job.returncode, 0)
         self.assertIn("SIGINT", self.ending()["message"])
-        self.assertEqual(self.shelf(), [str(self.steps()[-1][0])])
+        self.assertEqual(self.checkpoints(), [str(self.steps()[-1][0])])
 
     def test_ctrl_c_on_a_supervised_job_waits_for_a_slow_save(self):
         """A terminal signals the whole foreground group, and mpirun would kill its ranks two seconds later."""
@@ -165,4 +165,4 @@ class SavingFirst(OneRank):
         self.until_step(2, job)
         os.killpg(job.pid, signal.SIGINT)
         self.assertEqual(self.finish(job).returncode, 0)
-        self.assertEqual((self.ending()["kind"], self.shelf()), ("stopped", [str(self.steps()[-1][0])]))
+        self.assertEqual((self.ending()["kind"], self.checkpoints()), ("stopped", [str(self.steps()[-1][0])]))

@@ -42,7 +42,7 @@ class Layouts(CommandTest):
             self.succeed(*words, f"run.stop_after={stop}", ranks=ranks)
         self.assertEqual(self.steps(), self.steps("whole"))
         self.assertEqual(self.weights(), self.weights("whole"))
-        self.assertEqual(self.shelf(), ["15", "20"])
+        self.assertEqual(self.checkpoints(), ["15", "20"])
 
     def test_fp8_resumes_with_the_same_bits(self):
         words = ["run.precision=fp8", "run.deterministic=true", "parallel.zero=3", f"run.device={DEVICE}"]
@@ -102,10 +102,10 @@ class Resuming(CommandTest):
         older.rename(self.dir / "index.h5")
         self.assert_refused(self.train(), "no checkpoint", "shard-00001.h5 does not match", "index.h5 is missing")
         self.assert_refused(self.launch(LOCKSTEP, "inspect", "run"), "shard-00001.h5")
-        self.assertEqual(self.shelf(), ["2", "4"])
+        self.assertEqual(self.checkpoints(), ["2", "4"])
         (self.dir / "index.h5").rename(older)
         self.assertIn("step-00000004/shard-00001.h5", self.succeed().stderr)
-        self.assertEqual(self.shelf(), ["2", "4", "4.damaged"])
+        self.assertEqual(self.checkpoints(), ["2", "4", "4.damaged"])
         self.assertEqual((self.steps(), self.weights()), expected)
 
     def test_a_changed_model_is_refused_with_the_difference(self):
@@ -120,7 +120,9 @@ class Resuming(CommandTest):
             with subprocess.Popen(command, cwd=self.dir, stdout=subprocess.DEVNULL) as first:
                 try:
                     self.until(
-                        lambda run=run: "5" in self.shelf(run) or len(self.shelf(run)) > 1 or first.poll() is not None,
+                        lambda run=run: "5" in self.checkpoints(run)
+                        or len(self.checkpoints(run)) > 1
+                        or first.poll() is not None,
                         "no checkpoint came",
                     )
                     self.assert_refused(self.launch(*command), "in use", f"process {first.pid}")
@@ -149,9 +151,9 @@ class Resuming(CommandTest):
 
     def test_saves_by_minutes(self):
         self.succeed("checkpoint.every=0", "checkpoint.minutes=1e-9", "checkpoint.keep=0")
-        self.assertEqual(self.shelf(), ["1", "2", "3", "4"])
+        self.assertEqual(self.checkpoints(), ["1", "2", "3", "4"])
         self.succeed("checkpoint.every=0", "checkpoint.minutes=60", "run.dir=long")
-        self.assertEqual(self.shelf("long"), ["4"])
+        self.assertEqual(self.checkpoints("long"), ["4"])
 
 
 class Format(CommandTest):

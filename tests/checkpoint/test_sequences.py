@@ -38,7 +38,7 @@ class Sequences(CommandTest):
         return self.dir / run.name / f"checkpoints/step-{step:08}"
 
     def saved(self, run):
-        return sorted(int(name) for name in self.shelf(run.name) if name.isdigit())
+        return sorted(int(name) for name in self.checkpoints(run.name) if name.isdigit())
 
     def advance(self, run, steps):
         run.words["run__steps"] = max(run.words["run__steps"], run.step + steps + 1)

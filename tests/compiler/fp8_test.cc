@@ -25,9 +25,9 @@ TEST(Fp8Program, AllProductsOfTheBlocksAreInFp8AndNoOthers) {
 TEST(Fp8Program, EachValueIsCastOnceAndOnlyAttentionLeavesItsBoundsToAnotherKernel) {
   const Program program = Fp8Program("");
   EXPECT_EQ(Count(program.gradients, "cast"), 6 * 2 * 4 * 2 + 2 * 4);
-  EXPECT_EQ(Count(program.gradients, "find_bound"), 6 * 2 * 2);
+  EXPECT_EQ(Count(program.gradients, "compute_amax"), 6 * 2 * 2);
   EXPECT_EQ(Count(program.update, "cast"), 2 * 4);
-  EXPECT_EQ(Count(Fp8Program("memory.recompute=full").gradients, "find_bound"), 6 * 2 * 2);
+  EXPECT_EQ(Count(Fp8Program("memory.recompute=full").gradients, "compute_amax"), 6 * 2 * 2);
 }
 
 TEST(Fp8Program, ZeroGathersTheBlocksWeightsAsBytes) {
@@ -82,20 +82,20 @@ TEST_P(RanksFp8, AWeightsBoundCoversAllItsParts) {
   OnRanks(4, [&](const World& world) {
     const auto trainer = Start(Cat(kFp8, "parallel.tensor=2 parallel.zero=3"), world);
     const State& state = trainer->state();
-    for (const Piece& piece : state.pieces) {
-      const bool last = piece.first_row + piece.rows == 32 && piece.first_col + piece.cols == 48;
-      if (!last || !state.tensors[piece.tensor].name.ends_with("1.mlp.down_proj.weight")) continue;
+    for (const ShardRect& rect : state.rects) {
+      const bool last = rect.first_row + rect.rows == 32 && rect.first_col + rect.cols == 48;
+      if (!last || !state.tensors[rect.tensor].name.ends_with("1.mlp.down_proj.weight")) continue;
       const float large = 100;
-      trainer->executor().Upload(piece.state.masters.Rows(0, 1), &large);
+      trainer->executor().Upload(rect.state.masters.Rows(0, 1), &large);
     }
-    trainer->executor().Run(trainer->program().publish);
-    std::vector<float> bounds;
-    for (const Tensor& bound : state.bounds) {
-      if (bound) trainer->executor().Download(&bounds.emplace_back(), bound);
+    trainer->executor().Run(trainer->program().refresh_weights);
+    std::vector<float> amaxes;
+    for (const Tensor& amax : state.amaxes) {
+      if (amax) trainer->executor().Download(&amaxes.emplace_back(), amax);
     }
-    ASSERT_EQ(bounds.size(), 8U);
-    EXPECT_EQ(bounds[7], 112);
-    EXPECT_LT(bounds[6], 1);
+    ASSERT_EQ(amaxes.size(), 8U);
+    EXPECT_EQ(amaxes[7], 112);
+    EXPECT_LT(amaxes[6], 1);
   });
 }
 

@@ -25,7 +25,7 @@ class Offload(CommandTest):
         writes = self.succeed(*ON_DISK, "run.stop_after=2", fault="pwrite *offload* trace").stderr.count("pwrite") // 2
         done = self.train(*ON_DISK, "checkpoint.every=1", fault=f"pwrite *offload* full {writes - 2}")
         self.assert_refused(done, "memory.offload_dir", "No space left", status=1)
-        self.assertEqual((self.shelf(), self.launch(LOCKSTEP, "inspect", "run").returncode), (["1", "2"], 0))
+        self.assertEqual((self.checkpoints(), self.launch(LOCKSTEP, "inspect", "run").returncode), (["1", "2"], 0))
 
 
 class Muon(CommandTest):

@@ -54,7 +54,7 @@ class Data(CommandTest):
             file.seek(4000)
             file.write(bytes(8))
         self.assert_refused(self.train(*WIDE, "data.train=a.bin"), "a.bin has changed", "another name")
-        self.assertEqual(self.shelf(), ["1", "2"])
+        self.assertEqual(self.checkpoints(), ["1", "2"])
 
     def test_sources_with_equal_contents_start_and_resume(self):
         for i in range(4096):

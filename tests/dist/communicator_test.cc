@@ -20,7 +20,7 @@ TEST_P(RanksCommunicate, InEveryWay) {
       EXPECT_EQ(Read(out), (Values{10, 11, 12}));
       c.AllToAll(in, out, *stream_);
       EXPECT_EQ(Read(out), (Values{10 * r, 10 * r + 1, 10 * r + 2}));
-      c.Exchange({{(rank + 1) % 3, true, in}, {(rank + 2) % 3, false, out}}, *stream_);
+      c.SendRecv({{(rank + 1) % 3, true, in}, {(rank + 2) % 3, false, out}}, *stream_);
       EXPECT_EQ(Read(out)[0], (rank + 2) % 3);
       c.ReduceScatter(in, in.Rows(rank, 1), *stream_);
       EXPECT_EQ(Read(in)[rank], 3 + 30 * r);
@@ -48,7 +48,7 @@ TEST_P(RanksCommunicate, MessagesPastTwoToThe31Bytes) {
     stream_->Synchronize();
     EXPECT_EQ(end_of(1 - rank), 8 - rank);
     end_of(1) = static_cast<float>(rank);
-    c.Exchange({{1 - rank, rank == 0, big}}, *stream_);
+    c.SendRecv({{1 - rank, rank == 0, big}}, *stream_);
     stream_->Synchronize();
     EXPECT_EQ(end_of(1), 0);
   });

@@ -33,20 +33,20 @@ TEST(Fp8Types, RoundToTheNearestWithTiesToEvenAndSaturate) {
 }
 
 TEST(Fp8Bounds, AreTheNextThatScaleByAPowerOfTwo) {
-  const auto bound = [](float size) { return BitCast<float>(kernels::BoundBits(size)); };
-  EXPECT_EQ(bound(1), 1.75F);
-  EXPECT_EQ(bound(1.75F), 1.75F);
-  EXPECT_EQ(bound(std::nextafter(1.75F, 2.F)), 3.5F);
-  EXPECT_GT(bound(0), 0);
-  EXPECT_TRUE(std::isnan(bound(INFINITY)));
+  const auto amax = [](float size) { return BitCast<float>(kernels::BoundBits(size)); };
+  EXPECT_EQ(amax(1), 1.75F);
+  EXPECT_EQ(amax(1.75F), 1.75F);
+  EXPECT_EQ(amax(std::nextafter(1.75F, 2.F)), 3.5F);
+  EXPECT_GT(amax(0), 0);
+  EXPECT_TRUE(std::isnan(amax(INFINITY)));
 }
 
 class Fp8 : public KernelTest {
  protected:
-  void ExpectBoundOf(const Array& bound, const Array& x) {
+  void ExpectBoundOf(const Array& amax, const Array& x) {
     double size = 0;
     for (const double value : Read(x).values) size = std::max(size, std::abs(value));
-    EXPECT_EQ(Read(bound)(0), 1.75 * std::exp2(std::ceil(std::log2(size / 1.75))));
+    EXPECT_EQ(Read(amax)(0), 1.75 * std::exp2(std::ceil(std::log2(size / 1.75))));
   }
 };
 LS_INSTANTIATE_KERNEL_SUITE(Fp8);
@@ -56,11 +56,11 @@ TEST_P(Fp8, CastWritesBothFormsAndWidenReadsThem) {
       [&] {
         for (const DType type : {DType::kE4M3, DType::kE5M2}) {
           const Array x = Random(dtype(), Side(300), Side(300), std::exp2(Between(-20, 20)));
-          const Array bound = Scalar(DType::kF32, 1e30);
-          Run(kernels::FindBound{x, bound});
-          ExpectBoundOf(bound, x);
+          const Array amax = Scalar(DType::kF32, 1e30);
+          Run(kernels::ComputeAmax{x, amax});
+          ExpectBoundOf(amax, x);
 
-          const double unit = Read(bound)(0) / MaxOf(type);
+          const double unit = Read(amax)(0) / MaxOf(type);
           const Array expected =
               Filled(type, x.rows, x.cols, [&](auto i, auto j) { return x(i, j) / unit; });
           const Array alone = Blank(type, x.rows, x.cols);
@@ -68,10 +68,10 @@ TEST_P(Fp8, CastWritesBothFormsAndWidenReadsThem) {
           const Array transposed = Blank(type, x.cols, x.rows);
           const Array back = Blank(type, x.rows, x.cols);
           const Array widened = Blank(DType::kBf16, x.rows, x.cols);
-          Run(kernels::Cast{x, bound, alone});
-          Run(kernels::Cast{x, bound, y, transposed});
+          Run(kernels::Cast{x, amax, alone});
+          Run(kernels::Cast{x, amax, y, transposed});
           Run(kernels::Cast{.x = transposed, .transposed = back});
-          Run(kernels::Widen{y, bound, widened});
+          Run(kernels::Widen{y, amax, widened});
           for (const Array& got : {alone, y, back}) EXPECT_EQ(Read(got).values, expected.values);
           ExpectNear(
               transposed, [&](auto i, auto j) { return expected(j, i); }, /*slack=*/0);
@@ -88,8 +88,8 @@ TEST_P(Fp8, Matmul) {
   ForRounds([&] {
     const Array a = Random(sums ? DType::kE5M2 : DType::kE4M3, Side(70), Side(300), 50);
     const Array b = Random(DType::kE4M3, Side(90), a.cols, 50);
-    const Array a_bound = Scalar(DType::kF32, MaxOf(a.dtype) / 64);
-    const Array b_bound = Scalar(DType::kF32, MaxOf(b.dtype) / 128);
+    const Array a_amax = Scalar(DType::kF32, MaxOf(a.dtype) / 64);
+    const Array b_amax = Scalar(DType::kF32, MaxOf(b.dtype) / 128);
     const Array bias = sums ? Array{} : Random(b.rows, 1);
     const Array c = Random(a.rows, b.rows);
     Run(kernels::Matmul{.a = a,
@@ -98,8 +98,8 @@ TEST_P(Fp8, Matmul) {
                         .c = c,
                         .transpose_b = true,
                         .accumulate = sums,
-                        .a_bound = a_bound,
-                        .b_bound = b_bound});
+                        .a_amax = a_amax,
+                        .b_amax = b_amax});
     const Elements expected = [&](auto i, auto j) {
       double sum = sums ? c(i, j) : bias(j);
       for (int64_t k = 0; k < a.cols; ++k) sum += a(i, k) / 64 * b(j, k) / 128;
@@ -121,23 +121,23 @@ TEST_P(Fp8, ProducersFindTheirResultsBound) {
     const Array other = scaled(x.rows, n);
     const Array weight = scaled(n, 1);
     const Array y = Blank(x.rows, n);
-    const Array bound = Scalar(DType::kF32, 1e30);
+    const Array amax = Scalar(DType::kF32, 1e30);
 
-    Run(kernels::ActivationForward{.x = x, .up = other, .y = y, .bound = bound});
-    ExpectBoundOf(bound, y);
+    Run(kernels::ActivationForward{.x = x, .up = other, .y = y, .amax = amax});
+    ExpectBoundOf(amax, y);
     const Array halves = Blank(x.rows, 2 * n);
     Run(kernels::ActivationBackward{.x = x,
                                     .up = other,
                                     .dy = y,
                                     .dx = halves.Cols(0, n),
                                     .dup = halves.Cols(n, n),
-                                    .bound = bound});
-    ExpectBoundOf(bound, halves);
+                                    .amax = amax});
+    ExpectBoundOf(amax, halves);
 
     const Array statistics = Blank(DType::kF32, x.rows, 2, /*dense=*/true);
     Run(kernels::NormForward{
-        .x = x, .weight = weight, .y = y, .statistics = statistics, .bound = bound});
-    ExpectBoundOf(bound, y);
+        .x = x, .weight = weight, .y = y, .statistics = statistics, .amax = amax});
+    ExpectBoundOf(amax, y);
     const Array dweight = Random(DType::kF32, n, 1);
     Run(kernels::NormBackward{.x = x,
                               .weight = weight,
@@ -145,8 +145,8 @@ TEST_P(Fp8, ProducersFindTheirResultsBound) {
                               .dy = other,
                               .dx = y,
                               .dweight = dweight,
-                              .bound = bound});
-    ExpectBoundOf(bound, y);
+                              .amax = amax});
+    ExpectBoundOf(amax, y);
 
     const auto floats = [&] { return Filled(DType::kF32, n, 1, [](auto, auto) { return 0; }); };
     const Array masters = floats();
@@ -155,8 +155,8 @@ TEST_P(Fp8, ProducersFindTheirResultsBound) {
     const Array one = Scalar(DType::kF32, 1);
     const Array norm = Scalar(DType::kF64, 1);
     Run(kernels::AdamW{
-        one, one, norm, dweight, masters, mean, square, {}, 0.1F, 0.1F, 1, 0, 0, bound});
-    ExpectBoundOf(bound, masters);
+        one, one, norm, dweight, masters, mean, square, {}, 0.1F, 0.1F, 1, 0, 0, amax});
+    ExpectBoundOf(amax, masters);
   });
 }
 

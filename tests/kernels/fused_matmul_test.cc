@@ -21,11 +21,11 @@ struct Factors {
             .bias = bias,
             .c = c,
             .transpose_b = turned,
-            .a_bound = a_bound,
-            .b_bound = b_bound};
+            .a_amax = a_amax,
+            .b_amax = b_amax};
   }
 
-  Array a, b, bias, a_bound, b_bound;
+  Array a, b, bias, a_amax, b_amax;
   bool turned = true;
 };
 
@@ -55,18 +55,18 @@ class FusedMatmul : public KernelTest {
     Factors f{.a = Filled(type, rows, depth, whole), .turned = turned};
     f.b = Filled(fp8 ? DType::kE4M3 : type, turned ? cols : depth, turned ? depth : cols,
                  fp8 ? whole : small);
-    if (fp8) f.a_bound = Scalar(DType::kF32, MaxOf(type) / 4);
-    if (fp8) f.b_bound = Scalar(DType::kF32, E4M3::kMax / 8);
+    if (fp8) f.a_amax = Scalar(DType::kF32, MaxOf(type) / 4);
+    if (fp8) f.b_amax = Scalar(DType::kF32, E4M3::kMax / 8);
     return f;
   }
 
   // The result of `fused` must be that of its two kernels, one after the other.
   template <class K>
   void ExpectAsApart(K fused, std::initializer_list<Array> results) {
-    const Array bound = Scalar(DType::kF32, 1e30);
-    fused.bound = bound;
+    const Array amax = Scalar(DType::kF32, 1e30);
+    fused.amax = amax;
     Run(fused);
-    std::vector<Array> got = {Read(bound)};
+    std::vector<Array> got = {Read(amax)};
     for (const Array& result : results) got.push_back(Read(result));
     if constexpr (requires { fused.sums; }) fused.sums = {};
     fused.OneAfterTheOther(stream());

@@ -18,12 +18,12 @@ class RanksWithExperts : public Training {
     OnRanks(ranks, [&](const World& world) {
       const auto trainer = Start(words, world);
       Executor& executor = trainer->executor();
-      for (const Piece& piece : trainer->state().pieces) {
-        if (!trainer->state().tensors[piece.tensor].name.ends_with(".gate.weight")) continue;
-        executor.stream().Zero(executor.Bind(piece.state.masters).data(),
-                               piece.state.masters.bytes());
+      for (const ShardRect& rect : trainer->state().rects) {
+        if (!trainer->state().tensors[rect.tensor].name.ends_with(".gate.weight")) continue;
+        executor.stream().Zero(executor.Bind(rect.state.masters).data(),
+                               rect.state.masters.bytes());
       }
-      executor.Run(trainer->program().publish);
+      executor.Run(trainer->program().refresh_weights);
       const Batch batch = RandomBatch(trainer->job(), world.rank());
       if (sent != nullptr) {
         executor.TakeTraffic();

@@ -55,11 +55,12 @@ TEST(Zero, EachTermMayHaveAGroupOfItsOwn) {
   ExpectBytesAParameter(bf16 + "parallel.tensor=2 parallel.context=2", 0.25, 0.5, 1.5);
 }
 
-TEST(Zero, WholeCopiesAreBoundedByTheLargestUnit) {
+TEST(Zero, WholeCopiesAreBoundedByTheLargestBucket) {
   for (const int prefetch : {0, 1, 3}) {
     const Program program =
         ZeroProgram(Cat("run.precision=bf16 parallel.zero=3 parallel.prefetch=", prefetch));
-    // The unit in use, and those ahead; the unit that is being found, and the one being reduced.
+    // The bucket in use, and those ahead; the bucket that is being found, and the one being
+    // reduced.
     EXPECT_NEAR(static_cast<double>(program.Bytes(Role::kGathered)) / (2 * kBlock), 1 + prefetch,
                 0.01);
     EXPECT_NEAR(static_cast<double>(program.Bytes(Role::kReducing)) / (4 * kBlock), 2, 0.01);
@@ -125,7 +126,8 @@ TEST_P(RanksShard, TiedCopiesOnUnequalStagesStayIdenticalAndCountOnce) {
     const auto trainer = Start(model + layout, world);
     for (int step = 1; step <= 3; ++step)
       OneStep(*trainer, RandomBatch(trainer->job(), world.rank(), step), step);
-    const Tensor table = std::ranges::find_if(trainer->state().units, &Unit::tied)->kept.weights;
+    const Tensor table =
+        std::ranges::find_if(trainer->state().buckets, &FlatBucket::tied)->kept.weights;
     std::string bytes(table.bytes(), 0);
     trainer->executor().Download(bytes.data(), table);
     EXPECT_TRUE(bytes == world.Broadcast(bytes));

@@ -32,7 +32,7 @@ class Plans(CommandTest):
         spans = [event for event in events if event["ph"] == "X" and event["pid"] == 1]
         step = listing[listing.index("gradients:") : listing.index("evaluate:")]
         self.assertEqual(len(spans), step.count(" ->"))
-        self.assertIn("exchange in the pipeline group", step)
+        self.assertIn("send_recv in the pipeline group", step)
 
     def test_local_is_a_guess_until_it_is_measured(self):
         self.assertIn("a guess", self.plan("plan.cluster=local"))

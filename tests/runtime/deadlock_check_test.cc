@@ -42,9 +42,9 @@ Instruction Sum(Group group, const Tensor& t = eight) {
   return Instruction::Of(Collective::kAllReduce, group, t, t);
 }
 Instruction Send(int peer, const Tensor& t = eight) {
-  return Instruction::Exchange(Group::kWorld).Send(t, peer);
+  return Instruction::SendRecv(Group::kWorld).Send(t, peer);
 }
-Instruction Receive(int peer) { return Instruction::Exchange(Group::kWorld).Receive(eight, peer); }
+Instruction Receive(int peer) { return Instruction::SendRecv(Group::kWorld).Receive(eight, peer); }
 
 TEST(Checker, FindsAnotherCountTypeOrCollective) {
   const Instruction sum = Sum(Group::kTensor);

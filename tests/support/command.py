@@ -143,7 +143,7 @@ class CommandTest(unittest.TestCase):
         lines = self.output(LOCKSTEP, "inspect", "--json", run, f"--step={step}")
         return [json.loads(line) for line in lines.splitlines()]
 
-    def shelf(self, run="run"):
+    def checkpoints(self, run="run"):
         return sorted(path.name.replace("step-", "").lstrip("0") for path in (self.dir / run).glob("checkpoints/*"))
 
     def weights(self, run="run"):

@@ -55,8 +55,10 @@ class RanksIntegrity : public Training {
     };
   }
 
-  static void InWeights(Trainer& t) { Corrupt(t.executor(), t.state().units.back().kept.weights); }
-  static void InMoments(Trainer& t) { Corrupt(t.executor(), t.state().units[0].own.exp_avg_sq); }
+  static void InWeights(Trainer& t) {
+    Corrupt(t.executor(), t.state().buckets.back().kept.weights);
+  }
+  static void InMoments(Trainer& t) { Corrupt(t.executor(), t.state().buckets[0].own.exp_avg_sq); }
 
  private:
   Executor::Observation observation_;

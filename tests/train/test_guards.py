@@ -35,7 +35,7 @@ class Guards(CommandTest):
         done = self.train(*words, fault=f"sgemm rank1 wrong {third} {third}")
         self.assert_refused(done, "silent corruption in step 3: rank 1 on", "attention", status=1)
         self.assertNotIn("rank 0", done.stderr)
-        self.assertEqual((self.ending()["kind"], self.shelf()[-1]), ("corrupt", "2"))
+        self.assertEqual((self.ending()["kind"], self.checkpoints()[-1]), ("corrupt", "2"))
 
     def test_a_thousand_clean_steps_raise_no_alarm_and_change_nothing(self):
         words = ["run.steps=1000", "model.dropout=0.1", "model.hidden=32", "model.ffn=64", "guard.spike=2"]
@@ -89,7 +89,7 @@ class Spikes(CommandTest):
 
         # The kill comes with the first save after the first rollback.
         killed = self.train(*self.WORDS, "checkpoint.every=10", fault="fsync *0050.partial* kill")
-        self.assertEqual((killed.returncode != 0, self.shelf()[-2]), (True, "40"))
+        self.assertEqual((killed.returncode != 0, self.checkpoints()[-2]), (True, "40"))
         self.succeed(*self.WORDS, "checkpoint.every=10")
         self.assertEqual((self.steps(), self.rollbacks()), (steps, self.rollbacks("whole")))
 

@@ -57,7 +57,7 @@ class Results(CommandTest):
     def test_tensorboard_shows_each_step_once_after_a_lost_stretch(self):
         words = ["run.steps=6", "checkpoint.every=2", "log.layer_norms=true", "model.z_loss_coef=1e-4"]
         self.train(*words, "checkpoint.background=false", fault="fsync *0004.partial* kill", ranks=1)
-        self.assertEqual((len(self.losses()), self.shelf()[0]), (4, "2"))
+        self.assertEqual((len(self.losses()), self.checkpoints()[0]), (4, "2"))
         self.succeed(*words, "data.valid=valid.txt", ranks=1)
         events = EventAccumulator(str(self.dir / "run/tensorboard")).Reload()
         steps = [line for line in self.metrics() if "loss" in line]

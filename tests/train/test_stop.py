@@ -14,7 +14,7 @@ class Stop(CommandTest):
         self.assertEqual(done.returncode, 0, done.stderr)
         last = self.steps()[-1][0]
         self.assertIn(f"stopped at step {last} by {reason}", done.stdout)
-        self.assertEqual((max(map(int, self.shelf())), self.ending()["kind"]), (last, "stopped"))
+        self.assertEqual((max(map(int, self.checkpoints())), self.ending()["kind"]), (last, "stopped"))
         return last
 
     def test_each_way_of_asking_leads_to_the_weights_of_an_unbroken_run(self):

@@ -19,12 +19,12 @@ class RanksVerify : public Training {
                       bool only_narrow = false) {
     const auto plant = [&](Trainer& trainer) {
       if (only_narrow && trainer.job().dtype() == DType::kF32) return;
-      for (const Piece& piece : trainer.state().pieces) {
-        if (!trainer.state().tensors[piece.tensor].name.ends_with(tensor)) continue;
-        std::vector<float> values(piece.state.gradients.size());
-        trainer.executor().Download(values.data(), piece.state.gradients);
+      for (const ShardRect& rect : trainer.state().rects) {
+        if (!trainer.state().tensors[rect.tensor].name.ends_with(tensor)) continue;
+        std::vector<float> values(rect.state.gradients.size());
+        trainer.executor().Download(values.data(), rect.state.gradients);
         for (float& value : values) value *= factor;
-        trainer.executor().Upload(piece.state.gradients, values.data());
+        trainer.executor().Upload(rect.state.gradients, values.data());
       }
     };
     return VerdictOf(Ranks(), Cat("data.micro_batch=12 parallel.tensor=", Ranks(), " ", words),

@@ -142,13 +142,13 @@ void Integrity::Seal(int64_t step) {
 
 std::vector<uint64_t> Integrity::StateChecksums() {
   std::array<std::vector<Tensor>, kParts> parts;
-  for (const Unit& unit : trainer_.state().units) {
-    std::vector<Tensor>& weights = parts[unit.routed ? kExpertWeights : kWeights];
-    std::vector<Tensor>& optimizer = parts[unit.routed ? kExpertOptimizer : kOptimizer];
-    weights.push_back(unit.kept.weights);
-    for (const Unit::Scaled& scaled : unit.scaled) weights.push_back(scaled.bound);
-    optimizer.insert(optimizer.end(), {unit.own.exp_avg, unit.own.exp_avg_sq});
-    if (unit.own.masters != unit.own.weights) optimizer.push_back(unit.own.masters);
+  for (const FlatBucket& bucket : trainer_.state().buckets) {
+    std::vector<Tensor>& weights = parts[bucket.routed ? kExpertWeights : kWeights];
+    std::vector<Tensor>& optimizer = parts[bucket.routed ? kExpertOptimizer : kOptimizer];
+    weights.push_back(bucket.kept.weights);
+    for (const FlatBucket::Scaled& scaled : bucket.scaled) weights.push_back(scaled.amax);
+    optimizer.insert(optimizer.end(), {bucket.own.exp_avg, bucket.own.exp_avg_sq});
+    if (bucket.own.masters != bucket.own.weights) optimizer.push_back(bucket.own.masters);
   }
   for (const RouterBias& bias : trainer_.state().biases) parts[kWeights].push_back(bias.values);
   Checksums checksums(trainer_.executor(), trainer_.program().io.checksums);
@@ -158,7 +158,7 @@ std::vector<uint64_t> Integrity::StateChecksums() {
 
 // After a passing fault further runs agree, and with a kernel that is not repeatable they do not.
 void Integrity::TryRepeatability(const Batch& batch) {
-  const std::optional<Trail::Mark> mark = Trail::Disagreement(trainer_, batch);
+  const std::optional<ReplayChecksums::Mark> mark = ReplayChecksums::Disagreement(trainer_, batch);
   const Status repeats =
       world_.Agree(mark && !mark->received ? Failure(mark->kernel->Describe(), " on rank ",
                                                      world_.rank(), " of ", cpu::HostName())
@@ -171,10 +171,10 @@ void Integrity::TryRepeatability(const Batch& batch) {
 }
 
 std::optional<Corruption> Integrity::ComputeGradients(const Batch& batch) {
-  const Trail first = Trail::Of(trainer_, batch);
-  const Trail::Mark* mark = nullptr;
+  const ReplayChecksums first = ReplayChecksums::Of(trainer_, batch);
+  const ReplayChecksums::Mark* mark = nullptr;
   if (repeatability_ != Repeatability::kDisproved)
-    mark = first.FirstDifference(Trail::Of(trainer_, batch));
+    mark = first.FirstDifference(ReplayChecksums::Of(trainer_, batch));
   if (repeatability_ == Repeatability::kUntried) {
     repeatability_ = Repeatability::kSeen;
     if (world_.Max(mark != nullptr ? 1 : 0) > 0) TryRepeatability(batch);

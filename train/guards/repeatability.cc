@@ -28,9 +28,9 @@ Batch RandomTokens(const Job& job, int rank) {
 Status CheckRepeatability(Trainer& trainer, const World& world) {
   Executor& executor = trainer.executor();
   DrawMasters(trainer.state(), trainer.job().settings.run.seed, executor);
-  executor.Run(trainer.program().publish);
-  const std::optional<Trail::Mark> mark =
-      Trail::Disagreement(trainer, RandomTokens(trainer.job(), world.rank()));
+  executor.Run(trainer.program().refresh_weights);
+  const std::optional<ReplayChecksums::Mark> mark =
+      ReplayChecksums::Disagreement(trainer, RandomTokens(trainer.job(), world.rank()));
   executor.Clear();
   executor.TakeTraffic();
 

@@ -37,7 +37,7 @@ class Recorder {
     if (!results.empty()) Add({&instruction, /*received=*/false}, results);
   }
 
-  Trail Finish() { return {std::move(marks_), checksums_.Take()}; }
+  ReplayChecksums Finish() { return {std::move(marks_), checksums_.Take()}; }
 
  private:
   // What communications have put into one buffer. It is summed when a kernel first uses it, since
@@ -80,7 +80,7 @@ class Recorder {
     }
   }
 
-  void Add(const Trail::Mark& mark, const std::vector<Tensor>& tensors) {
+  void Add(const ReplayChecksums::Mark& mark, const std::vector<Tensor>& tensors) {
     marks_.push_back(mark);
     checksums_.Add(tensors);
   }
@@ -92,12 +92,12 @@ class Recorder {
   std::unique_ptr<Event> cleared_;
   std::vector<bool> born_;            // by buffer
   std::map<int, Arrivals> arrivals_;  // by buffer
-  std::vector<Trail::Mark> marks_;
+  std::vector<ReplayChecksums::Mark> marks_;
 };
 
 }  // namespace
 
-Trail Trail::Of(Trainer& trainer, const Batch& batch) {
+ReplayChecksums ReplayChecksums::Of(Trainer& trainer, const Batch& batch) {
   Recorder recorder(trainer);
   const auto observation = trainer.executor().Observe(
       {.before = [&](const Instruction& i, Stream& stream) { recorder.Before(i, stream); },
@@ -107,9 +107,10 @@ Trail Trail::Of(Trainer& trainer, const Batch& batch) {
   return recorder.Finish();
 }
 
-std::optional<Trail::Mark> Trail::Disagreement(Trainer& trainer, const Batch& batch) {
+std::optional<ReplayChecksums::Mark> ReplayChecksums::Disagreement(Trainer& trainer,
+                                                                   const Batch& batch) {
   constexpr int kRuns = 3;
-  const Trail first = Of(trainer, batch);
+  const ReplayChecksums first = Of(trainer, batch);
   const Mark* earliest = nullptr;
   for (int run = 1; run < kRuns; ++run) {
     const Mark* mark = first.FirstDifference(Of(trainer, batch));
@@ -118,7 +119,7 @@ std::optional<Trail::Mark> Trail::Disagreement(Trainer& trainer, const Batch& ba
   return earliest == nullptr ? std::nullopt : std::optional(*earliest);
 }
 
-const Trail::Mark* Trail::FirstDifference(const Trail& other) const {
+const ReplayChecksums::Mark* ReplayChecksums::FirstDifference(const ReplayChecksums& other) const {
   const auto at = std::ranges::mismatch(checksums, other.checksums).in1;
   return at == checksums.end() ? nullptr : &marks[at - checksums.begin()];
 }

@@ -9,20 +9,20 @@ namespace lockstep {
 
 // Checksums of all that a rank's kernels wrote, and of all that reached them from other ranks, in
 // order. Two runs of a step on sound hardware leave the same.
-struct Trail {
+struct ReplayChecksums {
   struct Mark {
     const Instruction* kernel = nullptr;
     bool received = false;  // before the kernel ran; else written by it
   };
 
-  // Computes the batch's gradients. Where the backward pass may add in any order, the trail is
+  // Computes the batch's gradients. Where the backward pass may add in any order, the replay is
   // only of the forward pass.
-  static Trail Of(Trainer& trainer, const Batch& batch);
+  static ReplayChecksums Of(Trainer& trainer, const Batch& batch);
   // Does that a few times, and returns the earliest mark at which the runs differ. Collective.
   static std::optional<Mark> Disagreement(Trainer& trainer, const Batch& batch);
 
   // Null if there is none.
-  const Mark* FirstDifference(const Trail& other) const;
+  const Mark* FirstDifference(const ReplayChecksums& other) const;
 
   std::vector<Mark> marks;
   std::vector<uint64_t> checksums;

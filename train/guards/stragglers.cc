@@ -14,10 +14,10 @@ constexpr double kLeastSeconds = 0.01;
 
 }  // namespace
 
-Pace::Pace(Trainer& trainer, const World& world)
+StragglerDetector::StragglerDetector(Trainer& trainer, const World& world)
     : trainer_(trainer), world_(world), strikes_(world.size()), best_(world.size(), INFINITY) {}
 
-void Pace::BeginStep(int64_t step) {
+void StragglerDetector::BeginStep(int64_t step) {
   if (trainer_.job().settings.guard.slow == 0 || world_.size() == 1) return;
   if (step % kStepsBetweenSamples != 3 && !suspicious_) return;  // not the first, nor a round one
   stamps_ = NewStamps(trainer_.job().device());
@@ -33,7 +33,7 @@ void Pace::BeginStep(int64_t step) {
                                        }});
 }
 
-std::vector<SlowRank> Pace::EndStep(double step_seconds, double data_seconds) {
+std::vector<SlowRank> StragglerDetector::EndStep(double step_seconds, double data_seconds) {
   if (std::exchange(observation_, nullptr) == nullptr) return {};
   double own = data_seconds;
   const std::vector<double> stamps = std::exchange(stamps_, nullptr)->Seconds();
@@ -57,7 +57,7 @@ std::vector<SlowRank> Pace::EndStep(double step_seconds, double data_seconds) {
   return found;
 }
 
-std::vector<double> Pace::UsualSeconds(const std::vector<double>& seconds) {
+std::vector<double> StragglerDetector::UsualSeconds(const std::vector<double>& seconds) {
   const Mesh& mesh = trainer_.job().mesh;
   std::vector<std::vector<double>> stages(mesh.pipeline);
   for (int rank = 0; rank < mesh.ranks(); ++rank)

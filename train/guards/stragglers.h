@@ -14,9 +14,9 @@ struct SlowRank {
 
 // Finds ranks that hold the others up. A step takes all ranks equally long, so this times, in
 // some steps, each rank's own work: its kernels and its wait for data. All methods are collective.
-class Pace {
+class StragglerDetector {
  public:
-  Pace(Trainer& trainer, const World& world);
+  StragglerDetector(Trainer& trainer, const World& world);
 
   void BeginStep(int64_t step);
   // The ranks that have now been slow several times in a row.

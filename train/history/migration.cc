@@ -152,7 +152,7 @@ StatusOr<RunHistory> MigrateHistory(const Manifest& checkpoint, const std::strin
   // Without metrics, all that is known is that training went on from the earlier checkpoints.
   if (history.now.losses.recent.empty())
     history.saves.usable = history.saves.sound = progress.step - 1;
-  LS_ASSIGN(const auto steps, Shelf(run_dir).Steps());
+  LS_ASSIGN(const auto steps, CheckpointDir(run_dir).Steps());
   for (int64_t* mark : {&history.saves.usable, &history.saves.sound}) {
     const auto newest = std::ranges::lower_bound(steps, *mark, std::greater());
     *mark = newest == steps.end() ? 0 : *newest;

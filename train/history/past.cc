@@ -93,16 +93,16 @@ StatusOr<std::string> FindSource(const RunOrigin& origin) {
 
 StatusOr<Candidates> FindCandidates(const Settings& settings) {
   const std::string dir = ExpandHome(settings.run.dir);
-  const Shelf shelf(dir);
+  const CheckpointDir checkpoints(dir);
   Candidates candidates;
   LS_ASSIGN(candidates.recorded, RunHistory::Read(dir));
-  LS_ASSIGN(const auto steps, shelf.Steps());
-  for (const int64_t step : steps) candidates.folders.push_back(shelf.PathOf(step));
+  LS_ASSIGN(const auto steps, checkpoints.Steps());
+  for (const int64_t step : steps) candidates.folders.push_back(checkpoints.PathOf(step));
   candidates.own = !steps.empty();
   if (candidates.own) return candidates;
 
   const std::optional<RunHistory>& recorded = candidates.recorded;
-  LS_ASSIGN(const auto aside, shelf.Damaged());
+  LS_ASSIGN(const auto aside, checkpoints.Damaged());
   if (!aside.empty()) {
     return Damaged("the run has no checkpoint but the damaged ", Join(aside),
                    "; to start afresh, set another run.dir");

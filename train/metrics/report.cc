@@ -46,12 +46,13 @@ Report::Report(const Job& job, const Setup& setup, MetricsFile metrics)
 
 StatusOr<Report> Report::Open(const Job& job, const Setup& setup, const Inputs& inputs) {
   const fs::path dir = ExpandHome(job.settings.run.dir);
-  const Beginning& beginning = *setup.beginning;
-  const int64_t step = beginning.history.now.step;
+  const ResumePoint& resume_point = *setup.resume_point;
+  const int64_t step = resume_point.history.now.step;
   const std::string line = SetupLine(job, setup);
   LS_ASSIGN(MetricsFile metrics,
-            beginning.resumed ? MetricsFile::Resume(dir, line, step, ToJson(beginning.amendment))
-                              : MetricsFile::Start(dir, line));
+            resume_point.resumed
+                ? MetricsFile::Resume(dir, line, step, ToJson(resume_point.amendment))
+                : MetricsFile::Start(dir, line));
   LS_TRY(WriteSettingsFile(dir, job.settings));
   std::string ranks;
   for (const Place& place : setup.places) ranks += ToJson(place) + "\n";

@@ -177,7 +177,7 @@ class Survey {
 // rounding errors every time, and those would not average out.
 void Redraw(Trainer& trainer, uint64_t seed) {
   DrawMasters(trainer.state(), seed, trainer.executor());
-  trainer.executor().Run(trainer.program().publish);
+  trainer.executor().Run(trainer.program().refresh_weights);
 }
 
 }  // namespace

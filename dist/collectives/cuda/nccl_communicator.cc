@@ -51,7 +51,7 @@ class NcclCommunicator : public Communicator {
         ncclAllGather(in.data(), parts.data(), in.size(), TypeOf(in), comm_, cuda::Native(stream)));
   }
 
-  void Exchange(const std::vector<Transfer>& transfers, Stream& stream) override {
+  void SendRecv(const std::vector<Transfer>& transfers, Stream& stream) override {
     LS_NCCL(ncclGroupStart());
     for (const auto& [peer, is_send, t] : transfers) {
       LS_NCCL(is_send ? ncclSend(t.data(), t.size(), TypeOf(t), peer, comm_, cuda::Native(stream))

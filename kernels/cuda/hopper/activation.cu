@@ -13,9 +13,8 @@ using namespace dense;
 // What the sums of a product must be multiplied by.
 template <bool kFp8>
 __device__ float ScaleOf(const Matmul& k) {
-  return kFp8
-             ? *k.a_bound.data<float>() / MaxOf(k.a.dtype) * (*k.b_bound.data<float>() / E4M3::kMax)
-             : 1;
+  return kFp8 ? *k.a_amax.data<float>() / MaxOf(k.a.dtype) * (*k.b_amax.data<float>() / E4M3::kMax)
+              : 1;
 }
 
 // If gated, a tile's left half is gate, and its right half the same columns of up.
@@ -57,7 +56,7 @@ struct Activating {
       StoreOnce(inside, y, k.y, row, col);
       if (kFp8) finder.See(y, inside);
     }
-    if (kFp8) finder.Report(k.bound);
+    if (kFp8) finder.Report(k.amax);
   }
 
   MatmulActivation k;
@@ -121,7 +120,7 @@ struct Differentiating {
       store(x, k.dx);
       Order(patch, i + kAhead, mailbox);
     }
-    if (kFp8) finder.Report(k.bound);
+    if (kFp8) finder.Report(k.amax);
   }
 
   __device__ void StorePart(const Patch& patch, int col, Pack<float, kWide> sum) const {
@@ -137,7 +136,7 @@ struct Differentiating {
   Tensor parts;
 };
 
-// Beside a product in bf16, a bound is left to a kernel of its own.
+// Beside a product in bf16, a amax is left to a kernel of its own.
 template <template <bool, bool> class Epilogue, class InBf16, class InFp8, class K, class... More>
 void LaunchWith(const K& k, Stream& stream, const More&... more) {
   LS_CHECK(!k.up || k.kind == Nonlinearity::kSilu);
@@ -146,11 +145,11 @@ void LaunchWith(const K& k, Stream& stream, const More&... more) {
          : LaunchProduct<F>(k.product, Epilogue<kFp8, false>{k, more...}, stream);
   };
   if (IsFp8(k.product.a.dtype)) {
-    ResetBound(k.bound, stream);
+    ResetBound(k.amax, stream);
     launch.template operator()<InFp8, true>();
   } else {
     launch.template operator()<InBf16, false>();
-    if (k.bound) FindBound{k.result(), k.bound}.OnCuda(stream);
+    if (k.amax) ComputeAmax{k.result(), k.amax}.OnCuda(stream);
   }
 }
 
