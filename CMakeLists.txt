@@ -23,6 +23,9 @@ include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/folder.cmake)
 
+lockstep_list(model/families)
+lockstep_list(optim/optimizers)
+
 # A folder uses only those above it.
 lockstep_folder(core
   PUBLIC absl::status absl::statusor absl::strings absl::str_format nlohmann_json::nlohmann_json
@@ -43,11 +46,11 @@ lockstep_folder(dist
   PRIVATE MPI::MPI_C PkgConfig::hwloc ${CMAKE_DL_LIBS}
   CUDA CUDA::cudart lockstep::nccl)
 lockstep_folder(data PUBLIC lockstep_config PRIVATE ZLIB::ZLIB)
-lockstep_folder(graph PUBLIC lockstep_kernels lockstep_dist)
+lockstep_folder(graph PUBLIC lockstep_kernels lockstep_dist lockstep_data)
 lockstep_folder(model PUBLIC lockstep_graph)
 lockstep_folder(optim PUBLIC lockstep_graph)
-lockstep_folder(parallel PUBLIC lockstep_data lockstep_model lockstep_optim)
-lockstep_folder(compiler PUBLIC lockstep_parallel)
+lockstep_folder(parallel PUBLIC lockstep_optim)
+lockstep_folder(compiler PUBLIC lockstep_model lockstep_parallel)
 lockstep_folder(runtime PUBLIC lockstep_compiler)
 lockstep_folder(plan PUBLIC lockstep_runtime)
 include(cmake/clusters.cmake)

@@ -14,8 +14,8 @@
 #include "checkpoint/export_folder.h"
 #include "core/json.h"
 #include "core/log.h"
+#include "graph/ops/routing.h"
 #include "model/hf/hf_config.h"
-#include "model/hf/hf_config_writer.h"
 #include "model/hf/hf_export.h"
 #include "model/hf/hf_weights.h"
 #include "model/hf/special_tokens.h"
@@ -90,7 +90,7 @@ Status WriteWeights(Checkpoint& checkpoint, const ExportOptions& options, Export
   return WriteText(folder.NewFile(kWeightsIndexFile), index.dump(2) + "\n");
 }
 
-void WarnOfLimits(const ModelConfig& model, const Json& config, const ModelFiles& files) {
+void WarnOfLimits(const ModelCard& model, const Json& config, const ModelFiles& files) {
   if (!TransformersHasClassFor(model))
     Log("warning: transformers has no class for this model, so only Lockstep loads it");
   if (!HasTokenizer(model)) {
@@ -109,7 +109,7 @@ StatusOr<std::string> Export(const std::string& from, const std::string& to,
                              const ExportOptions& options) {
   LS_ASSIGN(std::string source, FindCheckpoint(from));
   LS_ASSIGN(Checkpoint checkpoint, Checkpoint::Open(source));
-  LS_ASSIGN(const ModelConfig model,
+  LS_ASSIGN(const ModelCard model,
             ModelOfFiles(std::make_shared<ModelFiles>(checkpoint.manifest().files), source));
   LS_ASSIGN(ModelFiles files, HuggingFaceFiles(model, {}));
   LS_TRY(DeclareTokenizer(model, files));

@@ -7,7 +7,7 @@
 
 #include "core/io/atomic_file.h"
 #include "core/io/disk.h"
-#include "model/config.h"
+#include "model/model.h"
 
 namespace lockstep {
 

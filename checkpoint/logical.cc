@@ -63,8 +63,8 @@ void DrawMasters(const State& state, uint64_t seed, Executor& executor) {
                                   .key = Hash(tensor.name, seed),
                                   .first = (rect.first_row + first) * tensor.cols + rect.first_col,
                                   .logical_cols = tensor.cols,
-                                  .mean = tensor.mean,
-                                  .stddev = tensor.stddev});
+                                  .mean = tensor.initial.mean,
+                                  .stddev = tensor.initial.stddev});
         });
   }
 }
@@ -90,16 +90,17 @@ void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Ex
   }
 }
 
-std::vector<float> GatherTensor(const State& state, int tensor, Tensor Trainable::*which,
+std::vector<float> GatherTensor(const State& state, int tensor, const StateView& which,
                                 Executor& executor, const World& world) {
   std::string own;
   for (const ShardRect& rect : state.rects) {
     if (rect.tensor != tensor || !rect.counted()) continue;
     const Rectangle place = {rect.first_row, rect.first_col, rect.rows, rect.cols};
-    const Tensor values = rect.Of(which);
-    LS_CHECK(values.dtype == DType::kF32);
-    own.append(reinterpret_cast<const char*>(&place), sizeof place).append(values.bytes(), '\0');
-    executor.Download(&own[own.size() - values.bytes()], values);
+    const int64_t bytes = place.size() * SizeOf(DType::kF32);
+    own.append(reinterpret_cast<const char*>(&place), sizeof place).append(bytes, '\0');
+    if (!which(rect.state)) continue;
+    LS_CHECK(rect.Of(which).dtype == DType::kF32);
+    executor.Download(&own[own.size() - bytes], rect.Of(which));
   }
   std::vector<float> whole(world.is_root() ? state.tensors[tensor].size() : 0, NAN);
   for (const std::string& message : world.Gather(own)) {
@@ -108,7 +109,7 @@ std::vector<float> GatherTensor(const State& state, int tensor, Tensor Trainable
   return whole;
 }
 
-Status SaveTensors(const std::string& path, const State& state, Tensor Trainable::*which,
+Status SaveTensors(const std::string& path, const State& state, const StateView& which,
                    Executor& executor, const World& world) {
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(state.tensors.size());

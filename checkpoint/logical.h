@@ -17,12 +17,13 @@ void DrawMasters(const State& state, uint64_t seed, Executor& executor);
 // rects. Rows past the stored ones, which a larger vocabulary adds, start as their mean.
 void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Executor& executor);
 
-// One logical tensor in the order of its file, on the root; nothing on the others. Collective.
-std::vector<float> GatherTensor(const State& state, int tensor, Tensor Trainable::*which,
+// One logical tensor in the order of its file, on the root; nothing on the others. A view that
+// the tensor lacks gives zeros. Collective.
+std::vector<float> GatherTensor(const State& state, int tensor, const StateView& which,
                                 Executor& executor, const World& world);
 
 // Writes all logical tensors as F32 safetensors. Collective.
-Status SaveTensors(const std::string& path, const State& state, Tensor Trainable::*which,
+Status SaveTensors(const std::string& path, const State& state, const StateView& which,
                    Executor& executor, const World& world);
 
 }  // namespace lockstep

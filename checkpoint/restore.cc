@@ -43,24 +43,15 @@ Status ReadGrown(Checkpoint& checkpoint, const Array& saved, const StateSlice& b
 
 }  // namespace
 
-Status CheckSameModel(const Checkpoint& checkpoint, const ModelConfig& model, bool is_branch) {
+Status CheckSameModel(const Checkpoint& checkpoint, const Model& model, bool is_branch) {
   LS_ASSIGN(
-      const ModelConfig saved,
+      const ModelCard saved,
       ParseHuggingFaceConfig(checkpoint.manifest().files.at("config.json"), checkpoint.folder()));
-  const auto before = saved.Traits();
-  std::vector<std::string> differences;
-  bool branch_would_do = true;
-  for (size_t i = 0; const auto& [name, now] : model.Traits()) {
-    const std::string& then = before[i++].second;
-    if (now == then) continue;
-    const bool branch_may = name == "model.rope_theta" || name == "rope_scaling" ||
-                            (name == "model.vocab" && model.vocab > saved.vocab);
-    branch_would_do &= branch_may;
-    if (!is_branch || !branch_may) differences.push_back(Cat(name, " is ", now, " and was ", then));
-  }
+  const ModelChanges changes = CompareModels(saved, model);
+  const std::vector<std::string>& differences = is_branch ? changes.barring : changes.all;
   if (differences.empty()) return OkStatus();
   const std::string remedy =
-      branch_would_do
+      changes.barring.empty()
           ? "; for that, branch: set another run.dir, and checkpoint.from=" + checkpoint.folder()
           : "; for a new model, set another run.dir";
   return BadInput("the model is not that of ", checkpoint.folder(), ": ", Join(differences),
@@ -77,12 +68,12 @@ ModelFiles FilesOfStartingPoint(const Settings& settings) {
   return {};
 }
 
-void KeepSavedRouting(const Settings& settings, const World& world, ModelConfig& model) {
-  if (model.routing.top_k != 1) return;
+void KeepSavedRouting(const Settings& settings, const World& world, Model& model) {
+  if (model.routers.empty() || model.routers[0].options.top_k != 1) return;
   const std::string config =
       world.Broadcast(world.is_root() ? FilesOfStartingPoint(settings)["config.json"] : "");
-  const StatusOr<ModelConfig> saved = ParseHuggingFaceConfig(config, "");
-  if (saved.ok() && saved->routing.top_k == 1) model.routing.normalize = saved->routing.normalize;
+  const StatusOr<ModelCard> saved = ParseHuggingFaceConfig(config, "");
+  if (saved.ok()) model = WithRoutingOf(*saved, model);
 }
 
 Status ReadState(Checkpoint& checkpoint, const State& state, bool with_optimizer,

@@ -1,25 +1,32 @@
 #include "checkpoint/state_slices.h"
 
 #include <algorithm>
-#include <array>
+#include <map>
 
 namespace lockstep {
 namespace {
 
-struct Field {
-  const char* before;  // the tensor's name
-  const char* after;
-  Tensor Trainable::*which;
-};
-constexpr std::array<Field, 3> kFields = {{{"weights/", "", &Trainable::masters},
-                                           {"optimizer/", "/exp_avg", &Trainable::exp_avg},
-                                           {"optimizer/", "/exp_avg_sq", &Trainable::exp_avg_sq}}};
+// By tensor, the number of its first array: its weights, which its optimizer's slots follow.
+std::vector<int64_t> FirstArrays(const State& state) {
+  std::vector<int64_t> firsts = {0};
+  for (const Policy& policy : state.policies)
+    firsts.push_back(firsts.back() + 1 + std::ssize(policy.slots()));
+  return firsts;
+}
 
-StateSlice SliceOf(const State& state, const ShardRect& rect, int64_t field) {
-  return {rect.tensor * std::ssize(kFields) + field,
-          state.tensors[rect.tensor].form == LogicalTensor::kTransposed,
-          {rect.first_row, rect.first_col, rect.rows, rect.cols},
-          rect.Of(kFields[field].which)};
+// The rect's part of each of its tensor's arrays.
+std::vector<StateSlice> SlicesOf(const State& state, const ShardRect& rect, int64_t first_array) {
+  std::vector<Tensor> views = {rect.state.masters};
+  views.insert(views.end(), rect.state.slots.begin(), rect.state.slots.end());
+  std::vector<StateSlice> slices;
+  slices.reserve(views.size());
+  for (const Tensor& view : views) {
+    slices.push_back({first_array++,
+                      state.tensors[rect.tensor].form == LogicalTensor::kTransposed,
+                      {rect.first_row, rect.first_col, rect.rows, rect.cols},
+                      view.Reshaped(rect.rows, rect.cols)});
+  }
+  return slices;
 }
 
 }  // namespace
@@ -38,19 +45,20 @@ void StateSlice::Upload(Executor& executor, const float* from) const {
 
 std::vector<Array> ArraysOf(const State& state) {
   std::vector<Array> arrays;
-  for (const LogicalTensor& tensor : state.tensors) {
-    for (const Field& field : kFields)
-      arrays.push_back({field.before + tensor.name + field.after, tensor.StoredShape()});
+  for (size_t i = 0; const LogicalTensor& tensor : state.tensors) {
+    arrays.push_back({Cat(kWeightsGroup, tensor.name), tensor.StoredShape()});
+    for (const Slot& slot : state.policies[i++].slots())
+      arrays.push_back({"optimizer/" + tensor.name + "/" + slot.name, tensor.StoredShape()});
   }
   return arrays;
 }
 
 std::vector<StateSlice> HeldSlices(const State& state, bool with_optimizer) {
   std::vector<StateSlice> slices;
+  const std::vector<int64_t> firsts = FirstArrays(state);
   for (const ShardRect& rect : state.rects) {
-    for (int64_t field = 0; field < (with_optimizer ? std::ssize(kFields) : 1); ++field) {
-      slices.push_back(SliceOf(state, rect, field));
-    }
+    const std::vector<StateSlice> own = SlicesOf(state, rect, firsts[rect.tensor]);
+    slices.insert(slices.end(), own.begin(), with_optimizer ? own.end() : own.begin() + 1);
   }
   return slices;
 }
@@ -63,6 +71,7 @@ std::vector<StateSlice> OwnSlices(const State& state) {
     if (rect.original) by_replicas[{rect.routed, rect.replicas}].push_back(&rect);
   }
   std::vector<StateSlice> slices;
+  const std::vector<int64_t> firsts = FirstArrays(state);
   for (const auto& [key, rects] : by_replicas) {
     const Membership& replicas = key.second;
     int64_t total = 0;
@@ -75,8 +84,8 @@ std::vector<StateSlice> OwnSlices(const State& state) {
       };
       const int64_t first = row_at(replicas.index * share);
       const int64_t count = row_at((replicas.index + 1) * share) - first;
-      for (int64_t field = 0; count > 0 && field < std::ssize(kFields); ++field) {
-        slices.push_back(SliceOf(state, *rect, field).Rows(first, count));
+      for (const StateSlice& slice : SlicesOf(state, *rect, firsts[rect->tensor])) {
+        if (count > 0) slices.push_back(slice.Rows(first, count));
       }
       at += rect->rows * rect->cols;
     }

@@ -12,7 +12,7 @@ namespace {
 
 StatusOr<std::string> Search(const Settings& settings, bool as_json) {
   LS_ASSIGN(const ClusterSpec spec, ClusterOf(settings));
-  LS_ASSIGN(const ModelConfig model, ResolveModel(settings.model));
+  LS_ASSIGN(const Model model, ResolveModel(settings.model));
   LS_ASSIGN(const Hardware hardware, HardwareOf(spec, settings));
   LS_ASSIGN(const auto plans, SearchLayouts(settings, model, hardware, spec));
   if (!as_json) return SearchText(plans, settings);

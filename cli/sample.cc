@@ -64,8 +64,7 @@ class Tokenizer {
   ModelFiles files_;
 };
 
-Tokenizer ChooseTokenizer(const Settings& settings, const ModelConfig& model,
-                          const std::string& named) {
+Tokenizer ChooseTokenizer(const Settings& settings, const Model& model, const std::string& named) {
   if (!named.empty()) return {named, {}};
   ModelFiles saved = FilesOfStartingPoint(settings);
   std::erase_if(saved, [](const auto& file) { return !IsTokenizerFile(file.first); });
@@ -73,8 +72,7 @@ Tokenizer ChooseTokenizer(const Settings& settings, const ModelConfig& model,
   return {HasTokenizer(model) ? model.folder : "", {}};
 }
 
-StatusOr<Ids> PromptIds(const std::string& prompt, const Tokenizer& tokenizer,
-                        const ModelConfig& model) {
+StatusOr<Ids> PromptIds(const std::string& prompt, const Tokenizer& tokenizer, const Model& model) {
   LS_ASSIGN(Ids ids, tokenizer.IdsOf(prompt));
   if (ids.empty()) {
     const bool has_eos = !model.eos.empty() && model.eos[0] < model.vocab;
@@ -98,7 +96,7 @@ Status Sample(const Settings& settings, const SampleRequest& request, const Worl
   if (world.size() > 1) return BadInput("sample runs on one rank; start it without a launcher");
   if (std::isnan(request.options.temperature)) return BadInput("--temperature is not a number");
   const Pin pin = PinSource(settings);
-  LS_ASSIGN(ModelConfig model, ResolveModel(settings.model));
+  LS_ASSIGN(Model model, ResolveModel(settings.model));
   if (settings.data.eos) model.eos.insert(model.eos.begin(), *settings.data.eos);
   const Tokenizer tokenizer = ChooseTokenizer(settings, model, request.tokenizer);
   if (tokenizer.takes_bytes() && model.vocab > kBytes)
@@ -107,8 +105,7 @@ Status Sample(const Settings& settings, const SampleRequest& request, const Worl
   LS_ASSIGN(const Ids prompt, PromptIds(request.prompt, tokenizer, model));
 
   int64_t context = RoundUp(std::ssize(prompt) + request.options.tokens, 8);
-  if (model.positions > 0) context = std::min(context, model.positions);
-  if (model.window > 0) context = std::min(context, model.window);
+  if (model.max_seq_len > 0) context = std::min(context, model.max_seq_len);
   LS_ASSIGN(Start start, StartJob(ForSampling(settings, context), world));
   start.job.purpose = Job::kPredict;
   start.job.model.eos = model.eos;

@@ -6,9 +6,9 @@
 #include "checkpoint/checkpoint_dir.h"
 #include "config/read_settings.h"
 #include "core/io/file.h"
-#include "model/config.h"
 #include "model/hf/hf_weights.h"
 #include "model/hf/hub_cache.h"
+#include "model/model.h"
 
 namespace lockstep {
 namespace {

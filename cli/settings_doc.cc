@@ -5,7 +5,7 @@
 
 #include "config/schema.h"
 #include "core/text.h"
-#include "model/presets.h"
+#include "model/find.h"
 
 namespace lockstep {
 namespace {
@@ -14,12 +14,6 @@ std::string Meaning(const Key& key) {
   const auto* choice = std::get_if<Choice>(&key.field);
   if (choice == nullptr) return key.help;
   return Cat("`", Join(choice->names, "`, `"), "`. ", key.help);
-}
-
-std::string PresetNames() {
-  std::vector<std::string> names;
-  for (const Preset& preset : Presets()) names.push_back(preset.name);
-  return Join(names);
 }
 
 std::string Wrapped(const std::string& text) {
@@ -42,7 +36,7 @@ std::string SettingsHelp() {
     text += Cat("  ", key.name, key.Value().empty() ? "" : " = ", key.Value(), "\n",
                 Wrapped(Meaning(key)));
   }
-  return text + "\nPresets:\n" + Wrapped(PresetNames());
+  return text + "\nPresets:\n" + Wrapped(Join(PresetNames()));
 }
 
 std::string SettingsPage() {
@@ -66,7 +60,7 @@ lockstep train run.toml optimizer.lr=6e-4 data.train='shards/*.bin'
     const std::string value = key.Value().empty() ? "none" : Cat("`", key.Value(), "`");
     text += Cat("| `", key.name, "` | ", value, " | ", Meaning(key), " |\n");
   }
-  return Cat(text, "\n## Presets\n\n", PresetNames(), "\n");
+  return Cat(text, "\n## Presets\n\n", Join(PresetNames()), "\n");
 }
 
 }  // namespace lockstep

@@ -1,5 +1,5 @@
 add_library(lockstep_options INTERFACE)
-target_include_directories(lockstep_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(lockstep_options INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
 target_compile_definitions(lockstep_options INTERFACE
   LOCKSTEP_WITH_CUDA=$<BOOL:${LOCKSTEP_WITH_CUDA}> LOCKSTEP_VERSION="${PROJECT_VERSION}"
   OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
@@ -48,4 +48,14 @@ function(lockstep_folder name)
     lockstep_unity(lockstep_${name} ${sources})
   endif()
   target_link_libraries(lockstep_${name} PUBLIC lockstep_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# Writes generated/FOLDER.inc, with a line LS_ENTRY(NAME) for each NAME.cc in the folder. So a new
+# family or optimizer needs no entry in any other file.
+function(lockstep_list folder)
+  file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/${folder} ${folder}/*.cc)
+  list(TRANSFORM entries REPLACE "(.*)\\.cc" "LS_ENTRY(\\1)\n")
+  string(CONCAT text ${entries})
+  get_filename_component(name ${folder} NAME)
+  file(CONFIGURE OUTPUT generated/${name}.inc CONTENT "@text@" @ONLY)
 endfunction()

@@ -10,4 +10,3 @@ execute_process(COMMAND ${CMAKE_COMMAND} -E tar cf ${archive} --format=zip --mti
 file(READ ${archive} bytes HEX)
 string(REGEX REPLACE "(..)" "0x\\1," bytes ${bytes})
 file(CONFIGURE OUTPUT generated/text_tool.inc CONTENT "@bytes@" @ONLY)
-target_include_directories(lockstep_cli PRIVATE ${PROJECT_BINARY_DIR}/generated)

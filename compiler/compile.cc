@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "compiler/autodiff.h"
 #include "compiler/passes/fp8.h"
 #include "compiler/passes/fuse.h"
 #include "compiler/passes/memory_plan.h"
@@ -11,12 +12,10 @@
 #include "compiler/passes/ordering.h"
 #include "compiler/passes/recompute.h"
 #include "compiler/passes/zeroes.h"
-#include "graph/tape.h"
+#include "compiler/place.h"
+#include "compiler/verifier.h"
 #include "graph/use_def.h"
 #include "kernels/elementwise.h"
-#include "model/model.h"
-#include "parallel/context/context_parallel.h"
-#include "parallel/expert/expert_parallel.h"
 #include "parallel/pipeline/pipeline.h"
 #include "parallel/tensor/tensor_parallel.h"
 #include "parallel/zero/grad_reduce.h"
@@ -26,157 +25,180 @@
 namespace lockstep {
 namespace {
 
-// Matrix products need aligned rows to be fast, and vocabularies have odd sizes.
-void PadVocabulary(Graph& graph) {
-  for (Parameter& parameter : graph.parameters) {
-    if (parameter.sections[0].axis.kind != Axis::kVocab) continue;
-    parameter.padding = RoundUp(parameter.rows(), 64) - parameter.rows();
+class Compiler {
+ public:
+  Compiler(const Job& job, int rank, const CompileOptions& options)
+      : job_(job),
+        s_(job.settings),
+        rank_(rank),
+        options_(options),
+        program_{.groups = job.mesh.GroupsOf(rank),
+                 .collectives = s_.parallel.collectives,
+                 .offload_dir = s_.memory.offload_dir},
+        policies_(ResolvePolicies(s_, job.dtype(), job.model.graph->tensors)),
+        graph_(Place(job, policies_, program_.groups)),
+        pipeline_(job.stages, job.BlocksByChunk(), job.layer_costs, job.mesh.StageOf(rank)),
+        reducer_(NewPlainSum(s_.parallel, program_)) {}
+
+  Compiled Run() && {
+    program_.io = StepIo(program_.buffers, job_.micro_batches(), graph_);
+    state_ = LayOut(graph_, program_.groups, program_.buffers);
+
+    Routine& refresh = program_.Add(kRefreshWeights) = RefreshWeightsRoutine(state_, program_);
+    OffloadState(refresh);
+    job_.purpose == Job::kTrain ? AddTraining() : DropTrainingState();
+    if (job_.purpose != Job::kTrain || s_.data.Validates()) {
+      Routine& evaluate = program_.Add(kEvaluate) =
+          Passes(job_.micro_batches(), /*training=*/false);
+      SumMetrics(evaluate);
+    }
+
+    for (Routine* routine : program_.routines()) OrderStreams(*routine, s_.parallel.overlap);
+    PlanMemory(program_, job_.device());
+    return {std::move(program_), std::move(state_)};
   }
-}
 
-// The forward pass of one micro-batch, as this rank's groups split it.
-Graph Place(const Job& job, const Groups& groups) {
-  const Settings& s = job.settings;
-  Graph graph =
-      BuildGraph(job.model, job.dtype(), s.data.micro_batch, s.data.seq_len / job.mesh.context);
-  graph.fp8 = job.fp8();
-  graph.masked_len = s.data.mask_documents ? s.data.seq_len : 0;
-  graph.layer_norms = s.log.layer_norms;
-  graph.predicted = job.purpose == Job::kPredict ? job.model.vocab : 0;
-  SplitContext(s.parallel.context_mode, groups[Group::kContext], graph);
-  SplitTensors({groups[Group::kTensor], s.parallel.sequence, s.parallel.tensor_pieces}, graph);
-  SplitExperts(job, groups, graph);
-  PadVocabulary(graph);
-  return graph;
-}
+ private:
+  void AddTraining() {
+    for (const int64_t batch : std::set(s_.data.ramp.begin(), s_.data.ramp.end())) {
+      const int64_t micro_batches = batch / (job_.mesh.data * s_.data.micro_batch);
+      if (batch != s_.data.global_batch)
+        program_.Add(kGradients, micro_batches) = Gradients(micro_batches);
+    }
+    program_.Add(kGradients) = Gradients(job_.micro_batches());
 
-// By layer. The first blocks go first, since their activations are held longest.
-std::vector<Recompute> RecomputeLevels(const Job& job, int stage,
-                                       const std::vector<bool>& own_layers) {
-  auto [selectively, fully] = job.Recomputing(stage);
-  std::vector<Recompute> levels(own_layers.size(), Recompute::kNone);
-  for (size_t layer = 1; layer < levels.size(); ++layer) {
-    if (!own_layers[layer]) continue;
-    if (fully-- > 0) {
-      levels[layer] = Recompute::kFull;
-    } else if (selectively-- > 0) {
-      levels[layer] = Recompute::kSelective;
+    Routine& norm = program_.Add(kNorm);
+    AddGradientSquares(*reducer_, state_, program_.io, norm);
+    SumMetrics(norm);
+
+    Routine& update = program_.Add(kUpdate) =
+        UpdateRoutine(state_, job_.mesh, RectsInStage(), s_.run.seed, program_);
+    Fuse(update);
+    OffloadState(update);
+  }
+
+  Routine Gradients(int64_t micro_batches) {
+    Routine routine = Passes(micro_batches, /*training=*/true);
+    ReduceGradients(*reducer_, state_, s_.parallel.reshard, program_, routine);
+    Verify("gradient reduction", routine, program_.buffers);
+    SkipZeroes(routine);
+    if (s_.memory.Offloads("activations")) OffloadActivations(job_, program_.buffers, routine);
+    Verify("skipping zeroes and offload", routine, program_.buffers);
+    return routine;
+  }
+
+  // This stage's forward and backward passes over all micro-batches of a step.
+  Routine Passes(int64_t micro_batches, bool training) {
+    const Tape tape = OneMicroBatch(training);
+    const Schedule schedule =
+        MakeSchedule(s_.parallel.schedule, job_.stages, static_cast<int>(micro_batches), training);
+    std::vector<Chunk> chunks = pipeline_.Cut(tape, schedule);
+    const UseDef use_def(tape.instructions);
+    for (Chunk& chunk : chunks) {
+      for (Routine& pass : chunk.passes) {
+        const std::set<int> local = use_def.LocalTo(pass, tape.buffers);
+        SplitGemms(s_.parallel.tensor_pieces, pass);
+        if (options_.fuse) Fuse(pass, local);
+        StartCollectivesEarly(pass);
+      }
+    }
+    Routine routine = {Instruction::Of(kernels::Zero{program_.io.totals})};
+    Unroller unroller(tape, state_, program_);
+    pipeline_.Append(chunks, schedule, unroller, routine);
+    Verify("fusion and the pipeline", routine, program_.buffers);
+    GatherWeights(s_.parallel, state_, program_, routine);
+    TransposeWeightsOnce(routine);
+    Verify("gathering weights", routine, program_.buffers);
+    return routine;
+  }
+
+  Tape OneMicroBatch(bool training) const {
+    Tape tape = Differentiate(graph_, {.training = training,
+                                       .deterministic = s_.run.deterministic,
+                                       .seed = static_cast<uint64_t>(s_.run.seed),
+                                       .loss_chunk = s_.memory.loss_chunk,
+                                       .groups = program_.groups,
+                                       .fixed_routing = options_.fixed_routing});
+    Verify("autodiff", tape.instructions, tape.buffers);
+    AddRecomputation(RecomputeLevels(), graph_, tape);
+    Verify("activation checkpointing", tape.instructions, tape.buffers);
+    CastOperands(tape);
+    Verify("casts to FP8", tape.instructions, tape.buffers);
+    return tape;
+  }
+
+  // By layer. The first blocks go first, since their activations are held longest.
+  std::vector<Recompute> RecomputeLevels() const {
+    auto [selectively, fully] = job_.Recomputing(job_.mesh.StageOf(rank_));
+    const std::vector<bool> own_layers = pipeline_.OwnLayers();
+    std::vector<Recompute> levels(own_layers.size(), Recompute::kNone);
+    for (size_t layer = 1; layer < levels.size(); ++layer) {
+      if (!own_layers[layer]) continue;
+      if (fully-- > 0) {
+        levels[layer] = Recompute::kFull;
+      } else if (selectively-- > 0) {
+        levels[layer] = Recompute::kSelective;
+      }
+    }
+    return levels;
+  }
+
+  State LayOut(const Graph& graph, const Groups& groups, Buffers& buffers) const {
+    return LayOutState(graph, policies_, pipeline_.OwnLayers(), groups, s_.memory, buffers);
+  }
+
+  // What any rank of this stage updates. Ranks with the same share of the model share a Graph.
+  RectsOfRank RectsInStage() const {
+    return [this, graphs = std::map<std::array<int, 3>, Graph>()](int rank) mutable {
+      if (rank == rank_) return state_.rects;
+      const Groups groups = job_.mesh.GroupsOf(rank);
+      const auto [graph, is_new] =
+          graphs.try_emplace({groups[Group::kTensor].index, groups[Group::kExpertsAcross].index,
+                              groups[Group::kExpertsWithin].index});
+      if (is_new) graph->second = Place(job_, policies_, groups);
+      Buffers unused;
+      return LayOut(graph->second, groups, unused).rects;
+    };
+  }
+
+  void SumMetrics(Routine& routine) const {
+    const Tensor& totals = program_.io.totals;
+    if (job_.mesh.ranks() > 1)
+      routine.push_back(Instruction::Of(Collective::kAllReduce, Group::kWorld, totals, totals));
+  }
+
+  void OffloadState(Routine& routine) {
+    StreamState(s_.memory.update_on == UpdatePlace::kHost, program_, routine);
+    Verify("offloading state", routine, program_.buffers);
+  }
+
+  void DropTrainingState() {
+    for (const FlatBucket& bucket : state_.buckets) {
+      program_.buffers[bucket.kept.gradients.buffer].bytes = 0;
+      for (const Tensor& slot : bucket.slots) program_.buffers[slot.buffer].bytes = 0;
     }
   }
-  return levels;
-}
 
-// This stage's passes over all micro-batches of a step.
-Routine Passes(const Job& job, const CompileOptions& options, const Graph& graph,
-               const Pipeline& pipeline, bool training, Compiled& compiled) {
-  const Settings& s = job.settings;
-  Program& program = compiled.program;
-  Tape tape =
-      Differentiate(graph, {.training = training,
-                            .deterministic = s.run.deterministic,
-                            .seed = static_cast<uint64_t>(s.run.seed),
-                            .loss_chunk = s.memory.loss_chunk,
-                            .z_weight = training ? static_cast<float>(s.model.z_loss_coef) : 0,
-                            .groups = program.groups,
-                            .fixed_routing = options.fixed_routing});
-  AddRecomputation(
-      RecomputeLevels(job, program.groups[Group::kPipeline].index, pipeline.OwnLayers()), graph,
-      tape);
-  CastOperands(tape);
-  std::vector<Chunk> chunks = pipeline.Cut(tape);
-  const UseDef use_def(tape.instructions);
-  for (Chunk& chunk : chunks) {
-    for (Routine& pass : chunk.passes) {
-      const std::set<int> local = use_def.LocalTo(pass, tape.buffers);
-      SplitGemms(s.parallel.tensor_pieces, pass);
-      if (options.fuse) Fuse(pass, local);
-      StartCollectivesEarly(pass);
-    }
+  static void Verify(const char* pass, const Routine& routine, const Buffers& buffers) {
+    CheckAfter(pass, VerifyRoutine(routine, buffers));
   }
-  Routine routine = {Instruction::Of(kernels::Zero{program.io.totals})};
-  Unroller unroller(tape, compiled.state, program);
-  pipeline.Append(chunks, training, unroller, routine);
-  GatherWeights(s.parallel, compiled.state, program, routine);
-  TransposeWeightsOnce(routine);
-  return routine;
-}
 
-// What any rank of this one's stage updates. Ranks with the same share of the model share a Graph.
-RectsOfRank RectsInStage(const Job& job, const Pipeline& pipeline, int own_rank, const State& own) {
-  return [&, own_rank, graphs = std::map<std::array<int, 3>, Graph>()](int rank) mutable {
-    if (rank == own_rank) return own.rects;
-    const Groups groups = job.mesh.GroupsOf(rank);
-    const auto [graph, is_new] =
-        graphs.try_emplace({groups[Group::kTensor].index, groups[Group::kExpertsAcross].index,
-                            groups[Group::kExpertsWithin].index});
-    if (is_new) graph->second = Place(job, groups);
-    Buffers unused;
-    return LayOutState(job.settings, graph->second, pipeline.OwnLayers(), groups, unused).rects;
-  };
-}
-
-void CompileGradients(Job job, const CompileOptions& options, int64_t global_batch,
-                      const Graph& graph, Compiled& compiled) {
-  job.settings.data.global_batch = global_batch;
-  Program& program = compiled.program;
-  const Pipeline pipeline(job, program.groups[Group::kPipeline].index);
-  program.gradients = Passes(job, options, graph, pipeline, /*training=*/true, compiled);
-  SumGradients(job.settings.parallel, compiled.state, program);
-  SkipZeroes(program.gradients);
-  if (job.settings.memory.Offloads("activations")) OffloadActivations(job, program);
-}
-
-void CompileStep(const Job& job, const CompileOptions& options, int rank, const Graph& graph,
-                 const Pipeline& pipeline, Compiled& compiled) {
-  const DataSettings& data = job.settings.data;
-  auto& [program, state] = compiled;
-  for (const int64_t batch : std::set(data.ramp.begin(), data.ramp.end())) {
-    if (batch == data.global_batch) continue;
-    CompileGradients(job, options, batch, graph, compiled);
-    program.ramp[batch / (job.mesh.data * data.micro_batch)] = std::move(program.gradients);
-  }
-  CompileGradients(job, options, data.global_batch, graph, compiled);
-  program.norm = NormRoutine(job, state, program.io);
-  program.update = UpdateRoutine(job, state, RectsInStage(job, pipeline, rank, state), program);
-}
-
-void DropTrainingState(const State& state, Buffers& buffers) {
-  for (const FlatBucket& bucket : state.buckets) {
-    for (const Tensor& unused : {bucket.kept.gradients, bucket.own.exp_avg, bucket.own.exp_avg_sq})
-      buffers[unused.buffer].bytes = 0;
-  }
-}
+  const Job& job_;
+  const Settings& s_;
+  int rank_;
+  CompileOptions options_;
+  Program program_;
+  std::vector<Policy> policies_;
+  Graph graph_;
+  Pipeline pipeline_;
+  std::unique_ptr<GradientReducer> reducer_;
+  State state_;
+};
 
 }  // namespace
 
 Compiled Compile(const Job& job, int rank, const CompileOptions& options) {
-  const Settings& s = job.settings;
-  Compiled compiled;
-  auto& [program, state] = compiled;
-  program.groups = job.mesh.GroupsOf(rank);
-  program.collectives = s.parallel.collectives;
-  program.offload_dir = s.memory.offload_dir;
-  const Graph graph = Place(job, program.groups);
-  program.io = StepIo(program.buffers, job.micro_batches(), graph);
-  const Pipeline pipeline(job, program.groups[Group::kPipeline].index);
-  state = LayOutState(s, graph, pipeline.OwnLayers(), program.groups, program.buffers);
-
-  program.refresh_weights = RefreshWeightsRoutine(state, program);
-  if (job.purpose == Job::kTrain) {
-    CompileStep(job, options, rank, graph, pipeline, compiled);
-  } else {
-    DropTrainingState(state, program.buffers);
-  }
-  for (Routine* routine : {&program.refresh_weights, &program.update})
-    StreamState(s.memory.update_on == UpdatePlace::kHost, program, *routine);
-  if (job.purpose != Job::kTrain || s.data.Validates()) {
-    program.evaluate = Passes(job, options, graph, pipeline, /*training=*/false, compiled);
-    SumTotals(job, program.io, program.evaluate);
-  }
-
-  for (Routine* routine : program.routines()) OrderStreams(*routine, s.parallel.overlap);
-  PlanMemory(program, job.device());
-  return compiled;
+  return Compiler(job, rank, options).Run();
 }
 
 }  // namespace lockstep

@@ -6,11 +6,10 @@
 
 #include <algorithm>
 
+#include "compiler/layer_costs.h"
 #include "core/portable.h"
-#include "graph/tape.h"
-#include "model/model.h"
 #include "parallel/layout/layout.h"
-#include "parallel/pipeline/schedule.h"
+#include "parallel/pipeline/balance.h"
 
 namespace lockstep {
 namespace {
@@ -31,32 +30,12 @@ int64_t ChooseLossChunk(const Job& job) {
   return std::min(tokens, RoundUp(CeilDiv(tokens, CeilDiv(tokens, most)), 256));
 }
 
-// From a model of one block.
-void CountFlops(Job& job) {
-  const int64_t length = job.settings.data.seq_len;
-  const int64_t sparse = job.model.SparseLayers();
-  for (const bool routed : {false, true}) {
-    const double share = static_cast<double>(routed ? sparse : job.model.layers - sparse) /
-                         static_cast<double>(job.model.layers);
-    if (share == 0) continue;
-    ModelConfig one_block = job.model;
-    one_block.layers = 1;
-    one_block.dense_layers.assign(routed ? 0 : 1, 0);
-    const Tape tape =
-        Differentiate(BuildGraph(one_block, job.dtype(), 1, length), {.loss_chunk = length});
-    for (const Instruction& instruction : tape.instructions) {
-      double& sum = instruction.origin.layer == 1 ? job.block_flops : job.head_flops;
-      sum += share * instruction.kernel->flops() / static_cast<double>(length);
-    }
-  }
-}
-
-// Two overlap. With more ranks, as many as keep a slice's worst case at half of a layer's even
-// load.
+// Two slices overlap. With more ranks, as many as keep a slice's worst case at half of a layer's
+// even load.
 int64_t ChooseExpertSlices(const Job& job) {
   if (job.mesh.expert_group() == 1) return 1;
-  return std::clamp<int64_t>(CeilDiv(int64_t{2} * job.mesh.expert, job.model.routing.top_k), 2,
-                             256);
+  return std::clamp<int64_t>(
+      CeilDiv(int64_t{2} * job.mesh.expert, job.model.routers[0].options.top_k), 2, 256);
 }
 
 // A list on the command line may lack its quotes.
@@ -82,15 +61,18 @@ Status ResolveOffload(Settings& s) {
 
 bool CanUpdateOnHost(const Settings& s) {
   return s.memory.Offloads("optimizer") && s.memory.offload_dir.empty() &&
-         s.run.precision == Precision::kBf16 && s.optimizer.name == OptimizerName::kAdamW &&
+         s.run.precision == Precision::kBf16 && s.optimizer.name == "adamw" &&
          s.optimizer.moments == Moments::kFp32;
 }
 
+std::vector<int64_t> Job::BlocksByChunk() const {
+  return mesh.pipeline == 1 ? std::vector{model.blocks} : settings.parallel.layers;
+}
+
 int64_t Job::BlocksOf(int stage) const {
-  if (mesh.pipeline == 1) return model.layers;
+  const std::vector<int64_t> by_chunk = BlocksByChunk();
   int64_t blocks = 0;
-  for (size_t chunk = stage; chunk < settings.parallel.layers.size(); chunk += mesh.pipeline)
-    blocks += settings.parallel.layers[chunk];
+  for (const int chunk : stages.ChunksOf(stage)) blocks += by_chunk[chunk];
   return blocks;
 }
 
@@ -103,8 +85,7 @@ std::pair<int64_t, int64_t> Job::Recomputing(int stage) const {
   return {std::min(steps, blocks) - fully, fully};
 }
 
-StatusOr<Job> ResolveJob(const Settings& settings, const ModelConfig& model,
-                         const Hardware& hardware) {
+StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Hardware& hardware) {
   LS_ASSIGN(const Mesh mesh, ChooseMesh(settings, model, hardware.ranks, hardware.ranks_per_node));
   Job job{settings, model, hardware, mesh, std::vector<int64_t>(mesh.pipeline)};
   Settings& s = job.settings;
@@ -117,17 +98,21 @@ StatusOr<Job> ResolveJob(const Settings& settings, const ModelConfig& model,
   LS_TRY(ResolveOffload(s));
   if (s.data.global_batch == 0) s.data.global_batch = mesh.data * s.data.micro_batch;
 
-  CountFlops(job);
-  s.parallel.chunks = ChunksOfAStage(s.parallel);
-  if (mesh.pipeline > 1 && s.parallel.layers.empty()) {
-    s.parallel.layers = BalanceBlocks(model.layers, job.head_flops / job.block_flops, mesh.pipeline,
-                                      static_cast<int>(s.parallel.chunks));
-  }
   if (s.parallel.expert_slices == 0) s.parallel.expert_slices = ChooseExpertSlices(job);
   if (s.memory.loss_chunk == 0) s.memory.loss_chunk = ChooseLossChunk(job);
   if (job.micro_batches() * job.micro_batch_tokens() / s.memory.loss_chunk > kMaxLossChunks) {
     return BadInput("memory.loss_chunk=", s.memory.loss_chunk, " makes more than ", kMaxLossChunks,
                     " chunks a step; raise it");
+  }
+
+  job.layer_flops = LayerFlops(job);
+  job.layer_costs = LayerCosts(job);
+  s.parallel.chunks = ChunksOfAStage(s.parallel);
+  if (mesh.pipeline == 1) return job;
+  job.stages = StageMap::Loop(mesh.pipeline, static_cast<int>(s.parallel.chunks));
+  if (s.parallel.layers.empty()) {
+    s.parallel.layers = BalanceBlocks(std::span(job.layer_costs).subspan(1, model.blocks),
+                                      job.layer_costs.back(), job.stages);
   }
   return job;
 }

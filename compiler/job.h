@@ -1,11 +1,14 @@
 #pragma once
 
+#include <numeric>
+
 #include "config/settings.h"
 #include "core/device/device.h"
 #include "core/dtype.h"
 #include "core/status.h"
 #include "dist/mesh.h"
-#include "model/config.h"
+#include "model/model.h"
+#include "parallel/pipeline/stage_map.h"
 
 namespace lockstep {
 
@@ -28,32 +31,36 @@ struct Job {
     return settings.run.precision == Precision::kFp32 ? DType::kF32 : DType::kBf16;
   }
   bool fp8() const { return settings.run.precision == Precision::kFp8; }
-  // Of one data rank, in one step.
+  // The micro-batches of one data rank in one step, over which gradients accumulate.
   int64_t micro_batches() const {
     return settings.data.global_batch / (mesh.data * settings.data.micro_batch);
   }
+  std::vector<int64_t> BlocksByChunk() const;
   int64_t BlocksOf(int stage) const;
   // How many of the stage's blocks recompute selectively, and how many fully.
   std::pair<int64_t, int64_t> Recomputing(int stage) const;
-  // Of one context rank.
+  // A micro-batch's tokens on one context rank.
   int64_t micro_batch_tokens() const {
     return settings.data.micro_batch * settings.data.seq_len / mesh.context;
   }
   int64_t tokens_per_step() const { return settings.data.global_batch * settings.data.seq_len; }
-  // In matrix products, forward and backward, with attention as causal and nothing computed twice.
   double FlopsPerToken() const {
-    return static_cast<double>(model.layers) * block_flops + head_flops;
+    return std::accumulate(layer_flops.begin(), layer_flops.end(), 0.0);
   }
 
   Settings settings;
-  ModelConfig model;
+  Model model;
   Hardware hardware;
   Mesh mesh;
   // With memory.recompute=auto, by stage: how many of its blocks recompute selectively, and past
   // the number of its blocks, fully.
   std::vector<int64_t> recompute_steps;
-  double block_flops = 0;  // a token, in the mean block
-  double head_flops = 0;
+  StageMap stages;
+  // By layer: a token's FLOPs in GEMMs, forward and backward, with attention as causal and nothing
+  // computed twice.
+  std::vector<double> layer_flops;
+  // By layer, in any unit: the times by which a pipeline is balanced and its timeline is made.
+  std::vector<double> layer_costs;
   Purpose purpose = kTrain;
 };
 
@@ -61,7 +68,6 @@ struct Job {
 bool CanUpdateOnHost(const Settings& settings);
 
 // Refuses settings that do not fit together, and names the keys at fault.
-StatusOr<Job> ResolveJob(const Settings& settings, const ModelConfig& model,
-                         const Hardware& hardware);
+StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Hardware& hardware);
 
 }  // namespace lockstep

@@ -1,55 +1,54 @@
 #include "compiler/tokens.h"
 
-#include <algorithm>
-
-#include "graph/step_io.h"
 #include "parallel/context/context_parallel.h"
 
 namespace lockstep {
 namespace {
 
-bool IsPadding(const DataSettings& data, int32_t id) {
-  return std::ranges::count(data.ignore_ids, id) > 0;
-}
-
-int32_t FieldOf(TokenField field, const Batch& batch, const DataSettings& data, int64_t sequence,
-                int64_t at) {
-  const int64_t first = sequence * data.seq_len;
-  if (field == TokenField::kPadding) return IsPadding(data, batch.ids[first + at]) ? 1 : 0;
-  if (field == TokenField::kId) return batch.ids[first + at];
-  if (field == TokenField::kTarget) return batch.targets[first + at];
-  if (field == TokenField::kSample) return static_cast<int32_t>(batch.first_sample + sequence);
-  if (field == TokenField::kIndex || batch.ends.empty()) return static_cast<int32_t>(at);
-  // The first token whose document ends after this one starts this one's document.
-  const int32_t* ends = &batch.ends[first];
-  return static_cast<int32_t>(ends + at - std::upper_bound(ends, ends + at, at));
+std::vector<Sequence> SequencesOf(const DataSettings& data, const Batch& batch) {
+  std::vector<Sequence> sequences;
+  for (int64_t i = 0; i * data.seq_len < std::ssize(batch.ids); ++i) {
+    const auto own = [&](std::span<const int32_t> all) {
+      return all.empty() ? all : all.subspan(i * data.seq_len, data.seq_len);
+    };
+    sequences.push_back({own(batch.ids), own(batch.targets), own(batch.ends),
+                         batch.first_sample + i, data.ignore_ids});
+  }
+  return sequences;
 }
 
 }  // namespace
 
-int64_t RoutedTokens(const DataSettings& data, const Batch& batch) {
-  return std::ranges::count_if(batch.ids, [&](int32_t id) { return !IsPadding(data, id); });
+int64_t CountTokens(const TokenField& count, const DataSettings& data, const Batch& batch) {
+  int64_t sum = 0;
+  for (const Sequence& sequence : SequencesOf(data, batch)) {
+    for (int64_t at = 0; at < data.seq_len; ++at) sum += count.of(sequence, at);
+  }
+  return sum;
 }
 
-std::vector<int32_t> PackTokens(const Job& job, const Groups& groups, const Batch& batch) {
+std::vector<int32_t> PackTokens(const Job& job, const Program& program, const Batch& batch) {
   const DataSettings& data = job.settings.data;
   const std::vector<PositionSpan> spans =
-      OwnSpans(job.settings.parallel.context_mode, groups[Group::kContext], data.seq_len);
+      OwnSpans(job.settings.parallel.context_mode, program.groups[Group::kContext], data.seq_len);
+  const std::vector<Sequence> sequences = SequencesOf(data, batch);
   std::vector<int32_t> packed;
-  packed.reserve(kTokenFields * batch.ids.size() / job.mesh.context + batch.ends.size());
-  const auto add = [&](TokenField field, int64_t first) {
+  packed.reserve(program.io.tokens.size());
+  const auto add = [&](const TokenField& field, std::span<const Sequence> micro_batch) {
     for (const PositionSpan& span : spans) {
-      for (int64_t sequence = first; sequence < first + data.micro_batch; ++sequence) {
+      for (const Sequence& sequence : micro_batch) {
         for (int64_t at = span.first; at < span.first + span.count; ++at)
-          packed.push_back(FieldOf(field, batch, data, sequence, at));
+          packed.push_back(field.of(sequence, at));
       }
     }
   };
-  for (int64_t first = 0; first * data.seq_len < std::ssize(batch.ids); first += data.micro_batch) {
-    for (int field = 0; field < kTokenFields; ++field) add(static_cast<TokenField>(field), first);
-    if (!data.mask_documents) continue;
-    const auto ends = batch.ends.begin() + first * data.seq_len;
-    packed.insert(packed.end(), ends, ends + data.micro_batch * data.seq_len);
+  for (size_t first = 0; first < sequences.size(); first += data.micro_batch) {
+    const auto micro_batch = std::span(sequences).subspan(first, data.micro_batch);
+    for (const TokenField* field : program.io.inputs) add(*field, micro_batch);
+    for (const Sequence& sequence : micro_batch) {
+      if (data.mask_documents)
+        packed.insert(packed.end(), sequence.ends.begin(), sequence.ends.end());
+    }
   }
   return packed;
 }

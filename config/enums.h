@@ -19,7 +19,6 @@ enum class DataFormat {
   kDatatrove,
   kLitData
 };
-enum class OptimizerName { kAdamW, kMuon };
 enum class Moments { kFp32, kBf16 };
 enum class UpdatePlace { kAuto, kDevice, kHost };
 enum class RateSchedule { kConstant, kCosine, kWsd };

@@ -170,8 +170,13 @@ std::vector<Key> LogKeys(LogSettings& s) {
 }
 
 std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
+  const std::vector<std::string> optimizers = {
+#define LS_ENTRY(name) #name,
+#include "optimizers.inc"
+#undef LS_ENTRY
+  };
   return {
-      {"optimizer.name", Choice(&s.name, {"adamw", "muon"}),
+      {"optimizer.name", Choice(&s.name, optimizers),
        "As PyTorch defines them. Muon takes the matrices of the blocks' linears and experts, and "
        "leaves the rest to AdamW."},
       {"optimizer.lr", &s.lr, "The peak learning rate."},

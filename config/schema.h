@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <limits>
 #include <string>
@@ -17,6 +18,11 @@ struct Choice {
       : names(std::move(value_names)),
         get([field] { return static_cast<size_t>(*field); }),
         set([field](size_t index) { *field = static_cast<Enum>(index); }) {}
+  // A field that holds the name itself.
+  Choice(std::string* field, const std::vector<std::string>& value_names)
+      : names(value_names),
+        get([=] { return std::ranges::find(value_names, *field) - value_names.begin(); }),
+        set([=](size_t index) { *field = value_names[index]; }) {}
 
   std::vector<std::string> names;
   std::function<size_t()> get;

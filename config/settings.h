@@ -114,7 +114,7 @@ struct EvalSettings {
 };
 
 struct OptimizerSettings {
-  OptimizerName name = OptimizerName::kAdamW;
+  std::string name = "adamw";
   double lr = 3e-4;
   double momentum = 0.95;
   Moments moments = Moments::kFp32;

@@ -1,24 +1,40 @@
 #include "graph/builder.h"
 
+#include <algorithm>
+#include <stdexcept>
+
 #include "graph/emitter.h"
 #include "graph/op.h"
 
 namespace lockstep {
 namespace {
 
-class TokensOp : public Op {
+class InputOp : public Op {
  public:
-  explicit TokensOp(TokenField field) : field_(field) {}
-  void Forward(Emitter& e) const override { e.SetOutput(e.io().field(field_)); }
+  explicit InputOp(const TokenField& field) : field_(field) {}
+
+  const char* name() const override { return field_.name; }
+  StatusOr<ValueTypes> Outputs(const Signature& s) const override {
+    return ValueTypes{{DType::kI32, s.hidden.rows, Axis::Plain(1)}};
+  }
+  Reach reach() const override { return Reach::OwnToken(); }
+  ShardingRules Rules(const Signature& s) const override {
+    return {Uniformly(s, Placement::kReplicated)};
+  }
+  void Forward(Emitter& e) const override { e.SetOutput(e.io().input(field_)); }
 
  private:
-  TokenField field_;
+  const TokenField& field_;
 };
 
 template <class T>
 int Append(std::vector<T>& list, T item) {
   list.push_back(std::move(item));
   return static_cast<int>(list.size()) - 1;
+}
+
+void AppendOnce(std::vector<const TokenField*>& fields, const TokenField& field) {
+  if (std::ranges::count(fields, &field) == 0) fields.push_back(&field);
 }
 
 }  // namespace
@@ -36,49 +52,70 @@ Builder Builder::ScaleInit(float factor) const {
 }
 
 Value Builder::Blocks(int64_t count, Value x,
-                      const std::function<Value(const Builder&, Value)>& block) const {
-  for (int i = 0; i < count; ++i) {
+                      const std::function<Value(const Builder&, int64_t, Value)>& block) const {
+  for (int64_t i = 0; i < count; ++i) {
     ++graph_->layers;
-    x = block(Scope(std::to_string(i)), x);
+    x = block(Scope(std::to_string(i)), i, x);
   }
   ++graph_->layers;
   return x;
 }
 
-int Builder::Matrix(const std::string& name, int64_t rows, int64_t cols,
+int Builder::Matrix(const std::string& name, LogicalTensor::Use use, int64_t rows, int64_t cols,
                     LogicalTensor::Form form) const {
   return Append(graph_->tensors,
-                {Scope(name).path_, form, rows, cols, 0, stddev_, graph_->layers - 1});
+                {Scope(name).path_, use, form, rows, cols, {0, stddev_}, graph_->layers - 1});
 }
 
-int Builder::Vector(const std::string& name, int64_t rows, float initial) const {
-  return Append(graph_->tensors, {Scope(name).path_, LogicalTensor::kVector, rows, 1, initial, 0,
-                                  graph_->layers - 1});
+int Builder::Vector(const std::string& name, LogicalTensor::Use use, int64_t rows,
+                    float initial) const {
+  const int vector = Matrix(name, use, rows, 1, LogicalTensor::kVector);
+  graph_->tensors[vector].initial = {initial, 0};
+  return vector;
 }
 
 int Builder::AddParameter(const Parameter& parameter) const {
   return Append(graph_->parameters, parameter);
 }
 
+int Builder::AddMetric(const Metric& metric) const {
+  if (metric.per != nullptr) AddCount(*metric.per);
+  const auto known = std::ranges::find(graph_->metrics, metric.name, &Metric::name);
+  if (known != graph_->metrics.end()) return known->sources++;
+  graph_->metrics.push_back(metric);
+  return 0;
+}
+
+void Builder::AddCount(const TokenField& count) const { AppendOnce(graph_->counts, count); }
+
 std::vector<Value> Builder::Apply(std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
-                                  const std::vector<int>& parameters,
-                                  const std::vector<Axis>& outputs) const {
+                                  const std::vector<int>& parameters) const {
   Node node{.op = std::move(op), .name = path_, .layer = graph_->layers - 1};
   node.parameters = parameters;
   for (const Value& input : inputs) node.inputs.push_back(input.id);
-  std::vector<Value> values;
-  for (const Axis& axis : outputs) {
-    const ValueType type = {graph_->dtype, graph_->sequences * graph_->seq_len, axis};
-    values.push_back({graph_, node.outputs.emplace_back(Append(graph_->values, type))});
+  const Signature signature = graph_->SignatureOf(node);
+  const StatusOr<ValueTypes> types = node.op->Outputs(signature);
+  if (!types.ok()) Refuse(Cat(node.op->name(), ": ", types.status().message()));
+
+  const bool needs_gradient =
+      std::ranges::any_of(signature.inputs, &ValueType::needs_gradient) ||
+      std::ranges::any_of(signature.parameters, [](const Parameter* p) { return !p->rule; });
+  std::vector<Value> outputs;
+  for (ValueType type : *types) {
+    type.needs_gradient = needs_gradient;
+    outputs.push_back({graph_, node.outputs.emplace_back(graph_->AddValue(type))});
   }
   graph_->nodes.push_back(std::move(node));
-  return values;
+  return outputs;
 }
 
-Value Builder::Tokens(TokenField field) const {
-  const Value value = Apply(std::make_shared<TokensOp>(field), {}, {}, {Axis::Plain(1)})[0];
-  graph_->values[value.id].dtype = DType::kI32;
-  return value;
+Value Builder::Input(const TokenField& field) const {
+  AppendOnce(graph_->inputs, field);
+  return Apply(std::make_shared<InputOp>(field), {})[0];
+}
+
+void Builder::Refuse(const std::string& why) const {
+  throw std::invalid_argument(Cat("in `", path_, "`, ", why));
 }
 
 }  // namespace lockstep

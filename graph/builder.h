@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "graph/step_io.h"
 
 namespace lockstep {
 
@@ -27,22 +26,28 @@ class Builder {
   // The same scope, with initial matrices `factor` times as large.
   Builder ScaleInit(float factor) const;
 
-  // Runs x through `count` blocks, named by their index.
+  // Runs x through `count` blocks, named by their index, which `block` also gets.
   Value Blocks(int64_t count, Value x,
-               const std::function<Value(const Builder&, Value)>& block) const;
+               const std::function<Value(const Builder&, int64_t, Value)>& block) const;
 
-  // Declares a logical tensor in this scope and returns its index.
-  int Matrix(const std::string& name, int64_t rows, int64_t cols,
+  // Each declares a logical tensor in this scope and returns its index.
+  int Matrix(const std::string& name, LogicalTensor::Use use, int64_t rows, int64_t cols,
              LogicalTensor::Form form = LogicalTensor::kMatrix) const;
-  int Vector(const std::string& name, int64_t rows, float initial) const;
+  int Vector(const std::string& name, LogicalTensor::Use use, int64_t rows, float initial) const;
+
   int AddParameter(const Parameter& parameter) const;
+  // Nodes that declare one name add to one metric. Returns how many have done so before.
+  int AddMetric(const Metric& metric) const;
+  // Lets ops divide by the global batch's sum of that field.
+  void AddCount(const TokenField& count) const;
 
-  // Adds a node with one output for each axis.
+  // Adds a node, and returns its outputs. Refuses what the op's shape rule does.
   std::vector<Value> Apply(std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
-                           const std::vector<int>& parameters,
-                           const std::vector<Axis>& outputs) const;
+                           const std::vector<int>& parameters = {}) const;
+  Value Input(const TokenField& field) const;
 
-  Value Tokens(TokenField field) const;
+  // Throws std::invalid_argument, which names this scope.
+  [[noreturn]] void Refuse(const std::string& why) const;
 
   Graph& graph() const { return *graph_; }
   const std::string& path() const { return path_; }

@@ -5,32 +5,39 @@
 #include <typeindex>
 #include <vector>
 
+#include "graph/graph.h"
 #include "graph/tape.h"
 
 namespace lockstep {
 
+struct EmitOptions {
+  bool training = true;  // false leaves out dropout and the backward pass
+  bool deterministic = false;
+  uint64_t seed = 0;
+  int64_t loss_chunk = 1;  // tokens
+  Groups groups;
+  bool fixed_routing = false;  // as in CompileOptions
+};
+
 // What an Op sees while it emits its instructions. Indices count the current node's own inputs,
 // outputs and parameters. A node's outputs lie side by side in one buffer, as do their gradients.
+// compiler/autodiff walks the nodes.
 class Emitter {
  public:
-  Emitter(const Graph& graph, const LoweringOptions& options);
-  Tape Run() &&;
+  virtual ~Emitter() = default;
 
-  const LoweringOptions& options() const { return options_; }
+  const EmitOptions& options() const { return options_; }
   const StepIo& io() const { return tape_.io; }
   int64_t sequences() const { return graph_.sequences; }
-  // Of one context rank.
-  int64_t seq_len() const { return graph_.seq_len; }
-  int routers() const { return graph_.routers; }
-  // For this node's random values: a function of the seed and the node's name.
+  // The length of a whole sequence, however context ranks split it.
+  int64_t seq_len() const { return graph_.seq_len * options_.groups[Group::kContext].size; }
+  // The key of this node's random values: a function of the seed and the node's name.
   uint64_t RandomKey() const;
 
   const Axis& InputAxis(int i) const { return graph_.values[node().inputs[i]].axis; }
-  const Axis& RowAxis(int i) const {
-    return graph_.parameters[node().parameters[i]].sections[0].axis;
-  }
+  const Axis& RowAxis(int i) const { return graph_.parameters[node().parameters[i]].row_axis(); }
 
-  // Absent where the node has no such input or parameter.
+  // An input or weight that the node does not have is absent.
   Tensor Input(int i) const;
   Tensor Weight(int i) const;
   Tensor Output() const { return outputs_[origin_.node]; }
@@ -49,13 +56,20 @@ class Emitter {
     return memo.has_value() ? std::any_cast<T&>(memo) : memo.emplace<T>();
   }
 
-  Tensor OutputGradient() const { return output_gradient_; }
+  virtual Tensor OutputGradient() const = 0;
   // Where to write this node's share of an input's gradient.
-  Tensor InputGradient(int i);
+  virtual Tensor InputGradient(int i) = 0;
   // Says that an existing tensor is that share.
-  void PassGradient(int i, const Tensor& gradient);
+  virtual void PassGradient(int i, const Tensor& gradient) = 0;
   // The step's running sum, in f32.
   Tensor WeightGradient(int i) const;
+
+  // An op that must hear from other ranks names the axis that they split, and never their group.
+  const Membership& RanksAlong(const Axis& axis) const;
+  // `all` has equally many rows for each of those ranks, and this rank has written its own.
+  void AllGather(const Axis& axis, const Tensor& all);
+  // Sums over all ranks that split the node's sequences.
+  void AllReduceOverTokens(const Tensor& tensor);
 
   void Emit(Instruction instruction);
   template <class K>
@@ -64,33 +78,24 @@ class Emitter {
     Emit(Instruction::Of(kernel));
   }
 
- private:
-  const Node& node() const { return graph_.nodes[origin_.node]; }
-  void Enter(int node, Phase phase);
-  void Forward(int node);
-  void Backward(int node);
-  bool MayOverwrite(int value) const;
-  void OwnWhatCrosses(std::vector<Tensor>& by_value, int maker_layer);
-  Tensor Mirror(Tensor tensor);
-  Tensor GatherOutputGradient();
+ protected:
+  Emitter(const Graph& graph, const EmitOptions& options);
 
+  const Graph& graph() const { return graph_; }
+  const Node& node() const { return graph_.nodes[origin_.node]; }
+  Tape& tape() { return tape_; }
+  const Tensor& TensorOf(int value) const { return values_[value]; }
+  // What is emitted from now on serves that pass of that node.
+  void Enter(int node, Phase phase);
+
+ private:
   const Graph& graph_;
-  const LoweringOptions& options_;
+  const EmitOptions& options_;
   Tape tape_;
   Origin origin_;
-
-  std::vector<int> uses_;      // by value
-  std::vector<int> makers_;    // nodes
-  std::vector<bool> crosses_;  // whether the next layer uses it
   std::vector<Tensor> values_;
-  std::vector<Tensor> gradients_;
   std::vector<Tensor> outputs_;  // by node
   std::map<std::pair<int, std::type_index>, std::any> memos_;
-  std::map<int, int> mirrors_;  // by buffer: that of its gradient in the current layer
-  int first_own_buffer_ = 0;    // of the current layer's pass
-
-  Tensor output_gradient_;
-  std::vector<Tensor> shares_;  // by input of the current node
 };
 
 }  // namespace lockstep

@@ -1,13 +1,6 @@
 #include "graph/graph.h"
 
-#include <algorithm>
-
 namespace lockstep {
-
-void Axis::Narrow(int64_t index, int64_t shares) {
-  first = total * index / shares;
-  count = std::max<int64_t>(total * (index + 1) / shares - first, 1);
-}
 
 int64_t Parameter::rows() const {
   int64_t sum = padding;
@@ -15,9 +8,29 @@ int64_t Parameter::rows() const {
   return sum;
 }
 
-DType Graph::TypeOf(const Parameter& parameter) const {
-  if (parameter.kind == Parameter::kRouterBias) return DType::kF32;
-  return fp8 && parameter.kind == Parameter::kLinear ? DType::kE4M3 : dtype;
+Graph Graph::Resized(DType activations, int64_t new_sequences, int64_t new_seq_len) const {
+  Graph graph = *this;
+  graph.dtype = activations;
+  graph.sequences = new_sequences;
+  graph.seq_len = new_seq_len;
+  for (ValueType& value : graph.values) {
+    value.rows = new_sequences * new_seq_len;
+    if (value.dtype == dtype) value.dtype = activations;
+  }
+  return graph;
+}
+
+Signature Graph::SignatureOf(const Node& node) const {
+  Signature signature = {.hidden = {dtype, sequences * seq_len}};
+  for (const int value : node.inputs) signature.inputs.push_back(values[value]);
+  for (const int p : node.parameters) signature.parameters.push_back(&parameters[p]);
+  if (!node.inputs.empty()) signature.hidden.rows = signature.inputs[0].rows;
+  return signature;
+}
+
+int Graph::AddValue(const ValueType& type) {
+  values.push_back(type);
+  return static_cast<int>(values.size()) - 1;
 }
 
 }  // namespace lockstep

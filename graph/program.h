@@ -3,6 +3,8 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "config/enums.h"
@@ -13,13 +15,32 @@
 
 namespace lockstep {
 
+// The routines that the trainer runs.
+inline constexpr const char* kRefreshWeights = "refresh_weights";  // from masters that were loaded
+inline constexpr const char* kGradients = "gradients";  // forward, backward, the sums over ranks
+inline constexpr const char* kNorm = "norm";            // the gradient norm, and the metrics' sums
+inline constexpr const char* kUpdate = "update";        // left out if those are not finite
+inline constexpr const char* kEvaluate = "evaluate";    // the loss alone
+
 // All that one rank does, fixed before the first step.
 struct Program {
-  std::vector<Routine*> routines() { return RoutinesOf<Routine>(*this); }
-  std::vector<const Routine*> routines() const { return RoutinesOf<const Routine>(*this); }
+  // A routine has a name, and may have variants among which the host picks at each step. Those of
+  // kGradients are for a ramp's smaller batches, by their number of micro-batches.
+  using RoutineId = std::pair<std::string, int64_t>;
 
-  // Those of a training step.
-  auto step() const { return std::array{&gradients, &norm, &update}; }
+  Routine& Add(const std::string& name, int64_t variant = 0) { return named[{name, variant}]; }
+  bool Has(const std::string& name) const { return named.contains({name, 0}); }
+  // That variant if it was compiled, and otherwise the usual one.
+  const Routine& Pick(const std::string& name, int64_t variant) const {
+    const auto found = named.find({name, variant});
+    return found != named.end() ? found->second : named.at({name, 0});
+  }
+  const Routine& operator[](const std::string& name) const { return Pick(name, 0); }
+
+  std::vector<Routine*> routines() { return AddressesOf<Routine>(named); }
+  std::vector<const Routine*> routines() const { return AddressesOf<const Routine>(named); }
+  // The routines of a training step.
+  auto step() const { return std::array{&Pick(kGradients, 0), &Pick(kNorm, 0), &Pick(kUpdate, 0)}; }
 
   int64_t Bytes(Role role) const { return bytes_by_role[static_cast<int>(role)]; }
 
@@ -28,26 +49,20 @@ struct Program {
   std::string offload_dir;  // empty for host memory
   Buffers buffers;
   StepIo io;
-
-  Routine refresh_weights;  // makes the weights from masters that were drawn or loaded
-  Routine gradients;        // the forward and backward passes of a step, and the sums over ranks
-  Routine norm;             // of the gradient, and the sums of the totals
-  Routine update;           // the optimizer, which the host leaves out if those are not finite
-  Routine evaluate;         // the loss alone; empty if there is nothing to validate on
-  std::map<int64_t, Routine> ramp;  // `gradients` for fewer micro-batches, by their number
+  std::map<RoutineId, Routine> named;
 
   // From the memory plan.
   int64_t arena_bytes = 0;
   int64_t lasting_bytes = 0;  // the start of the arena
   int64_t store_bytes = 0;
-
   std::array<int64_t, kRoleNames.size()> bytes_by_role{};
 
  private:
-  template <class R, class P>
-  static std::vector<R*> RoutinesOf(P& p) {
-    std::vector<R*> all = {&p.refresh_weights, &p.gradients, &p.norm, &p.update, &p.evaluate};
-    for (auto& [micro_batches, routine] : p.ramp) all.push_back(&routine);
+  template <class R, class Map>
+  static std::vector<R*> AddressesOf(Map& map) {
+    std::vector<R*> all;
+    all.reserve(map.size());
+    for (auto& [id, routine] : map) all.push_back(&routine);
     return all;
   }
 };

@@ -35,14 +35,12 @@ std::string InstructionText(const Instruction& i, const Buffers& buffers) {
 }  // namespace
 
 std::string ProgramText(const Program& program) {
-  constexpr std::array kNames = {"refresh_weights", "gradients", "norm",
-                                 "update",          "evaluate",  "gradients in the ramp"};
   std::string text = Cat("arena of ", HumanBytes(program.arena_bytes),
                          "; a tensor is type[rows,columns/stride]@offset, read -> written");
-  for (size_t r = 0; const Routine* routine : program.routines()) {
-    text += Cat("\n\n", kNames[std::min(r++, kNames.size() - 1)], ": ", routine->size(),
-                " instructions");
-    for (int at = 0; const Instruction& instruction : *routine)
+  for (const auto& [id, routine] : program.named) {
+    text += Cat("\n\n", id.first, id.second == 0 ? "" : Cat(", variant ", id.second), ": ",
+                routine.size(), " instructions");
+    for (int at = 0; const Instruction& instruction : routine)
       text += StrFormat("\n%6d  %s", at++, InstructionText(instruction, program.buffers));
   }
   return text;

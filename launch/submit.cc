@@ -35,7 +35,7 @@ Status CheckJob(const Settings& asked, const SubmitOptions& o) {
   if (cuda && o.RanksPerNode() > o.gpus_per_node)
     return BadInput(
         "--ranks-per-node is more than --gpus-per-node; each rank needs a GPU of its own");
-  LS_ASSIGN(const ModelConfig model, ResolveModel(settings.model));
+  LS_ASSIGN(const Model model, ResolveModel(settings.model));
   const Hardware hardware = {cuda ? DeviceKind::kCuda : DeviceKind::kCpu,
                              o.nodes * o.RanksPerNode(), o.RanksPerNode()};
   if (settings.parallel.automatic) {

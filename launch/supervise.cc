@@ -30,7 +30,7 @@ bool SameHost(const std::string& a, const std::string& b) {
 
 class Supervisor {
  public:
-  Supervisor(const SuperviseOptions& options, Settings asked, ModelConfig model, Hosts hosts)
+  Supervisor(const SuperviseOptions& options, Settings asked, Model model, Hosts hosts)
       : options_(options),
         asked_(std::move(asked)),
         model_(std::move(model)),
@@ -138,7 +138,7 @@ class Supervisor {
 
   const SuperviseOptions& options_;
   Settings asked_;
-  ModelConfig model_;
+  Model model_;
   std::string dir_;
   Launcher launcher_;
   Hosts hosts_;
@@ -151,7 +151,7 @@ Status Supervise(const SuperviseOptions& options) {
   if (options.requeue && std::getenv("SLURM_JOB_ID") == nullptr)
     return BadInput("--requeue works only within a Slurm batch job");
   LS_ASSIGN(Settings settings, ReadSettings(options.settings));
-  LS_ASSIGN(ModelConfig model, ResolveModel(settings.model));
+  LS_ASSIGN(Model model, ResolveModel(settings.model));
   LS_ASSIGN(Hosts hosts, FindHosts(options.hosts));
   return Supervisor(options, std::move(settings), std::move(model), std::move(hosts)).Run();
 }

@@ -66,7 +66,7 @@ Status Queue(const SweepOptions& options, Grid::Cell& cell, const std::string& d
 // A layout that cannot work on so many ranks is a result of the sweep, not its failure.
 Status CheckLayout(const Grid::Cell& cell) {
   if (cell.settings.parallel.automatic) return OkStatus();
-  LS_ASSIGN(const ModelConfig model, ResolveModel(cell.settings.model));
+  LS_ASSIGN(const Model model, ResolveModel(cell.settings.model));
   return ResolveJob(cell.settings, model, {.ranks = cell.record.ranks}).status();
 }
 

@@ -1,24 +1,97 @@
 #include "model/model.h"
 
-#include <cmath>
+#include <algorithm>
+#include <set>
+#include <stdexcept>
 
-#include "model/registry.h"
+#include "model/family.h"
+#include "model/feed_forward/moe.h"
+#include "model/hf/hf_config.h"
 
 namespace lockstep {
+namespace {
 
-Graph BuildGraph(const ModelConfig& config, DType dtype, int64_t sequences, int64_t seq_len) {
-  Graph graph{.dtype = dtype, .sequences = sequences, .seq_len = seq_len};
-  const Builder b(graph, config.init_stddev);
-  if (!config.architecture.empty()) {
-    RegisteredArchitectures().at(config.architecture).build(b, config);
-  } else {
-    config.family == ModelConfig::kGpt2 ? Gpt2(b, config) : Llama(b, config);
+// What the compiler takes for granted of a whole model.
+Status CheckFlow(const Graph& graph) {
+  std::vector<bool> used(graph.values.size());
+  std::vector<bool> read(graph.parameters.size());
+  for (const Node& node : graph.nodes) {
+    for (const int input : node.inputs) used[input] = true;
+    for (const int p : node.parameters) read[p] = true;
   }
+  for (const Node& node : graph.nodes) {
+    if (!std::ranges::all_of(node.outputs, [&](int value) { return used[value]; }))
+      return BadInput("a value of `", node.name, "` is never used");
+  }
+  if (std::ranges::count_if(graph.nodes, [](const Node& n) { return n.outputs.empty(); }) != 1)
+    return BadInput("it must end with one NextTokenLoss");
+  std::set<std::string_view> names;
+  for (const LogicalTensor& tensor : graph.tensors) {
+    if (!names.insert(tensor.name).second)
+      return BadInput("two weights are named `", tensor.name, "`");
+  }
+  return std::find(read.begin(), read.end(), false) == read.end()
+             ? OkStatus()
+             : BadInput("a table is never used");
+}
+
+StatusOr<Graph> BuildGraph(const ModelSpec& spec) {
+  Graph graph;
+  try {
+    spec.family->build(Builder(graph, spec.init_stddev), spec);
+  } catch (const std::invalid_argument& error) {
+    return BadInput(error.what());
+  }
+  LS_TRY(CheckFlow(graph));
   return graph;
 }
 
-Builder ToResidual(const Builder& b, const ModelConfig& c) {
-  return c.scaled_init ? b.ScaleInit(1 / std::sqrt(2 * static_cast<float>(c.layers))) : b;
+}  // namespace
+
+std::string ModelCard::Describe() const { return Cat(spec->Describe().Text(), "eos=", Join(eos)); }
+
+StatusOr<Model> BuildModel(ModelCard card, ModelSpec spec) {
+  StatusOr<Graph> graph = BuildGraph(spec);
+  LS_TRY(Within(spec.architecture.empty() ? spec.family->name
+                                          : Cat("the architecture `", spec.architecture, "`"),
+                graph.status()));
+  card.spec = std::make_shared<ModelSpec>(std::move(spec));
+  return Model{std::move(card), Outline::Of(*graph), std::make_shared<Graph>(*std::move(graph))};
+}
+
+StatusOr<Model> SampleOfBlocks(const Model& model, std::span<const int64_t> blocks) {
+  ModelSpec spec = *model.spec;
+  spec.blocks.clear();
+  for (const int64_t block : blocks) spec.blocks.push_back(model.spec->blocks[block]);
+  return BuildModel(model, spec);
+}
+
+Model WithRandomWeights(const Model& model, float stddev) {
+  ModelSpec spec = *model.spec;
+  spec.init_stddev = std::min(spec.init_stddev, stddev);
+  Model random = *BuildModel(model, spec);
+  random.folder.clear();
+  return random;
+}
+
+Model WithRoutingOf(const ModelCard& saved, const Model& model) {
+  const auto has_one_expert = [](const ModelSpec& spec) {
+    return spec.parts.Has(kMoe) && spec.parts.Get<MoeSpec>(kMoe).routing.top_k == 1;
+  };
+  if (!has_one_expert(*saved.spec) || !has_one_expert(*model.spec)) return model;
+  ModelSpec spec = *model.spec;
+  MoeOf(spec).routing.normalize = saved.spec->parts.Get<MoeSpec>(kMoe).routing.normalize;
+  return ChooseFamily(spec).ok() ? *BuildModel(model, spec) : model;
+}
+
+ModelChanges CompareModels(const ModelCard& saved, const ModelCard& now) {
+  ModelChanges changes;
+  for (const auto& d : now.spec->Describe().DifferencesFrom(saved.spec->Describe())) {
+    changes.all.push_back(Cat(d.name, " is ", d.value, " and was ", d.other));
+    const bool grows = d.name == "model.vocab" && now.spec->vocab > saved.spec->vocab;
+    if (d.effect == Traits::kFixed && !grows) changes.barring.push_back(changes.all.back());
+  }
+  return changes;
 }
 
 }  // namespace lockstep

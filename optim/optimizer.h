@@ -1,58 +1,97 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "config/settings.h"
 #include "graph/instruction.h"
 #include "graph/step_io.h"
 #include "kernels/elementwise_update.h"
 
-// The step's gradient norm is in the StepIo before any of these instructions runs.
 namespace lockstep {
+
+// State that an optimizer keeps for each element of a weight. It starts as zeros, changes only in
+// the update, and is saved as optimizer/TENSOR/NAME.
+struct Slot {
+  std::string name;
+  DType dtype = DType::kF32;
+};
 
 // Flat views of equal length, of all that is kept about some weights.
 struct Trainable {
   Trainable Rows(int64_t first, int64_t count) const {
-    return {weights.Rows(first, count), gradients.Rows(first, count), masters.Rows(first, count),
-            exp_avg.Rows(first, count), exp_avg_sq.Rows(first, count)};
+    Trainable run = {weights.Rows(first, count), gradients.Rows(first, count),
+                     masters.Rows(first, count), slots};
+    for (Tensor& slot : run.slots) slot = slot.Rows(first, count);
+    return run;
   }
 
   // The weights, if an update should write them as it goes.
   Tensor narrow_weights() const { return weights.dtype == DType::kBf16 ? weights : Tensor{}; }
 
   Tensor weights;
-  Tensor gradients;
-  Tensor masters;  // in fp32 training, the weights themselves
-  Tensor exp_avg;
-  Tensor exp_avg_sq;
+  Tensor gradients;           // absent if no optimizer trains the weights
+  Tensor masters;             // in fp32 training, the weights themselves
+  std::vector<Tensor> slots;  // in the order that the optimizer declares them
 };
 
-// With fp32 moments, `place` does not matter, and `state` may span many tensors.
-Instruction AdamWStep(const OptimizerSettings& optimizer, const StepIo& io, const Trainable& state,
-                      bool decays, const kernels::LogicalPlace& place = {});
+// Picks one of those views, as &Trainable::masters does.
+using StateView = std::function<Tensor(const Trainable&)>;
 
-// An optimizer that needs each matrix whole. It knows no ranks: the first and last step run on each
-// rect where it is, and the compiler brings the rects together for the second.
-class MatrixOptimizer {
+// What an optimizer's kernels read beside the state. The step's gradient norm is in `io` by then.
+struct UpdateInputs {
+  const StepIo& io;
+  float weight_decay = 0;
+  kernels::LogicalPlace place;  // of the elements in their tensor, which keys random rounding
+};
+
+// The two further steps of an optimizer that needs each matrix whole. The compiler brings a
+// matrix's shards together on one rank for the first, and takes the result back for the second.
+class WholeMatrixSteps {
  public:
-  virtual ~MatrixOptimizer() = default;
+  virtual ~WholeMatrixSteps() = default;
 
-  // Leaves a direction in place of the rect's gradient.
-  virtual Instruction Direct(const Trainable& rect, const kernels::LogicalPlace& place) const = 0;
   // Changes a whole matrix of directions, which is f32, in place.
-  virtual void Shape(const Tensor& matrix, Buffers& buffers, Routine& routine) const = 0;
-  // `rows` and `cols` are the whole matrix's.
-  virtual Instruction Apply(const Trainable& rect, int64_t rows, int64_t cols) const = 0;
+  virtual void Transform(const Tensor& matrix, Buffers& buffers, Routine& routine) const = 0;
+  // Moves a shard along the direction in place of its gradient. The sizes are the whole matrix's.
+  virtual Instruction Apply(const Trainable& shard, const UpdateInputs& in, int64_t rows,
+                            int64_t cols) const = 0;
 };
 
-// Its products are in `dtype`.
-std::unique_ptr<MatrixOptimizer> NewMuon(const OptimizerSettings& settings, const StepIo& io,
-                                         DType dtype);
+// An optimizer knows no ranks. Sharding, offload, checksums, checkpoints and plans loop over the
+// slots that it declares.
+class Optimizer {
+ public:
+  explicit Optimizer(std::vector<Slot> slots) : slots_(std::move(slots)) {}
+  virtual ~Optimizer() = default;
 
-// Null if AdamW takes the matrices too.
-inline std::unique_ptr<MatrixOptimizer> NewMatrixOptimizer(const OptimizerSettings& settings,
-                                                           const StepIo& io, DType dtype) {
-  return settings.name == OptimizerName::kMuon ? NewMuon(settings, io, dtype) : nullptr;
+  const std::vector<Slot>& slots() const { return slots_; }
+  // The tensors that it does not take are left to AdamW.
+  virtual bool Takes(const LogicalTensor& /*tensor*/) const { return true; }
+  // Whether Step ignores the place, so that one kernel can span many tensors.
+  virtual bool spans_tensors() const { return false; }
+
+  // Updates some elements. With whole_matrix(), it only leaves a direction in place of the
+  // gradient.
+  virtual Instruction Step(const Trainable& state, const UpdateInputs& in) const = 0;
+  virtual const WholeMatrixSteps* whole_matrix() const { return nullptr; }
+
+ private:
+  std::vector<Slot> slots_;
+};
+
+// Makes an optimizer whose GEMMs, if it has any, are in `dtype`.
+using OptimizerFactory = std::unique_ptr<Optimizer> (*)(const OptimizerSettings&, DType dtype);
+
+// By optimizer.name. Each file optim/optimizers/NAME.cc defines optimizers::NAME::New.
+std::map<std::string, OptimizerFactory>& Optimizers();
+
+// The number format that optimizer.moments asks for.
+inline DType MomentType(const OptimizerSettings& settings) {
+  return settings.moments == Moments::kBf16 ? DType::kBf16 : DType::kF32;
 }
 
 }  // namespace lockstep

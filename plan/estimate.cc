@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "compiler/compile.h"
 #include "parallel/layout/layout.h"
@@ -32,10 +33,24 @@ std::pair<double, double> BubbleAndHeld(const ParallelSettings& p, double micro_
 
 }  // namespace
 
-Estimator::Cost Estimator::Measure(Settings s, Hardware hardware, int64_t blocks) const {
-  ModelConfig model = model_;
-  model.layers = blocks;
-  model.dense_layers.clear();
+// A block costs what it adds to a model of the first block alone. An architecture whose code cannot
+// build such models is measured whole, and its ends count as one more block.
+Estimator::Estimator(const Model& model, const ClusterSpec& spec) : model_(model), spec_(spec) {
+  const auto add = [&](const std::vector<int64_t>& blocks, double in_block, double in_ends) {
+    const StatusOr<Model> sample = SampleOfBlocks(model, blocks);
+    if (sample.ok()) samples_.push_back({*sample, in_block, in_ends});
+    return sample.ok();
+  };
+  bool sampled = add({0}, -1, 2);
+  for (const int64_t block : std::set(model.alike.begin(), model.alike.end())) {
+    const auto count = static_cast<double>(std::ranges::count(model.alike, block));
+    sampled &= add({0, block}, count / static_cast<double>(model.blocks), block == 0 ? -1 : 0);
+  }
+  const double share = 1 / static_cast<double>(model.blocks + 1);
+  if (!sampled) samples_ = {{model, share, share}};
+}
+
+Estimator::Cost Estimator::Measure(Settings s, Hardware hardware, const Model& sample) const {
   ParallelSettings& p = s.parallel;
   p.pipeline = p.chunks = 1;
   p.zero = p.shard_group = s.data.global_batch = 0;
@@ -45,11 +60,12 @@ Estimator::Cost Estimator::Measure(Settings s, Hardware hardware, int64_t blocks
   s.memory = {.recompute = s.memory.recompute, .loss_chunk = s.memory.loss_chunk};
   s.optimizer = {};
   hardware.ranks = static_cast<int>(std::lcm(p.tensor * p.context, p.expert * p.expert_tensor));
-  const Job job = *ResolveJob(s, model, hardware);
+  if (sample.routers.empty()) p.expert = p.expert_tensor = 1;
+  const Job job = *ResolveJob(s, sample, hardware);
   const auto [program, state] = Compile(job, 0);
   const Fabric fabric(job, spec_);
   Cost cost = {.activations = static_cast<double>(program.Bytes(Role::kPassing))};
-  for (const Instruction& i : program.gradients) {
+  for (const Instruction& i : program[kGradients]) {
     cost.seconds +=
         i.communicates()
             ? ExposedShare(i) *
@@ -71,11 +87,12 @@ const Estimator::Parts& Estimator::PartsOf(const Settings& settings, const Hardw
   if (!is_new) return entry->second;
   Settings s = settings;
   s.memory.recompute = level;
-  const Cost one = Measure(s, hardware, 1);
-  const Cost two = Measure(s, hardware, 2);
-  for (const auto field : {&Cost::seconds, &Cost::activations, &Cost::dense, &Cost::routed}) {
-    entry->second.block.*field = two.*field - one.*field;
-    entry->second.ends.*field = 2 * one.*field - two.*field;
+  for (const auto& [sample, in_block, in_ends] : samples_) {
+    const Cost cost = Measure(s, hardware, sample);
+    for (const auto field : {&Cost::seconds, &Cost::activations, &Cost::dense, &Cost::routed}) {
+      entry->second.block.*field += in_block * cost.*field;
+      entry->second.ends.*field += in_ends * cost.*field;
+    }
   }
   return entry->second;
 }
@@ -89,9 +106,9 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
                                static_cast<double>(mesh.data * s.data.micro_batch);
   const auto [bubble, held] = BubbleAndHeld(s.parallel, micro_batches);
   const double head = ends.seconds / block.seconds;  // in blocks
-  const double even = (static_cast<double>(model_.layers) + head) / mesh.pipeline;
+  const double even = (static_cast<double>(model_.blocks) + head) / mesh.pipeline;
   const double load = mesh.pipeline == 1 ? even : std::max(std::ceil(even), head);
-  const double blocks = std::min(load, static_cast<double>(model_.layers));
+  const double blocks = std::min(load, static_cast<double>(model_.blocks));
 
   // The state of the fullest stage, and the time to move it.
   double bytes = ends.activations;

@@ -16,13 +16,13 @@ class Estimator {
     double fullness = 0;  // of memory, with as much recomputation as it takes or as there is
   };
 
-  Estimator(const ModelConfig& model, const ClusterSpec& spec) : model_(model), spec_(spec) {}
+  Estimator(const Model& model, const ClusterSpec& spec);
 
   // The settings and the mesh must have passed ChooseMesh.
   Guess Of(const Settings& settings, const Mesh& mesh, const Hardware& hardware);
 
  private:
-  // Of one rank and one micro-batch.
+  // What one micro-batch costs one rank.
   struct Cost {
     double seconds = 0;
     double activations = 0;  // bytes
@@ -30,15 +30,23 @@ class Estimator {
     double routed = 0;
   };
   struct Parts {
-    Cost block;
-    Cost ends;  // the embedding and the head, and what the passes need for a moment
+    Cost block;  // the mean one
+    Cost ends;   // the embedding and the head, and what the passes need for a moment
   };
 
   const Parts& PartsOf(const Settings& settings, const Hardware& hardware, Recompute level);
-  Cost Measure(Settings settings, Hardware hardware, int64_t blocks) const;
+  Cost Measure(Settings settings, Hardware hardware, const Model& sample) const;
 
-  const ModelConfig& model_;
+  // A small model, and how much of its cost counts for the mean block and for the ends.
+  struct Sample {
+    Model model;
+    double in_block = 0;
+    double in_ends = 0;
+  };
+
+  const Model& model_;
   const ClusterSpec& spec_;
+  std::vector<Sample> samples_;
   std::map<std::array<int64_t, 6>, Parts> parts_;
 };
 

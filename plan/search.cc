@@ -38,13 +38,14 @@ void Branch(Choices& choices, const Values& values, const Apply& apply) {
   choices = std::move(more);
 }
 
-Choices Meshes(const Settings& plain, const ModelConfig& model, const Hardware& h, Scope scope) {
+Choices Meshes(const Settings& plain, const Model& model, const Hardware& h, Scope scope) {
   const auto sizes = [&](int64_t promising) {
     return Divisors(h.ranks, scope == Scope::kAll ? h.ranks : promising);
   };
   Choices choices = {plain};
-  Branch(choices, sizes(std::max(2 * h.ranks_per_node, 8)),
-         [&](Settings& s, int64_t n) { return model.heads % (s.parallel.tensor = n) == 0; });
+  Branch(choices, sizes(std::max(2 * h.ranks_per_node, 8)), [&](Settings& s, int64_t n) {
+    return model.Largest(Axis::kHeads) % (s.parallel.tensor = n) == 0;
+  });
   Branch(choices, sizes(std::max<int64_t>(plain.data.seq_len / kFewestTokensOfAContextRank, 2)),
          [](Settings& s, int64_t n) {
            ParallelSettings& p = s.parallel;
@@ -57,21 +58,20 @@ Choices Meshes(const Settings& plain, const ModelConfig& model, const Hardware& 
            return (s.parallel.context_mode = mode) == ContextMode::kRing || s.parallel.context > 1;
          });
   // The embedding and the head may each have a stage of their own.
-  Branch(choices, Divisors(h.ranks, model.layers + 2), [&](Settings& s, int64_t n) {
+  Branch(choices, Divisors(h.ranks, model.blocks + 2), [&](Settings& s, int64_t n) {
     s.parallel.pipeline = n;
     const int64_t replica = RanksOfAReplica(s.parallel);
     return h.ranks % replica == 0 && s.data.BatchUnit() % (h.ranks / replica) == 0;
   });
-  Branch(choices, Divisors(model.SparseLayers() > 0 ? model.routing.experts : 1, h.ranks),
-         [&](Settings& s, int64_t n) {
-           s.parallel.expert = n;
-           return MeshOfSizes(s.parallel, h.ranks).ok();
-         });
+  Branch(choices, Divisors(model.ExpertDivisor(), h.ranks), [&](Settings& s, int64_t n) {
+    s.parallel.expert = n;
+    return MeshOfSizes(s.parallel, h.ranks).ok();
+  });
   return choices;
 }
 
 // The ways to run on one mesh.
-Choices Variants(const Settings& mesh, const ModelConfig& model, const Hardware& h, Scope scope) {
+Choices Variants(const Settings& mesh, const Model& model, const Hardware& h, Scope scope) {
   const auto works = [&](const Settings& s) {
     return CheckAxes(s, model, h.ranks).ok() && CheckBatch(s, model, h.ranks).ok();
   };
@@ -106,7 +106,7 @@ Choices Variants(const Settings& mesh, const ModelConfig& model, const Hardware&
 
 // The few best of each mesh, best first. The estimate of memory is rough, so a last resort may be
 // well over it.
-Choices Shortlist(const Settings& plain, const ModelConfig& model, const Hardware& h,
+Choices Shortlist(const Settings& plain, const Model& model, const Hardware& h,
                   Estimator& estimator, Scope scope) {
   const double most_fullness = scope == Scope::kAll ? 2 : 1.1;
   const double penalty = scope == Scope::kAll ? 64 : 4;
@@ -127,7 +127,7 @@ Choices Shortlist(const Settings& plain, const ModelConfig& model, const Hardwar
 }
 
 // In the order of `choices`, until there are enough.
-StatusOr<std::vector<Plan>> PlansThatFit(const Choices& choices, const ModelConfig& model,
+StatusOr<std::vector<Plan>> PlansThatFit(const Choices& choices, const Model& model,
                                          const Hardware& hardware, const ClusterSpec& spec) {
   // A few at a time, so that the choice does not depend on the number of cores.
   constexpr size_t kAtOnce = 4;
@@ -138,7 +138,7 @@ StatusOr<std::vector<Plan>> PlansThatFit(const Choices& choices, const ModelConf
     std::vector<std::future<Plan>> planned;
     for (; next < choices.size() && planned.size() < kAtOnce; ++next) {
       LS_ASSIGN(const Job job, ResolveJob(choices[next], model, hardware));
-      work += job.micro_batches() * model.layers;
+      work += job.micro_batches() * model.blocks;
       planned.push_back(std::async(std::launch::async,
                                    [job, &spec] { return MakePlan(job, spec, Detail::kQuick); }));
     }
@@ -165,7 +165,7 @@ Settings WithoutLayout(Settings s) {
   return s;
 }
 
-StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const ModelConfig& model,
+StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const Model& model,
                                           const Hardware& hardware, const ClusterSpec& spec) {
   Settings plain = WithoutLayout(settings);
   if (plain.data.global_batch == 0)
@@ -186,7 +186,7 @@ StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const ModelC
     if (!plans.empty()) break;
   }
   if (plans.empty()) {
-    if (model.positions > 0 && plain.data.seq_len > model.positions)
+    if (model.max_seq_len > 0 && plain.data.seq_len > model.max_seq_len)
       return CheckBatch(plain, model, 1);  // which names a fault that no layout mends
     return BadInput("no layout of ", hardware.ranks, " x ", spec.name,
                     " suits the model and data.global_batch=", plain.data.global_batch,
@@ -199,7 +199,7 @@ StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const ModelC
 
 StatusOr<Plan> PlanOf(const Settings& settings, Detail detail) {
   LS_ASSIGN(const ClusterSpec spec, ClusterOf(settings));
-  LS_ASSIGN(const ModelConfig model, ResolveModel(settings.model));
+  LS_ASSIGN(const Model model, ResolveModel(settings.model));
   LS_ASSIGN(const Hardware hardware, HardwareOf(spec, settings));
   if (settings.parallel.automatic) {
     LS_ASSIGN(const auto plans, SearchLayouts(settings, model, hardware, spec));

@@ -1,5 +1,6 @@
 #include "runtime/executor.h"
 
+#include "graph/ops/routing.h"
 #include "runtime/deadlock_check.h"
 
 namespace lockstep {
@@ -15,7 +16,7 @@ Status DoesNotFit(const Program& program, const Device& device, int64_t free) {
                   Join(terms), "), and has ", HumanBytes(free), " free on ", device.name(),
                   "; lower data.micro_batch, set memory.recompute, or split the model with "
                   "parallel.zero, ",
-                  program.io.experts > 0 ? "parallel.expert, " : "",
+                  program.io.metric(kDroppedMetric) ? "parallel.expert, " : "",
                   "parallel.tensor or parallel.pipeline; see also memory.offload");
 }
 

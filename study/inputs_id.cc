@@ -12,7 +12,7 @@
 #include "core/hash.h"
 #include "core/io/file.h"
 #include "data/file_list.h"
-#include "model/config.h"
+#include "model/model.h"
 #include "plan/cluster_spec.h"
 
 namespace lockstep {
@@ -54,7 +54,7 @@ void AddModel(const std::string& folder, bool with_weights, Paths& paths) {
 
 StatusOr<Paths> FilesOf(const Settings& s, bool simulated) {
   Paths paths;
-  LS_ASSIGN(const ModelConfig model, ResolveModel(s.model));
+  LS_ASSIGN(const Model model, ResolveModel(s.model));
   AddModel(model.folder, !simulated, paths);
   if (simulated) {
     const bool local =

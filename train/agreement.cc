@@ -42,13 +42,13 @@ Status CheckSameCommand(const Settings& settings, const World& world) {
   return CheckSame(facts, world);
 }
 
-Status CheckSameFiles(const ModelConfig& model, const Inputs& inputs, const World& world) {
+Status CheckSameFiles(const Model& model, const Inputs& inputs, const World& world) {
   Facts facts = {{kModel, model.Describe()}, {"data.train", Describe(inputs.train)}};
   if (inputs.valid) facts.emplace_back("data.valid", Describe(*inputs.valid));
   return CheckSame(facts, world);
 }
 
-Status CheckSameFiles(const ModelConfig& model, const Loader& valid, const World& world) {
+Status CheckSameFiles(const Model& model, const Loader& valid, const World& world) {
   return CheckSame({{kModel, model.Describe()}, {"data.valid", Describe(valid)}}, world);
 }
 

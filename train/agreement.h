@@ -2,7 +2,7 @@
 
 #include "config/settings.h"
 #include "dist/world.h"
-#include "model/config.h"
+#include "model/model.h"
 #include "train/inputs.h"
 
 // Ranks that start from different things would hang, or quietly train nonsense. These refuse that,
@@ -13,7 +13,7 @@ namespace lockstep {
 Status CheckSameCommand(const Settings& settings, const World& world);
 
 // The model's description, and the size and both ends of each data file.
-Status CheckSameFiles(const ModelConfig& model, const Inputs& inputs, const World& world);
-Status CheckSameFiles(const ModelConfig& model, const Loader& valid, const World& world);
+Status CheckSameFiles(const Model& model, const Inputs& inputs, const World& world);
+Status CheckSameFiles(const Model& model, const Loader& valid, const World& world);
 
 }  // namespace lockstep

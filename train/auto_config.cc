@@ -22,7 +22,7 @@ StatusOr<ClusterSpec> SpecOf(const Cluster& cluster, const std::string& name) {
   return spec;
 }
 
-StatusOr<Settings> WithBestLayout(const Settings& settings, const ModelConfig& model,
+StatusOr<Settings> WithBestLayout(const Settings& settings, const Model& model,
                                   const Hardware& hardware, const ClusterSpec& spec,
                                   const World& world) {
   LS_ASSIGN(const std::string words, world.FromRoot([&]() -> StatusOr<std::string> {
@@ -47,8 +47,7 @@ void FitRecomputation(const ClusterSpec& spec, const World& world, Job& job) {
 
 }  // namespace
 
-StatusOr<Job> ChooseJob(const Settings& settings, const ModelConfig& model,
-                        const Cluster& cluster) {
+StatusOr<Job> ChooseJob(const Settings& settings, const Model& model, const Cluster& cluster) {
   const World& world = cluster.world;
   const Hardware hardware = {cluster.device->kind(), world.size(), cluster.ranks_per_node};
   if (!settings.parallel.automatic && settings.memory.recompute != Recompute::kAuto &&

@@ -54,10 +54,11 @@ class Steps {
     // The libraries compile and tune their kernels at first use.
     run_.watchdog.Enter(Cat("step ", step), /*slow=*/!std::exchange(warm_, true));
     const ScheduleAnchor& anchor = run_.history.stages.back().anchor;
-    StepRecord record = {.step = step,
-                         .batch = s_.data.BatchAt(step),
-                         .lr = LearningRate(s_.optimizer, step, s_.run.steps, anchor),
-                         .checked = integrity_.Checks(step)};
+    StepRecord record;
+    record.step = step;
+    record.batch = s_.data.BatchAt(step);
+    record.lr = LearningRate(s_.optimizer, step, s_.run.steps, anchor);
+    record.checked = integrity_.Checks(step);
     if (paced && !record.checked) stragglers_.BeginStep(step);
 
     StatusOr<Batch> batch = run_.inputs.train.Next(now_.cursors, record.batch);

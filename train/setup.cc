@@ -152,10 +152,11 @@ void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs) {
     Print(Cat("shards  weights ", shards.weights, ", gradients ", shards.gradients,
               ", optimizer state ", shards.optimizer));
   }
-  if (const Mesh& mesh = job.mesh; job.model.SparseLayers() > 0) {
+  if (const Mesh& mesh = job.mesh; !job.model.routers.empty()) {
     const Shards& shards = mesh.expert_shards;
-    Print(Cat("experts top ", job.model.routing.top_k, " of ", job.model.routing.experts, " in ",
-              job.model.SparseLayers(), " blocks; replicas ", mesh.expert_replicas(), " x expert ",
+    const RoutingOptions& routing = job.model.routers[0].options;
+    Print(Cat("experts top ", routing.top_k, " of ", routing.experts, " in ",
+              job.model.routers.size(), " blocks; replicas ", mesh.expert_replicas(), " x expert ",
               mesh.expert, " x expert_tensor ", mesh.expert_tensor,
               shards.optimizer > 1
                   ? Cat("; shards ", shards.weights, ", ", shards.gradients, ", ", shards.optimizer)
@@ -163,7 +164,7 @@ void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs) {
   }
   if (s.memory.recompute == Recompute::kAuto) {
     const auto [selectively, fully] = Recomputing(job);
-    Print(Cat("memory  of ", job.model.layers, " blocks, ", selectively,
+    Print(Cat("memory  of ", job.model.blocks, " blocks, ", selectively,
               " recompute selectively and ", fully, " fully"));
   }
   if (!s.memory.offload.empty()) {

@@ -10,15 +10,14 @@ namespace lockstep {
 
 void NameSlowPaths(const Job& job, const Program& program) {
   if (job.device() != DeviceKind::kCuda) return;
-  const ModelConfig& model = job.model;
-  if (!kernels::SuitsCudnn(job.dtype(), static_cast<int>(model.head_dim),
-                           model.dropout.attention)) {
+  const Model& model = job.model;
+  if (!kernels::SuitsCudnn(job.dtype(), static_cast<int>(model.head_dim), 0)) {
     Log("attention uses the plain kernel, which is slow; cuDNN's needs bf16, no attention dropout, "
         "and a head_dim that is a multiple of 8 up to 128");
   }
   const bool aligned =
-      model.hidden % 8 == 0 && model.expert_ffn % (8 * job.mesh.expert_tensor) == 0;
-  if (model.SparseLayers() > 0 && (job.dtype() != DType::kBf16 || !aligned)) {
+      model.hidden % 8 == 0 && model.Largest(Axis::kExpertFfn) % (8 * job.mesh.expert_tensor) == 0;
+  if (!model.routers.empty() && (job.dtype() != DType::kBf16 || !aligned)) {
     Log("experts are multiplied one by one, which is slow; Hopper's grouped products need bf16, "
         "and widths that are multiples of 8 on each rank");
   }
@@ -26,7 +25,7 @@ void NameSlowPaths(const Job& job, const Program& program) {
     const auto product = instruction.As<kernels::Matmul>();
     return product && product->IsEmulated(DeviceKind::kCuda);
   };
-  if (job.fp8() && std::ranges::any_of(program.gradients, is_emulated)) {
+  if (job.fp8() && std::ranges::any_of(program[kGradients], is_emulated)) {
     Log("some FP8 products go through bf16, which is slow; FP8's own need widths and a count of "
         "tokens that are multiples of 16 on each rank");
   }

@@ -9,7 +9,7 @@ namespace lockstep {
 
 StatusOr<Start> StartJob(const Settings& settings, const World& launched) {
   LS_TRY(CheckSameCommand(settings, launched));
-  LS_ASSIGN(ModelConfig model, launched.Agree(ResolveModel(settings.model)));
+  LS_ASSIGN(Model model, launched.Agree(ResolveModel(settings.model)));
   KeepSavedRouting(settings, launched, model);
   LS_ASSIGN(Cluster cluster, Cluster::Join(settings, launched));
   LS_ASSIGN(const Job job, ChooseJob(settings, model, cluster));

@@ -4,13 +4,20 @@
 #include <cmath>
 
 #include "checkpoint/logical.h"
-#include "checkpoint/pretrained.h"
 #include "checkpoint/restore.h"
 #include "compiler/tokens.h"
 #include "kernels/cudnn_version.h"
+#include "model/hf/pretrained.h"
 #include "train/guards/repeatability.h"
 
 namespace lockstep {
+
+std::vector<std::vector<double>> StepResult::ExpertLoads() const {
+  std::vector<std::vector<double>> loads;
+  while (metrics.contains(LoadsMetric(std::ssize(loads))))
+    loads.push_back(metrics.at(LoadsMetric(std::ssize(loads))));
+  return loads;
+}
 
 Trainer::Trainer(const Job& job, const World& world, const CompileOptions& options)
     : job_(job), world_(world), compiled_(Compile(job, world.rank(), options)) {}
@@ -37,51 +44,50 @@ Status Trainer::Initialize() {
   } else {
     DrawMasters(state(), job_.settings.run.seed, *executor_);
   }
-  executor_->Run(program().refresh_weights);
+  executor_->Run(program()[kRefreshWeights]);
   return OkStatus();
 }
 
 Status Trainer::Restore(Checkpoint& checkpoint, bool with_optimizer) {
   LS_TRY(world_.Agree(ReadState(checkpoint, state(), with_optimizer, *executor_)));
-  executor_->Run(program().refresh_weights);
+  executor_->Run(program()[kRefreshWeights]);
   return OkStatus();
 }
 
 void Trainer::ComputeGradients(const Batch& batch) {
   Feed(batch);
-  const auto each_of = [](int64_t n) { return 1 / static_cast<double>(std::max<int64_t>(n, 1)); };
-  Write(program().io.loss_scale(), each_of(valid_tokens_));
+  for (const auto& [field, count] : counts_)
+    Write(program().io.scale(*field), 1 / static_cast<double>(std::max<int64_t>(count, 1)));
   const DataSettings& data = job_.settings.data;
-  if (job_.model.SparseLayers() > 0) {
-    routed_tokens_ = SumOverDataRanks(RoutedTokens(data, batch));
-    Write(program().io.router_scale(), each_of(routed_tokens_));
-  }
-  const auto fewer = program().ramp.find(std::ssize(batch.ids) / (data.micro_batch * data.seq_len));
-  executor_->Run(fewer == program().ramp.end() ? program().gradients : fewer->second);
+  const int64_t micro_batches = std::ssize(batch.ids) / (data.micro_batch * data.seq_len);
+  executor_->Run(program().Pick(kGradients, micro_batches));
 }
 
 StepResult Trainer::Update(int64_t step, double lr) {
   Write(program().io.step(), static_cast<double>(step));
   Write(program().io.lr(), lr);
-  executor_->Run(program().norm);
-  const StepTotals totals = ReadTotals();
-  StepResult result = {Loss{totals.loss, valid_tokens_}.mean(),
-                       std::sqrt(totals.gradient_squares),
-                       ReadRouting(totals),
-                       Loss{totals.output_z_loss, valid_tokens_}.mean(),
-                       ReadLayerNorms(),
-                       !std::isfinite(totals.loss + totals.gradient_squares)};
+  executor_->Run(program()[kNorm]);
+
+  StepResult result = {.metrics = ReadMetrics()};
+  result.skipped =
+      !std::isfinite(result.Scalar(kLossMetric) + result.Scalar(kGradientSquaresMetric));
+  for (const Metric& metric : program().io.metrics) {
+    double& first = result.metrics[metric.name][0];
+    if (metric.per != nullptr) first = Loss{first, counts_[metric.per] * metric.sources}.mean();
+  }
+  result.loss = result.metrics.extract(kLossMetric).mapped()[0];
+  result.grad_norm = std::sqrt(result.metrics.extract(kGradientSquaresMetric).mapped()[0]);
   if (result.skipped) return result;
-  executor_->Run(program().update);
+
+  executor_->Run(program()[kUpdate]);
   executor_->stream().Synchronize();
   return result;
 }
 
 Loss Trainer::Evaluate(const Batch& batch) {
-  LS_CHECK(!program().evaluate.empty());
   Feed(batch);
-  executor_->Run(program().evaluate);
-  return {ReadTotals().loss, valid_tokens_};
+  executor_->Run(program()[kEvaluate]);
+  return {ReadMetrics()[kLossMetric][0], counts_[&tokens::kHasTarget]};
 }
 
 std::vector<float> Trainer::Predict(const Batch& batch) {
@@ -91,7 +97,7 @@ std::vector<float> Trainer::Predict(const Batch& batch) {
   return logits;
 }
 
-std::vector<float> Trainer::Gather(int tensor, Tensor Trainable::*which) {
+std::vector<float> Trainer::Gather(int tensor, const StateView& which) {
   return GatherTensor(state(), tensor, which, *executor_, world_);
 }
 
@@ -99,14 +105,12 @@ Status Trainer::SaveGradients(const std::string& path) {
   return SaveTensors(path, state(), &Trainable::gradients, *executor_, world_);
 }
 
-int64_t Trainer::SumOverDataRanks(int64_t own) const {
-  return world_.Sum(own) / (job_.mesh.ranks() / job_.mesh.data);
-}
-
 void Trainer::Feed(const Batch& batch) {
-  const int64_t own = std::ranges::count_if(batch.targets, [](int32_t id) { return id >= 0; });
-  valid_tokens_ = SumOverDataRanks(own);
-  const std::vector<int32_t> tokens = PackTokens(job_, program().groups, batch);
+  for (const TokenField* count : program().io.counts) {
+    counts_[count] = world_.Sum(CountTokens(*count, job_.settings.data, batch)) /
+                     (job_.mesh.ranks() / job_.mesh.data);
+  }
+  const std::vector<int32_t> tokens = PackTokens(job_, program(), batch);
   executor_->Upload(program().io.tokens.Flat().Rows(0, std::ssize(tokens)), tokens.data());
 }
 
@@ -115,31 +119,15 @@ void Trainer::Write(const Tensor& scalar, double value) {
   executor_->Upload(scalar, &narrow);
 }
 
-StepTotals Trainer::ReadTotals() {
-  StepTotals totals;
-  executor_->Download(&totals, program().io.totals.Rows(0, kStepTotals));
-  return totals;
-}
-
-std::vector<double> Trainer::ReadLayerNorms() {
-  std::vector<double> norms(program().io.layers);
-  if (!norms.empty()) executor_->Download(norms.data(), program().io.layer_squares());
-  for (double& norm : norms) norm = std::sqrt(norm);
-  return norms;
-}
-
-RoutingResult Trainer::ReadRouting(const StepTotals& totals) {
-  const int64_t routers = job_.model.SparseLayers();
-  const int64_t experts = job_.model.routing.experts;
-  if (routers == 0) return {};
-  RoutingResult result = {Loss{totals.balance_loss, routed_tokens_ * routers}.mean(),
-                          Loss{totals.z_loss, routed_tokens_ * routers}.mean(),
-                          std::llround(totals.dropped)};
-  std::vector<double> loads(routers * experts);
-  executor_->Download(loads.data(), program().io.totals.Rows(kStepTotals, std::ssize(loads)));
-  for (auto first = loads.begin(); first != loads.end(); first += experts)
-    result.loads.emplace_back(first, first + experts);
-  return result;
+std::map<std::string, std::vector<double>> Trainer::ReadMetrics() {
+  std::vector<double> totals(program().io.totals.size());
+  executor_->Download(totals.data(), program().io.totals);
+  std::map<std::string, std::vector<double>> metrics;
+  for (auto first = totals.begin(); const Metric& metric : program().io.metrics) {
+    metrics[metric.name].assign(first, first + metric.size);
+    first += metric.size;
+  }
+  return metrics;
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <map>
 #include <memory>
 
 #include "checkpoint/checkpoint.h"
@@ -18,21 +19,19 @@ struct Loss {
   int64_t tokens = 0;
 };
 
-// Of a step. The losses are unweighted means over routers and the tokens that are not padding.
-struct RoutingResult {
-  double balance_loss = 0;
-  double z_loss = 0;
-  int64_t dropped = 0;
-  std::vector<std::vector<double>> loads;  // by router and expert: how often it was chosen
-};
-
 struct StepResult {
+  // A metric of one number, or 0 if the model has none of that name.
+  double Scalar(const std::string& name) const {
+    return metrics.contains(name) ? metrics.at(name)[0] : 0;
+  }
+  // By router and expert: how often it was chosen.
+  std::vector<std::vector<double>> ExpertLoads() const;
+
   double loss = 0;  // NaN, though the step is not skipped, if the batch has no target
   double grad_norm = 0;
-  RoutingResult routing;
-  double output_z_loss = 0;         // unweighted
-  std::vector<double> layer_norms;  // if asked for
-  bool skipped = false;             // as one of the first two is not finite
+  bool skipped = false;  // as one of those two is not finite
+  // All other metrics that the Graph declares. Its further losses are means, without their weights.
+  std::map<std::string, std::vector<double>> metrics;
 };
 
 // One rank's part of a model in training. All but the accessors is collective.
@@ -60,7 +59,7 @@ class Trainer {
   std::vector<float> Predict(const Batch& batch);
 
   // On the root, one logical tensor in the order of its file.
-  std::vector<float> Gather(int tensor, Tensor Trainable::*which);
+  std::vector<float> Gather(int tensor, const StateView& which);
   Status SaveGradients(const std::string& path);
 
   const Job& job() const { return job_; }
@@ -71,20 +70,17 @@ class Trainer {
 
  private:
   Trainer(const Job& job, const World& world, const CompileOptions& options);
-  int64_t SumOverDataRanks(int64_t own) const;
   void Feed(const Batch& batch);
   void Write(const Tensor& scalar, double value);
-  StepTotals ReadTotals();
-  std::vector<double> ReadLayerNorms();
-  RoutingResult ReadRouting(const StepTotals& totals);
+  // The sums of the metrics, by name.
+  std::map<std::string, std::vector<double>> ReadMetrics();
 
   Job job_;
   World world_;
   Compiled compiled_;
   std::unique_ptr<Executor> executor_;
   bool pretrained_ = false;
-  int64_t valid_tokens_ = 0;   // in the global batch that was fed last
-  int64_t routed_tokens_ = 0;  // the same, of those that routers count
+  std::map<const TokenField*, int64_t> counts_;  // over the global batch that was fed last
 };
 
 }  // namespace lockstep

@@ -11,7 +11,7 @@ Status BenchKernels(const Settings& settings, int repeats, const World& launched
   LS_ASSIGN(const KernelSample sample,
             KernelSample::Take(job, *cluster.device, cluster.world, repeats));
   if (cluster.world.is_root()) {
-    Print(Cat(repeats, " steps of ", job.model.layers, " blocks and ", job.micro_batch_tokens(),
+    Print(Cat(repeats, " steps of ", job.model.blocks, " blocks and ", job.micro_batch_tokens(),
               " tokens on ", cluster.device->name()));
     Print(sample.profile->Table());
   }

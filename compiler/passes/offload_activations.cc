@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-// Time is counted in the FLOPs of the routine's products. A link moves so many bytes during one: an
+// Time is counted in the FLOPs of the routine's GEMMs. A link moves so many bytes during one: an
 // H100's 52 GB/s, or a disk's 5, against the 600 TFLOP/s of its step.
 constexpr double kHostBytesAFlop = 52e9 / 600e12;
 constexpr double kDiskBytesAFlop = 5e9 / 600e12;
@@ -46,8 +46,8 @@ std::vector<Rest> FindRests(const Routine& routine, const Buffers& buffers) {
 
 class Offloader {
  public:
-  Offloader(Program& program, double bytes_a_flop)
-      : routine_(program.gradients), buffers_(program.buffers), bytes_a_flop_(bytes_a_flop) {
+  Offloader(Routine& routine, Buffers& buffers, double bytes_a_flop)
+      : routine_(routine), buffers_(buffers), bytes_a_flop_(bytes_a_flop) {
     for (const Instruction& i : routine_)
       clock_.push_back(clock_.back() + (i.communicates() ? 0 : i.kernel->flops()));
   }
@@ -122,10 +122,10 @@ class Offloader {
 
 }  // namespace
 
-void OffloadActivations(const Job& job, Program& program) {
+void OffloadActivations(const Job& job, Buffers& buffers, Routine& routine) {
   const MemorySettings& memory = job.settings.memory;
   const double rate = memory.offload_dir.empty() ? kHostBytesAFlop : kDiskBytesAFlop;
-  Offloader(program,
+  Offloader(routine, buffers,
             rate * memory.offload_pace * (job.device() == DeviceKind::kCpu ? kGpuOverCpu : 1))
       .Run();
 }

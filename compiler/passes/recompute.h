@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/enums.h"
+#include "graph/graph.h"
 #include "graph/tape.h"
 
 namespace lockstep {

@@ -1,61 +1,108 @@
 #include "graph/ops/attention.h"
 
 #include "graph/emitter.h"
+#include "graph/op.h"
+#include "graph/ops/blockwise.h"
+#include "kernels/attention.h"
 
 namespace lockstep {
+namespace {
 
-kernels::AttentionForward AttentionOp::Whole(const Emitter& e) const {
-  const Axis& heads = e.InputAxis(0);
-  const int64_t length = e.Input(0).rows / e.sequences();
-  return {.q = e.Input(0),
-          .k = e.Input(1),
-          .v = e.Input(2),
-          .samples = e.Input(3).Reshaped(e.sequences(), length).Cols(0, 1),
-          .shape = {.sequences = static_cast<int>(e.sequences()),
-                    .length = static_cast<int>(length),
-                    .heads = static_cast<int>(heads.count),
-                    .kv_heads = static_cast<int>(e.InputAxis(1).count),
-                    .head_dim = static_cast<int>(heads.width)},
-          .place = {.dropout = {e.options().training ? dropout_ : 0, e.RandomKey()},
-                    .first_head = static_cast<int>(heads.first)},
-          .ends = e.io().ends(e.sequences())};
-}
+// Inputs: q, k, v, samples.
+class AttentionOp : public Op, Blockwise {
+ public:
+  explicit AttentionOp(const AttentionOptions& options) : options_(options) {}
 
-Tensor AttentionOp::NewLse(Emitter& e, const kernels::AttentionShape& shape) {
-  return e.Temporary(DType::kF32, int64_t{shape.sequences} * shape.heads, shape.length);
-}
+  const char* name() const override { return "attention"; }
+  StatusOr<ValueTypes> Outputs(const Signature& s) const override {
+    const auto& [q, k, v] = std::tie(s.inputs[0].axis, s.inputs[1].axis, s.inputs[2].axis);
+    if (q.kind != Axis::kHeads || !k.has_heads() || k != v || q.width != k.width)
+      return BadInput("its inputs must have the widths of heads, and of key-value heads twice");
+    if (q.total % k.total != 0)
+      return BadInput(q.total, " heads are no multiple of ", k.total, " key-value heads");
+    if (q.width > kernels::kMaxHeadDim)
+      return BadInput("a head's width is above the limit of ", kernels::kMaxHeadDim);
+    return ValueTypes{s.hidden.With(q)};
+  }
+  Reach reach() const override {
+    return options_.window > 0 ? Reach::Window(options_.window) : Reach::Sequence();
+  }
+  ShardingRules Rules(const Signature& s) const override { return {ByFeature(s)}; }
+  const Blockwise* blockwise() const override { return this; }
+  bool keeps_output() const override { return true; }
 
-kernels::AttentionBackward AttentionOp::Reverse(const kernels::AttentionForward& forward) {
-  return {.q = forward.q,
-          .k = forward.k,
-          .v = forward.v,
-          .samples = forward.samples,
-          .out = forward.out,
-          .lse = forward.lse,
-          .shape = forward.shape,
-          .place = forward.place,
-          .ends = forward.ends};
-}
+  void Forward(Emitter& e) const override {
+    e.Memo<Tensor>() = NewLse(e, 1, e.Input(0).rows);
+    Attend(e, WholeBlock(e), {e.Output(), e.Memo<Tensor>()});
+  }
 
-void AttentionOp::Forward(Emitter& e) const {
-  auto& forward = e.Memo<kernels::AttentionForward>() = Whole(e);
-  forward.out = e.Output();
-  forward.lse = NewLse(e, forward.shape);
-  e.Emit(forward);
-}
+  void InputGradient(Emitter& e) const override {
+    AttendBackward(e, WholeBlock(e), {e.Output(), e.Memo<Tensor>()}, e.OutputGradient(),
+                   {e.InputGradient(0), e.InputGradient(1), e.InputGradient(2)});
+  }
 
-void AttentionOp::InputGradient(Emitter& e) const {
-  kernels::AttentionBackward backward = Reverse(e.Memo<kernels::AttentionForward>());
-  backward.dout = e.OutputGradient();
-  backward.dq = e.InputGradient(0);
-  backward.dk = e.InputGradient(1);
-  backward.dv = e.InputGradient(2);
-  e.Emit(backward);
-}
+  Tensor NewLse(Emitter& e, int64_t runs, int64_t rows) const override {
+    return e.Temporary(DType::kF32, runs * e.sequences() * e.InputAxis(0).count,
+                       rows / e.sequences());
+  }
 
-Value Attention(const Builder& b, Value q, Value k, Value v, float dropout) {
-  const Value samples = b.Tokens(TokenField::kSample);
-  return b.Apply(std::make_shared<AttentionOp>(dropout), {q, k, v, samples}, {}, {q.axis()})[0];
+  void Attend(Emitter& e, const AttentionBlock& block, const AttentionResult& to) const override {
+    auto kernel = KernelFor<kernels::AttentionForward>(e, block);
+    kernel.out = to.out;
+    kernel.lse = to.lse;
+    e.Emit(kernel);
+  }
+
+  void Merge(Emitter& e, const AttentionBlock& block, const AttentionResult& more,
+             const AttentionResult& sum) const override {
+    e.Emit(kernels::AttentionMerge{more.out, more.lse, sum.out, sum.lse,
+                                   KernelFor<kernels::AttentionForward>(e, block).shape});
+  }
+
+  void AttendBackward(Emitter& e, const AttentionBlock& block, const AttentionResult& whole,
+                      const Tensor& dout, const AttentionBlock& d) const override {
+    auto kernel = KernelFor<kernels::AttentionBackward>(e, block);
+    std::tie(kernel.out, kernel.lse, kernel.dout) = std::tie(whole.out, whole.lse, dout);
+    std::tie(kernel.dq, kernel.dk, kernel.dv) = std::tie(d.q, d.k, d.v);
+    e.Emit(kernel);
+  }
+
+ private:
+  static AttentionBlock WholeBlock(const Emitter& e) {
+    return {e.Input(0), e.Input(1), e.Input(2), e.Input(3)};
+  }
+
+  // The arguments that the forward and the backward kernel share.
+  template <class Kernel>
+  Kernel KernelFor(const Emitter& e, const AttentionBlock& block) const {
+    const Axis& heads = e.InputAxis(0);
+    const int64_t sequences = e.sequences();
+    const int64_t length = block.q.rows / sequences;
+    const Tensor ends = e.io().ends(sequences);
+    return {.q = block.q,
+            .k = block.k,
+            .v = block.v,
+            .samples = block.samples.Reshaped(sequences, block.samples.rows / sequences).Cols(0, 1),
+            .shape = {.sequences = static_cast<int>(sequences),
+                      .length = static_cast<int>(length),
+                      .heads = static_cast<int>(heads.count),
+                      .kv_heads = static_cast<int>(e.InputAxis(1).count),
+                      .head_dim = static_cast<int>(heads.width),
+                      .causal = block.first_query == block.first_key},
+            .place = {.dropout = {e.options().training ? options_.dropout : 0, e.RandomKey()},
+                      .first_head = static_cast<int>(heads.first),
+                      .first_query = static_cast<int>(block.first_query),
+                      .first_key = static_cast<int>(block.first_key)},
+            .ends = ends ? ends.Cols(block.first_key, length) : Tensor{}};
+  }
+
+  AttentionOptions options_;
+};
+
+}  // namespace
+
+Value Attention(const Builder& b, Value q, Value k, Value v, const AttentionOptions& options) {
+  return b.Apply(std::make_shared<AttentionOp>(options), {q, k, v, b.Input(tokens::kSample)})[0];
 }
 
 }  // namespace lockstep

@@ -17,7 +17,7 @@ struct Projection {
   Axis axis;
 };
 
-// Several projections of x, computed as one product.
+// Several projections of x, computed as one GEMM.
 std::vector<Value> Linear(const Builder& b, Value x, const std::vector<Projection>& projections,
                           LinearOptions options = {});
 

@@ -15,6 +15,67 @@ void AppendFirstWindow(const kernels::Experts& k, const Tensor& saved, Routine& 
   k.Window(0, saved, [&](const auto& kernel) { routine.push_back(Instruction::Of(kernel)); });
 }
 
+class AllExpertsHere : public TokenDispatcher {
+ public:
+  void Forward(Emitter& e, const Router& router) const override {
+    auto& experts = e.Memo<LocalExperts>();
+    const int64_t rows = router.choices().size();
+    const Tensor starts = e.Temporary(DType::kI32, e.Weight(moe::kGate).rows + 1, 1);
+    e.Emit(experts.Sort(e, router.choices(), 0, starts, {}));
+    for (const Instruction& i :
+         experts.Forward(e, e.Input(moe::kX), router.weights(), {rows, rows}, e.Output()))
+      e.Emit(i);
+  }
+
+  void Backward(Emitter& e, const Tensor& dweights) const override {
+    for (const Instruction& i : e.Memo<LocalExperts>().Backward(
+             e, e.Input(moe::kX), e.OutputGradient(), e.InputGradient(moe::kX), dweights))
+      e.Emit(i);
+  }
+};
+
+class MoeOp : public Op, Routed {
+ public:
+  MoeOp(const RoutingOptions& routing, int index, std::shared_ptr<const TokenDispatcher> dispatcher)
+      : routing_(routing), index_(index), dispatcher_(std::move(dispatcher)) {}
+
+  const char* name() const override { return "moe"; }
+  StatusOr<ValueTypes> Outputs(const Signature& s) const override {
+    if (s.inputs[moe::kX].axis.kind != Axis::kPlain) return BadInput("it takes the hidden width");
+    return ValueTypes{s.hidden.With(s.inputs[moe::kX].axis)};
+  }
+  // What the router needs of a whole sequence, it sums over the ranks itself.
+  Reach reach() const override { return Reach::OwnToken(); }
+  // Experts should see each token only once, even where the tensor ranks hold the same ones.
+  ShardingRules Rules(const Signature& s) const override {
+    return {Uniformly(s, Placement::kByToken)};
+  }
+
+  const Routed* routed() const override { return this; }
+  const RoutingOptions& routing() const override { return routing_; }
+  std::shared_ptr<const Op> With(std::shared_ptr<const TokenDispatcher> dispatcher) const override {
+    return std::make_shared<MoeOp>(routing_, index_, std::move(dispatcher));
+  }
+
+  void Forward(Emitter& e) const override {
+    auto& router = e.Memo<Router>();
+    router.Forward(e, routing_, index_);
+    dispatcher_->Forward(e, router);
+  }
+  void InputGradient(Emitter& e) const override {
+    auto& router = e.Memo<Router>();
+    const Tensor dweights = e.TemporaryLike(router.weights());
+    dispatcher_->Backward(e, dweights);
+    router.InputGradient(e, dweights);
+  }
+  void WeightGradient(Emitter& e) const override { e.Memo<Router>().WeightGradient(e); }
+
+ private:
+  RoutingOptions routing_;
+  int index_;
+  std::shared_ptr<const TokenDispatcher> dispatcher_;
+};
+
 }  // namespace
 
 Instruction LocalExperts::Sort(Emitter& e, const Tensor& choices, int64_t first_expert,
@@ -30,8 +91,8 @@ Routine LocalExperts::Forward(Emitter& e, const Tensor& x, const Tensor& weights
                               const Tensor& y) {
   forward_.x = x;
   forward_.weights = weights;
-  forward_.gate_up = e.Weight(MoeOp::kGateUp);
-  forward_.down = e.Weight(MoeOp::kDown);
+  forward_.gate_up = e.Weight(moe::kGateUp);
+  forward_.down = e.Weight(moe::kDown);
   forward_.result = y;
   forward_.expected_rows = size.expected;
   GiveRoom(e, size.saved, forward_);
@@ -52,8 +113,8 @@ Routine LocalExperts::Backward(Emitter& e, const Tensor& x, const Tensor& dy, co
   k.dy = dy;
   k.result = dx;
   k.dweights = dweights;
-  k.dgate_up = e.WeightGradient(MoeOp::kGateUp);
-  k.ddown = e.WeightGradient(MoeOp::kDown);
+  k.dgate_up = e.WeightGradient(moe::kGateUp);
+  k.ddown = e.WeightGradient(moe::kDown);
   GiveRoom(e, forward_.rows.rows, k);
   Routine routine = {Instruction::Of(kernels::Zero{dweights})};
   AppendFirstWindow(k, forward_.halves, routine);
@@ -61,35 +122,8 @@ Routine LocalExperts::Backward(Emitter& e, const Tensor& x, const Tensor& dy, co
   return routine;
 }
 
-void MoeOp::Forward(Emitter& e) const {
-  auto& router = e.Memo<Router>();
-  router.Forward(e, routing_, index_);
-  ExpertsForward(e, router);
-}
-
-void MoeOp::InputGradient(Emitter& e) const {
-  auto& router = e.Memo<Router>();
-  const Tensor dweights = e.TemporaryLike(router.weights());
-  ExpertsBackward(e, dweights);
-  router.InputGradient(e, dweights);
-}
-
-void MoeOp::WeightGradient(Emitter& e) const { e.Memo<Router>().WeightGradient(e); }
-
-void MoeOp::ExpertsForward(Emitter& e, const Router& router) const {
-  auto& experts = e.Memo<LocalExperts>();
-  const int64_t rows = router.choices().size();
-  e.Emit(
-      experts.Sort(e, router.choices(), 0, e.Temporary(DType::kI32, routing_.experts + 1, 1), {}));
-  for (const Instruction& i :
-       experts.Forward(e, e.Input(kX), router.weights(), {rows, rows}, e.Output()))
-    e.Emit(i);
-}
-
-void MoeOp::ExpertsBackward(Emitter& e, const Tensor& dweights) const {
-  for (const Instruction& i : e.Memo<LocalExperts>().Backward(e, e.Input(kX), e.OutputGradient(),
-                                                              e.InputGradient(kX), dweights))
-    e.Emit(i);
+std::shared_ptr<const Op> NewMoeOp(const RoutingOptions& routing, int index) {
+  return std::make_shared<MoeOp>(routing, index, std::make_shared<AllExpertsHere>());
 }
 
 }  // namespace lockstep

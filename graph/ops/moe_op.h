@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "graph/op.h"
 #include "graph/ops/router.h"
 #include "kernels/experts.h"
@@ -26,29 +28,28 @@ class LocalExperts {
   kernels::Experts forward_;
 };
 
-// A Moe with all experts on this rank.
-class MoeOp : public Op {
+// Takes an MoE node's input through its experts, wherever those live, to its output, and back. The
+// experts' weight gradients are part of the way back: to put them off would keep every routed row.
+class TokenDispatcher {
  public:
-  enum Inputs { kX, kSamples, kPositions, kPadding };
-  enum Parameters { kGate, kGateUp, kDown, kBias };
+  virtual ~TokenDispatcher() = default;
 
-  MoeOp(const RoutingConfig& routing, int index) : routing_(routing), index_(index) {}
-
-  void Forward(Emitter& e) const override;
-  void InputGradient(Emitter& e) const override;
-  void WeightGradient(Emitter& e) const override;
-
-  const RoutingConfig& routing() const { return routing_; }
-
- protected:
-  // From the node's input to its output, and back. The experts' weight gradients are part of the
-  // way back: to put them off would keep every routed row.
-  virtual void ExpertsForward(Emitter& e, const Router& router) const;
-  virtual void ExpertsBackward(Emitter& e, const Tensor& dweights) const;
-
- private:
-  RoutingConfig routing_;
-  int index_;
+  virtual void Forward(Emitter& e, const Router& router) const = 0;
+  // `dweights` takes the gradient of the router's weights.
+  virtual void Backward(Emitter& e, const Tensor& dweights) const = 0;
 };
+
+// An op with a router and experts.
+class Routed {
+ public:
+  virtual ~Routed() = default;
+
+  virtual const RoutingOptions& routing() const = 0;
+  virtual std::shared_ptr<const Op> With(
+      std::shared_ptr<const TokenDispatcher> dispatcher) const = 0;
+};
+
+// The op with all experts on this rank. `index` counts the model's routers.
+std::shared_ptr<const Op> NewMoeOp(const RoutingOptions& routing, int index);
 
 }  // namespace lockstep

@@ -11,6 +11,19 @@ class NormOp : public Op {
  public:
   explicit NormOp(float eps) : eps_(eps) {}
 
+  const char* name() const override { return "norm"; }
+  StatusOr<ValueTypes> Outputs(const Signature& s) const override {
+    const Axis& axis = s.inputs[0].axis;
+    const bool centred = s.parameters.size() > 1;
+    if (axis.kind != Axis::kPlain && (centred || !axis.has_heads()))
+      return BadInput("it takes the hidden width, or as RMSNorm that of heads");
+    if (axis.width > kernels::kMaxNormWidth)
+      return BadInput("a width of ", axis.width, " is above the limit of ", kernels::kMaxNormWidth);
+    return ValueTypes{s.hidden.With(axis)};
+  }
+  Reach reach() const override { return Reach::OwnToken(); }
+  ShardingRules Rules(const Signature& s) const override { return PointwiseRules(s); }
+
   void Forward(Emitter& e) const override {
     const int64_t runs = e.Input(0).rows * e.InputAxis(0).count;
     const Tensor statistics = e.Memo<Tensor>() = e.Temporary(DType::kF32, runs, 2);
@@ -39,23 +52,23 @@ class NormOp : public Op {
   float eps_;
 };
 
-int VectorParameter(const Builder& b, const char* name, Value x, float initial) {
+int NormParameter(const Builder& b, const char* name, LogicalTensor::Use use, Value x) {
   const int64_t width = x.axis().width;
-  return b.AddParameter(
-      {{{b.Vector(name, width, initial), 0, Axis::Plain(width)}}, Axis::Plain(1)});
+  const int vector = b.Vector(name, use, width, use == LogicalTensor::kGain ? 1 : 0);
+  return b.AddParameter({{{vector, 0, Axis::Plain(width)}}, Axis::Plain(1)});
 }
 
 }  // namespace
 
 Value RmsNorm(const Builder& b, Value x, float eps) {
-  const int weight = VectorParameter(b, "weight", x, 1);
-  return b.Apply(std::make_shared<NormOp>(eps), {x}, {weight}, {x.axis()})[0];
+  const int gain = NormParameter(b, "weight", LogicalTensor::kGain, x);
+  return b.Apply(std::make_shared<NormOp>(eps), {x}, {gain})[0];
 }
 
 Value LayerNorm(const Builder& b, Value x, float eps) {
-  const int weight = VectorParameter(b, "weight", x, 1);
-  const int bias = VectorParameter(b, "bias", x, 0);
-  return b.Apply(std::make_shared<NormOp>(eps), {x}, {weight, bias}, {x.axis()})[0];
+  const int gain = NormParameter(b, "weight", LogicalTensor::kGain, x);
+  const int bias = NormParameter(b, "bias", LogicalTensor::kBias, x);
+  return b.Apply(std::make_shared<NormOp>(eps), {x}, {gain, bias})[0];
 }
 
 }  // namespace lockstep

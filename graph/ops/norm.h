@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-// Both normalise each thing on x's axis: a whole row of the model's width, or a single head.
+// A norm takes each item on x's axis alone: a whole row of the model's width, or a single head.
 Value RmsNorm(const Builder& b, Value x, float eps);
 Value LayerNorm(const Builder& b, Value x, float eps);
 

@@ -9,8 +9,27 @@
 namespace lockstep {
 namespace {
 
-class AddOp : public Op {
+// An op whose output elements each depend on the same elements of its inputs.
+class ElementwiseOp : public Op {
  public:
+  StatusOr<ValueTypes> Outputs(const Signature& s) const override {
+    if (s.inputs.back().axis != s.inputs[0].axis) return BadInput("two values differ in width");
+    return ValueTypes{s.hidden.With(s.inputs[0].axis)};
+  }
+  Reach reach() const override { return Reach::OwnToken(); }
+  ShardingRules Rules(const Signature& s) const override { return PointwiseRules(s); }
+};
+
+class AddOp : public ElementwiseOp {
+ public:
+  const char* name() const override { return "add"; }
+  // Partial sums are added first, and then need only one all-reduce.
+  ShardingRules Rules(const Signature& s) const override {
+    ShardingRules rules = PointwiseRules(s);
+    rules.insert(rules.begin(), Uniformly(s, Placement::kPartial));
+    return rules;
+  }
+
   void Forward(Emitter& e) const override {
     e.Emit(kernels::Add{.a = e.Input(0), .b = e.Input(1), .y = e.Output()});
   }
@@ -20,10 +39,11 @@ class AddOp : public Op {
   }
 };
 
-class ActivationOp : public Op {
+class ActivationOp : public ElementwiseOp {
  public:
   explicit ActivationOp(kernels::Nonlinearity kind) : kind_(kind) {}
 
+  const char* name() const override { return "activation"; }
   void Forward(Emitter& e) const override {
     e.Emit(kernels::ActivationForward{
         .x = e.Input(0), .up = e.Input(1), .y = e.Output(), .kind = kind_});
@@ -44,9 +64,16 @@ class ActivationOp : public Op {
 };
 
 // Inputs: x, samples, positions. The mask is drawn again for the gradient, never saved.
-class DropoutOp : public Op {
+class DropoutOp : public ElementwiseOp {
  public:
   explicit DropoutOp(float rate) : rate_(rate) {}
+
+  const char* name() const override { return "dropout"; }
+  StatusOr<ValueTypes> Outputs(const Signature& s) const override {
+    if (s.inputs[0].axis.kind != Axis::kPlain) return BadInput("it takes the hidden width");
+    if (!(rate_ > 0 && rate_ < 1)) return BadInput("its rate must be from 0 to below 1");
+    return ValueTypes{s.hidden.With(s.inputs[0].axis)};
+  }
 
   void Forward(Emitter& e) const override {
     if (e.options().training) {
@@ -71,27 +98,22 @@ class DropoutOp : public Op {
 
 }  // namespace
 
-Value operator+(Value a, Value b) {
-  return Builder(*a.graph, 0)
-      .Scope("add")
-      .Apply(std::make_shared<AddOp>(), {a, b}, {}, {a.axis()})[0];
+Value Add(const Builder& b, Value x, Value y) {
+  return b.Apply(std::make_shared<AddOp>(), {x, y})[0];
 }
 
 Value Gelu(const Builder& b, Value x) {
-  const auto op = std::make_shared<ActivationOp>(kernels::Nonlinearity::kGeluTanh);
-  return b.Apply(op, {x}, {}, {x.axis()})[0];
+  return b.Apply(std::make_shared<ActivationOp>(kernels::Nonlinearity::kGeluTanh), {x})[0];
 }
 
 Value SwiGlu(const Builder& b, Value gate, Value up) {
-  const auto op = std::make_shared<ActivationOp>(kernels::Nonlinearity::kSilu);
-  return b.Apply(op, {gate, up}, {}, {gate.axis()})[0];
+  return b.Apply(std::make_shared<ActivationOp>(kernels::Nonlinearity::kSilu), {gate, up})[0];
 }
 
 Value Dropout(const Builder& b, Value x, float rate) {
   if (rate == 0) return x;
-  LS_CHECK(x.axis().kind == Axis::kPlain);
-  const std::vector inputs = {x, b.Tokens(TokenField::kSample), b.Tokens(TokenField::kIndex)};
-  return b.Apply(std::make_shared<DropoutOp>(rate), inputs, {}, {x.axis()})[0];
+  const std::vector inputs = {x, b.Input(tokens::kSample), b.Input(tokens::kIndex)};
+  return b.Apply(std::make_shared<DropoutOp>(rate), inputs)[0];
 }
 
 }  // namespace lockstep

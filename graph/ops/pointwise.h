@@ -4,9 +4,9 @@
 
 namespace lockstep {
 
-Value operator+(Value a, Value b);
+Value Add(const Builder& b, Value x, Value y);
 
-// In its tanh form, as GPT-2 has it.
+// GELU in its tanh form, as GPT-2 has it.
 Value Gelu(const Builder& b, Value x);
 
 // silu(gate) · up

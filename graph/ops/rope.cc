@@ -12,6 +12,17 @@ class RopeOp : public Op {
  public:
   explicit RopeOp(std::vector<float> frequencies) : frequencies_(std::move(frequencies)) {}
 
+  const char* name() const override { return "rope"; }
+  StatusOr<ValueTypes> Outputs(const Signature& s) const override {
+    const Axis& axis = s.inputs[0].axis;
+    if (!axis.has_heads() || axis.width != 2 * std::ssize(frequencies_) ||
+        axis.width > kernels::kMaxHeadDim)
+      return BadInput("it takes heads of an even width up to ", kernels::kMaxHeadDim);
+    return ValueTypes{s.hidden.With(axis)};
+  }
+  Reach reach() const override { return Reach::OwnToken(); }
+  ShardingRules Rules(const Signature& s) const override { return PointwiseRules(s); }
+
   void Forward(Emitter& e) const override { Turn(e, e.Input(0), e.Output(), 1); }
   void InputGradient(Emitter& e) const override {
     Turn(e, e.OutputGradient(), e.InputGradient(0), -1);
@@ -33,9 +44,7 @@ class RopeOp : public Op {
 }  // namespace
 
 Value Rope(const Builder& b, Value x, const std::vector<float>& frequencies) {
-  LS_CHECK(2 * std::ssize(frequencies) == x.axis().width && x.axis().width <= kernels::kMaxHeadDim);
-  const Value positions = b.Tokens(TokenField::kPosition);
-  return b.Apply(std::make_shared<RopeOp>(frequencies), {x, positions}, {}, {x.axis()})[0];
+  return b.Apply(std::make_shared<RopeOp>(frequencies), {x, b.Input(tokens::kPosition)})[0];
 }
 
 }  // namespace lockstep

@@ -1,33 +1,27 @@
 #include "graph/ops/router.h"
 
-#include "graph/ops/moe_op.h"
+#include <algorithm>
+
 #include "kernels/elementwise.h"
 #include "kernels/matmul.h"
 #include "kernels/reduce.h"
 #include "kernels/tally.h"
 
 namespace lockstep {
-namespace {
 
-int64_t WholeLength(const Emitter& e) {
-  return e.seq_len() * e.options().groups[Group::kContext].size;
-}
-
-}  // namespace
-
-void Router::Forward(Emitter& e, const RoutingConfig& config, int index) {
+void Router::Forward(Emitter& e, const RoutingOptions& config, int index) {
   config_ = config;
   index_ = index;
-  const Tensor x = e.Input(MoeOp::kX);
+  const Tensor x = e.Input(moe::kX);
   logits_ = e.Temporary(DType::kF32, x.rows, config.experts);
   choices_ = kept_ = e.Temporary(DType::kI32, x.rows, config.top_k);
   weights_ = e.Temporary(DType::kF32, x.rows, config.top_k);
-  e.Emit(kernels::Matmul{.a = x, .b = e.Weight(MoeOp::kGate), .c = logits_, .transpose_b = true});
+  e.Emit(kernels::Matmul{.a = x, .b = e.Weight(moe::kGate), .c = logits_, .transpose_b = true});
   kernels::Route route = {
-      logits_, e.Weight(MoeOp::kBias), choices_, weights_, {config.sigmoid, config.normalize}};
+      logits_, e.Weight(moe::kBias), choices_, weights_, {config.sigmoid, config.normalize}};
   if (e.options().fixed_routing) {
-    route.samples = e.Input(MoeOp::kSamples);
-    route.positions = e.Input(MoeOp::kPositions);
+    route.samples = e.Input(moe::kSamples);
+    route.positions = e.Input(moe::kPositions);
     route.key = e.RandomKey();
   }
   e.Emit(route);
@@ -36,40 +30,37 @@ void Router::Forward(Emitter& e, const RoutingConfig& config, int index) {
 }
 
 void Router::TallySequences(Emitter& e, bool drops) {
-  const Tensor samples = e.Input(MoeOp::kSamples);
-  const Tensor positions = e.Input(MoeOp::kPositions);
-  const Tensor padding = e.Input(MoeOp::kPadding);
-  const Tensor queues = e.Temporary(DType::kI32, e.sequences(), config_.top_k * WholeLength(e));
+  const Tensor samples = e.Input(moe::kSamples);
+  const Tensor positions = e.Input(moe::kPositions);
+  const Tensor padding = e.Input(moe::kPadding);
+  const Tensor queues = e.Temporary(DType::kI32, e.sequences(), config_.top_k * e.seq_len());
   e.Emit(kernels::Zero{queues});
   e.Emit(kernels::QueueChoices{choices_, samples, positions, queues, padding});
-  for (const Group group : {Group::kTensor, Group::kContext}) {
-    if (e.options().groups[group].size > 1)
-      e.Emit(Instruction::Of(Collective::kAllReduce, group, queues, queues));
-  }
+  e.AllReduceOverTokens(queues);
 
   counts_ = e.Temporary(DType::kI32, e.sequences(), config_.experts);
   const Tensor limits = e.TemporaryLike(counts_);
   e.Emit(kernels::TallyQueues{queues, counts_, limits, config_.capacity_factor});
   if (!drops) return;
   kept_ = e.TemporaryLike(choices_);
-  e.Emit(
-      kernels::DropChoices{choices_, samples, positions, limits, kept_, WholeLength(e), padding});
+  e.Emit(kernels::DropChoices{choices_, samples, positions, limits, kept_, e.seq_len(), padding});
 }
 
 void Router::InputGradient(Emitter& e, const Tensor& dweights) {
   const StepIo& io = e.io();
-  const Tensor padding = e.Input(MoeOp::kPadding);
-  const Tensor dx = e.InputGradient(MoeOp::kX);
+  const Tensor padding = e.Input(moe::kPadding);
+  const Tensor dx = e.InputGradient(moe::kX);
   const Tensor balance_losses = e.Temporary(DType::kF32, dx.rows, 1);
   const Tensor z_losses = e.TemporaryLike(balance_losses);
   dlogits_ = e.Temporary(dx.dtype, dx.rows, config_.experts);
-  const auto each = [&](double weight) { return static_cast<float>(weight / e.routers()); };
+  const int routers = std::ranges::find(io.metrics, kDroppedMetric, &Metric::name)->sources;
+  const auto each = [&](double weight) { return static_cast<float>(weight / routers); };
   e.Emit(kernels::RouteBackward{.logits = logits_,
                                 .choices = choices_,
                                 .dweights = dweights,
                                 .counts = counts_,
-                                .samples = e.Input(MoeOp::kSamples),
-                                .scale = io.router_scale(),
+                                .samples = e.Input(moe::kSamples),
+                                .scale = io.scale(tokens::kNotPadding),
                                 .dlogits = dlogits_,
                                 .balance_losses = balance_losses,
                                 .z_losses = z_losses,
@@ -77,19 +68,20 @@ void Router::InputGradient(Emitter& e, const Tensor& dweights) {
                                 .balance_weight = each(config_.balance_weight),
                                 .z_weight = each(config_.z_weight),
                                 .padding = padding});
-  e.Emit(kernels::Matmul{.a = dlogits_, .b = e.Weight(MoeOp::kGate), .c = dx, .accumulate = true});
+  e.Emit(kernels::Matmul{.a = dlogits_, .b = e.Weight(moe::kGate), .c = dx, .accumulate = true});
 
-  e.Emit(kernels::CountChoices{choices_, io.loads(index_), 0, padding});
+  e.Emit(kernels::CountChoices{choices_, io.metric(LoadsMetric(index_)), 0, padding});
   if (kept_ != choices_)
-    e.Emit(kernels::CountChoices{kept_, io.dropped(), kernels::kNowhere, padding});
-  if (config_.balance_weight > 0) e.Emit(kernels::Sum{balance_losses, io.balance_loss()});
-  if (config_.z_weight > 0) e.Emit(kernels::Sum{z_losses, io.z_loss()});
+    e.Emit(kernels::CountChoices{kept_, io.metric(kDroppedMetric), kernels::kNowhere, padding});
+  if (config_.balance_weight > 0)
+    e.Emit(kernels::Sum{balance_losses, io.metric(kBalanceLossMetric)});
+  if (config_.z_weight > 0) e.Emit(kernels::Sum{z_losses, io.metric(kRouterZLossMetric)});
 }
 
 void Router::WeightGradient(Emitter& e) const {
   e.Emit(kernels::Matmul{.a = dlogits_,
-                         .b = e.Input(MoeOp::kX),
-                         .c = e.WeightGradient(MoeOp::kGate),
+                         .b = e.Input(moe::kX),
+                         .c = e.WeightGradient(moe::kGate),
                          .transpose_a = true,
                          .accumulate = true});
 }

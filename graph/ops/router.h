@@ -1,28 +1,34 @@
 #pragma once
 
 #include "graph/emitter.h"
-#include "graph/ops/moe.h"
+#include "graph/ops/routing.h"
 
 namespace lockstep {
 
-// The routing half of a Moe node.
+// The inputs and parameters of an MoE node.
+namespace moe {
+enum Inputs { kX, kSamples, kPositions, kPadding };
+enum Parameters { kGate, kGateUp, kDown, kBias };
+}  // namespace moe
+
+// The routing half of an MoE node.
 class Router {
  public:
   // `index` counts the model's routers.
-  void Forward(Emitter& e, const RoutingConfig& config, int index);
+  void Forward(Emitter& e, const RoutingOptions& config, int index);
   // Adds to the gradient of the node's input. The step's statistics are counted here too, since a
   // forward pass may run twice.
   void InputGradient(Emitter& e, const Tensor& dweights);
   void WeightGradient(Emitter& e) const;
 
-  // Without those that were dropped.
+  // The choices, without those that were dropped.
   const Tensor& choices() const { return kept_; }
   const Tensor& weights() const { return weights_; }
 
  private:
   void TallySequences(Emitter& e, bool drops);
 
-  RoutingConfig config_;
+  RoutingOptions config_;
   int index_ = 0;
   Tensor logits_;
   Tensor choices_;

@@ -13,7 +13,11 @@ Table NewTable(const Builder& b, Axis ids, int64_t width);
 
 Value Embed(const Builder& b, Table table, Value ids);
 
-// The output head and the cross-entropy against the next tokens, which end every model.
-void NextTokenLoss(const Builder& b, Table head, Value x);
+// Learned positions, which limit the length of a sequence.
+Value EmbedPositions(const Builder& b, int64_t positions, int64_t width);
+
+// The output head and the cross-entropy against the next tokens, which end every model. `z_weight`
+// is that of the z-loss on the logits.
+void NextTokenLoss(const Builder& b, Table head, Value x, float z_weight);
 
 }  // namespace lockstep

@@ -1,30 +1,35 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 
-#include "model/config.h"
+#include "model/model.h"
 
+// Between config.json and a model's description, through the families' tables.
 namespace lockstep {
-
-// Of mixtures that transformers has no class for. Under another type it would load them wrongly.
-inline constexpr const char* kOwnModelType = "lockstep_moe";
-// Of architectures that were registered from outside.
-inline constexpr const char* kRegisteredModelType = "lockstep_registered";
-
-inline constexpr int64_t kMaxExperts = 1024;  // of one block
 
 // Reads the folder's config.json as transformers does. A field that would change the model, and
 // that we cannot honour, is refused.
-StatusOr<ModelConfig> ReadHuggingFaceConfig(const std::string& folder);
+StatusOr<ModelCard> ReadHuggingFaceConfig(const std::string& folder);
 
-// The same for the text of one. Errors start with `source`.
-StatusOr<ModelConfig> ParseHuggingFaceConfig(std::string_view text, const std::string& source);
+// Reads the text of a config.json. Errors start with `source`.
+StatusOr<ModelCard> ParseHuggingFaceConfig(std::string_view text, const std::string& source);
 
 // The model of a checkpoint's files. It keeps them, and has no folder.
-StatusOr<ModelConfig> ModelOfFiles(std::shared_ptr<const ModelFiles> files,
-                                   const std::string& source);
+StatusOr<ModelCard> ModelOfFiles(std::shared_ptr<const ModelFiles> files,
+                                 const std::string& source);
+
+// Gives the model a family whose config.json reads back as the same model, and with that its
+// tensors' names. It keeps its own if it can, and prefers one that transformers loads.
+Status ChooseFamily(ModelSpec& spec);
+
+// The fields of config.json that say what the model computes.
+nlohmann::json HuggingFaceConfig(ModelSpec spec);
+
+// If not, only Lockstep loads a folder with the model's config.json.
+bool TransformersHasClassFor(const ModelCard& model);
 
 // Whether the model came with a tokenizer, so that bytes cannot be its tokens.
-bool HasTokenizer(const ModelConfig& model);
+bool HasTokenizer(const ModelCard& model);
 
 }  // namespace lockstep

@@ -9,9 +9,9 @@
 #include "core/io/file.h"
 #include "core/json.h"
 #include "model/hf/hf_config.h"
-#include "model/hf/hf_config_writer.h"
 #include "model/hf/hf_weights.h"
 #include "model/hf/special_tokens.h"
+#include "model/spec.h"
 
 namespace lockstep {
 namespace {
@@ -37,7 +37,7 @@ std::string NameOfFile(std::string path) {
 }
 
 // One of the files that the model came with, if it has it.
-StatusOr<std::optional<std::string>> ReadOwn(const ModelConfig& model, const std::string& name) {
+StatusOr<std::optional<std::string>> ReadOwn(const ModelCard& model, const std::string& name) {
   if (model.saved_files && model.saved_files->contains(name)) return model.saved_files->at(name);
   if (model.folder.empty()) return std::nullopt;
   const std::string path = model.folder + "/" + PathOfFile(name);
@@ -50,7 +50,7 @@ StatusOr<std::optional<std::string>> ReadOwn(const ModelConfig& model, const std
 }
 
 // The same as JSON; an empty object if it has none.
-StatusOr<Json> ReadOwnObject(const ModelConfig& model, const std::string& name) {
+StatusOr<Json> ReadOwnObject(const ModelCard& model, const std::string& name) {
   LS_ASSIGN(const auto text, ReadOwn(model, name));
   if (!text) return Json::object();
   return ParseJsonObject(*text, std::filesystem::path(model.folder) / name);
@@ -67,7 +67,7 @@ Json OneOrList(const Ids& ids) {
 // written as null, since transformers' default would be an ordinary token.
 class TokenIds {
  public:
-  TokenIds(const ModelConfig& model, const TrainingFacts& facts, SpecialTokens special)
+  TokenIds(const ModelCard& model, const TrainingFacts& facts, SpecialTokens special)
       : model_(model), special_(std::move(special)) {
     const std::optional<int64_t> end = facts.eos ? facts.eos : special_.eos;
     const bool other_end = end && !Has(model.eos, *end);
@@ -105,11 +105,11 @@ class TokenIds {
  private:
   // Whether an id that the model came with still means what it did.
   bool IsValid(const Json& id) const {
-    return id.is_number_integer() && id >= 0 && id < model_.vocab && !foreign_ &&
+    return id.is_number_integer() && id >= 0 && id < model_.spec->vocab && !foreign_ &&
            (!new_tokenizer_ || special_.added.contains(id));
   }
   void Append(int64_t id, Ids& ids) const {
-    if (id < model_.vocab && !Has(ids, id)) ids.push_back(id);
+    if (id < model_.spec->vocab && !Has(ids, id)) ids.push_back(id);
   }
   void AppendValid(const Json& one_or_list, Ids& ids) const {
     for (const Json& id : one_or_list) {
@@ -117,25 +117,16 @@ class TokenIds {
     }
   }
 
-  const ModelConfig& model_;
+  const ModelCard& model_;
   SpecialTokens special_;       // of the run's tokenizer
   bool new_tokenizer_ = false;  // the model came without the run's tokenizer
   bool foreign_ = false;        // the model's own ids are evidently those of another tokenizer
   Ids eos_;
 };
 
-// The context that the model came with, or the training's if that is longer.
-int64_t Positions(const ModelConfig& model, const Json& source, int64_t longest_sequence) {
-  const Json reach = source.value("max_position_embeddings", Json());
-  if (reach.is_number_integer()) return std::max(reach.get<int64_t>(), longest_sequence);
-  if (model.rope.scaling != RopeConfig::kLlama3) return longest_sequence;
-  return std::max(model.rope.original_positions * static_cast<int64_t>(model.rope.factor),
-                  longest_sequence);
-}
-
 }  // namespace
 
-StatusOr<ModelFiles> HuggingFaceFiles(const ModelConfig& model, const TrainingFacts& facts) {
+StatusOr<ModelFiles> HuggingFaceFiles(const ModelCard& model, const TrainingFacts& facts) {
   LS_ASSIGN(ModelFiles files, TokenizerFiles(model));
   for (const auto& [name, bytes] : facts.tokenizer) {
     if (IsTokenizerFile(name)) files[NameOfFile(name)] = bytes;
@@ -145,7 +136,9 @@ StatusOr<ModelFiles> HuggingFaceFiles(const ModelConfig& model, const TrainingFa
   const TokenIds ids(model, facts, std::move(special));
 
   LS_ASSIGN(const Json source, ReadOwnObject(model, "config.json"));
-  Json config = HuggingFaceConfig(model, Positions(model, source, facts.longest_sequence));
+  ModelSpec spec = *model.spec;
+  spec.max_positions = std::max(spec.max_positions, facts.longest_sequence);
+  Json config = HuggingFaceConfig(spec);
   ids.WriteConfig(source, config);
   files["config.json"] = config.dump(2) + "\n";
 
@@ -155,7 +148,7 @@ StatusOr<ModelFiles> HuggingFaceFiles(const ModelConfig& model, const TrainingFa
   return files;
 }
 
-StatusOr<ModelFiles> TokenizerFiles(const ModelConfig& model) {
+StatusOr<ModelFiles> TokenizerFiles(const ModelCard& model) {
   ModelFiles files;
   if (model.saved_files) {
     std::ranges::copy_if(*model.saved_files, std::inserter(files, files.end()),

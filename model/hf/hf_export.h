@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "model/config.h"
+#include "model/model.h"
 
 namespace lockstep {
 
@@ -18,10 +18,10 @@ struct TrainingFacts {
 
 // What a Hugging Face folder of this model holds beside its weights: config.json, and if there are
 // any, generation_config.json and the tokenizer's files.
-StatusOr<ModelFiles> HuggingFaceFiles(const ModelConfig& model, const TrainingFacts& facts);
+StatusOr<ModelFiles> HuggingFaceFiles(const ModelCard& model, const TrainingFacts& facts);
 
 // The tokenizer that the model came with; none for a preset.
-StatusOr<ModelFiles> TokenizerFiles(const ModelConfig& model);
+StatusOr<ModelFiles> TokenizerFiles(const ModelCard& model);
 
 // Takes a file's name, or its path in a folder.
 bool IsTokenizerFile(std::string_view name);

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "core/json.h"
+#include "model/family.h"
 
 namespace lockstep {
 namespace {
@@ -74,12 +75,13 @@ StatusOr<SpecialTokens> SpecialTokens::Read(const ModelFiles& tokenizer) {
   return tokens;
 }
 
-Status DeclareTokenizer(const ModelConfig& model, ModelFiles& files) {
-  const bool is_of_family = model.family == ModelConfig::kGpt2 && files.contains("vocab.json");
+Status DeclareTokenizer(const ModelCard& model, ModelFiles& files) {
+  const bool gpt2 = model.spec->family->model_type == "gpt2";
+  const bool is_of_family = gpt2 && files.contains("vocab.json");
   if (is_of_family || !files.contains("tokenizer.json")) return OkStatus();
   LS_ASSIGN(Json whole, Parse(files, "tokenizer.json"));
   if (const Json& kind = Member(whole, "model");
-      model.family == ModelConfig::kLlama && kind.contains("merges") && !kind.contains("type")) {
+      !gpt2 && kind.contains("merges") && !kind.contains("type")) {
     whole["model"]["type"] = "BPE";
     files["tokenizer.json"] = whole.dump();
   }

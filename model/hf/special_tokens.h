@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "model/config.h"
+#include "model/model.h"
 
 namespace lockstep {
 
@@ -21,6 +21,6 @@ struct SpecialTokens {
 // Spells out what a tokenizer's files leave to its own family of models. Without a class,
 // transformers takes that of this model's family, which splits text its own way; and llama.cpp
 // stops at a tokenizer.json that does not name its algorithm, as GPT-2's does not.
-Status DeclareTokenizer(const ModelConfig& model, ModelFiles& files);
+Status DeclareTokenizer(const ModelCard& model, ModelFiles& files);
 
 }  // namespace lockstep

@@ -1,6 +1,9 @@
 #include "parallel/context/context_parallel.h"
 
-#include "graph/ops/attention.h"
+#include <utility>
+
+#include "parallel/context/ring_attention.h"
+#include "parallel/context/ulysses.h"
 
 namespace lockstep {
 
@@ -14,11 +17,14 @@ std::vector<PositionSpan> OwnSpans(ContextMode mode, const Membership& ranks, in
 
 void SplitContext(ContextMode mode, const Membership& ranks, Graph& graph) {
   if (ranks.size == 1) return;
-  const auto spread = mode == ContextMode::kRing ? RingAttention : UlyssesAttention;
-  for (Node& node : graph.nodes) {
-    if (const auto* attention = dynamic_cast<const AttentionOp*>(node.op.get())) {
-      node.op = spread(attention->dropout());
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    const bool changes = node.op->reach().crosses_tokens();
+    if (changes && mode == ContextMode::kUlysses) {
+      AppendWithWholeSequences(std::move(node), ranks, graph);
+      continue;
     }
+    if (changes) node.op = OnARing(node.op);
+    graph.nodes.push_back(std::move(node));
   }
 }
 

@@ -1,7 +1,10 @@
+#include "parallel/context/ring_attention.h"
+
+#include <array>
 #include <utility>
 
 #include "graph/emitter.h"
-#include "graph/ops/attention.h"
+#include "graph/ops/blockwise.h"
 #include "kernels/elementwise.h"
 #include "parallel/context/context_parallel.h"
 
@@ -11,13 +14,12 @@ namespace lockstep {
 namespace {
 
 // The attention of one of this rank's two spans of queries to one of the two spans of keys at hand.
-struct Block {
+struct RingBlock : AttentionBlock {
   Tensor Queries(const Tensor& t) const { return t.Part(query_half, 2); }
   Tensor Keys(const Tensor& t) const { return t.Part(key_half, 2); }
 
   int query_half;
   int key_half;
-  kernels::AttentionForward kernel;  // without results
 };
 
 const Membership& Ring(const Emitter& e) { return e.options().groups[Group::kContext]; }
@@ -32,68 +34,67 @@ Tensor PassOn(Emitter& e, const Tensor& own) {
   return received;
 }
 
-Tensor Left(const Tensor& pair) { return pair.Cols(0, pair.cols / 2); }
-Tensor Right(const Tensor& pair) { return pair.Cols(pair.cols / 2, pair.cols / 2); }
+// Keys and values travel side by side, as do their gradients.
+int64_t PairWidth(const Emitter& e) { return e.Input(1).cols + e.Input(2).cols; }
+Tensor KeysOf(const Emitter& e, const Tensor& pair) { return pair.Cols(0, e.Input(1).cols); }
+Tensor ValuesOf(const Emitter& e, const Tensor& pair) {
+  return pair.Cols(e.Input(1).cols, e.Input(2).cols);
+}
 
-Tensor Zeros(Emitter& e, const Tensor& like) {
-  const Tensor zeros = e.Temporary(DType::kF32, like.rows, like.cols);
+Tensor Zeros(Emitter& e, int64_t rows, int64_t cols) {
+  const Tensor zeros = e.Temporary(DType::kF32, rows, cols);
   e.Emit(kernels::Zero{zeros});
   return zeros;
 }
 
-class RingAttentionOp : public AttentionOp {
+class RingOp : public Op {
  public:
-  using AttentionOp::AttentionOp;
+  explicit RingOp(std::shared_ptr<const Op> op) : op_(std::move(op)), form_(*op_->blockwise()) {}
+
+  const char* name() const override { return op_->name(); }
+  StatusOr<ValueTypes> Outputs(const Signature& s) const override { return op_->Outputs(s); }
+  Reach reach() const override { return op_->reach(); }
+  ShardingRules Rules(const Signature& s) const override { return op_->Rules(s); }
+  bool keeps_output() const override { return true; }
 
   void Forward(Emitter& e) const override {
-    const Tensor sum = e.Temporary(DType::kF32, e.Output().rows, e.Output().cols);
-    const kernels::AttentionShape whole = Whole(e).shape;
-    const Tensor lse = e.Memo<Tensor>() =
-        e.Temporary(DType::kF32, 2 * whole.sequences * whole.heads, whole.length / 2);
+    const Tensor out = e.Output();
+    const Tensor sum = e.Temporary(DType::kF32, out.rows, out.cols);
+    const Tensor lse = e.Memo<Tensor>() = form_.NewLse(e, 2, out.rows / 2);
     std::array<bool, 2> started = {false, false};
-    GoRound(e, [&](const std::vector<Block>& blocks) {
-      for (const Block& block : blocks) {
+    GoRound(e, [&](const std::vector<RingBlock>& blocks) {
+      for (const RingBlock& block : blocks) {
         const bool first = !std::exchange(started[block.query_half], true);
-        kernels::AttentionForward k = block.kernel;
-        k.out = e.TemporaryLike(k.q);
-        k.lse = first ? block.Queries(lse) : NewLse(e, k.shape);
-        e.Emit(k);
-        if (first) {
-          e.Emit(kernels::Copy{k.out, block.Queries(sum)});
-        } else {
-          e.Emit(kernels::AttentionMerge{k.out, k.lse, block.Queries(sum), block.Queries(lse),
-                                         k.shape});
-        }
+        const AttentionResult so_far = {block.Queries(sum), block.Queries(lse)};
+        const AttentionResult more = {e.TemporaryLike(block.Queries(out)),
+                                      first ? so_far.lse : e.TemporaryLike(so_far.lse)};
+        form_.Attend(e, block, more);
+        first ? e.Emit(kernels::Copy{more.out, so_far.out}) : form_.Merge(e, block, more, so_far);
       }
     });
-    e.Emit(kernels::Copy{sum, e.Output()});
+    e.Emit(kernels::Copy{sum, out});
   }
 
   void InputGradient(Emitter& e) const override {
-    const Tensor dq = Zeros(e, e.Input(0));
-    Tensor dkv = Zeros(e, Tensor::Dense(DType::kF32, dq.rows, 2 * e.Input(1).cols));
-    GoRound(e, [&](const std::vector<Block>& blocks) {
+    const Tensor dq = Zeros(e, e.Input(0).rows, e.Input(0).cols);
+    Tensor dkv = Zeros(e, dq.rows, PairWidth(e));
+    GoRound(e, [&](const std::vector<RingBlock>& blocks) {
       // All additions to dkv come last, so that it has time to arrive.
       std::vector<kernels::Copy> additions;
-      for (const Block& block : blocks) {
-        kernels::AttentionBackward k = Reverse(block.kernel);
-        const Tensor share = e.Temporary(k.k.dtype, k.k.rows, dkv.cols);
-        k.out = block.Queries(e.Output());
-        k.lse = block.Queries(e.Memo<Tensor>());
-        k.dout = block.Queries(e.OutputGradient());
-        k.dq = e.TemporaryLike(k.q);
-        k.dk = Left(share);
-        k.dv = Right(share);
-        e.Emit(k);
-        e.Emit(kernels::Copy{k.dq, block.Queries(dq), /*accumulate=*/true});
+      for (const RingBlock& block : blocks) {
+        const Tensor share = e.Temporary(block.k.dtype, block.k.rows, dkv.cols);
+        const AttentionBlock d = {e.TemporaryLike(block.q), KeysOf(e, share), ValuesOf(e, share)};
+        form_.AttendBackward(e, block, {block.Queries(e.Output()), block.Queries(e.Memo<Tensor>())},
+                             block.Queries(e.OutputGradient()), d);
+        e.Emit(kernels::Copy{d.q, block.Queries(dq), /*accumulate=*/true});
         additions.push_back({share, block.Keys(dkv), /*accumulate=*/true});
       }
       for (const kernels::Copy& addition : additions) e.Emit(addition);
       dkv = PassOn(e, dkv);
     });
     e.Emit(kernels::Copy{dq, e.InputGradient(0)});
-    e.Emit(kernels::Copy{Left(dkv), e.InputGradient(1)});
-    e.Emit(kernels::Copy{Right(dkv), e.InputGradient(2)});
+    e.Emit(kernels::Copy{KeysOf(e, dkv), e.InputGradient(1)});
+    e.Emit(kernels::Copy{ValuesOf(e, dkv), e.InputGradient(2)});
   }
 
  private:
@@ -101,44 +102,40 @@ class RingAttentionOp : public AttentionOp {
   template <class Attend>
   void GoRound(Emitter& e, const Attend& attend) const {
     const auto& [leader, index, size] = Ring(e);
-    Tensor kv = e.Temporary(e.Input(1).dtype, e.Input(1).rows, 2 * e.Input(1).cols);
-    e.Emit(kernels::Copy{e.Input(1), Left(kv)});
-    e.Emit(kernels::Copy{e.Input(2), Right(kv)});
+    Tensor kv = e.Temporary(e.Input(1).dtype, e.Input(1).rows, PairWidth(e));
+    e.Emit(kernels::Copy{e.Input(1), KeysOf(e, kv)});
+    e.Emit(kernels::Copy{e.Input(2), ValuesOf(e, kv)});
     for (int step = 0; step < size; ++step) {
       const Tensor next = step + 1 < size ? PassOn(e, kv) : Tensor{};
       attend(VisibleBlocks(e, std::exchange(kv, next), (index + size - step) % size));
     }
   }
 
-  std::vector<Block> VisibleBlocks(const Emitter& e, const Tensor& kv, int owner) const {
-    const kernels::AttentionForward whole = Whole(e);
-    const int64_t seq_len = int64_t{whole.shape.length} * Ring(e).size;
-    const auto queries = OwnSpans(ContextMode::kRing, Ring(e), seq_len);
-    const auto keys = OwnSpans(ContextMode::kRing, {.index = owner, .size = Ring(e).size}, seq_len);
-    std::vector<Block> blocks;
+  std::vector<RingBlock> VisibleBlocks(const Emitter& e, const Tensor& kv, int owner) const {
+    const auto queries = OwnSpans(ContextMode::kRing, Ring(e), e.seq_len());
+    const auto keys =
+        OwnSpans(ContextMode::kRing, {.index = owner, .size = Ring(e).size}, e.seq_len());
+    std::vector<RingBlock> blocks;
     for (const auto& [q, k] : {std::pair{0, 0}, {0, 1}, {1, 0}, {1, 1}}) {
-      if (keys[k].first > queries[q].first) continue;
-      Block& block = blocks.emplace_back(Block{q, k, whole});
-      kernels::AttentionForward& kernel = block.kernel;
-      kernel.shape.length /= 2;
-      kernel.shape.causal = keys[k].first == queries[q].first;
-      kernel.q = block.Queries(whole.q);
-      kernel.k = Left(block.Keys(kv));
-      kernel.v = Right(block.Keys(kv));
-      kernel.samples =
-          e.Input(3).Part(0, 2).Reshaped(e.sequences(), kernel.shape.length).Cols(0, 1);
-      kernel.place.first_query = static_cast<int>(queries[q].first);
-      kernel.place.first_key = static_cast<int>(keys[k].first);
-      if (whole.ends) kernel.ends = whole.ends.Cols(keys[k].first, keys[k].count);
+      const int64_t lead = queries[q].first - keys[k].first;
+      if (lead < 0 || lead - (keys[k].count - 1) >= reach().tokens) continue;
+      const Tensor pair = kv.Part(k, 2);
+      blocks.push_back({{e.Input(0).Part(q, 2), KeysOf(e, pair), ValuesOf(e, pair),
+                         e.Input(3).Part(0, 2), queries[q].first, keys[k].first},
+                        q,
+                        k});
     }
     return blocks;
   }
+
+  std::shared_ptr<const Op> op_;
+  const Blockwise& form_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Op> RingAttention(float dropout) {
-  return std::make_shared<RingAttentionOp>(dropout);
+std::shared_ptr<const Op> OnARing(std::shared_ptr<const Op> op) {
+  return std::make_shared<RingOp>(std::move(op));
 }
 
 }  // namespace lockstep

@@ -1,127 +1,138 @@
+#include "parallel/context/ulysses.h"
+
 #include <algorithm>
+#include <utility>
 
 #include "graph/emitter.h"
-#include "graph/ops/attention.h"
+#include "graph/op.h"
 #include "kernels/elementwise.h"
-#include "parallel/context/context_parallel.h"
 
-// An all-to-all turns "some positions of all heads" into "all positions of some heads", and back.
 namespace lockstep {
 namespace {
 
-// Moves several tensors of heads at once. On the side of whole sequences they lie side by side.
-class Transposer {
+// Turns "some positions of all heads" into "all positions of some heads", or back, for several
+// values at once. On the side of whole sequences they lie side by side.
+class HeadsAllToAllOp : public Op {
  public:
-  explicit Transposer(Emitter& e)
-      : e_(e), ranks_(e.options().groups[Group::kContext].size), head_dim_(e.InputAxis(0).width) {}
+  // `heads` are the values' axes on the side of some positions.
+  HeadsAllToAllOp(bool to_sequences, std::vector<Axis> heads, ValueTypes outputs)
+      : to_sequences_(to_sequences), heads_(std::move(heads)), outputs_(std::move(outputs)) {}
 
-  // With fewer key-value heads than ranks, neighbours get copies of one.
-  int64_t ShareOf(const Tensor& t) const { return std::max(t.cols / ranks_, head_dim_); }
+  const char* name() const override { return "all_to_all"; }
+  StatusOr<ValueTypes> Outputs(const Signature& /*s*/) const override { return outputs_; }
+  Reach reach() const override { return Reach::Sequence(); }
+  ShardingRules Rules(const Signature& s) const override { return {ByFeature(s)}; }
 
-  Tensor ToSequences(const std::vector<Tensor>& tensors) const {
-    int64_t cols = 0;
-    for (const Tensor& t : tensors) cols += ShareOf(t);
-    const Tensor by_rank = e_.Temporary(tensors[0].dtype, ranks_ * tensors[0].rows, cols);
-    ForShares(tensors, by_rank, [&](const Tensor& heads, const Tensor& packed, bool /*copy*/) {
-      e_.Emit(kernels::Copy{heads, packed});
-    });
-    const Tensor whole = e_.TemporaryLike(by_rank);
-    SendRecv(by_rank, whole, /*to_sequences=*/true);
-    return whole;
+  void Forward(Emitter& e) const override {
+    if (to_sequences_) return ToSequences(e, Each(e, &Emitter::Input), e.Output());
+    FromSequences(e, e.Input(0), {e.Output()});
   }
-
-  // What comes back for copies of a head is summed.
-  void FromSequences(const Tensor& whole, const std::vector<Tensor>& tensors) const {
-    const Tensor by_rank = e_.TemporaryLike(whole);
-    SendRecv(by_rank, whole, /*to_sequences=*/false);
-    ForShares(tensors, by_rank, [&](const Tensor& heads, const Tensor& packed, bool copy) {
-      e_.Emit(kernels::Copy{packed, heads, /*accumulate=*/copy});
-    });
+  void InputGradient(Emitter& e) const override {
+    if (to_sequences_)
+      return FromSequences(e, e.OutputGradient(), Each(e, &Emitter::InputGradient));
+    ToSequences(e, {e.OutputGradient()}, e.InputGradient(0));
   }
 
  private:
+  static int Ranks(const Emitter& e) { return e.options().groups[Group::kContext].size; }
+
+  template <class Get>
+  std::vector<Tensor> Each(Emitter& e, Get get) const {
+    std::vector<Tensor> tensors(heads_.size());
+    for (int i = 0; Tensor & tensor : tensors) tensor = (e.*get)(i++);
+    return tensors;
+  }
+
+  void ToSequences(Emitter& e, const std::vector<Tensor>& tensors, const Tensor& whole) const {
+    const Tensor by_rank = e.TemporaryLike(whole);
+    ForShares(e, tensors, by_rank, [&](const Tensor& heads, const Tensor& packed, bool /*copy*/) {
+      e.Emit(kernels::Copy{heads, packed});
+    });
+    AllToAll(e, by_rank, whole, /*to_sequences=*/true);
+  }
+
+  // What comes back for copies of a head is summed.
+  void FromSequences(Emitter& e, const Tensor& whole, const std::vector<Tensor>& tensors) const {
+    const Tensor by_rank = e.TemporaryLike(whole);
+    AllToAll(e, by_rank, whole, /*to_sequences=*/false);
+    ForShares(e, tensors, by_rank, [&](const Tensor& heads, const Tensor& packed, bool copy) {
+      e.Emit(kernels::Copy{packed, heads, /*accumulate=*/copy});
+    });
+  }
+
   // Calls body(a rank's heads in a tensor, their place in `by_rank`, whether the rank before has
-  // them).
+  // them too).
   template <class Body>
-  void ForShares(const std::vector<Tensor>& tensors, const Tensor& by_rank,
+  void ForShares(const Emitter& e, const std::vector<Tensor>& tensors, const Tensor& by_rank,
                  const Body& body) const {
-    for (int rank = 0; rank < ranks_; ++rank) {
+    for (int rank = 0; rank < Ranks(e); ++rank) {
       int64_t col = 0;
-      for (const Tensor& t : tensors) {
-        const auto start = [&](int r) { return t.cols / head_dim_ * r / ranks_ * head_dim_; };
-        body(t.Cols(start(rank), ShareOf(t)), by_rank.Part(rank, ranks_).Cols(col, ShareOf(t)),
-             rank > 0 && start(rank) == start(rank - 1));
-        col += ShareOf(t);
+      for (size_t i = 0; i < tensors.size(); ++i) {
+        const auto share_of = [&](int r) {
+          Axis share = Axis::Heads(heads_[i].count, heads_[i].width);
+          share.Narrow(r, Ranks(e));
+          return share;
+        };
+        const Axis share = share_of(rank);
+        body(tensors[i].Cols(share.start(), share.size()),
+             by_rank.Part(rank, Ranks(e)).Cols(col, share.size()),
+             rank > 0 && share == share_of(rank - 1));
+        col += share.size();
       }
     }
   }
 
   // by_rank is [rank][sequence][position], and whole is [sequence][rank][position].
-  void SendRecv(const Tensor& by_rank, const Tensor& whole, bool to_sequences) const {
-    Instruction exchange = Instruction::SendRecv(Group::kContext);
-    for (int rank = 0; rank < ranks_; ++rank) {
-      for (int64_t sequence = 0; sequence < e_.sequences(); ++sequence) {
-        Tensor from = by_rank.Part(rank, ranks_).Part(sequence, e_.sequences());
-        Tensor to = whole.Part(sequence, e_.sequences()).Part(rank, ranks_);
+  static void AllToAll(Emitter& e, const Tensor& by_rank, const Tensor& whole, bool to_sequences) {
+    Instruction transfers = Instruction::SendRecv(Group::kContext);
+    for (int rank = 0; rank < Ranks(e); ++rank) {
+      for (int64_t sequence = 0; sequence < e.sequences(); ++sequence) {
+        Tensor from = by_rank.Part(rank, Ranks(e)).Part(sequence, e.sequences());
+        Tensor to = whole.Part(sequence, e.sequences()).Part(rank, Ranks(e));
         if (!to_sequences) std::swap(from, to);
-        exchange.Send(from, rank).Receive(to, rank);
+        transfers.Send(from, rank).Receive(to, rank);
       }
     }
-    e_.Emit(exchange);
+    e.Emit(transfers);
   }
 
-  Emitter& e_;
-  int ranks_;
-  int64_t head_dim_;
-};
-
-class UlyssesAttentionOp : public AttentionOp {
- public:
-  using AttentionOp::AttentionOp;
-
-  void Forward(Emitter& e) const override {
-    const Transposer transposer(e);
-    const Tensor qkv = e.Memo<Tensor>() =
-        transposer.ToSequences({e.Input(0), e.Input(1), e.Input(2)});
-    auto& k = e.Memo<kernels::AttentionForward>() = OwnHeads(e, qkv);
-    k.out = e.TemporaryLike(k.q);
-    k.lse = NewLse(e, k.shape);
-    e.Emit(k);
-    transposer.FromSequences(k.out, {e.Output()});
-  }
-
-  void InputGradient(Emitter& e) const override {
-    const Transposer transposer(e);
-    const Tensor dqkv = e.TemporaryLike(e.Memo<Tensor>());
-    const kernels::AttentionForward places = OwnHeads(e, dqkv);
-    kernels::AttentionBackward k = Reverse(e.Memo<kernels::AttentionForward>());
-    k.dout = transposer.ToSequences({e.OutputGradient()});
-    k.dq = places.q;
-    k.dk = places.k;
-    k.dv = places.v;
-    e.Emit(k);
-    transposer.FromSequences(dqkv, {e.InputGradient(0), e.InputGradient(1), e.InputGradient(2)});
-  }
-
- private:
-  kernels::AttentionForward OwnHeads(const Emitter& e, const Tensor& qkv) const {
-    const Membership& ranks = e.options().groups[Group::kContext];
-    kernels::AttentionForward k = Whole(e);
-    k.shape.length *= ranks.size;
-    k.shape.heads /= ranks.size;
-    k.shape.kv_heads = std::max(k.shape.kv_heads / ranks.size, 1);
-    k.place.first_head += ranks.index * k.shape.heads;
-    k.q = qkv.Cols(0, k.shape.heads * k.shape.head_dim);
-    k.k = qkv.Cols(k.q.cols, k.shape.kv_heads * k.shape.head_dim);
-    k.v = qkv.Cols(k.q.cols + k.k.cols, k.k.cols);
-    return k;
-  }
+  bool to_sequences_;
+  std::vector<Axis> heads_;
+  ValueTypes outputs_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Op> UlyssesAttention(float dropout) {
-  return std::make_shared<UlyssesAttentionOp>(dropout);
+void AppendWithWholeSequences(Node node, const Membership& ranks, Graph& graph) {
+  // Replaces `value` by one of whole sequences, and returns it as it was.
+  const auto transpose = [&](int& value) {
+    ValueType type = graph.values[value];
+    type.rows *= ranks.size;
+    type.axis.Narrow(ranks.index, ranks.size);
+    return std::exchange(value, graph.AddValue(type));
+  };
+
+  Node before = {.name = node.name, .layer = node.layer};
+  std::vector<Axis> heads;
+  ValueTypes gathered;
+  for (int& input : node.inputs) {
+    if (!graph.values[input].axis.has_heads()) continue;
+    heads.push_back(graph.values[input].axis);
+    before.inputs.push_back(transpose(input));
+    before.outputs.push_back(input);
+    gathered.push_back(graph.values[input]);
+  }
+  before.op = std::make_shared<HeadsAllToAllOp>(/*to_sequences=*/true, heads, gathered);
+
+  const int result = transpose(node.outputs[0]);
+  const ValueType& type = graph.values[result];
+  Node after = {std::make_shared<HeadsAllToAllOp>(/*to_sequences=*/false, std::vector{type.axis},
+                                                  ValueTypes{type}),
+                node.name,
+                node.layer,
+                node.outputs,
+                {result}};
+  graph.nodes.insert(graph.nodes.end(), {std::move(before), std::move(node), std::move(after)});
 }
 
 }  // namespace lockstep

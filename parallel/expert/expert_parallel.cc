@@ -19,7 +19,7 @@ int MemberOf(const Groups& groups) {
   return groups[Group::kExpertsAcross].index * within.size + within.index;
 }
 
-struct Leg {
+struct LegRoute {
   Group group;
   int64_t members;
   kernels::Destinations to;
@@ -31,23 +31,23 @@ struct Slice {
 
   std::vector<Tensor> Dispatch(Emitter& e, std::vector<Tensor> tensors, Chain& chain) const {
     for (Tensor& tensor : tensors) tensor = Of(tensor);
-    for (const TokenDispatch& dispatch : dispatches) dispatch.Dispatch(e, tensors, chain);
+    for (const DispatchLeg& leg : legs) leg.Dispatch(e, tensors, chain);
     return tensors;
   }
 
   void Combine(Emitter& e, std::vector<Tensor> answers, const std::vector<Tensor>& ends,
                Chain& chain) const {
-    for (size_t h = dispatches.size(); h-- > 0;) {
+    for (size_t h = legs.size(); h-- > 0;) {
       std::vector<Tensor> sums = ends;
-      for (Tensor& sum : sums) sum = h == 0 ? Of(sum) : dispatches[h - 1].Parts(e, sum);
-      dispatches[h].Combine(e, answers, sums, chain);
+      for (Tensor& sum : sums) sum = h == 0 ? Of(sum) : legs[h - 1].Parts(e, sum);
+      legs[h].Combine(e, answers, sums, chain);
       answers = sums;
     }
   }
 
   int64_t first = 0;
   int64_t count = 0;
-  std::vector<TokenDispatch> dispatches;
+  std::vector<DispatchLeg> legs;
   LocalExperts experts;
 };
 
@@ -61,34 +61,71 @@ void EmitStaggered(std::vector<Chain> chains, Emitter& e) {
   for (const Instruction& instruction : routine) e.Emit(instruction);
 }
 
-class ExpertParallelMoeOp : public MoeOp {
+class AllToAllDispatcher : public TokenDispatcher {
  public:
-  ExpertParallelMoeOp(const MoeOp& whole, const Job& job, const Groups& groups)
-      : MoeOp(whole),
-        own_experts_(routing().experts / job.mesh.expert),
-        copies_(job.mesh.expert_tensor),
-        slices_(job.settings.parallel.expert_slices),
-        budget_(job.settings.memory.expert_rows) {
+  AllToAllDispatcher(const RoutingOptions& routing, const ExpertOptions& options, const Mesh& mesh,
+                     const Groups& groups)
+      : routing_(routing),
+        own_experts_(routing.experts / mesh.expert),
+        copies_(mesh.expert_tensor),
+        slices_(options.slices),
+        budget_(options.rows) {
     const Membership& across = groups[Group::kExpertsAcross];
     const Membership& within = groups[Group::kExpertsWithin];
     const auto each = static_cast<int>(own_experts_);
     const int first_here = across.index * within.size;
     first_expert_ = MemberOf(groups) / copies_ * own_experts_;
     if (across.size > 1)
-      legs_.push_back({Group::kExpertsAcross, across.size, {each, copies_, 0, within.size}});
+      routes_.push_back({Group::kExpertsAcross, across.size, {each, copies_, 0, within.size}});
     if (within.size > 1)
-      legs_.push_back({Group::kExpertsWithin, within.size, {each, copies_, first_here, 1}});
+      routes_.push_back({Group::kExpertsWithin, within.size, {each, copies_, first_here, 1}});
+  }
+
+  void Forward(Emitter& e, const Router& router) const override {
+    auto& slices = e.Memo<std::vector<Slice>>();
+    const int64_t tokens = e.Input(moe::kX).rows;
+    const int64_t size = CeilDiv(tokens, slices_);
+    for (int64_t first = 0; first < tokens; first += size) {
+      slices.push_back({first, std::min(size, tokens - first)});
+    }
+    SendChoices(e, router.choices(), slices);
+
+    std::vector<Chain> chains;
+    for (Slice& slice : slices) {
+      Chain& chain = chains.emplace_back();
+      const std::vector<Tensor> here =
+          slice.Dispatch(e, {e.Input(moe::kX), router.weights()}, chain);
+      const Tensor y = e.TemporaryLike(here[0]);
+      const Routine work = slice.experts.Forward(e, here[0], here[1], SizeOf(slice), y);
+      chain.insert(chain.end(), work.begin(), work.end());
+      slice.Combine(e, {y}, {e.Output()}, chain);
+    }
+    EmitStaggered(chains, e);
+  }
+
+  void Backward(Emitter& e, const Tensor& dweights) const override {
+    std::vector<Chain> chains;
+    for (const Slice& slice : e.Memo<std::vector<Slice>>()) {
+      Chain& chain = chains.emplace_back();
+      const std::vector<Tensor> here =
+          slice.Dispatch(e, {e.Input(moe::kX), e.OutputGradient()}, chain);
+      const std::vector answers = {e.TemporaryLike(here[0]), slice.legs.back().Parts(e, dweights)};
+      const Routine work = slice.experts.Backward(e, here[0], here[1], answers[0], answers[1]);
+      chain.insert(chain.end(), work.begin(), work.end());
+      slice.Combine(e, answers, {e.InputGradient(moe::kX), dweights}, chain);
+    }
+    EmitStaggered(chains, e);
   }
 
  private:
   LocalExperts::Size SizeOf(const Slice& slice) const {
-    const int64_t even = slice.count * routing().top_k * copies_;
+    const int64_t even = slice.count * routing_.top_k * copies_;
     return {even, std::min(MostRows(slice),
                            static_cast<int64_t>(std::ceil(budget_ * static_cast<double>(even))))};
   }
   int64_t MostRows(const Slice& slice) const {
-    int64_t rows = slice.count * std::min(routing().top_k, own_experts_);
-    for (const Leg& leg : legs_) rows *= leg.members;
+    int64_t rows = slice.count * std::min(routing_.top_k, own_experts_);
+    for (const LegRoute& route : routes_) rows *= route.members;
     return rows;
   }
 
@@ -96,14 +133,14 @@ class ExpertParallelMoeOp : public MoeOp {
   double ChanceOfAChoice(const kernels::Destinations& to) const {
     const int64_t behind = own_experts_ * CeilDiv(to.span, copies_);
     double none = 1;
-    for (int64_t left = routing().experts; left > routing().experts - routing().top_k; --left)
+    for (int64_t left = routing_.experts; left > routing_.experts - routing_.top_k; --left)
       none *= static_cast<double>(std::max<int64_t>(left - behind, 0)) / static_cast<double>(left);
     return 1 - none;
   }
 
   void SendChoices(Emitter& e, const Tensor& all_choices, std::vector<Slice>& slices) const {
     int64_t counts_each = own_experts_ + 1;
-    for (const Leg& leg : legs_) counts_each += 2 * leg.members;
+    for (const LegRoute& route : routes_) counts_each += 2 * route.members;
     const Tensor counts = e.Temporary(DType::kI32, std::ssize(slices) * counts_each, 1);
     const Tensor on_host = e.Temporary(DType::kI32, counts.rows, 1, Role::kCounts);
 
@@ -112,10 +149,10 @@ class ExpertParallelMoeOp : public MoeOp {
     for (Slice& slice : slices) {
       Chain& chain = chains.emplace_back();
       Tensor choices = slice.Of(all_choices);
-      for (const auto& [group, members, to] : legs_) {
-        slice.dispatches.emplace_back(e, group, to, choices, counts.Rows(at, 2 * members),
-                                      on_host.Rows(at, 2 * members), ChanceOfAChoice(to), chain);
-        choices = slice.dispatches.back().choices();
+      for (const auto& [group, members, to] : routes_) {
+        slice.legs.emplace_back(e, group, to, choices, counts.Rows(at, 2 * members),
+                                on_host.Rows(at, 2 * members), ChanceOfAChoice(to), chain);
+        choices = slice.legs.back().choices();
         at += 2 * members;
       }
       const Tensor total =
@@ -128,60 +165,26 @@ class ExpertParallelMoeOp : public MoeOp {
     e.Emit(kernels::Download{counts, on_host});
   }
 
-  void ExpertsForward(Emitter& e, const Router& router) const override {
-    auto& slices = e.Memo<std::vector<Slice>>();
-    const int64_t tokens = e.Input(kX).rows;
-    const int64_t size = CeilDiv(tokens, slices_);
-    for (int64_t first = 0; first < tokens; first += size) {
-      slices.push_back({first, std::min(size, tokens - first)});
-    }
-    SendChoices(e, router.choices(), slices);
-
-    std::vector<Chain> chains;
-    for (Slice& slice : slices) {
-      Chain& chain = chains.emplace_back();
-      const std::vector<Tensor> here = slice.Dispatch(e, {e.Input(kX), router.weights()}, chain);
-      const Tensor y = e.TemporaryLike(here[0]);
-      const Routine work = slice.experts.Forward(e, here[0], here[1], SizeOf(slice), y);
-      chain.insert(chain.end(), work.begin(), work.end());
-      slice.Combine(e, {y}, {e.Output()}, chain);
-    }
-    EmitStaggered(chains, e);
-  }
-
-  void ExpertsBackward(Emitter& e, const Tensor& dweights) const override {
-    std::vector<Chain> chains;
-    for (const Slice& slice : e.Memo<std::vector<Slice>>()) {
-      Chain& chain = chains.emplace_back();
-      const std::vector<Tensor> here = slice.Dispatch(e, {e.Input(kX), e.OutputGradient()}, chain);
-      const std::vector answers = {e.TemporaryLike(here[0]),
-                                   slice.dispatches.back().Parts(e, dweights)};
-      const Routine work = slice.experts.Backward(e, here[0], here[1], answers[0], answers[1]);
-      chain.insert(chain.end(), work.begin(), work.end());
-      slice.Combine(e, answers, {e.InputGradient(kX), dweights}, chain);
-    }
-    EmitStaggered(chains, e);
-  }
-
+  RoutingOptions routing_;
   int64_t own_experts_;
   int copies_;
   int64_t slices_;
   double budget_;
   int64_t first_expert_ = 0;
-  std::vector<Leg> legs_;
+  std::vector<LegRoute> routes_;
 };
 
 }  // namespace
 
-void SplitExperts(const Job& job, const Groups& groups, Graph& graph) {
-  const Mesh& mesh = job.mesh;
+void SplitExperts(const ExpertOptions& options, const Mesh& mesh, const Groups& groups,
+                  Graph& graph) {
   if (mesh.expert_group() == 1) return;
   const int member = MemberOf(groups);
   const auto narrow = [&](Axis& axis) {
     if (axis.kind == Axis::kExpertFfn) axis.Narrow(member % mesh.expert_tensor, mesh.expert_tensor);
   };
   for (Parameter& parameter : graph.parameters) {
-    if (parameter.kind != Parameter::kExperts) continue;
+    if (graph.TensorOf(parameter).use != LogicalTensor::kExpert) continue;
     const int64_t each = std::ssize(parameter.sections) / mesh.expert;
     const auto own = parameter.sections.begin() + member / mesh.expert_tensor * each;
     parameter.sections = std::vector(own, own + each);
@@ -189,9 +192,9 @@ void SplitExperts(const Job& job, const Groups& groups, Graph& graph) {
     for (Parameter::Section& section : parameter.sections) narrow(section.axis);
   }
   for (Node& node : graph.nodes) {
-    if (const auto* whole = dynamic_cast<const MoeOp*>(node.op.get())) {
-      node.op = std::make_shared<ExpertParallelMoeOp>(*whole, job, groups);
-    }
+    if (const Routed* routed = node.op->routed())
+      node.op = routed->With(
+          std::make_shared<AllToAllDispatcher>(routed->routing(), options, mesh, groups));
   }
 }
 

@@ -1,11 +1,17 @@
 #pragma once
 
-#include "compiler/job.h"
+#include "dist/mesh.h"
 #include "graph/graph.h"
 
 namespace lockstep {
 
+struct ExpertOptions {
+  int64_t slices = 1;  // of a rank's tokens, whose all-to-alls and GEMMs overlap
+  double rows = 1;     // saved for the backward pass, as a multiple of an even load
+};
+
 // Leaves this rank its experts, and its share of their width, and makes tokens travel to them.
-void SplitExperts(const Job& job, const Groups& groups, Graph& graph);
+void SplitExperts(const ExpertOptions& options, const Mesh& mesh, const Groups& groups,
+                  Graph& graph);
 
 }  // namespace lockstep

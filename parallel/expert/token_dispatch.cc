@@ -2,9 +2,9 @@
 
 namespace lockstep {
 
-TokenDispatch::TokenDispatch(Emitter& e, Group group, const kernels::Destinations& to,
-                             const Tensor& choices, const Tensor& counts, const Tensor& host_counts,
-                             double fill, Chain& chain)
+DispatchLeg::DispatchLeg(Emitter& e, Group group, const kernels::Destinations& to,
+                         const Tensor& choices, const Tensor& counts, const Tensor& host_counts,
+                         double fill, Chain& chain)
     : group_(group),
       fill_(fill),
       slots_(e.Temporary(DType::kI32, choices.rows, counts.rows / 2)),
@@ -19,7 +19,7 @@ TokenDispatch::TokenDispatch(Emitter& e, Group group, const kernels::Destination
   chain.push_back(Instruction::Of(Collective::kAllToAll, group, leaving, choices_));
 }
 
-void TokenDispatch::Dispatch(Emitter& e, std::span<Tensor> tensors, Chain& chain) const {
+void DispatchLeg::Dispatch(Emitter& e, std::span<Tensor> tensors, Chain& chain) const {
   for (Tensor& tensor : tensors) {
     const Tensor leaving = Parts(e, tensor);
     chain.push_back(Instruction::Of(kernels::SpreadRows{tensor, slots_, leaving}));
@@ -32,8 +32,8 @@ void TokenDispatch::Dispatch(Emitter& e, std::span<Tensor> tensors, Chain& chain
   }
 }
 
-void TokenDispatch::Combine(Emitter& e, std::span<const Tensor> answers,
-                            std::span<const Tensor> sums, Chain& chain) const {
+void DispatchLeg::Combine(Emitter& e, std::span<const Tensor> answers, std::span<const Tensor> sums,
+                          Chain& chain) const {
   std::vector<Tensor> returned;
   for (const Tensor& answer : answers) {
     chain.push_back(Instruction::Uneven(group_, answer, returned.emplace_back(Parts(e, answer)),

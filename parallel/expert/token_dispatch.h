@@ -9,12 +9,12 @@ namespace lockstep {
 // One leg of the tokens' way to their experts: a row goes once to each member of a group that
 // holds, or will pass it on to, any of its experts. Both sides have a part for each member with
 // room for all rows, so no routing can overflow them, but only the rows in use travel.
-class TokenDispatch {
+class DispatchLeg {
  public:
   // `counts` has room for twice the members, and `host_counts` will be its copy. `fill` is the
   // chance that a row goes to any one member.
-  TokenDispatch(Emitter& e, Group group, const kernels::Destinations& to, const Tensor& choices,
-                const Tensor& counts, const Tensor& host_counts, double fill, Chain& chain);
+  DispatchLeg(Emitter& e, Group group, const kernels::Destinations& to, const Tensor& choices,
+              const Tensor& counts, const Tensor& host_counts, double fill, Chain& chain);
 
   // Of the rows that arrive.
   const Tensor& choices() const { return choices_; }

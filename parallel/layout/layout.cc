@@ -17,18 +17,31 @@ constexpr int64_t kMaxChoices = 1 << 30;  // are indexed in 32 bits
 
 bool EitherDivides(int64_t a, int64_t b) { return a % b == 0 || b % a == 0; }
 
-Status CheckTensor(const Settings& s, const ModelConfig& model) {
+int64_t FewestKvHeads(const Outline& model) {
+  return model.Sizes(Axis::kKvHeads).empty() ? INT32_MAX : *model.Sizes(Axis::kKvHeads).begin();
+}
+
+Status CheckTensor(const Settings& s, const Outline& model) {
   const ParallelSettings& p = s.parallel;
   const std::string key = Cat("parallel.tensor=", p.tensor);
-  if (model.heads % p.tensor != 0) {
-    return BadInput(key, " does not divide the model's ", model.heads, " heads");
+  for (const int64_t heads : model.Sizes(Axis::kHeads)) {
+    if (heads % p.tensor != 0)
+      return BadInput(key, " does not divide the model's ", heads, " heads");
   }
-  if (!EitherDivides(model.kv_heads, p.tensor)) {
-    return BadInput(key, " neither divides nor is a multiple of the model's ", model.kv_heads,
-                    " key-value heads");
+  for (const int64_t heads : model.Sizes(Axis::kKvHeads)) {
+    if (!EitherDivides(heads, p.tensor)) {
+      return BadInput(key, " neither divides nor is a multiple of the model's ", heads,
+                      " key-value heads");
+    }
+    if (heads < p.tensor && heads != FewestKvHeads(model)) {
+      return BadInput(key, " is more than both ", FewestKvHeads(model), " and ", heads,
+                      " key-value heads, which blocks of the model have; it may exceed only one");
+    }
   }
-  if (std::min(model.ffn, model.vocab) < p.tensor) {
-    return BadInput(key, " is more than the MLP's width or the vocabulary");
+  for (const Axis::Kind kind : {Axis::kFfn, Axis::kVocab}) {
+    if (!model.Sizes(kind).empty() && *model.Sizes(kind).begin() < p.tensor)
+      return BadInput(key,
+                      " is more than the vocabulary, or the width of an MLP or of shared experts");
   }
   const int64_t tokens = s.data.micro_batch * s.data.seq_len / p.context;
   const int64_t parts = (p.sequence ? p.tensor : 1) * p.tensor_pieces;
@@ -41,7 +54,7 @@ Status CheckTensor(const Settings& s, const ModelConfig& model) {
   return OkStatus();
 }
 
-Status CheckContext(const Settings& s, const ModelConfig& model) {
+Status CheckContext(const Settings& s, const Outline& model) {
   const ParallelSettings& p = s.parallel;
   if (p.context == 1) return OkStatus();
   const bool ring = p.context_mode == ContextMode::kRing;
@@ -50,33 +63,44 @@ Status CheckContext(const Settings& s, const ModelConfig& model) {
   if (const int64_t spans = (ring ? 2 : 1) * p.context; s.data.seq_len % spans != 0) {
     return BadInput(key, " needs data.seq_len (", s.data.seq_len, ") to be a multiple of ", spans);
   }
+  for (const Outline::Mixer& mixer : model.mixers) {
+    if (!(ring ? mixer.ring : mixer.ulysses))
+      return BadInput(key, " cannot split ", mixer.name,
+                      mixer.ring      ? "; use ring"
+                      : mixer.ulysses ? "; use ulysses"
+                                      : "");
+  }
+  if (ring) return OkStatus();
   const int64_t ways = p.tensor * p.context;
-  if (!ring && (model.heads % ways != 0 || !EitherDivides(model.kv_heads, ways))) {
-    return BadInput(key, " and parallel.tensor=", p.tensor, " cannot split ", model.heads,
-                    " heads and ", model.kv_heads, " key-value heads ", ways, " ways");
+  for (const Axis::Kind kind : {Axis::kHeads, Axis::kKvHeads}) {
+    for (const int64_t heads : model.Sizes(kind)) {
+      if (heads % ways == 0 || (kind == Axis::kKvHeads && ways % heads == 0)) continue;
+      return BadInput(key, " and parallel.tensor=", p.tensor, " cannot split ", heads,
+                      kind == Axis::kHeads ? " heads " : " key-value heads ", ways, " ways");
+    }
   }
   return OkStatus();
 }
 
-Status CheckPipeline(const ParallelSettings& p, const ModelConfig& model) {
+Status CheckPipeline(const ParallelSettings& p, const Outline& model) {
   if (p.chunks > 1 && p.schedule != PipelineSchedule::kInterleaved) {
     return BadInput("parallel.chunks=", p.chunks, " needs parallel.schedule=interleaved");
   }
   const int64_t chunks = p.pipeline == 1 ? 1 : p.pipeline * ChunksOfAStage(p);
-  if (chunks > model.layers + 2) {
+  if (chunks > model.blocks + 2) {
     return BadInput("parallel.pipeline=", p.pipeline, " x parallel.chunks=", ChunksOfAStage(p),
-                    " is more than the model's ", model.layers, " blocks, embedding and head");
+                    " is more than the model's ", model.blocks, " blocks, embedding and head");
   }
   if (p.layers.empty()) return OkStatus();
   const bool fits = std::ssize(p.layers) == chunks &&
-                    std::accumulate(p.layers.begin(), p.layers.end(), int64_t{0}) == model.layers;
+                    std::accumulate(p.layers.begin(), p.layers.end(), int64_t{0}) == model.blocks;
   if (fits && (chunks < 3 || std::count(p.layers.begin() + 1, p.layers.end() - 1, 0) == 0)) {
     return OkStatus();
   }
   return BadInput("parallel.layers=[", Join(p.layers),
                   "] must have parallel.pipeline x "
                   "parallel.chunks = ",
-                  chunks, " entries that add up to ", model.layers,
+                  chunks, " entries that add up to ", model.blocks,
                   ", with no 0 but the first and last");
 }
 
@@ -113,23 +137,24 @@ Status CheckShards(const ParallelSettings& p, int64_t replicas) {
                   ") must each divide the next");
 }
 
-Status CheckExperts(const Settings& s, const ModelConfig& model) {
+Status CheckExperts(const Settings& s, const Outline& model) {
   const ParallelSettings& p = s.parallel;
   const std::string keys =
       Cat("parallel.expert=", p.expert, " x parallel.expert_tensor=", p.expert_tensor);
-  if (model.SparseLayers() == 0) {
+  if (model.routers.empty()) {
     return p.expert * p.expert_tensor == 1 ? OkStatus()
                                            : BadInput(keys, " needs a model with experts");
   }
-  if (model.routing.experts % p.expert != 0) {
-    return BadInput("parallel.expert=", p.expert, " does not divide the model's ",
-                    model.routing.experts, " experts");
+  int64_t top_k = 0;
+  for (const auto& [block, routing] : model.routers) {
+    top_k = std::max(top_k, routing.top_k);
+    if (routing.experts % p.expert != 0) {
+      return BadInput("parallel.expert=", p.expert, " does not divide the model's ",
+                      routing.experts, " experts");
+    }
   }
-  if (model.expert_ffn < p.expert_tensor) {
+  if (*model.Sizes(Axis::kExpertFfn).begin() < p.expert_tensor) {
     return BadInput("parallel.expert_tensor=", p.expert_tensor, " is more than an expert's width");
-  }
-  if (model.shared_experts > 0 && model.shared_experts * model.expert_ffn < p.tensor) {
-    return BadInput("parallel.tensor=", p.tensor, " is more than the shared experts' width");
   }
   const int64_t tokens = s.data.micro_batch * s.data.seq_len / p.context;
   if (tokens % p.tensor != 0) {
@@ -137,7 +162,7 @@ Status CheckExperts(const Settings& s, const ModelConfig& model) {
                     " tokens (data.micro_batch x data.seq_len / parallel.context), which those "
                     "ranks route in shares");
   }
-  if (tokens * p.context * model.routing.top_k * p.expert * p.expert_tensor > kMaxChoices) {
+  if (tokens * p.context * top_k * p.expert * p.expert_tensor > kMaxChoices) {
     return BadInput("data.micro_batch x data.seq_len x model.top_k x ", keys,
                     " is above the limit of ", kMaxChoices);
   }
@@ -155,7 +180,7 @@ Shards ExpertShardsOf(ParallelSettings p, const Mesh& mesh) {
 
 }  // namespace
 
-Status CheckAxes(const Settings& s, const ModelConfig& model, int ranks) {
+Status CheckAxes(const Settings& s, const Outline& model, int ranks) {
   const ParallelSettings& p = s.parallel;
   LS_TRY(MeshOfSizes(p, ranks).status());
   LS_TRY(CheckContext(s, model));
@@ -191,7 +216,7 @@ Status CheckRamp(const DataSettings& data, int64_t round) {
   return OkStatus();
 }
 
-Status CheckBatch(const Settings& s, const ModelConfig& model, int ranks) {
+Status CheckBatch(const Settings& s, const Outline& model, int ranks) {
   const DataSettings& data = s.data;
   const int64_t data_ranks = ranks / RanksOfAReplica(s.parallel);
   if (data.global_batch % (data_ranks * data.micro_batch) != 0) {
@@ -201,23 +226,17 @@ Status CheckBatch(const Settings& s, const ModelConfig& model, int ranks) {
                     "); the nearest that is: ", NearestBatch(s, ranks));
   }
   LS_TRY(CheckRamp(data, data_ranks * data.micro_batch));
-  if (model.positions > 0 && data.seq_len > model.positions) {
-    return BadInput("data.seq_len=", data.seq_len, " is more than the model's ", model.positions,
+  if (model.max_seq_len > 0 && data.seq_len > model.max_seq_len) {
+    return BadInput("data.seq_len=", data.seq_len, " is more than the model's ", model.max_seq_len,
                     " learned positions");
-  }
-  if (model.window > 0 && data.seq_len > model.window) {
-    return BadInput("data.seq_len=", data.seq_len, " is more than the model's sliding_window of ",
-                    model.window,
-                    ", and Lockstep has only full attention; lower data.seq_len, or to drop the "
-                    "window, set it to null in config.json");
   }
   const int64_t sequences = NearestBatch(s, ranks) / data_ranks;
   if (sequences * data.seq_len > kMaxTokensOfARank) {
     return BadInput("a rank would take more than ", kMaxTokensOfARank,
                     " tokens a step; lower data.global_batch, data.micro_batch or data.seq_len");
   }
-  if (sequences / data.micro_batch * model.layers > kMaxBlockPasses * s.parallel.pipeline) {
-    return BadInput(sequences / data.micro_batch, " micro-batches x ", model.layers,
+  if (sequences / data.micro_batch * model.blocks > kMaxBlockPasses * s.parallel.pipeline) {
+    return BadInput(sequences / data.micro_batch, " micro-batches x ", model.blocks,
                     " layers is above the limit of ", kMaxBlockPasses,
                     " a stage; raise data.micro_batch or lower data.global_batch");
   }
@@ -257,7 +276,7 @@ StatusOr<Mesh> MeshOfSizes(const ParallelSettings& parallel, int ranks) {
               .expert_tensor = static_cast<int>(parallel.expert_tensor)};
 }
 
-StatusOr<Mesh> ChooseMesh(const Settings& settings, const ModelConfig& model, int ranks,
+StatusOr<Mesh> ChooseMesh(const Settings& settings, const Outline& model, int ranks,
                           int ranks_per_node) {
   if (const Status axes = CheckAxes(settings, model, ranks); !axes.ok()) {
     return BadInput(axes.message(), "; the nearest layout that works has ",
@@ -266,7 +285,7 @@ StatusOr<Mesh> ChooseMesh(const Settings& settings, const ModelConfig& model, in
   LS_TRY(CheckBatch(settings, model, ranks));
   const ParallelSettings& p = settings.parallel;
   LS_ASSIGN(Mesh mesh, MeshOfSizes(p, ranks));
-  mesh.kv_copies = static_cast<int>(std::max<int64_t>(p.tensor / model.kv_heads, 1));
+  mesh.kv_copies = static_cast<int>(std::max<int64_t>(p.tensor / FewestKvHeads(model), 1));
   mesh.shards = ShardsOf(p, mesh.replicas());
   mesh.expert_shards = ExpertShardsOf(p, mesh);
   const int within = mesh.StageRanksWithin(ranks_per_node);

@@ -3,18 +3,18 @@
 #include "config/settings.h"
 #include "core/status.h"
 #include "dist/mesh.h"
-#include "model/config.h"
+#include "graph/outline.h"
 
 namespace lockstep {
 
 // The mesh of `ranks` ranks that the settings ask for. A layout that the model or the batch does
 // not allow is refused, with the keys at fault and the nearest layout that works.
-StatusOr<Mesh> ChooseMesh(const Settings& settings, const ModelConfig& model, int ranks,
+StatusOr<Mesh> ChooseMesh(const Settings& settings, const Outline& model, int ranks,
                           int ranks_per_node);
 
 // Its two checks, which offer no other layout.
-Status CheckAxes(const Settings& s, const ModelConfig& model, int ranks);
-Status CheckBatch(const Settings& s, const ModelConfig& model, int ranks);
+Status CheckAxes(const Settings& s, const Outline& model, int ranks);
+Status CheckBatch(const Settings& s, const Outline& model, int ranks);
 
 // The global batch that whole micro-batches on all data ranks bring nearest to the one asked for.
 int64_t NearestBatch(const Settings& s, int ranks);

@@ -24,11 +24,11 @@ void Relax(int changes, ParallelSettings& p) {
 constexpr int kRelaxations = 64;
 
 // Lowers the expert sizes as far as they must.
-void FitExperts(const ModelConfig& model, int ranks, ParallelSettings& p) {
-  const int64_t room = model.SparseLayers() > 0 ? ranks / p.pipeline : 1;
-  while (std::gcd(room, model.routing.experts) % p.expert != 0) --p.expert;
+void FitExperts(const Outline& model, int ranks, ParallelSettings& p) {
+  const int64_t room = model.routers.empty() ? 1 : ranks / p.pipeline;
+  while (std::gcd(room, model.ExpertDivisor()) % p.expert != 0) --p.expert;
   while (room / p.expert % p.expert_tensor != 0 ||
-         p.expert_tensor > std::max<int64_t>(model.expert_ffn, 1))
+         p.expert_tensor > std::max<int64_t>(model.Largest(Axis::kExpertFfn), 1))
     --p.expert_tensor;
 }
 
@@ -58,7 +58,7 @@ double Distance(const ParallelSettings& a, const ParallelSettings& b) {
 // The working settings that differ least, where a changed choice counts 0.5. `fit_batch` makes the
 // batch suit a trial's sizes, and returns what that counts.
 template <class FitBatch>
-std::optional<Settings> Search(const Settings& asked, const ModelConfig& model, int ranks,
+std::optional<Settings> Search(const Settings& asked, const Outline& model, int ranks,
                                const FitBatch& fit_batch) {
   std::optional<Settings> best;
   Settings trial = asked;
@@ -80,7 +80,7 @@ std::optional<Settings> Search(const Settings& asked, const ModelConfig& model, 
   return best;
 }
 
-std::optional<Settings> WithSameBatch(const Settings& asked, const ModelConfig& model, int ranks,
+std::optional<Settings> WithSameBatch(const Settings& asked, const Outline& model, int ranks,
                                       bool same_split) {
   return Search(asked, model, ranks, [&](Settings& trial) -> double {
     const int64_t data_ranks = ranks / RanksOfAReplica(trial.parallel);
@@ -95,7 +95,7 @@ std::optional<Settings> WithSameBatch(const Settings& asked, const ModelConfig& 
 
 }  // namespace
 
-Settings NearestLayout(const Settings& asked, const ModelConfig& model, int ranks) {
+Settings NearestLayout(const Settings& asked, const Outline& model, int ranks) {
   const auto fit_batch = [&](Settings& trial) {
     trial.data.global_batch = asked.data.global_batch;
     if (asked.data.global_batch > 0) trial.data.global_batch = NearestBatch(trial, ranks);
@@ -104,8 +104,7 @@ Settings NearestLayout(const Settings& asked, const ModelConfig& model, int rank
   return Search(asked, model, ranks, fit_batch).value_or(asked);
 }
 
-std::optional<Refit> FitToFewerRanks(const Settings& asked, const ModelConfig& model,
-                                     int most_ranks) {
+std::optional<Refit> FitToFewerRanks(const Settings& asked, const Outline& model, int most_ranks) {
   for (const bool same_split : {true, false}) {
     if (same_split && asked.parallel.automatic) continue;
     for (int ranks = most_ranks; ranks > 0; --ranks) {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <vector>
 
-#include "compiler/job.h"
 #include "graph/tape.h"
 #include "parallel/pipeline/schedule.h"
 #include "parallel/pipeline/unroll.h"
@@ -12,34 +12,40 @@ namespace lockstep {
 
 // A Tape's share for one run of layers. Without a pipeline, the whole model is one chunk.
 struct Chunk {
-  std::array<Routine, 3> passes;  // by Phase
-  // By Phase: the buffers that the forward pass hands to the next chunk, and the backward pass to
-  // the one before.
-  std::array<std::vector<Tensor>, 2> results;
+  // A buffer that another stage reads, which need not be the next.
+  struct Handover {
+    Tensor tensor;
+    int stage = 0;
+  };
+
+  std::array<Routine, 3> passes;                   // by Phase
+  std::array<std::vector<Handover>, 3> handovers;  // by the Phase that writes them
 };
 
+// One stage's view of a model that is cut into chunks.
 class Pipeline {
  public:
-  Pipeline(const Job& job, int stage);
+  // `blocks` is by chunk, and `layer_costs` by layer, in any unit.
+  Pipeline(const StageMap& map, std::span<const int64_t> blocks,
+           std::span<const double> layer_costs, int stage);
 
   // For each layer of the graph, whether it is on this stage.
   std::vector<bool> OwnLayers() const;
 
-  std::vector<Chunk> Cut(const Tape& tape) const;
+  std::vector<Chunk> Cut(const Tape& tape, const Schedule& schedule) const;
 
-  // Appends this stage's passes for a step, and its transfers. All stages take the order of their
-  // transfers from one timeline, so they cannot wait for each other in a circle.
-  void Append(const std::vector<Chunk>& chunks, bool training, Unroller& unroller,
+  // Appends this stage's steps, and its transfers. All stages take the order of their transfers
+  // from one timeline, so they cannot wait for each other in a circle.
+  void Append(const std::vector<Chunk>& chunks, Schedule schedule, Unroller& unroller,
               Routine& routine) const;
 
  private:
-  Schedule Timeline(bool training) const;
-  int StageOf(int chunk) const { return chunk % shape_.stages; }
+  int StageOf(int chunk) const { return map_.stage_of[chunk]; }
 
+  StageMap map_;
   int stage_;
-  PipelineShape shape_;
   std::vector<int> chunk_of_layer_;
-  std::vector<int64_t> costs_;  // of a chunk's forward pass, in hundredths of a block's
+  std::vector<int64_t> costs_;  // of a chunk's forward pass, in hundredths of the mean block's
 };
 
 }  // namespace lockstep

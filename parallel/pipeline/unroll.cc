@@ -6,7 +6,7 @@ Unroller::Unroller(const Tape& tape, const State& state, Program& program)
     : tape_(tape), program_(program), lasting_(tape.buffers.size()) {
   for (size_t p = 0; p < state.weights.size(); ++p) {
     lasting_[tape.weights[p].buffer] = state.weights[p];
-    lasting_[tape.gradients[p].buffer] = state.gradients[p];
+    if (tape.gradients[p]) lasting_[tape.gradients[p].buffer] = state.gradients[p];
     if (tape.amaxes[p]) lasting_[tape.amaxes[p].buffer] = state.amaxes[p];
   }
   lasting_[tape.io.tokens.buffer] = program.io.tokens;

@@ -12,15 +12,14 @@ struct TensorOptions {
   int64_t pieces = 1;
 };
 
-// Leaves this rank its share of the heads, the MLP's width and the vocabulary, and puts collectives
-// where values enter and leave the nodes so split. With `sequence`, the other nodes take a share of
-// the tokens.
+// Leaves this rank its share of the heads, the MLP's width and the vocabulary. Each node takes the
+// first of its op's sharding rules that fits, and collectives convert the values in between. With
+// `sequence`, the nodes that split no features take a share of the tokens.
 void SplitTensors(const TensorOptions& options, Graph& graph);
 
-// These two let the tensor ranks' collectives in one pass run beside products. The first cuts the
-// products next to them into the same pieces, and the second starts each as soon as its input
-// exists.
+// Cuts the GEMMs next to the tensor ranks' collectives into the same pieces, so that they overlap.
 void SplitGemms(int64_t pieces, Routine& pass);
+// Starts each of those collectives as soon as its input exists.
 void StartCollectivesEarly(Routine& pass);
 
 }  // namespace lockstep

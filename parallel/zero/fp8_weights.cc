@@ -7,11 +7,15 @@
 
 namespace lockstep {
 
-void CastWeights(const State& state, const std::function<Instruction(const Trainable&)>& update,
+void CastWeights(const State& state,
+                 const std::function<void(const FlatBucket&, const Trainable&)>& update,
                  Program& program, Routine& routine) {
   std::vector<FlatBucket::Scaled> all;
-  for (const FlatBucket& bucket : state.buckets)
+  std::vector<const FlatBucket*> buckets;
+  for (const FlatBucket& bucket : state.buckets) {
     all.insert(all.end(), bucket.scaled.begin(), bucket.scaled.end());
+    buckets.resize(all.size(), &bucket);
+  }
   if (all.empty()) return;
 
   // A row for each rank that holds other parts of the parameters, and a column for each parameter.
@@ -30,7 +34,7 @@ void CastWeights(const State& state, const std::function<Instruction(const Train
   routine.push_back(Instruction::Of(kernels::Zero{own}));
   for (int64_t i = 0; i < table.cols; ++i) {
     if (!all[i].own.masters) continue;
-    if (update) routine.push_back(update(all[i].own));
+    if (update) update(*buckets[i], all[i].own);
     routine.push_back(Instruction::Of(kernels::ComputeAmax{all[i].own.masters, own.Cols(i, 1)}));
   }
   routine.insert(routine.end(), gathers.rbegin(), gathers.rend());

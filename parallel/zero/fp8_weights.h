@@ -7,10 +7,11 @@
 
 namespace lockstep {
 
-// Makes this rank's part of all FP8 weights from their masters. A amax covers the whole of a
+// Makes this rank's part of all FP8 weights from their masters. An amax covers the whole of a
 // parameter, however the ranks split it. If `update` is given, it comes first, for each run of
 // masters.
-void CastWeights(const State& state, const std::function<Instruction(const Trainable&)>& update,
+void CastWeights(const State& state,
+                 const std::function<void(const FlatBucket&, const Trainable&)>& update,
                  Program& program, Routine& routine);
 
 }  // namespace lockstep

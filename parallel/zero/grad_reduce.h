@@ -1,13 +1,17 @@
 #pragma once
 
-#include "graph/program.h"
-#include "parallel/zero/state.h"
+#include "parallel/zero/gradient_reducer.h"
 
 namespace lockstep {
 
 // Turns the shares of the gradient that the ranks find into its sum, on the ranks that update it. A
-// bucket's sums start right after the last instruction that adds to it, and so run beside the rest
-// of the backward pass.
-void SumGradients(const ParallelSettings& parallel, const State& state, Program& program);
+// bucket's reduction starts right after the last instruction that adds to it, and so runs beside
+// the rest of the backward pass.
+void ReduceGradients(GradientReducer& reducer, const State& state, bool reshard, Program& program,
+                     Routine& routine);
+
+// Adds this rank's share of the squared gradient norm to the metrics, in all and if asked by layer.
+void AddGradientSquares(GradientReducer& reducer, const State& state, const StepIo& io,
+                        Routine& routine);
 
 }  // namespace lockstep

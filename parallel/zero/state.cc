@@ -2,41 +2,49 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
+#include <utility>
 
 namespace lockstep {
 namespace {
 
 constexpr int64_t kAlignment = 64;  // elements, of a parameter and of a shard
 
-int64_t SizeOf(const Parameter& parameter) { return parameter.rows() * parameter.cols.size(); }
-
 class StateLayout {
  public:
-  StateLayout(const Settings& settings, const Graph& graph, const std::vector<bool>& own_layers,
-              const Groups& groups, Buffers& buffers)
-      : settings_(settings),
-        graph_(graph),
+  StateLayout(const Graph& graph, const std::vector<Policy>& policies,
+              const std::vector<bool>& own_layers, const Groups& groups,
+              const MemorySettings& memory, Buffers& buffers)
+      : graph_(graph),
         own_layers_(own_layers),
         groups_(groups),
+        memory_(memory),
         buffers_(buffers),
-        state_{.tensors = graph.tensors} {
+        state_{.tensors = graph.tensors, .policies = policies} {
     state_.weights.resize(graph.parameters.size());
     state_.gradients.resize(graph.parameters.size());
     state_.amaxes.resize(graph.parameters.size());
   }
 
   State Run() && {
-    for (const auto& [key, members] : GroupIntoBuckets()) {
-      graph_.parameters[members[0]].kind == Parameter::kRouterBias ? AddBias(members[0])
-                                                                   : AddBucket(members);
-    }
+    for (const auto& [key, members] : GroupIntoBuckets())
+      graph_.parameters[members[0]].rule ? AddUntrained(members[0]) : AddBucket(members);
     return std::move(state_);
   }
 
  private:
-  bool IsVector(int p) const {
-    return graph_.tensors[graph_.parameters[p].sections[0].tensor].form == LogicalTensor::kVector;
+  // The buffer of one slot in a bucket. If some tensors lack the slot, the others' rects lie in it
+  // end to end.
+  struct SlotRoom {
+    Tensor buffer;
+    bool packed = false;
+    int64_t used = 0;
+  };
+
+  bool IsVector(const Parameter& p) const {
+    return graph_.TensorOf(p).form == LogicalTensor::kVector;
+  }
+  bool IsExpert(const Parameter& p) const {
+    return graph_.TensorOf(p).use == LogicalTensor::kExpert;
   }
 
   // Vectors are too small to be worth a collective for each layer.
@@ -50,11 +58,11 @@ class StateLayout {
         if (seen[p] || !own_layers_[node.layer]) continue;
         seen[p] = true;
         const Parameter& parameter = graph_.parameters[p];
-        const bool alone = parameter.sections[0].axis.kind == Axis::kVocab ||
-                           parameter.kind == Parameter::kRouterBias;
-        int together = IsFp8(graph_.TypeOf(parameter)) ? kInFp8 : kOthers;
-        if (parameter.kind == Parameter::kExperts) together = kRouted;
-        buckets[{IsVector(p) ? kAllLayers : node.layer, alone ? p : together}].push_back(p);
+        const bool alone = parameter.row_axis().kind == Axis::kVocab || parameter.rule;
+        const int together = IsExpert(parameter)      ? kRouted
+                             : IsFp8(parameter.dtype) ? kInFp8
+                                                      : kOthers;
+        buckets[{IsVector(parameter) ? kAllLayers : node.layer, alone ? p : together}].push_back(p);
       }
     }
     // What all tensor ranks must sum comes first, so that one collective does it.
@@ -62,7 +70,7 @@ class StateLayout {
       std::stable_partition(members.begin(), members.end(), [&](int p) {
         const Parameter& parameter = graph_.parameters[p];
         return parameter.partial_gradient &&
-               CopiesOf(parameter, parameter.sections[0].axis) == Group::kTensor;
+               CopiesOf(parameter, parameter.row_axis()) == Group::kTensor;
       });
     }
     return buckets;
@@ -71,53 +79,59 @@ class StateLayout {
   // The tensor ranks that hold the same section, if others do.
   std::optional<Group> CopiesOf(const Parameter& parameter, const Axis& rows) const {
     const bool plain = rows.kind == Axis::kPlain && parameter.cols.kind == Axis::kPlain;
+    const bool copied_head =
+        rows.kind == Axis::kKvHeads && rows.total < groups_[Group::kTensor].size;
     const Group group = plain ? Group::kTensor : Group::kKeyValue;
-    if ((!plain && rows.kind != Axis::kKvHeads) || groups_[group].size == 1) return std::nullopt;
+    if ((!plain && !copied_head) || groups_[group].size == 1) return std::nullopt;
     return group;
   }
 
-  // Its gradient and moments are zeros, so that files need treat it no differently.
-  void AddBias(int p) {
+  void AddUntrained(int p) {
     const Parameter& parameter = graph_.parameters[p];
     const Tensor values = buffers_.New(DType::kF32, parameter.rows(), 1, Role::kWeights);
-    const Tensor zeros = buffers_.New(DType::kF32, parameter.rows(), 1, Role::kOptimizer);
     const auto [weights, gradients, optimizer, replicas] = ShardGroups::Dense();
     const bool first =
         std::ranges::all_of(std::array{Group::kTensor, weights, gradients, optimizer, replicas},
                             [&](Group group) { return groups_[group].index == 0; });
     state_.weights[p] = values;
-    state_.biases.push_back({parameter.router, values});
+    state_.untrained.push_back({values, parameter.rule});
     state_.rects.push_back({.tensor = parameter.sections[0].tensor,
                             .rows = values.rows,
                             .cols = 1,
-                            .state = {values, zeros, values, zeros, zeros},
+                            .state = {.weights = values, .masters = values},
                             .original = first});
   }
 
   void AddBucket(const std::vector<int>& members) {
     int64_t size = 0;
-    for (const int p : members) size += RoundUp(SizeOf(graph_.parameters[p]), kAlignment);
-    const Parameter& first = graph_.parameters[members[0]];
-    FlatBucket& bucket = state_.buckets.emplace_back(NewBucket(
-        graph_.TypeOf(first), size, first.kind == Parameter::kExperts, IsVector(members[0])));
+    for (const int p : members) size += RoundUp(graph_.parameters[p].size(), kAlignment);
+    FlatBucket& bucket =
+        state_.buckets.emplace_back(NewBucket(graph_.parameters[members[0]], size));
     bucket.tied = std::ranges::any_of(graph_.nodes, [&](const Node& node) {
       return !own_layers_[node.layer] && std::ranges::count(node.parameters, members[0]) > 0;
     });
+    AddSlots(members, bucket);
     int64_t at = 0;
     for (const int p : members) {
       const Parameter& parameter = graph_.parameters[p];
-      state_.weights[p] = bucket.whole.weights.Rows(at, SizeOf(parameter));
-      state_.gradients[p] = bucket.whole.gradients.Rows(at, SizeOf(parameter));
+      state_.weights[p] = bucket.whole.weights.Rows(at, parameter.size());
+      state_.gradients[p] = bucket.whole.gradients.Rows(at, parameter.size());
       AddSections(parameter, at, bucket);
-      if (IsFp8(bucket.whole.weights.dtype)) AddAmax(p, at, bucket);
-      at += RoundUp(SizeOf(parameter), kAlignment);
+      if (IsFp8(parameter.dtype)) AddAmax(p, at, bucket);
+      at += RoundUp(parameter.size(), kAlignment);
     }
   }
 
-  // The parts nest: a rank's optimizer state lies within its gradients, and they within its
-  // weights.
-  FlatBucket NewBucket(DType dtype, int64_t elements, bool routed, bool vectors) {
-    const ShardGroups zero = FlatBucket{.routed = routed}.zero();
+  // The vectors are too small to be worth offloading.
+  Tensor NewState(const FlatBucket& bucket, DType dtype, int64_t count, Role role) {
+    const bool away = !bucket.vectors && memory_.Offloads(kRoleNames[static_cast<int>(role)]);
+    return away ? buffers_.NewOffloaded(dtype, count, 1, role)
+                : buffers_.New(dtype, count, 1, role);
+  }
+
+  FlatBucket NewBucket(const Parameter& first, int64_t elements) {
+    FlatBucket b = {.vectors = IsVector(first), .routed = IsExpert(first)};
+    const ShardGroups zero = b.zero();
     const int64_t weight_parts = groups_[zero.weights].size;
     const int64_t gradient_parts = weight_parts * groups_[zero.gradients].size;
     const int64_t parts = gradient_parts * groups_[zero.optimizer].size;
@@ -127,30 +141,45 @@ class StateLayout {
                  ? kept
                  : buffers_.New(kept.dtype, size, 1, Role::kGathered);
     };
-    // The vectors are too small to be worth a trip.
-    const auto keep = [&](DType type, int64_t count, Role role) {
-      const bool away = !vectors && settings_.memory.Offloads(kRoleNames[static_cast<int>(role)]);
-      return away ? buffers_.NewOffloaded(type, count, 1, role)
-                  : buffers_.New(type, count, 1, role);
-    };
-    const DType moments =
-        settings_.optimizer.moments == Moments::kBf16 ? DType::kBf16 : DType::kF32;
+    b.kept = {NewState(b, first.dtype, size / weight_parts, Role::kWeights),
+              buffers_.New(DType::kF32, size / gradient_parts, 1, Role::kGradients)};
+    b.whole = {whole(b.kept.weights), whole(b.kept.gradients)};
+    b.own.weights =
+        groups_.OwnPart(zero.optimizer, groups_.OwnPart(zero.gradients, b.kept.weights));
+    b.own.gradients = groups_.OwnPart(zero.optimizer, b.kept.gradients);
+    b.own.masters = first.dtype == DType::kF32
+                        ? b.own.weights
+                        : NewState(b, DType::kF32, size / parts, Role::kOptimizer);
+    return b;
+  }
 
-    const Flat kept = {keep(dtype, size / weight_parts, Role::kWeights),
-                       buffers_.New(DType::kF32, size / gradient_parts, 1, Role::kGradients)};
-    const Tensor weights =
-        groups_.OwnPart(zero.optimizer, groups_.OwnPart(zero.gradients, kept.weights));
-    return {
-        .whole = {whole(kept.weights), whole(kept.gradients)},
-        .kept = kept,
-        .own = {.weights = weights,
-                .gradients = groups_.OwnPart(zero.optimizer, kept.gradients),
-                .masters = dtype == DType::kF32 ? weights
-                                                : keep(DType::kF32, size / parts, Role::kOptimizer),
-                .exp_avg = keep(moments, size / parts, Role::kOptimizer),
-                .exp_avg_sq = keep(moments, size / parts, Role::kOptimizer)},
-        .vectors = vectors,
-        .routed = routed};
+  // Every rank takes the most room that any could need, so that replicas' memory plans are equal.
+  void AddSlots(const std::vector<int>& members, FlatBucket& bucket) {
+    const Policy& first = state_.policies[graph_.parameters[members[0]].sections[0].tensor];
+    bool uniform = true;
+    int64_t elements = 0;
+    std::map<std::string, std::pair<DType, int64_t>> wanted;  // for so many elements
+    for (const int p : members) {
+      for (const Parameter::Section& section : graph_.parameters[p].sections) {
+        const Policy& policy = state_.policies[section.tensor];
+        const int64_t size = section.axis.size() * graph_.parameters[p].cols.size();
+        uniform &= policy == first;
+        elements += size;
+        for (const Slot& slot : policy.slots())
+          wanted[slot.name] = {slot.dtype, wanted[slot.name].second + size};
+      }
+    }
+    rooms_.clear();
+    const int64_t own = bucket.own.masters.rows;
+    for (const auto& [name, need] : wanted) {
+      const bool packed = need.second < elements;
+      bucket.slots.push_back(NewState(bucket, need.first, packed ? std::min(own, need.second) : own,
+                                      Role::kOptimizer));
+      rooms_[name] = {bucket.slots.back(), packed};
+    }
+    if (!uniform || !first.optimizer->spans_tensors()) return;
+    bucket.policy = first;
+    for (const Slot& slot : first.slots()) bucket.own.slots.push_back(rooms_[slot.name].buffer);
   }
 
   // The element of the bucket at which this rank's own part starts.
@@ -163,21 +192,22 @@ class StateLayout {
     return part * bucket.own.masters.rows;
   }
 
-  // These two are for a parameter that starts at element `at` of the bucket.
+  // Parameter `p` starts at element `at` of the bucket.
   void AddAmax(int p, int64_t at, FlatBucket& bucket) {
     const auto own = [&](int64_t element) {
       return std::clamp<int64_t>(element - OwnStart(bucket), 0, bucket.own.masters.rows);
     };
-    const int64_t end = at + RoundUp(SizeOf(graph_.parameters[p]), kAlignment);
+    const int64_t end = at + RoundUp(graph_.parameters[p].size(), kAlignment);
     state_.amaxes[p] = buffers_.New(DType::kF32, 1, 1, Role::kWeights);
     bucket.scaled.push_back({state_.amaxes[p], bucket.own.Rows(own(at), own(end) - own(at))});
   }
 
+  // The parameter starts at element `at` of the bucket.
   void AddSections(const Parameter& parameter, int64_t at, FlatBucket& bucket) {
     for (const Parameter::Section& section : parameter.sections) {
       const std::optional<Group> copies = CopiesOf(parameter, section.axis);
-      const bool is_matrix =
-          parameter.kind == Parameter::kLinear || parameter.kind == Parameter::kExperts;
+      const bool whole_matrix =
+          state_.policies[section.tensor].optimizer->whole_matrix() != nullptr;
       const ShardRect whole = {
           .tensor = section.tensor,
           .first_row = section.first_row + section.axis.start(),
@@ -190,7 +220,7 @@ class StateLayout {
           .routed = bucket.routed,
           .bucket = static_cast<int>(&bucket - state_.buckets.data()),
           .matrix_first_row = section.first_row,
-          .matrix_rows = is_matrix ? section.axis.total * section.axis.width : 0};
+          .matrix_rows = whole_matrix ? section.axis.total * section.axis.width : 0};
       AddOwnRects(whole, at, bucket);
       const int64_t size = whole.rows * whole.cols;
       if (copies && parameter.partial_gradient) AddShare({*copies, at, size}, bucket.shares);
@@ -209,8 +239,15 @@ class StateLayout {
       rect.first_col += i % whole.cols;
       rect.cols = std::min(whole.cols - i % whole.cols, end - i);
       rect.rows = rect.cols == whole.cols ? (end - i) / whole.cols : 1;
-      rect.state = bucket.own.Rows(i - own_start, rect.rows * rect.cols);
-      i += rect.rows * rect.cols;
+      const int64_t size = rect.rows * rect.cols;
+      rect.state = bucket.own.Rows(i - own_start, size);
+      rect.state.slots.clear();
+      for (const Slot& slot : state_.policies[rect.tensor].slots()) {
+        auto& [buffer, packed, used] = rooms_[slot.name];
+        rect.state.slots.push_back(
+            buffer.Rows(packed ? std::exchange(used, used + size) : i - own_start, size));
+      }
+      i += size;
     }
   }
 
@@ -227,19 +264,21 @@ class StateLayout {
     }
   }
 
-  const Settings& settings_;
   const Graph& graph_;
   const std::vector<bool>& own_layers_;
   const Groups& groups_;
+  const MemorySettings& memory_;
   Buffers& buffers_;
   State state_;
+  std::map<std::string, SlotRoom> rooms_;  // of the bucket at hand, by the slot's name
 };
 
 }  // namespace
 
-State LayOutState(const Settings& settings, const Graph& graph, const std::vector<bool>& own_layers,
-                  const Groups& groups, Buffers& buffers) {
-  return StateLayout(settings, graph, own_layers, groups, buffers).Run();
+State LayOutState(const Graph& graph, const std::vector<Policy>& policies,
+                  const std::vector<bool>& own_layers, const Groups& groups,
+                  const MemorySettings& memory, Buffers& buffers) {
+  return StateLayout(graph, policies, own_layers, groups, memory, buffers).Run();
 }
 
 }  // namespace lockstep

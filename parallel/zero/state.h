@@ -1,18 +1,28 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "dist/mesh.h"
 #include "graph/buffer.h"
 #include "graph/graph.h"
-#include "optim/optimizer.h"
+#include "optim/policy.h"
 
+// A bucket's parameters lie end to end, and ZeRO cuts that run into equal shards wherever the cuts
+// fall. Here rank 1 of 3 updates the end of one row of q_proj, its last row, and a part of k_proj:
+//
+//   whole   | q_proj row 0 | row 1      | row 2      | k_proj row 0 | row 1      | padding |
+//   shards  | rank 0             | rank 1                     | rank 2                     |
+//   rects                        | rect | rect       | rect   |
+//
+// The shards nest: `own`, which has the masters and the optimizer's slots, lies within the
+// gradients that the rank keeps, and those within its weights.
 namespace lockstep {
 
-// A rectangle of a logical tensor, that this rank updates, row after row.
+// A rectangle of a logical tensor that this rank updates, row after row.
 struct ShardRect {
   // One of the views in `state`, as a matrix.
-  Tensor Of(Tensor Trainable::*which) const { return (state.*which).Reshaped(rows, cols); }
+  Tensor Of(const StateView& view) const { return view(state).Reshaped(rows, cols); }
 
   // True on exactly one of the ranks that update it.
   bool counted() const { return original && replicas.index == 0; }
@@ -26,9 +36,8 @@ struct ShardRect {
   bool original = true;  // false on the further tensor ranks or stage that have a copy
   Membership replicas;   // the ranks that update the same rect from other tokens
   bool routed = false;   // an expert's, and so with replicas of another kind
-  int bucket = -1;       // none for a router's bias
-  // The rows of the tensor that make up the linear's or expert's matrix that it is in, if it is in
-  // one.
+  int bucket = -1;       // none if no optimizer trains it
+  // If its optimizer needs whole matrices: the rows of the tensor that make up the one it is in.
   int64_t matrix_first_row = 0;
   int64_t matrix_rows = 0;
 };
@@ -49,7 +58,7 @@ struct FlatBucket {
     int64_t count;
   };
 
-  // Of a parameter in FP8: its amax, and the run of `own` that belongs to it, which may be empty.
+  // A parameter in FP8: its amax, and the run of `own` that belongs to it, which may be empty.
   struct Scaled {
     Tensor amax;
     Trainable own;
@@ -60,8 +69,10 @@ struct FlatBucket {
   // What kernels work on. Where it is split or offloaded, a stand-in, which the compiler replaces
   // at each use.
   Flat whole;
-  Flat kept;      // between uses
-  Trainable own;  // the part that this rank updates
+  Flat kept;                     // between uses
+  Trainable own;                 // the part that this rank updates; it has slots only with `policy`
+  std::optional<Policy> policy;  // if one kernel can update all its tensors
+  std::vector<Tensor> slots;     // the buffers of all optimizer state
   bool vectors = false;
   bool routed = false;
   bool tied = false;  // the other end of the pipeline has a copy
@@ -69,17 +80,19 @@ struct FlatBucket {
   std::vector<Scaled> scaled;
 };
 
-// Every rank of a stage holds the whole of a router's bias, and moves it alike.
-struct RouterBias {
-  int router = 0;
+// A parameter that no optimizer trains. Every rank of its stage holds all of it, and moves it
+// alike.
+struct Untrained {
   Tensor values;
+  decltype(Parameter::rule) rule;
 };
 
 // What lasts from step to step on one rank.
 struct State {
   std::vector<LogicalTensor> tensors;  // of the whole model
+  std::vector<Policy> policies;        // by tensor
   std::vector<FlatBucket> buckets;
-  std::vector<RouterBias> biases;
+  std::vector<Untrained> untrained;
   std::vector<ShardRect> rects;
   // By the graph's parameter: its place in its bucket's `whole`.
   std::vector<Tensor> weights;
@@ -87,8 +100,9 @@ struct State {
   std::vector<Tensor> amaxes;  // of those in FP8
 };
 
-// Of the parameters that this rank's layers use.
-State LayOutState(const Settings& settings, const Graph& graph, const std::vector<bool>& own_layers,
-                  const Groups& groups, Buffers& buffers);
+// Lays out the parameters that this rank's layers use.
+State LayOutState(const Graph& graph, const std::vector<Policy>& policies,
+                  const std::vector<bool>& own_layers, const Groups& groups,
+                  const MemorySettings& memory, Buffers& buffers);
 
 }  // namespace lockstep

@@ -16,10 +16,10 @@ struct UnshardInterval {
   bool is_final = false;  // of this bucket in the routine
 };
 
-// Finds the intervals to each bucket's `which`, in the order that they start. Where `whole` is a
+// Finds the intervals of each bucket's `which`, in the order that they start. Where `whole` is a
 // stand-in, each interval gets a buffer of its own, and the instructions are pointed at it.
 //
-// With `reshard`, a interval is one layer's forward or backward work on one micro-batch. Without
+// With `reshard`, an interval is one layer's forward or backward work on one micro-batch. Without
 // it, for the vectors, and for what ZeRO does not split, it is the whole routine.
 std::vector<UnshardInterval> FindUnshardIntervals(const State& state, Tensor Flat::*which,
                                                   bool reshard, Buffers& buffers, Routine& routine);

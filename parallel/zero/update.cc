@@ -1,36 +1,15 @@
 #include "parallel/zero/update.h"
 
-#include "compiler/passes/fuse.h"
+#include <algorithm>
+
 #include "core/hash.h"
 #include "kernels/elementwise.h"
-#include "kernels/reduce.h"
-#include "kernels/tally.h"
 #include "parallel/zero/fp8_weights.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int64_t kElementsOfAStreamedRun = 1 << 24;
-
-// Adds the squares of the gradients that this rank counts to their tensors' totals, in as few runs
-// as can be. What lies between two rects is padding, whose gradient is zero.
-template <class TotalOf>
-void SumSquares(const State& state, const TotalOf& total_of, Routine& routine) {
-  std::vector<kernels::Sum> sums;
-  bool open = false;
-  for (const ShardRect& rect : state.rects) {
-    const Tensor& gradients = rect.state.gradients;
-    const Tensor total = total_of(state.tensors[rect.tensor]);
-    if (rect.counted() && open && sums.back().x.buffer == gradients.buffer &&
-        sums.back().total == total) {
-      sums.back().x.rows = (gradients.end() - sums.back().x.offset) / SizeOf(gradients.dtype);
-    } else if (rect.counted()) {
-      sums.push_back({gradients, total, /*squares=*/true});
-    }
-    open = rect.counted();
-  }
-  for (const kernels::Sum& sum : sums) routine.push_back(Instruction::Of(sum));
-}
 
 // Fills a bucket's weights from the parts that the ranks have updated.
 void ShareWeights(const FlatBucket& bucket, const Groups& groups, Routine& routine) {
@@ -45,9 +24,10 @@ void ShareWeights(const FlatBucket& bucket, const Groups& groups, Routine& routi
 
 // State that is offloaded passes through the device in runs, which overlap.
 std::vector<Trainable> RunsOf(const FlatBucket& bucket, const Buffers& buffers) {
+  const auto is_away = [&](const Tensor& tensor) { return buffers.IsOffloaded(tensor); };
   const int64_t size = bucket.own.masters.rows;
-  const bool away =
-      buffers.IsOffloaded(bucket.own.exp_avg) || buffers.IsOffloaded(bucket.own.weights);
+  const bool away = std::ranges::any_of(bucket.slots, is_away) || is_away(bucket.own.masters) ||
+                    is_away(bucket.own.weights);
   const int64_t length = away ? kElementsOfAStreamedRun : size;
   std::vector<Trainable> runs;
   for (int64_t first = 0; first < size; first += length)
@@ -55,74 +35,46 @@ std::vector<Trainable> RunsOf(const FlatBucket& bucket, const Buffers& buffers) 
   return runs;
 }
 
-// For an optimizer that must know where in the model each element is.
-void StepRects(const Job& job, const State& state, const RectsOfRank& rects_of, Program& program,
-               Routine& routine) {
-  const OptimizerSettings& settings = job.settings.optimizer;
-  const auto of_matrices = NewMatrixOptimizer(settings, program.io, job.dtype());
+// Updates, rect by rect, the buckets that one kernel cannot.
+void StepRects(const State& state, const Mesh& mesh, const RectsOfRank& rects_of, uint64_t seed,
+               Program& program, Routine& routine) {
+  Routine applications;
   for (const ShardRect& rect : state.rects) {
-    if (rect.bucket < 0) continue;
+    if (rect.bucket < 0 || state.buckets[rect.bucket].policy) continue;
     const LogicalTensor& tensor = state.tensors[rect.tensor];
-    const kernels::LogicalPlace place = {Hash("moments of " + tensor.name, job.settings.run.seed),
-                                         rect.first_row * tensor.cols + rect.first_col, rect.cols,
-                                         tensor.cols};
-    routine.push_back(of_matrices && rect.matrix_rows > 0
-                          ? of_matrices->Direct(rect.state, place)
-                          : AdamWStep(settings, program.io, rect.state,
-                                      /*decays=*/!state.buckets[rect.bucket].vectors, place));
+    const Policy& policy = state.policies[rect.tensor];
+    const UpdateInputs in = {
+        program.io,
+        policy.weight_decay,
+        {Hash("moments of " + tensor.name, seed), rect.first_row * tensor.cols + rect.first_col,
+         rect.cols, tensor.cols}};
+    routine.push_back(policy.optimizer->Step(rect.state, in));
+    if (const WholeMatrixSteps* steps = policy.optimizer->whole_matrix())
+      applications.push_back(steps->Apply(rect.state, in, rect.matrix_rows, tensor.cols));
   }
-  if (!of_matrices) return;
-  ShapeWholeMatrices(*of_matrices, job.mesh, state, rects_of, program, routine);
-  for (const ShardRect& rect : state.rects) {
-    if (rect.matrix_rows > 0)
-      routine.push_back(
-          of_matrices->Apply(rect.state, rect.matrix_rows, state.tensors[rect.tensor].cols));
-  }
+  TransformWholeMatrices(mesh, state, rects_of, program, routine);
+  routine.insert(routine.end(), applications.begin(), applications.end());
 }
 
 }  // namespace
 
-void SumTotals(const Job& job, const StepIo& io, Routine& routine) {
-  if (job.mesh.ranks() == 1) return;
-  routine.push_back(Instruction::Of(Collective::kAllReduce, Group::kWorld, io.totals, io.totals));
-}
-
-Routine NormRoutine(const Job& job, const State& state, const StepIo& io) {
+Routine UpdateRoutine(const State& state, const Mesh& mesh, const RectsOfRank& rects_of,
+                      uint64_t seed, Program& program) {
   Routine routine;
-  SumSquares(
-      state, [&](const LogicalTensor&) { return io.gradient_squares(); }, routine);
-  // A pass of its own, so that asking for these changes no bit of the norm.
-  const auto of_layer = [&](const LogicalTensor& t) { return io.layer_squares().Rows(t.layer, 1); };
-  if (io.layers > 0) SumSquares(state, of_layer, routine);
-  SumTotals(job, io, routine);
-  return routine;
-}
-
-Routine UpdateRoutine(const Job& job, const State& state, const RectsOfRank& rects_of,
-                      Program& program) {
-  const StepIo& io = program.io;
-  const OptimizerSettings& optimizer = job.settings.optimizer;
-  Routine routine;
-  const auto step = [&](const Trainable& own, bool decays = true) {
-    return AdamWStep(optimizer, io, own, decays);
+  const auto step = [&](const FlatBucket& bucket, const Trainable& run) {
+    if (!bucket.policy) return;
+    routine.push_back(
+        bucket.policy->optimizer->Step(run, {program.io, bucket.policy->weight_decay}));
   };
-  const bool by_rect =
-      optimizer.name != OptimizerName::kAdamW || optimizer.moments != Moments::kFp32;
-  if (by_rect) StepRects(job, state, rects_of, program, routine);
-  CastWeights(state, by_rect ? nullptr : std::function<Instruction(const Trainable&)>(step),
-              program, routine);
+  StepRects(state, mesh, rects_of, seed, program, routine);
+  CastWeights(state, step, program, routine);
   for (const FlatBucket& bucket : state.buckets) {
-    if (!by_rect && bucket.scaled.empty()) {
-      for (const Trainable& run : RunsOf(bucket, program.buffers))
-        routine.push_back(step(run, /*decays=*/!bucket.vectors));
+    for (const Trainable& run : RunsOf(bucket, program.buffers)) {
+      if (bucket.scaled.empty()) step(bucket, run);
     }
     ShareWeights(bucket, program.groups, routine);
   }
-  for (const auto& [router, values] : state.biases) {
-    const auto rate = static_cast<float>(job.model.routing.bias_rate);
-    routine.push_back(Instruction::Of(kernels::Rebalance{io.loads(router), values, rate}));
-  }
-  Fuse(routine);
+  for (const auto& [values, rule] : state.untrained) routine.push_back(rule(values, program.io));
   return routine;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "config/settings.h"
 #include "graph/program.h"
 #include "parallel/zero/state.h"
 

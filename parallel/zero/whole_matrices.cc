@@ -22,6 +22,7 @@ struct Matrix {
 
   int64_t rows = 0;
   int64_t cols = 0;
+  const WholeMatrixSteps* steps = nullptr;
   std::vector<Held> parts;
 };
 
@@ -39,6 +40,7 @@ std::vector<Matrix> FindMatrices(const Mesh& mesh, const State& state, const Rec
       Matrix& matrix = found[{rect.tensor, rect.matrix_first_row}];
       matrix.rows = rect.matrix_rows;
       matrix.cols = state.tensors[rect.tensor].cols;
+      matrix.steps = state.policies[rect.tensor].optimizer->whole_matrix();
       matrix.parts.push_back({groups[Group::kStage].index, rect});
     }
   }
@@ -53,7 +55,7 @@ class Round {
  public:
   Round(int member, Buffers& buffers) : member_(member), buffers_(buffers) {}
 
-  void Own(const Matrix& matrix, const MatrixOptimizer& optimizer) {
+  void Own(const Matrix& matrix) {
     const Tensor whole = buffers_.New(DType::kF32, matrix.rows, matrix.cols);
     Routine handing_out;
     for (const auto& [holder, rect] : matrix.parts) {
@@ -69,7 +71,7 @@ class Round {
       handing_out.push_back(Instruction::Of(kernels::Copy{place, dense}));
       if (!near) back_.Send(dense, holder);
     }
-    optimizer.Shape(whole, buffers_, work_);
+    matrix.steps->Transform(whole, buffers_, work_);
     work_.insert(work_.end(), handing_out.begin(), handing_out.end());
   }
 
@@ -112,8 +114,12 @@ void ShareWithReplicas(const State& state, const Groups& groups, Routine& routin
 
 }  // namespace
 
-void ShapeWholeMatrices(const MatrixOptimizer& optimizer, const Mesh& mesh, const State& state,
-                        const RectsOfRank& rects_of, Program& program, Routine& routine) {
+void TransformWholeMatrices(const Mesh& mesh, const State& state, const RectsOfRank& rects_of,
+                            Program& program, Routine& routine) {
+  const auto needs_them = [](const Policy& p) {
+    return p.trained() && p.optimizer->whole_matrix();
+  };
+  if (std::ranges::none_of(state.policies, needs_them)) return;
   const Membership& stage = program.groups[Group::kStage];
   const std::vector<Matrix> matrices = FindMatrices(mesh, state, rects_of, program.groups);
   for (int first = 0; first < std::ssize(matrices); first += stage.size) {
@@ -122,7 +128,7 @@ void ShapeWholeMatrices(const MatrixOptimizer& optimizer, const Mesh& mesh, cons
         first / stage.size % 2 == 1;  // or the first ranks would always have more
     for (int i = 0; i < stage.size && first + i < std::ssize(matrices); ++i) {
       const int owner = backwards ? stage.size - 1 - i : i;
-      owner == stage.index ? round.Own(matrices[first + i], optimizer)
+      owner == stage.index ? round.Own(matrices[first + i])
                            : round.Lend(matrices[first + i], owner);
     }
     round.AppendTo(routine);

@@ -1,5 +1,6 @@
 #include <lockstep/lockstep.h>
 
+#include "tests/support/architectures.h"
 #include "tests/support/training.h"
 
 namespace lockstep::test {
@@ -7,15 +8,6 @@ namespace {
 
 using api::Scope;
 using enum api::Width;
-using Block = std::function<api::Value(const Scope&, api::Value)>;
-
-void RegisterWith(const Block& block) {
-  api::Register("own", {.layers = 1, .hidden = 8, .heads = 4, .kv_heads = 2, .ffn = 8, .vocab = 8},
-                [block](const Scope& s) {
-                  const api::Value x = s["blocks"].Blocks(s.Embed(s["in"].NewTable()), block);
-                  s.NextTokenLoss(s["out"].NewTable(), x);
-                });
-}
 
 // Unlike the built-in ones: values with several uses, norms that follow, and projections apart.
 api::Value Unusual(const Scope& s, api::Value x) {
@@ -57,14 +49,14 @@ TEST_P(RanksOwnArchitecture, MayBeginWithABiasThatOneTensorRankAdds) {
 // A gradient with a second reader, or a sum that a GEMM adds to, stands where a fusion would apply.
 class BesideAFusion : public Training {
  protected:
-  void ExpectBf16AsFp32(const Block& block, const std::string& more = "") {
+  void ExpectBf16AsFp32(const BlockCode& block, const std::string& more = "") {
     RegisterWith(block);
     const std::string words =
         "model.from=own model.layers=1 model.hidden=256 model.ffn=1024 data.global_batch=2 " + more;
     const Outcome expected = Train(1, words);
     ExpectSameTraining(Train(1, words + " run.precision=bf16"), expected, 0.03);
     const Program program = Compile(Must(SmallJob(words, 1)), 0).program;
-    EXPECT_EQ(Count(program.gradients, "matmul+activation_backward"), 0);
+    EXPECT_EQ(Count(program[kGradients], "matmul+activation_backward"), 0);
   }
 };
 LS_ON_BOTH_DEVICES(BesideAFusion);
@@ -93,7 +85,7 @@ TEST_P(BesideAFusion, ExpertsFollowAnActivation) {
 }
 
 TEST(OwnArchitecture, ABrokenRuleIsRefusedByItsPlace) {
-  const auto job_with = [](const Block& block, const std::string& words = "") {
+  const auto job_with = [](const BlockCode& block, const std::string& words = "") {
     RegisterWith(block);
     return SmallJob("model.from=own " + words, 1);
   };

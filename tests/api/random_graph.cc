@@ -129,9 +129,11 @@ class Drawer {
   }
 
   int Pick(Width width) {
+    const bool from_afar = dice_.OneIn(4);
     std::vector<int> visible;
     for (int v = 0; v < std::ssize(values_); ++v) {
-      if (g_.widths[v] == width && values_[v].layer + 1 >= layer_) visible.push_back(v);
+      if (g_.widths[v] == width && (values_[v].layer + 1 >= layer_ || from_afar))
+        visible.push_back(v);
     }
     if (visible.empty()) return Linear(Pick(kHidden), {width});
     const int last = static_cast<int>(visible.size()) - 1;
@@ -249,7 +251,6 @@ class Player {
   Player(const RandomGraph& graph, const api::Scope& root) : g_(graph), root_(root) {}
 
   void Run() {
-    if (root_.shape().layers != g_.shape.layers) return StandIn();
     int layer = 0;
     root_["blocks"].Blocks(Layer(root_, layer),
                            [&](const api::Scope& s, api::Value) { return Layer(s, ++layer); });
@@ -257,14 +258,6 @@ class Player {
   }
 
  private:
-  // For the model of one block whose FLOPs a Job counts.
-  void StandIn() {
-    const auto block = [](const api::Scope& s, api::Value x) {
-      return s.has_experts() ? s.Experts(x) : s.Linear(x, kHidden);
-    };
-    root_.NextTokenLoss(Table("words"), root_["blocks"].Blocks(root_.Embed(Table("words")), block));
-  }
-
   api::Value Layer(const api::Scope& scope, int layer) {
     for (const Call& call : g_.calls) {
       if (call.layer != layer) continue;

@@ -94,9 +94,9 @@ class Expectation {
   void Check(const Outcome& got) {
     const StepResult& result = got.result;
     CheckMean(result.loss, &OracleResult::loss);
-    CheckMean(result.routing.balance_loss, &OracleResult::balance_loss);
-    CheckMean(result.routing.z_loss, &OracleResult::z_loss);
-    EXPECT_EQ(result.routing.loads, exact_.loads);
+    CheckMean(result.Scalar(kBalanceLossMetric), &OracleResult::balance_loss);
+    CheckMean(result.Scalar(kRouterZLossMetric), &OracleResult::z_loss);
+    EXPECT_EQ(result.ExpertLoads(), exact_.loads);
     double whole = 0;
     for (const auto& [name, gradient] : exact_.gradients) whole = std::hypot(whole, Norm(gradient));
     EXPECT_EQ(got.gradients.size(), exact_.gradients.size());
@@ -184,7 +184,7 @@ class RandomGraphs : public OnDevice {
       }
       executor.Upload(rect.state.masters, own.data());
     }
-    executor.Run(trainer->program().refresh_weights);
+    executor.Run(trainer->program()[kRefreshWeights]);
     FillWithNan(executor.stream(), executor.Idle().data(), std::ssize(executor.Idle()));
     return trainer;
   }
@@ -195,7 +195,7 @@ class RandomGraphs : public OnDevice {
     for (const bool fuse : {true, false}) {
       SCOPED_TRACE(fuse ? "fused" : "unfused");
       const auto trainer = Start(graph, job, fuse, world);
-      for (const Instruction& i : trainer->program().gradients) kernels_.insert(i.name());
+      for (const Instruction& i : trainer->program()[kGradients]) kernels_.insert(i.name());
       const double validation = trainer->Evaluate(graph.batch).mean();
       const auto forgetting = ForgetWhatHopperDoesNotStore(trainer->executor());
       const Fp8Recorder recorder(trainer->executor());

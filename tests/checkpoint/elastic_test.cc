@@ -9,8 +9,7 @@ using Values = std::vector<std::vector<float>>;
 Values WholeState(Trainer& trainer) {
   Values all;
   for (int i = 0; i < std::ssize(trainer.state().tensors); ++i) {
-    for (const auto which : {&Trainable::masters, &Trainable::exp_avg, &Trainable::exp_avg_sq})
-      all.push_back(trainer.Gather(i, which));
+    for (const StateView& which : SavedViews()) all.push_back(trainer.Gather(i, which));
   }
   return all;
 }

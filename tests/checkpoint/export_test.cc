@@ -7,7 +7,6 @@
 #include "core/io/disk.h"
 #include "model/hf/hf_config.h"
 #include "model/hf/hf_weights.h"
-#include "model/presets.h"
 #include "tests/checkpoint/saving.h"
 
 namespace lockstep::test {
@@ -88,18 +87,20 @@ TEST_P(Exported, ARoutersBiasStaysInF32) {
 // As release 0.1.0 saved every model with one expert for each token.
 TEST_P(Exported, SavedWeightsKeepTheRoutingThatTheyWereTrainedWith) {
   const Job job = Must(SmallJob(Cat(kSmall, "model.experts=4 model.top_k=1 run.dir=", dir_), 1));
-  ASSERT_FALSE(job.model.routing.normalize);
+  ASSERT_FALSE(job.model.routers[0].options.normalize);
   Job earlier = job;
-  earlier.model.routing.normalize = true;
+  const char* mixtral = R"({"model_type": "mixtral", "num_experts_per_tok": 1})";
+  earlier.model = WithRoutingOf(Must(ParseHuggingFaceConfig(mixtral, "")), job.model);
   const auto trainer = Must(Trainer::Create(earlier, *device_, Everyone()));
   ASSERT_TRUE(trainer->Initialize().ok());
   Save(*trainer, Everyone(), 1);
-  ModelConfig model = job.model;
+  Model model = job.model;
   KeepSavedRouting(job.settings, Everyone(), model);
-  EXPECT_TRUE(model.routing.normalize);
+  EXPECT_TRUE(model.routers[0].options.normalize);
   EXPECT_TRUE(CheckSameModel(Must(Checkpoint::Open(shelf_.PathOf(1))), model, false).ok());
   ASSERT_TRUE(Export(dir_, out_, {}).ok());
-  EXPECT_EQ(Must(ResolveModel({.from = out_, .top_k = 1})).Traits(), model.Traits());
+  EXPECT_THAT(CompareModels(Must(ResolveModel({.from = out_, .top_k = 1})), model).all,
+              ElementsAre());
 }
 
 TEST(Export, HalvesRoundToTheNearest) {
@@ -112,13 +113,6 @@ TEST(Export, HalvesRoundToTheNearest) {
   ASSERT_TRUE(writer.Close().ok());
   Must(ReadSafetensors(dir.Path("x"))).at("x").Read(0, 1, values);
   EXPECT_THAT(values, ElementsAre(-1.5F, 1, 1 + 0x1p-9F, 2, 0x1p-24F, 0, 65504, INFINITY));
-}
-
-TEST(Export, EachPresetsConfigReadsBackAsTheSameModel) {
-  for (const auto& [name, model] : Presets()) {
-    const std::string config = Must(HuggingFaceFiles(model, {64})).at("config.json");
-    EXPECT_EQ(Must(ParseHuggingFaceConfig(config, name)).Describe(), model.Describe());
-  }
 }
 
 }  // namespace

@@ -17,8 +17,7 @@ class RanksLargerVocabulary : public Saving {
   static Values ValuesOf(Trainer& trainer) {
     Values values;
     for (int tensor = 0; tensor < std::ssize(trainer.state().tensors); ++tensor) {
-      for (const auto which : {&Trainable::masters, &Trainable::exp_avg, &Trainable::exp_avg_sq})
-        values.push_back(trainer.Gather(tensor, which));
+      for (const StateView& which : SavedViews()) values.push_back(trainer.Gather(tensor, which));
     }
     return values;
   }

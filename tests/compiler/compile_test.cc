@@ -11,19 +11,19 @@ Program ProgramOf(const std::string& words, int ranks = 1) {
 }
 
 TEST(Compile, EveryResidualAddIsFusedWithANorm) {
-  EXPECT_EQ(Count(ProgramOf("").gradients, "add"), 0);
-  EXPECT_EQ(Count(ProgramOf("data.micro_batch=12").gradients, "norm"), 5);
+  EXPECT_EQ(Count(ProgramOf("")[kGradients], "add"), 0);
+  EXPECT_EQ(Count(ProgramOf("data.micro_batch=12")[kGradients], "norm"), 5);
 }
 
 TEST(Compile, QueriesAndKeysTurnInOneKernel) {
-  EXPECT_EQ(Count(ProgramOf("data.micro_batch=12").gradients, "rope"), 4);
+  EXPECT_EQ(Count(ProgramOf("data.micro_batch=12")[kGradients], "rope"), 4);
 }
 
 TEST(Compile, OnlyGradientsThatNoProductWritesAreZeroed) {
   int64_t zeroed = 0;
   const Program program =
       ProgramOf("model.from=mixtral-8x7b model.kv_heads=32 model.head_dim=2 model.expert_ffn=16");
-  for (const Instruction& i : program.gradients) {
+  for (const Instruction& i : program[kGradients]) {
     if (i.name() != std::string_view("zero")) continue;
     const Tensor& t = i.operands[0].tensor;
     if (program.buffers[t.buffer].role == Role::kGradients) zeroed += t.size();
@@ -42,7 +42,7 @@ TEST(Compile, AccumulationTakesNoMoreActivationMemory) {
 }
 
 TEST(Compile, ReductionsRunBesideTheLastBackwardPass) {
-  const Routine routine = ProgramOf("", 2).gradients;
+  const Routine routine = ProgramOf("", 2)[kGradients];
   const auto first = std::ranges::find_if(routine, &Instruction::communicates);
   ASSERT_NE(first, routine.end());
   EXPECT_EQ(first[-1].origin.micro_batch, 5);

@@ -11,7 +11,7 @@ Program Fp8Program(const std::string& words, int ranks = 1) {
 
 TEST(Fp8Program, AllProductsOfTheBlocksAreInFp8AndNoOthers) {
   int products = 0;
-  for (const Instruction& i : Fp8Program("").gradients) {
+  for (const Instruction& i : Fp8Program("")[kGradients]) {
     if (!std::string(i.name()).starts_with("matmul")) continue;
     DType expected = i.origin.phase == Phase::kForward ? DType::kE4M3 : DType::kE5M2;
     if (i.origin.layer == 3) expected = DType::kBf16;
@@ -24,17 +24,17 @@ TEST(Fp8Program, AllProductsOfTheBlocksAreInFp8AndNoOthers) {
 // Six micro-batches go through two blocks of four linears.
 TEST(Fp8Program, EachValueIsCastOnceAndOnlyAttentionLeavesItsBoundsToAnotherKernel) {
   const Program program = Fp8Program("");
-  EXPECT_EQ(Count(program.gradients, "cast"), 6 * 2 * 4 * 2 + 2 * 4);
-  EXPECT_EQ(Count(program.gradients, "compute_amax"), 6 * 2 * 2);
-  EXPECT_EQ(Count(program.update, "cast"), 2 * 4);
-  EXPECT_EQ(Count(Fp8Program("memory.recompute=full").gradients, "compute_amax"), 6 * 2 * 2);
+  EXPECT_EQ(Count(program[kGradients], "cast"), 6 * 2 * 4 * 2 + 2 * 4);
+  EXPECT_EQ(Count(program[kGradients], "compute_amax"), 6 * 2 * 2);
+  EXPECT_EQ(Count(program[kUpdate], "cast"), 2 * 4);
+  EXPECT_EQ(Count(Fp8Program("memory.recompute=full")[kGradients], "compute_amax"), 6 * 2 * 2);
 }
 
 TEST(Fp8Program, ZeroGathersTheBlocksWeightsAsBytes) {
   const auto gathered = [](const std::string& precision) {
     int64_t bytes = 0;
     for (const Instruction& i :
-         Fp8Program("parallel.zero=3 run.precision=" + precision, 2).gradients) {
+         Fp8Program("parallel.zero=3 run.precision=" + precision, 2)[kGradients]) {
       if (i.communicates() && i.collective == Collective::kAllGather &&
           i.operands[1].tensor.size() > 6000)
         bytes += i.operands[1].tensor.bytes();
@@ -88,7 +88,7 @@ TEST_P(RanksFp8, AWeightsBoundCoversAllItsParts) {
       const float large = 100;
       trainer->executor().Upload(rect.state.masters.Rows(0, 1), &large);
     }
-    trainer->executor().Run(trainer->program().refresh_weights);
+    trainer->executor().Run(trainer->program()[kRefreshWeights]);
     std::vector<float> amaxes;
     for (const Tensor& amax : state.amaxes) {
       if (amax) trainer->executor().Download(&amaxes.emplace_back(), amax);

@@ -16,24 +16,25 @@ class Planning : public testing::Test {
   Tensor New() { return program_.buffers.New(DType::kF32, kBytes / 4, 1); }
   Tensor Zeros() {
     const Tensor y = New();
-    program_.gradients.push_back(Instruction::Of(kernels::Zero{y}));
+    gradients_.push_back(Instruction::Of(kernels::Zero{y}));
     return y;
   }
   Tensor CopyOf(const Tensor& x) {
     const Tensor y = New();
-    program_.gradients.push_back(Instruction::Of(kernels::Copy{x, y}));
+    gradients_.push_back(Instruction::Of(kernels::Copy{x, y}));
     return y;
   }
   void Reduce(const Tensor& x) {
-    program_.gradients.push_back(Instruction::Of(Collective::kAllReduce, Group::kReplicas, x, x));
+    gradients_.push_back(Instruction::Of(Collective::kAllReduce, Group::kReplicas, x, x));
   }
   int64_t Plan(bool overlap = true) {
-    OrderStreams(program_.gradients, overlap);
+    OrderStreams(gradients_, overlap);
     PlanMemory(program_, DeviceKind::kCpu);
     return program_.arena_bytes;
   }
 
   Program program_;
+  Routine& gradients_ = program_.Add(kGradients);
 };
 
 TEST_F(Planning, AChainNeedsTwoBuffers) {
@@ -59,8 +60,8 @@ TEST_F(Planning, OnlyAReaderWaitsForACommunication) {
   Zeros();
   CopyOf(x);
   Plan();
-  EXPECT_TRUE(program_.gradients[2].after.empty());
-  EXPECT_EQ(program_.gradients[3].after, std::vector{1});
+  EXPECT_TRUE(gradients_[2].after.empty());
+  EXPECT_EQ(gradients_[3].after, std::vector{1});
 }
 
 }  // namespace

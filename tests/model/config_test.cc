@@ -1,18 +1,16 @@
-#include "model/config.h"
-
 #include <map>
 #include <tuple>
 
+#include "model/find.h"
+#include "model/hf/common_fields.h"
 #include "model/hf/hf_config.h"
 #include "model/hf/hf_export.h"
-#include "model/model.h"
-#include "model/rope.h"
 #include "tests/support/files.h"
 
 namespace lockstep::test {
 namespace {
 
-StatusOr<ModelConfig> Read(const std::string& type, const std::string& fields) {
+StatusOr<Model> Read(const std::string& type, const std::string& fields) {
   const Scratch dir;
   dir.Write("config.json", Cat(R"({"model_type": ")", type, R"(", "hidden_size": 64,
       "num_attention_heads": 4, "num_hidden_layers": 2, )",
@@ -20,8 +18,21 @@ StatusOr<ModelConfig> Read(const std::string& type, const std::string& fields) {
   return ResolveModel({.from = dir.path()});
 }
 
+AttentionSpec AttentionIn(const StatusOr<Model>& model) {
+  return Must(model).spec->parts.Get<AttentionSpec>(kFullAttention);
+}
+
+// The blocks that have the part.
+std::vector<int64_t> BlocksWith(const std::string& part, const ModelCard& model) {
+  std::vector<int64_t> blocks;
+  for (const BlockSpec& block : model.spec->blocks) {
+    if (block.mixer.part == part || block.feed_forward.part == part) blocks.push_back(block.index);
+  }
+  return blocks;
+}
+
 std::vector<float> Frequencies(const std::string& fields) {
-  return RopeFrequencies(Must(Read("llama", fields)).rope, 4);
+  return AttentionIn(Read("llama", fields)).rope->Frequencies(4);
 }
 
 // The counts are those that transformers gives for the published configurations.
@@ -33,17 +44,43 @@ TEST(Presets, HaveThePublishedParameterCounts) {
       {"llama3-405b", 405'853'388'800},  {"qwen2.5-0.5b", 494'032'768},
       {"qwen2.5-7b", 7'615'616'512},     {"qwen3-0.6b", 596'049'920},
       {"qwen3-8b", 8'190'735'360},       {"mixtral-8x7b", 46'702'792'704},
-      {"qwen3-30b-a3b", 30'532'122'624}, {"qwen3-235b-a22b", 235'093'634'560}};
+      {"qwen3-30b-a3b", 30'532'122'624}, {"qwen3-235b-a22b", 235'093'634'560},
+      {"mistral-7b", 7'248'023'552}};
   for (const auto& [name, count] : counts) {
-    const Graph graph = BuildGraph(Must(ResolveModel({.from = name})), DType::kF32, 1, 8);
+    const Model model = Must(ResolveModel({.from = name}));
     int64_t sum = 0;
-    for (const LogicalTensor& tensor : graph.tensors) sum += tensor.size();
+    for (const LogicalTensor& tensor : model.graph->tensors) sum += tensor.size();
     EXPECT_EQ(sum, count) << name;
   }
 }
 
+TEST(Presets, ReadBackFromTheirExportAsTheSameModel) {
+  for (const std::string& name : PresetNames()) {
+    const ModelCard model = Must(FindModel(name));
+    const std::string config = Must(HuggingFaceFiles(model, {64})).at("config.json");
+    EXPECT_EQ(Must(ParseHuggingFaceConfig(config, name)).Describe(), model.Describe());
+  }
+}
+
+TEST(Presets, RefuseSizesThatNoFamilyCanState) {
+  EXPECT_TRUE(
+      Refused(ResolveModel({.from = "gpt2-124m", .kv_heads = 4}), {"GPT-2", "model.kv_heads=4"}));
+  EXPECT_TRUE(
+      Refused(ResolveModel({.from = "gpt2-124m", .head_dim = 8}), {"GPT-2", "model.head_dim=8"}));
+  EXPECT_TRUE(Refused(ResolveModel({.from = "gpt2-124m", .heads = 5}), {"GPT-2", "model.heads"}));
+}
+
+TEST(HuggingFaceConfig, FurtherBlocksGoOnWithThePattern) {
+  const Scratch dir;
+  dir.Write("config.json", R"({"model_type": "mistral", "num_hidden_layers": 4, "layer_types":
+      ["sliding_attention", "full_attention", "sliding_attention", "full_attention"]})");
+  EXPECT_THAT(BlocksWith(kFullAttention, Must(ResolveModel({.from = dir.path(), .layers = 7}))),
+              testing::ElementsAre(1, 3, 5));
+}
+
 TEST(Presets, OverridesCarryDerivedSizesAlong) {
-  const ModelConfig c = Must(ResolveModel({.from = "gpt2-124m", .hidden = 96, .heads = 3}));
+  const AttentionSpec c =
+      AttentionIn(ResolveModel({.from = "gpt2-124m", .hidden = 96, .heads = 3}));
   EXPECT_EQ(c.head_dim, 32);
   EXPECT_EQ(c.kv_heads, 3);
   EXPECT_TRUE(Refused(ResolveModel({.from = "tiny", .kv_heads = 3}), {"model.kv_heads (3)"}));
@@ -66,9 +103,9 @@ TEST(HuggingFaceConfig, ThreeSpellingsOfRopeAgree) {
 TEST(HuggingFaceConfig, RopeFieldsRankAsInTransformers) {
   EXPECT_EQ(Frequencies(R"("rope_scaling": {}, "rope_parameters": {"rope_theta": 100})"),
             (std::vector{1.F, 0.1F}));
-  const ModelConfig c = Must(Read("llama", R"("original_max_position_embeddings": 32,
+  const AttentionSpec c = AttentionIn(Read("llama", R"("original_max_position_embeddings": 32,
       "rope_scaling": {"rope_type": "llama3", "factor": 8, "original_max_position_embeddings": 64})"));
-  EXPECT_EQ(c.rope.original_positions, 32);
+  EXPECT_EQ(c.rope->original_positions, 32);
 }
 
 TEST(HuggingFaceConfig, AWindowIsReadAndWrittenAsEachClassHasIt) {
@@ -83,19 +120,21 @@ TEST(HuggingFaceConfig, AWindowIsReadAndWrittenAsEachClassHasIt) {
       {"qwen3_moe", R"("use_sliding_window": true, "sliding_window": 64)", 64, {}}};
   for (const auto& [type, fields, window, full_layers] : cases) {
     SCOPED_TRACE(Cat(type, " ", fields));
-    ModelConfig model = Must(Read(type, fields + R"(, "num_key_value_heads": 2)"));
+    Model model = Must(Read(type, fields + R"(, "num_key_value_heads": 2)"));
     model.folder.clear();
     const std::string text = Must(HuggingFaceFiles(model, {8})).at("config.json");
-    for (const ModelConfig& c : {model, Must(ParseHuggingFaceConfig(text, ""))}) {
-      EXPECT_EQ(c.window, window);
-      EXPECT_EQ(c.full_layers, full_layers);
+    for (const ModelCard& c : {ModelCard(model), Must(ParseHuggingFaceConfig(text, ""))}) {
+      ASSERT_EQ(HasWindow(*c.spec), window > 0);
+      if (window == 0) continue;
+      EXPECT_EQ(c.spec->parts.Get<AttentionSpec>(kSlidingAttention).window, window);
+      EXPECT_EQ(BlocksWith(kFullAttention, c), full_layers);
     }
   }
 }
 
 TEST(HuggingFaceConfig, OneExpertIsWeightedByItsScoreUnlessTheModelCameOtherwise) {
   const auto normalizes = [](const ModelSettings& s) {
-    return Must(ResolveModel(s)).routing.normalize;
+    return Must(ResolveModel(s)).routers[0].options.normalize;
   };
   EXPECT_FALSE(normalizes({.from = "tiny", .experts = 4, .top_k = 1}));
   EXPECT_FALSE(normalizes({.from = "mixtral-8x7b", .top_k = 1}));
@@ -109,7 +148,7 @@ TEST(HuggingFaceConfig, OneExpertIsWeightedByItsScoreUnlessTheModelCameOtherwise
 }
 
 TEST(Presets, TakeARotaryBaseIfTheyHaveOne) {
-  EXPECT_EQ(Must(ResolveModel({.from = "tiny", .rope_theta = 5e5})).rope.theta, 5e5);
+  EXPECT_EQ(AttentionIn(ResolveModel({.from = "tiny", .rope_theta = 5e5})).rope->theta, 5e5);
   EXPECT_TRUE(Refused(ResolveModel({.from = "gpt2-124m", .rope_theta = 5e5}),
                       {"model.rope_theta", "GPT-2"}));
   EXPECT_TRUE(Refused(ResolveModel({.from = "tiny", .rope_theta = 0.5}), {"model.rope_theta"}));
@@ -123,16 +162,15 @@ TEST(HuggingFaceConfig, HeadDimIsReadAsTransformersReadsIt) {
 
 TEST(HuggingFaceConfig, ExpertsAreReadAsTransformersReadsThem) {
   for (const std::string key : {"num_experts", "num_local_experts"}) {
-    const ModelConfig c =
-        Must(Read("qwen3_moe", Cat('"', key, R"(": 12, "decoder_sparse_step": 2)")));
-    EXPECT_EQ(c.routing.experts, 12);
+    const Model c = Must(Read("qwen3_moe", Cat('"', key, R"(": 12, "decoder_sparse_step": 2)")));
+    EXPECT_EQ(c.routers[0].options.experts, 12);
     EXPECT_EQ(c.head_dim, 16);
-    EXPECT_FALSE(c.routing.normalize);
-    EXPECT_EQ(c.dense_layers, std::vector<int64_t>{0});
+    EXPECT_FALSE(c.routers[0].options.normalize);
+    EXPECT_EQ(BlocksWith(kMlp, c), std::vector<int64_t>{0});
   }
-  const ModelConfig mixtral = Must(Read("mixtral", R"("num_key_value_heads": 2)"));
-  EXPECT_EQ(mixtral.rope.theta, 1e6);
-  EXPECT_EQ(mixtral.routing.balance_weight, 0.001);
+  const Model mixtral = Must(Read("mixtral", R"("num_key_value_heads": 2)"));
+  EXPECT_EQ(AttentionIn(mixtral).rope->theta, 1e6);
+  EXPECT_EQ(mixtral.routers[0].options.balance_weight, 0.001);
   EXPECT_TRUE(Refused(Read("mixtral", R"("router_jitter_noise": 0.1)"), {"router_jitter_noise"}));
   EXPECT_TRUE(Refused(Read("qwen3_moe", R"("mlp_only_layers": ["a"])"), {"mlp_only_layers"}));
   EXPECT_TRUE(Refused(Read("qwen3_moe", R"("num_experts": 2)"), {"model.top_k (8)"}));
@@ -144,13 +182,13 @@ TEST(HuggingFaceConfig, AMixtureIsWrittenUnderATypeThatMeansIt) {
   const std::vector<std::pair<ModelSettings, std::string>> cases = {
       {{.from = "llama3-1b", .experts = 4, .expert_ffn = 64}, "mixtral"},
       {{.from = "qwen3-30b-a3b", .dense_layers = 2}, "qwen3_moe"},
-      {{.from = "mixtral-8x7b", .dense_layers = 1}, kOwnModelType},
-      {{.from = "qwen2.5-7b", .experts = 4}, kOwnModelType},
-      {{.from = "qwen3-30b-a3b", .shared_experts = 1}, kOwnModelType},
-      {{.from = "qwen3-30b-a3b", .router = RouterScore::kSigmoid}, kOwnModelType},
-      {{.from = "mixtral-8x7b", .router_bias_rate = 0.1}, kOwnModelType}};
+      {{.from = "mixtral-8x7b", .dense_layers = 1}, "lockstep_moe"},
+      {{.from = "qwen2.5-7b", .experts = 4}, "lockstep_moe"},
+      {{.from = "qwen3-30b-a3b", .shared_experts = 1}, "lockstep_moe"},
+      {{.from = "qwen3-30b-a3b", .router = RouterScore::kSigmoid}, "lockstep_moe"},
+      {{.from = "mixtral-8x7b", .router_bias_rate = 0.1}, "lockstep_moe"}};
   for (const auto& [settings, type] : cases) {
-    const ModelConfig model = Must(ResolveModel(settings));
+    const Model model = Must(ResolveModel(settings));
     const std::string text = Must(HuggingFaceFiles(model, {8})).at("config.json");
     EXPECT_THAT(text, testing::HasSubstr(R"("model_type": ")" + type));
     EXPECT_EQ(Must(ParseHuggingFaceConfig(text, "")).Describe(), model.Describe());
@@ -158,9 +196,9 @@ TEST(HuggingFaceConfig, AMixtureIsWrittenUnderATypeThatMeansIt) {
 }
 
 TEST(HuggingFaceConfig, Gpt2AsksForDropout) {
-  const DropoutRates rates = Must(Read("gpt2", R"("attn_pdrop": 0.25)")).dropout;
-  EXPECT_EQ(rates.attention, 0.25F);
-  EXPECT_EQ(rates.residual, 0.1F);
+  const Model model = Must(Read("gpt2", R"("attn_pdrop": 0.25)"));
+  EXPECT_EQ(AttentionIn(model).dropout, 0.25F);
+  EXPECT_EQ(model.spec->residual_dropout, 0.1F);
 }
 
 TEST(HuggingFaceConfig, WhatCannotBeHonouredIsRefused) {

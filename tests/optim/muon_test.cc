@@ -124,9 +124,9 @@ TEST(MuonsWork, IsDoneOnceForEachMatrixAndSharedEvenly) {
       "optimizer.name=muon model.layers=8 parallel.tensor=2 parallel.zero=1 parallel.shard_group=2",
       8));
   std::vector<double> flops(8);
-  for (int rank = 0; rank < 8; ++rank) flops[rank] = Flops(Compile(job, rank).program.update);
+  for (int rank = 0; rank < 8; ++rank) flops[rank] = Flops(Compile(job, rank).program[kUpdate]);
   const double all =
-      Flops(Compile(Must(SmallJob("optimizer.name=muon model.layers=8", 1)), 0).program.update);
+      Flops(Compile(Must(SmallJob("optimizer.name=muon model.layers=8", 1)), 0).program[kUpdate]);
   EXPECT_EQ(std::accumulate(flops.begin(), flops.end(), 0.0), all);
   EXPECT_LT(std::ranges::max(flops), 1.05 * all / 8);
 }

@@ -25,7 +25,7 @@ Job Llama(int ranks, const std::string& layout) {
 Load LoadOf(int ranks, const std::string& layout, int rank = 0) {
   const Program program = Compile(Llama(ranks, layout), rank).program;
   return {static_cast<double>(program.Bytes(Role::kWeights)),
-          static_cast<double>(program.Bytes(Role::kPassing)), Flops(program.gradients)};
+          static_cast<double>(program.Bytes(Role::kPassing)), Flops(program[kGradients])};
 }
 
 // Every rank's load over one rank's must be within 3% of `share`.
@@ -100,7 +100,7 @@ TEST(Division, ByRecomputation) {
 // How many products or attentions run while each communication of `group` is under way.
 std::vector<int> Cover(const std::string& layout, Group group, Phase phase) {
   const Routine routine =
-      Compile(Llama(2, "model.layers=1 data.global_batch=1 " + layout), 0).program.gradients;
+      Compile(Llama(2, "model.layers=1 data.global_batch=1 " + layout), 0).program[kGradients];
   const std::vector<int> ends = Completions(routine);
   std::vector<int> cover;
   for (int at = 0; at < std::ssize(routine); ++at) {
@@ -134,9 +134,10 @@ TEST(Overlap, TheRingsTransfersRunBesideAttention) {
 TEST(Tokens, FarPositionsStayWholeNumbersUnderContextParallelism) {
   const Job job = Must(SmallJob("data.seq_len=131072 data.global_batch=1 parallel.context=2", 2));
   const Batch batch = RandomBatch(job, 0);
-  const auto packed = PackTokens(job, job.mesh.GroupsOf(0), batch);
+  const Program program = Compile(job, 0).program;
+  const auto packed = PackTokens(job, program, batch);
   const auto positions =
-      std::span(packed).subspan(static_cast<int>(TokenField::kPosition) * 65536, 65536);
+      std::span(packed).subspan(program.io.input(tokens::kPosition).offset / 4, 65536);
   EXPECT_EQ(positions[257], 257);
   EXPECT_EQ(positions.back(), 131071);
   EXPECT_EQ(packed[65535], batch.ids.back());

@@ -23,7 +23,7 @@ class RanksWithExperts : public Training {
         executor.stream().Zero(executor.Bind(rect.state.masters).data(),
                                rect.state.masters.bytes());
       }
-      executor.Run(trainer->program().refresh_weights);
+      executor.Run(trainer->program()[kRefreshWeights]);
       const Batch batch = RandomBatch(trainer->job(), world.rank());
       if (sent != nullptr) {
         executor.TakeTraffic();
@@ -54,7 +54,7 @@ TEST_P(RanksWithExperts, BalanceAlikeAtEveryLayout) {
   const Outcome expected = Train(1, model);
   const Outcome larger_batches = Train(1, model + " data.micro_batch=12");
   ExpectSameTraining(larger_batches, expected);
-  EXPECT_TRUE(!Everyone().is_root() || expected.result.routing.dropped > 0);
+  EXPECT_TRUE(!Everyone().is_root() || expected.result.Scalar(kDroppedMetric) > 0);
   ExpectAsOneRankLater(model, 2, "parallel.tensor=2 data.micro_batch=1");
   ExpectAsOneRankLater(
       model, 4, "parallel.tensor=2 parallel.sequence=true parallel.context=2 parallel.expert=4");
@@ -69,11 +69,11 @@ TEST_P(RanksWithExperts, BalanceAsStronglyHoweverManyTargetsAreMasked) {
       }
     });
   };
-  const RoutingResult expected = only_every(1).result.routing;
+  const StepResult expected = only_every(1).result;
   for (const int n : {4, 0}) {
-    const RoutingResult got = only_every(n).result.routing;
-    EXPECT_EQ(got.balance_loss, expected.balance_loss);
-    EXPECT_EQ(got.z_loss, expected.z_loss);
+    const StepResult got = only_every(n).result;
+    EXPECT_EQ(got.Scalar(kBalanceLossMetric), expected.Scalar(kBalanceLossMetric));
+    EXPECT_EQ(got.Scalar(kRouterZLossMetric), expected.Scalar(kRouterZLossMetric));
   }
 }
 
@@ -90,7 +90,7 @@ TEST_P(RanksWithExperts, TrainOnPaddedTextsAsOnTheTextsAlone) {
     };
   };
   const Outcome expected = Train(1, model + "data.seq_len=16", padded_to(16, 0));
-  EXPECT_TRUE(!Everyone().is_root() || expected.result.routing.dropped > 0);
+  EXPECT_TRUE(!Everyone().is_root() || expected.result.Scalar(kDroppedMetric) > 0);
   ExpectSameTraining(Train(1, model, padded_to(24, 0)), expected);
   const Outcome spread = Train(4, model + "parallel.context=2 parallel.expert=4", padded_to(24, 1));
   if (!IsSkipped()) ExpectSameTraining(spread, expected);
@@ -104,7 +104,7 @@ TEST_P(RanksWithExperts, RecomputeToTheSameBitsAndCounts) {
   const Outcome got = Train(2, words + "full");
   EXPECT_TRUE(got.gradients == expected.gradients);
   ExpectSameTraining(got, expected, 0);
-  for (const std::vector<double>& loads : got.result.routing.loads) {
+  for (const std::vector<double>& loads : got.result.ExpertLoads()) {
     EXPECT_EQ(std::accumulate(loads.begin(), loads.end(), 0.0), 12 * 24 * 2);
   }
 }
@@ -115,10 +115,10 @@ TEST_P(RanksWithExperts, SurviveEveryTokenGoingToOneExpert) {
   if (IsSkipped()) return;
   ExpectSameTraining(got, TrainSkewed(1, model));
   if (!Everyone().is_root()) return;
-  EXPECT_EQ(got.result.routing.loads[0][0], 12 * 24);
-  EXPECT_EQ(got.result.routing.dropped, 0);
-  EXPECT_NEAR(got.result.routing.balance_loss, 1, 1e-5);
-  EXPECT_NEAR(got.result.routing.z_loss, std::pow(std::log(8), 2), 1e-5);
+  EXPECT_EQ(got.result.ExpertLoads()[0][0], 12 * 24);
+  EXPECT_EQ(got.result.Scalar(kDroppedMetric), 0);
+  EXPECT_NEAR(got.result.Scalar(kBalanceLossMetric), 1, 1e-5);
+  EXPECT_NEAR(got.result.Scalar(kRouterZLossMetric), std::pow(std::log(8), 2), 1e-5);
 }
 
 TEST_P(RanksWithExperts, MayHaveAStageWithNone) {
@@ -150,8 +150,8 @@ Program Qwen(int ranks, const std::string& layout) {
 }
 
 TEST(ExpertPrograms, TheHostReadsCountsOnceALayerAndNeverAtSizeOne) {
-  EXPECT_EQ(Count(Qwen(16, "").gradients, "download"), 0);
-  EXPECT_EQ(Count(Qwen(16, "parallel.expert=16 parallel.ranks_per_node=8").gradients, "download"),
+  EXPECT_EQ(Count(Qwen(16, "")[kGradients], "download"), 0);
+  EXPECT_EQ(Count(Qwen(16, "parallel.expert=16 parallel.ranks_per_node=8")[kGradients], "download"),
             4);
 }
 
@@ -176,7 +176,7 @@ TEST(ExpertPrograms, MemoryDoesNotFollowTheWorstCase) {
 // Only the first slice's way out and the last one's way back have nothing to run beside.
 TEST(ExpertPrograms, RowsTravelBesideProducts) {
   const Routine routine =
-      Qwen(8, "model.layers=1 parallel.expert=8 parallel.expert_slices=4").gradients;
+      Qwen(8, "model.layers=1 parallel.expert=8 parallel.expert_slices=4")[kGradients];
   const std::vector<int> completions = Completions(routine);
   int hidden = 0;
   int all = 0;

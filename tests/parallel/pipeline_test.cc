@@ -19,7 +19,7 @@ std::vector<Routine> EqualStages(const std::string& schedule, int stages, int ch
                stages));
   std::vector<Routine> routines(stages);
   for (int stage = 0; stage < stages; ++stage)
-    routines[stage] = Compile(job, stage).program.gradients;
+    routines[stage] = Compile(job, stage).program[kGradients];
   return routines;
 }
 

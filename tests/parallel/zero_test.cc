@@ -70,7 +70,7 @@ TEST(Zero, WholeCopiesAreBoundedByTheLargestBucket) {
 TEST(Zero, WithoutReshardingWeightsAreGatheredOnce) {
   const auto gathered = [](const char* more) {
     return static_cast<double>(
-               BytesGathered(ZeroProgram(Cat("parallel.zero=3 ", more)).gradients)) /
+               BytesGathered(ZeroProgram(Cat("parallel.zero=3 ", more))[kGradients])) /
            (4 * kParameters);
   };
   EXPECT_NEAR(gathered("parallel.reshard=false"), 1, 0.01);
@@ -78,7 +78,7 @@ TEST(Zero, WithoutReshardingWeightsAreGatheredOnce) {
 }
 
 TEST(Zero, KernelsRunBetweenAGatherAndItsFirstUse) {
-  const Routine routine = ZeroProgram("parallel.zero=3").gradients;
+  const Routine routine = ZeroProgram("parallel.zero=3")[kGradients];
   int late = 0;
   for (int at = 0; at < std::ssize(routine); ++at) {
     for (const int awaited : routine[at].after) {

@@ -1,4 +1,5 @@
 #include "tests/plan/planning.h"
+#include "tests/support/architectures.h"
 #include "tests/support/draws.h"
 #include "tests/support/training.h"
 
@@ -35,9 +36,15 @@ TEST_P(RanksPlan, HasTheRunsMemoryAndTrafficAtRandomDenseLayouts) {
   for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 60 : 4); ++seed) {
     const Draw draw = DrawJob(seed, Everyone().size());
     const std::string words = draw.model + " " + draw.layout;
-    if (Must(SmallJob(words, draw.ranks)).model.SparseLayers() == 0)
-      ExpectAsPlanned(draw.ranks, words);
+    if (Must(SmallJob(words, draw.ranks)).model.routers.empty()) ExpectAsPlanned(draw.ranks, words);
   }
+}
+
+TEST_P(RanksPlan, AndWithUnequalBlocks) {
+  RegisterWith(UnequalBlock);
+  const std::string model = "model.from=own model.layers=6 ";
+  ExpectAsPlanned(3, model + "parallel.pipeline=3 optimizer.name=muon");
+  ExpectAsPlanned(8, model + "parallel.pipeline=2 parallel.tensor=2 parallel.zero=3");
 }
 
 TEST_P(RanksPlan, AndInOtherPrecisionsAndOnUnevenNodes) {

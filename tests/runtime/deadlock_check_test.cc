@@ -31,7 +31,7 @@ std::string Verdict(const std::array<Routine, 4>& routines) {
   std::vector<Program> programs(4);
   for (int rank = 0; rank < 4; ++rank) {
     programs[rank].groups = Mesh{.data = 2, .tensor = 2}.GroupsOf(rank);
-    programs[rank].gradients = routines[rank];
+    programs[rank].Add(kGradients) = routines[rank];
   }
   return Verdict(programs);
 }
@@ -85,7 +85,7 @@ TEST(Checker, PassesDrawnLayoutsUntilOneCommunicationIsRemoved) {
     auto programs = ProgramsOf(
         Must(SmallJob(Cat(draw.model, " data.valid=synthetic ", draw.layout), draw.ranks)));
     ASSERT_EQ(Verdict(programs), "OK");
-    Routine& routine = programs[seed % draw.ranks].gradients;
+    Routine& routine = programs[seed % draw.ranks].Add(kGradients);
     routine.erase(std::ranges::find_if(routine, &Instruction::communicates));
     EXPECT_NE(Verdict(programs), "OK");
   }
@@ -97,7 +97,7 @@ INSTANTIATE_TEST_SUITE_P(, RanksCheck, testing::Values(DeviceKind::kCpu));
 TEST_P(RanksCheck, AFaultOnOneRankStopsAllBeforeTheyStart) {
   OnRanks(4, [&](const World& world) {
     Program program = Compile(Must(SmallJob("parallel.pipeline=2", 4)), world.rank()).program;
-    if (world.rank() == 3) program.update.push_back(Sum(Group::kReplicas));
+    if (world.rank() == 3) program.Add(kUpdate).push_back(Sum(Group::kReplicas));
     EXPECT_THAT(Executor::Create(program, *device_, world).status().ToString(),
                 HasSubstr("deadlock"));
   });

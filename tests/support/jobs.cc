@@ -22,7 +22,7 @@ StatusOr<Job> SmallJob(const std::string& words, int ranks, DeviceKind device) {
       "model.from=tiny model.layers=2 model.hidden=32 model.ffn=48 model.vocab=67 "
       "data.train=synthetic data.seq_len=24 data.global_batch=12 run.precision=fp32 ";
   LS_ASSIGN(const Settings settings, ReadWords(kSmall + words));
-  LS_ASSIGN(const ModelConfig model, ResolveModel(settings.model));
+  LS_ASSIGN(const Model model, ResolveModel(settings.model));
   const auto per_node = static_cast<int>(settings.parallel.ranks_per_node);
   return ResolveJob(settings, model, {device, ranks, std::gcd(std::min(per_node, ranks), ranks)});
 }
@@ -45,7 +45,7 @@ Batch RandomBatch(const Job& job, int rank, int64_t step) {
   return Must(loader.Next(cursors, data.BatchAt(step)));
 }
 
-std::map<std::string, std::vector<float>> GatherAll(Trainer& trainer, Tensor Trainable::*which) {
+std::map<std::string, std::vector<float>> GatherAll(Trainer& trainer, const StateView& which) {
   std::map<std::string, std::vector<float>> all;
   for (int i = 0; const LogicalTensor& tensor : trainer.state().tensors)
     all[tensor.name] = trainer.Gather(i++, which);
@@ -61,20 +61,25 @@ Outcome OneStep(Trainer& trainer, const Batch& batch, int64_t step) {
   return outcome;
 }
 
+std::vector<double> LayerNorms(const StepResult& result) {
+  if (!result.metrics.contains(kLayerSquaresMetric)) return {};
+  std::vector<double> norms = result.metrics.at(kLayerSquaresMetric);
+  for (double& norm : norms) norm = std::sqrt(norm);
+  return norms;
+}
+
 void ExpectSameTraining(const Outcome& got, const Outcome& expected, double tolerance) {
   const double norm = expected.result.grad_norm;
   EXPECT_NEAR(got.result.loss, expected.result.loss, tolerance * expected.result.loss);
   EXPECT_NEAR(got.result.grad_norm, norm, tolerance * norm);
-  EXPECT_NEAR(got.result.output_z_loss, expected.result.output_z_loss,
-              tolerance * expected.result.output_z_loss);
-  EXPECT_THAT(got.result.layer_norms, testing::Pointwise(testing::DoubleNear(tolerance * norm),
-                                                         expected.result.layer_norms));
-  const RoutingResult& routing = expected.result.routing;
-  EXPECT_NEAR(got.result.routing.balance_loss, routing.balance_loss,
-              tolerance * routing.balance_loss);
-  EXPECT_NEAR(got.result.routing.z_loss, routing.z_loss, tolerance * routing.z_loss);
-  EXPECT_EQ(got.result.routing.dropped, routing.dropped);
-  EXPECT_EQ(got.result.routing.loads, routing.loads);
+  for (const char* name : {"output_z_loss", kBalanceLossMetric, kRouterZLossMetric}) {
+    const double loss = expected.result.Scalar(name);
+    EXPECT_NEAR(got.result.Scalar(name), loss, tolerance * loss) << name;
+  }
+  EXPECT_THAT(LayerNorms(got.result), testing::Pointwise(testing::DoubleNear(tolerance * norm),
+                                                         LayerNorms(expected.result)));
+  EXPECT_EQ(got.result.Scalar(kDroppedMetric), expected.result.Scalar(kDroppedMetric));
+  EXPECT_EQ(got.result.ExpertLoads(), expected.result.ExpertLoads());
   for (const auto& [name, values] : expected.gradients) {
     EXPECT_LE(RelativeError(got.gradients.at(name), values, norm), tolerance) << name;
   }

@@ -31,9 +31,20 @@ struct Outcome {
 Batch RandomBatch(const Job& job, int rank, int64_t step = 1);
 
 // On the root, all logical tensors by name.
-std::map<std::string, std::vector<float>> GatherAll(Trainer& trainer, Tensor Trainable::*which);
+std::map<std::string, std::vector<float>> GatherAll(Trainer& trainer, const StateView& which);
 
 Outcome OneStep(Trainer& trainer, const Batch& batch, int64_t step = 1);
+
+// The layers' gradient norms; empty without log.layer_norms.
+std::vector<double> LayerNorms(const StepResult& result);
+
+// The masters, and the optimizer's first two slots where a tensor has them.
+inline std::vector<StateView> SavedViews() {
+  const auto slot = [](size_t i) {
+    return [i](const Trainable& t) { return i < t.slots.size() ? t.slots[i] : Tensor{}; };
+  };
+  return {&Trainable::masters, slot(0), slot(1)};
+}
 
 // Each gradient must be within `tolerance` of its norm, or for one near zero, of a thousandth of
 // the whole gradient's.

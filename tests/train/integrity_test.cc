@@ -58,7 +58,7 @@ class RanksIntegrity : public Training {
   static void InWeights(Trainer& t) {
     Corrupt(t.executor(), t.state().buckets.back().kept.weights);
   }
-  static void InMoments(Trainer& t) { Corrupt(t.executor(), t.state().buckets[0].own.exp_avg_sq); }
+  static void InMoments(Trainer& t) { Corrupt(t.executor(), t.state().buckets[0].slots[1]); }
 
  private:
   Executor::Observation observation_;

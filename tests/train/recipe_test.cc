@@ -86,7 +86,7 @@ TEST_P(RanksRecipe, LayerNormsAreThoseOfTheLayersTensors) {
     norms[name.starts_with("model.embed") ? 0 : layer] += SquaresOf(values);
   }
   for (double& norm : norms) norm = std::sqrt(norm);
-  EXPECT_THAT(got.result.layer_norms, testing::Pointwise(testing::DoubleNear(1e-6), norms));
+  EXPECT_THAT(LayerNorms(got.result), testing::Pointwise(testing::DoubleNear(1e-6), norms));
 }
 
 // With tiny weights every logit is about 0.
@@ -98,7 +98,7 @@ TEST_P(RanksRecipe, TheInitialScaleAndTheZLoss) {
   EXPECT_NEAR(std::sqrt(SquaresOf(plain.weights.at("model.embed_tokens.weight")) / (67 * 32)), 1e-4,
               1e-5);
   EXPECT_EQ(pulled.result.loss, plain.result.loss);
-  EXPECT_NEAR(pulled.result.output_z_loss, std::pow(std::log(67), 2), 1e-3);
+  EXPECT_NEAR(pulled.result.Scalar("output_z_loss"), std::pow(std::log(67), 2), 1e-3);
   EXPECT_GT(pulled.result.grad_norm, 1.1 * plain.result.grad_norm);
 }
 

@@ -147,10 +147,11 @@ std::vector<uint64_t> Integrity::StateChecksums() {
     std::vector<Tensor>& optimizer = parts[bucket.routed ? kExpertOptimizer : kOptimizer];
     weights.push_back(bucket.kept.weights);
     for (const FlatBucket::Scaled& scaled : bucket.scaled) weights.push_back(scaled.amax);
-    optimizer.insert(optimizer.end(), {bucket.own.exp_avg, bucket.own.exp_avg_sq});
+    optimizer.insert(optimizer.end(), bucket.slots.begin(), bucket.slots.end());
     if (bucket.own.masters != bucket.own.weights) optimizer.push_back(bucket.own.masters);
   }
-  for (const RouterBias& bias : trainer_.state().biases) parts[kWeights].push_back(bias.values);
+  for (const Untrained& weights : trainer_.state().untrained)
+    parts[kWeights].push_back(weights.values);
   Checksums checksums(trainer_.executor(), trainer_.program().io.checksums);
   for (const std::vector<Tensor>& part : parts) checksums.Add(part);
   return checksums.Take();

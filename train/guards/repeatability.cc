@@ -28,7 +28,7 @@ Batch RandomTokens(const Job& job, int rank) {
 Status CheckRepeatability(Trainer& trainer, const World& world) {
   Executor& executor = trainer.executor();
   DrawMasters(trainer.state(), trainer.job().settings.run.seed, executor);
-  executor.Run(trainer.program().refresh_weights);
+  executor.Run(trainer.program()[kRefreshWeights]);
   const std::optional<ReplayChecksums::Mark> mark =
       ReplayChecksums::Disagreement(trainer, RandomTokens(trainer.job(), world.rank()));
   executor.Clear();

@@ -7,10 +7,10 @@
 #include <map>
 
 #include "checkpoint/checkpoint_dir.h"
-#include "checkpoint/pretrained.h"
 #include "config/schema.h"
 #include "core/io/file.h"
 #include "data/ledger.h"
+#include "model/hf/pretrained.h"
 
 namespace lockstep {
 namespace {

@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include "checkpoint/checkpoint_dir.h"
-#include "checkpoint/pretrained.h"
 #include "config/read_settings.h"
 #include "core/json.h"
 #include "data/ledger.h"
+#include "model/hf/pretrained.h"
 #include "train/history/old_sources.h"
 #include "train/inputs.h"
 #include "train/metrics/metrics_file.h"
@@ -145,7 +145,7 @@ StatusOr<RunHistory> MigrateHistory(const Manifest& checkpoint, const std::strin
   history.now.cursors = MovedTo(history.now.cursors, counts, s.data.seq_len);
   if (run_dir.empty()) return history;
 
-  if (const StatusOr<ModelConfig> model = ResolveModel(s.model); model.ok()) {
+  if (const StatusOr<Model> model = ResolveModel(s.model); model.ok()) {
     if (const auto weights = FingerprintOfWeights(model->folder); weights.ok())
       history.origin.weights = *weights;
   }

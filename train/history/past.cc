@@ -4,9 +4,9 @@
 #include <filesystem>
 
 #include "checkpoint/checkpoint_dir.h"
-#include "checkpoint/pretrained.h"
 #include "config/read_settings.h"
 #include "core/io/file.h"
+#include "model/hf/pretrained.h"
 #include "train/history/migration.h"
 
 namespace lockstep {

@@ -21,18 +21,26 @@ using Line = nlohmann::ordered_json;
 constexpr double kSecondsBetweenLines = 2;
 constexpr int64_t kStepsBetweenWarnings = 500;
 
-Line RoutingFields(const Job& job, int64_t tokens, const RoutingResult& result) {
-  const RoutingConfig& config = job.model.routing;
-  const double even =
-      static_cast<double>(tokens * config.top_k) / static_cast<double>(config.experts);
-  const auto relative = [&](double load) { return std::round(1e3 * load / even) / 1e3; };
-  Line fields = {{"dropped_tokens", result.dropped}};
-  for (const std::vector<double>& loads : result.loads) {
+// The metrics that the model's Graph declares.
+Line ModelFields(const Job& job, int64_t tokens, const StepResult& result) {
+  Line fields = Line::object();
+  for (const Metric& metric : job.model.graph->metrics) {
+    if (metric.per != nullptr && metric.name != kLossMetric)
+      fields[metric.name] = result.Scalar(metric.name);
+  }
+  if (!job.model.routers.empty())
+    fields[kDroppedMetric] = std::llround(result.Scalar(kDroppedMetric));
+  for (size_t router = 0; const std::vector<double>& loads : result.ExpertLoads()) {
+    const RoutingOptions& routing = job.model.routers[router++].options;
+    const double even =
+        static_cast<double>(tokens * routing.top_k) / static_cast<double>(routing.experts);
+    const auto relative = [&](double load) { return std::round(1e3 * load / even) / 1e3; };
     fields["expert_load_max"].push_back(relative(std::ranges::max(loads)));
     fields["expert_load_min"].push_back(relative(std::ranges::min(loads)));
   }
-  if (config.balance_weight > 0) fields["balance_loss"] = result.balance_loss;
-  if (config.z_weight > 0) fields["z_loss"] = result.z_loss;
+  if (!job.settings.log.layer_norms) return fields;
+  for (const double squares : result.metrics.at(kLayerSquaresMetric))
+    fields["layer_grad_norms"].push_back(std::sqrt(squares));
   return fields;
 }
 
@@ -86,11 +94,8 @@ Line Report::LineOf(const StepRecord& record) {
                {"peak_bytes", record.peak_bytes},
                {"bytes_within_nodes", record.sent.within_node},
                {"bytes_between_nodes", record.sent.between_nodes}};
-  if (!record.result.routing.loads.empty())
-    line.update(RoutingFields(job_, tokens, record.result.routing));
+  line.update(ModelFields(job_, tokens, record.result));
   if (!s.data.ramp.empty()) line["batch"] = record.batch;
-  if (s.model.z_loss_coef > 0) line["output_z_loss"] = record.result.output_z_loss;
-  if (s.log.layer_norms) line["layer_grad_norms"] = record.result.layer_norms;
   if (record.watts)
     line.update({{"watts", *record.watts}, {"joules_per_token", *record.watts / tokens_per_s}});
   if (record.checked) line["checked"] = true;

@@ -153,7 +153,7 @@ class Survey {
     for (size_t t = 0; narrow_.job().fp8() && t < samples_.size(); ++t) {
       const Samples& s = samples_[t];
       const int layer = tensors_[t].layer;
-      if (HasScale(s) && layer > 0 && layer <= narrow_.job().model.layers)
+      if (HasScale(s) && layer > 0 && layer <= narrow_.job().model.blocks)
         scales[layer].push_back((s.least_scale() + s.most_scale()) / 2);
     }
     std::map<int, double> drifts;
@@ -177,7 +177,7 @@ class Survey {
 // rounding errors every time, and those would not average out.
 void Redraw(Trainer& trainer, uint64_t seed) {
   DrawMasters(trainer.state(), seed, trainer.executor());
-  trainer.executor().Run(trainer.program().refresh_weights);
+  trainer.executor().Run(trainer.program()[kRefreshWeights]);
 }
 
 }  // namespace

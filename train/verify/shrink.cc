@@ -17,7 +17,7 @@ int64_t FewMicroBatches(const Job& job) {
 }
 
 StatusOr<Trial> MakeTrial(const Settings& settings, const Job& asked) {
-  LS_ASSIGN(ModelConfig model, ResolveModel(settings.model));
+  LS_ASSIGN(Model model, ResolveModel(settings.model));
   if (model.Describe() != asked.model.Describe())
     model.folder.clear();  // its weights no longer fit
   Trial trial;
@@ -45,26 +45,28 @@ int64_t Bytes(Job job) {
 // Halves the first size that can be: the depth, which changes least what the layout does, and the
 // width last. Returns false if none can.
 bool Halve(const Job& job, Settings& s) {
-  const ModelConfig& model = job.model;
+  const Model& model = job.model;
   int64_t fewest_layers = std::max<int64_t>(2, std::ssize(job.settings.parallel.layers));
-  while (model.SparseLayers() > 0 && !model.IsSparse(fewest_layers - 1)) ++fewest_layers;
+  for (const int64_t block : model.alike) fewest_layers = std::max(fewest_layers, block + 1);
+  const int64_t ffn = model.Largest(Axis::kFfn);
+  const int64_t expert_ffn = model.Largest(Axis::kExpertFfn);
   const int64_t parts = 2 * s.parallel.context * s.parallel.tensor * s.parallel.tensor_pieces;
-  if (model.layers > fewest_layers) {
-    s.model.layers = std::max(model.layers / 2, fewest_layers);
+  if (model.blocks > fewest_layers) {
+    s.model.layers = std::max(model.blocks / 2, fewest_layers);
     s.parallel.layers.clear();
   } else if (RoundUp(s.data.seq_len / 2, parts) < s.data.seq_len &&
              s.data.seq_len > kSmallestSize) {
     s.data.seq_len = RoundUp(s.data.seq_len / 2, parts);
-  } else if (model.expert_ffn > kSmallestSize) {
-    s.model.expert_ffn = model.expert_ffn / 2;
-  } else if (model.vocab > std::max(model.ffn, kSmallestSize)) {
+  } else if (expert_ffn > kSmallestSize) {
+    s.model.expert_ffn = expert_ffn / 2;
+  } else if (model.vocab > std::max(ffn, kSmallestSize)) {
     s.model.vocab = model.vocab / 2;
     s.data.train = SyntheticData();
-  } else if (model.ffn > std::max(model.hidden, kSmallestSize)) {
-    s.model.ffn = model.ffn / 2;
+  } else if (ffn > std::max(model.hidden, kSmallestSize)) {
+    s.model.ffn = ffn / 2;
   } else if (model.head_dim > 8) {
     s.model.head_dim = RoundUp(model.head_dim / 2, 2);
-    s.model.hidden = s.model.head_dim * model.heads;
+    s.model.hidden = s.model.head_dim * model.Largest(Axis::kHeads);
   } else {
     return false;
   }

@@ -97,7 +97,7 @@ Status VerifyStructure(const Trial& trial, Device& device, const World& world,
     worst.Note(tensor.error, tensor.name);
     worst.Note(Deviation(ours.loss, theirs.loss), "the loss");
     worst.Note(Deviation(ours.grad_norm, theirs.grad_norm), "the gradient norm");
-    worst.Note(ours.routing.loads == theirs.routing.loads ? 0 : 1, "the experts' loads");
+    worst.Note(ours.ExpertLoads() == theirs.ExpertLoads() ? 0 : 1, "the experts' loads");
   }
   const std::string verdict =
       absl::StrFormat("in fp32 the worst is %s, off by %.1e; rounding allows %.1e", worst.name,
@@ -110,17 +110,16 @@ Status VerifyStructure(const Trial& trial, Device& device, const World& world,
 }
 
 // A Program does not depend on its weights, and with small random ones the noise is known.
-Job WithRandomWeights(Job job) {
-  job.model.folder.clear();
-  job.model.init_stddev = std::min(job.model.init_stddev, 0.02F);
+Job WithSmallWeights(Job job) {
+  job.model = WithRandomWeights(job.model, 0.02F);
   return job;
 }
 
 // Compares the user's precision with fp32, both at the layout.
 Status VerifyPrecision(const Trial& trial, Device& device, const World& world,
                        const Inspect& inspect) {
-  LS_ASSIGN(Run narrow, Run::Start(WithRandomWeights(*trial.narrow), kUnderTest, device, world));
-  LS_ASSIGN(Run fp32, Run::Start(WithRandomWeights(trial.spread), kReference, device, world));
+  LS_ASSIGN(Run narrow, Run::Start(WithSmallWeights(*trial.narrow), kUnderTest, device, world));
+  LS_ASSIGN(Run fp32, Run::Start(WithSmallWeights(trial.spread), kReference, device, world));
   const auto next_gradients = [&] {
     LS_TRY(narrow.NextGradients(world, inspect));
     return fp32.NextGradients(world);

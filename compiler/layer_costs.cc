@@ -1,0 +1,52 @@
+#include "compiler/layer_costs.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/autodiff.h"
+#include "compiler/place.h"
+
+namespace lockstep {
+namespace {
+
+// The FLOPs that a device could do in the time of moving a byte, and of starting a kernel. Only the
+// ratios between layers matter, so round figures serve: 600 TFLOP/s, 3 TB/s and 5 µs for a GPU, and
+// 100 GFLOP/s, 10 GB/s and 2 µs for a CPU.
+struct Roofline {
+  double byte;
+  double launch;
+};
+constexpr Roofline kGpuRoofline = {200, 3e9};
+constexpr Roofline kCpuRoofline = {10, 2e5};
+
+}  // namespace
+
+std::vector<double> LayerFlops(const Job& job) {
+  const int64_t length = job.settings.data.seq_len;
+  const Graph graph = job.model.graph->Resized(DType::kF32, 1, length);
+  std::vector<double> flops(graph.layers);
+  for (const Instruction& instruction : Differentiate(graph, {.loss_chunk = length}).instructions)
+    flops[instruction.origin.layer] += instruction.kernel->flops() / static_cast<double>(length);
+  return flops;
+}
+
+// Blocks of different kinds differ in memory traffic and in their number of kernels too.
+std::vector<double> LayerCosts(const Job& job) {
+  if (job.mesh.pipeline == 1 || std::ranges::max(job.model.alike) == 0) return job.layer_flops;
+  const Roofline device = job.device() == DeviceKind::kCuda ? kGpuRoofline : kCpuRoofline;
+  const Groups groups = job.mesh.GroupsOf(0);
+  const Graph graph =
+      Place(job, ResolvePolicies(job.settings, job.dtype(), job.model.graph->tensors), groups);
+  const Tape tape =
+      Differentiate(graph, {.loss_chunk = job.settings.memory.loss_chunk, .groups = groups});
+  std::vector<double> costs(graph.layers);
+  for (const Instruction& i : tape.instructions) {
+    costs[i.origin.layer] += device.launch;
+    if (!i.kernel) continue;
+    costs[i.origin.layer] +=
+        std::hypot(i.kernel->flops(), device.byte * i.LikelyBytes(tape.buffers));
+  }
+  return costs;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,45 @@
+#include "compiler/place.h"
+
+#include "compiler/verifier.h"
+#include "parallel/context/context_parallel.h"
+#include "parallel/expert/expert_parallel.h"
+#include "parallel/tensor/tensor_parallel.h"
+
+namespace lockstep {
+namespace {
+
+// GEMMs need aligned rows to be fast, and vocabularies have odd sizes.
+void PadVocabulary(Graph& graph) {
+  for (Parameter& parameter : graph.parameters) {
+    if (parameter.row_axis().kind != Axis::kVocab) continue;
+    parameter.padding = RoundUp(parameter.rows(), 64) - parameter.rows();
+  }
+}
+
+}  // namespace
+
+Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& groups) {
+  const Settings& s = job.settings;
+  Graph graph =
+      job.model.graph->Resized(job.dtype(), s.data.micro_batch, s.data.seq_len / job.mesh.context);
+  graph.masked_len = s.data.mask_documents ? s.data.seq_len : 0;
+  graph.predicted = job.purpose == Job::kPredict ? job.model.vocab : 0;
+  graph.metrics.push_back({kGradientSquaresMetric});
+  if (s.log.layer_norms)
+    graph.metrics.push_back({.name = kLayerSquaresMetric, .size = graph.layers});
+  for (Parameter& p : graph.parameters) p.dtype = policies[p.sections[0].tensor].format;
+
+  const auto verify = [&](const char* pass) {
+    CheckAfter(pass, VerifyGraph(graph, job.mesh.tensor > 1));
+  };
+  SplitTensors({groups[Group::kTensor], s.parallel.sequence, s.parallel.tensor_pieces}, graph);
+  verify("tensor parallelism");
+  SplitContext(s.parallel.context_mode, groups[Group::kContext], graph);
+  verify("context parallelism");
+  SplitExperts({s.parallel.expert_slices, s.memory.expert_rows}, job.mesh, groups, graph);
+  verify("expert parallelism");
+  PadVocabulary(graph);
+  return graph;
+}
+
+}  // namespace lockstep

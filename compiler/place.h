@@ -1,0 +1,12 @@
+#pragma once
+
+#include "compiler/job.h"
+#include "optim/policy.h"
+
+namespace lockstep {
+
+// The forward pass of one micro-batch, as a rank with these groups runs it: the model's Graph after
+// the passes of tensor, context and expert parallelism.
+Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& groups);
+
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace lockstep {
+
+// One whole sequence of a Batch.
+struct Sequence {
+  std::span<const int32_t> ids;
+  std::span<const int32_t> targets;
+  std::span<const int32_t> ends;  // empty unless documents are masked
+  int64_t sample = 0;             // the sequence's index in the run
+  std::span<const int64_t> ignore_ids;
+};
+
+// A named input of a model: an integer for each token, which the host derives from the batch. A
+// Program is sent only the fields that its ops ask for.
+struct TokenField {
+  const char* name;
+  int32_t (*of)(const Sequence& sequence, int64_t at);
+};
+
+namespace tokens {
+
+extern const TokenField kId;
+extern const TokenField kTarget;    // negative where there is no loss
+extern const TokenField kIndex;     // in the whole sequence
+extern const TokenField kPosition;  // in the token's document if those are masked; else its index
+extern const TokenField kSample;
+extern const TokenField kPadding;  // 1 if the id is in data.ignore_ids, and else 0
+
+// Fields of 0 or 1, whose sums over the global batch normalise the losses.
+extern const TokenField kHasTarget;
+extern const TokenField kNotPadding;
+
+}  // namespace tokens
+}  // namespace lockstep

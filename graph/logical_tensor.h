@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+// A weight as Hugging Face names and stores it, whatever the layout.
+struct LogicalTensor {
+  // What the weight is for. Its optimizer, decay and number format follow from that.
+  enum Use : uint8_t {
+    kEmbedding,  // also a table that is tied to the head
+    kHead,
+    kHidden,  // the matrix of a block's linear
+    kExpert,
+    kRouter,
+    kGain,
+    kBias,
+    kRoutingBias,  // has no gradient: its router moves it
+  };
+  // How files hold it.
+  enum Form : uint8_t {
+    kVector,      // [rows]
+    kMatrix,      // [rows, cols]
+    kTransposed,  // [cols, rows], as GPT-2's linears are
+  };
+  // A normal distribution.
+  struct Initializer {
+    float mean = 0;
+    float stddev = 0;
+  };
+
+  int64_t size() const { return rows * cols; }
+  std::vector<int64_t> StoredShape() const {
+    if (form == kVector) return {rows};
+    return form == kMatrix ? std::vector{rows, cols} : std::vector{cols, rows};
+  }
+
+  std::string name;
+  Use use = kHidden;
+  Form form = kMatrix;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  Initializer initial;
+  int layer = 0;  // where it is first used
+};
+
+}  // namespace lockstep

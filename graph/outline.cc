@@ -1,0 +1,77 @@
+#include "graph/outline.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/hash.h"
+#include "graph/op.h"
+#include "graph/ops/moe_op.h"
+
+namespace lockstep {
+namespace {
+
+// Folds all that decides a node's cost into `hash`.
+uint64_t Fingerprint(const Graph& graph, const Node& node, uint64_t hash) {
+  std::vector<int64_t> facts = {node.op->reach().tokens};
+  if (const Routed* routed = node.op->routed()) facts.push_back(routed->routing().top_k);
+  for (const int value : node.outputs) {
+    const Axis& axis = graph.values[value].axis;
+    facts.insert(facts.end(), {axis.kind, axis.count, axis.width});
+  }
+  for (const int p : node.parameters) facts.push_back(graph.parameters[p].size());
+  return Checksum(Cat(node.op->name(), Join(facts)), hash);
+}
+
+// Whether ranks that each hold some of its heads, at all positions, can run the node.
+bool SplitsByHead(const Graph& graph, const Node& node) {
+  const auto has_heads = [&](int value) {
+    return graph.values[value].axis.has_heads() || !graph.values[value].needs_gradient;
+  };
+  return node.parameters.empty() && node.outputs.size() == 1 &&
+         std::ranges::all_of(node.inputs, has_heads) &&
+         std::ranges::all_of(node.outputs, has_heads) &&
+         node.op->Rules(graph.SignatureOf(node))[0].outputs == Placement::kByFeature;
+}
+
+}  // namespace
+
+int64_t Outline::ExpertDivisor() const {
+  int64_t divisor = routers.empty() ? 1 : 0;
+  for (const Router& router : routers) divisor = std::gcd(divisor, router.options.experts);
+  return divisor;
+}
+
+Outline Outline::Of(const Graph& graph) {
+  Outline outline = {.blocks = graph.layers - 2, .max_seq_len = graph.max_seq_len};
+  for (int kind = 0; kind <= Axis::kExpertFfn; ++kind) outline.sizes[static_cast<Axis::Kind>(kind)];
+  for (const Parameter& parameter : graph.parameters) {
+    for (const Parameter::Section& section : parameter.sections) {
+      const Axis& axis = section.axis;
+      outline.sizes[axis.kind].insert(axis.total);
+      if (axis.has_heads()) outline.head_dim = std::max(outline.head_dim, axis.width);
+      if (axis.kind == Axis::kVocab) outline.hidden = parameter.cols.size();
+    }
+  }
+  outline.vocab = outline.Largest(Axis::kVocab);
+
+  std::vector<uint64_t> fingerprints(graph.layers);
+  for (const Node& node : graph.nodes)
+    fingerprints[node.layer] = Fingerprint(graph, node, fingerprints[node.layer]);
+  std::map<uint64_t, int64_t> firsts;
+  for (int64_t block = 0; block < outline.blocks; ++block)
+    outline.alike.push_back(firsts.try_emplace(fingerprints[block + 1], block).first->second);
+
+  for (const Node& node : graph.nodes) {
+    const int64_t block = node.layer - 1;
+    if (const Routed* routed = node.op->routed())
+      outline.routers.push_back({block, routed->routing()});
+    const bool repeated = block >= 0 && block < outline.blocks && outline.alike[block] != block;
+    if (repeated || !node.op->reach().crosses_tokens()) continue;
+    outline.mixers.push_back({.name = Cat(node.op->name(), " in `", node.name, "`"),
+                              .ring = node.op->blockwise() != nullptr,
+                              .ulysses = SplitsByHead(graph, node)});
+  }
+  return outline;
+}
+
+}  // namespace lockstep

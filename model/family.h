@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "model/decoder.h"
+#include "model/hf/config_table.h"
+
+namespace lockstep {
+
+// A published size: the fields of its config.json, as JSON.
+struct Preset {
+  std::string name;
+  std::string fields;
+};
+
+// All that Lockstep knows of one model_type. Each file model/families/TYPE.cc defines
+// families::TYPE::Define, and the build finds it there.
+struct Family {
+  std::string name;        // for people
+  std::string class_name;  // in transformers
+  // Binds the fields of config.json to a description, for reading and for writing. It also sets
+  // what the family fixes, such as its tensors' names.
+  std::function<void(ConfigTable&, ModelSpec&)> config;
+  std::vector<Preset> presets;
+  // Whether transformers has that class, and the class takes such a model.
+  std::function<bool(const ModelSpec&)> loads_in_transformers = [](const ModelSpec&) {
+    return true;
+  };
+  // Throws std::invalid_argument for a model that it cannot build.
+  std::function<void(const Builder&, const ModelSpec&)> build = Decoder;
+  std::string model_type;  // the file's name
+};
+
+// By model_type. A program may add its own before any command starts.
+std::map<std::string, Family>& Families();
+
+// The forward passes that programs have registered under the model_type kRegisteredType.
+inline constexpr const char* kRegisteredType = "lockstep_registered";
+std::map<std::string, decltype(Family::build)>& RegisteredArchitectures();
+
+}  // namespace lockstep

@@ -1,0 +1,91 @@
+#include "model/feed_forward/moe.h"
+
+#include <algorithm>
+
+#include "graph/ops/pointwise.h"
+#include "model/feed_forward/mlp.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kBalanceWeightOfNewExperts = 0.01;  // as in the Switch Transformer
+constexpr int64_t kMaxExpertsInAll = 1 << 16;
+
+bool ConcernsExperts(const ModelSettings& s) {
+  const double rates = s.capacity_factor + s.router_aux_loss_coef.value_or(0) +
+                       s.router_z_loss_coef + s.router_bias_rate;
+  return rates != 0 || s.top_k + s.expert_ffn + s.shared_experts.value_or(0) != 0 ||
+         s.router != RouterScore::kAuto || s.router_bias;
+}
+
+}  // namespace
+
+Value MoeSpec::Build(const Builder& b, Value x, const ModelSpec& model) const {
+  const Value routed = Moe(b, model.ToResidual(b), x, width, routing, names);
+  if (shared_experts == 0) return routed;
+  MlpSpec shared = model.parts.Get<MlpSpec>(kMlp);
+  shared.width = shared_experts * width;
+  return Add(b, routed, shared.Build(b.Scope("shared_experts"), x, model));
+}
+
+Status MoeSpec::Override(const ModelSettings& s, int64_t /*hidden_before*/,
+                         const ModelSpec& model) {
+  RoutingOptions& r = routing;
+  if (s.experts > 0) r.experts = s.experts;
+  if (s.top_k > 0) r.top_k = s.top_k;
+  if (s.expert_ffn > 0) width = s.expert_ffn;
+  if (width == 0) width = s.ffn > 0 ? s.ffn : model.parts.Get<MlpSpec>(kMlp).width;
+  shared_experts = s.shared_experts.value_or(shared_experts);
+  if (s.router != RouterScore::kAuto) r.sigmoid = s.router == RouterScore::kSigmoid;
+  r.capacity_factor = s.capacity_factor;
+  r.balance_weight = s.router_aux_loss_coef.value_or(r.balance_weight);
+  r.z_weight = s.router_z_loss_coef;
+  r.bias_rate = s.router_bias_rate;
+  r.biased = r.biased || s.router_bias || r.bias_rate > 0;
+
+  if (r.top_k > r.experts)
+    return BadInput("model.top_k (", r.top_k, ") is more than model.experts (", r.experts, ")");
+  const int64_t blocks = std::ranges::count_if(
+      model.blocks, [](const BlockSpec& block) { return block.feed_forward.part == kMoe; });
+  if (r.experts * blocks > kMaxExpertsInAll) {
+    return BadInput("model.experts (", r.experts, ") x ", blocks, " layers is above the limit of ",
+                    kMaxExpertsInAll);
+  }
+  return OkStatus();
+}
+
+void MoeSpec::Describe(const ModelSpec& model, Traits& traits) const {
+  traits.Add("model.experts", routing.experts);
+  traits.Add("model.top_k", routing.top_k);
+  traits.Add("model.expert_ffn", width);
+  traits.Add("model.shared_experts", shared_experts);
+  traits.Add("model.router", routing.sigmoid ? "sigmoid" : "softmax");
+  traits.Add("norm_topk_prob", routing.normalize);
+  traits.Add("model.router_bias", routing.biased);
+  if (shared_experts > 0) traits.Add("mlp_bias", model.parts.Get<MlpSpec>(kMlp).bias);
+  traits.Add("model.router_aux_loss_coef", routing.balance_weight, Traits::kOnTraining);
+}
+
+Status PlaceExperts(const ModelSettings& s, const std::function<bool()>& has_weights,
+                    ModelSpec& m) {
+  const bool is_new = !m.parts.Has(kMoe);
+  if (is_new && s.experts == 0) {
+    if (!ConcernsExperts(s)) return OkStatus();
+    return BadInput(
+        "settings for experts or a router are given, but the model has none; set model.experts");
+  }
+  RoutingOptions& routing = MoeOf(m).routing;
+  if (is_new) routing.balance_weight = kBalanceWeightOfNewExperts;
+  // One score over its own sum is always 1, and the router would never learn. So a single expert is
+  // weighted by its score, as in the Switch Transformer. Weights that were trained with one keep
+  // their rule.
+  const int64_t top_k = s.top_k > 0 ? s.top_k : routing.top_k;
+  if (top_k == 1 && (routing.top_k != 1 || !has_weights())) routing.normalize = false;
+  for (BlockSpec& block : m.blocks) {
+    if (is_new || s.dense_layers)
+      block.feed_forward.part = block.index < s.dense_layers.value_or(0) ? kMlp : kMoe;
+  }
+  return OkStatus();
+}
+
+}  // namespace lockstep

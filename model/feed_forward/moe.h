@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+
+#include "graph/ops/moe.h"
+#include "model/spec.h"
+
+namespace lockstep {
+
+inline constexpr int64_t kMaxExperts = 1024;  // of one block
+
+// Routed experts, and beside them shared ones, which are one MLP like the model's.
+struct MoeSpec : PartOf<MoeSpec> {
+  MoeSpec() { scope = "mlp"; }
+
+  Value Build(const Builder& b, Value x, const ModelSpec& model) const override;
+  Status Override(const ModelSettings& s, int64_t hidden_before, const ModelSpec& model) override;
+  void Describe(const ModelSpec& model, Traits& traits) const override;
+
+  RoutingOptions routing;
+  int64_t width = 0;  // 0 is that of the model's MLP
+  int64_t shared_experts = 0;
+  ExpertNames names;
+};
+
+inline MoeSpec& MoeOf(ModelSpec& m) { return m.parts.Edit<MoeSpec>(kMoe); }
+
+// Gives experts to the blocks that model.experts and model.dense_layers ask it for. It comes before
+// the parts' own Override. `has_weights` says whether the model is a trained one.
+Status PlaceExperts(const ModelSettings& s, const std::function<bool()>& has_weights, ModelSpec& m);
+
+}  // namespace lockstep

@@ -1,0 +1,129 @@
+#include "model/hf/pretrained.h"
+
+#include <absl/strings/str_replace.h>
+
+#include <algorithm>
+
+#include "core/hash.h"
+#include "model/hf/hf_config.h"
+#include "model/hf/hf_weights.h"
+#include "model/spec.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kFingerprintRunBytes = 1024;
+constexpr int64_t kFingerprintRuns = 4;
+
+// The constants that older versions of transformers saved.
+bool IsConstant(const std::string& name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+         name.ends_with(".rotary_emb.inv_freq");
+}
+
+// transformers 5 can save a Mixtral's experts under the names that a Qwen3's have.
+std::string AsQwenNamesIt(const std::string& name) {
+  return absl::StrReplaceAll(name, {{".block_sparse_moe.", ".mlp."},
+                                    {".w1.", ".gate_proj."},
+                                    {".w3.", ".up_proj."},
+                                    {".w2.", ".down_proj."}});
+}
+
+// Pairs a model's tensors with those of a folder. The model's first is its embedding.
+class Matcher {
+ public:
+  Matcher(StoredTensors stored, const std::vector<LogicalTensor>& tensors, int64_t stored_vocab)
+      : left_(std::move(stored)),
+        tensors_(tensors),
+        stored_vocab_(stored_vocab),
+        tied_(std::ranges::count(tensors, kHeadName, &LogicalTensor::name) == 0),
+        example_(left_.rbegin()->first) {}
+
+  StatusOr<std::vector<StoredTensor>> MatchAll() {
+    std::vector<StoredTensor> matches;
+    for (const LogicalTensor& wanted : tensors_) {
+      LS_ASSIGN(matches.emplace_back(), Match(wanted));
+    }
+    for (const auto& [name, tensor] : left_) {
+      if (IsConstant(name) || (name == kHeadName && SameValues(tensor, matches[0]))) continue;
+      return BadInput(tensor.file.path(), " holds ", name,
+                      ", for which config.json and the model.* settings have no place");
+    }
+    return matches;
+  }
+
+ private:
+  StatusOr<StoredTensor> Match(const LogicalTensor& wanted) {
+    const StoredTensors::node_type found = Take(wanted);
+    if (!found && wanted.use == LogicalTensor::kRoutingBias)
+      return StoredTensor();  // starts as zeros
+    if (!found) {
+      return BadInput("the weights lack ", wanted.name,
+                      wanted.name == kHeadName
+                          ? "; if the embedding serves as the head, set tie_word_embeddings"
+                          : "; they have names such as " + example_);
+    }
+    const StoredTensor& tensor = found.mapped();
+    if (tensor.shape != wanted.StoredShape() && !IsGrownTable(wanted, tensor)) {
+      return BadInput(wanted.name, " has shape [", Join(tensor.shape),
+                      "], but config.json and the model.* settings make it [",
+                      Join(wanted.StoredShape()), "]");
+    }
+    if (tensor.type == StoredTensor::kOther)
+      return BadInput(wanted.name, " is not stored as F32, BF16, F16 or F64");
+    return tensor;
+  }
+
+  StoredTensors::node_type Take(const LogicalTensor& wanted) {
+    for (const std::string& name : {wanted.name, AsQwenNamesIt(wanted.name)}) {
+      if (auto found = left_.extract(name)) return found;
+      // A model saved without its head lacks the first word of each name.
+      if (auto found = left_.extract(name.substr(name.find('.') + 1))) return found;
+    }
+    // Of tied tensors, safetensors' save_model keeps only one.
+    return tied_ && &wanted == tensors_.data() ? left_.extract(kHeadName)
+                                               : StoredTensors::node_type();
+  }
+
+  bool IsGrownTable(const LogicalTensor& wanted, const StoredTensor& tensor) const {
+    return (wanted.use == LogicalTensor::kEmbedding || wanted.use == LogicalTensor::kHead) &&
+           wanted.rows > stored_vocab_ && stored_vocab_ > 0 &&
+           tensor.shape == std::vector{stored_vocab_, wanted.cols};
+  }
+
+  StoredTensors left_;
+  const std::vector<LogicalTensor>& tensors_;
+  int64_t stored_vocab_;
+  bool tied_;
+  std::string example_;
+};
+
+}  // namespace
+
+StatusOr<std::vector<StoredTensor>> OpenPretrained(const std::string& folder,
+                                                   const std::vector<LogicalTensor>& tensors) {
+  LS_ASSIGN(StoredTensors stored, ReadWeights(folder));
+  if (stored.empty()) return std::vector<StoredTensor>();
+  const StatusOr<ModelCard> card = ReadHuggingFaceConfig(folder);
+  const int64_t stored_vocab = card.ok() ? card->spec->vocab : 0;
+  auto matches = Matcher(std::move(stored), tensors, stored_vocab).MatchAll();
+  LS_TRY(Within(folder, matches.status()));
+  return matches;
+}
+
+StatusOr<uint64_t> FingerprintOfWeights(const std::string& folder) {
+  LS_ASSIGN(const StoredTensors tensors, ReadWeights(folder));
+  if (tensors.empty()) return 0;
+  uint64_t hash = 0;
+  for (const auto& [name, tensor] : tensors) {
+    hash = Checksum(Cat(name, " ", Join(tensor.shape)), hash);
+    const int64_t last_start = std::max<int64_t>(tensor.bytes - kFingerprintRunBytes, 0);
+    for (int64_t run = 0; run < kFingerprintRuns; ++run) {
+      const int64_t start = last_start * run / (kFingerprintRuns - 1);
+      hash = Checksum(tensor.raw().substr(start, kFingerprintRunBytes), hash);
+    }
+  }
+  return std::max<uint64_t>(hash, 1);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+
+#include "model/mixers/rope.h"
+#include "model/spec.h"
+
+namespace lockstep {
+
+// Multi-head attention, or GQA.
+struct AttentionSpec : PartOf<AttentionSpec> {
+  // Neighbours of one name are runs of rows of one tensor.
+  struct Names {
+    std::string q = "q_proj";
+    std::string k = "k_proj";
+    std::string v = "v_proj";
+    std::string out = "o_proj";
+  };
+
+  AttentionSpec() { scope = "self_attn"; }
+
+  Value Build(const Builder& b, Value x, const ModelSpec& model) const override;
+  Status Override(const ModelSettings& s, int64_t hidden_before, const ModelSpec& model) override;
+  void Describe(const ModelSpec& model, Traits& traits) const override;
+
+  int64_t heads = 1;
+  int64_t kv_heads = 1;
+  int64_t head_dim = 1;
+  bool qkv_bias = false;
+  bool out_bias = false;
+  bool qk_norm = false;
+  std::optional<RopeSpec> rope;
+  int64_t window = 0;  // a query sees so many keys, ending with its own; 0 is all
+  float dropout = 0;
+  Names names;
+};
+
+// The attention of the blocks without a window. Those with one have a copy of it.
+inline AttentionSpec& AttentionOf(ModelSpec& m) {
+  return m.parts.Edit<AttentionSpec>(kFullAttention);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,74 @@
+#include <algorithm>
+#include <utility>
+
+#include "kernels/norm.h"
+#include "model/feed_forward/moe.h"
+#include "model/find.h"
+#include "model/hf/hf_config.h"
+#include "model/hf/hf_weights.h"
+#include "model/model.h"
+
+namespace lockstep {
+namespace {
+
+// The shortest pattern that the blocks' mixers repeat at least twice, or else 1.
+size_t PeriodOfMixers(const std::vector<BlockSpec>& blocks) {
+  const auto mixer = [](const BlockSpec& block) { return block.mixer.part; };
+  for (size_t period = 1; 2 * period <= blocks.size(); ++period) {
+    if (std::ranges::equal(std::span(blocks).subspan(period),
+                           std::span(blocks).first(blocks.size() - period), {}, mixer, mixer))
+      return period;
+  }
+  return 1;
+}
+
+// Further blocks go on with the mixers' pattern, and have experts if the model has any.
+void SetDepth(size_t depth, ModelSpec& m) {
+  const size_t period = PeriodOfMixers(m.blocks);
+  while (m.blocks.size() < depth) {
+    BlockSpec block = m.blocks[m.blocks.size() - period];
+    block.index = std::ssize(m.blocks);
+    if (m.parts.Has(kMoe)) block.feed_forward.part = kMoe;
+    m.blocks.push_back(block);
+  }
+  m.blocks.resize(depth);
+}
+
+void OverrideFrame(const ModelSettings& s, ModelSpec& m) {
+  if (s.layers > 0) SetDepth(s.layers, m);
+  if (s.hidden > 0) m.hidden = s.hidden;
+  if (s.vocab > 0) m.vocab = s.vocab;
+  m.set_dropout = s.dropout;
+  for (std::optional<float>* rate : {&m.embedding_dropout, &m.residual_dropout}) {
+    if (s.dropout && *rate) *rate = m.set_dropout;
+  }
+  if (s.init_stddev > 0) m.init_stddev = static_cast<float>(s.init_stddev);
+  if (s.init != Init::kAuto) m.scaled_init = s.init == Init::kScaled;
+  m.z_loss_weight = static_cast<float>(s.z_loss_coef);
+}
+
+bool HasWeights(const ModelCard& card) {
+  const StatusOr<StoredTensors> weights = ReadWeights(card.folder);
+  return card.saved_files || !weights.ok() || !weights->empty();
+}
+
+}  // namespace
+
+StatusOr<Model> ResolveModel(const ModelSettings& settings) {
+  LS_ASSIGN(const ModelCard card,
+            settings.saved_files
+                ? ModelOfFiles(settings.saved_files, "the checkpoint's config.json")
+                : FindModel(settings.from));
+  ModelSpec spec = *card.spec;
+  OverrideFrame(settings, spec);
+  if (spec.hidden > kernels::kMaxNormWidth)
+    return BadInput("model.hidden (", spec.hidden, ") is above the limit of ",
+                    kernels::kMaxNormWidth);
+  LS_TRY(PlaceExperts(
+      settings, [&] { return HasWeights(card); }, spec));
+  for (auto& [name, part] : spec.parts) LS_TRY(part->Override(settings, card.spec->hidden, spec));
+  LS_TRY(ChooseFamily(spec));
+  return BuildModel(card, spec);
+}
+
+}  // namespace lockstep

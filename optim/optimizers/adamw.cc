@@ -1,0 +1,46 @@
+#include "kernels/adamw.h"
+
+#include "optim/optimizer.h"
+
+namespace lockstep::optimizers::adamw {
+namespace {
+
+// As torch.optim.AdamW.
+class AdamW : public Optimizer {
+ public:
+  explicit AdamW(const OptimizerSettings& settings)
+      : Optimizer({{"exp_avg", MomentType(settings)}, {"exp_avg_sq", MomentType(settings)}}),
+        settings_(settings) {}
+
+  // Moments in bf16 are rounded at random, by their place.
+  bool spans_tensors() const override { return settings_.moments == Moments::kFp32; }
+
+  Instruction Step(const Trainable& state, const UpdateInputs& in) const override {
+    const kernels::AdamW kernel = {.lr = in.io.lr(),
+                                   .step = in.io.step(),
+                                   .norm_squared = in.io.metric(kGradientSquaresMetric),
+                                   .gradients = state.gradients,
+                                   .masters = state.masters,
+                                   .exp_avg = state.slots[0],
+                                   .exp_avg_sq = state.slots[1],
+                                   .weights = state.narrow_weights(),
+                                   .rate1 = static_cast<float>(1 - settings_.betas[0]),
+                                   .rate2 = static_cast<float>(1 - settings_.betas[1]),
+                                   .eps = static_cast<float>(settings_.eps),
+                                   .weight_decay = in.weight_decay,
+                                   .clip = static_cast<float>(settings_.clip)};
+    return spans_tensors() ? Instruction::Of(kernel)
+                           : Instruction::Of(kernels::NarrowAdamW{kernel, in.place});
+  }
+
+ private:
+  OptimizerSettings settings_;
+};
+
+}  // namespace
+
+std::unique_ptr<Optimizer> New(const OptimizerSettings& settings, DType /*dtype*/) {
+  return std::make_unique<AdamW>(settings);
+}
+
+}  // namespace lockstep::optimizers::adamw

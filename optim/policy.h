@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "config/settings.h"
+#include "graph/graph.h"
+#include "optim/optimizer.h"
+
+namespace lockstep {
+
+// How one logical tensor is trained. It is resolved once, and all later passes read it.
+struct Policy {
+  bool operator==(const Policy&) const = default;
+  bool trained() const { return optimizer != nullptr; }
+  const std::vector<Slot>& slots() const;
+
+  std::shared_ptr<const Optimizer> optimizer;
+  float weight_decay = 0;
+  DType format = DType::kF32;  // of the weights that kernels read; the masters are f32
+};
+
+// By logical tensor, from each one's use. `dtype` is that of the activations.
+std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype,
+                                    const std::vector<LogicalTensor>& tensors);
+
+}  // namespace lockstep

@@ -1,0 +1,127 @@
+#include "parallel/pipeline/balance.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+namespace lockstep {
+namespace {
+
+using Counts = std::vector<int64_t>;
+
+int64_t FewestBlocks(int chunk, const StageMap& map) {
+  return chunk == 0 || chunk == map.chunks() - 1 ? 0 : 1;
+}
+
+// Gives equal blocks, one by one, to the lightest stage. The head costs `head` blocks.
+Counts DealBlocks(int64_t blocks, double head, const StageMap& map) {
+  Counts counts(map.chunks());
+  std::vector<double> stage_costs(map.stages);
+  stage_costs[map.stage_of.back()] = head;
+  const auto give = [&](int chunk) {
+    ++counts[chunk];
+    ++stage_costs[map.stage_of[chunk]];
+    --blocks;
+  };
+  const auto load = [&](int chunk) {
+    return std::pair(stage_costs[map.stage_of[chunk]],
+                     static_cast<double>(counts[chunk]) + (chunk == map.chunks() - 1 ? head : 0));
+  };
+  for (int chunk = 1; chunk < map.chunks() - 1; ++chunk) give(chunk);
+  while (blocks > 0) {
+    // Ties go to later stages, which hold fewer micro-batches.
+    int lightest = 0;
+    for (int chunk = 1; chunk < map.chunks(); ++chunk)
+      lightest = load(chunk) <= load(lightest) ? chunk : lightest;
+    give(lightest);
+  }
+  return counts;
+}
+
+class UnequalBlocks {
+ public:
+  UnequalBlocks(std::span<const double> costs, double head, const StageMap& map)
+      : before_(costs.size() + 1), head_(head), map_(map) {
+    std::partial_sum(costs.begin(), costs.end(), before_.begin() + 1);
+  }
+
+  // The cuts that make the costliest chunk cheapest. With one chunk a stage, no others are better.
+  Counts Cut() const {
+    struct Best {
+      double cost = INFINITY;
+      int64_t count = 0;  // of the last chunk's blocks
+    };
+    // By the number of chunks, and of the blocks that they hold.
+    std::vector best(map_.chunks() + 1, std::vector<Best>(before_.size()));
+    best[0][0].cost = 0;
+    for (int chunk = 0; chunk < map_.chunks(); ++chunk) {
+      for (int64_t end = 0; end < std::ssize(before_); ++end) {
+        Best& own = best[chunk + 1][end];
+        for (int64_t count = FewestBlocks(chunk, map_);
+             count <= end && CostOf(chunk, end - count, end) < own.cost; ++count) {
+          const double cost =
+              std::max(best[chunk][end - count].cost, CostOf(chunk, end - count, end));
+          if (cost < own.cost) own = {cost, count};
+        }
+      }
+    }
+    Counts counts(map_.chunks());
+    int64_t end = std::ssize(before_) - 1;
+    for (int chunk = map_.chunks(); chunk > 0; --chunk)
+      end -= counts[chunk - 1] = best[chunk][end].count;
+    return counts;
+  }
+
+  // Moves single blocks from chunk to chunk for as long as that lightens the heavier stages.
+  void Improve(Counts& counts) const {
+    std::vector<double> best = HeaviestFirst(counts);
+    for (bool moved = true; std::exchange(moved, false);) {
+      for (int from = 0; from < map_.chunks(); ++from) {
+        for (int to = 0; to < map_.chunks() && counts[from] > FewestBlocks(from, map_); ++to) {
+          Counts trial = counts;
+          --trial[from];
+          ++trial[to];
+          std::vector<double> costs = HeaviestFirst(trial);
+          if (costs >= best) continue;
+          best = std::move(costs);
+          counts = std::move(trial);
+          moved = true;
+        }
+      }
+    }
+  }
+
+ private:
+  double CostOf(int chunk, int64_t first, int64_t end) const {
+    return before_[end] - before_[first] + (chunk == map_.chunks() - 1 ? head_ : 0);
+  }
+
+  std::vector<double> HeaviestFirst(const Counts& counts) const {
+    std::vector<double> costs(map_.stages);
+    int64_t first = 0;
+    for (int chunk = 0; chunk < map_.chunks(); first += counts[chunk++])
+      costs[map_.stage_of[chunk]] += CostOf(chunk, first, first + counts[chunk]);
+    std::ranges::sort(costs, std::greater());
+    return costs;
+  }
+
+  std::vector<double> before_;  // by block: the cost of all earlier ones
+  double head_;
+  const StageMap& map_;
+};
+
+}  // namespace
+
+std::vector<int64_t> BalanceBlocks(std::span<const double> block_costs, double head_cost,
+                                   const StageMap& map) {
+  if (std::ranges::count(block_costs, block_costs[0]) == std::ssize(block_costs))
+    return DealBlocks(std::ssize(block_costs), head_cost / block_costs[0], map);
+  const UnequalBlocks blocks(block_costs, head_cost, map);
+  Counts counts = blocks.Cut();
+  blocks.Improve(counts);
+  return counts;
+}
+
+}  // namespace lockstep
