@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Trains a small mixture of experts on a text with each way of balancing, and prints how even the load ends.
+"""Trains a small MoE on a text with each load-balancing method, and prints how even the load ends.
 
     zcat /usr/share/dictd/gcide.dict.dz > gcide.txt
     balancing.py gcide.txt [key=value ...]
@@ -10,14 +10,12 @@ Each figure is a mean over the routers and the last 20 steps. A load of 1 is eve
 from __future__ import annotations
 
 import argparse
-import json
 import statistics
 import subprocess
 import tempfile
-from pathlib import Path
 from typing import Any
 
-from program import PROGRAM
+from program import PROGRAM, metrics_with
 
 BASE = """model.from=tiny model.experts=16 model.expert_ffn=64 model.router_aux_loss_coef=0 data.seq_len=128
     data.micro_batch=16 run.steps=300 optimizer.lr=3e-3 optimizer.warmup_steps=20 checkpoint.every=0"""
@@ -35,8 +33,7 @@ METHODS = [
 def last_steps(words: list[str]) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run([PROGRAM, "train", *words, f"run.dir={scratch}"], check=True, stdout=subprocess.DEVNULL)
-        lines = map(json.loads, Path(scratch, "metrics.jsonl").read_text().splitlines())
-        return [line for line in lines if "loss" in line][-20:]
+        return metrics_with("loss", scratch)[-20:]
 
 
 def main() -> None:

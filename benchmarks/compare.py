@@ -22,7 +22,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from program import HERE, PROGRAM, output_of
+from program import HERE, PROGRAM, metrics_with, output_of
 
 GPU_WORKLOADS = ["gpt2-124m", "llama-1b", "llama-8b-slice", "llama-1b:fp8", "llama-8b-slice:fp8", "moe-slice"]
 CPU_WORKLOADS = ["cpu-small:fp32", "cpu-small:bf16"]
@@ -45,8 +45,7 @@ def run_lockstep(spec: str, settings: list[str], warm_up: int = WARM_UP) -> Meas
         launch = time.time()
         output_of(PROGRAM, "train", HERE / "workloads" / f"{name}.toml", *words, on_cpu=name.startswith("cpu"))
         last_line = Path(scratch, "metrics.jsonl").stat().st_mtime
-        lines = map(json.loads, Path(scratch, "metrics.jsonl").read_text().splitlines())
-        steps = [line for line in lines if "loss" in line]
+        steps = metrics_with("loss", scratch)
     seconds = statistics.median(line["step_s"] for line in steps[warm_up:])
     start_s = last_line - launch - sum(line["step_s"] for line in steps[1:])
     return Measurement(steps[0]["tokens"] / seconds, steps[-1]["loss"], steps[-1]["peak_bytes"] / 2**30, start_s)
@@ -59,15 +58,15 @@ def run_peer(spec: str) -> Measurement:
     return Measurement(line["tokens_per_s"], line["loss"], line["peak_gib"], line["first_step_ended"] - launch)
 
 
-def rate(runs: list[Measurement]) -> float:
+def speed(runs: list[Measurement]) -> float:
     return statistics.median(run.tokens_per_s for run in runs)
 
 
 def describe(runs: list[Measurement]) -> str:
-    rates = " / ".join(f"{run.tokens_per_s:,.0f}" for run in runs)
+    speeds = " / ".join(f"{run.tokens_per_s:,.0f}" for run in runs)
     memory = "" if runs[-1].peak_gib is None else f", {runs[-1].peak_gib:.1f} GiB"
     starts = " / ".join(f"{run.start_s:.1f}" for run in runs)
-    return f"{rates} tokens/s, last loss {runs[-1].loss:.3f}{memory}, first step ends after {starts} s"
+    return f"{speeds} tokens/s, last loss {runs[-1].loss:.3f}{memory}, first step ends after {starts} s"
 
 
 def main() -> None:
@@ -86,7 +85,7 @@ def main() -> None:
                 theirs += [] if args.no_peer else [run_peer(spec)]
         print(f"{spec}\n  lockstep  {describe(ours)}", flush=True)
         if theirs:
-            print(f"  peer      {describe(theirs)}\n  ratio     {rate(ours) / rate(theirs):.3f}", flush=True)
+            print(f"  peer      {describe(theirs)}\n  ratio     {speed(ours) / speed(theirs):.3f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ GPU, torch and transformers.
 from __future__ import annotations
 
 import argparse
-import json
 import math
 import statistics
 import subprocess
@@ -21,10 +20,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from program import PROGRAM
+from program import PROGRAM, metrics_with
 from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
-STEPS, WARM_UP, EVERY, BATCH, LENGTH, VALID_BATCHES, RATE = 300, 30, 20, 32, 1024, 4, 6e-4
+STEPS, WARM_UP, EVERY, BATCH, LENGTH, VALID_BATCHES, LR = 300, 30, 20, 32, 1024, 4, 6e-4
 Curve = dict[int, float]  # by step
 
 
@@ -44,11 +43,11 @@ def split(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return runs[held:].ravel(), runs[:held].ravel()
 
 
-def rate(step: int) -> float:
-    """Warm-up, and then a cosine down to a tenth."""
+def learning_rate(step: int) -> float:
+    """Linear warmup, and then a cosine decay to a tenth of the peak."""
     if step <= WARM_UP:
-        return RATE * step / WARM_UP
-    return RATE * (0.55 + 0.45 * math.cos(math.pi * (step - WARM_UP) / (STEPS - WARM_UP)))
+        return LR * step / WARM_UP
+    return LR * (0.55 + 0.45 * math.cos(math.pi * (step - WARM_UP) / (STEPS - WARM_UP)))
 
 
 def train_pytorch(model: GPT2LMHeadModel, train: np.ndarray, valid: np.ndarray) -> Curve:
@@ -69,7 +68,7 @@ def train_pytorch(model: GPT2LMHeadModel, train: np.ndarray, valid: np.ndarray) 
         loss(train, step - 1).backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         for group in optimizer.param_groups:
-            group["lr"] = rate(step)
+            group["lr"] = learning_rate(step)
         optimizer.step()
         optimizer.zero_grad()
         if step % EVERY == 0:
@@ -80,13 +79,12 @@ def train_pytorch(model: GPT2LMHeadModel, train: np.ndarray, valid: np.ndarray) 
 
 def train_lockstep(folder: Path, precision: str) -> Curve:
     words = f"""run.precision={precision} run.steps={STEPS} data.seq_len={LENGTH} data.micro_batch={BATCH}
-        data.shuffle=false optimizer.lr={RATE} optimizer.warmup_steps={WARM_UP} eval.every={EVERY}
+        data.shuffle=false optimizer.lr={LR} optimizer.warmup_steps={WARM_UP} eval.every={EVERY}
         eval.batches={VALID_BATCHES} checkpoint.every=0""".split()
     places = {"model.from": "model", "data.train": "train.bin", "data.valid": "valid.bin", "run.dir": precision}
     words += [f"{key}={folder / name}" for key, name in places.items()]
     subprocess.run([PROGRAM, "train", *words], check=True, stdout=subprocess.DEVNULL)
-    lines = map(json.loads, (folder / precision / "metrics.jsonl").read_text().splitlines())
-    return {line["step"]: line["valid_loss"] for line in lines if "valid_loss" in line}
+    return {line["step"]: line["valid_loss"] for line in metrics_with("valid_loss", folder / precision)}
 
 
 def draw(curves: dict[str, Curve]) -> str:

@@ -2,22 +2,21 @@
 """Compares Lockstep's Muon with PyTorch's, or with AdamW on real text.
 
 muon.py step               one update of a reference case beside PyTorch's and float64's; needs torch and safetensors
-muon.py curves TEXT        validation losses of a small model on the bytes of a text, at several rates
+muon.py curves TEXT        validation losses of a small model on the bytes of a text, at several learning rates
 """
 
 from __future__ import annotations
 
 import argparse
-import json
 import math
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from program import PROGRAM, ROOT
+from program import PROGRAM, ROOT, metrics_with
 
-RATE, DECAY = 0.01, 0.1
+LR, DECAY = 0.01, 0.1
 HELD_BYTES = 200_000
 
 
@@ -41,7 +40,7 @@ def compare_step(scratch: Path) -> None:
     from safetensors.torch import load_file
 
     case = ROOT / "tests/reference/llama"
-    words = f"optimizer.name=muon optimizer.lr={RATE} optimizer.weight_decay={DECAY} optimizer.clip=0 run.steps=1"
+    words = f"optimizer.name=muon optimizer.lr={LR} optimizer.weight_decay={DECAY} optimizer.clip=0 run.steps=1"
     paths = [f"model.from={case}", f"data.train={case}/tokens.bin", f"run.dir={scratch}/run"]
     lockstep("train", case / "run.toml", *paths, *words.split(), "checkpoint.every=1", "run.precision=fp32")
     lockstep("export", scratch / "run", scratch / "after")
@@ -53,8 +52,8 @@ def compare_step(scratch: Path) -> None:
             continue
         weight = torch.nn.Parameter(before.float().clone())
         weight.grad = gradients[name]
-        torch.optim.Muon([weight], lr=RATE, weight_decay=DECAY, adjust_lr_fn="match_rms_adamw").step()
-        exact = -RATE * (DECAY * before.double() + 0.2 * math.sqrt(max(before.shape)) * orthogonalised(weight.grad))
+        torch.optim.Muon([weight], lr=LR, weight_decay=DECAY, adjust_lr_fn="match_rms_adamw").step()
+        exact = -LR * (DECAY * before.double() + 0.2 * math.sqrt(max(before.shape)) * orthogonalised(weight.grad))
         steps[name] = torch.stack([ours[name] - before, weight.detach() - before, exact]).flatten(1)
     steps["all together"] = torch.cat(list(steps.values()), dim=1)
     print(f"{'':45} ours from PyTorch's, ours from float64, PyTorch's from float64")
@@ -70,11 +69,10 @@ def compare_curves(text: Path, scratch: Path) -> None:
     words = "model.from=tiny data.seq_len=256 data.micro_batch=16 run.steps=400 optimizer.warmup_steps=20".split()
     words += [f"data.train={scratch}/train.txt", f"data.valid={scratch}/valid.txt", "checkpoint.every=0"]
     for name in ("adamw", "muon"):
-        for rate in (1e-3, 3e-3, 1e-2):
-            run = scratch / f"{name}-{rate}"
-            lockstep("train", *words, f"optimizer.name={name}", f"optimizer.lr={rate}", f"run.dir={run}")
-            lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-            print(name, rate, *(f"{line['valid_loss']:.3f}" for line in lines if "valid_loss" in line), flush=True)
+        for lr in (1e-3, 3e-3, 1e-2):
+            run = scratch / f"{name}-{lr}"
+            lockstep("train", *words, f"optimizer.name={name}", f"optimizer.lr={lr}", f"run.dir={run}")
+            print(name, lr, *(f"{line['valid_loss']:.3f}" for line in metrics_with("valid_loss", run)), flush=True)
 
 
 def main() -> None:

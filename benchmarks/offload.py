@@ -36,8 +36,8 @@ def state(layers: int, settings: list[str]) -> None:
     words = f"""model.layers={layers} data.global_batch={MICRO_STEPS} run.steps=3
         memory.offload=optimizer memory.recompute=auto""".split()
     run = run_lockstep(SLICE, words + settings, warm_up=1)
-    rate = tflops(run.tokens_per_s, words)
-    show(f"{layers} blocks", run, f"{rate:.0f} TFLOP/s, {rate / base:.1%} of the slice's")
+    speed = tflops(run.tokens_per_s, words)
+    show(f"{layers} blocks", run, f"{speed:.0f} TFLOP/s, {speed / base:.1%} of the slice's")
 
 
 def peer(layers: int, recompute: int) -> None:
@@ -46,10 +46,10 @@ def peer(layers: int, recompute: int) -> None:
     if "does_not_fit" in line:
         print(f"FSDP2 with {layers} blocks does not fit: {line['does_not_fit']}")
         return
-    rate = line["tokens_per_s"]
+    speed = line["tokens_per_s"]
     print(
-        f"FSDP2 with {layers} blocks: {rate:,.0f} tokens/s, last loss {line['loss']:.3f}, {line['peak_gib']:.1f} GiB;",
-        f"{tflops(rate, [f'model.layers={layers}']):.0f} TFLOP/s",
+        f"FSDP2 with {layers} blocks: {speed:,.0f} tokens/s, last loss {line['loss']:.3f}, {line['peak_gib']:.1f} GiB;",
+        f"{tflops(speed, [f'model.layers={layers}']):.0f} TFLOP/s",
     )
 
 

@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from program import HERE, PROGRAM, ROOT, output_of
+from program import HERE, PROGRAM, ROOT, metrics_with, output_of
 
 BRIEFLY = ["data.train=synthetic", "checkpoint.every=0", "run.steps=7"]
 
@@ -57,8 +57,7 @@ def plan(*words: str) -> Any:
 def measure(launcher: list[str], words: list[str]) -> float:
     with tempfile.TemporaryDirectory() as run:
         output_of(*launcher, PROGRAM, "train", *words, *BRIEFLY, f"run.dir={run}")
-        lines = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
-        return float(statistics.median(line["step_s"] for line in lines if "loss" in line and line["step"] > 1))
+        return float(statistics.median(line["step_s"] for line in metrics_with("loss", run) if line["step"] > 1))
 
 
 def compare(name: str, planned: float, real: float, unit: str = "s") -> None:
@@ -96,14 +95,14 @@ def shapes() -> None:
 
 
 def cluster() -> None:
-    for rate in ("300mbit", "1gbit"):
-        launcher = [str(ROOT / "tests/support/cluster.sh"), "1,1", rate]
+    for bandwidth in ("300mbit", "1gbit"):
+        launcher = [str(ROOT / "tests/support/cluster.sh"), "1,1", bandwidth]
         with tempfile.NamedTemporaryFile(suffix=".toml") as machine:
             output_of(*launcher, PROGRAM, "bench", "machine", *SMALL.split(), "--out", machine.name)
             for layout in LAYOUTS:
                 words = [*SMALL.split(), layout]
                 planned = plan(*words, f"plan.cluster={machine.name}", "plan.gpus=2")
-                compare(f"{rate} {layout}", planned["step_s"], measure(launcher, words))
+                compare(f"{bandwidth} {layout}", planned["step_s"], measure(launcher, words))
 
 
 def compare_published(machine: str) -> None:

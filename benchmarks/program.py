@@ -1,9 +1,11 @@
-"""Where the benchmarks find their files and the lockstep program, and how they run one."""
+"""Where the benchmarks find their files and the lockstep program, and how they run it and read its metrics."""
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
@@ -17,3 +19,9 @@ def output_of(*command: str | Path, on_cpu: bool = False) -> str:
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-2000:]}")
     return done.stdout
+
+
+def metrics_with(field: str, run: str | Path) -> list[dict[str, Any]]:
+    """The lines of a run's metrics.jsonl that have this field."""
+    lines = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if field in line]

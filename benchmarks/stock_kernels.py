@@ -30,7 +30,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def bandwidth_share(forward: Callable[[torch.Tensor], torch.Tensor], cols: int, passes: int) -> float:
-    """Of both directions, for which a plan counts `passes` over the input."""
+    """The efficiency of forward and backward together, for which a plan counts `passes` over the input."""
     x = values(TOKENS, cols)
     gradient = torch.ones_like(forward(x))
     return passes * x.nbytes / COPY_RATE / seconds(lambda: torch.autograd.grad(forward(x), x, gradient))

@@ -24,15 +24,15 @@ void AddBench(CLI::App& app, int& code) {
       ->allow_extra_args(false)
       ->transform(CLI::AsSizeValue(false))
       ->check(CLI::Range(int64_t{1}, int64_t{1} << 36));
-  sub->add_option("--repeats", options->repeats, "Timed calls of each")
+  sub->add_option("--repeats", options->repeats, "Timed calls of each collective")
       ->check(CLI::Range(1, 1000000));
   sub->add_flag("--json", options->json, "Prints one JSON object for each row");
 
   const auto kernels = [options](const Settings& settings, const World& world) {
     return BenchKernels(settings, options->repeats, world);
   };
-  AddCommand(*bench, "kernels", "Times each kernel at a model's shapes, against its bound", kernels,
-             code)
+  AddCommand(*bench, "kernels", "Times each kernel at a model's shapes, against its roofline",
+             kernels, code)
       ->add_option("--repeats", options->repeats, "Timed steps")
       ->check(CLI::Range(1, 1000));
 
@@ -41,15 +41,15 @@ void AddBench(CLI::App& app, int& code) {
   };
   sub =
       AddCommand(*bench, "machine", "Measures the cluster that plans call `local`", machine, code);
-  sub->add_option("--out", options->out, "A file to write in place of that")->check(NotUrl);
+  sub->add_option("--out", options->out, "Writes the cluster to this file, and not as `local`")
+      ->check(NotUrl);
   sub->add_option("--repeats", options->repeats, "Timed steps")->check(CLI::Range(1, 1000));
 }
 
 void AddPlan(CLI::App& app, int& code) {
   const auto o = std::make_shared<PlanOptions>();
-  CLI::App* sub =
-      app.add_subcommand("plan", "Tells a job's memory and time on a cluster, without it")
-          ->footer(SettingsHelp());
+  CLI::App* sub = app.add_subcommand("plan", "Simulates a job's memory and step time on a cluster")
+                      ->footer(SettingsHelp());
   sub->add_option("settings", o->settings, "[CONFIG.toml] [key=value ...]");
   CLI::Option* json =
       sub->add_flag("--json", o->json, "Prints one JSON object, or for a search a list of them");
@@ -68,7 +68,7 @@ void AddDoctor(CLI::App& app, int& code) {
   const auto run = [json](const Settings& settings, const World& world) {
     return Doctor(settings, *json, world);
   };
-  AddCommand(app, "doctor", "Lists each rank's versions, place and rates, and marks outliers", run,
+  AddCommand(app, "doctor", "Lists each rank's versions, place and speeds, and marks outliers", run,
              code)
       ->add_flag("--json", *json, "Prints one JSON object for each rank");
 }
@@ -76,14 +76,14 @@ void AddDoctor(CLI::App& app, int& code) {
 void AddSupervise(CLI::App& app, const Words& launcher, int& code) {
   const auto o = std::make_shared<SuperviseOptions>(SuperviseOptions{.launcher = launcher});
   CLI::App* sub = app.add_subcommand(
-      "supervise", "Launches a training, and again on the hosts that survive a failure");
+      "supervise", "Launches a run, and restarts it on the hosts that survive a failure");
   sub->footer(
       "Words after -- are the launcher: mpirun or srun, with options other than hosts and ranks.");
   sub->add_option("settings", o->settings, "[CONFIG.toml] [key=value ...]");
-  sub->add_option("--hosts", o->hosts, "Such as a:8,b:8; by default those of the Slurm allocation")
+  sub->add_option("--hosts", o->hosts, "Hosts and their ranks, as in a:8,b:8; by default Slurm's")
       ->delimiter(',')
       ->allow_extra_args(false);
-  sub->add_option("--restarts", o->restarts, "The most; 3 by default")
+  sub->add_option("--restarts", o->restarts, "The most restarts; 3 by default")
       ->check(CLI::Range(0, 1000000));
   sub->add_flag("--requeue", o->requeue,
                 "Requeues the Slurm job when the run stops with steps left");
@@ -97,17 +97,18 @@ void AddSlurmOptions(CLI::App& sub, SubmitOptions& o) {
   const auto count = [&](const char* name, int& value, int least, int most, const char* help) {
     sub.add_option(name, value, help)->check(CLI::Range(least, most));
   };
-  count("--gpus-per-node", o.gpus_per_node, 0, 1 << 12, "None by default");
+  count("--gpus-per-node", o.gpus_per_node, 0, 1 << 12, "GPUs on each node; none by default");
   count("--ranks-per-node", o.ranks_per_node, 1, 1 << 12,
-        "By default one for each GPU, or else one");
-  count("--cpus-per-rank", o.cpus_per_rank, 1, 1 << 12, "By default the job takes whole nodes");
-  sub.add_option("-t,--time", o.time, "The limit of one allocation, such as 4:00:00");
-  sub.add_option("-p,--partition", o.partition, "As for sbatch");
-  sub.add_option("-A,--account", o.account, "As for sbatch");
-  sub.add_option("-J,--name", o.name, "By default that of run.dir");
+        "Ranks on each node; by default one for each GPU, or else one");
+  count("--cpus-per-rank", o.cpus_per_rank, 1, 1 << 12,
+        "Cores for each rank; by default, whole nodes");
+  sub.add_option("-t,--time", o.time, "The time limit of one allocation, such as 4:00:00");
+  sub.add_option("-p,--partition", o.partition, "The Slurm partition");
+  sub.add_option("-A,--account", o.account, "The Slurm account");
+  sub.add_option("-J,--name", o.name, "The job's name; by default that of run.dir");
   count("--warning", o.warning_s, 1, 65535,
         "Seconds before the limit to stop and save; by default 300, or a quarter of it");
-  count("--restarts", o.restarts, 0, 1000000, "The most within one allocation; 3 by default");
+  count("--restarts", o.restarts, 0, 1000000, "The most restarts in an allocation; 3 by default");
 }
 
 void AddSubmit(CLI::App& app, const Words& extra, int& code) {
@@ -116,7 +117,7 @@ void AddSubmit(CLI::App& app, const Words& extra, int& code) {
       app.add_subcommand("submit", "Checks a job, and queues it with Slurm until it is done");
   sub->footer("Words after -- become #SBATCH lines, such as --qos=high.");
   sub->add_option("settings", o->settings, "[CONFIG.toml] [key=value ...]");
-  sub->add_option("-N,--nodes", o->nodes, "1 by default")->check(CLI::Range(1, 1 << 16));
+  sub->add_option("-N,--nodes", o->nodes, "Nodes; 1 by default")->check(CLI::Range(1, 1 << 16));
   AddSlurmOptions(*sub, *o);
   sub->add_flag("--dry-run", o->dry_run, "Prints the script, and writes nothing");
   sub->callback([o, &code] {
@@ -132,12 +133,12 @@ void AddSweep(CLI::App& app, const Words& foreign, int& code) {
   sub->footer("Words after -- are the launcher, mpirun by default; with --slurm, #SBATCH lines.");
   sub->add_option("settings", o->grid.settings, "[CONFIG.toml] [key=value ...]");
   sub->add_option("--out", o->out, "The sweep's folder; run.dir by default")->check(NotUrl);
-  sub->add_option("--ranks", o->grid.ranks, "Such as 1,2,4")
+  sub->add_option("--ranks", o->grid.ranks, "Counts of ranks, such as 1,2,4")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::Range(1, 1 << 20));
   sub->add_flag("--weak", o->grid.weak,
-                "The global batch is that of the fewest ranks, and grows with them");
+                "Weak scaling: the global batch grows with the ranks, from the fewest");
   sub->add_option(
          "--layout,--variant", o->grid.variants,
          "Settings that go together, such as 'parallel.tensor=2 parallel.zero=1'; may repeat")
@@ -156,8 +157,8 @@ void AddSweep(CLI::App& app, const Words& foreign, int& code) {
 void AddReport(CLI::App& app, int& code) {
   const auto paths = std::make_shared<std::pair<std::string, std::string>>();
   CLI::App* sub = app.add_subcommand("report", "Writes one HTML page about a run or a sweep");
-  sub->add_option("folder", paths->first, "Of the run or the sweep")->required()->check(NotUrl);
-  sub->add_option("-o,--out", paths->second, "By default report.html in that folder")
+  sub->add_option("folder", paths->first, "A run's or a sweep's folder")->required()->check(NotUrl);
+  sub->add_option("-o,--out", paths->second, "The page to write; by default FOLDER/report.html")
       ->check(NotUrl);
   sub->callback([paths, &code] { code = PrintOrFail(WriteReport(paths->first, paths->second)); });
 }

@@ -29,7 +29,7 @@ void AddEval(CLI::App& app, int& code) {
     return Evaluate(settings, *json, world);
   };
   CLI::App* sub =
-      AddCommand(app, "eval", "Tells the loss and perplexity on data.valid, at any layout", run,
+      AddCommand(app, "eval", "Computes the loss and perplexity on data.valid, at any layout", run,
                  code, ReadSavedSettings);
   sub->get_option("settings")->description(kSavedWords);
   sub->add_flag("--json", *json, "Prints one JSON object");
@@ -41,18 +41,19 @@ void AddSample(CLI::App& app, int& code) {
     return Sample(settings, *r, world);
   };
   CLI::App* sub =
-      AddCommand(app, "sample", "Prints what a model writes", run, code, ReadSavedSettings);
+      AddCommand(app, "sample", "Generates text from a model", run, code, ReadSavedSettings);
   sub->get_option("settings")->description(kSavedWords);
   sub->add_option("--prompt", r->prompt, "The text to continue");
-  sub->add_option("--tokens", r->options.tokens, "The most to write; 64 by default")
+  sub->add_option("--tokens", r->options.tokens, "The most tokens; 64 by default")
       ->check(CLI::Range(1, 1 << 16));
   sub->add_option("--temperature", r->options.temperature,
-                  "0.8 by default; 0 takes the likeliest token")
+                  "The sampling temperature; 0.8 by default, and 0 is greedy")
       ->check(CLI::Range(0.0, 100.0));
   sub->add_option("--top-k", r->options.top_k,
-                  "Draws from so many likeliest; 40 by default, and 0 is all")
+                  "Samples from the k likeliest tokens; 40 by default, and 0 is all")
       ->check(CLI::NonNegativeNumber);
-  sub->add_option("--tokenizer", r->tokenizer, "As for tokenize; by default the model's own")
+  sub->add_option("--tokenizer", r->tokenizer,
+                  "A tokenizer, as for tokenize; by default the model's")
       ->check(NotUrl);
 }
 
@@ -88,9 +89,9 @@ void AddExport(CLI::App& app, int& code) {
       ->required()
       ->check(NotUrl);
   sub->add_option("to", a->to, "The folder to write")->required()->check(NotUrl);
-  sub->add_option("--dtype", a->dtype, "Of the weights; fp32 by default")
+  sub->add_option("--dtype", a->dtype, "The weights' type; fp32 by default")
       ->check(CLI::IsMember(types));
-  sub->add_option("--shard-size", a->options.shard_bytes, "Of one file; 5GB by default")
+  sub->add_option("--shard-size", a->options.shard_bytes, "The largest file; 5GB by default")
       ->transform(CLI::AsSizeValue(false));
   sub->callback([a, types, &code] {
     a->options.type = types.at(a->dtype);
@@ -103,7 +104,7 @@ bool Launches(const std::string& command) {
   return command == "supervise" || command == "submit" || command == "sweep";
 }
 
-// For the commands that pass them to another program, takes the words after `--` off the line.
+// Removes and returns the words after `--`, for the commands that pass them to another program.
 Words TakeForeignWords(int& argc, char** argv) {
   const Words words(argv, argv + argc);
   const auto dashes = std::ranges::find(words, "--");
@@ -137,8 +138,8 @@ int Main(int argc, char** argv) {
   app.add_subcommand("tokenize",
                      "Turns text, JSON Lines or Parquet into a token file");  // for --help
   AddCommand(app, "train", "Trains a model: alone, under mpirun or under srun", Train, code);
-  AddCommand(app, "verify", "Trains a few steps at this layout beside one rank, and compares",
-             Verify, code);
+  AddCommand(app, "verify", "Checks this layout and precision against one rank in fp32", Verify,
+             code);
   AddEval(app, code);
   AddSample(app, code);
   AddInspect(app, code);

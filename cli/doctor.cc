@@ -22,7 +22,7 @@ constexpr std::array kRates = {"matmul_tflop_s", "copy_gb_s", "within_node_gb_s"
                                "between_nodes_gb_s"};
 constexpr std::array kShouldMatch = {"versions", "device"};
 
-// Such as 0-7,64-71.
+// The CPUs that this process may use, such as 0-7,64-71.
 std::string AllowedCpus() {
   std::ifstream status("/proc/self/status");
   std::string word;

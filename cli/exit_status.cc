@@ -19,7 +19,7 @@ int ExitCode(const Status& status) {
   return absl::IsInvalidArgument(status) || absl::IsDataLoss(status) ? kBadInput : kFailed;
 }
 
-// For Slurm's tasks when they cannot talk. The first reports, and the others give it time to.
+// Reports a failure among Slurm tasks that cannot talk: the first prints, and the others wait.
 int FailApart(const Status& status) {
   const char* task = std::getenv("SLURM_PROCID");
   if (task == nullptr || std::string_view(task) == "0") return PrintOrFail(status);

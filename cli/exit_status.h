@@ -7,7 +7,7 @@
 // How a command's result becomes one message and an exit status.
 namespace lockstep {
 
-// These two are for a command that needs no MPI.
+// PrintOrFail and Finish serve commands that need no MPI.
 int PrintOrFail(const StatusOr<std::string>& result);
 inline int Finish(const Status& status) { return status.ok() ? 0 : PrintOrFail(status); }
 

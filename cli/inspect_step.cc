@@ -16,7 +16,7 @@
 namespace lockstep {
 namespace {
 
-// The last place before a step of which the history has the cursors.
+// The latest position before `step` whose cursors the history records.
 Position PositionBefore(const RunHistory& history, int64_t step) {
   if (history.now.step < step) return history.now;
   Position at;
@@ -26,7 +26,7 @@ Position PositionBefore(const RunHistory& history, int64_t step) {
   return at;
 }
 
-// A glob may have come to match other files, and the files may have moved.
+// Names the sources' files as the run knew them: a glob may match others now, and files may move.
 Status NameFilesAsKnown(const RunHistory& history, const Cursors& cursors,
                         std::vector<Source>& sources) {
   if (sources.size() != cursors.active.size())

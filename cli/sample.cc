@@ -23,8 +23,7 @@ using Ids = std::vector<int32_t>;
 
 constexpr int64_t kBytes = 256;
 
-// The tokenizer that the user names, or the one of the weights. Without either, bytes are the
-// tokens.
+// The tokenizer that the user names, or else the weights' own. Without either, bytes are tokens.
 class Tokenizer {
  public:
   Tokenizer(std::string source, ModelFiles files)
@@ -85,7 +84,7 @@ StatusOr<Ids> PromptIds(const std::string& prompt, const Tokenizer& tokenizer,
                   ", outside the model's vocabulary of ", model.vocab);
 }
 
-// A model of bytes may write any, and a terminal would obey some.
+// Replaces control bytes, which a byte-level model may write and a terminal would obey.
 std::string Printable(std::string text) {
   std::ranges::replace_if(
       text, [](unsigned char c) { return (c < ' ' && c != '\n' && c != '\t') || c == 0x7F; }, '?');

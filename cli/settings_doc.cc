@@ -49,7 +49,7 @@ std::string SettingsPage() {
   std::string text = R"(# Settings
 
 `lockstep settings` prints this page. Settings come from a TOML file of at most 16 MiB, and then from
-`key=value` words; the last one wins. A value is a TOML value, but a key that takes a string or a
+`key=value` words; the last one wins. A value is TOML, but a key that takes a string or a
 path takes the text as it is. Relative paths start at the working directory.
 
 ```

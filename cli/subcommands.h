@@ -13,12 +13,12 @@ namespace lockstep {
 
 using Command = std::function<Status(const Settings&, const World&)>;
 
-// For an argument that is a path, or may be one.
+// Validates an argument that is a path, or may be one.
 inline std::string NotUrl(const std::string& word) {
   return std::string(CheckNotUrl(word).message());
 }
 
-// One that takes settings, and runs on all ranks.
+// Adds a command that takes settings, and runs on all ranks.
 inline CLI::App* AddCommand(CLI::App& app, const char* name, const char* help,
                             const Command& command, int& code,
                             StatusOr<Settings> (*read)(const Words&) = ReadSettings) {
@@ -35,7 +35,7 @@ inline CLI::App* AddCommand(CLI::App& app, const char* name, const char* help,
   return sub;
 }
 
-// Those that measure, plan for or launch on a cluster. `foreign` are the words after `--`.
+// Adds the commands that measure, plan or launch. `foreign` are the words after `--`.
 void AddClusterCommands(CLI::App& app, const Words& foreign, int& code);
 
 }  // namespace lockstep

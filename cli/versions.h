@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-// Of the libraries that this process has loaded, and of its host's kernel and driver.
+// The versions of the loaded libraries, and of the host's kernel and driver.
 std::string Versions();
 
 std::string CudaVersions();  // only in a build with CUDA

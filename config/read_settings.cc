@@ -45,7 +45,7 @@ std::string Hint(const std::string& name, const std::vector<Key>& keys) {
   for (const Key& key : keys) {
     if (key.name.starts_with(table + ".")) leaves.push_back(key.name.substr(table.size() + 1));
   }
-  // A key under the wrong table, or under none, is nearer than any misspelling.
+  // A correct key under the wrong table, or under none, beats any misspelling.
   const std::string near = Nearest(leaf, leaves);
   const auto moved =
       std::ranges::find_if(keys, [&](const Key& key) { return key.name.ends_with("." + leaf); });
@@ -94,7 +94,7 @@ class SettingsReader {
     return OkStatus();
   }
 
-  // Of the keys that were set, with the values that they have in the end.
+  // Refuses a URL in the final value of any key that was set.
   Status CheckPaths() const {
     for (const Key& key : keys_) {
       if (std::ranges::count(given_, key.name) == 0) continue;
@@ -119,7 +119,7 @@ class SettingsReader {
     return BadInput(key.name, " ", status.message(), ", not ", text.substr(0, 80));
   }
 
-  // Text that is no TOML value stands for itself.
+  // Sets a key from the command line. Text that is not a TOML value is taken as a string.
   Status Override(const std::string& name, const std::string& text) const {
     LS_ASSIGN(const Key* key, Find(name));
     const StatusOr<toml::table> parsed = ParseToml("v = " + text, name);
@@ -152,7 +152,7 @@ class SettingsReader {
   std::vector<std::string>& given_;
 };
 
-// A run's own settings mean the folder that holds them, wherever that was copied or moved.
+// The run folder that holds this settings file, if any, wherever it was copied or moved.
 std::optional<std::string> RunThatWrote(const std::string& settings_file) {
   namespace fs = std::filesystem;
   std::error_code ignored;

@@ -16,7 +16,7 @@
 namespace lockstep {
 namespace {
 
-// Empty for a value of another type.
+// The node's string; empty for a value of another type.
 std::string TextOf(const toml::node& node) { return node.value_or<std::string>(""); }
 
 // A word of a fixed set, in the spelling that the schema uses.
@@ -25,7 +25,7 @@ std::string WordOf(const toml::node& node) {
   return absl::StrReplaceAll(absl::AsciiStrToLower(absl::StripAsciiWhitespace(text)), {{"_", "-"}});
 }
 
-// NaN for what is no number. The sum turns -0 into 0, which is how it would read back.
+// The node's number, or NaN. Adding 0 turns -0 into 0, which is how it would read back.
 double NumberOf(const toml::node& node) {
   if (node.is_integer()) return static_cast<double>(node.as_integer()->get());
   if (node.is_floating_point()) return node.as_floating_point()->get() + 0.0;
@@ -51,7 +51,7 @@ toml::array WithWeightsAsNumbers(const std::vector<std::string>& words) {
   return items;
 }
 
-// One path; or the words of Megatron's --data-path; or a list whose quotes a shell has taken.
+// Parses one path, the words of Megatron's --data-path, or a list whose quotes a shell removed.
 toml::array BlendOfText(const std::string& text) {
   if (text.empty()) return {};
   const std::vector<std::string> words = SplitList(text);
@@ -62,7 +62,7 @@ toml::array BlendOfText(const std::string& text) {
   return is_list ? WithWeightsAsNumbers(words) : toml::array(text);
 }
 
-// Megatron's lists quote their weights too.
+// Parses a blend that is a list. Megatron's lists quote their weights too.
 toml::array BlendOfList(const toml::array& list) {
   if (!list.is_homogeneous(toml::node_type::string)) return list;
   const std::string first = TextOf(list.front());

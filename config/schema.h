@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// An enumeration's field, by the names of its values.
+// An enum field, read and written by the names of its values.
 struct Choice {
   template <class Enum>
   Choice(Enum* field, std::vector<std::string> value_names)

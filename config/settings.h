@@ -70,7 +70,7 @@ struct DataSettings {
     const auto stage = std::ranges::lower_bound(ramp_until, step) - ramp_until.begin();
     return stage < std::ssize(ramp) ? ramp[stage] : global_batch;
   }
-  // In steps 1 to `step`.
+  // The sequences in steps 1 to `step`.
   int64_t SequencesUpTo(int64_t step) const {
     int64_t sum = 0;
     int64_t done = 0;
@@ -80,7 +80,7 @@ struct DataSettings {
     }
     return sum + global_batch * (step - done);
   }
-  // Divides every batch of the run.
+  // The greatest common divisor of the run's global batch sizes.
   int64_t BatchUnit() const {
     return std::accumulate(ramp.begin(), ramp.end(), global_batch, std::gcd<int64_t, int64_t>);
   }

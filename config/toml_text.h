@@ -11,15 +11,15 @@
 // characters U+EF80 to U+EFFF stand for the bytes 0x80 to 0xFF.
 namespace lockstep {
 
-// UTF-8 that UnescapeBytes turns back into `bytes`. Other UTF-8 than those characters stays as it
-// is.
+// Escapes `bytes` as UTF-8 that UnescapeBytes turns back. Valid UTF-8 without those private-use
+// characters is unchanged.
 std::string EscapeBytes(const std::string& bytes);
 std::string UnescapeBytes(std::string_view text);
 
 // A TOML string on one line, which is also a JSON string.
 std::string QuoteToml(const std::string& bytes);
 
-// Its strings are escaped as above. Errors start with `source` and the line.
+// Parses TOML, and leaves its strings escaped by EscapeBytes. Errors name `source` and the line.
 StatusOr<toml::table> ParseToml(const std::string& bytes, const std::string& source);
 
 }  // namespace lockstep

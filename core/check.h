@@ -9,6 +9,6 @@ namespace lockstep {
 
 }  // namespace lockstep
 
-// For invariants. What a user can cause returns a Status instead.
+// Checks an invariant. What a user can cause returns a Status instead.
 #define LS_CHECK(condition) \
   ((condition) ? void() : ::lockstep::Die(__FILE__, __LINE__, "check failed: " #condition))

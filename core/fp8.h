@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-// A float of one byte. Converts like Bf16, to the nearest value with ties to even, and saturates.
+// An FP8 value. Converts like Bf16, to the nearest value with ties to even, and saturates.
 template <int kFractionBits>
 class Fp8 {
  public:
@@ -50,7 +50,7 @@ LS_PORTABLE constexpr float MaxOf(DType fp8) {
   return fp8 == DType::kE4M3 ? E4M3::kMax : E5M2::kMax;
 }
 
-// Calls `body.operator()<T>()` with the type that holds `dtype`, which is one of the two.
+// Calls `body.operator()<T>()` with the type that holds `dtype`, which is E4M3 or E5M2.
 template <class Body>
 void WithFp8Type(DType dtype, Body&& body) {
   if (dtype == DType::kE4M3) {

@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// The same on every machine and in every release: random streams are keyed by Hash(name, seed).
+// A hash that is stable across machines and releases: Hash(name, seed) keys the random streams.
 uint64_t Hash(std::string_view bytes, uint64_t seed = 0);
 
 // XXH3's 64 bits, for stored data.

@@ -14,7 +14,7 @@ using Json = nlohmann::json;
 // Parses an object nested at most 32 deep. Errors start with `source`.
 StatusOr<Json> ParseJsonObject(std::string_view text, const std::string& source);
 
-// On one line. A path may hold bytes that are not UTF-8, and those are replaced.
+// JSON text on one line. Bytes that are not UTF-8, which a path may hold, are replaced.
 template <class AnyJson>
 std::string Dump(const AnyJson& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -23,14 +23,13 @@ std::string Dump(const AnyJson& json) {
 // The text as Dump would store it.
 inline std::string AsUtf8(const std::string& text) { return Json::parse(Dump(Json(text))); }
 
-// A field of a file that people may have edited: NaN, or empty, if it is missing or of another
-// type.
+// Read a field that people may have edited: NaN or empty if it is missing or of another type.
 double NumberAt(const Json& object, const char* key);
 std::string TextAt(const Json& object, const char* key);
 
 inline constexpr int64_t kMaxJsonBytes = 64 << 20;
 
-// The same for a file of at most kMaxJsonBytes.
+// ParseJsonObject for a file of at most kMaxJsonBytes.
 StatusOr<Json> ReadJsonObject(const std::string& path);
 
 }  // namespace lockstep

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// One line on standard error, written whole so that ranks do not interleave.
+// Writes one line to standard error, whole, so that ranks do not interleave.
 inline void Log(std::string_view message) {
   std::fprintf(stderr, "lockstep: %.*s\n", static_cast<int>(message.size()), message.data());
 }
@@ -15,7 +15,7 @@ inline void Log(std::string_view message) {
 // The errno with which Print last failed, or 0.
 inline std::atomic<int> print_error = 0;
 
-// One line on standard output. It has no control codes: under mpirun a log file looks like a
+// Writes one line to standard output. Use no control codes: under mpirun a log file looks like a
 // terminal.
 inline void Print(std::string_view line) {
   if (std::printf("%.*s\n", static_cast<int>(line.size()), line.data()) < 0 ||

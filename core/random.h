@@ -34,7 +34,7 @@ LS_PORTABLE RandomWords Philox(uint64_t key, uint64_t a, uint64_t b) {
                 static_cast<uint32_t>(b), static_cast<uint32_t>(b >> 32));
 }
 
-// In (0, 1).
+// A uniform value in (0, 1).
 LS_PORTABLE float Uniform(uint32_t word) {
   return (static_cast<float>(word >> 9) + 0.5F) * 0x1p-23F;
 }

@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-// Insertions, deletions, replacements, and swaps of neighbours.
+// Counts insertions, deletions, replacements, and swaps of neighbours.
 size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector d(a.size() + 1, std::vector<size_t>(b.size() + 1));
   std::iota(d[0].begin(), d[0].end(), 0);

@@ -35,7 +35,7 @@ std::string HumanSeconds(double seconds);  // "1h02m"
 // The candidate that `word` misspells, shortens or lengthens; empty if none is near.
 std::string Nearest(std::string_view word, const std::vector<std::string>& candidates);
 
-// Without the byte-order mark that Windows editors put first.
+// Strips the byte-order mark that Windows editors put first.
 std::string_view WithoutBom(std::string_view text);
 
 }  // namespace lockstep

@@ -62,7 +62,7 @@ class Adoption {
     return same ? index : -1;
   }
 
-  // Returns a note on it.
+  // Adds a cursor for the source, and returns a note for the user.
   std::string AddCursor(const WantedSource& source) {
     FileLayout layout;
     std::map<int64_t, int64_t> taken;  // tokens of files, by the cursor that had them
@@ -81,7 +81,7 @@ class Adoption {
                      .shuffle = source.shuffle,
                      .seed = source.seed};
     for (const auto& [before, tokens] : taken) cursor.tokens += HandOver(before, tokens);
-    // The order of the cursor before it, or of a copy of its files, would meet the same tokens.
+    // A new seed, since the earlier cursor's order, or a copy's, would repeat the same tokens.
     if (!taken.empty()) cursor.seed = Hash(Cat(cursors_.size(), " ", cursor.tokens), cursor.seed);
     if (const int copies = CopiesBefore(source); copies > 0)
       cursor.seed = Hash(Cat(copies), cursor.seed);

@@ -11,7 +11,7 @@ namespace lockstep {
 // One source of a blend, as it is to be read from now on.
 struct WantedSource {
   std::string name;
-  std::vector<int64_t> files;  // among the run's known ones
+  std::vector<int64_t> files;  // indices into the run's known files
   int64_t seq_len = 0;
   bool shuffle = false;
   uint64_t seed = 0;

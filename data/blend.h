@@ -18,8 +18,8 @@ struct Pick {
 
   int64_t index = 0;  // in the run
   int part = -1;      // negative for a sequence that only fills a batch
-  // Where its tokens lie in the part's corpus. Most sequences are a whole sample, which is only
-  // looked up by the rank that reads it: they have a turn, counted over all epochs, instead.
+  // Where the sequence lies in the part's corpus. Most are a whole sample, which only the rank that
+  // reads it looks up: those have no ranges, but a turn, counted over all epochs.
   std::vector<TokenRange> ranges;
   int64_t turn = 0;
 };
@@ -44,9 +44,9 @@ class Blend {
   const std::vector<Part>& parts() const { return parts_; }
   int64_t seq_len() const { return seq_len_; }
 
-  // Prepares to go on from cursors that were adopted for these sources.
+  // Prepares to resume from cursors that were adopted for these sources.
   void Follow(const Cursors& cursors, const std::vector<KnownFile>& known);
-  // The next sequences. The cursors move past them; empty ones start at the beginning.
+  // Takes the next sequences, and advances the cursors. Empty cursors start at the beginning.
   std::vector<Pick> Take(Cursors& cursors, int64_t count) const;
   // The tokens of a sequence, without their last targets.
   std::vector<TokenRange> RangesOf(const Pick& pick) const;

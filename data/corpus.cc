@@ -49,7 +49,7 @@ Status Corpus::Cut() {
   return OkStatus();
 }
 
-// Of many files, only some are looked into.
+// Hashes every file's size, and the contents of at most 64 of the files.
 Status Corpus::TakeFingerprint() {
   const int64_t stride = CeilDiv(std::ssize(files_), 64);
   for (int64_t i = 0; i < std::ssize(files_); ++i) {

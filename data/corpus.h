@@ -31,7 +31,7 @@ struct Passage {
 // One run of tokens: files end to end, or synthetic ids.
 class Corpus {
  public:
-  // Each is a path or a glob, whose matches come in byte order; or `synthetic`, alone.
+  // Each of `paths` is a path or a glob, whose matches come in byte order; or `synthetic`, alone.
   static StatusOr<Corpus> Open(const std::vector<std::string>& paths, CorpusOptions options);
 
   bool synthetic() const { return files_.empty(); }
@@ -41,7 +41,7 @@ class Corpus {
   int64_t TokensOf(int64_t file) const { return ends_[file] - (file == 0 ? 0 : ends_[file - 1]); }
   uint64_t fingerprint() const { return fingerprint_; }
 
-  // Which file holds a token, and the token's index in that.
+  // The file that holds a token, and the token's index in that file.
   std::pair<int64_t, int64_t> Locate(int64_t token) const;
   StatusOr<Passage> Read(OpenFiles& open, int64_t first, int64_t count) const;
 
@@ -49,7 +49,7 @@ class Corpus {
   Status Add(const std::string& path);
   Status Cut();
   Status TakeFingerprint();
-  // For the passage's tokens in [begin, end).
+  // Marks a document's start after each end token in [begin, end) of the passage.
   void MarkAfterEos(int64_t begin, int64_t end, Passage& passage) const;
 
   CorpusOptions options_;

@@ -53,7 +53,7 @@ struct Cursors {
 
   int64_t sequences = 0;
   std::vector<Cursor> all;      // oldest first
-  std::vector<int64_t> active;  // which of them each source of the blend has
+  std::vector<int64_t> active;  // by source of the blend: its index in `all`
 };
 
 }  // namespace lockstep

@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 using Paths = std::vector<std::string>;
 
-// A worker that got no documents leaves such a file. One whose index lists tokens has lost them.
+// Whether a file is empty as its worker got no documents, and not because it lost its tokens.
 bool IsRightlyEmpty(const std::string& path) {
   std::error_code error;
   if (fs::file_size(path, error) != 0) return false;
@@ -31,8 +31,8 @@ StatusOr<Paths> SortedWithoutEmpty(Paths paths, const std::string& source) {
   return paths;
 }
 
-// Only tools that fill a folder with the shards of one corpus count. A folder of .bin files often
-// holds the validation set too.
+// Lists a folder that a tool filled with the shards of one corpus. Other folders are refused, as a
+// folder of .bin files often holds the validation set too.
 StatusOr<Paths> ListFolder(const std::string& folder) {
   LS_ASSIGN(Paths paths, LitDataChunks(folder));
   if (!paths.empty()) return paths;

@@ -20,7 +20,7 @@ struct FileStamp {
 struct KnownFile {
   // The `path` that a file has here.
   static std::string NameOf(const TokenFile& file);
-  // Has no `tokens`. Only with `whole` is all of the file read.
+  // Describes a file, and leaves `tokens` unset. Only with `whole` is all of the file read.
   static StatusOr<KnownFile> Of(const TokenFile& file, bool whole);
 
   // Whether `now` has this file's contents, as far as the two can tell.
@@ -28,7 +28,7 @@ struct KnownFile {
     return stamp.bytes == now.stamp.bytes && (ends == 0 || ends == now.ends) &&
            (checksum == 0 || now.checksum == 0 || checksum == now.checksum);
   }
-  // The refusal of one that does not.
+  // The error for a file that does not match.
   Status HasChanged(const KnownFile& now) const;
 
   std::string path;

@@ -10,8 +10,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// What a launch reads in all: of new files for their checksums, and of files whose time has changed
-// to compare them with those of `tokenize`. The rest of the latter is compared as it is trained on.
+// The most bytes that a launch reads to checksum new files, and to compare files whose time has
+// changed with the checksums of `tokenize`. Past the latter, blocks are compared as they are read.
 constexpr int64_t kMostToSum = int64_t{256} << 20;
 constexpr int64_t kMostToCompare = int64_t{4} << 30;
 

@@ -34,7 +34,7 @@ struct Loader::Reader {
     return batch;
   }
 
-  // Puts `count` tokens at a position of the sequence that starts at `sequence`. They end a
+  // Puts `count` tokens at a position of the sequence that starts at `sequence`. The tokens end a
   // document, and each has the target that follows it in the corpus.
   void Fill(const Passage& passage, int64_t count, int64_t sequence, int64_t position,
             Batch& batch) const {
@@ -52,7 +52,7 @@ struct Loader::Reader {
     }
   }
 
-  // A file that was only touched, or whose name has gone since it was opened, passes.
+  // Refuses a changed file. One that was only touched, or unlinked since it was opened, passes.
   Status CheckUnchanged(const TokenFile& file) {
     const auto found = watched.find(KnownFile::NameOf(file));
     if (found == watched.end()) return OkStatus();

@@ -25,17 +25,17 @@ class Loader {
   // A loader of whole global batches.
   Loader ForOneRank() const;
 
-  // Before the first batch: prepares to go on from cursors that were adopted for the blend.
+  // Before the first batch: prepares to resume from cursors that were adopted for the blend.
   void Follow(const Cursors& cursors, const std::vector<KnownFile>& known);
   // From now on, refuses a batch from a file that is no longer as it is known.
   void Watch(const std::vector<KnownFile>& known);
 
-  // Of the next `sequences`, past which the cursors move. As many again are then read in the
-  // background.
+  // Reads this rank's share of the next `sequences`, advances the cursors past them, and prefetches
+  // as many again in the background.
   StatusOr<Batch> Next(Cursors& cursors, int64_t sequences);
   // Lets the files that have bad ids in the next `sequences` change once, though not in size.
   void AllowMending(Cursors cursors, int64_t sequences, std::vector<KnownFile>& known) const;
-  // Of the global batch that these picks make.
+  // Reads this rank's share of the global batch that the picks make.
   StatusOr<Batch> Read(const std::vector<Pick>& picks);
 
  private:

@@ -16,7 +16,7 @@ constexpr size_t kMostOpen = 64;
 constexpr int64_t kBlock = 4096;
 constexpr std::array<char, 8> kMagic = {'L', 'S', 'S', 'U', 'M', 'S', 1, 0};
 
-// A CRC-32 of each block follows it.
+// The header of a .sums file. A CRC-32 of each block follows it.
 struct SumsHeader {
   std::array<char, 8> magic{};
   int64_t size = 0;

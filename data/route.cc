@@ -21,7 +21,7 @@ int64_t TokensIn(const std::vector<TokenRange>& ranges) {
   return sum;
 }
 
-// Takes so many tokens off the front.
+// Takes `count` tokens off the front.
 std::vector<TokenRange> TakeFirst(std::vector<TokenRange>& ranges, int64_t count) {
   std::vector<TokenRange> taken;
   std::vector<TokenRange> rest;

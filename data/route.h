@@ -10,7 +10,7 @@ namespace lockstep {
 // earlier cursors have visited.
 class Route {
  public:
-  // By active cursor.
+  // The route of each active cursor.
   static std::vector<Route> OfEach(const Cursors& cursors, const std::vector<KnownFile>& known);
 
   // The turns that need this route. There are none if it has nothing to leave out.

@@ -40,7 +40,7 @@ StatusOr<Range> DocumentAround(const TokenFile& file, OpenFiles& open, int64_t t
   return Range(begin, end);
 }
 
-// Of a file without a boundary inside: whether it is one document, and not a shard of unknown ones.
+// Whether a file with no boundary inside is one document, and not a shard of unknown documents.
 StatusOr<bool> IsOneDocument(const TokenFile& file, OpenFiles& open, const CutOptions& options) {
   if (file.format() == DataFormat::kText || file.documents() == 1) return true;
   int32_t last = 0;

@@ -14,7 +14,7 @@ static_assert(std::endian::native == std::endian::little, "token files are littl
 
 constexpr std::string_view kMaskHeader = {"LSMASK\1\0", 8};  // ends with the version, a u16
 
-// What a magic number or an index says, or else kAuto.
+// The format that a magic number or an index declares, or else kAuto.
 DataFormat DeclaredFormat(const MappedFile& file, bool has_megatron_index) {
   if (HasLlmcMagic(file)) return DataFormat::kLlmc;
   if (has_megatron_index) return DataFormat::kMegatron;
@@ -25,8 +25,8 @@ DataFormat DeclaredFormat(const MappedFile& file, bool has_megatron_index) {
                                                                : DataFormat::kAuto;
 }
 
-// The formats that a blend may need for one source alone yield to what a file declares, since
-// data.format holds for all. The others override it.
+// Whether a file's declared format wins over data.format. It does for the formats that a blend may
+// need for one source alone, since data.format holds for all files.
 bool YieldsToDeclared(DataFormat format) {
   return format == DataFormat::kAuto || format == DataFormat::kUint16 ||
          format == DataFormat::kUint32 || format == DataFormat::kNpy ||

@@ -22,13 +22,13 @@ class TokenFile {
 
   // The file with the ids.
   const std::string& path() const { return path_; }
-  // All that reading touches: path(), and then its own index and loss mask.
+  // Every file that reading touches: path(), and then its index and loss mask.
   std::vector<std::string> paths() const;
   DataFormat format() const { return format_; }
   int64_t size() const { return layout_.count; }
   int64_t width() const { return layout_.width; }
   bool has_loss_mask() const { return !layout_.mask.empty(); }
-  // How many its index lists, or 0 without one.
+  // How many documents the index lists, or 0 without an index.
   int64_t documents() const { return layout_.index ? layout_.index->documents() : 0; }
 
   // Fills the span from token `first` on. An id outside [0, vocab) is an error.

@@ -51,7 +51,7 @@ StatusOr<TokenizerBytes> FilesOf(const MappedFile& record, const Json& header) {
   return files;
 }
 
-// A tokenizer.json, with the files beside it that go with it.
+// Reads a tokenizer.json, and the tokenizer's other files beside it.
 StatusOr<TokenizerBytes> FilesAround(const fs::path& tokenizer) {
   TokenizerBytes files;
   for (const std::string name : kRecordedFiles) {
@@ -73,7 +73,7 @@ std::optional<fs::path> FindTokenizer(const fs::path& tokens, const fs::path& na
   return std::nullopt;
 }
 
-// "gpt2" for each of gpt2, openai-community/gpt2 and /models/GPT2/tokenizer.json.
+// A tokenizer's short name: "gpt2" for openai-community/gpt2 and /models/GPT2/tokenizer.json.
 std::string ShortName(fs::path name) {
   if (name.filename() == "tokenizer.json" || !name.has_filename()) name = name.parent_path();
   return absl::AsciiStrToLower(name.filename().string());
@@ -142,7 +142,7 @@ class Agreement {
     return OkStatus();
   }
 
-  // The class that splits text as the tokens were split, and the token that ended their documents.
+  // Adopts the tokenizer class that made the tokens, and the token that ended their documents.
   Status TakeUsage(const TokenizerBytes& used) {
     constexpr const char* kConfig = "tokenizer_config.json";
     if (!used.contains(kConfig) || !files_.contains("tokenizer.json")) return OkStatus();

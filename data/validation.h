@@ -8,7 +8,7 @@ namespace lockstep {
 class ValidationSet {
  public:
   static ValidationSet All(const Blend& blend);
-  // Up to so many, of each source by its share. They are spread evenly over it, or else its first.
+  // Takes up to `sequences`, from each source by its share: spread evenly, or else its first ones.
   static ValidationSet Sample(const Blend& blend, int64_t sequences, bool spread);
 
   // Samples whose losses count alike. A source that has too few for its share is a stratum of its
@@ -21,7 +21,7 @@ class ValidationSet {
     };
 
     int64_t size() const;
-    // Its samples from `first` on, with empty sequences after the last.
+    // The stratum's samples from `first` on, with empty sequences after the last.
     std::vector<Pick> Picks(int64_t first, int64_t count, int64_t seq_len) const;
 
     double weight = 1;

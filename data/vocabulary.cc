@@ -55,7 +55,7 @@ void AddPieces(std::string_view model, Tokens& tokens) {
     tokens.emplace(tokens.size(), TakeFirstField(*piece).value_or(""));
 }
 
-// Llama 3's later releases name some of these, and no text has them.
+// Whether a token is reserved. Llama 3's later releases name some of those, and no text has them.
 bool IsPlaceholder(const std::string& token) { return token.starts_with("<|reserved_"); }
 
 }  // namespace

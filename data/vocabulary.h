@@ -12,7 +12,7 @@ namespace lockstep {
 // What each id of a Hugging Face tokenizer means, however its files are laid out.
 class Vocabulary {
  public:
-  // From the files' bytes by name. Empty without a tokenizer.json, vocab.json or tokenizer.model.
+  // Reads the files, by name. Empty without a tokenizer.json, vocab.json or tokenizer.model.
   static StatusOr<Vocabulary> Of(const std::map<std::string, std::string>& files);
 
   // One more than the largest id.

@@ -26,7 +26,7 @@ Groups Mesh::GroupsOf(int rank) const {
   const Membership in_context = along(context, tensor);
   const Membership in_pipeline = along(pipeline, stage_stride);
 
-  // The same among a stage's ranks, where `stride` counts only those.
+  // Like `along`, among a stage's ranks, where `stride` counts only those ranks.
   const auto in_stage = [&](int size, int stride) {
     const auto offset = [&](int i) { return i / stage_stride * data_stride + i % stage_stride; };
     const int own = DataIndex(rank) * stage_stride + rank % stage_stride;

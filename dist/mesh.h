@@ -14,7 +14,7 @@ enum class Group : uint8_t {
   // The data and context ranks hold the same parameters and see different tokens. ZeRO sees them as
   // four nested axes, innermost first, each of which may have size 1.
   kWeightShards,     // split weights, gradients and optimizer state
-  kGradientShards,   // hold the same weights, and split the other two further
+  kGradientShards,   // hold the same weights, and shard the other two further
   kOptimizerShards,  // hold the same gradients too, and split the optimizer state further
   kReplicas,         // hold the same of all three
   kTensor,
@@ -22,16 +22,16 @@ enum class Group : uint8_t {
   kContext,
   kPipeline,
   kEnds,  // a pipeline's first and last stage, which both hold a tied table
-  // A stage's ranks are cut a second time, into groups that each hold all experts once.
-  kExpertsAcross,  // of such a group, the ranks in the same seat of each node
-  kExpertsWithin,  // and those that share a node
+  // Expert parallelism cuts a stage's ranks anew, into groups that each hold all experts once.
+  kExpertsAcross,  // in such a group, the ranks of equal local rank on each node
+  kExpertsWithin,  // in such a group, the ranks that share a node
   // ZeRO's four axes, over the ranks that hold the same experts.
   kExpertWeightShards,
   kExpertGradientShards,
   kExpertOptimizerShards,
   kExpertReplicas,
   kStage,
-  // Lanes of this rank alone, for what it offloads.
+  // Offloading's streams, which belong to this rank alone.
   kFetch,
   kPut,
   kHost,
@@ -92,7 +92,7 @@ class Groups {
   Membership& operator[](Group group) { return of_[static_cast<int>(group)]; }
   const Membership& operator[](Group group) const { return of_[static_cast<int>(group)]; }
 
-  // This rank's among the equal parts of `whole`, one for each member.
+  // This rank's part of `whole`, which has one equal part for each member.
   Tensor OwnPart(Group group, const Tensor& whole) const {
     return whole.Part((*this)[group].index, (*this)[group].size);
   }
@@ -101,7 +101,7 @@ class Groups {
   std::array<Membership, kGroups> of_;
 };
 
-// Into how many parts the data and context ranks split each kind of state. Each divides the next.
+// Into how many parts the data and context ranks shard each kind of state. Each divides the next.
 struct Shards {
   int weights = 1;
   int gradients = 1;
@@ -115,9 +115,9 @@ struct Mesh {
   int pipeline = 1;
   int context = 1;
   int tensor = 1;
-  int kv_copies = 1;  // above 1 if there are fewer key-value heads than tensor ranks
+  int kv_copies = 1;  // above 1 under GQA with fewer key-value heads than tensor ranks
   Shards shards;
-  // With a stage's ranks counted in order: (replica · experts + expert) · expert_tensors + part.
+  // A rank's index within its stage is (replica · experts + expert) · expert_tensors + part.
   int expert = 1;
   int expert_tensor = 1;
   int experts_within = 1;  // of a group's members, the neighbours that count as one node
@@ -131,7 +131,7 @@ struct Mesh {
   int DataIndex(int rank) const { return rank / (ranks() / data); }
   // How many neighbouring data and context ranks are sure to share a node.
   int ReplicasWithin(int ranks_per_node) const;
-  // The same of all ranks of a stage.
+  // How many neighbouring ranks of a stage are sure to share a node.
   int StageRanksWithin(int ranks_per_node) const;
   Groups GroupsOf(int rank) const;
 };

@@ -16,7 +16,7 @@ constexpr int kMaxSlots = 1 << 12;
 
 bool IsSet(const char* name) { return std::getenv(name) != nullptr; }
 
-// 0 if it holds no number.
+// The number in an environment variable, or 0.
 int NumberIn(const char* name) {
   const char* text = std::getenv(name);
   int number = 0;
@@ -100,7 +100,7 @@ Words Launcher::Command(const Hosts& hosts, int ranks, const Words& program) con
   return command;
 }
 
-// By halves, since most hosts are sound and a launcher starts a thousand as fast as one.
+// Bisects, since most hosts are sound and a launcher starts a thousand as fast as one.
 Hosts Launcher::Answering(const Hosts& hosts, double seconds) const {
   Hosts singly = hosts;
   for (Host& host : singly) host.slots = 1;

@@ -12,7 +12,7 @@ using Hosts = std::vector<Host>;
 
 int Slots(const Hosts& hosts);
 
-// From NAME[:SLOTS] words or, without any, from the Slurm allocation around this process.
+// The hosts of NAME[:SLOTS] words or, without any, of the Slurm allocation around this process.
 StatusOr<Hosts> FindHosts(const Words& words);
 
 // Refuses a job that Slurm started in a way that MPI did not understand, as each task would train
@@ -22,12 +22,12 @@ Status CheckSlurmReachedMpi(int mpi_ranks);
 // mpirun or srun, with the user's own options.
 class Launcher {
  public:
-  // Without words, srun in a Slurm allocation and else mpirun.
+  // Without words, the launcher is srun in a Slurm allocation, and mpirun elsewhere.
   explicit Launcher(Words words);
 
-  // Fills the hosts in order.
+  // The command that starts `ranks` ranks of the program, filling the hosts in order.
   Words Command(const Hosts& hosts, int ranks, const Words& program) const;
-  // Those on which it can start a process within `seconds`.
+  // The hosts on which the launcher can start a process within `seconds`.
   Hosts Answering(const Hosts& hosts, double seconds) const;
 
  private:

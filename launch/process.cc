@@ -25,7 +25,7 @@ namespace {
 constexpr double kSecondsToComply = 5;
 constexpr int64_t kMaxOutputBytes = 16 << 20;
 
-// In the child. Returns only on failure.
+// Runs in the forked child, and returns only on failure.
 void BecomeChild(const Words& command, int output, bool sheltered) {
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   if (sheltered) setpgid(0, 0);

@@ -28,7 +28,7 @@ Status CheckRun(Job job) {
   return CheckResumePoint(job, inputs);
 }
 
-// All that can be known without the nodes.
+// Checks all that can be known without the nodes.
 Status CheckJob(const Settings& asked, const SubmitOptions& o) {
   LS_ASSIGN(const Settings settings, WithOverrides(asked, InheritedSettings(asked)));
   const bool cuda = o.gpus_per_node > 0 && settings.run.device != DeviceChoice::kCpu;
@@ -47,7 +47,7 @@ Status CheckJob(const Settings& asked, const SubmitOptions& o) {
   return CheckRun(job);
 }
 
-// Of Slurm's MINUTES[:SECONDS], HOURS:MINUTES:SECONDS or DAYS-HOURS[:MINUTES[:SECONDS]]; else 0.
+// Parses Slurm's MINUTES[:SECONDS], HOURS:MINUTES:SECONDS or DAYS-HOURS[:MINUTES[:SECONDS]], or 0.
 int64_t SecondsOf(const std::string& time) {
   const std::vector<std::string> fields = absl::StrSplit(time, absl::ByAnyChar("-:"));
   constexpr std::array<int64_t, 4> kUnits = {86400, 3600, 60, 1};
@@ -80,7 +80,7 @@ std::string ForShell(const std::string& word) {
   return IsPlain(word) ? word : Cat("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
 }
 
-// sbatch reads its lines by rules of its own, which have no way to write these characters.
+// Quotes a word for an #SBATCH line, which has no way to write backslashes or control characters.
 StatusOr<std::string> ForSbatch(const std::string& word) {
   if (std::ranges::any_of(word, [](char c) { return c == '\\' || absl::ascii_iscntrl(c); }))
     return BadInput("Slurm cannot take a backslash or a control character, as in ", word);
@@ -150,7 +150,7 @@ StatusOr<Submission> Submit(const SubmitOptions& options) {
   std::error_code error;
   fs::create_directories(dir, error);
   if (error) return BadInput("cannot make run.dir ", dir.string(), ": ", error.message());
-  // One that differs may hold the user's edits.
+  // An existing script that differs may hold the user's edits.
   std::string path = dir / "job.sbatch";
   for (int n = 1; Exists(path) && ReadText(path, 1 << 20).value_or("") != script + "\n"; ++n)
     path = dir / Cat("job.", n, ".sbatch");

@@ -75,7 +75,7 @@ Status WriteResults(const std::string& out) {
   return WriteText(out + "/results.csv", PointsCsv(points));
 }
 
-// Whether its launch failed.
+// Runs, queues or simulates one point, and returns whether its launch failed.
 StatusOr<bool> Take(const SweepOptions& options, Grid::Cell& cell, const std::string& dir) {
   const std::string name = Cat(cell.record.label, " on ", cell.record.ranks,
                                cell.record.ranks == 1 ? " rank: " : " ranks: ");

@@ -50,7 +50,7 @@ double Fabric::ShareOfNode(double senders, double most_links) const {
          std::max({senders, static_cast<double>(spec_.links) / most_links, 1.0});
 }
 
-// The terms are those of NCCL's own model: a latency for each hop, and bytes at the slower tier.
+// The cost follows NCCL's own model: a latency for each hop, and bytes at the slower tier.
 Work Fabric::Price(Collective collective, Group kind, double bytes) const {
   const std::optional<NodeMap>& map = widest_[static_cast<int>(kind)];
   if (!map) return {Resource::kWithin, 0};
@@ -85,13 +85,13 @@ Work Fabric::Price(Collective collective, Group kind, double bytes) const {
               std::max(seconds_inside, outside / ShareOfNode(on_node / local, most_links))};
 }
 
-Work Fabric::PriceLocal(Group lane, double bytes) const {
+Work Fabric::PriceLocal(Group group, double bytes) const {
   const double ranks = job_.hardware.full_node;
-  if (lane == Group::kHost) return {Resource::kHost, bytes * ranks / (1e9 * spec_.host_copy_gb_s)};
+  if (group == Group::kHost) return {Resource::kHost, bytes * ranks / (1e9 * spec_.host_copy_gb_s)};
   // A piece goes between the disk and the host, and then between the host and the device.
   double seconds = bytes / (1e9 * std::min(spec_.host_link_gb_s, spec_.host_copy_gb_s / ranks));
   if (!job_.settings.memory.offload_dir.empty()) seconds += bytes * ranks / (1e9 * spec_.disk_gb_s);
-  return {lane == Group::kFetch ? Resource::kFetch : Resource::kPut,
+  return {group == Group::kFetch ? Resource::kFetch : Resource::kPut,
           spec_.launch_us / 1e6 + seconds};
 }
 

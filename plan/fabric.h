@@ -13,40 +13,40 @@ namespace lockstep {
 
 enum class Resource : uint8_t { kCompute, kWithin, kBetween, kFetch, kPut, kHost };
 
-// How long something would hold a resource, if it had it alone.
+// How long a task would hold a resource, if it had the resource alone.
 struct Work {
   Resource resource = Resource::kCompute;
   double seconds = 0;
 };
 
 // A job's groups as they lie on the nodes, and the time that their messages take. All groups of a
-// kind talk at once and share their nodes' links, and the one on most nodes sets the pace.
+// kind talk at once and share their nodes' links, and the one on most nodes sets the time.
 class Fabric {
  public:
   using Members = std::vector<int>;
 
-  // Both must outlive it.
+  // `job` and `spec` must outlive this object.
   Fabric(const Job& job, const ClusterSpec& spec);
 
   const std::vector<Members>& GroupsOf(Group kind) const { return groups_[static_cast<int>(kind)]; }
   int NodeOf(int rank) const { return rank / job_.hardware.full_node; }
   NodeMap MapOf(const Members& members) const;
-  // `bytes` is the size of the larger tensor.
+  // Whether the collective would be hierarchical. `bytes` is the size of the larger tensor.
   bool IsHierarchical(Collective collective, int64_t bytes, const NodeMap& map) const;
 
-  // Whether the rank's group of that kind has the staging memory for it.
+  // Whether the rank's group of that kind holds staging memory for hierarchical collectives.
   bool Stages(int rank, Group kind) const { return staging_[rank][static_cast<int>(kind)]; }
 
-  // For an exchange, `bytes` is what one rank sends.
+  // The cost of a collective. For a send/recv, `bytes` is what one rank sends.
   Work Price(Collective collective, Group kind, double bytes) const;
-  // Of an instruction on a local lane.
-  Work PriceLocal(Group lane, double bytes) const;
+  // The cost of an instruction on one of offloading's streams.
+  Work PriceLocal(Group group, double bytes) const;
   Work PriceBetweenStages(int from, int to, double bytes) const;
-  // Of a small all-reduce among all hosts.
+  // The time of a small all-reduce among all hosts.
   double MeetingSeconds() const { return Price(Collective::kAllReduce, Group::kWorld, 0).seconds; }
 
  private:
-  // Bytes a second out of a node for each of `senders` that use at most `most_links` each.
+  // The bandwidth out of a node, in bytes/s, of each of `senders` that use up to `most_links` each.
   double ShareOfNode(double senders, double most_links) const;
 
   const Job& job_;

@@ -74,7 +74,7 @@ std::string PlanText(const Plan& plan) {
                     share(plan.bubble_s)),
           Cat("sent     ", HumanBytes(plan.sent.within_node), " within nodes and ",
               HumanBytes(plan.sent.between_nodes), " between them, by all ranks in a step"),
-          StrFormat("rate     %s tokens/s, MFU %.1f%%", HumanCount(plan.tokens_per_s()),
+          StrFormat("speed    %s tokens/s, MFU %.1f%%", HumanCount(plan.tokens_per_s()),
                     100 * plan.mfu()),
           StrFormat("run      %d steps, %s tokens: %.3g days, %s GPU-hours", s.run.steps,
                     HumanCount(plan.tokens()), plan.days(), HumanCount(plan.gpu_hours()))},

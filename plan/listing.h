@@ -11,13 +11,13 @@ namespace lockstep {
 
 std::string PlanText(const Plan& plan);
 nlohmann::ordered_json PlanJson(const Plan& plan);
-// The plan must have its spans.
+// The simulated step as a Chrome trace. The plan must have its spans.
 std::string PlanTrace(const Plan& plan);
 
-// With the overrides that give `asked` each layout.
+// A table of the plans, with the overrides that turn `asked` into each layout.
 std::string SearchText(const std::vector<Plan>& plans, const Settings& asked);
 
-// Such as "data 8 x pipeline 4 x tensor 2, ZeRO 1".
+// The layout in words, such as "data 8 x pipeline 4 x tensor 2, ZeRO 1".
 std::string LayoutText(const Job& job);
 
 }  // namespace lockstep

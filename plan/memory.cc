@@ -39,8 +39,8 @@ bool Footprint::Fits(const Settings& settings, double memory_gib) const {
   return total() <= BytesOfGib(memory_gib) && (limit == 0 || tensors <= BytesOfGib(limit));
 }
 
-// For each parameter, the device's way moves 12 bytes over the link each way at once. The host's
-// moves 4, while 34 pass through its memory.
+// An update on the device moves 12 bytes a parameter over the link, each way at once. An update on
+// the host moves 4, while 34 pass through the host's memory.
 void ChooseUpdatePlace(const ClusterSpec& spec, Job& job) {
   UpdatePlace& place = job.settings.memory.update_on;
   if (place != UpdatePlace::kAuto) return;

@@ -15,7 +15,7 @@ struct Footprint {
 
   std::array<int64_t, kRoleNames.size()> by_role{};
   int64_t staging = 0;    // of hierarchical collectives
-  int64_t tensors = 0;    // all those, as the allocator counts them
+  int64_t tensors = 0;    // the sum of the above, as the allocator counts it
   int64_t libraries = 0;  // what only the driver sees
   int64_t offloaded = 0;  // not on the device
 };
@@ -23,7 +23,7 @@ struct Footprint {
 // Decides memory.update_on=auto.
 void ChooseUpdatePlace(const ClusterSpec& spec, Job& job);
 
-// Of a device, what automatic choices aim to fill, as the libraries' part is only an estimate.
+// The share of a device that automatic choices fill, as the libraries' part is only an estimate.
 inline constexpr double kComfortableShare = 0.97;
 
 // Compiles the rank's Program. With memory.recompute=auto, it first raises the recomputation of the

@@ -13,7 +13,7 @@ struct Plan {
     int rank = 0;
     Footprint memory;  // of its largest rank
     double compute_s = 0;
-    // Only if asked for.
+    // The Program and its spans are kept only for Detail::kWithSpans.
     std::shared_ptr<const Program> program;
     std::vector<Span> spans;
   };
@@ -22,7 +22,7 @@ struct Plan {
   double mfu() const {
     return tokens_per_s() * job.FlopsPerToken() / (1e12 * spec.peak_tflops * job.mesh.ranks());
   }
-  // Of the whole run.
+  // The tokens of the whole run.
   double tokens() const {
     return static_cast<double>(job.settings.data.SequencesUpTo(job.settings.run.steps)) *
            static_cast<double>(job.settings.data.seq_len);
@@ -37,14 +37,14 @@ struct Plan {
   bool fits = true;
   Traffic sent;  // by all ranks in a step
 
-  // The next three add up to it.
+  // step_s is the sum of compute_s, bubble_s and exposed_s.
   double step_s = 0;
   double compute_s = 0;  // of the mean stage
   double bubble_s = 0;   // that stages would idle even if messages took no time
   double exposed_s = 0;  // that messages add
 };
 
-// plan.gpus ranks of the cluster.
+// The hardware of plan.gpus ranks on the cluster.
 StatusOr<Hardware> HardwareOf(const ClusterSpec& spec, const Settings& settings);
 
 // A quick plan compiles one rank of each stage. The others compile all ranks of a replica that has

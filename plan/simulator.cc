@@ -15,7 +15,8 @@ class Simulation {
       : tasks_(tasks), options_(options), stages_(tasks.size()), times_(tasks.size()) {
     for (size_t s = 0; s < tasks.size(); ++s) {
       times_[s].resize(tasks[s].size(), {kNotYet, kNotYet});
-      for (int t = 0; const Task& task : tasks[s]) stages_[s].lanes[task.lane].queue.push_back(t++);
+      for (int t = 0; const Task& task : tasks[s])
+        stages_[s].streams[task.stream].queue.push_back(t++);
     }
   }
 
@@ -45,12 +46,12 @@ class Simulation {
     Id own;
     Id other;
   };
-  struct Lane {
+  struct TaskStream {
     std::deque<int> queue;
     size_t unfinished = 0;  // flows that its first task still waits for
   };
   struct Stage {
-    std::map<int, Lane> lanes;
+    std::map<int, TaskStream> streams;
     std::vector<Flow> flows;
     double updated = 0;  // when the flows' remainders held
     double due = 0;      // its entry in the agenda
@@ -105,22 +106,22 @@ class Simulation {
   }
 
   void Credit(Id id) {
-    Lane& lane = stages_[id.stage].lanes[At(id).lane];
-    if (--lane.unfinished > 0) return;
-    lane.queue.pop_front();
+    TaskStream& stream = stages_[id.stage].streams[At(id).stream];
+    if (--stream.unfinished > 0) return;
+    stream.queue.pop_front();
     times_[id.stage][id.task].end = now_;
     StartWhatIsReady(id.stage);
   }
 
   void StartWhatIsReady(int s) {
-    for (auto& [number, lane] : stages_[s].lanes) {
-      if (lane.unfinished > 0 || lane.queue.empty()) continue;
-      const Id id = {s, lane.queue.front()};
+    for (auto& [number, stream] : stages_[s].streams) {
+      if (stream.unfinished > 0 || stream.queue.empty()) continue;
+      const Id id = {s, stream.queue.front()};
       const Task& task = At(id);
       if (std::ranges::any_of(task.after, [&](int t) { return times_[s][t].end == kNotYet; }))
         continue;
       times_[s][id.task].start = now_;
-      lane.unfinished = std::max<size_t>(task.transfers.size(), 1);
+      stream.unfinished = std::max<size_t>(task.transfers.size(), 1);
       for (const Task::Transfer& transfer : task.transfers) Post(id, transfer);
       if (task.transfers.empty()) Meet(id);
     }
@@ -140,7 +141,7 @@ class Simulation {
   void Meet(Id id) {
     const Task& task = At(id);
     if (task.meeting <= 1) return AddFlow({task.work, id});
-    std::vector<Id>& present = meetings_[{task.lane, task.meeting}];
+    std::vector<Id>& present = meetings_[{task.stream, task.meeting}];
     present.push_back(id);
     if (std::ssize(present) < task.meeting) return;
     for (const Id party : std::exchange(present, {})) AddFlow({At(party).work, party});
@@ -153,7 +154,7 @@ class Simulation {
   double now_ = 0;
   std::set<std::pair<double, int>> agenda_;              // when each busy stage next ends a flow
   std::map<std::pair<int, int>, std::deque<Id>> posts_;  // by sender and receiver
-  std::map<std::pair<int, int>, std::vector<Id>> meetings_;  // by lane and size
+  std::map<std::pair<int, int>, std::vector<Id>> meetings_;  // by stream and size
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 namespace lockstep {
 
 struct SimulationOptions {
-  double overlap_cost = 0;  // the share of its speed that computing loses beside a transfer
+  double overlap_cost = 0;  // the share of speed that kernels lose beside a transfer
   bool free_network = false;
 };
 

@@ -19,7 +19,7 @@ Task Communication(const Instruction& i, const Program& program, const Job& job,
     return {1 + static_cast<int>(i.group), fabric.PriceLocal(i.group, static_cast<double>(bytes))};
   }
   // On the CPU, one thread serves all groups.
-  Task task = {.lane = job.device() == DeviceKind::kCpu ? 1 : 1 + static_cast<int>(i.group)};
+  Task task = {.stream = job.device() == DeviceKind::kCpu ? 1 : 1 + static_cast<int>(i.group)};
   if (i.group != Group::kPipeline || i.collective != Collective::kSendRecv) {
     task.work = fabric.Price(i.collective, i.group, BytesOf(i, program.buffers));
     if (i.group == Group::kWorld || i.group == Group::kPipeline) task.meeting = job.mesh.pipeline;
@@ -39,13 +39,13 @@ Task Communication(const Instruction& i, const Program& program, const Job& job,
 
 Tasks TasksOf(const Program& program, const Job& job, const Fabric& fabric,
               const ClusterSpec& spec) {
-  // All wait for the slowest device, and this is about the largest of so many normal draws.
+  // All ranks wait for the slowest device: about the largest of one normal draw for each rank.
   const double slowest = 1 + spec.spread * std::sqrt(2 * std::log(job.mesh.ranks()));
   std::unordered_map<const Kernel*, double> prices;
   Tasks tasks;
-  std::map<int, int> last_of_lane;
+  std::map<int, int> last_of_stream;
   const auto add = [&](Task task) {
-    last_of_lane[task.lane] = static_cast<int>(tasks.size());
+    last_of_stream[task.stream] = static_cast<int>(tasks.size());
     tasks.push_back(std::move(task));
   };
   for (const Routine* routine : program.step()) {
@@ -54,7 +54,7 @@ Tasks TasksOf(const Program& program, const Job& job, const Fabric& fabric,
       Task task;
       if (i.communicates()) {
         task = Communication(i, program, job, fabric);
-        if (last_of_lane.contains(0)) task.after.push_back(last_of_lane[0]);
+        if (last_of_stream.contains(0)) task.after.push_back(last_of_stream[0]);
       } else {
         const auto [price, is_new] = prices.try_emplace(i.kernel.get());
         if (is_new) price->second = slowest * KernelSeconds(i, program.buffers, spec);
@@ -64,7 +64,7 @@ Tasks TasksOf(const Program& program, const Job& job, const Fabric& fabric,
       add(std::move(task));
     }
     Task wait = {.work = {Resource::kWithin, kMeetingsARoutine * fabric.MeetingSeconds()}};
-    for (const auto& [lane, last] : last_of_lane) wait.after.push_back(last);
+    for (const auto& [stream, last] : last_of_stream) wait.after.push_back(last);
     add(std::move(wait));
   }
   return tasks;

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// An instruction, with its price and without its tensors.
+// An instruction, with its cost and without its tensors.
 struct Task {
   struct Transfer {
     int stage = 0;
@@ -15,11 +15,11 @@ struct Task {
     Work work;
   };
 
-  int lane = 0;  // its stream; 0 computes
+  int stream = 0;  // 0 is the compute stream
   Work work;
-  std::vector<int> after;           // the tasks that it waits for, beside its lane's earlier ones
-  int meeting = 0;                  // of a collective among stages: how many
-  std::vector<Transfer> transfers;  // of an exchange between stages, in place of its work
+  std::vector<int> after;           // the tasks that it waits for, beside its stream's earlier ones
+  int meeting = 0;                  // for a collective among stages: how many take part
+  std::vector<Transfer> transfers;  // for a send/recv between stages, in place of `work`
 };
 
 // A stage's step: a task for each instruction, and one after each routine, in which the host waits.

@@ -8,11 +8,11 @@
 
 namespace lockstep {
 
-// The bytes of the larger tensor of a collective, or those that an exchange sends, with routed rows
+// The bytes of the larger tensor of a collective, or those that a send/recv sends, with routed rows
 // at their expected number.
 double BytesOf(const Instruction& communication, const Buffers& buffers);
 
-// A step's messages of one rank, counted.
+// A count of one rank's messages in a step.
 struct Messages {
   explicit Messages(const Program& program);
 
@@ -25,7 +25,7 @@ struct Messages {
   };
 
   std::array<std::map<Call, int64_t>, kGroups> calls;
-  // Bytes, by how far along its group the peer is.
+  // The bytes sent point to point, by the peer's distance along the group.
   std::array<std::map<int, int64_t>, kGroups> sends;
 };
 

@@ -1,10 +1,10 @@
 #include "runtime/deadlock_check.h"
 
-#include <cstring>
 #include <deque>
 #include <map>
 #include <set>
 
+#include "core/bytes.h"
 #include "core/hash.h"
 
 namespace lockstep {
@@ -104,18 +104,8 @@ class Simulation {
   std::map<Channel, std::deque<Post>> waiting_;
 };
 
-template <class T>
-std::string ToBytes(std::span<const T> items) {
-  static_assert(std::has_unique_object_representations_v<T>);
-  return {reinterpret_cast<const char*>(items.data()), items.size_bytes()};
-}
-
-template <class T>
-std::vector<T> FromBytes(const std::string& bytes) {
-  std::vector<T> items(bytes.size() / sizeof(T));
-  if (!items.empty()) std::memcpy(items.data(), bytes.data(), bytes.size());
-  return items;
-}
+// Traces are told apart by a hash of their bytes, so those may hold no padding.
+static_assert(std::has_unique_object_representations_v<Message>);
 
 }  // namespace
 
@@ -142,21 +132,24 @@ Status CheckTraces(const std::vector<const Trace*>& traces, const std::vector<Gr
 }
 
 Status CheckPrograms(const Program& program, const World& world) {
-  const std::string own = ToBytes<Message>(TraceOf(program));
+  const std::string own = PackValues<Message>(TraceOf(program));
   const std::vector<std::string> hashes = world.Gather(Cat(Hash(own)));
   std::set<std::string> seen;
   std::string wanted;  // a flag for each rank
   for (const std::string& hash : hashes) wanted += seen.insert(hash).second ? '1' : '0';
   const auto bytes = world.Gather(world.Broadcast(wanted)[world.rank()] == '1' ? own : "");
-  const auto memberships = world.Gather(ToBytes<Groups>({&program.groups, 1}));
+  const auto memberships = world.Gather(PackValue(program.groups));
 
   std::map<std::string, Trace> distinct;
   std::vector<const Trace*> traces;
   std::vector<Groups> groups;
   for (size_t rank = 0; rank < hashes.size(); ++rank) {
-    traces.push_back(
-        &distinct.try_emplace(hashes[rank], FromBytes<Message>(bytes[rank])).first->second);
-    groups.push_back(FromBytes<Groups>(memberships[rank])[0]);
+    Trace& trace = distinct[hashes[rank]];
+    for (std::string_view rest = bytes[rank]; !rest.empty();)
+      trace.push_back(UnpackValue<Message>(rest));
+    traces.push_back(&trace);
+    std::string_view membership = memberships[rank];
+    groups.push_back(UnpackValue<Groups>(membership));
   }
   return world.Agree(CheckTraces(traces, groups));
 }

@@ -7,10 +7,10 @@
 
 // Shows that the ranks' communication matches in order, type and count, and cannot deadlock, under
 // the strictest model: all of a rank's communication is one blocking queue, no send is buffered,
-// and the transfers of one exchange progress together.
+// and the transfers of one send/recv progress together.
 namespace lockstep {
 
-// A collective, or one transfer of an exchange.
+// A collective, or one transfer of a send/recv.
 struct Message {
   int64_t count = 0;  // elements of the input
   int32_t peer = 0;   // an index into the group
@@ -26,10 +26,10 @@ using Trace = std::vector<Message>;
 
 Trace TraceOf(const Program& program);
 
-// Both are by rank.
+// Checks the ranks' queues against each other. `traces` and `groups` are by rank.
 Status CheckTraces(const std::vector<const Trace*>& traces, const std::vector<Groups>& groups);
 
-// Collective. The root gathers one of each distinct trace, and checks.
+// Runs CheckTraces on the root, which gathers one of each distinct trace. Collective.
 Status CheckPrograms(const Program& program, const World& world);
 
 }  // namespace lockstep

@@ -47,7 +47,7 @@ StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Dev
                                                      const World& world) {
   LS_TRY(CheckPrograms(program, world));
 
-  // A host grants memory that it does not have, and its ranks all draw on the same.
+  // A host overcommits memory, and all of its ranks draw on that one pool.
   const int64_t on_host = world.Host().Sum(program.arena_bytes);
   const int64_t free = device.FreeBytes();
   const bool on_cpu = device.kind() == DeviceKind::kCpu;
@@ -102,14 +102,14 @@ void Executor::ConnectGroups(const World& world) {
     if (members.Max(usage.any ? 1 : 0) == 0) continue;
     comms_[i] = {Connect(members, program_.collectives, device_, traffic_),
                  device_.NewStream(Device::Purpose::kCommunication)};
-    Greet(usage.peers, members.Max(usage.collectives ? 1 : 0) > 0, comms_[i]);
+    WarmUp(usage.peers, members.Max(usage.collectives ? 1 : 0) > 0, comms_[i]);
   }
   traffic_ = {};
 }
 
-// NCCL connects ranks when they first talk, and blocks the host to do so. Better now than in a
-// step.
-void Executor::Greet(const std::set<int>& peers, bool reduces, const CommStream& comm) {
+// NCCL connects ranks when they first talk, and blocks the host to do so. Doing it now keeps that
+// out of a step.
+void Executor::WarmUp(const std::set<int>& peers, bool reduces, const CommStream& comm) {
   const Tensor totals = Bind(program_.io.totals);
   std::vector<Transfer> transfers;
   for (const int peer : peers) {
@@ -201,7 +201,7 @@ Executor::Observation Executor::Observe(Hooks hooks) {
 }
 
 std::string Executor::Position() const {
-  // A GPU whose queue is full can block the holder.
+  // A GPU whose queue is full can block the thread that holds the mutex.
   if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
     for (const auto& [communication, end] : unawaited_) {
       if (!end->Reached()) return "waiting for " + communication->Describe();

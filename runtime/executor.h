@@ -19,8 +19,7 @@ namespace lockstep {
 // Runs a Program on a device. The Program and the Device must outlive it.
 class Executor {
  public:
-  // Called around the issue of each instruction, with the stream that it goes to. Either may be
-  // null.
+  // Hooks are called around the issue of each instruction, with its stream. Either may be null.
   struct Hooks {
     std::function<void(const Instruction&, Stream&)> before;
     std::function<void(const Instruction&, Stream&)> after;
@@ -35,7 +34,7 @@ class Executor {
   // Issues the routine. Later work on stream() follows all of it.
   void Run(const Routine& routine);
 
-  // Since the last call.
+  // The bytes sent since the last call.
   Traffic TakeTraffic() { return std::exchange(traffic_, {}); }
 
   Stream& stream() { return *compute_; }
@@ -43,18 +42,18 @@ class Executor {
   std::span<std::byte> Idle() const {
     return {arena_.get() + program_.lasting_bytes, arena_.get() + program_.arena_bytes};
   }
-  // The view with its address.
+  // Fills in the view's address.
   Tensor Bind(Tensor tensor) const;
-  // These three also take offloaded tensors. The last calls body(rows with their address, first
-  // row) on runs of rows that are on the device, and is for between routines.
+  // Upload, Download and WithRows also take offloaded tensors. WithRows, for use between routines,
+  // calls body(rows with their address, first row) on runs of rows that are on the device.
   void Upload(const Tensor& to, const void* from);
   void Download(void* to, const Tensor& from);
   void WithRows(const Tensor& tensor, bool writes,
                 const std::function<void(const Tensor&, int64_t)>& body);
 
-  // Returns all that lasts to zeros, as at the start.
+  // Zeroes all lasting memory, as at the start.
   void Clear();
-  // Of the store. After an error, the state must be neither used nor saved.
+  // The offload store's status. After an error, the state must be neither used nor saved.
   Status health() const {
     return local_->store() != nullptr ? local_->store()->health() : OkStatus();
   }
@@ -75,7 +74,7 @@ class Executor {
   Executor(const Program& program, Device& device, Memory arena,
            std::unique_ptr<LocalStreams> local);
   void ConnectGroups(const World& world);
-  void Greet(const std::set<int>& peers, bool reduces, const CommStream& comm);
+  void WarmUp(const std::set<int>& peers, bool reduces, const CommStream& comm);
   void Communicate(const Instruction& instruction, const CommStream& comm) const;
   std::vector<Transfer> TransfersOf(const Instruction& instruction) const;
   void NoteIssued(const Instruction& communication, Stream& stream);
@@ -94,7 +93,7 @@ class Executor {
   std::vector<std::weak_ptr<const Hooks>> observers_;
 
   std::atomic<const Instruction*> last_issued_ = nullptr;
-  mutable std::mutex mutex_;  // for the list below and its events
+  mutable std::mutex mutex_;  // guards unawaited_ and its events
   std::vector<std::pair<const Instruction*, const Event*>> unawaited_;  // since the last Download
 };
 

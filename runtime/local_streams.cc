@@ -12,12 +12,12 @@ StatusOr<std::unique_ptr<LocalStreams>> LocalStreams::Open(const Program& progra
     return std::unique_ptr<LocalStreams>(new LocalStreams(program.buffers, 1));
   const World host = world.Host();
   const int threads = Machine(/*with_devices=*/false).ShareOfCores(host);
-  std::unique_ptr<LocalStreams> lanes(new LocalStreams(program.buffers, threads));
+  std::unique_ptr<LocalStreams> streams(new LocalStreams(program.buffers, threads));
   const int64_t bytes = std::max(program.store_bytes, kStoreAlignment);
   if (!program.offload_dir.empty()) {
-    LS_ASSIGN(lanes->store_,
+    LS_ASSIGN(streams->store_,
               world.Agree(Store::OnDisk(device, bytes, ExpandHome(program.offload_dir))));
-    return lanes;
+    return streams;
   }
   const int64_t free = cpu::AvailableMemory() - host.Sum(taken);
   const int64_t needed = host.Sum(bytes);
@@ -27,14 +27,14 @@ StatusOr<std::unique_ptr<LocalStreams>> LocalStreams::Open(const Program& progra
           : BadInput("memory.offload needs ", HumanBytes(needed), " of host memory on ",
                      cpu::HostName(), ", which has ", HumanBytes(free),
                      " free; offload less, shard with parallel.zero, or set memory.offload_dir")));
-  LS_ASSIGN(lanes->store_, world.Agree(Store::InMemory(device, bytes)));
-  return lanes;
+  LS_ASSIGN(streams->store_, world.Agree(Store::InMemory(device, bytes)));
+  return streams;
 }
 
 void LocalStreams::Run(const Instruction& instruction, std::span<std::byte* const> addresses,
-                       Stream& lane) const {
+                       Stream& stream) const {
   if (instruction.group == Group::kHost) {
-    return lane.Enqueue([&instruction, addresses, threads = threads_] {
+    return stream.Enqueue([&instruction, addresses, threads = threads_] {
       const auto host = OpenCpu(threads);
       instruction.kernel->Launch(*host->NewStream(Device::Purpose::kCompute), instruction.operands,
                                  addresses);
@@ -43,8 +43,8 @@ void LocalStreams::Run(const Instruction& instruction, std::span<std::byte* cons
   const Tensor& from = instruction.operands[0].tensor;
   const Tensor& to = instruction.operands[1].tensor;
   if (instruction.group == Group::kFetch)
-    return store_->Fetch(OffsetOf(from), addresses[to.buffer] + to.offset, to.bytes(), lane);
-  store_->Put(OffsetOf(to), addresses[from.buffer] + from.offset, from.bytes(), lane);
+    return store_->Fetch(OffsetOf(from), addresses[to.buffer] + to.offset, to.bytes(), stream);
+  store_->Put(OffsetOf(to), addresses[from.buffer] + from.offset, from.bytes(), stream);
 }
 
 }  // namespace lockstep

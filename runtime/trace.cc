@@ -21,20 +21,20 @@ std::string LabelOf(const Instruction& instruction) {
 
 std::string TraceEvents(int rank, const std::vector<Span>& spans) {
   std::vector<std::string> events;
-  const auto add = [&](const char* kind, const std::string& name, int lane, Json event) {
-    event.update({{"ph", kind}, {"name", name}, {"pid", rank}, {"tid", lane}});
+  const auto add = [&](const char* kind, const std::string& name, int stream, Json event) {
+    event.update({{"ph", kind}, {"name", name}, {"pid", rank}, {"tid", stream}});
     events.push_back(event.dump());
   };
   add("M", "process_name", 0, {{"args", {{"name", Cat("rank ", rank)}}}});
-  std::set<int> lanes;
+  std::set<int> streams;
   for (const auto& [instruction, start, end] : spans) {
     const Origin& origin = instruction->origin;
-    const int lane = instruction->communicates() ? 1 + static_cast<int>(instruction->group) : 0;
-    if (lanes.insert(lane).second) {
-      add("M", "thread_name", lane,
-          {{"args", {{"name", lane == 0 ? "compute" : kGroupNames[lane - 1]}}}});
+    const int stream = instruction->communicates() ? 1 + static_cast<int>(instruction->group) : 0;
+    if (streams.insert(stream).second) {
+      add("M", "thread_name", stream,
+          {{"args", {{"name", stream == 0 ? "compute" : kGroupNames[stream - 1]}}}});
     }
-    add("X", LabelOf(*instruction), lane,
+    add("X", LabelOf(*instruction), stream,
         {{"ts", 1e6 * start},
          {"dur", 1e6 * (end - start)},
          {"args",

@@ -15,10 +15,10 @@ struct Span {
   double end = 0;
 };
 
-// Products differ so much by shape that each has a line of its own.
+// An instruction's name in a profile. GEMMs differ so much by shape that theirs include it.
 std::string LabelOf(const Instruction& instruction);
 
-// One rank's part of a file.
+// One rank's part of a trace file.
 std::string TraceEvents(int rank, const std::vector<Span>& spans);
 std::string TraceFile(const std::vector<std::string>& events_of_ranks);
 

@@ -17,8 +17,8 @@ using Words = std::vector<std::string>;
 constexpr size_t kMaxPoints = 10000;
 constexpr size_t kLongestWord = 80;  // of a label
 
-// The separators within brackets or quotes belong to a value. A quote within a word, as in
-// bob's.txt, is a letter.
+// Splits at separators outside brackets and quotes. A quote within a word, as in bob's.txt, is a
+// letter.
 StatusOr<Words> SplitOutsideQuotes(const std::string& text, std::string_view separators) {
   const auto among = [](char c, std::string_view set) {
     return set.find(c) != std::string_view::npos;
@@ -88,13 +88,13 @@ StatusOr<std::vector<Words>> Combinations(const Grid& grid) {
   return all;
 }
 
-// Of all that decides a point's results, and of nothing that a later version may add.
+// A hash of all that decides a point's results, and of nothing that a later version may add.
 std::string Fingerprint(Settings settings, const std::string& more) {
   settings.run.dir.clear();
   return absl::StrFormat("%010x", Hash(Join(Differences({}, settings), "\n") + more) >> 24);
 }
 
-// Those that are not defaults, short enough for a label.
+// The settings that are not defaults, shortened for a label.
 Words ShortWords(Settings settings, int64_t batch) {
   settings.run.dir = RunSettings().dir;
   settings.data.global_batch = batch;

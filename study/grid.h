@@ -12,13 +12,13 @@ namespace lockstep {
 struct Grid {
   struct Cell {
     std::string id;            // follows from all else, so the same point finds its folder again
-    std::string settings_id;   // the same for all counts of ranks
+    std::string settings_id;   // shared by all counts of ranks
     bool fixed_batch = false;  // which does not depend on the other counts in the command
     Settings settings;
     PointRecord record;
   };
 
-  // Refuses a word that is no valid setting.
+  // Lists the points. Refuses a word that is no valid setting.
   StatusOr<std::vector<Cell>> Cells() const;
 
   std::vector<std::string> settings;  // [CONFIG.toml] [key=value ...]

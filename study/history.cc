@@ -2,28 +2,23 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
+
+#include "train/metrics/metrics_file.h"
 
 namespace lockstep {
 
 StatusOr<History> History::Read(const std::string& dir) {
-  const std::string path = dir + "/metrics.jsonl";
-  std::ifstream file(path);
-  if (!file) return BadInput("cannot read ", path, ": ", std::strerror(errno));
   History history;
-  for (std::string text; std::getline(file, text);) {
-    const StatusOr<Json> line = ParseJsonObject(text, path);
-    if (!line.ok()) continue;  // a kill can tear the last
-    const auto at = [&](const char* key) { return NumberAt(*line, key); };
-    if (line->contains("setup")) history.setup = line->at("setup");
-    if (line->contains("valid_loss"))
-      history.validations.emplace_back(at("step"), at("valid_loss"));
-    if (line->contains("loss"))
+  LS_TRY(ForEachMetricsLine(dir, [&](const Json& line, const std::string& /*text*/) {
+    const auto at = [&](const char* key) { return NumberAt(line, key); };
+    if (line.contains("setup")) history.setup = line.at("setup");
+    if (line.contains("valid_loss")) history.validations.emplace_back(at("step"), at("valid_loss"));
+    if (line.contains("loss"))
       history.steps.push_back({at("step"), at("tokens"), at("loss"), at("step_s"),
                                at("tokens_per_s"), at("mfu"), at("peak_bytes")});
-  }
-  if (!history.setup.is_object()) return BadInput(path, " has no setup line, so it is not a run's");
-  return history;
+  }));
+  if (history.setup.is_object()) return history;
+  return BadInput(dir, "/metrics.jsonl has no setup line, so it is not a run's");
 }
 
 double History::Typical(double Step::*field) const {

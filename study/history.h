@@ -21,9 +21,9 @@ struct History {
 
   static StatusOr<History> Read(const std::string& dir);
 
-  // The median, without the first step, which also pays for the libraries' start.
+  // A field's median, without the first step, which also pays for the libraries' start.
   double Typical(double Step::*field) const;
-  // The last validation's, or else the mean of the last tenth of the steps.
+  // The last validation loss, or else the mean loss of the last tenth of the steps.
   double FinalLoss() const;
 
   Json setup;

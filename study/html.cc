@@ -39,7 +39,7 @@ th, td { border-bottom: 1px solid var(--rule); padding: 4px 12px 4px 0; text-ali
 </style>
 )";
 
-// Laid over a bar that is simulated.
+// The pattern that is laid over a simulated bar.
 constexpr const char* kHatching =
     R"svg(<svg width="0" height="0" style="position: absolute" aria-hidden="true">
 <pattern id="hatch" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)">

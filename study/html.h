@@ -7,7 +7,7 @@
 namespace lockstep::html {
 
 std::string Escaped(std::string_view text);
-// To four digits, with k, M and so on, or a dash for NaN.
+// Formats a number to four digits, with k, M and so on, or as a dash for NaN.
 std::string Number(double value);
 
 std::string Facts(const std::vector<std::pair<std::string, std::string>>& names_and_values);

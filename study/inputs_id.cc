@@ -23,7 +23,7 @@ using Paths = std::vector<std::string>;
 // Files are read whole while all of them come to no more than this. Otherwise their times decide.
 constexpr int64_t kMostBytesRead = 256 << 20;
 
-// With their indices and loss masks.
+// Adds the token files that match, with their indices and loss masks.
 Status AddData(const std::string& pattern, Paths& paths) {
   if (pattern == SyntheticData()[0].paths[0]) return OkStatus();
   LS_ASSIGN(const Paths files, ListTokenFiles(ExpandHome(pattern)));
@@ -39,7 +39,7 @@ Status AddData(const std::string& pattern, Paths& paths) {
   return OkStatus();
 }
 
-// A preset has no folder.
+// Adds the files of a model's folder. A preset has none.
 void AddModel(const std::string& folder, bool with_weights, Paths& paths) {
   Paths own;
   std::error_code ignored;

@@ -20,7 +20,7 @@ class InputsHasher {
   InputsId Of(const Settings& settings, bool simulated);
 
  private:
-  // By a hash of the files' names, sizes and times, since most points share their files.
+  // A cache, keyed by the files' names, sizes and times, since most points share their files.
   std::map<uint64_t, uint64_t> hashes_;
 };
 

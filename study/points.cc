@@ -65,7 +65,7 @@ void TakeRun(const std::string& dir, Point& p) {
     p.seconds = timeline->seconds;
 }
 
-// A spreadsheet would run text that starts like a formula.
+// A CSV cell. Text that starts like a formula is marked, or a spreadsheet would run it.
 std::string Cell(const std::string& text) {
   const bool formula =
       !text.empty() && std::string_view("=+-@\t\r").find(text[0]) != std::string::npos;

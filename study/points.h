@@ -25,16 +25,16 @@ struct PointRecord {
   std::string problem;  // why it has no result
   std::string job;      // Slurm's number for it
   Json plan;            // of one that is simulated
-  // Format 1 has none of these three, but its file's time stands for the last.
+  // Format 1 lacks `settings`, `inputs` and `made_at`, for which its file's time stands.
   std::vector<std::string> settings;  // as key=value, to tell points of one label apart
   std::string inputs;                 // InputsId's hash
   double made_at = 0;                 // in seconds since 1970
 };
 
-// By their folders' names.
+// The sweep's records, by their folders' names.
 StatusOr<std::map<std::string, PointRecord>> ReadRecords(const std::string& sweep_dir);
 
-// What is unknown is NaN.
+// A point with its results. What is unknown is NaN.
 struct Point : PointRecord {
   std::string id;
   std::string status;  // done, unfinished, or failed
@@ -51,12 +51,12 @@ struct Point : PointRecord {
   std::vector<std::pair<double, double>> loss_by_flops;
 };
 
-// In the order of their series and ranks. Series that have one label get what tells them apart.
+// The points in order of series and ranks. Series that share a label get what tells them apart.
 StatusOr<std::vector<Point>> ReadPoints(const std::string& sweep_dir);
 
 std::string PointsCsv(const std::vector<Point>& points);
 
-// Of the `memory` of a run's setup or of a plan's stage.
+// The GiB of each kind in the `memory` of a run's setup or of a plan's stage.
 Shares GibByKind(const Json& memory);
 
 }  // namespace lockstep

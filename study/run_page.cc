@@ -54,7 +54,7 @@ StatusOr<Plan> PlanOfRun(const std::string& dir, const Json& setup) {
   return PlanOf(settings, Detail::kWithSpans);
 }
 
-// Measured if the run was profiled, and simulated if its settings can still be planned.
+// The step's figures: measured if the run was profiled, and simulated if it can be planned.
 std::string StepFigures(const std::string& dir, const History& run) {
   std::vector<Bar> bars;
   StatusOr<Timeline> timeline = Timeline::Measured(dir, run.setup);
@@ -74,7 +74,7 @@ std::string StepFigures(const std::string& dir, const History& run) {
     }
   }
   const Bar memory = {"the most on any rank", GibByKind(run.setup.value("memory", Json()))};
-  return Figure("Time of a step", "Of the mean stage. A hatched bar is simulated.",
+  return Figure("Time of a step", "The mean over the stages. A hatched bar is simulated.",
                 BarChart("seconds", bars)) +
          Figure("Memory", "Tensors and workspaces, as the allocator counts them.",
                 BarChart("GiB", {memory})) +
@@ -93,7 +93,7 @@ StatusOr<std::string> RunPage(const std::string& dir) {
              LineChart({"step", Scale::kFromZero}, {"loss"},
                        {{"training", Curve(run, &Step::step, &Step::loss)},
                         {"validation", run.validations, 1}})) +
-      Figure("Throughput", "Of the whole job.",
+      Figure("Throughput", "Tokens/s of the whole job.",
              LineChart({"step", Scale::kFromZero}, {"tokens/s", Scale::kFromZero},
                        {{"", Curve(run, &Step::step, &Step::tokens_per_s)}})) +
       StepFigures(dir, run) +

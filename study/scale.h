@@ -8,10 +8,10 @@ namespace lockstep {
 struct Scale {
   enum Kind { kLinear, kFromZero, kLog, kDoubling };
 
-  // The values must be finite, and for the last two kinds above 0.
+  // A scale over the values, which must be finite, and for kLog and kDoubling above 0.
   static Scale Over(const std::vector<double>& values, Kind kind);
 
-  // From 0 to 1.
+  // A value's place on the axis, from 0 to 1.
   double Share(double value) const;
 
   bool logarithmic = false;

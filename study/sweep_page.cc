@@ -19,25 +19,25 @@ class SweepFigures {
   }
 
   std::string Scaling() const {
-    std::vector<Line> rates = Lines(&Point::tokens_per_s, 1);
-    if (std::ranges::none_of(rates, [](const Line& line) { return line.points.size() > 1; }))
+    std::vector<Line> throughputs = Lines(&Point::tokens_per_s, 1);
+    if (std::ranges::none_of(throughputs, [](const Line& line) { return line.points.size() > 1; }))
       return "";
     std::vector<Line> efficiencies = Lines(&Point::efficiency, 100);
     std::vector<Line> ideals;
-    for (const Line& line : rates) {
-      const auto [fewest, rate] = line.points.front();
+    for (const Line& line : throughputs) {
+      const auto [fewest, speed] = line.points.front();
       const double most = line.points.back().first;
       const std::string name = ideals.empty() ? "ideal" : "";
-      ideals.push_back({name, {{fewest, rate}, {most, rate * most / fewest}}, 0, Line::kGuide});
+      ideals.push_back({name, {{fewest, speed}, {most, speed * most / fewest}}, 0, Line::kGuide});
       efficiencies.insert(efficiencies.begin(),
                           {name, {{fewest, 100}, {most, 100}}, 0, Line::kGuide});
     }
-    rates.insert(rates.begin(), ideals.begin(), ideals.end());
+    throughputs.insert(throughputs.begin(), ideals.begin(), ideals.end());
     const ChartAxis ranks = {"ranks", Scale::kDoubling};
     return Figure("Throughput", "Hollow points on dashed lines are simulated.",
-                  LineChart(ranks, {"tokens/s", Scale::kLog}, rates)) +
+                  LineChart(ranks, {"tokens/s", Scale::kLog}, throughputs)) +
            Figure("Efficiency against ideal scaling",
-                  "A rank's rate, over that at the fewest ranks of its line.",
+                  "Throughput of a rank, over that at the fewest ranks of its line.",
                   LineChart(ranks, {"percent", Scale::kFromZero}, efficiencies));
   }
 
@@ -48,7 +48,7 @@ class SweepFigures {
                   BarChart("GiB", Bars(&Point::gib)));
   }
 
-  // Of each family, the run that went furthest: more ranks change nothing else.
+  // Plots each family's longest run: more ranks change nothing else.
   std::string LossAgainstCompute() const {
     std::map<size_t, const Point*> furthest;
     for (const Point& p : points_) {
@@ -75,7 +75,8 @@ class SweepFigures {
                       Number(std::round(1e3 * p.efficiency) / 10), Number(p.peak_bytes / kGib),
                       Number(p.loss), p.status == "failed" ? p.problem : p.status});
     }
-    return Figure("All points", "results.csv has the same.", html::Table(rows), /*wide=*/true);
+    return Figure("All points", "results.csv has these figures too.", html::Table(rows),
+                  /*wide=*/true);
   }
 
  private:

@@ -19,7 +19,7 @@ struct Timeline {
     double end = 0;
   };
 
-  // From the trace that run.profile left in `dir`. `setup` is that of the run's metrics.
+  // Reads the trace that run.profile left in `dir`. `setup` is that of the run's metrics.
   static StatusOr<Timeline> Measured(const std::string& dir, const Json& setup);
   // The plan must have its spans.
   static Timeline Simulated(const Plan& plan);

@@ -5,14 +5,14 @@
 #include "model/config.h"
 #include "train/inputs.h"
 
-// Ranks that start from different things would hang, or quietly train nonsense. These refuse that,
-// and name the first difference. All are collective.
+// Ranks that start from different things would hang, or quietly train nonsense. The checks below
+// refuse that, and name the first difference. All are collective.
 namespace lockstep {
 
-// The executable and the settings.
+// Compares the executable and the settings.
 Status CheckSameCommand(const Settings& settings, const World& world);
 
-// The model's description, and the size and both ends of each data file.
+// Compares the model's description, and the size and both ends of each data file.
 Status CheckSameFiles(const ModelConfig& model, const Inputs& inputs, const World& world);
 Status CheckSameFiles(const ModelConfig& model, const Loader& valid, const World& world);
 

@@ -34,7 +34,7 @@ StatusOr<Settings> WithBestLayout(const Settings& settings, const ModelConfig& m
   return WithOverrides(settings, absl::StrSplit(words, '\n'));
 }
 
-// Each rank finds what it needs, and a stage does the most that any of its ranks does.
+// Each rank finds the recomputation that it needs, and its stage takes the most among its ranks.
 void FitRecomputation(const ClusterSpec& spec, const World& world, Job& job) {
   CompileToFit(job, world.rank(), Fabric(job, spec), spec);
   const std::vector<int64_t> needs =

@@ -21,13 +21,12 @@ std::string EndingPath(const std::string& dir) { return dir + "/ending.json"; }
 std::optional<Ending> Ending::Read(const std::string& dir) {
   StatusOr<Json> json = ReadJsonObject(EndingPath(dir));
   if (!json.ok()) return std::nullopt;
-  const auto text = [](const Json& value) {
-    return value.is_string() ? value.get<std::string>() : "";
-  };
-  const auto* kind = std::ranges::find(kKinds, text((*json)["kind"]));
+  const auto* kind = std::ranges::find(kKinds, TextAt(*json, "kind"));
   if (kind == kKinds.end()) return std::nullopt;
-  Ending ending = {static_cast<Kind>(kind - kKinds.begin()), text((*json)["message"])};
-  for (const Json& host : (*json)["hosts"]) ending.hosts.push_back(text(host));
+  Ending ending = {static_cast<Kind>(kind - kKinds.begin()), TextAt(*json, "message")};
+  for (const Json& host : (*json)["hosts"]) {
+    if (host.is_string()) ending.hosts.push_back(host);
+  }
   return ending;
 }
 

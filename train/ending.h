@@ -18,7 +18,7 @@ struct Ending {
     kCorrupt,
   };
 
-  // Nothing if the launch left no word.
+  // Reads ending.json; nothing if the launch left none.
   static std::optional<Ending> Read(const std::string& dir);
   static void Remove(const std::string& dir);
   Status Write(const std::string& dir) const;

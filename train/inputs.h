@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// Of data.train, or of data.valid, which is by default what data.split holds out.
+// Opens data.train, or data.valid, which is by default what data.split holds out.
 StatusOr<Loader> OpenLoader(const Job& job, int rank, bool training);
 
 // One rank's view of a job's data.

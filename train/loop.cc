@@ -31,7 +31,7 @@ class Steps {
       std::optional<Profile> profile;
       if (now_.step + 1 == profiled) profile.emplace(run_.trainer.executor(), run_.world);
       const Cursors before = now_.cursors;
-      LS_ASSIGN(const StepRecord record, Step(before, /*paced=*/!profile));
+      LS_ASSIGN(const StepRecord record, Step(before, /*watch_stragglers=*/!profile));
       if (profile) LS_TRY(profile->Finish(run_.folder.dir()));
       profile.reset();
       if (corruption_) return Corrupt();
@@ -48,7 +48,7 @@ class Steps {
 
  private:
   // `before` are the cursors as the step finds them.
-  StatusOr<StepRecord> Step(const Cursors& before, bool paced) {
+  StatusOr<StepRecord> Step(const Cursors& before, bool watch_stragglers) {
     const Stopwatch watch;
     const int64_t step = now_.step + 1;
     // The libraries compile and tune their kernels at first use.
@@ -58,7 +58,7 @@ class Steps {
                          .batch = s_.data.BatchAt(step),
                          .lr = LearningRate(s_.optimizer, step, s_.run.steps, anchor),
                          .checked = integrity_.Checks(step)};
-    if (paced && !record.checked) stragglers_.BeginStep(step);
+    if (watch_stragglers && !record.checked) stragglers_.BeginStep(step);
 
     StatusOr<Batch> batch = run_.inputs.train.Next(now_.cursors, record.batch);
     const double data_seconds = watch.seconds();
@@ -125,7 +125,7 @@ class Steps {
     return Diverged(Cat("after the last step the validation loss is ", *valid_loss));
   }
 
-  // In the metrics, and in the marks of the saves.
+  // Records a step in the metrics, and in the marks of the saves.
   Status Record(const StepRecord& record, std::optional<LossTrend::Verdict> verdict) {
     LS_TRY(run_.world.OnRoot([&] {
       LS_TRY(run_.report->Step(record));
@@ -140,7 +140,7 @@ class Steps {
     return !stop_.empty();
   }
 
-  // The loss, or 0 if a stop cut the validation short.
+  // Returns the validation loss, or 0 if a stop cut the validation short.
   StatusOr<double> Validate() {
     const auto goes_on = [&](int64_t batch) {
       if (AskedToStop()) return false;
@@ -189,7 +189,7 @@ class Steps {
     return run_.world.OnRoot([&] { return run_.report->RolledBack(spike, now_); });
   }
 
-  // For trouble that leaves the model as it should be.
+  // Saves, and then fails. Only for trouble that leaves the model sound.
   Status SaveAndFail(const Status& trouble) {
     run_.watchdog.EnterSlow(Cat("saving after step ", now_.step));
     run_.saves.Finish().IgnoreError();  // the next save replaces it

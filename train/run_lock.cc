@@ -17,7 +17,7 @@ namespace {
 constexpr std::chrono::milliseconds kBeat(1000);
 constexpr int kMissedBeats = 5;
 
-// Empty if the last holder left in good order.
+// The holder's record in the lock's file. Empty if the last holder left in good order.
 std::string Record(const std::string& path) { return ReadText(path, 4096).value_or(""); }
 
 bool Changes(const std::string& path, const std::string& record) {

@@ -22,7 +22,7 @@ class RunLock {
 
   // Whether this is the lock of the folder at that path now.
   bool IsIn(const std::string& dir) const;
-  // Where its folder is, after any move. Empty if the lock was removed.
+  // Where the lock's folder is, after any move. Empty if the lock was removed.
   std::string Whereabouts() const;
 
  private:

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-// The text ends at the window's last place. What it leaves free before is a document of its own.
+// A batch whose text ends at the window's last place. The padding before is its own document.
 Batch LastTokens(const std::vector<int32_t>& ids, int64_t length) {
   const int64_t free = std::max<int64_t>(length - std::ssize(ids), 0);
   Batch batch = {.ids = std::vector<int32_t>(free),
@@ -20,7 +20,7 @@ Batch LastTokens(const std::vector<int32_t>& ids, int64_t length) {
   return batch;
 }
 
-// `chance` is uniform in [0, 1).
+// Draws a token. `chance` is uniform in [0, 1).
 int32_t Choose(std::vector<float> logits, const SampleOptions& options, double chance) {
   std::ranges::replace_if(
       logits, [](float x) { return std::isnan(x); }, -INFINITY);

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// Writes RUN/settings.toml. One that a person wrote or edited is first given another name.
+// Writes RUN/settings.toml. A file that a person wrote or edited is first renamed.
 Status WriteSettingsFile(const std::string& run_dir, const Settings& settings);
 
 }  // namespace lockstep

@@ -16,7 +16,7 @@ using Line = nlohmann::ordered_json;
 
 constexpr int kMetricsVersion = 1;
 
-// Over all stages.
+// The blocks that recompute selectively and fully, over all stages.
 std::pair<int64_t, int64_t> Recomputing(const Job& job) {
   std::pair<int64_t, int64_t> blocks;
   for (int stage = 0; stage < job.mesh.pipeline; ++stage) {
@@ -26,7 +26,7 @@ std::pair<int64_t, int64_t> Recomputing(const Job& job) {
   return blocks;
 }
 
-// Such as "2 files of megatron with 16-bit ids".
+// A corpus's formats in words, such as "2 files of megatron with 16-bit ids".
 std::string FormatsOf(const Corpus& corpus) {
   std::set<std::pair<DataFormat, int64_t>> formats;
   for (const TokenFile& file : corpus.files()) formats.emplace(file.format(), file.width());
@@ -40,7 +40,7 @@ std::string FormatsOf(const Corpus& corpus) {
   return Cat(files, files == 1 ? " file of " : " files of ", Join(names));
 }
 
-// With the epochs that each source will have given by the run's last step.
+// Prints each source, with the epochs that it will have given by the run's last step.
 void PrintSources(const Settings& s, const Position& now, const Inputs& inputs) {
   const int64_t sequences = s.data.SequencesUpTo(s.run.steps) - s.data.SequencesUpTo(now.step);
   const auto print = [](const char* label, const Blend::Part& part, const std::string& epochs) {

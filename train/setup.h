@@ -24,10 +24,10 @@ struct Setup {
 
 // The first line of the metrics.
 std::string SetupLine(const Job& job, const Setup& setup);
-// The same for people.
+// Prints the facts of SetupLine for people.
 void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs);
 
-// As the metrics have them: the tokens read, by source; and the fields `changes` and `notes`.
+// The metrics' form of the tokens read by source, and of the fields `changes` and `notes`.
 nlohmann::ordered_json ToJson(const Cursors& cursors);
 nlohmann::ordered_json ToJson(const Amendment& amendment);
 

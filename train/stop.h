@@ -10,7 +10,7 @@ namespace lockstep {
 // From now on SIGUSR1, SIGTERM and the first SIGINT only ask this process to stop, it outlives its
 // terminal, and run.stop_after_minutes counts.
 void ListenForStop();
-// Leaves those signals to a thread of their own. oneDNN's GEMM for AVX2 points the stack into the
+// Gives the stop signals a thread of their own. oneDNN's GEMM for AVX2 points the stack into the
 // heap, where a handler's frame would overwrite other data. Call it before any other thread starts.
 void KeepSignalsFromKernels();
 // The last stop signal that came, or 0.

@@ -33,7 +33,7 @@ Setup SetupOf(const Trainer& trainer, const Cluster& cluster, const ResumePoint&
   return setup;
 }
 
-// Leaves word in the run's folder, and turns the ending into the command's status.
+// Writes ending.json, and turns the ending into the command's status.
 Status Conclude(const StatusOr<Ending>& result, const RunFolder& folder, const World& world) {
   const Ending ending =
       result.ok() ? *result : Ending{Ending::kFailed, std::string(result.status().message())};
@@ -47,7 +47,7 @@ Status Conclude(const StatusOr<Ending>& result, const RunFolder& folder, const W
   return written;
 }
 
-// For a launch that finds the run at its last step, or past it.
+// Ends a launch that finds the run at its last step, or past it.
 Status NothingToDo(const Settings& settings, const ResumePoint& resume_point,
                    const RunFolder& folder) {
   const std::vector<std::string>& unmet = resume_point.amendment.training;

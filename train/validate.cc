@@ -7,7 +7,7 @@ namespace {
 
 using Stratum = ValidationSet::Stratum;
 
-// Until `take` says no.
+// Gives `take` each batch of the set, until it returns false.
 Status ForEachBatch(const DataSettings& data, Loader& loader, const ValidationSet& set,
                     const World& world,
                     const std::function<bool(const Stratum&, const Batch&)>& take) {

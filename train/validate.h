@@ -4,17 +4,17 @@
 #include "data/validation.h"
 #include "train/trainer.h"
 
-// The loss on held-out data. What takes a World is collective.
+// The loss on held-out data. The functions that take a World are collective.
 namespace lockstep {
 
-// What eval.batches says. Without that, the sample of eval.sequences, or all that has an end.
+// The set that eval.batches names; or else the sample of eval.sequences, or all finite data.
 ValidationSet ChooseValidation(const Settings& settings, const Blend& blend, bool all_by_default);
 
 // Refuses a set in which no token counts.
 Status CheckHasTargets(const Settings& settings, Loader& loader, const ValidationSet& set,
                        const World& world);
 
-// Each source counts by its share of the blend. It ends early if goes_on(batch) says no.
+// The loss, with each source weighted by its share. It ends early if goes_on(batch) is false.
 StatusOr<Loss> ValidationLoss(Trainer& trainer, Loader& loader, const ValidationSet& set,
                               const World& world, const std::function<bool(int64_t)>& goes_on);
 

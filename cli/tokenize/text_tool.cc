@@ -17,7 +17,7 @@ constexpr unsigned char kArchive[] = {
 #include "text_tool.inc"
 };
 
-// Python runs a zip file, and a child inherits this one, which has no name to clean up.
+// The command that runs the tool from an inherited in-memory zip file, so no file is left behind.
 Words CommandOf(const Words& arguments) {
   const int archive = memfd_create("text_tool.zip", 0);
   LS_CHECK(archive >= 0 && write(archive, kArchive, sizeof kArchive) == sizeof kArchive);

@@ -39,7 +39,7 @@ std::optional<int> DescriptorOf(const fs::path& path) {
   return descriptor;
 }
 
-// A link stays, and what it points to is written, whether or not that exists.
+// Resolves symbolic links, so that a link stays and its target is written, even a missing one.
 fs::path FollowLinks(fs::path path) {
   std::error_code ignored;
   for (int i = 0; i < kMaxLinks && fs::is_symlink(path, ignored) && !DescriptorOf(path); ++i)
@@ -47,7 +47,7 @@ fs::path FollowLinks(fs::path path) {
   return path;
 }
 
-// PATH.partial, and for further writers at the same time PATH.1.partial and so on.
+// A draft's path: PATH.partial, or for concurrent writers PATH.1.partial and so on.
 std::string DraftPath(const fs::path& target, int writer) {
   const std::string suffix = writer == 0 ? ".partial" : Cat(".", writer, ".partial");
   std::string name = target.filename();
@@ -61,7 +61,7 @@ int Claim(const std::string& draft, int flags) {
   const int file = open(draft.c_str(), flags | O_WRONLY | O_NOFOLLOW | O_CLOEXEC, 0666);
   if (file < 0) return -1;
   const bool held = flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  // Its writer may have committed it between the open and the lock.
+  // The draft's writer may have committed it between the open and the lock.
   struct stat opened {};
   struct stat named {};
   if (!held && fstat(file, &opened) == 0 && stat(draft.c_str(), &named) == 0 &&
@@ -72,7 +72,7 @@ int Claim(const std::string& draft, int flags) {
   return -1;
 }
 
-// Those of killed writers, from `writer` on.
+// Removes the drafts that killed writers left, from number `writer` on.
 void RemoveDrafts(const fs::path& target, int writer) {
   for (; Exists(DraftPath(target, writer)); ++writer) {
     const std::string draft = DraftPath(target, writer);
@@ -83,7 +83,7 @@ void RemoveDrafts(const fs::path& target, int writer) {
   }
 }
 
-// Sets `draft` to its path.
+// Opens the first free draft, and sets `draft` to its path.
 int OpenDraft(const fs::path& target, std::string& draft) {
   for (int writer = 0; writer < kMaxWriters; ++writer) {
     draft = DraftPath(target, writer);

@@ -8,12 +8,11 @@ struct io_uring;  // NOLINT(readability-identifier-naming): liburing's
 
 namespace lockstep {
 
-// Moves large runs of a file past the page cache, with many requests in flight. Where the build,
-// the kernel or the file system does not allow one of the two, it does without. For one thread at a
-// time.
+// Moves large ranges of a file with O_DIRECT and io_uring. Where the build, the kernel or the file
+// system lacks either, it does without. For one thread at a time.
 class DirectIo {
  public:
-  // The file must outlive it.
+  // `file` must outlive this object.
   explicit DirectIo(const File& file);
   DirectIo(const DirectIo&) = delete;
   ~DirectIo();
@@ -22,7 +21,7 @@ class DirectIo {
   Status Move(bool writes, int64_t offset, std::byte* memory, int64_t bytes);
 
  private:
-  // Of whole pages. False if any part falls short, which the plain calls can then name.
+  // Moves whole pages. False if any part falls short; the plain calls then name the cause.
   bool MovePages(bool writes, int64_t offset, std::byte* memory, int64_t bytes);
 
   const File& file_;

@@ -30,7 +30,7 @@ class File {
   Status WriteAt(int64_t offset, const void* from, int64_t bytes) const;
   // Lets the disk start on what has been written, so that Close finds little left to do.
   void StartSync() const;
-  // Returns once all is on the disk.
+  // Returns once all data is on the disk.
   Status Close();
 
  private:
@@ -40,10 +40,10 @@ class File {
   int descriptor_;
 };
 
-// Makes the names in a folder last.
+// Makes a folder's entries durable.
 Status SyncFolder(const std::string& path);
 
-// Atomic, and lasting once it returns. Both paths are in one folder.
+// Renames atomically and durably, within one folder.
 Status Rename(const std::string& from, const std::string& to);
 
 }  // namespace lockstep

@@ -15,14 +15,14 @@ class MappedFile {
  public:
   // Refuses a missing, unreadable or empty file by name.
   static StatusOr<MappedFile> Open(const std::string& path);
-  // The same for a few small reads. Reading ahead in thousands of files would delay a run's start.
+  // Like Open, without readahead, which over thousands of files would delay a run's start.
   static StatusOr<MappedFile> Peek(const std::string& path);
 
   const std::string& path() const { return path_; }
   std::string_view bytes() const { return {data_.get(), static_cast<size_t>(size_)}; }
   int64_t size() const { return size_; }
 
-  // The value at any alignment.
+  // Reads a value at any alignment.
   template <class T>
   T At(int64_t offset) const {
     T value;
@@ -30,7 +30,7 @@ class MappedFile {
     return value;
   }
 
-  // Covers the size and both ends, which tells files apart without reading them whole.
+  // A hash of the size and both ends, which tells files apart without reading them whole.
   uint64_t Fingerprint() const;
   // The refusal of a file that holds less than it promises.
   Status CutShort(const std::string& promise) const {
@@ -43,14 +43,14 @@ class MappedFile {
   int64_t size_ = 0;
 };
 
-// A file or a pipe of at most `max_bytes`, without its byte-order mark. NUL bytes are refused.
+// Reads a file or pipe of at most `max_bytes`, without its byte-order mark. Refuses NUL bytes.
 StatusOr<std::string> ReadText(const std::string& path, int64_t max_bytes);
-// Through an AtomicFile.
+// Writes a whole file through an AtomicFile.
 Status WriteText(const std::string& path, std::string_view text);
 
 bool Exists(const std::string& path);
 bool IsFolder(const std::string& path);
-// With a leading `~/` replaced by the home folder.
+// Replaces a leading `~/` by the home folder.
 std::string ExpandHome(const std::string& path);
 
 }  // namespace lockstep

@@ -11,9 +11,9 @@ constexpr int64_t kMost16BitIds = 1 << 16;
 constexpr std::string_view kChoices =
     "set data.format=uint32 if its ids have 32 bits, or data.format=uint16 if they have 16";
 
-// 2, 4 or 8 bytes, or 0 if the bytes from `start` on fit all. They are read as pairs of 16-bit
-// halves. In 16-bit ids, the two are alike. In wider ids the upper is below 16, as no vocabulary
-// has 2^20 tokens, and in 64-bit ids every second pair is 0.
+// The width of the ids from `start` on: 2, 4 or 8 bytes, or 0 if all fit. Bytes are read as pairs
+// of 16-bit halves, which are alike in 16-bit ids. In wider ids the upper half is below 16, as no
+// vocabulary has 2^20 tokens, and in 64-bit ids every second pair is 0.
 int64_t WidthAt(const MappedFile& file, int64_t start) {
   const int64_t pairs = std::min(file.size() - start, kHeadBytes) / 4;
   const auto halves_from = [&](int64_t offset, uint16_t least, int64_t stride = 4) {
@@ -33,7 +33,7 @@ int64_t WidthAt(const MappedFile& file, int64_t start) {
   return halves_from(4, 1, /*stride=*/8) == 0 ? 8 : 4;
 }
 
-// A file may start with padding, so its middle and its end are asked too.
+// The width that a file's start shows, or if that is padding, its middle or its end.
 StatusOr<int64_t> EvidentWidth(const MappedFile& file) {
   LS_TRY(CheckNotText(file));
   const int64_t last = std::max<int64_t>(file.size() - kHeadBytes, 0);

@@ -72,8 +72,8 @@ std::vector<std::string> ListedWords(std::string_view text) {
   return words;
 }
 
-// What Megatron's --data-args-path names, or a script or a config with such a list: hardly anything
-// but weights and paths, or else weights and names in turn.
+// Whether the file is a blend, as for Megatron's --data-args-path, or a script or config with one:
+// hardly anything but weights and paths, or else weights and names in turn.
 bool IsBlendList(const MappedFile& file, std::string_view head) {
   std::vector<std::string> words = ListedWords(head);
   words.resize(std::min<size_t>(words.size(), 32));
@@ -95,7 +95,7 @@ bool IsBlendList(const MappedFile& file, std::string_view head) {
   return in_turn;
 }
 
-// An object with a key, or a list of those.
+// Whether the text starts like a JSON object with a key, or a list of such objects.
 bool IsJson(std::string_view head) {
   std::string start(head.substr(0, 256));
   std::erase_if(start, absl::ascii_isspace);

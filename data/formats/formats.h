@@ -25,7 +25,7 @@ bool MegatronIndexHasEntries(const std::string& index_path);
 StatusOr<TokenLayout> BareLayout(const MappedFile& file, int64_t width);
 // Refuses a .bin with nothing else to go by, if its ids may have 32 bits.
 Status CheckNanoGptWidth(const MappedFile& file, int64_t vocab);
-// For Dolma and datatrove, which write the narrower of uint16 and uint32 that holds every id.
+// The layout of Dolma and datatrove: the narrower of uint16 and uint32 that holds every id.
 StatusOr<TokenLayout> NarrowestLayout(const MappedFile& file, int64_t vocab);
 
 bool HasNumpyMagic(const MappedFile& file);
@@ -44,7 +44,7 @@ StatusOr<std::vector<std::string>> LitDataChunks(const std::string& folder);
 
 // Refuses archives, tables and other containers, by their magic numbers.
 Status CheckNoForeignMagic(const MappedFile& file);
-// Refuses text that is named as ids are.
+// Refuses text in a file that is named like a token file.
 Status CheckNotText(const MappedFile& file);
 // Refuses a file whose name or start shows that its bytes are not a text to train on.
 Status CheckPlainText(const MappedFile& file);

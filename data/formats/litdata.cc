@@ -23,7 +23,7 @@ struct Catalog {
   bool is_packed = false;  // compressed or encrypted
 };
 
-// Each chunk's entry is dropped once it is noted, which keeps the parser's time linear.
+// Reads index.json. Each chunk's entry is dropped once noted, to keep the parser's time linear.
 StatusOr<Catalog> ReadCatalog(const std::string& path) {
   LS_ASSIGN(const std::string text, ReadText(path, kMaxJsonBytes));
   Catalog catalog;

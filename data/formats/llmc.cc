@@ -1,6 +1,6 @@
 #include "data/formats/formats.h"
 
-// A header of 256 int32, which starts with the magic number, the version and the count.
+// llm.c's header is 256 int32, and starts with the magic number, the version and the count.
 namespace lockstep {
 namespace {
 

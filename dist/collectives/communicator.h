@@ -24,24 +24,24 @@ struct Traffic {
   int64_t between_nodes = 0;
 };
 
-// Moves dense tensors among a group of ranks. Each call joins the queue of `stream` and returns.
+// Moves dense tensors among a group of ranks. Each call is enqueued on `stream` and returns.
 // Tensors of several parts hold one equal run of rows for each member, in order.
 class Communicator {
  public:
   virtual ~Communicator() = default;
 
-  // The first two sum. The smaller tensor may be this member's part of the larger; the other parts
-  // of a reduce-scatter's input are then lost.
+  // AllReduce and ReduceScatter sum. The smaller tensor may be this member's part of the larger;
+  // the other parts of a reduce-scatter's input are then lost.
   virtual void AllReduce(const Tensor& in, const Tensor& out, Stream& stream) = 0;
   virtual void ReduceScatter(const Tensor& parts, const Tensor& out, Stream& stream) = 0;
   virtual void AllGather(const Tensor& in, const Tensor& parts, Stream& stream) = 0;
-  // The transfers progress together. Those between two ranks match in order.
+  // Runs a batch of sends and receives together. Transfers between two ranks match in order.
   virtual void SendRecv(const std::vector<Transfer>& transfers, Stream& stream) = 0;
 
   // Part i of `in` goes to member i, and part i of `out` comes from it.
   virtual void AllToAll(const Tensor& in, const Tensor& out, Stream& stream);
 
-  // Any of the four collectives.
+  // Runs any of the four collectives.
   void Run(Collective collective, const Tensor& in, const Tensor& out, Stream& stream);
 
   int rank() const { return rank_; }
@@ -58,7 +58,7 @@ class Communicator {
 // The algorithm that a group really uses. kAuto stands for a choice by each message's size.
 Collectives ResolveCollectives(Collectives asked, DeviceKind device, const NodeMap& map);
 
-// Collective over `members`. The device and `traffic`, to which it adds, must outlive the result.
+// Connects `members`, collectively. The device and the `traffic` counter must outlive the result.
 std::unique_ptr<Communicator> Connect(const World& members, Collectives algorithm, Device& device,
                                       Traffic& traffic);
 

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kRegionBytes = kStagingBytes / 4;
 
-// In elements, so that `cells` of them fit in a region.
+// The elements in a piece, such that `cells` pieces fit in a region.
 int64_t PieceLength(DType dtype, int64_t cells) {
   const auto length =
       static_cast<int64_t>(std::bit_floor<uint64_t>(kRegionBytes / SizeOf(dtype) / cells));
@@ -55,20 +55,20 @@ class Hierarchical : public Communicator {
         prepared_(device.NewEvent()),
         crossed_{device.NewEvent(), device.NewEvent()} {
     LS_CHECK(staging_ && "no memory to stage hierarchical collectives");
-    // All lanes list the nodes in one order.
-    const World lane =
-        members.Rearranged(seat_.node, members.node()).Split(std::min(seat_.local, map.lanes));
-    if (seat_.local < map.lanes) lane_ = ConnectFlat(lane, device.kind(), traffic);
+    // All rails list the nodes in one order.
+    const World rail =
+        members.Rearranged(seat_.node, members.node()).Split(std::min(seat_.local, map.rails));
+    if (seat_.local < map.rails) rail_ = ConnectFlat(rail, device.kind(), traffic);
     if (device.kind() == DeviceKind::kCuda || World::AllowsThreads())
       network_ = device.NewStream(Device::Purpose::kNetwork);
   }
 
-  // Each lane sums its share of a piece.
+  // Each rail sums its share of a piece.
   void AllReduce(const Tensor& in, const Tensor& out, Stream& stream) override {
     if (!Chosen(Collective::kAllReduce, in)) return flat_->AllReduce(in, out, stream);
     const auto span = [&](const Tensor& t, const Piece& p) {
-      return t.Flat().Rows(p.first * map_.lanes,
-                           std::min(p.count * map_.lanes, t.size() - p.first * map_.lanes));
+      return t.Flat().Rows(p.first * map_.rails,
+                           std::min(p.count * map_.rails, t.size() - p.first * map_.rails));
     };
     const auto all = [&](const Piece& p) { return p.Cells(0, 0, node_->size()); };
     const auto own = [&](const Piece& p) { return p.Cells(1, 0); };
@@ -78,12 +78,12 @@ class Hierarchical : public Communicator {
       if (!fits(p)) Copy(span(in, p), all(p), s);
       node_->ReduceScatter(fits(p) ? span(in, p) : all(p), own(p), s);
     };
-    const Stage across = [&](const Piece& p, Stream& s) { lane_->AllReduce(own(p), own(p), s); };
+    const Stage across = [&](const Piece& p, Stream& s) { rail_->AllReduce(own(p), own(p), s); };
     const Stage after = [&](const Piece& p, Stream& s) {
       node_->AllGather(own(p), fits(p) ? span(out, p) : all(p), s);
       if (!fits(p)) Copy(all(p).Rows(0, span(out, p).rows), span(out, p), s);
     };
-    InPieces(in.dtype, CeilDiv(in.size(), map_.lanes), map_.largest, {before, across, after},
+    InPieces(in.dtype, CeilDiv(in.size(), map_.rails), map_.largest, {before, across, after},
              stream);
   }
 
@@ -95,13 +95,13 @@ class Hierarchical : public Communicator {
       node_->ReduceScatter(OfAllLanes(p, 0), OfLane(p, 1), s);
     };
     const Stage across = [&](const Piece& p, Stream& s) {
-      lane_->ReduceScatter(OfLane(p, 1), p.Cells(0, 0, map_.slots()), s);
+      rail_->ReduceScatter(OfLane(p, 1), p.Cells(0, 0, map_.slots()), s);
     };
     const Stage after = [&](const Piece& p, Stream& s) {
       TradeSlots(p.Cells(0, 0, map_.slots()), /*outwards=*/true, s);
       Copy(p.Cells(0, 0), p.Of(out.Flat(), 0, 1), s);
     };
-    InPieces(out.dtype, out.size(), map_.largest * LaneCells(), {before, across, after}, stream);
+    InPieces(out.dtype, out.size(), map_.largest * RailCells(), {before, across, after}, stream);
   }
 
   void AllGather(const Tensor& in, const Tensor& parts, Stream& stream) override {
@@ -111,22 +111,22 @@ class Hierarchical : public Communicator {
       TradeSlots(p.Cells(0, 0, map_.slots()), /*outwards=*/false, s);
     };
     const Stage across = [&](const Piece& p, Stream& s) {
-      lane_->AllGather(p.Cells(0, 0, map_.slots()), OfLane(p, 1), s);
+      rail_->AllGather(p.Cells(0, 0, map_.slots()), OfLane(p, 1), s);
     };
     const Stage after = [&](const Piece& p, Stream& s) {
       node_->AllGather(OfLane(p, 1), OfAllLanes(p, 0), s);
       for (int m = 0; m < size(); ++m)
         Copy(p.Cells(0, CellOf(m)), p.Of(parts.Flat(), m, size()), s);
     };
-    InPieces(in.dtype, in.size(), map_.largest * LaneCells(), {before, across, after}, stream);
+    InPieces(in.dtype, in.size(), map_.largest * RailCells(), {before, across, after}, stream);
   }
 
-  // A lane's driver collects all that its node has for the lane, so one message goes to each other
+  // A rail's driver collects all that its node has for the rail, so one message goes to each other
   // node.
   void AllToAll(const Tensor& in, const Tensor& out, Stream& stream) override {
     if (!Chosen(Collective::kAllToAll, in)) return flat_->AllToAll(in, out, stream);
     const int slots = map_.slots();
-    const int64_t cells = map_.largest * LaneCells();
+    const int64_t cells = map_.largest * RailCells();
     // On the network, cells are laid out [node][sender on its node][slot].
     const auto crossing = [&](int node, int sender) {
       return (int64_t{node} * map_.largest + sender) * slots;
@@ -134,16 +134,16 @@ class Hierarchical : public Communicator {
     const Stage before = [&](const Piece& p, Stream& s) {
       for (int m = 0; m < size(); ++m) Copy(p.Of(in.Flat(), m, size()), p.Cells(0, CellOf(m)), s);
       node_->AllToAll(OfAllLanes(p, 0), OfAllLanes(p, 1), s);
-      for (int i = 0; lane_ && i < node_->size() * map_.nodes; ++i) {
+      for (int i = 0; rail_ && i < node_->size() * map_.nodes; ++i) {
         Copy(p.Cells(1, i * slots, slots),
              p.Cells(0, crossing(i % map_.nodes, i / map_.nodes), slots), s);
       }
     };
     const Stage across = [&](const Piece& p, Stream& s) {
-      lane_->AllToAll(p.Cells(0, 0, cells), p.Cells(1, 0, cells), s);
+      rail_->AllToAll(p.Cells(0, 0, cells), p.Cells(1, 0, cells), s);
     };
     const Stage after = [&](const Piece& p, Stream& s) {
-      for (int i = 0; lane_ && i < slots * size(); ++i) {
+      for (int i = 0; rail_ && i < slots * size(); ++i) {
         const NodeMap::Seat& sender = map_.seats[i % size()];
         Copy(p.Cells(1, crossing(sender.node, sender.local) + i / size()), p.Cells(0, i), s);
       }
@@ -160,7 +160,7 @@ class Hierarchical : public Communicator {
  private:
   struct Stages {
     Stage before;
-    Stage across;  // only on the drivers of lanes
+    Stage across;  // only on the drivers of rails
     Stage after;
   };
 
@@ -168,24 +168,24 @@ class Hierarchical : public Communicator {
     return !by_size_ || PrefersHierarchical(collective, larger.bytes(), map_);
   }
 
-  // Within a node, the members' cells are laid out [lane][node][slot].
-  int64_t LaneCells() const { return int64_t{map_.nodes} * map_.slots(); }
+  // Within a node, the members' cells are laid out [rail][node][slot].
+  int64_t RailCells() const { return int64_t{map_.nodes} * map_.slots(); }
   int64_t CellOf(int member) const {
     const NodeMap::Seat& seat = map_.seats[member];
-    return map_.Lane(seat) * LaneCells() + seat.node * map_.slots() + map_.Slot(seat);
+    return map_.Rail(seat) * RailCells() + seat.node * map_.slots() + map_.Slot(seat);
   }
-  Tensor OfLane(const Piece& p, int region) const { return p.Cells(region, 0, LaneCells()); }
+  Tensor OfLane(const Piece& p, int region) const { return p.Cells(region, 0, RailCells()); }
   Tensor OfAllLanes(const Piece& p, int region) const {
-    return p.Cells(region, 0, node_->size() * LaneCells());
+    return p.Cells(region, 0, node_->size() * RailCells());
   }
 
-  // Between a driver's later slots and the members that ride in them, who use their first.
+  // Moves data between a driver's later slots and the members that ride in them, who use slot 0.
   void TradeSlots(const Tensor& slots, bool outwards, Stream& stream) {
     std::vector<Transfer> transfers;
-    if (!lane_) transfers.push_back({map_.Lane(seat_), !outwards, slots.Part(0, map_.slots())});
-    for (int rider = seat_.local + map_.lanes; lane_ && rider < node_->size();
-         rider += map_.lanes) {
-      transfers.push_back({rider, outwards, slots.Part(rider / map_.lanes, map_.slots())});
+    if (!rail_) transfers.push_back({map_.Rail(seat_), !outwards, slots.Part(0, map_.slots())});
+    for (int rider = seat_.local + map_.rails; rail_ && rider < node_->size();
+         rider += map_.rails) {
+      transfers.push_back({rider, outwards, slots.Part(rider / map_.rails, map_.slots())});
     }
     if (!transfers.empty()) node_->SendRecv(transfers, stream);
   }
@@ -206,7 +206,7 @@ class Hierarchical : public Communicator {
         stages.before(piece(i), stream);
         stream.Record(*prepared_);
         network.Wait(*prepared_);
-        if (lane_) stages.across(piece(i), network);
+        if (rail_) stages.across(piece(i), network);
         network.Record(*crossed_[i % 2]);
       }
       if (i > 0) {
@@ -221,7 +221,7 @@ class Hierarchical : public Communicator {
   bool by_size_;
   std::unique_ptr<Communicator> flat_;
   std::unique_ptr<Communicator> node_;
-  std::unique_ptr<Communicator> lane_;  // only on its driver
+  std::unique_ptr<Communicator> rail_;  // only on its driver
   std::shared_ptr<Stream> network_;     // absent if MPI allows one thread at a time
   Memory staging_;
   std::unique_ptr<Event> prepared_;
@@ -237,11 +237,11 @@ std::unique_ptr<Communicator> ConnectHierarchical(const World& members, const No
 
 Traffic HierarchicalTraffic(Collective collective, int64_t count, DType dtype, const NodeMap& map) {
   const int64_t members = std::ssize(map.seats);
-  const int64_t riders = members - int64_t{map.nodes} * map.lanes;
+  const int64_t riders = members - int64_t{map.nodes} * map.rails;
   int64_t pairs = 0;  // of a member and another of its node
   for (const NodeMap::Seat& seat : map.seats) pairs += int64_t{2} * seat.local;
   if (collective == Collective::kAllReduce) {
-    const int64_t share = CeilDiv(count, map.lanes);
+    const int64_t share = CeilDiv(count, map.rails);
     const int64_t length = PieceLength(dtype, map.largest);
     const auto ring = [&](int64_t n) {
       return 2 * n * SizeOf(dtype) * (map.nodes - 1) / map.nodes;

@@ -9,9 +9,9 @@ namespace {
 
 // Nominal figures, for TCP on 25 Gb/s Ethernet between nodes and shared memory within them.
 constexpr double kNetworkLatency = 20e-6;  // seconds a message
-constexpr double kNetworkRate = 3e9;       // bytes a second, for a whole node
+constexpr double kNetworkBandwidth = 3e9;  // bytes a second, for a whole node
 constexpr double kLocalLatency = 1e-6;
-constexpr double kLocalRate = 10e9;
+constexpr double kLocalBandwidth = 10e9;
 constexpr double kHandOver = 50e-6;  // between threads, twice a collective
 
 }  // namespace
@@ -25,7 +25,7 @@ NodeMap::NodeMap(const std::vector<int64_t>& node_of_member) {
     seats.push_back({entry->second, sizes[entry->second]++});
   }
   nodes = static_cast<int>(sizes.size());
-  lanes = std::ranges::min(sizes);
+  rails = std::ranges::min(sizes);
   largest = std::ranges::max(sizes);
 }
 
@@ -35,17 +35,17 @@ bool PrefersHierarchical(Collective collective, int64_t bytes, const NodeMap& ma
   const double nodes = map.nodes;
   const double local = 2 * kHandOver + 2 * std::log2(map.largest) * kLocalLatency;
   if (collective == Collective::kAllToAll) {
-    // The same bytes cross either way, in fewer messages or with fewer copies.
-    return local + 3 * n / kLocalRate + (nodes - 1) * kNetworkLatency <
-           (members - map.lanes) * kNetworkLatency;
+    // Equal bytes cross nodes: the hierarchical way has fewer messages, the flat one fewer copies.
+    return local + 3 * n / kLocalBandwidth + (nodes - 1) * kNetworkLatency <
+           (members - map.rails) * kNetworkLatency;
   }
   // The flat algorithm is given the latency of a tree and the bytes of a ring, each at its best.
   const double passes = collective == Collective::kAllReduce ? 2 : 1;
   const double flat =
-      std::log2(members) * kNetworkLatency + passes * n * (1 - 1 / members) / kNetworkRate;
+      std::log2(members) * kNetworkLatency + passes * n * (1 - 1 / members) / kNetworkBandwidth;
   const double across =
-      std::log2(nodes) * kNetworkLatency + passes * n * (1 - 1 / nodes) / kNetworkRate;
-  return local + std::max(across, passes * n / kLocalRate) < flat;
+      std::log2(nodes) * kNetworkLatency + passes * n * (1 - 1 / nodes) / kNetworkBandwidth;
+  return local + std::max(across, passes * n / kLocalBandwidth) < flat;
 }
 
 }  // namespace lockstep

@@ -33,7 +33,7 @@ std::vector<hwloc_obj_t> Covering(hwloc_topology_t topology, hwloc_const_cpuset_
   return objects;
 }
 
-// Null if the GPU is not found.
+// The cores nearest to the GPU; null if the GPU is not found.
 hwloc_const_cpuset_t CoresNear(hwloc_topology_t topology, const std::string& gpu) {
   hwloc_obj_t card = hwloc_get_pcidev_by_busidstring(topology, gpu.c_str());
   return card == nullptr ? nullptr : hwloc_get_non_io_ancestor_obj(topology, card)->cpuset;
@@ -48,7 +48,7 @@ int Distance(hwloc_obj_t card, hwloc_obj_t other) {
   }
 }
 
-// Of two that are as near, RDMA goes before plain Ethernet.
+// The NIC nearest to the GPU. In a tie, RDMA goes before plain Ethernet.
 std::string NearestNic(hwloc_topology_t topology, const std::string& gpu) {
   hwloc_obj_t card = hwloc_get_pcidev_by_busidstring(topology, gpu.c_str());
   std::string name;

@@ -20,7 +20,7 @@ struct Neighbourhood {
 // one.
 class Machine {
  public:
-  // To look for devices takes time.
+  // Discovering devices is slow, so it is optional.
   explicit Machine(bool with_devices);
 
   // Moves this process to the cores near its GPU, so that the host memory that it touches lies
@@ -28,7 +28,7 @@ class Machine {
   // core, so it is undone first. A binding that the user asked for is only ever narrowed.
   void MoveNear(const std::string& gpu);
 
-  // Of the GPU, or else of the cores that this process may use.
+  // What lies nearest to the GPU, or without one, to the cores that this process may use.
   Neighbourhood Around(const std::string& gpu) const;
 
   // This rank's share of the cores that the job has on this host. Collective over `host`.

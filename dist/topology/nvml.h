@@ -16,7 +16,7 @@ class Nvml {
     if (started_) Call("nvmlShutdown");
   }
 
-  // Whether it succeeded.
+  // Calls an NVML function by name, and returns whether it succeeded.
   template <class... Arguments>
   bool Call(const char* name, Arguments... arguments) const {
     void* function = library_ ? dlsym(library_.get(), name) : nullptr;

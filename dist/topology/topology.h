@@ -15,7 +15,7 @@ struct Place {
   std::string host;
   std::string switches;  // above the host, from the top, with dots between
   std::string gpu;       // a PCI bus id
-  int nvlink = -1;       // the same for GPUs of one host that NVLink joins
+  int nvlink = -1;       // the NVLink island, among the host's GPUs
   Neighbourhood near;
 };
 

@@ -5,8 +5,8 @@
 
 namespace lockstep {
 
-// Abandons the job if it outlives run.timeout_s, or a minute if that is more. For the start, when
-// the ranks have no watchdog yet. A timeout of 0 is none.
+// Abandons the job if this object outlives run.timeout_s, or a minute if that is more. It guards
+// start-up, when the ranks have no watchdog yet. A timeout of 0 disables it.
 class Deadline {
  public:
   // `awaited` ends the sentence "... has waited too long for".

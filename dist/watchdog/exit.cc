@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kTenthsOfGrace = 50;
 
-// Those that serve one job and no other.
+// Whether the process is a launcher that serves this job and no other.
 bool IsLauncher(pid_t process) {
   constexpr std::array kNames = {"mpirun", "mpiexec", "orterun", "orted", "prterun"};
   std::string name;
@@ -22,7 +22,7 @@ bool IsLauncher(pid_t process) {
   return std::ranges::count(kNames, name.substr(0, name.find('.'))) > 0;
 }
 
-// In a forked child of a process with threads, so with system calls alone.
+// Kills the launcher if it lingers. Runs in a forked child, so it may use only system calls.
 void Outlast(pid_t launcher) {
   setsid();
   for (int descriptor = 0; descriptor < 1 << 16; ++descriptor) close(descriptor);

@@ -12,33 +12,33 @@ constexpr double kSecondsToAnswer = 0.2;  // a launcher soon kills the ranks tha
 
 }  // namespace
 
-FailureDetector::FailureDetector(std::vector<Spoke> spokes, double patience, bool is_deputy)
+FailureDetector::FailureDetector(std::vector<WatchedRank> watched, double patience, bool is_deputy)
     : patience_(patience), is_deputy_(is_deputy) {
-  for (Spoke& spoke : spokes) members_.push_back({std::move(spoke)});
+  for (WatchedRank& peer : watched) members_.push_back({std::move(peer)});
 }
 
 void FailureDetector::Ask() {
   for (Member& member : members_) {
     member.answered = false;
-    member.spoke.link.Send(kQuestion);
+    member.peer.link.Send(kQuestion);
   }
 }
 
 bool FailureDetector::Listen(double seconds, int interruption) {
   std::vector<int> descriptors;
   descriptors.reserve(members_.size() + 1);
-  for (const Member& member : members_) descriptors.push_back(member.spoke.link.descriptor());
+  for (const Member& member : members_) descriptors.push_back(member.peer.link.descriptor());
   descriptors.push_back(interruption);
   bool calm = true;
   for (const size_t i : AwaitAny(descriptors, seconds)) {
     if (i == members_.size()) return false;
     Member& member = members_[i];
-    for (const std::string& position : member.spoke.link.Receive()) {
+    for (const std::string& position : member.peer.link.Receive()) {
       if (std::exchange(member.position, position) != position) still_ = 0;
       member.silent = 0;
       member.answered = true;
     }
-    calm = calm && member.spoke.link.open();
+    calm = calm && member.peer.link.open();
   }
   return calm;
 }
@@ -59,13 +59,13 @@ std::optional<Diagnosis> FailureDetector::Diagnose(bool leaving) {
   double longest = 0;
   bool slow_work = false;
   for (const Member& member : members_) {
-    if (!member.spoke.link.open() && !leaving) dead.push_back(&member);
+    if (!member.peer.link.open() && !leaving) dead.push_back(&member);
     if (member.silent >= patience_ / 2) silent.push_back(&member);
     longest = std::max(longest, member.silent);
     slow_work = slow_work || member.position.starts_with(kSlowWork);
   }
   const auto matters = [&](const std::vector<const Member*>& lost) {
-    return !lost.empty() && (!is_deputy_ || lost[0]->spoke.rank == 0);
+    return !lost.empty() && (!is_deputy_ || lost[0]->peer.rank == 0);
   };
   if (matters(dead)) return Report("died", dead);
   if (longest >= patience_ && matters(silent))
@@ -79,7 +79,7 @@ Diagnosis FailureDetector::Report(const std::string& finding,
                                   const std::vector<const Member*>& lost) {
   Ask();
   const auto awaited = [&](const Member& m) {
-    return !m.answered && m.spoke.link.open() && m.silent < patience_ / 2;
+    return !m.answered && m.peer.link.open() && m.silent < patience_ / 2;
   };
   for (const Stopwatch watch;
        watch.seconds() < kSecondsToAnswer && std::ranges::any_of(members_, awaited);) {
@@ -88,7 +88,7 @@ Diagnosis FailureDetector::Report(const std::string& finding,
 
   Diagnosis diagnosis;
   std::map<std::string, std::vector<int>> by_host;
-  for (const Member* member : lost) by_host[member->spoke.host].push_back(member->spoke.rank);
+  for (const Member* member : lost) by_host[member->peer.host].push_back(member->peer.rank);
   std::vector<std::string> names;
   for (const auto& [host, ranks] : by_host) {
     diagnosis.hosts.push_back(host);
@@ -98,7 +98,7 @@ Diagnosis FailureDetector::Report(const std::string& finding,
                          ", so the job ends. The ranks were last here:");
 
   std::map<std::string, std::vector<int>> by_position;
-  for (const Member& member : members_) by_position[member.position].push_back(member.spoke.rank);
+  for (const Member& member : members_) by_position[member.position].push_back(member.peer.rank);
   std::map<int, std::string> lines;
   for (const auto& [position, ranks] : by_position) {
     lines[ranks[0]] = Cat("\n  ", NameRanks(ranks), ": ",
@@ -110,7 +110,7 @@ Diagnosis FailureDetector::Report(const std::string& finding,
 
 void FailureDetector::EndOthers(int own_rank) const {
   for (const Member& member : members_) {
-    if (member.spoke.rank != own_rank) member.spoke.link.Send(kOrderToEnd);
+    if (member.peer.rank != own_rank) member.peer.link.Send(kOrderToEnd);
   }
 }
 

@@ -14,37 +14,37 @@ struct Diagnosis {
   std::vector<std::string> hosts;  // of the ranks that were lost
 };
 
-// What an detector sends. A rank answers a question with its position.
+// What a FailureDetector sends. A rank answers a question with its position.
 inline constexpr const char* kQuestion = "?";
 inline constexpr const char* kOrderToEnd = "end";
 // A position that starts with this mark may last ten times as long.
 inline constexpr char kSlowWork = '~';
 
-// Asks the ranks of a channel where they are, and finds those that no longer say.
+// Polls the ranks of a heartbeat channel for their positions, and finds those that fall silent.
 class FailureDetector {
  public:
   // A deputy speaks only if rank 0 is lost. `patience` is in seconds.
-  FailureDetector(std::vector<Spoke> spokes, double patience, bool is_deputy);
+  FailureDetector(std::vector<WatchedRank> watched, double patience, bool is_deputy);
 
   // Asks once, and listens for `seconds` or until `interruption` can be read. Time counts only
   // here, so a job that is suspended as a whole misses nobody.
   void Round(double seconds, int interruption);
-  // While ranks are `leaving`, a closed link is no death.
+  // Why the job must end, if it must. While ranks are `leaving`, a closed link is no death.
   std::optional<Diagnosis> Diagnose(bool leaving);
   void EndOthers(int own_rank) const;
 
  private:
   struct Member {
-    Spoke spoke;
+    WatchedRank peer;
     std::string position = "never heard from";
     double silent = 0;  // seconds
     bool answered = false;
   };
 
-  // False if interrupted, or if a link has closed.
+  // Collects answers. False if interrupted, or if a link has closed.
   bool Listen(double seconds, int interruption);
   void Ask();
-  // Takes fresh positions from those who still answer.
+  // Describes a finding, with fresh positions from the ranks that still answer.
   Diagnosis Report(const std::string& finding, const std::vector<const Member*>& lost);
 
   std::vector<Member> members_;

@@ -14,7 +14,7 @@ namespace {
 
 constexpr double kSecondsToConnect = 20;
 
-// A centre holds a descriptor for each rank, and the usual limit is 1,024.
+// Raises the limit on descriptors, usually 1,024: a monitor holds one for each rank.
 void AllowAllDescriptors() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
@@ -22,10 +22,10 @@ void AllowAllDescriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// Empty unless all come in time. Each says "SECRET RANK HOST".
-std::vector<Spoke> AcceptAll(const Listener& listener, const std::string& secret, int ranks,
-                             const std::atomic<bool>& given_up) {
-  std::vector<Spoke> spokes(ranks);
+// Accepts each rank's link, which says "SECRET RANK HOST". Empty unless all come in time.
+std::vector<WatchedRank> AcceptAll(const Listener& listener, const std::string& secret, int ranks,
+                                   const std::atomic<bool>& given_up) {
+  std::vector<WatchedRank> watched(ranks);
   std::vector<Link> strangers;
   int missing = ranks;
   for (const Stopwatch watch; missing > 0;) {
@@ -37,26 +37,26 @@ std::vector<Spoke> AcceptAll(const Listener& listener, const std::string& secret
     for (Link& link : strangers) {
       const std::vector<std::string> lines = link.Receive();
       if (lines.empty()) continue;
-      Spoke spoke = {.rank = -1, .link = std::move(link)};
+      WatchedRank peer = {.rank = -1, .link = std::move(link)};
       std::string word;
-      std::istringstream(lines[0]) >> word >> spoke.rank >> spoke.host;
-      if (word != secret || spoke.rank < 0 || spoke.rank >= ranks) continue;
-      spokes[spoke.rank] = std::move(spoke);
+      std::istringstream(lines[0]) >> word >> peer.rank >> peer.host;
+      if (word != secret || peer.rank < 0 || peer.rank >= ranks) continue;
+      watched[peer.rank] = std::move(peer);
       --missing;
     }
     std::erase_if(strangers, [](const Link& link) { return !link.open(); });
   }
-  return spokes;
+  return watched;
 }
 
 }  // namespace
 
-std::optional<HeartbeatChannel> HeartbeatChannel::Form(const World& world, int centre) {
+std::optional<HeartbeatChannel> HeartbeatChannel::Form(const World& world, int monitor) {
   std::optional<Listener> listener;
   std::atomic<bool> given_up = false;
-  std::future<std::vector<Spoke>> accepted;
+  std::future<std::vector<WatchedRank>> accepted;
   std::string invitation;
-  if (world.rank() == centre) {
+  if (world.rank() == monitor) {
     AllowAllDescriptors();
     std::random_device random;
     const std::string secret = Cat(std::hex, random(), random(), random(), random());
@@ -66,31 +66,31 @@ std::optional<HeartbeatChannel> HeartbeatChannel::Form(const World& world, int c
                           std::cref(given_up));
   }
 
-  std::istringstream words(world.Broadcast(invitation, centre));
+  std::istringstream words(world.Broadcast(invitation, monitor));
   std::string secret;
   std::string host;
   int port = 0;
   words >> secret >> port >> host;
   HeartbeatChannel channel;
   if (host == cpu::HostName())
-    channel.to_centre = Link::Connect({"127.0.0.1"}, port, kSecondsToConnect);
-  if (!channel.to_centre.open()) {
+    channel.to_monitor = Link::Connect({"127.0.0.1"}, port, kSecondsToConnect);
+  if (!channel.to_monitor.open()) {
     std::vector<std::string> addresses;
     for (std::string address; words >> address;) addresses.push_back(address);
-    channel.to_centre = Link::Connect(addresses, port, kSecondsToConnect);
+    channel.to_monitor = Link::Connect(addresses, port, kSecondsToConnect);
   }
-  channel.to_centre.Send(Cat(secret, " ", world.rank(), " ", cpu::HostName()));
+  channel.to_monitor.Send(Cat(secret, " ", world.rank(), " ", cpu::HostName()));
 
-  given_up = world.Sum(channel.to_centre.open() ? 0 : 1) > 0;
-  if (accepted.valid()) channel.spokes = accepted.get();
-  if (world.Max(std::ssize(channel.spokes)) == 0 || given_up) return std::nullopt;
+  given_up = world.Sum(channel.to_monitor.open() ? 0 : 1) > 0;
+  if (accepted.valid()) channel.watched = accepted.get();
+  if (world.Max(std::ssize(channel.watched)) == 0 || given_up) return std::nullopt;
   return channel;
 }
 
 HeartbeatChannel HeartbeatChannel::Alone(int rank) {
   auto [near, far] = Link::Pair();
   HeartbeatChannel channel = {std::move(near)};
-  channel.spokes.push_back({rank, cpu::HostName(), std::move(far)});
+  channel.watched.push_back({rank, cpu::HostName(), std::move(far)});
   return channel;
 }
 

@@ -8,23 +8,23 @@
 
 namespace lockstep {
 
-// A rank, as the centre of a channel sees it.
-struct Spoke {
+// A rank, as the monitor of a channel sees it.
+struct WatchedRank {
   int rank = 0;
   std::string host;
   Link link;
 };
 
-// A Link from every rank to one of them, that one too.
+// A Link from every rank to one of them, the monitor, which also has one to itself.
 struct HeartbeatChannel {
-  // Collective. Nothing, on all ranks, if one cannot reach the centre. The centre listens only
-  // during this call, and takes only those who know a secret that went through MPI.
-  static std::optional<HeartbeatChannel> Form(const World& world, int centre);
-  // Of this rank alone.
+  // Connects all ranks, collectively; all get nothing if one cannot reach the monitor. The monitor
+  // listens only during this call, and accepts only peers that know a secret sent through MPI.
+  static std::optional<HeartbeatChannel> Form(const World& world, int monitor);
+  // A channel that holds only this rank.
   static HeartbeatChannel Alone(int rank);
 
-  Link to_centre;
-  std::vector<Spoke> spokes;  // by rank; only at the centre
+  Link to_monitor;
+  std::vector<WatchedRank> watched;  // by rank; only at the monitor
 };
 
 }  // namespace lockstep

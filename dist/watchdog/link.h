@@ -10,7 +10,7 @@ namespace lockstep {
 // One end of a connection. Nothing here blocks, but for the time that is given.
 class Link {
  public:
-  // To whichever of one host's IPv4 addresses answers first. Closed if none does.
+  // Connects to whichever of a host's IPv4 addresses answers first. Closed if none does.
   static Link Connect(const std::vector<std::string>& addresses, int port, double seconds);
   // Two ends within this process.
   static std::pair<Link, Link> Pair();
@@ -25,7 +25,7 @@ class Link {
 
   // The line is lost if the other end has long stopped reading.
   void Send(const std::string& line) const;
-  // The whole lines that have come. Closes if the other end has.
+  // The whole lines that have arrived. Closes the link if the other end has closed.
   std::vector<std::string> Receive();
 
  private:
@@ -38,14 +38,14 @@ class Link {
 // Returns when one of the descriptors can be read, with the indices of those that can.
 std::vector<size_t> AwaitAny(const std::vector<int>& descriptors, double seconds);
 
-// A free port on all interfaces.
+// Listens on a free port of all interfaces.
 class Listener {
  public:
   Listener();
 
   int port() const { return port_; }  // 0 if there is none
   int descriptor() const { return socket_.descriptor(); }
-  // Closed if nobody is waiting.
+  // The next connection; a closed Link if nobody is waiting.
   Link Accept() const;
 
  private:
@@ -53,7 +53,7 @@ class Listener {
   int port_ = 0;
 };
 
-// Of the interfaces that are up, other than the loopback.
+// The IPv4 addresses of the interfaces that are up, other than the loopback.
 std::vector<std::string> OwnAddresses();
 
 }  // namespace lockstep

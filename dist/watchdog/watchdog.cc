@@ -12,7 +12,7 @@
 namespace lockstep {
 namespace {
 
-// Shares of the timeout. Whoever knows most speaks first, and all are done in time.
+// Shares of the timeout. Rank 0, which knows most, reports first, and all are done in time.
 constexpr double kRootsPatience = 0.85;
 constexpr double kDeputysPatience = 0.92;
 constexpr double kSecondsBetweenLooks = 0.05;
@@ -31,28 +31,28 @@ Watchdog::Watchdog(const World& world, double timeout_s, Listener listener)
       tick_s_(std::min(timeout_s / 40, 1.0)),
       listener_(std::move(listener)) {
   if (timeout_s == 0) return;
-  std::vector<HeartbeatChannel> stars;
+  std::vector<HeartbeatChannel> channels;
   if (world.size() > 1) {
-    for (const int centre : {0, ChooseDeputy(world)}) {
-      std::optional<HeartbeatChannel> channel = HeartbeatChannel::Form(world, centre);
+    for (const int monitor : {0, ChooseDeputy(world)}) {
+      std::optional<HeartbeatChannel> channel = HeartbeatChannel::Form(world, monitor);
       if (!channel) break;
-      stars.push_back(*std::move(channel));
+      channels.push_back(*std::move(channel));
     }
-    if (stars.empty() && world.is_root()) {
+    if (channels.empty() && world.is_root()) {
       Log("warning: not all ranks can reach rank 0 over TCP, so a job that hangs will end without "
           "naming the rank at fault");
     }
   }
-  if (stars.empty()) stars.push_back(HeartbeatChannel::Alone(world.rank()));
+  if (channels.empty()) channels.push_back(HeartbeatChannel::Alone(world.rank()));
 
   std::vector<Link> links;
-  for (HeartbeatChannel& channel : stars) {
+  for (HeartbeatChannel& channel : channels) {
     const bool is_deputy = !links.empty();
-    links.push_back(std::move(channel.to_centre));
-    if (channel.spokes.empty()) continue;
+    links.push_back(std::move(channel.to_monitor));
+    if (channel.watched.empty()) continue;
     const double patience = timeout_s * (is_deputy ? kDeputysPatience : kRootsPatience);
-    threads_.emplace_back(&Watchdog::Oversee, this,
-                          FailureDetector(std::move(channel.spokes), patience, is_deputy));
+    threads_.emplace_back(&Watchdog::Monitor, this,
+                          FailureDetector(std::move(channel.watched), patience, is_deputy));
   }
   threads_.emplace_back(&Watchdog::Answer, this, std::move(links));
   threads_.emplace_back(&Watchdog::Look, this);
@@ -75,7 +75,7 @@ void Watchdog::Follow(std::function<std::string()> detail) {
   follow_ = std::move(detail);
 }
 
-// On a thread of its own, since a question to a GPU's driver may hang with the GPU.
+// Polls this rank's position, on its own thread, since a call to the driver may hang with the GPU.
 void Watchdog::Look() {
   while (AwaitAny({bell_.second.descriptor()}, kSecondsBetweenLooks).empty()) {
     const std::scoped_lock following(following_);
@@ -114,7 +114,7 @@ void Watchdog::Answer(std::vector<Link> links) {
   }
 }
 
-void Watchdog::Oversee(FailureDetector detector) {
+void Watchdog::Monitor(FailureDetector detector) {
   while (!done_) {
     detector.Round(tick_s_, bell_.second.descriptor());
     const std::optional<Diagnosis> diagnosis = detector.Diagnose(leaving_);

@@ -10,29 +10,28 @@
 namespace lockstep {
 
 // Ends all ranks, with a diagnosis and exit status 1, if one dies or falls silent or if none moves.
-// Rank 0 oversees the job, and a deputy, on another host if there is one, oversees rank 0. A rank
+// Rank 0 monitors the job, and a deputy, on another host if there is one, monitors rank 0. A rank
 // that hears from neither ends by itself.
 class Watchdog {
  public:
   using Listener = std::function<void(const Diagnosis&)>;
 
-  // Both are collective. With a timeout of 0 it does nothing. The listener is called on one rank,
-  // from another thread, just before the end.
+  // Construction and destruction are collective. A timeout of 0 disables the watchdog. The listener
+  // is called on one rank, from another thread, just before the end.
   Watchdog(const World& world, double timeout_s, Listener listener);
   Watchdog(const Watchdog&) = delete;
   ~Watchdog();
 
-  // What this rank does from now on. Slow work, such as loading, may stand still for ten
-  // timeouts.
+  // Names this rank's activity. Slow work, such as loading, may stand still for ten timeouts.
   void Enter(const std::string& activity, bool slow);
   void EnterSlow(const std::string& activity) { Enter(activity, true); }
-  // Where it is within that. `detail` is called from another thread until it is replaced.
+  // Sets the source of the position within the activity. Another thread calls `detail`.
   void Follow(std::function<std::string()> detail);
 
  private:
   void Look();
   void Answer(std::vector<Link> links);
-  void Oversee(FailureDetector detector);
+  void Monitor(FailureDetector detector);
 
   const World& world_;
   double timeout_s_;

@@ -6,6 +6,7 @@
 #include <functional>
 #include <numeric>
 
+#include "core/bytes.h"
 #include "core/dtype.h"
 #include "core/json.h"
 
@@ -16,23 +17,7 @@ constexpr std::array<std::string_view, 4> kTypeNames = {"F32", "BF16", "F16", "F
 constexpr std::array<int64_t, 4> kWidths = {4, 2, 2, 8};
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 
-float FromHalf(uint16_t bits) {
-  const int exponent = bits >> 10 & 0x1F;
-  const int fraction = bits & 0x3FF;
-  float size = std::ldexp(static_cast<float>(exponent == 0 ? fraction : fraction + 0x400),
-                          std::max(exponent, 1) - 25);
-  if (exponent == 0x1F) size = fraction == 0 ? INFINITY : NAN;
-  return bits >> 15 != 0 ? -size : size;
-}
-
-// To the nearest, ties to even. A fraction that rounds up to 2048 carries into the exponent.
-uint16_t ToHalf(float value) {
-  if (std::isnan(value)) return 0x7E00;
-  const float size = std::min(std::abs(value), 65536.0F);
-  const int exponent = size < 0x1p-14F ? -14 : std::ilogb(size);
-  const auto bits = ((exponent + 14) << 10) + std::lrint(std::ldexp(size, 10 - exponent));
-  return bits | (std::signbit(value) ? 0x8000 : 0);
-}
+uint16_t ToHalf(float value) { return BitCast<uint16_t>(static_cast<_Float16>(value)); }
 
 StatusOr<StoredTensor> ReadEntry(const MappedFile& file, int64_t data_start, const Json& entry) {
   const std::string dtype = entry.at("dtype");
@@ -61,7 +46,7 @@ void StoredTensor::Read(int64_t first, int64_t step, std::span<float> to) const 
   for (float& value : to) {
     if (type == kF32) value = file.At<float>(at);
     if (type == kBf16) value = file.At<Bf16>(at);
-    if (type == kF16) value = FromHalf(file.At<uint16_t>(at));
+    if (type == kF16) value = file.At<_Float16>(at);
     if (type == kF64) value = static_cast<float>(file.At<double>(at));
     at += step * kWidths[type];
   }
@@ -130,9 +115,7 @@ SafetensorsWriter::SafetensorsWriter(const std::string& path, const std::vector<
   }
   std::string text = header.dump();
   text.resize(RoundUp(std::ssize(text), 8), ' ');
-  const uint64_t length = text.size();
-  Write({reinterpret_cast<const char*>(&length), sizeof length});
-  Write(text);
+  Write(PackValue<uint64_t>(text.size()) + text);
 }
 
 void SafetensorsWriter::Append(std::span<const float> values, StoredTensor::Type type) {

@@ -26,7 +26,7 @@ struct StoredTensor {
   int64_t bytes = 0;
 };
 
-// Of one element. The type is not kOther.
+// The bytes of one element. The type must not be kOther.
 int64_t WidthOf(StoredTensor::Type type);
 
 // Whether both have one shape and the same values, in whichever types.
@@ -51,7 +51,7 @@ class SafetensorsWriter {
 
   SafetensorsWriter(const std::string& path, const std::vector<Entry>& entries);
 
-  // The values of all entries, in order, each with its entry's type.
+  // Appends values. They come in the entries' order, each with its entry's type.
   void Append(std::span<const float> values, StoredTensor::Type type = StoredTensor::kF32);
   Status Close();
 

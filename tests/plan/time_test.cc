@@ -65,9 +65,9 @@ TEST(PlannedTime, FewerMicroBatchesLeaveTheTextbookBubble) {
 }
 
 TEST(Simulator, TransfersShareATierAndSlowTheKernelsBesideThem) {
-  const Tasks tasks = {{.lane = 1, .work = {Resource::kBetween, 1}},
-                       {.lane = 2, .work = {Resource::kBetween, 2}},
-                       {.lane = 3, .work = {Resource::kWithin, 1}},
+  const Tasks tasks = {{.stream = 1, .work = {Resource::kBetween, 1}},
+                       {.stream = 2, .work = {Resource::kBetween, 2}},
+                       {.stream = 3, .work = {Resource::kWithin, 1}},
                        {.work = {Resource::kCompute, 2}}};
   const std::vector<Interval> times = Simulate({tasks}, {.overlap_cost = 0.5})[0];
   EXPECT_EQ((std::array{times[0].end, times[1].end, times[2].end, times[3].end}),

@@ -48,7 +48,7 @@ class Guards(CommandTest):
     def test_a_slow_rank_is_named(self):
         words = ["model.heads=1", "model.kv_heads=1", "data.global_batch=2", "run.steps=6"]
         done = self.succeed(*words, fault="sgemm rank1 slow")
-        self.assertRegex(done.stderr, r"at step 5, rank 1 on \S+ is slow")
+        self.assertRegex(done.stderr, r"at step 5, rank 1 on \S+ is a straggler")
         named = [slow["rank"] for line in self.metrics() for slow in line.get("slow_ranks", [])]
         self.assertEqual(named, [1])
 

@@ -12,9 +12,9 @@ class Checksums {
   // `slots` is lasting memory of 64-bit elements.
   Checksums(Executor& executor, const Tensor& slots) : executor_(executor), slots_(slots) {}
 
-  // One entry for all these tensors.
+  // Adds one checksum that covers all these tensors.
   void Add(const std::vector<Tensor>& tensors);
-  // All entries since the last call.
+  // Returns the checksums added since the last call.
   std::vector<uint64_t> Take();
 
  private:

@@ -18,7 +18,7 @@ enum Part { kWeights, kOptimizer, kExpertWeights, kExpertOptimizer, kParts };
 constexpr std::array kPartNames = {"weights", "optimizer state", "experts' weights",
                                    "experts' optimizer state"};
 
-// The lowest rank that holds the same of that part.
+// The lowest rank that holds a replica of this rank's `part`.
 int FirstHolder(const Mesh& mesh, int rank, int part) {
   const ShardGroups zero = part < kExpertWeights ? ShardGroups::Dense() : ShardGroups::Experts();
   rank = mesh.GroupsOf(rank)[zero.replicas].leader;
@@ -124,7 +124,7 @@ class Jury {
 
 }  // namespace
 
-// With run.deterministic, the Trainer has tried it.
+// With run.deterministic, the Trainer has already checked that a step repeats.
 Integrity::Integrity(Trainer& trainer, const World& world)
     : trainer_(trainer),
       world_(world),

@@ -20,7 +20,7 @@ class Integrity {
   Integrity(Trainer& trainer, const World& world);
 
   bool Checks(int64_t step) const;
-  // As soon as the state is that of `step`: takes its checksums if the next step is checked.
+  // Seals the state as soon as it is that of `step`: takes checksums if the next step is checked.
   void Seal(int64_t step);
   // Does what the Trainer's method does, twice, and compares the two runs, the state with its seal,
   // and the state with that of the replicas. Two runs that differ count against a host only if the

@@ -20,7 +20,7 @@ struct LossTrend {
   double Usual() const;
   // Whether a loss is above `factor` times the usual one. A factor of 0 finds no spikes.
   bool IsSpike(double loss, double factor) const;
-  // Takes in a finite step of a model with so many ids.
+  // Takes in a finite step of a model with `vocab` ids.
   Verdict Note(double loss, double grad_norm, int64_t vocab);
 
   int64_t since = 0;  // the step after which the data last changed

@@ -40,8 +40,8 @@ class Recorder {
   ReplayChecksums Finish() { return {std::move(marks_), checksums_.Take()}; }
 
  private:
-  // What communications have put into one buffer. It is summed when a kernel first uses it, since
-  // only then has the stream waited for it.
+  // What communications have put into one buffer. It is checksummed when a kernel first uses it,
+  // since only then has the stream waited for it.
   struct Arrivals {
     void Add(const Tensor& view) {
       if (std::ranges::count(views, view) == 0) views.push_back(view);

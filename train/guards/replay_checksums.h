@@ -7,8 +7,8 @@
 
 namespace lockstep {
 
-// Checksums of all that a rank's kernels wrote, and of all that reached them from other ranks, in
-// order. Two runs of a step on sound hardware leave the same.
+// Checksums, in order, of all that a rank's kernels wrote and all that they received from other
+// ranks. Two runs of a step on sound hardware give equal checksums.
 struct ReplayChecksums {
   struct Mark {
     const Instruction* kernel = nullptr;
@@ -18,10 +18,10 @@ struct ReplayChecksums {
   // Computes the batch's gradients. Where the backward pass may add in any order, the replay is
   // only of the forward pass.
   static ReplayChecksums Of(Trainer& trainer, const Batch& batch);
-  // Does that a few times, and returns the earliest mark at which the runs differ. Collective.
+  // Replays a few times, and returns the earliest mark at which the runs differ. Collective.
   static std::optional<Mark> Disagreement(Trainer& trainer, const Batch& batch);
 
-  // Null if there is none.
+  // The first mark at which two replays differ, or null.
   const Mark* FirstDifference(const ReplayChecksums& other) const;
 
   std::vector<Mark> marks;

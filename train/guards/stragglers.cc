@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kStepsBetweenSamples = 10;
 constexpr int kStrikes = 3;
-// Less than this is noise, or does no harm.
+// A delay below either bound is noise, or does no harm.
 constexpr double kLeastShareOfStep = 0.05;
 constexpr double kLeastSeconds = 0.01;
 

@@ -12,8 +12,8 @@ struct SlowRank {
   double ratio = 0;  // of its time to the usual one
 };
 
-// Finds ranks that hold the others up. A step takes all ranks equally long, so this times, in
-// some steps, each rank's own work: its kernels and its wait for data. All methods are collective.
+// Finds stragglers. A step takes all ranks equally long, so in sampled steps this times each rank's
+// own work: its kernels and its wait for data. All methods are collective.
 class StragglerDetector {
  public:
   StragglerDetector(Trainer& trainer, const World& world);
@@ -23,7 +23,7 @@ class StragglerDetector {
   std::vector<SlowRank> EndStep(double step_seconds, double data_seconds);
 
  private:
-  // By rank: the median of the other ranks of its stage, or if it is alone, its own best.
+  // Each rank's usual time: the median of its stage's other ranks, or if alone, its own best.
   std::vector<double> UsualSeconds(const std::vector<double>& seconds);
 
   Trainer& trainer_;

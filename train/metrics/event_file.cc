@@ -7,16 +7,12 @@
 #include <cstring>
 #include <filesystem>
 
+#include "core/bytes.h"
 #include "core/json.h"
 
 // The file is a run of TFRecords, each of which holds one Event of TensorBoard's event.proto.
 namespace lockstep {
 namespace {
-
-template <class T>
-std::string Raw(T value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
 
 std::string MaskedCrc32c(std::string_view bytes) {
   uint32_t crc = ~0U;
@@ -24,7 +20,7 @@ std::string MaskedCrc32c(std::string_view bytes) {
     crc ^= byte;
     for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) * 0x82F63B78);
   }
-  return Raw<uint32_t>(std::rotr(~crc, 15) + 0xA282EAD8);
+  return PackValue<uint32_t>(std::rotr(~crc, 15) + 0xA282EAD8);
 }
 
 std::string Varint(uint64_t value) {
@@ -35,13 +31,13 @@ std::string Varint(uint64_t value) {
 
 // A field of a protocol buffer, by its number.
 std::string Field(int number, int64_t value) { return Varint(number << 3) + Varint(value); }
-std::string Field(int number, double value) { return Varint(number << 3 | 1) + Raw(value); }
-std::string Field(int number, float value) { return Varint(number << 3 | 5) + Raw(value); }
+std::string Field(int number, double value) { return Varint(number << 3 | 1) + PackValue(value); }
+std::string Field(int number, float value) { return Varint(number << 3 | 5) + PackValue(value); }
 std::string Field(int number, const std::string& bytes) {
   return Varint(number << 3 | 2) + Varint(bytes.size()) + bytes;
 }
 
-constexpr int kWallTime = 1;  // these five of an Event
+constexpr int kWallTime = 1;  // the field numbers of an Event
 constexpr int kStep = 2;
 constexpr int kFileVersion = 3;
 constexpr int kSummary = 5;
@@ -89,7 +85,7 @@ Status EventFile::Rewind(int64_t step) {
 Status EventFile::Write(int64_t step, const std::string& fields) {
   const std::string event =
       Field(kWallTime, static_cast<double>(Now().count()) / 1e6) + Field(kStep, step) + fields;
-  const std::string length = Raw<uint64_t>(event.size());
+  const std::string length = PackValue<uint64_t>(event.size());
   if (file_ << length << MaskedCrc32c(length) << event << MaskedCrc32c(event) << std::flush)
     return OkStatus();
   return Failure("cannot write ", path_, ": ", std::strerror(errno));

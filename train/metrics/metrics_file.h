@@ -19,7 +19,7 @@ Status ForEachMetricsLine(
 // A run's metrics.jsonl: the setup in use, and then each step once.
 class MetricsFile {
  public:
-  // An earlier run's metrics and settings are kept, under numbered names.
+  // Starts a new file. An earlier run's metrics and settings are kept under numbered names.
   static StatusOr<MetricsFile> Start(const std::string& dir, const std::string& setup);
   // Keeps the lines up to `step`, after which the earlier setup gets a line of its own, with these
   // facts.
@@ -34,7 +34,7 @@ class MetricsFile {
  private:
   MetricsFile(std::string dir, std::string setup)
       : dir_(std::move(dir)), setup_(std::move(setup)) {}
-  // In one atomic change. `last_line` is given the setup that the file had.
+  // Rewrites the file atomically. `last_line` is given the setup that the file had.
   Status Rewrite(int64_t step, const std::function<std::string(const nlohmann::json&)>& last_line);
 
   std::string dir_;

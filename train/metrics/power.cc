@@ -42,7 +42,7 @@ Power::Power(const Cluster& cluster) : cluster_(cluster) {
     poller_ = std::jthread([this, own](const std::stop_token& stop) { Poll(stop, own); });
 }
 
-// The counter moves about ten times a second, so closer readings would be mostly noise.
+// Reads the energy counter, which moves ten times a second: closer readings would be noise.
 void Power::Poll(const std::stop_token& stop, const std::string& bus_id) {
   constexpr std::chrono::seconds kPause(1);
   const Nvml nvml;

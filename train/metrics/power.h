@@ -12,7 +12,7 @@ namespace lockstep {
 class PowerMeter {
  public:
   void Note(double seconds, double joules);
-  // The mean over the readings since the last call, or as then if there are none. Nothing before
+  // The mean power since the last call, or the previous mean if no reading has come. Nothing before
   // the second reading.
   std::optional<double> TakeWatts();
 
@@ -23,16 +23,16 @@ class PowerMeter {
   std::optional<double> watts_;
 };
 
-// By rank: its GPU's bus id, or nothing if an earlier rank has that card too.
+// The bus id of each rank's GPU, or nothing if an earlier rank has that card too.
 std::vector<std::string> CardsToMeter(const std::vector<Place>& places);
 
 // What the job's GPUs draw. NVML is slow to answer, so a thread of its own asks it.
 class Power {
  public:
-  // Collective, as only the root knows the places.
+  // Construction is collective, as only the root knows the places.
   explicit Power(const Cluster& cluster);
 
-  // Of all cards, each counted once, since the last call. Nothing unless all tell. Collective.
+  // The power of all cards since the last call; nothing unless every card reports. Collective.
   std::optional<double> Watts();
 
  private:

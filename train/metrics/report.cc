@@ -117,7 +117,7 @@ Line Report::NameSlowRanks(const StepRecord& record) {
     if (named_at_.contains(rank) && record.step < named_at_[rank] + kStepsBetweenWarnings) continue;
     named_at_[rank] = record.step;
     Log(absl::StrFormat(
-        "warning: at step %d, rank %d on %s is slow: its work takes %.2f times the usual",
+        "warning: at step %d, rank %d on %s is a straggler: its work takes %.2f times the usual",
         record.step, rank, host, ratio));
   }
   return list;
@@ -173,8 +173,8 @@ Status Report::Save(const Saved& saved) {
 
 void Report::PrintProgress(const StepRecord& record, double tokens_per_s, double mfu) {
   // The first step also pays for the libraries' start, so it is soon forgotten.
-  const double pace = record.seconds / static_cast<double>(record.batch);
-  sequence_seconds_ = std::lerp(sequence_seconds_, pace, ++steps_seen_ <= 2 ? 1 : 0.1);
+  const double latest = record.seconds / static_cast<double>(record.batch);
+  sequence_seconds_ = std::lerp(sequence_seconds_, latest, ++steps_seen_ <= 2 ? 1 : 0.1);
   unreported_seconds_ += record.seconds;
   const int64_t steps = job_.settings.run.steps;
   if (steps_seen_ > 1 && record.step < LastStep(job_.settings.run) &&

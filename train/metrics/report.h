@@ -45,7 +45,7 @@ class Report {
   Status Save(const Saved& saved);
   // Keeps the spike's batch, and the lines of the steps since `step`, in a folder that it returns.
   StatusOr<std::string> KeepEvidence(const Spike& spike, int64_t step);
-  // `now` is where the run goes on.
+  // Records a rollback. `now` is where the run goes on.
   Status RolledBack(const Spike& spike, const Position& now);
 
  private:

@@ -16,11 +16,11 @@ constexpr double kScaleAllowed = kScaleToFind / 2;
 constexpr double kMostDrift = 0.1;
 constexpr double kStandardErrors = 4;
 constexpr int kFewestBatches = 4;
-// Small, as Adam turns the noise in a gradient near zero into whole steps.
+// The learning rate is small, as Adam turns the noise in a gradient near zero into whole steps.
 constexpr double kLearningRate = 1e-4;
 
-// Sums over one tensor's elements, of its gradient g and of fp32's, r.
-struct Products {
+// Dot products of one tensor's gradient g and its fp32 reference r.
+struct DotProducts {
   double distance_squared() const { return std::max(gg - 2 * gr + rr, 0.0); }
 
   double gg = 0;
@@ -28,11 +28,11 @@ struct Products {
   double rr = 0;
 };
 
-// On the root.
-Products Compare(Trainer& narrow, Trainer& fp32, int tensor) {
+// Gathers a tensor's two gradients, and compares them on the root.
+DotProducts Compare(Trainer& narrow, Trainer& fp32, int tensor) {
   const std::vector<float> g = narrow.Gather(tensor, &Trainable::gradients);
   const std::vector<float> r = fp32.Gather(tensor, &Trainable::gradients);
-  Products sums;
+  DotProducts sums;
   for (size_t i = 0; i < g.size(); ++i) {
     sums.gg += double{g[i]} * g[i];
     sums.gr += double{g[i]} * r[i];
@@ -44,7 +44,7 @@ Products Compare(Trainer& narrow, Trainer& fp32, int tensor) {
 // One tensor's gradients over several batches.
 class Samples {
  public:
-  void Add(const Products& p) {
+  void Add(const DotProducts& p) {
     batches_.push_back(p);
     sum_ = {sum_.gg + p.gg, sum_.gr + p.gr, sum_.rr + p.rr};
   }
@@ -55,17 +55,17 @@ class Samples {
   // Noise shortens g's projection on r, and lengthens g. The true scale lies between the two.
   double least_scale() const { return sum_.gr / sum_.rr; }
   double most_scale() const { return std::sqrt(sum_.gg / sum_.rr); }
-  // By how much it lies outside the range from `low` to `high`.
+  // By how much the scale lies outside the range from `low` to `high`.
   double ScaleError(double low, double high) const {
     return std::max({least_scale() - high, low - most_scale(), 0.0});
   }
 
-  // Of the scale, from how it varies between batches. Infinite while too few of them had a
-  // gradient, as for an expert that is seldom chosen.
+  // The scale's uncertainty, from how it varies between batches. Infinite while too few batches had
+  // a gradient, as for an expert that is seldom chosen.
   double Uncertainty() const {
     double residuals = 0;
     double weights = 0;
-    for (const Products& p : batches_) {
+    for (const DotProducts& p : batches_) {
       residuals += std::pow((p.gr - least_scale() * p.rr) / sum_.rr, 2);
       weights += std::pow(p.rr / sum_.rr, 2);
     }
@@ -74,8 +74,8 @@ class Samples {
   }
 
  private:
-  std::vector<Products> batches_;
-  Products sum_;
+  std::vector<DotProducts> batches_;
+  DotProducts sum_;
 };
 
 // The samples of all tensors, which only the root has.
@@ -93,9 +93,9 @@ class Survey {
   void Sample() {
     for (int t = 0; t < std::ssize(samples_); ++t) {
       if (open_[t] != kOpen) continue;
-      const Products products = Compare(narrow_, fp32_, t);
-      samples_[t].Add(products);
-      squares_ += products.rr;
+      const DotProducts dots = Compare(narrow_, fp32_, t);
+      samples_[t].Add(dots);
+      squares_ += dots.rr;
     }
   }
 
@@ -116,7 +116,7 @@ class Survey {
     return open_.find(kOpen) == std::string::npos;
   }
 
-  // As RelativeError measures it.
+  // The worst noise of any tensor, as RelativeError measures it.
   WorstError Noise() const {
     WorstError worst;
     for (size_t t = 0; t < samples_.size(); ++t) {
@@ -127,7 +127,7 @@ class Survey {
     return worst;
   }
 
-  // Among the tensors whose error chance does not explain, or whose scale is known well.
+  // The worst error of scale among the tensors where chance cannot explain it, or it is known well.
   WorstError Scale() const {
     WorstError worst;
     for (size_t t = 0; t < samples_.size(); ++t) {
@@ -141,12 +141,12 @@ class Survey {
  private:
   static constexpr char kOpen = '?';
 
-  // A gradient that is zero but for rounding has none.
+  // Whether a gradient has a scale: one that is zero but for rounding has none.
   bool HasScale(const Samples& s) const {
     return s.norm() > 1e-6 * std::sqrt(squares_) && s.distance() < s.norm();
   }
 
-  // By layer, the median scale of a block's tensors. Rounding to FP8 shrinks a gradient a little
+  // The median scale of each block's tensors. Rounding to FP8 shrinks a gradient a little
   // at each linear that it passes, which adds up to some 3% over 32 blocks.
   std::map<int, double> Drifts() const {
     std::map<int, std::vector<double>> scales;

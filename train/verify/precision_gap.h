@@ -21,7 +21,7 @@ struct WorstError {
   std::string name = "none";
 };
 
-// Only on the root.
+// The result of the comparison, which only the root has.
 struct PrecisionGap {
   WorstError noise;  // a tensor's distance from fp32's, over its norm
   WorstError scale;  // by how much a tensor is too large or too small

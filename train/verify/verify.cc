@@ -50,7 +50,7 @@ struct Run {
   std::unique_ptr<Trainer> trainer;
 };
 
-// Of the gradients that both have. Only the root has `single`.
+// The tensor whose gradients differ most between the Trainers. Only the root has `single`.
 WorstError WorstTensor(Trainer& spread, Trainer* single) {
   const std::vector<LogicalTensor>& tensors = spread.state().tensors;
   const auto expected = [&](int tensor) { return single->Gather(tensor, &Trainable::gradients); };

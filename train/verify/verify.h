@@ -13,7 +13,7 @@ namespace lockstep {
 // Runs `lockstep verify`. Collective; all ranks return the same status.
 Status Verify(const Settings& settings, const World& launched);
 
-// Its comparisons. `inspect` is shown each Trainer under test whenever that has new gradients.
+// Verify's comparisons. `inspect` sees each Trainer under test whenever it has new gradients.
 Status VerifyTrial(const Trial& trial, Device& device, const World& world,
                    const std::function<void(Trainer&)>& inspect = nullptr);
 

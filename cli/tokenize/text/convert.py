@@ -66,14 +66,14 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--tokenizer", required=True, type=local, help="a model on the Hugging Face Hub, a folder, or a tokenizer.json")
     add("-o", "--out", required=True, type=prefix, metavar="PREFIX", help="writes PREFIX.bin and PREFIX.idx")
     add("--valid-out", type=prefix, metavar="PREFIX", help="holds some documents out, and writes them here")
-    add("--valid-every", type=positive, default=100, metavar="N", help="every Nth is held out; 100 by default")
-    add("--format", choices=FORMATS, help="of all inputs; by default each one's suffix tells, or its first line")
+    add("--valid-every", type=positive, default=100, metavar="N", help="holds out every Nth document; 100 by default")
+    add("--format", choices=FORMATS, help="the inputs' format; by default a file's suffix or first line tells")
     add("--field", help="the key or column with a record's text; `text` by default")
-    add("--prompt-field", metavar="FIELD", help="comes before the text and has no loss, as PREFIX.mask tells")
-    add("--split", choices=["file", "paragraph", "line"], help="a document of plain text; the file by default")
-    add("--encoding", type=encoding, default="utf-8", help="of files that start with no byte-order mark")
-    add("--eos", metavar="TOKEN", help="follows each document; by default the tokenizer's, and `none` adds nothing")
-    add("--threads", type=positive, metavar="N", help="all cores by default")
+    add("--prompt-field", metavar="FIELD", help="a field to put before the text, with no loss; writes PREFIX.mask")
+    add("--split", choices=["file", "paragraph", "line"], help="what makes a document of plain text; `file` by default")
+    add("--encoding", type=encoding, default="utf-8", help="the encoding of files with no byte-order mark")
+    add("--eos", metavar="TOKEN", help="the token that ends each document, or `none`; by default the tokenizer's")
+    add("--threads", type=positive, metavar="N", help="threads to tokenize on; all cores by default")
     add("--skip-bad", action="store_true", help="leaves out bad records, and counts them")
     add("--overwrite", action="store_true", help="replaces earlier output")
     return parser.parse_intermixed_args(words)
@@ -142,8 +142,8 @@ class Conversion:
             return
         self.reported = time.monotonic()
         tokens = sum(writer.tokens for writer in self.writers)
-        rate = tokens / (self.reported - self.began)
-        print(f"{share:4.0%}  {self.documents:,} documents, {tokens:,} tokens, {rate:,.0f} tokens/s", flush=True)
+        speed = tokens / (self.reported - self.began)
+        print(f"{share:4.0%}  {self.documents:,} documents, {tokens:,} tokens, {speed:,.0f} tokens/s", flush=True)
 
 
 def check_unused(draft: Draft, files: list[Path], overwrite: bool) -> None:

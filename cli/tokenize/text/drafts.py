@@ -19,7 +19,7 @@ from pathlib import Path
 from refusal import Refusal
 
 FOLDER = ".tokenize-"
-# In the order in which they appear. A .bin alone would pass for another format, so it comes last and goes first.
+# The files, in the order of publishing. A .bin alone would pass for another format, so it comes last and goes first.
 KINDS = ["tokenizer", "mask.sums", "mask", "idx.sums", "idx", "bin.sums", "bin"]
 # Some cluster file systems keep locks to one host, so another's draft is taken for dead only after this long a rest.
 SECONDS_OF_REST = 24 * 3600
@@ -47,7 +47,7 @@ def has_rested(folder: Path) -> bool:
 
 
 class Draft:
-    """Its folder goes when `stack` closes."""
+    """The drafts' folder is removed when `stack` closes."""
 
     def __init__(self, prefix: Path, stack: ExitStack) -> None:
         self.prefix, self.paths = prefix, paths_of(prefix)

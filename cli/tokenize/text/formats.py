@@ -115,7 +115,7 @@ class Opener:
         return "text"
 
     def delimiter_of(self, header: str) -> str | None:
-        """The one that parts the field's name from other columns'."""
+        """The delimiter that separates the field's name from the other columns' names."""
         for delimiter in DELIMITERS:
             cells = next(csv.reader([header.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
             if len(cells) > 1 and self.fields[0] in self.column_names(cells):

@@ -39,7 +39,7 @@ class Finder:
     wants_text: bool  # the user said how to split plain text, so it may stand beside records
 
     def find(self, patterns: list[str]) -> list[Path]:
-        """In the patterns' order. A file comes once, however many patterns or links lead to it."""
+        """The files, in the patterns' order. A file comes once, however many patterns or links lead to it."""
         files: dict[tuple[int, ...], Path] = {}
         repeats = []
         for path in (path for pattern in patterns for path in self.files_of(os.path.expanduser(pattern))):

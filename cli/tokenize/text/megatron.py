@@ -36,7 +36,7 @@ class Writer:
             self.files["mask"].write(MASK_HEADER)
 
     def add(self, ids: list[int], unlearnt: int, starts_document: bool) -> None:
-        """One sequence, whose first `unlearnt` tokens have no loss."""
+        """Adds one sequence, whose first `unlearnt` tokens have no loss."""
         if starts_document:
             self.files["firsts"].write(struct.pack("<q", self.sequences))
             self.documents += 1

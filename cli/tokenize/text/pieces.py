@@ -47,7 +47,7 @@ def find_cut(vocabulary: Vocabulary, text: str, start: int) -> tuple[int, str] |
 
 
 def recut(vocabulary: Vocabulary, parts: Iterable[Piece]) -> Iterator[Piece]:
-    """From parts of documents that end anywhere."""
+    """Makes pieces out of parts of documents, which may end anywhere."""
     held: Piece | None = None
     for part in parts:
         piece = held._replace(text=held.text + part.text, last=part.last) if held else part

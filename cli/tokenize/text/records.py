@@ -119,7 +119,7 @@ class Reader:
             yield from self.document(f"{path}:{number}", record)
 
     def whole_json(self, path: Path, lines: Iterable[str]) -> Iterator[Piece]:
-        """Arrays and indented objects, one after another."""
+        """Reads arrays and indented objects, one after another."""
         buffer = io.StringIO()
         for line in lines:
             buffer.write(line)
@@ -183,7 +183,7 @@ class Reader:
                 yield from self.document(f"{path}: row {row}", record)
 
     def arrow(self, path: Path, file: Any) -> Iterator[Piece]:
-        """Arrow's file format, or its stream format, in which the package `datasets` saves."""
+        """Reads Arrow's file format, or its stream format, in which the package `datasets` saves."""
         ipc = need("pyarrow.ipc", "Arrow")
         if file.peek(6).startswith(b"ARROW1"):
             table = ipc.open_file(file)

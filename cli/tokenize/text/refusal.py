@@ -6,7 +6,7 @@ from types import ModuleType
 
 
 class Refusal(Exception):
-    """Its text names the cause and the remedy."""
+    """Bad input. The message names the cause and the remedy."""
 
 
 def need(module: str, purpose: str) -> ModuleType:

@@ -18,7 +18,7 @@ SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd"}
 
 
 class Zstd(io.RawIOBase):
-    """The command's output. pyarrow refuses long windows, and the package zstandard takes a cut file for whole."""
+    """The zstd command's output. pyarrow refuses long windows, and the package zstandard takes a cut file for whole."""
 
     def __init__(self, file: Any) -> None:
         pipe = subprocess.PIPE

@@ -74,7 +74,7 @@ def special_tokens(config: dict[str, Any]) -> list[str]:
 
 
 def tokens_to_add(config: dict[str, Any], whole: dict[str, Any]) -> list[dict[str, Any]]:
-    """Those of the config that tokenizer.json lacks or has with other flags, in the order that gives them their ids."""
+    """The config's tokens that tokenizer.json lacks or has with other flags, in the order that gives them their ids."""
     own = {token["content"]: token for token in whole.get("added_tokens", [])}
     tokens = {}
     for _, token in sorted(config["added_tokens_decoder"].items(), key=lambda item: int(item[0])):
@@ -114,11 +114,11 @@ class Vocabulary:
             ) from error
         self.size: int = max(self.tokenizer.get_vocab().values()) + 1
         plain, dressed = self.encode(["a"])[0], list(self.tokenizer.encode("a").ids)
-        # What it puts before any text, such as a token for the beginning.
+        # The ids that the tokenizer puts before any text, such as a BOS token.
         self.opening: list[int] = dressed[: dressed.index(plain[0])] if plain else []
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        """On all cores."""
+        """Encodes on all cores."""
         return [list(encoding.ids) for encoding in self.tokenizer.encode_batch(texts, add_special_tokens=False)]
 
     def decode(self, ids: list[int]) -> str:
