@@ -17,15 +17,14 @@ std::vector<Key> RunKeys(RunSettings& s) {
       {"run.dir", &s.dir,
        "The folder for this run's settings, metrics and checkpoints. The same command again "
        "resumes from the newest checkpoint."},
-      {"run.steps", &s.steps, "The number of optimizer steps.", kPositive},
+      {"run.steps", &s.steps, "Optimizer steps.", kPositive},
       {"run.stop_after", &s.stop_after,
        "Saves and stops after this step, while schedules still follow `run.steps`; 0 is off."},
       {"run.stop_after_minutes", &s.stop_after_minutes,
        "Saves and stops when this launch has lasted this long; 0 is off."},
       {"run.timeout_s", &s.timeout_s,
-       "The watchdog ends the job if a rank is silent, or no rank makes progress, for this long; 0 "
-       "waits for ever."},
-      {"run.seed", &s.seed, "The seed of the initial weights, the sample order and dropout.",
+       "Ends the job if a rank is silent, or no rank makes progress, for this long; 0 is off."},
+      {"run.seed", &s.seed, "The seed of initial weights, sample order and dropout.",
        AtMost(0x1p63)},
       {"run.device", Choice(&s.device, {"auto", "cpu", "cuda"}),
        "The device to train on; `auto` takes CUDA where a GPU is visible."},
@@ -50,25 +49,22 @@ std::vector<Key> ModelKeys(ModelSettings& s) {
   return {
       {"model.from", &s.from,
        "Required. A preset (`preset:NAME` beside a folder of that name), a Hugging Face folder, or "
-       "OWNER/NAME in the local Hugging Face cache. A model without weights starts from random "
-       "ones."},
+       "OWNER/NAME in the local Hugging Face cache. Without weights, it is initialised at random."},
       {"model.dropout", &s.dropout, "Replaces every dropout probability of the model.", kBelowOne},
       {"model.init", Choice(&s.init, {"auto", "plain", "scaled"}),
        "`scaled` divides the initial standard deviation of each block's output projections by "
        "sqrt(2 x layers). `auto` does so for GPT-2 alone, as transformers does."},
       {"model.init_stddev", &s.init_stddev,
-       "The standard deviation of initial matrices; 0 keeps the model's, which is 0.02 for "
-       "presets.",
+       "The initial matrices' standard deviation; 0 keeps the model's (0.02 for presets).",
        kBelowOne},
       {"model.z_loss_coef", &s.z_loss_coef,
        "The weight of the output z-loss, the squared log-sum-exp of the logits, such as 1e-4.",
        kFraction},
-      {"model.layers", &s.layers, "The number of transformer blocks; 0 keeps the model's.",
-       AtMost(4096)},
+      {"model.layers", &s.layers, "Transformer blocks; 0 keeps the model's.", AtMost(4096)},
       {"model.hidden", &s.hidden, "The hidden size; 0 keeps the model's.", kShapeOverride},
       {"model.heads", &s.heads, "Query heads; 0 keeps the model's.", kShapeOverride},
       {"model.kv_heads", &s.kv_heads,
-       "Key-value heads, which GQA has fewer of than query heads; 0 keeps the model's, or follows "
+       "Key-value heads, fewer than query heads for GQA; 0 keeps the model's, or follows "
        "`model.heads` if the two were equal.",
        kShapeOverride},
       {"model.head_dim", &s.head_dim,
@@ -76,8 +72,7 @@ std::vector<Key> ModelKeys(ModelSettings& s) {
        kShapeOverride},
       {"model.ffn", &s.ffn, "The MLP's intermediate size; 0 keeps the model's.", kShapeOverride},
       {"model.vocab", &s.vocab,
-       "The vocabulary size; 0 keeps the model's. Trained weights keep their rows, and gain new "
-       "ones.",
+       "Vocabulary size; 0 keeps the model's. Trained weights keep their rows, and gain new ones.",
        kShapeOverride},
       {"model.rope_theta", &s.rope_theta,
        "The RoPE base, which a branch may change; 0 keeps the model's.", AtMost(1e12)},
@@ -133,7 +128,7 @@ std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
        "refuses a file that those do not settle."},
       {"data.seq_len", &s.seq_len, "The sequence length, in tokens.", Between(1, 1 << 24)},
       {"data.global_batch", &s.global_batch,
-       "Sequences in a step, reached by gradient accumulation; 0 is one micro-batch for each "
+       "Sequences a step, with gradient accumulation as needed; 0 is one micro-batch for each "
        "data-parallel rank, or in a resume or a branch, the run's own."},
       {"data.micro_batch", &s.micro_batch, "Sequences in one forward and backward pass of a rank.",
        kPositive},
@@ -248,11 +243,9 @@ std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
       {"parallel.weight_shards", &s.weight_shards,
        "Ranks that shard the weights; 0 follows `parallel.zero`."},
       {"parallel.gradient_shards", &s.gradient_shards,
-       "Ranks that shard the gradients, a multiple of the weight shards; 0 follows "
-       "`parallel.zero`."},
+       "Ranks that shard the gradients: a multiple of the weights' number."},
       {"parallel.optimizer_shards", &s.optimizer_shards,
-       "Ranks that shard the optimizer state, a multiple of the gradient shards; 0 follows "
-       "`parallel.zero`."},
+       "Ranks that shard the optimizer state: a multiple of the gradients' number."},
       {"parallel.local_weights", &s.local_weights,
        "Shards the weights only within a node, so that no pass all-gathers them over the network."},
       {"parallel.reshard", &s.reshard,
@@ -304,8 +297,7 @@ std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
 std::vector<Key> CheckpointKeys(CheckpointSettings& s) {
   return {
       {"checkpoint.every", &s.every,
-       "Steps between checkpoints. The last step is saved too. With 0 and no other trigger, none "
-       "are."},
+       "Steps between saves. The last step is saved too. 0 alone saves nothing."},
       {"checkpoint.minutes", &s.minutes,
        "Also saves when this long has passed since the last save; 0 is off. By default 30, unless "
        "`checkpoint.every` and `checkpoint.milestone` are 0."},

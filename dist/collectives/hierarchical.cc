@@ -92,10 +92,10 @@ class Hierarchical : public Communicator {
     const Stage before = [&](const Piece& p, Stream& s) {
       for (int m = 0; m < size(); ++m)
         Copy(p.Of(parts.Flat(), m, size()), p.Cells(0, CellOf(m)), s);
-      node_->ReduceScatter(OfAllLanes(p, 0), OfLane(p, 1), s);
+      node_->ReduceScatter(OfAllRails(p, 0), OfRail(p, 1), s);
     };
     const Stage across = [&](const Piece& p, Stream& s) {
-      rail_->ReduceScatter(OfLane(p, 1), p.Cells(0, 0, map_.slots()), s);
+      rail_->ReduceScatter(OfRail(p, 1), p.Cells(0, 0, map_.slots()), s);
     };
     const Stage after = [&](const Piece& p, Stream& s) {
       TradeSlots(p.Cells(0, 0, map_.slots()), /*outwards=*/true, s);
@@ -111,10 +111,10 @@ class Hierarchical : public Communicator {
       TradeSlots(p.Cells(0, 0, map_.slots()), /*outwards=*/false, s);
     };
     const Stage across = [&](const Piece& p, Stream& s) {
-      rail_->AllGather(p.Cells(0, 0, map_.slots()), OfLane(p, 1), s);
+      rail_->AllGather(p.Cells(0, 0, map_.slots()), OfRail(p, 1), s);
     };
     const Stage after = [&](const Piece& p, Stream& s) {
-      node_->AllGather(OfLane(p, 1), OfAllLanes(p, 0), s);
+      node_->AllGather(OfRail(p, 1), OfAllRails(p, 0), s);
       for (int m = 0; m < size(); ++m)
         Copy(p.Cells(0, CellOf(m)), p.Of(parts.Flat(), m, size()), s);
     };
@@ -133,7 +133,7 @@ class Hierarchical : public Communicator {
     };
     const Stage before = [&](const Piece& p, Stream& s) {
       for (int m = 0; m < size(); ++m) Copy(p.Of(in.Flat(), m, size()), p.Cells(0, CellOf(m)), s);
-      node_->AllToAll(OfAllLanes(p, 0), OfAllLanes(p, 1), s);
+      node_->AllToAll(OfAllRails(p, 0), OfAllRails(p, 1), s);
       for (int i = 0; rail_ && i < node_->size() * map_.nodes; ++i) {
         Copy(p.Cells(1, i * slots, slots),
              p.Cells(0, crossing(i % map_.nodes, i / map_.nodes), slots), s);
@@ -174,8 +174,8 @@ class Hierarchical : public Communicator {
     const NodeMap::Seat& seat = map_.seats[member];
     return map_.Rail(seat) * RailCells() + seat.node * map_.slots() + map_.Slot(seat);
   }
-  Tensor OfLane(const Piece& p, int region) const { return p.Cells(region, 0, RailCells()); }
-  Tensor OfAllLanes(const Piece& p, int region) const {
+  Tensor OfRail(const Piece& p, int region) const { return p.Cells(region, 0, RailCells()); }
+  Tensor OfAllRails(const Piece& p, int region) const {
     return p.Cells(region, 0, node_->size() * RailCells());
   }
 
