@@ -1,6 +1,5 @@
 #include "checkpoint/checkpoint.h"
 
-#include "checkpoint/index.h"
 #include "checkpoint/shard.h"
 
 namespace lockstep {
@@ -26,8 +25,9 @@ StatusOr<Checkpoint> Checkpoint::Open(const std::string& folder, const World& wo
 }
 
 StatusOr<Manifest> Checkpoint::ReadManifest(const std::string& folder) {
-  LS_ASSIGN(const std::string index, IndexBytes(folder));
-  return ParseIndex(index, folder + "/" + kIndexName);
+  LS_ASSIGN(const std::string bytes, IndexBytes(folder));
+  LS_ASSIGN(Index index, ParseIndex(bytes, folder));
+  return std::move(index.manifest);
 }
 
 StatusOr<Checkpoint> Checkpoint::Parse(const std::string& folder, Pin pin, std::string_view index,
@@ -35,26 +35,33 @@ StatusOr<Checkpoint> Checkpoint::Parse(const std::string& folder, Pin pin, std::
   Checkpoint checkpoint;
   checkpoint.folder_ = folder;
   checkpoint.pin_ = std::move(pin);
-  LS_ASSIGN(checkpoint.manifest_, ParseIndex(index, folder + "/" + kIndexName));
-  const Manifest& m = checkpoint.manifest_;
-  for (size_t i = part; i < m.shards.size(); i += parts) {
-    const auto first = std::ranges::lower_bound(m.blocks, m.shards[i].number, {}, &Block::shard);
-    const auto end = std::ranges::upper_bound(m.blocks, m.shards[i].number, {}, &Block::shard);
-    LS_TRY(CheckShard(folder, m.shards[i], {first, end}));
-  }
-  for (const Block& block : m.blocks) checkpoint.blocks_.emplace(m.arrays[block.array].name, block);
+  LS_ASSIGN(checkpoint.index_, ParseIndex(index, folder));
+  LS_ASSIGN(checkpoint.shards_, checkpoint.index_.blocks->CheckFiles(part, parts));
+  for (int64_t i = 0; const Array& array : checkpoint.manifest().arrays)
+    checkpoint.numbers_[array.name] = i++;
   return checkpoint;
 }
 
+const Array* Checkpoint::FindArray(const std::string& name) const {
+  const auto number = numbers_.find(name);
+  return number == numbers_.end() ? nullptr : &manifest().arrays[number->second];
+}
+
 Status Checkpoint::Read(const std::string& array, const Window& to) {
-  int64_t filled = 0;
-  for (auto [at, end] = blocks_.equal_range(array); at != end; ++at) {
-    LS_ASSIGN(const int64_t bytes, ReadBlock(folder_, at->second, to));
-    bytes_read_ += bytes;
-    filled += at->second.place.Meet(to.place).size();
+  const Array* saved = FindArray(array);
+  if (saved == nullptr) return BadInput("the checkpoint ", folder_, " holds no ", array);
+  if (saved->whole().Meet(to.place).size() < to.place.size()) {
+    return BadInput(array, " of ", folder_, " has the shape ", Join(saved->shape, " x "),
+                    ", which is not this job's");
   }
-  if (filled == to.place.size()) return OkStatus();
-  return Damaged(folder_, "/", kIndexName, " does not hold each element of ", array, " once");
+  LS_ASSIGN(const auto blocks, index_.blocks->Find(numbers_.at(array), to.place));
+  if (ElementsIn(blocks, to.place) != to.place.size())
+    return Damaged(folder_, " does not hold each element of ", array, " once");
+  for (const Block& block : blocks) {
+    LS_ASSIGN(const int64_t bytes, ReadBlock(folder_, block, to));
+    bytes_read_ += bytes;
+  }
+  return OkStatus();
 }
 
 Status Checkpoint::Scan(const Array& array,

@@ -25,6 +25,12 @@ std::string Cause(const std::string& description) {
   return description.substr(start, description.find('\'', start) - start);
 }
 
+Id WithGroupsAbove() {
+  Id links = H5Pcreate(H5P_LINK_CREATE);
+  Check(H5Pset_create_intermediate_group(links, 1));
+  return links;
+}
+
 Id TextType() {
   Id type = H5Tcopy(H5T_C_S1);
   Check(H5Tset_size(type, H5T_VARIABLE));
@@ -89,17 +95,21 @@ Id Space(const Shape& shape) {
   return H5Screate_simple(static_cast<int>(shape.size()), shape.data(), nullptr);
 }
 
-Id NewDataset(hid_t file, const std::string& name, hid_t type, hid_t space, hid_t options) {
-  const Id links = H5Pcreate(H5P_LINK_CREATE);
-  Check(H5Pset_create_intermediate_group(links, 1));
-  return H5Dcreate2(file, name.c_str(), type, space, links, options, H5P_DEFAULT);
+void LinkToOtherFile(hid_t file, const std::string& name, const std::string& other_file) {
+  Check(H5Lcreate_external(other_file.c_str(), name.c_str(), file, name.c_str(), WithGroupsAbove(),
+                           H5P_DEFAULT));
 }
 
-void WriteDataset(hid_t file, const std::string& name, hid_t type, const Shape& shape,
-                  const void* values) {
+Id NewDataset(hid_t file, const std::string& name, hid_t type, hid_t space, hid_t options) {
+  return H5Dcreate2(file, name.c_str(), type, space, WithGroupsAbove(), options, H5P_DEFAULT);
+}
+
+int64_t WriteDataset(hid_t file, const std::string& name, hid_t type, const Shape& shape,
+                     const void* values) {
   const Id dataset = NewDataset(file, name, type, Space(shape));
   Check(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values));
   Check(H5Dflush(dataset));  // or its close would write, and nobody would hear of an error
+  return static_cast<int64_t>(H5Dget_offset(dataset));
 }
 
 std::string ReadDataset(hid_t file, const std::string& name, hid_t type) {

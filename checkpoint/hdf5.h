@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/rows.h"
 #include "core/status.h"
 
 // Lockstep's use of HDF5's C interface. The library may not be thread-safe, so only one thread at a
@@ -39,15 +40,27 @@ Status Parse(std::string_view bytes, const std::string& path,
 
 using Shape = std::vector<hsize_t>;
 Id Space(const Shape& shape);
-// With the groups above it.
+// Both make the groups above `name` too.
+void LinkToOtherFile(hid_t file, const std::string& name, const std::string& other_file);
 Id NewDataset(hid_t file, const std::string& name, hid_t type, hid_t space,
               hid_t options = H5P_DEFAULT);
 
-void WriteDataset(hid_t file, const std::string& name, hid_t type, const Shape& shape,
-                  const void* values);
-// The bytes of its values, as `type`.
+// Returns the values' offset in the file.
+int64_t WriteDataset(hid_t file, const std::string& name, hid_t type, const Shape& shape,
+                     const void* values);
+// The bytes of a dataset's values, as `type`.
 std::string ReadDataset(hid_t file, const std::string& name, hid_t type);
 std::vector<std::string> Members(hid_t file, const std::string& group);
+
+// A struct of 64-bit integers is a row of a table.
+template <class Row>
+int64_t WriteTable(hid_t file, const char* name, const std::vector<Row>& rows) {
+  return WriteDataset(file, name, H5T_NATIVE_INT64, {rows.size(), sizeof(Row) / 8}, rows.data());
+}
+template <class Row>
+std::vector<Row> ReadTable(hid_t file, const char* name) {
+  return RowsOfBytes<Row>(ReadDataset(file, name, H5T_NATIVE_INT64));
+}
 
 void WriteAttribute(hid_t file, const char* name, int64_t value);
 void WriteAttribute(hid_t file, const char* name, const std::string& text);

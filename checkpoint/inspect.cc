@@ -27,21 +27,21 @@ StatusOr<Facts> Gather(const std::string& path, bool verify) {
     parameters += array.whole().size();
   }
   int64_t bytes = 0;
-  for (const Shard& shard : m.shards) bytes += shard.bytes;
+  for (const Shard& shard : checkpoint.shards()) bytes += shard.bytes;
   Facts files = Facts::array();
   for (const auto& [name, contents] : m.files) files.push_back(name);
   Facts cursors = Facts::array();
   for (const TokensRead& c : m.progress.cursors)
     cursors.push_back({{"source", c.source}, {"tokens", c.tokens}});
   return Facts{{"path", folder},
-               {"format", kCheckpointFormat},
+               {"format", checkpoint.format()},
                {"version", m.version},
                {"step", m.progress.step},
                {"tokens", m.progress.tokens},
                {"cursors", cursors},
                {"model_type", config.value("model_type", "")},
                {"parameters", parameters},
-               {"shards", m.shards.size()},
+               {"shards", checkpoint.shards().size()},
                {"bytes", bytes},
                {"files", files},
                {"steps_of_run", steps},

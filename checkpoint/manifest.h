@@ -1,16 +1,20 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "checkpoint/window.h"
+#include "config/settings.h"
 #include "core/portable.h"
+#include "core/status.h"
 
-// What a checkpoint's index holds. docs/checkpoint-format.md specifies the files.
+// What a checkpoint holds. docs/checkpoint-format.md specifies the files.
 namespace lockstep {
 
-inline constexpr int kCheckpointFormat = 1;
+inline constexpr int kCheckpointFormat = 2;
+inline constexpr int64_t kMaxFileBytes = int64_t{1} << 60;
 
 // How much a run has read of one source of data.
 struct TokensRead {
@@ -25,12 +29,23 @@ struct Progress {
   std::vector<TokensRead> cursors;
 };
 
-// A whole tensor of f32, such as weights/NAME, in the shape that Hugging Face stores.
+// A whole tensor of f32: weights/NAME, in the shape that Hugging Face stores, or
+// optimizer/NAME/SLOT, in any shape.
 struct Array {
-  Rectangle whole() const { return {0, 0, shape[0], shape.size() == 1 ? 1 : shape[1]}; }
+  // The array as a matrix, in the order of its elements: the last dimension gives the columns, and
+  // all others fold into the rows. A vector is one column.
+  Rectangle whole() const;
+  // Whether it has 1 to 4 dimensions, and sizes that the format allows.
+  bool IsSound() const;
 
   std::string name;
   std::vector<int64_t> shape;
+};
+
+// A run of a file's bytes.
+struct Extent {
+  int64_t offset = 0;
+  int64_t bytes = 0;
 };
 
 // The part of an Array that one shard holds, as tiles of equal size, row after row of them. Each
@@ -39,6 +54,9 @@ struct Block {
   int64_t tiles_across() const { return CeilDiv(place.cols, tile_cols); }
   int64_t tiles() const { return CeilDiv(place.rows, tile_rows) * tiles_across(); }
   int64_t tile_bytes() const { return tile_rows * tile_cols * int64_t{sizeof(float)}; }
+  Extent extent() const { return {offset, tiles() * tile_bytes()}; }
+  // Whether its tiles and offsets are safe to compute with, given a `place` within a sound Array.
+  bool IsSound() const;
   // Without the padding of a tile at the edge.
   Window Tile(int64_t index, float* values) const {
     const Rectangle padded = {place.first_row + index / tiles_across() * tile_rows,
@@ -58,12 +76,18 @@ struct Block {
   int64_t checksums_offset = 0;
 };
 
+// How many elements of `wanted` the blocks hold.
+int64_t ElementsIn(std::span<const Block> blocks, const Rectangle& wanted);
+
 struct Shard {
-  int64_t number = 0;
+  int64_t number = 0;  // the rank that wrote it
   int64_t bytes = 0;
-  uint64_t checksum = 0;  // of all but the tiles
+  uint64_t checksum = 0;       // of all but the tiles
+  int64_t extents_offset = 0;  // of its own list of each block's Extent
+  int64_t blocks = 0;
 };
 
+// What the index tells of the run and the model.
 struct Manifest {
   std::string version;  // of Lockstep
   Progress progress;
@@ -71,14 +95,21 @@ struct Manifest {
   std::map<std::string, std::string> files;  // config.json and the tokenizer's
   std::string history;                       // as JSON; empty in a checkpoint of Lockstep 0.1
   std::vector<Array> arrays;
-  std::vector<Shard> shards;
-  std::vector<Block> blocks;  // in the order of their shards and offsets
 };
+
+// The settings that a checkpoint was saved with. Errors start with `source`.
+StatusOr<Settings> ParseSavedSettings(const Manifest& manifest, const std::string& source);
+
+// The error for a file whose checksum holds, and whose contents make no sense.
+inline Status Contradictory(const std::string& path) {
+  return Damaged(path, " contradicts itself");
+}
 
 inline constexpr std::string_view kWeightsGroup = "weights/";
 inline constexpr const char* kIndexName = "index.h5";
 std::string ShardName(int64_t number);
-// In its shard.
+std::string CatalogName(int64_t number);
+// The name of a block in its shard.
 std::string DatasetName(const Block& block);
 
 }  // namespace lockstep

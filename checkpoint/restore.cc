@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/mean_row.h"
 #include "checkpoint/state_slices.h"
 #include "core/io/file.h"
@@ -67,20 +66,10 @@ Status CheckSameModel(const Checkpoint& checkpoint, const ModelConfig& model, bo
                   is_branch ? "" : remedy);
 }
 
-ModelFiles FilesOfStartingPoint(const Settings& settings) {
-  for (const std::string& path : {settings.run.dir, settings.checkpoint.from}) {
-    const StatusOr<std::string> folder = FindCheckpoint(path);
-    if (!folder.ok()) continue;
-    const StatusOr<Checkpoint> checkpoint = Checkpoint::Open(*folder);
-    return checkpoint.ok() ? checkpoint->manifest().files : ModelFiles();
-  }
-  return {};
-}
-
-void KeepSavedRouting(const Settings& settings, const World& world, ModelConfig& model) {
+void KeepSavedRouting(const std::function<ModelFiles()>& saved_files, const World& world,
+                      ModelConfig& model) {
   if (model.routing.top_k != 1) return;
-  const std::string config =
-      world.Broadcast(world.is_root() ? FilesOfStartingPoint(settings)["config.json"] : "");
+  const std::string config = world.Broadcast(world.is_root() ? saved_files()["config.json"] : "");
   const StatusOr<ModelConfig> saved = ParseHuggingFaceConfig(config, "");
   if (saved.ok() && saved->routing.top_k == 1) model.routing.normalize = saved->routing.normalize;
 }

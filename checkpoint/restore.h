@@ -11,13 +11,10 @@ namespace lockstep {
 // rotary positions, and a larger vocabulary.
 Status CheckSameModel(const Checkpoint& checkpoint, const ModelConfig& model, bool is_branch);
 
-// The files of the checkpoint that these settings start from: the run's newest, or else
-// checkpoint.from. None if there is no such checkpoint, or if it does not open.
-ModelFiles FilesOfStartingPoint(const Settings& settings);
-
 // Weights that were trained to give a token's one expert the weight 1 go on doing so, though a new
 // model of these settings would give it its score. Collective.
-void KeepSavedRouting(const Settings& settings, const World& world, ModelConfig& model);
+void KeepSavedRouting(const std::function<ModelFiles()>& saved_files, const World& world,
+                      ModelConfig& model);
 
 // Reads what this rank holds of the masters, and of the moments if asked. The rows that a larger
 // vocabulary adds start as the mean of the saved ones, with moments of zero.

@@ -2,7 +2,6 @@
 
 #include <stdexcept>
 
-#include "checkpoint/hdf5.h"
 #include "core/check.h"
 #include "core/hash.h"
 
@@ -34,13 +33,11 @@ Id Unfilled() {
 }
 
 int64_t AddDataset(hid_t file, const Block& block, size_t dimensions) {
-  hdf5::Shape shape = {static_cast<hsize_t>(block.place.rows),
-                       static_cast<hsize_t>(block.place.cols)};
-  shape.resize(dimensions);
+  const hdf5::Shape shape = DatasetShape(block, dimensions);
   const hdf5::Shape tile = {static_cast<hsize_t>(block.tile_rows),
                             static_cast<hsize_t>(block.tile_cols)};
   const Id options = Unfilled();
-  Check(H5Pset_chunk(options, static_cast<int>(dimensions), tile.data()));
+  Check(H5Pset_chunk(options, static_cast<int>(shape.size()), tile.data()));
   const Id dataset =
       hdf5::NewDataset(file, DatasetName(block), H5T_IEEE_F32LE, hdf5::Space(shape), options);
   const auto offset_of = [&](int64_t index) {
@@ -60,26 +57,20 @@ int64_t AddDataset(hid_t file, const Block& block, size_t dimensions) {
   return first;
 }
 
-StatusOr<uint64_t> FrameChecksum(const File& file, std::span<const Block> blocks) {
-  uint64_t checksum = 0;
-  int64_t at = 0;
-  const auto add_up_to = [&](int64_t end) {
-    for (std::string run; at < end; at += std::ssize(run)) {
-      run.resize(std::min(end - at, kFrameRunBytes));
-      LS_TRY(file.ReadAt(at, run.data(), std::ssize(run)));
-      checksum = Checksum(run, checksum);
-    }
-    return OkStatus();
-  };
-  for (const Block& block : blocks) {
-    LS_TRY(add_up_to(block.offset));
-    at = block.offset + block.tiles() * block.tile_bytes();
-  }
-  LS_TRY(add_up_to(file.Size()));
-  return checksum;
+std::vector<Extent> ExtentsOf(const std::vector<Block>& blocks) {
+  std::vector<Extent> extents(blocks.size());
+  std::ranges::transform(blocks, extents.begin(), &Block::extent);
+  std::ranges::sort(extents, {}, &Extent::offset);
+  return extents;
 }
 
 }  // namespace
+
+hdf5::Shape DatasetShape(const Block& block, size_t dimensions) {
+  const auto rows = static_cast<hsize_t>(block.place.rows);
+  return dimensions == 1 ? hdf5::Shape{rows}
+                         : hdf5::Shape{rows, static_cast<hsize_t>(block.place.cols)};
+}
 
 Block NewBlock(int64_t array, const Rectangle& place) {
   const int64_t cols = EvenRun(place.cols, std::max(kTileCols, kTileSize / place.rows));
@@ -93,6 +84,7 @@ StatusOr<ShardWriter> ShardWriter::Create(const std::string& folder, int64_t num
                                           const std::vector<Array>& arrays,
                                           std::vector<Block> blocks) {
   const std::string path = folder + "/" + ShardName(number);
+  Shard shard = {.number = number, .blocks = std::ssize(blocks)};
   int64_t tiles = 0;
   for (const Block& block : blocks) tiles += block.tiles();
   LS_TRY(hdf5::Create(path, 0, [&](hid_t file) {
@@ -104,9 +96,10 @@ StatusOr<ShardWriter> ShardWriter::Create(const std::string& folder, int64_t num
       block.offset = AddDataset(file, block, arrays[block.array].shape.size());
       block.checksums_offset = std::exchange(next, next + 8 * block.tiles());
     }
+    shard.extents_offset = hdf5::WriteTable(file, "extents", ExtentsOf(blocks));
   }));
   LS_ASSIGN(File file, File::Open(path, File::kWrite));
-  return ShardWriter(std::move(file), std::move(blocks), tiles);
+  return ShardWriter(std::move(file), shard, std::move(blocks), tiles);
 }
 
 Status ShardWriter::Write(const Block& block, const Window& values) {
@@ -141,27 +134,62 @@ Status ShardWriter::Flush() {
 StatusOr<Shard> ShardWriter::Close() {
   LS_TRY(Flush());
   LS_TRY(file_.WriteAt(blocks_[0].checksums_offset, checksums_.data(), 8 * std::ssize(checksums_)));
-  std::ranges::sort(blocks_, {}, &Block::offset);
-  LS_ASSIGN(const uint64_t checksum, FrameChecksum(file_, blocks_));
-  const Shard shard = {blocks_[0].shard, file_.Size(), checksum};
+  LS_ASSIGN(shard_.checksum, FrameChecksum(file_, ExtentsOf(blocks_)));
+  shard_.bytes = file_.Size();
   LS_TRY(file_.Close());
-  return shard;
+  return shard_;
 }
 
-Status CheckShard(const std::string& folder, const Shard& shard, std::span<const Block> blocks) {
-  LS_ASSIGN(const File file, File::Open(folder + "/" + ShardName(shard.number), File::kRead));
-  if (file.Size() != shard.bytes) {
-    return Damaged(file.path(), " has ", file.Size(), " bytes, and was written with ", shard.bytes);
+StatusOr<uint64_t> FrameChecksum(const File& file, std::span<const Extent> tiles) {
+  const int64_t size = file.Size();
+  uint64_t checksum = 0;
+  int64_t at = 0;
+  const auto add_up_to = [&](int64_t end) {
+    for (std::string run; at < end; at += std::ssize(run)) {
+      run.resize(std::min(end - at, kFrameRunBytes));
+      LS_TRY(file.ReadAt(at, run.data(), std::ssize(run)));
+      checksum = Checksum(run, checksum);
+    }
+    return OkStatus();
+  };
+  for (const auto& [offset, bytes] : tiles) {
+    if (!InRange(offset, at, size) || !InRange(bytes, 0, size - offset))
+      return Damaged(file.path(), " does not match its list of blocks");
+    LS_TRY(add_up_to(offset));
+    at += bytes;
   }
-  LS_ASSIGN(const uint64_t checksum, FrameChecksum(file, blocks));
-  return checksum == shard.checksum ? OkStatus()
-                                    : Damaged(file.path(), " does not match its checksum");
+  LS_TRY(add_up_to(size));
+  return checksum;
+}
+
+Status CheckFrame(const File& file, std::span<const Extent> tiles, uint64_t checksum) {
+  LS_ASSIGN(const uint64_t found, FrameChecksum(file, tiles));
+  return found == checksum ? OkStatus() : Damaged(file.path(), " does not match its checksum");
+}
+
+StatusOr<File> OpenOfSize(const std::string& path, int64_t bytes) {
+  LS_ASSIGN(File file, File::Open(path, File::kRead));
+  if (file.Size() == bytes) return file;
+  return Damaged(path, " has ", file.Size(), " bytes, and was written with ", bytes);
+}
+
+Status CheckShard(const std::string& folder, const Shard& shard) {
+  LS_ASSIGN(const File file, OpenOfSize(folder + "/" + ShardName(shard.number), shard.bytes));
+  constexpr int64_t kRowBytes = sizeof(Extent);
+  if (!InRange(shard.extents_offset, 0, shard.bytes) ||
+      !InRange(shard.blocks, 0, shard.bytes / kRowBytes))
+    return Damaged(file.path(), " does not match its list of blocks");
+  std::vector<Extent> tiles(shard.blocks);
+  LS_TRY(file.ReadAt(shard.extents_offset, tiles.data(), shard.blocks * kRowBytes));
+  return CheckFrame(file, tiles, shard.checksum);
 }
 
 StatusOr<int64_t> ReadBlock(const std::string& folder, const Block& block, const Window& to) {
+  LS_ASSIGN(const File file, File::Open(folder + "/" + ShardName(block.shard), File::kRead));
+  if (block.offset + block.extent().bytes > file.Size())
+    return Damaged(file.path(), " is cut short");
   const std::vector<int64_t> indices = block.TilesOf(to.place);
   if (indices.empty()) return 0;
-  LS_ASSIGN(const File file, File::Open(folder + "/" + ShardName(block.shard), File::kRead));
   std::vector<uint64_t> checksums(indices.back() - indices[0] + 1);
   LS_TRY(file.ReadAt(block.checksums_offset + 8 * indices[0], checksums.data(),
                      8 * std::ssize(checksums)));

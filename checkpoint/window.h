@@ -5,6 +5,10 @@
 
 namespace lockstep {
 
+inline bool InRange(int64_t value, int64_t least, int64_t most) {
+  return value >= least && value <= most;
+}
+
 // Part of a matrix. A vector is a matrix of one column.
 struct Rectangle {
   int64_t size() const { return rows * cols; }
@@ -16,6 +20,20 @@ struct Rectangle {
             std::max<int64_t>(std::min(first_row + rows, other.first_row + other.rows) - row, 0),
             std::max<int64_t>(std::min(first_col + cols, other.first_col + other.cols) - col, 0)};
   }
+  // The smallest that contains both.
+  Rectangle Hull(const Rectangle& other) const {
+    const int64_t row = std::min(first_row, other.first_row);
+    const int64_t col = std::min(first_col, other.first_col);
+    return {row, col, std::max(first_row + rows, other.first_row + other.rows) - row,
+            std::max(first_col + cols, other.first_col + other.cols) - col};
+  }
+  // False of an empty `part`. Its numbers may be any, as those of a damaged file are.
+  bool Contains(const Rectangle& part) const {
+    return InRange(part.rows, 1, rows) && InRange(part.cols, 1, cols) &&
+           InRange(part.first_row, first_row, first_row + rows - part.rows) &&
+           InRange(part.first_col, first_col, first_col + cols - part.cols);
+  }
+  bool operator==(const Rectangle&) const = default;
 
   int64_t first_row = 0;
   int64_t first_col = 0;

@@ -6,13 +6,13 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "checkpoint/restore.h"
 #include "cli/tokenize/text_tool.h"
 #include "core/io/file.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "model/hf/hf_config.h"
 #include "model/hf/hf_export.h"
+#include "train/history/past.h"
 #include "train/resume.h"
 #include "train/start.h"
 

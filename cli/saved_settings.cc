@@ -9,6 +9,7 @@
 #include "model/config.h"
 #include "model/hf/hf_weights.h"
 #include "model/hf/hub_cache.h"
+#include "train/history/past.h"
 
 namespace lockstep {
 namespace {
@@ -16,8 +17,7 @@ namespace {
 StatusOr<Settings> SettingsOfCheckpoint(const std::string& path) {
   LS_ASSIGN(const std::string folder, FindCheckpoint(path));
   LS_ASSIGN(const Checkpoint checkpoint, Checkpoint::Open(folder));
-  Settings s;
-  LS_TRY(ReadKeys(Keys(s), checkpoint.manifest().settings, folder));
+  LS_ASSIGN(Settings s, ParseSavedSettings(checkpoint.manifest(), folder));
   s.model.saved_files = std::make_shared<ModelFiles>(checkpoint.manifest().files);
   s.run = {.dir = folder, .seed = s.run.seed};
   s.checkpoint = {.from = folder};
@@ -44,12 +44,11 @@ bool NamesModel(const std::vector<std::string>& words) {
 
 StatusOr<Settings> ReadRunSettings(const std::vector<std::string>& words) {
   LS_ASSIGN(Settings settings, ReadSettings(words));
-  const CheckpointDir checkpoints(ExpandHome(settings.run.dir));
-  const std::vector<int64_t> steps = checkpoints.Steps().value_or(std::vector<int64_t>());
-  if (steps.empty() || NamesModel(words)) return settings;
+  const StatusOr<Candidates> candidates = FindCandidates(settings);
+  if (!candidates.ok() || !candidates->own || NamesModel(words)) return settings;
   // A checkpoint that cannot be read is named when its weights are wanted.
-  if (const auto manifest = Checkpoint::ReadManifest(checkpoints.PathOf(steps[0])); manifest.ok())
-    settings.model.saved_files = std::make_shared<ModelFiles>(manifest->files);
+  if (const auto first = FirstReadable(*candidates))
+    settings.model.saved_files = std::make_shared<ModelFiles>(first->second.files);
   return settings;
 }
 

@@ -9,7 +9,7 @@ namespace lockstep {
 // file's model.from.
 StatusOr<Settings> ReadRunSettings(const std::vector<std::string>& words);
 
-// The same, but the first word may also be a Hugging Face folder or cached model, a
+// As ReadRunSettings, but the first word may also be a Hugging Face folder or cached model, a
 // checkpoint, or a run for its newest. A checkpoint's settings come without its device and layout,
 // with it as checkpoint.from, and with its own files in place of those of model.from.
 StatusOr<Settings> ReadSavedSettings(const std::vector<std::string>& words);

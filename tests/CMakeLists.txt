@@ -10,6 +10,10 @@ target_link_libraries(lockstep_tests PRIVATE lockstep_api GTest::gmock MPI::MPI_
 # The tests' own code takes long to optimise, and is not where their time goes.
 target_compile_options(lockstep_tests PRIVATE -O1)
 
+# Built with the tests, so that it keeps compiling.
+add_executable(checkpoint_index ${PROJECT_SOURCE_DIR}/benchmarks/checkpoint_index.cc)
+target_link_libraries(checkpoint_index PRIVATE lockstep_checkpoint HDF5::HDF5)
+
 add_library(lockstep_faults MODULE support/faults.cc)
 target_link_libraries(lockstep_faults PRIVATE lockstep_options ${CMAKE_DL_LIBS})
 set_target_properties(lockstep_faults PROPERTIES

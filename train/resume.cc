@@ -4,7 +4,7 @@
 
 #include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/restore.h"
-#include "config/read_settings.h"
+#include "config/schema.h"
 #include "core/io/file.h"
 #include "core/log.h"
 #include "train/history/past.h"
@@ -13,10 +13,9 @@
 namespace lockstep {
 namespace {
 
-// Muon leaves no second moments, and keeps its first at another rate.
+// Muon leaves no second moments, and its momentum is not AdamW's first moment.
 Status CheckSameOptimizer(const Checkpoint& checkpoint, const Settings& settings) {
-  Settings saved;
-  LS_TRY(ReadKeys(Keys(saved), checkpoint.manifest().settings, checkpoint.folder()));
+  LS_ASSIGN(const Settings saved, ParseSavedSettings(checkpoint.manifest(), checkpoint.folder()));
   if (saved.optimizer.name == settings.optimizer.name) return OkStatus();
   return BadInput(
       "optimizer.name was ", ValueOf(saved, "optimizer.name"), " in ", checkpoint.folder(),
@@ -34,7 +33,7 @@ StatusOr<Candidates> AgreeOnCandidates(const Settings& settings, const World& wo
   return candidates;
 }
 
-// Is called with a checkpoint before its tensors are read, or with none before weights are drawn.
+// A Vetting sees a checkpoint before its tensors are read, or null before weights are drawn.
 using Vetting = std::function<Status(const Checkpoint*)>;
 
 Status Load(const std::string& folder, bool is_branch, const Vetting& vet, Trainer& trainer,
@@ -54,7 +53,7 @@ StatusOr<std::string> Initialize(Trainer& trainer) {
   return trainer.pretrained() ? "its own weights" : "random weights";
 }
 
-// From the first whole candidate. Nothing is renamed unless one is found. Returns whence the
+// Loads the first whole candidate. Nothing is renamed unless one is found. Returns whence the
 // weights are.
 StatusOr<std::string> LoadFirst(const Candidates& candidates, const Vetting& vet, Trainer& trainer,
                                 const World& world) {
@@ -83,7 +82,7 @@ StatusOr<std::string> LoadFirst(const Candidates& candidates, const Vetting& vet
                  "; to start afresh, set another run.dir");
 }
 
-// All of a resume_point but its weights.
+// All of a ResumePoint but its weights.
 StatusOr<ResumePoint> Vet(const Candidates& candidates, const std::string& folder,
                           const Manifest* manifest, const Job& job, const Inputs& inputs) {
   ResumePoint resume_point = {.resumed = candidates.own};
@@ -138,10 +137,8 @@ StatusOr<ResumePoint> Begin(Trainer& trainer, Inputs& inputs, const World& world
 
 Status CheckResumePoint(const Job& job, const Inputs& inputs) {
   LS_ASSIGN(const Candidates candidates, FindCandidates(job.settings));
-  for (const std::string& folder : candidates.folders) {
-    const StatusOr<Manifest> manifest = Checkpoint::ReadManifest(folder);
-    if (manifest.ok()) return Vet(candidates, folder, &*manifest, job, inputs).status();
-  }
+  if (const auto first = FirstReadable(candidates))
+    return Vet(candidates, first->first, &first->second, job, inputs).status();
   return Vet({}, "", nullptr, job, inputs).status();
 }
 
@@ -175,9 +172,7 @@ Status GoBack(Trainer& trainer, RunHistory& history, const World& world) {
 }
 
 StatusOr<std::string> LoadWeights(Trainer& trainer, const World& world) {
-  const Settings& s = trainer.job().settings;
-  if (s.run.dir.empty() && s.checkpoint.from.empty()) return Initialize(trainer);
-  LS_ASSIGN(const Candidates candidates, AgreeOnCandidates(s, world));
+  LS_ASSIGN(const Candidates candidates, AgreeOnCandidates(trainer.job().settings, world));
   if (candidates.folders.empty()) return Initialize(trainer);
   LS_ASSIGN(Checkpoint checkpoint, Checkpoint::Open(candidates.folders[0], world));
   LS_TRY(CheckSameModel(checkpoint, trainer.job().model, /*is_branch=*/true));

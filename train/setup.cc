@@ -70,7 +70,7 @@ void PrintChanges(const Amendment& amendment) {
   };
   for (const auto& [key, from, to] : amendment.changes)
     Print(Cat("change  ", key, " from ", shown(from), " to ", shown(to)));
-  if (!amendment.rate.empty()) Print("lr      " + amendment.rate);
+  if (!amendment.learning_rate.empty()) Print("lr      " + amendment.learning_rate);
   for (const std::string& note : amendment.notes) Log(note);
 }
 

@@ -4,13 +4,14 @@
 #include "core/log.h"
 #include "train/agreement.h"
 #include "train/auto_config.h"
+#include "train/history/past.h"
 
 namespace lockstep {
 
 StatusOr<Start> StartJob(const Settings& settings, const World& launched) {
   LS_TRY(CheckSameCommand(settings, launched));
   LS_ASSIGN(ModelConfig model, launched.Agree(ResolveModel(settings.model)));
-  KeepSavedRouting(settings, launched, model);
+  KeepSavedRouting([&] { return FilesOfStartingPoint(settings); }, launched, model);
   LS_ASSIGN(Cluster cluster, Cluster::Join(settings, launched));
   LS_ASSIGN(const Job job, ChooseJob(settings, model, cluster));
   if (job.fp8()) {

@@ -24,7 +24,7 @@ class Stored : public Saving {
     const auto trainer =
         Start(Cat("model.layers=1 model.hidden=8 model.ffn=8 run.seed=", step), Everyone());
     Save(*trainer, Everyone(), step, options);
-    return shelf_.PathOf(step);
+    return checkpoints_.PathOf(step);
   }
 
   static void ExpectDamaged(const std::string& folder, const std::string& file) {
@@ -38,7 +38,8 @@ INSTANTIATE_TEST_SUITE_P(, Stored, testing::Values(DeviceKind::kCpu));
 TEST_P(Stored, AnyChangedByteIsFoundAndItsFileNamed) {
   const std::string folder = SaveStep(1);
   std::mt19937 random(0);
-  for (const std::string& path : {folder + "/" + kIndexName, folder + "/" + ShardName(0)}) {
+  for (const std::string& name : {std::string(kIndexName), CatalogName(0), ShardName(0)}) {
+    const std::string path = Cat(folder, "/", name);
     const File file = Must(File::Open(path, File::kWrite));
     const std::string bytes = Must(file.ReadAll());
     for (size_t at = 0; at < bytes.size(); at += 1 + random() % 200) {
@@ -52,25 +53,28 @@ TEST_P(Stored, AnyChangedByteIsFoundAndItsFileNamed) {
   EXPECT_TRUE(InspectCheckpoint(folder, {}).ok());
 }
 
-TEST_P(Stored, SoIsAShardThatIsAnothersCutShortOrMissing) {
-  const std::string folder = SaveStep(1);
-  const std::string shard = folder + "/" + ShardName(0);
-  fs::copy_file(SaveStep(2) + "/" + ShardName(0), shard, fs::copy_options::overwrite_existing);
-  ExpectDamaged(folder, shard + " does not match");
-  fs::resize_file(shard, 1000);
-  ExpectDamaged(folder, shard + " has 1000 bytes");
-  fs::remove(shard);
-  ExpectDamaged(folder, shard + " is missing");
+TEST_P(Stored, AFileThatIsAnothersCutShortOrMissingIsNamed) {
+  const std::string other = SaveStep(1);
+  for (int step = 2; const std::string& name : {ShardName(0), CatalogName(0)}) {
+    const std::string folder = SaveStep(step++);
+    const std::string path = Cat(folder, "/", name);
+    fs::copy_file(Cat(other, "/", name), path, fs::copy_options::overwrite_existing);
+    ExpectDamaged(folder, path + " does not match");
+    fs::resize_file(path, 1000);
+    ExpectDamaged(folder, path + " has 1000 bytes");
+    fs::remove(path);
+    ExpectDamaged(folder, path + " is missing");
+  }
 }
 
 TEST_P(Stored, TheNewestAndTheMilestonesStay) {
   for (int step = 1; step <= 5; ++step) SaveStep(step, {.milestone = step == 2});
-  ASSERT_TRUE(Must(Pruner::Open(shelf_, 2)).Prune(shelf_, {}).ok());
-  EXPECT_THAT(Must(shelf_.Steps()), ElementsAre(5, 4, 2));
+  ASSERT_TRUE(Must(Pruner::Open(checkpoints_, 2)).Prune(checkpoints_, {}).ok());
+  EXPECT_THAT(Must(checkpoints_.Steps()), ElementsAre(5, 4, 2));
   EXPECT_EQ(std::distance(fs::directory_iterator(dir_ + "/checkpoints"), {}), 3);
-  for (const std::string& path :
-       {dir_, dir_ + "/checkpoints/", shelf_.PathOf(5), shelf_.PathOf(5) + "/index.h5"}) {
-    EXPECT_EQ(Must(FindCheckpoint(path)), shelf_.PathOf(5));
+  for (const std::string& path : {dir_, dir_ + "/checkpoints/", checkpoints_.PathOf(5),
+                                  checkpoints_.PathOf(5) + "/index.h5"}) {
+    EXPECT_EQ(Must(FindCheckpoint(path)), checkpoints_.PathOf(5));
   }
 }
 
@@ -78,12 +82,12 @@ TEST(Index, ANewerFormatIsRefusedAndIsNoDamage) {
   const Scratch dir;
   const std::string path = dir.Path(kIndexName);
   ASSERT_TRUE(
-      hdf5::Create(path, 512, [](hid_t file) { hdf5::WriteAttribute(file, "format", 2); }).ok());
+      hdf5::Create(path, 512, [](hid_t file) { hdf5::WriteAttribute(file, "format", 3); }).ok());
   const File file = Must(File::Open(path, File::kWrite));
   const std::string seal =
       absl::StrFormat("lockstep checkpoint %016x\n", Checksum(Must(file.ReadAll()).substr(512)));
   ASSERT_TRUE(file.WriteAt(0, seal.data(), std::ssize(seal)).ok());
-  EXPECT_TRUE(Refused(Checkpoint::Open(dir.path()), {"has format 2", "newer"}));
+  EXPECT_TRUE(Refused(Checkpoint::Open(dir.path()), {"has format 3", "newer"}));
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ class RanksResume : public Saving {
       OnRanks(link.first, [&](const World& world) {
         const auto trainer = Start(model + " " + link.second, world);
         if (!first) {
-          Checkpoint checkpoint = Must(Checkpoint::Open(shelf_.PathOf(step_), world));
+          Checkpoint checkpoint = Must(Checkpoint::Open(checkpoints_.PathOf(step_), world));
           EXPECT_EQ(trainer->Restore(checkpoint, /*with_optimizer=*/true), OkStatus());
           const Values restored = WholeState(*trainer);
           EXPECT_TRUE(!world.is_root() || restored == state);
@@ -91,8 +91,9 @@ TEST_P(RanksResume, ReplicasShareTheWritingAndEachRankReadsAboutItsOwn) {
     Save(*writer, world, 1);
     const auto state_bytes = static_cast<double>(3 * writer->program().Bytes(Role::kWeights));
     for (const char* layout : {"parallel.zero=3", "parallel.tensor=2 parallel.zero=1"}) {
-      Checkpoint checkpoint = Must(Checkpoint::Open(shelf_.PathOf(1), world));
-      for (const Shard& shard : checkpoint.manifest().shards)
+      Checkpoint checkpoint = Must(Checkpoint::Open(checkpoints_.PathOf(1), world));
+      EXPECT_EQ(checkpoint.shards().size(), 1);
+      for (const Shard& shard : checkpoint.shards())
         EXPECT_NEAR(shard.bytes / state_bytes, 0.25, 0.005);
       EXPECT_EQ(Start(model + layout, world)->Restore(checkpoint, /*with_optimizer=*/true),
                 OkStatus());

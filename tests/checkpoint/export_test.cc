@@ -9,6 +9,7 @@
 #include "model/hf/hf_weights.h"
 #include "model/presets.h"
 #include "tests/checkpoint/saving.h"
+#include "train/history/past.h"
 
 namespace lockstep::test {
 namespace {
@@ -39,9 +40,12 @@ TEST_P(Exported, HarmsNoModelAndLeavesNothingIfItFails) {
   SaveStep(1);
   ASSERT_TRUE(Export(dir_, out_, {}).ok());
   EXPECT_TRUE(Refused(Export(dir_, out_, {}), {"already holds config.json"}));
-  const int64_t tile = Must(Checkpoint::Open(shelf_.PathOf(1))).manifest().blocks[0].offset;
-  const std::string shard = shelf_.PathOf(1) + "/" + ShardName(0);
-  ASSERT_TRUE(Must(File::Open(shard, File::kWrite)).WriteAt(tile, "junk", 4).ok());
+  const std::string shard = checkpoints_.PathOf(1) + "/" + ShardName(0);
+  const File file = Must(File::Open(shard, File::kWrite));
+  const Shard listed = Must(Checkpoint::Open(checkpoints_.PathOf(1))).shards()[0];
+  Extent tiles;
+  ASSERT_TRUE(file.ReadAt(listed.extents_offset, &tiles, sizeof tiles).ok());
+  ASSERT_TRUE(file.WriteAt(tiles.offset, "junk", 4).ok());
   EXPECT_TRUE(absl::IsDataLoss(Export(dir_, out_ + "2", {}).status()));
   EXPECT_FALSE(Exists(out_ + "2"));
 }
@@ -95,9 +99,9 @@ TEST_P(Exported, SavedWeightsKeepTheRoutingThatTheyWereTrainedWith) {
   ASSERT_TRUE(trainer->Initialize().ok());
   Save(*trainer, Everyone(), 1);
   ModelConfig model = job.model;
-  KeepSavedRouting(job.settings, Everyone(), model);
+  KeepSavedRouting([&] { return FilesOfStartingPoint(job.settings); }, Everyone(), model);
   EXPECT_TRUE(model.routing.normalize);
-  EXPECT_TRUE(CheckSameModel(Must(Checkpoint::Open(shelf_.PathOf(1))), model, false).ok());
+  EXPECT_TRUE(CheckSameModel(Must(Checkpoint::Open(checkpoints_.PathOf(1))), model, false).ok());
   ASSERT_TRUE(Export(dir_, out_, {}).ok());
   EXPECT_EQ(Must(ResolveModel({.from = out_, .top_k = 1})).Traits(), model.Traits());
 }

@@ -1,5 +1,6 @@
 #include <absl/strings/str_format.h>
 
+#include "checkpoint/catalog.h"
 #include "checkpoint/hdf5.h"
 #include "checkpoint/inspect.h"
 #include "core/hash.h"
@@ -43,11 +44,40 @@ TEST_F(Fuzz, Safetensors) {
 // seal the file again.
 class FuzzIndex : public Fuzz {
  protected:
+  static void Overwrite(hid_t file, const char* name, const void* values) {
+    hdf5::Check(H5Dwrite(hdf5::Id(H5Dopen2(file, name, H5P_DEFAULT)), H5T_NATIVE_INT64, H5S_ALL,
+                         H5S_ALL, H5P_DEFAULT, values));
+  }
+
   void ChangeTable(hid_t file, const char* name) {
     std::string table = hdf5::ReadDataset(file, name, H5T_NATIVE_INT64);
     table.replace(8 * Below(std::ssize(table) / 8), 8, Bytes<int64_t>({Edge()}));
-    hdf5::Check(H5Dwrite(hdf5::Id(H5Dopen2(file, name, H5P_DEFAULT)), H5T_NATIVE_INT64, H5S_ALL,
-                         H5S_ALL, H5P_DEFAULT, table.data()));
+    Overwrite(file, name, table.data());
+  }
+
+  // Changes a table's one page, and mends the checksums above it. With `nested`, the change is
+  // in a new page above that one.
+  void ChangePage(hid_t index, std::string catalog, bool nested) {
+    auto tables = hdf5::ReadTable<CatalogTable>(index, "tables");
+    const bool of_shards = Below(3) == 0;
+    CatalogTable& table = of_shards ? tables.back() : tables[Below(std::ssize(tables) - 1)];
+    CatalogPage& root = table.root;
+    int64_t bytes = root.rows * static_cast<int64_t>(of_shards ? sizeof(Shard) : sizeof(Block));
+    if (nested) {
+      const int64_t end = std::ssize(catalog) - table.catalog.pages_offset;
+      catalog += BytesOfRows<CatalogPage>({&root, 1});
+      root = {.bounds = root.bounds, .height = 1, .offset = end, .rows = 1};
+      bytes = sizeof root;
+    }
+    const int64_t start = table.catalog.pages_offset + root.offset;
+    catalog.replace(start + 8 * Below(bytes / 8), 8, Bytes<int64_t>({Edge()}));
+    root.checksum = Checksum(catalog.substr(start, bytes));
+    for (CatalogTable& each : tables) {
+      each.catalog.bytes = std::ssize(catalog);
+      each.catalog.checksum = Checksum(catalog);
+    }
+    dir_.Write(CatalogName(0), catalog);
+    Overwrite(index, "tables", tables.data());
   }
 
   void ChangeText(hid_t file, const char* name) {
@@ -56,27 +86,43 @@ class FuzzIndex : public Fuzz {
     hdf5::WriteAttribute(file, name, text);
   }
 
-  std::string Resealed(const std::string& original) {
+  std::string Resealed(const std::string& original, const std::function<void(hid_t)>& change) {
     const std::string path = dir_.Write("draft.h5", original);
-    {
-      const hdf5::Id file = H5Fopen(path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT);
-      const int64_t which = Below(8);
-      if (which < 3) ChangeTable(file, which == 0 ? "shards" : "blocks");
-      if (which >= 3) ChangeText(file, which == 3 ? "cursors" : "arrays");
-    }
+    change(hdf5::Id(H5Fopen(path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT)));
     std::string bytes = BytesOf(path);
     const std::string seal =
         absl::StrFormat("lockstep checkpoint %016x", Checksum(std::string_view(bytes).substr(512)));
     return bytes.replace(0, seal.size(), seal);
   }
+
+  Status InspectChanged(const std::string& index, const std::function<void(hid_t)>& change) {
+    dir_.Write(kIndexName, Below(10) == 0 ? Mutated(index) : Resealed(index, change));
+    return InspectCheckpoint(dir_.path(), {}).status();
+  }
 };
 
-TEST_F(FuzzIndex, OfACheckpoint) {
+TEST_F(FuzzIndex, OfFormat1) {
   std::filesystem::copy("tests/checkpoint/format-1/checkpoints/step-00000002", dir_.path());
-  const std::string original = BytesOf(dir_.Path("index.h5"));
-  Repeat(1000, [&] {
-    dir_.Write("index.h5", Below(10) == 0 ? Mutated(original) : Resealed(original));
-    return InspectCheckpoint(dir_.path(), {}).status();
+  const std::string index = BytesOf(dir_.Path(kIndexName));
+  Repeat(300, [&] {
+    return InspectChanged(index, [&](hid_t file) {
+      const int64_t which = Below(4);
+      which == 0 ? ChangeText(file, "arrays") : ChangeTable(file, which == 1 ? "shards" : "blocks");
+    });
+  });
+}
+
+TEST_F(FuzzIndex, OfFormat2AndItsCatalog) {
+  std::filesystem::copy("tests/checkpoint/format-2/checkpoints/step-00000002", dir_.path());
+  const std::string index = BytesOf(dir_.Path(kIndexName));
+  const std::string catalog = BytesOf(dir_.Path(CatalogName(0)));
+  Repeat(800, [&] {
+    dir_.Write(CatalogName(0), catalog);
+    return InspectChanged(index, [&](hid_t file) {
+      const int64_t which = Below(8);
+      if (which < 3) return ChangeText(file, which == 0 ? "cursors" : "arrays");
+      which < 5 ? ChangeTable(file, "tables") : ChangePage(file, catalog, /*nested=*/which == 5);
+    });
   });
 }
 

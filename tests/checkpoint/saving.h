@@ -13,13 +13,13 @@ class Saving : public Training {
     Saver saver(trainer.state(), trainer.executor(), world);
     const Manifest manifest = {.progress = {.step = step},
                                .files = Must(HuggingFaceFiles(trainer.job().model, {8}))};
-    LS_CHECK(saver.Start(shelf_, manifest, options).ok());
+    LS_CHECK(saver.Start(checkpoints_, manifest, options).ok());
     return *Must(saver.Advance(/*wait=*/true));
   }
 
   Scratch own_dir_;
   std::string dir_ = Everyone().Broadcast(own_dir_.path());
-  CheckpointDir shelf_{dir_};
+  CheckpointDir checkpoints_{dir_};
 };
 
 }  // namespace lockstep::test

@@ -27,6 +27,7 @@ class Faults(CommandTest):
                 "rename step-00000001",  # once step 3 has shown that the save of step 2 is sound
                 "fsync checkpoints",
                 "fsync shard-00000.h5",
+                "fsync catalog-00000.h5",
                 "fsync index.h5",
                 "fsync step-00000003.partial",
                 "rename step-00000003.partial",
@@ -97,6 +98,7 @@ class Faults(CommandTest):
             f"fsync {shard}",
             f"close {shard}",
             f"close {shard} 2",
+            "pwrite *catalog-00000.h5 full",
             "pwrite *index.h5 full",
         ):
             with self.subTest(fault):

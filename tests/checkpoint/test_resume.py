@@ -197,7 +197,7 @@ class Format(CommandTest):
         os.rename(self.dir / "wide/checkpoints/step-00000004", self.dir / "moved here")
         self.launch(LOCKSTEP, "export", "moved here", "out")
         with h5py.File(self.dir / "moved here/index.h5") as index:
-            self.assertEqual((index.attrs["format"], index.attrs["step"]), (1, 4))
+            self.assertEqual((index.attrs["format"], index.attrs["step"]), (2, 4))
             for name, (shape, values) in check_reference.read_safetensors(self.dir / "out/model.safetensors").items():
                 self.assertEqual(list(index["weights"][name].shape), shape)
                 self.assertTrue(index["weights"][name][...].tobytes() == values.tobytes(), name)

@@ -62,7 +62,7 @@ class RanksLargerVocabulary : public Saving {
       const std::string words = Cat(model, layout, " model.vocab=", kNewVocab);
       OnRanks(ranks, [&](const World& world) {
         const auto branch = Start(words, world);
-        Checkpoint checkpoint = Must(Checkpoint::Open(shelf_.PathOf(1), world));
+        Checkpoint checkpoint = Must(Checkpoint::Open(checkpoints_.PathOf(1), world));
         EXPECT_TRUE(CheckSameModel(checkpoint, branch->job().model, /*is_branch=*/true).ok());
         EXPECT_TRUE(branch->Restore(checkpoint, /*with_optimizer=*/true).ok());
         const Values branched = ValuesOf(*branch);

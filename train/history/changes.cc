@@ -6,18 +6,18 @@
 #include <filesystem>
 #include <map>
 
-#include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/pretrained.h"
 #include "config/schema.h"
 #include "core/io/file.h"
 #include "data/ledger.h"
+#include "train/history/past.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Each is the start of some keys' names. A change of data.train or data.split shows in the cursors,
+// Prefixes of keys' names. A change of data.train or data.split shows in the cursors,
 // and the model's shape may not change.
 constexpr std::array kDataKeys = {"data.seq_len", "data.mask_documents", "data.eos",
                                   "data.ignore_ids"};
@@ -34,18 +34,12 @@ Status AnotherOrigin(const Settings& s, const std::string& difference, const std
                   ", and a resume cannot change where it came from; ", remedy);
 }
 
-// A source may have moved, and a run that was named for its newest checkpoint may have newer ones.
 bool NamesSource(const std::string& from, const RunOrigin& origin) {
   if (from == origin.from) return true;
   std::error_code ignored;
   if (origin.checkpoint.empty())
     return fs::equivalent(ExpandHome(from), ExpandHome(origin.from), ignored);
-  const fs::path path = ExpandHome(from);
-  const fs::path name = fs::path(origin.checkpoint).filename();
-  return std::ranges::any_of(
-      std::array{fs::path(FindCheckpoint(from).value_or("")), path / name,
-                 path / "checkpoints" / name},
-      [&](const fs::path& folder) { return CheckpointId(folder) == origin.checkpoint_id; });
+  return FindSourceAt(from, origin).has_value();
 }
 
 // The share of each source that gives sequences, by what its cursor reads.
@@ -140,7 +134,7 @@ StatusOr<Amendment> Amend(RunHistory& history, Stage::Cause cause, const Job& jo
     stage->cursors = cursors;
   if (s.run.steps > before.run.steps && stage->anchor.height < 1 &&
       s.optimizer.schedule != RateSchedule::kConstant && s.optimizer.warmup_steps <= stage->step) {
-    amendment.rate =
+    amendment.learning_rate =
         Cat("has decayed, and goes on from ",
             LearningRate(s.optimizer, stage->step + 1, s.run.steps, stage->anchor),
             "; an optimizer.warmup_steps above ", stage->step, " would warm it up again");

@@ -15,9 +15,9 @@ struct Change {
 
 struct Amendment {
   std::vector<Change> changes;
-  std::vector<std::string> notes;  // for the user, on the data
-  std::string rate;  // what a user who extends the run may not expect of the learning rate
-  std::vector<std::string> training;  // the keys among all that which change what is learnt
+  std::vector<std::string> notes;     // for the user, on the data
+  std::string learning_rate;          // what a user who extends the run may not expect of it
+  std::vector<std::string> training;  // the keys, among those changed, that change what is learnt
 };
 
 // Refuses a resume that names another origin than the run has.

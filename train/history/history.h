@@ -18,7 +18,7 @@ namespace lockstep {
 // Where a run's first weights came from.
 struct RunOrigin {
   std::optional<uint64_t> weights;  // the fingerprint of model.from's, which is 0 for none
-  // Of a branch: checkpoint.from as it was given, and the checkpoint that this meant then.
+  // A branch's checkpoint.from as it was given, and the checkpoint that this meant then.
   std::string from;
   std::string checkpoint;
   std::string checkpoint_id;
@@ -60,11 +60,11 @@ struct RunHistory {
   static StatusOr<RunHistory> Parse(std::string_view text, const std::string& source);
   std::string ToJson() const;
 
-  // Those under which a step was taken; by default, the latest.
+  // The settings under which a step was taken; by default, the latest.
   StatusOr<Settings> SettingsOf(int64_t step = INT64_MAX) const;
   // The step after which the data last changed.
   int64_t DataSince() const;
-  // Since the run's own start.
+  // Counts those since the run's own start.
   int64_t Rollbacks() const;
   int64_t LongestSequence() const;
 

@@ -1,27 +1,16 @@
 #include "train/history/inherit.h"
 
-#include "checkpoint/checkpoint.h"
-#include "config/read_settings.h"
-#include "core/io/file.h"
+#include "config/schema.h"
 #include "train/history/past.h"
 
 namespace lockstep {
 namespace {
 
-StatusOr<Settings> SettingsIn(const std::string& checkpoint) {
-  LS_ASSIGN(const Manifest manifest, Checkpoint::ReadManifest(checkpoint));
-  Settings settings;
-  LS_TRY(ReadKeys(Keys(settings), manifest.settings, checkpoint));
-  return settings;
-}
-
 StatusOr<Settings> EarlierSettings(const Candidates& candidates) {
   if (candidates.own && candidates.recorded) return candidates.recorded->SettingsOf();
-  StatusOr<Settings> earlier = Failure("no checkpoint");
-  for (const std::string& folder : candidates.folders) {
-    if (!earlier.ok()) earlier = SettingsIn(folder);
-  }
-  return earlier;
+  const auto first = FirstReadable(candidates);
+  if (!first) return Failure("no checkpoint can be read");
+  return ParseSavedSettings(first->second, first->first);
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 
 #include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/pretrained.h"
-#include "config/read_settings.h"
 #include "core/json.h"
 #include "data/ledger.h"
 #include "train/history/old_sources.h"
@@ -126,8 +125,7 @@ StatusOr<RunHistory> Migrate(const Job& then, const OldSources& read, int64_t st
 StatusOr<RunHistory> MigrateHistory(const Manifest& checkpoint, const std::string& run_dir,
                                     const Job& job) {
   Job then = job;
-  then.settings = {};
-  LS_TRY(ReadKeys(Keys(then.settings), checkpoint.settings, "the checkpoint's settings"));
+  LS_ASSIGN(then.settings, ParseSavedSettings(checkpoint, "the checkpoint's settings"));
   const Settings& s = then.settings;
   then.settings.data.format =
       job.settings.data.format;  // which may have to settle a guess of 0.1's

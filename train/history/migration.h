@@ -13,7 +13,8 @@ namespace lockstep {
 StatusOr<RunHistory> MigrateHistory(const Manifest& checkpoint, const std::string& run_dir,
                                     const Job& job);
 
-// The same from the metrics alone, for a run that is taken to have had the job's settings and data.
+// The history from the metrics alone, of a run that is taken to have had the job's settings and
+// data.
 StatusOr<RunHistory> MigrateHistory(const std::string& run_dir, const Job& job);
 
 // Whether the metrics in a folder tell of a save.

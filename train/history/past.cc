@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/pretrained.h"
-#include "config/read_settings.h"
 #include "core/io/file.h"
 #include "train/history/migration.h"
 
@@ -50,8 +50,7 @@ StatusOr<int64_t> LongestSequenceOf(const std::string& folder, const Manifest& m
     LS_ASSIGN(const RunHistory history, RunHistory::Parse(manifest.history, folder));
     return history.LongestSequence();
   }
-  Settings settings;
-  LS_TRY(ReadKeys(Keys(settings), manifest.settings, folder));
+  LS_ASSIGN(const Settings settings, ParseSavedSettings(manifest, folder));
   return settings.data.seq_len;
 }
 
@@ -76,14 +75,10 @@ StatusOr<RunHistory> BranchPast(const std::string& folder, const Manifest& manif
   return history;
 }
 
-}  // namespace
-
+// Where a branch's source is now.
 StatusOr<std::string> FindSource(const RunOrigin& origin) {
-  const fs::path from = ExpandHome(origin.from);
-  const fs::path name = fs::path(origin.checkpoint).filename();
-  for (const fs::path& folder :
-       {from, from / name, from / "checkpoints" / name, fs::path(origin.checkpoint)}) {
-    if (CheckpointId(folder) == origin.checkpoint_id) return FindCheckpoint(folder);
+  for (const std::string& from : {origin.from, origin.checkpoint}) {
+    if (const auto folder = FindSourceAt(from, origin)) return *folder;
   }
   return BadInput(
       "the run branched from ", origin.checkpoint,
@@ -91,10 +86,24 @@ StatusOr<std::string> FindSource(const RunOrigin& origin) {
       "run.dir to branch anew");
 }
 
+}  // namespace
+
+// A source may have moved, and a run that was named for its newest checkpoint may have newer ones.
+std::optional<std::string> FindSourceAt(const std::string& from, const RunOrigin& origin) {
+  const fs::path path = ExpandHome(from);
+  const fs::path name = fs::path(origin.checkpoint).filename();
+  for (const fs::path& place : {path, path / name, path / "checkpoints" / name}) {
+    const StatusOr<std::string> folder = FindCheckpoint(place);
+    if (folder.ok() && CheckpointId(*folder) == origin.checkpoint_id) return *folder;
+  }
+  return std::nullopt;
+}
+
 StatusOr<Candidates> FindCandidates(const Settings& settings) {
   const std::string dir = ExpandHome(settings.run.dir);
   const CheckpointDir checkpoints(dir);
   Candidates candidates;
+  if (dir.empty() && settings.checkpoint.from.empty()) return candidates;
   LS_ASSIGN(candidates.recorded, RunHistory::Read(dir));
   LS_ASSIGN(const auto steps, checkpoints.Steps());
   for (const int64_t step : steps) candidates.folders.push_back(checkpoints.PathOf(step));
@@ -121,6 +130,19 @@ StatusOr<Candidates> FindCandidates(const Settings& settings) {
   LS_TRY(Within("checkpoint.from", source.status()));
   candidates.folders = {*source};
   return candidates;
+}
+
+std::optional<std::pair<std::string, Manifest>> FirstReadable(const Candidates& candidates) {
+  for (const std::string& folder : candidates.folders) {
+    StatusOr<Manifest> manifest = Checkpoint::ReadManifest(folder);
+    if (manifest.ok()) return std::pair(folder, *std::move(manifest));
+  }
+  return std::nullopt;
+}
+
+ModelFiles FilesOfStartingPoint(const Settings& settings) {
+  auto first = FirstReadable(FindCandidates(settings).value_or(Candidates()));
+  return first ? std::move(first->second.files) : ModelFiles();
 }
 
 StatusOr<RunHistory> PastOf(const Candidates& candidates, const std::string& folder,
