@@ -54,7 +54,8 @@ class ManyRanks : public testing::Test {
   }
 
   static Index IndexOf(const std::string& folder) {
-    return Must(ParseIndex(Must(ReadText(folder + "/" + kIndexName, 1 << 20)), folder));
+    const File file = Must(File::Open(folder + "/" + kIndexName, File::kRead));
+    return Must(ParseIndex(Must(file.ReadAll()), folder));
   }
 
   Scratch dir_;

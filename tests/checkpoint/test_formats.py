@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -28,6 +29,9 @@ class Fixtures(CommandTest):
                 expected = self.copy(name)
                 self.assertEqual(self.format_of(name), int(name.split("-")[1]))
                 self.output(LOCKSTEP, "export", name, f"{name}-out")
+                if name.startswith("format-1"):  # release 0.1 did not write that a model has no such tokens
+                    config = self.dir / f"{name}-out/config.json"
+                    config.write_text(re.sub(r'  "[be]os_token_id": null,\n', "", config.read_text()))
                 self.assertEqual(checksums(self.dir / f"{name}-out"), expected["export"])
                 words = ["run.stop_after=0", "checkpoint.every=1", "checkpoint.keep=1"]
                 done = self.output(*MPIRUN, "-n", "2", LOCKSTEP, "train", f"{name}/settings.toml", *words)
