@@ -10,6 +10,7 @@
 #include "core/hash.h"
 #include "core/io/disk.h"
 #include "tests/checkpoint/saving.h"
+#include "train/history/past.h"
 
 namespace lockstep::test {
 namespace {
@@ -76,6 +77,25 @@ TEST_P(Stored, TheNewestAndTheMilestonesStay) {
                                   checkpoints_.PathOf(5) + "/index.h5"}) {
     EXPECT_EQ(Must(FindCheckpoint(path)), checkpoints_.PathOf(5));
   }
+}
+
+// The source's run has since saved again, and here with another model.
+TEST(StartingPoint, OfABranchIsTheSourceThatItRemembers) {
+  const Scratch source;
+  const Scratch branch;
+  fs::copy("tests/checkpoint/format-2", source.path(), fs::copy_options::recursive);
+  fs::copy("tests/checkpoint/history-1/run/checkpoints", source.Path("checkpoints"),
+           fs::copy_options::recursive);
+  const Settings settings = {.run = {.dir = branch.path()}, .checkpoint = {.from = source.path()}};
+  EXPECT_THAT(FilesOfStartingPoint(settings)["config.json"], HasSubstr("llama"));
+
+  RunHistory history = *Must(RunHistory::Read(source.path()));
+  const std::string first = CheckpointDir(source.path()).PathOf(2);
+  history.origin = {
+      .from = source.path(), .checkpoint = first, .checkpoint_id = CheckpointId(first)};
+  history.saves = {};
+  ASSERT_EQ(history.Write(branch.path()), OkStatus());
+  EXPECT_THAT(FilesOfStartingPoint(settings)["config.json"], HasSubstr("gpt2"));
 }
 
 TEST(Index, ANewerFormatIsRefusedAndIsNoDamage) {

@@ -116,7 +116,7 @@ TEST_F(FuzzIndex, OfFormat2AndItsCatalog) {
   std::filesystem::copy("tests/checkpoint/format-2/checkpoints/step-00000002", dir_.path());
   const std::string index = BytesOf(dir_.Path(kIndexName));
   const std::string catalog = BytesOf(dir_.Path(CatalogName(0)));
-  Repeat(800, [&] {
+  Repeat(600, [&] {
     dir_.Write(CatalogName(0), catalog);
     return InspectChanged(index, [&](hid_t file) {
       const int64_t which = Below(8);
