@@ -12,7 +12,7 @@ namespace lockstep {
 Status CheckSameModel(const Checkpoint& checkpoint, const ModelConfig& model, bool is_branch);
 
 // Weights that were trained to give a token's one expert the weight 1 go on doing so, though a new
-// model of these settings would give it its score. Collective.
+// model would give it its score. Only the root calls `saved_files`. Collective.
 void KeepSavedRouting(const std::function<ModelFiles()>& saved_files, const World& world,
                       ModelConfig& model);
 

@@ -45,34 +45,29 @@ StatusOr<RunHistory> OwnPast(const Candidates& candidates, const std::string& fo
   return history;
 }
 
-StatusOr<int64_t> LongestSequenceOf(const std::string& folder, const Manifest& manifest) {
-  if (!manifest.history.empty()) {
-    LS_ASSIGN(const RunHistory history, RunHistory::Parse(manifest.history, folder));
-    return history.LongestSequence();
-  }
-  LS_ASSIGN(const Settings settings, ParseSavedSettings(manifest, folder));
-  return settings.data.seq_len;
-}
-
 StatusOr<RunHistory> BranchPast(const std::string& folder, const Manifest& manifest,
                                 const Job& job) {
   const Settings& s = job.settings;
+  if (s.checkpoint.with_optimizer && manifest.progress.step >= s.run.steps) {
+    return BadInput("checkpoint.from is at step ", manifest.progress.step,
+                    ", so run.steps=", s.run.steps,
+                    " leaves nothing to do; raise it, or set checkpoint.with_optimizer=false");
+  }
   RunHistory history;
-  if (s.checkpoint.with_optimizer) {
-    if (manifest.progress.step >= s.run.steps) {
-      return BadInput("checkpoint.from is at step ", manifest.progress.step,
-                      ", so run.steps=", s.run.steps,
-                      " leaves nothing to do; raise it, or set checkpoint.with_optimizer=false");
-    }
-    LS_ASSIGN(history, manifest.history.empty() ? MigrateHistory(manifest, "", job)
-                                                : RunHistory::Parse(manifest.history, folder));
-    history.saves = {};
+  if (!manifest.history.empty()) {
+    LS_ASSIGN(history, RunHistory::Parse(manifest.history, folder));
+  } else if (s.checkpoint.with_optimizer) {
+    LS_ASSIGN(history, MigrateHistory(manifest, "", job));
+  } else {
+    LS_ASSIGN(const Settings then, ParseSavedSettings(manifest, folder));
+    history.origin.longest_sequence = then.data.seq_len;
   }
   history.origin = {.from = s.checkpoint.from,
                     .checkpoint = fs::absolute(folder).lexically_normal(),
-                    .checkpoint_id = CheckpointId(folder)};
-  LS_ASSIGN(history.origin.longest_sequence, LongestSequenceOf(folder, manifest));
-  return history;
+                    .checkpoint_id = CheckpointId(folder),
+                    .longest_sequence = history.LongestSequence()};
+  history.saves = {};
+  return s.checkpoint.with_optimizer ? history : RunHistory{.origin = history.origin};
 }
 
 // Where a branch's source is now.
