@@ -46,7 +46,7 @@ TEST_P(RanksSlots, OfANewOptimizerAreShardedOffloadedSavedAndRestored) {
   if (IsSkipped()) return;
   OnRanks(4, [&](const World& world) {
     const auto trainer = Start(model + "parallel.tensor=2 parallel.zero=1", world);
-    Checkpoint checkpoint = Must(Checkpoint::Open(shelf_.PathOf(1), world));
+    Checkpoint checkpoint = Must(Checkpoint::Open(checkpoints_.PathOf(1), world));
     EXPECT_EQ(trainer->Restore(checkpoint, /*with_optimizer=*/true), OkStatus());
     for (const auto& [name, values] : GatherAll(*trainer, sums)) {
       if (name.ends_with("_proj.weight")) {

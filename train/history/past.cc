@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/checkpoint_dir.h"
-#include "config/read_settings.h"
 #include "core/io/file.h"
 #include "model/hf/pretrained.h"
 #include "train/history/migration.h"
@@ -45,45 +45,35 @@ StatusOr<RunHistory> OwnPast(const Candidates& candidates, const std::string& fo
   return history;
 }
 
-StatusOr<int64_t> LongestSequenceOf(const std::string& folder, const Manifest& manifest) {
-  if (!manifest.history.empty()) {
-    LS_ASSIGN(const RunHistory history, RunHistory::Parse(manifest.history, folder));
-    return history.LongestSequence();
-  }
-  Settings settings;
-  LS_TRY(ReadKeys(Keys(settings), manifest.settings, folder));
-  return settings.data.seq_len;
-}
-
 StatusOr<RunHistory> BranchPast(const std::string& folder, const Manifest& manifest,
                                 const Job& job) {
   const Settings& s = job.settings;
+  if (s.checkpoint.with_optimizer && manifest.progress.step >= s.run.steps) {
+    return BadInput("checkpoint.from is at step ", manifest.progress.step,
+                    ", so run.steps=", s.run.steps,
+                    " leaves nothing to do; raise it, or set checkpoint.with_optimizer=false");
+  }
   RunHistory history;
-  if (s.checkpoint.with_optimizer) {
-    if (manifest.progress.step >= s.run.steps) {
-      return BadInput("checkpoint.from is at step ", manifest.progress.step,
-                      ", so run.steps=", s.run.steps,
-                      " leaves nothing to do; raise it, or set checkpoint.with_optimizer=false");
-    }
-    LS_ASSIGN(history, manifest.history.empty() ? MigrateHistory(manifest, "", job)
-                                                : RunHistory::Parse(manifest.history, folder));
-    history.saves = {};
+  if (!manifest.history.empty()) {
+    LS_ASSIGN(history, RunHistory::Parse(manifest.history, folder));
+  } else if (s.checkpoint.with_optimizer) {
+    LS_ASSIGN(history, MigrateHistory(manifest, "", job));
+  } else {
+    LS_ASSIGN(const Settings then, ParseSavedSettings(manifest, folder));
+    history.origin.longest_sequence = then.data.seq_len;
   }
   history.origin = {.from = s.checkpoint.from,
                     .checkpoint = fs::absolute(folder).lexically_normal(),
-                    .checkpoint_id = CheckpointId(folder)};
-  LS_ASSIGN(history.origin.longest_sequence, LongestSequenceOf(folder, manifest));
-  return history;
+                    .checkpoint_id = CheckpointId(folder),
+                    .longest_sequence = history.LongestSequence()};
+  history.saves = {};
+  return s.checkpoint.with_optimizer ? history : RunHistory{.origin = history.origin};
 }
 
-}  // namespace
-
+// Where a branch's source is now.
 StatusOr<std::string> FindSource(const RunOrigin& origin) {
-  const fs::path from = ExpandHome(origin.from);
-  const fs::path name = fs::path(origin.checkpoint).filename();
-  for (const fs::path& folder :
-       {from, from / name, from / "checkpoints" / name, fs::path(origin.checkpoint)}) {
-    if (CheckpointId(folder) == origin.checkpoint_id) return FindCheckpoint(folder);
+  for (const std::string& from : {origin.from, origin.checkpoint}) {
+    if (const auto folder = FindSourceAt(from, origin)) return *folder;
   }
   return BadInput(
       "the run branched from ", origin.checkpoint,
@@ -91,10 +81,24 @@ StatusOr<std::string> FindSource(const RunOrigin& origin) {
       "run.dir to branch anew");
 }
 
+}  // namespace
+
+// A source may have moved, and a run that was named for its newest checkpoint may have newer ones.
+std::optional<std::string> FindSourceAt(const std::string& from, const RunOrigin& origin) {
+  const fs::path path = ExpandHome(from);
+  const fs::path name = fs::path(origin.checkpoint).filename();
+  for (const fs::path& place : {path, path / name, path / "checkpoints" / name}) {
+    const StatusOr<std::string> folder = FindCheckpoint(place);
+    if (folder.ok() && CheckpointId(*folder) == origin.checkpoint_id) return *folder;
+  }
+  return std::nullopt;
+}
+
 StatusOr<Candidates> FindCandidates(const Settings& settings) {
   const std::string dir = ExpandHome(settings.run.dir);
   const CheckpointDir checkpoints(dir);
   Candidates candidates;
+  if (dir.empty() && settings.checkpoint.from.empty()) return candidates;
   LS_ASSIGN(candidates.recorded, RunHistory::Read(dir));
   LS_ASSIGN(const auto steps, checkpoints.Steps());
   for (const int64_t step : steps) candidates.folders.push_back(checkpoints.PathOf(step));
@@ -121,6 +125,19 @@ StatusOr<Candidates> FindCandidates(const Settings& settings) {
   LS_TRY(Within("checkpoint.from", source.status()));
   candidates.folders = {*source};
   return candidates;
+}
+
+std::optional<std::pair<std::string, Manifest>> FirstReadable(const Candidates& candidates) {
+  for (const std::string& folder : candidates.folders) {
+    StatusOr<Manifest> manifest = Checkpoint::ReadManifest(folder);
+    if (manifest.ok()) return std::pair(folder, *std::move(manifest));
+  }
+  return std::nullopt;
+}
+
+ModelFiles FilesOfStartingPoint(const Settings& settings) {
+  auto first = FirstReadable(FindCandidates(settings).value_or(Candidates()));
+  return first ? std::move(first->second.files) : ModelFiles();
 }
 
 StatusOr<RunHistory> PastOf(const Candidates& candidates, const std::string& folder,
