@@ -6,7 +6,7 @@ endif()
 
 find_path(CUTLASS_INCLUDE_DIR cutlass/gemm/group_array_problem_shape.hpp
   HINTS ENV CUTLASS_ROOT ${PROJECT_SOURCE_DIR}/.deps/cutlass/cutlass_library/source PATH_SUFFIXES include)
-set_property(SOURCE kernels/cuda/attention.cu kernels/cuda/fused_matmul.cu kernels/cuda/grouped_matmul.cu
+set_property(SOURCE core/device/cuda/device.cc kernels/cuda/attention.cu kernels/cuda/hopper_gemms.cc
   PROPERTY COMPILE_DEFINITIONS LOCKSTEP_WITH_CUTLASS=$<BOOL:${CUTLASS_INCLUDE_DIR}>)
 if(NOT CUTLASS_INCLUDE_DIR)
   message(WARNING "Hopper will be slower, and its experts much slower: CUTLASS was not found (run launch/setup.sh, or set CUTLASS_ROOT)")

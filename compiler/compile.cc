@@ -175,7 +175,7 @@ Compiled Compile(const Job& job, int rank, const CompileOptions& options) {
   }
 
   for (Routine* routine : program.routines()) OrderStreams(*routine, s.parallel.overlap);
-  PlanMemory(program, job.device());
+  PlanMemory(program, job.hardware.target);
   return compiled;
 }
 

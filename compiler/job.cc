@@ -108,7 +108,7 @@ StatusOr<Job> ResolveJob(const Settings& settings, const ModelConfig& model,
   LS_ASSIGN(const Mesh mesh, ChooseMesh(settings, model, hardware.ranks, hardware.ranks_per_node));
   Job job{settings, model, hardware, mesh, std::vector<int64_t>(mesh.pipeline)};
   Settings& s = job.settings;
-  const bool cuda = hardware.device == DeviceKind::kCuda;
+  const bool cuda = hardware.target.cuda();
   s.run.device = cuda ? DeviceChoice::kCuda : DeviceChoice::kCpu;
   if (s.run.precision == Precision::kAuto) {
     s.run.precision = cuda ? Precision::kBf16 : Precision::kFp32;

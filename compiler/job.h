@@ -11,7 +11,7 @@ namespace lockstep {
 
 // What a job runs on.
 struct Hardware {
-  DeviceKind device = DeviceKind::kCpu;
+  Target target;
   int ranks = 1;
   int ranks_per_node = 1;          // where nodes differ, the largest number that divides them all
   int full_node = ranks_per_node;  // the ranks of each node but the last, as plans take them
@@ -23,7 +23,7 @@ struct Job {
   // Jobs that do not train keep neither gradients nor moments.
   enum Purpose { kTrain, kEvaluate, kPredict };
 
-  DeviceKind device() const { return hardware.device; }
+  DeviceKind device() const { return hardware.target.device; }
   DType dtype() const {
     return settings.run.precision == Precision::kFp32 ? DType::kF32 : DType::kBf16;
   }

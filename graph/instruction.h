@@ -91,8 +91,8 @@ Instruction Instruction::Of(K arguments) {
 
 template <class K>
 std::unique_ptr<K> Instruction::As() const {
-  const auto* typed = dynamic_cast<const KernelOf<K>*>(kernel.get());
-  return typed == nullptr ? nullptr : std::make_unique<K>(typed->With(operands));
+  if (!kernel || !kernel->Is<K>()) return nullptr;
+  return std::make_unique<K>(static_cast<const KernelOf<K>&>(*kernel).With(operands));
 }
 
 }  // namespace lockstep

@@ -25,6 +25,7 @@ struct Curve {
 // y = f(x), times `up` if that is present.
 struct ActivationForward {
   static constexpr const char* kName = "activation";
+  static constexpr Traits kTraits = {.kind = KernelKind::kActivation};
 
   In x;
   In up;
@@ -42,6 +43,7 @@ struct ActivationForward {
 
 struct ActivationBackward {
   static constexpr const char* kName = "activation_backward";
+  static constexpr Traits kTraits = {.kind = KernelKind::kActivation};
 
   In x;
   In up;

@@ -10,6 +10,7 @@ namespace lockstep::kernels {
 // tensors are dense and of one length.
 struct AdamW {
   static constexpr const char* kName = "adamw";
+  static constexpr Traits kTraits = {.kind = KernelKind::kOptimizer, .runs_on_host = true};
 
   In lr;            // one f32
   In step;          // one f32, from 1
@@ -68,8 +69,10 @@ class AdamWRule {
   float rate1_, rate2_, eps_, clip_, shrink_, step_size_, unbias_;
 };
 
-// The same with moments in bf16, and without a amax.
+// AdamW with moments in bf16, and without an amax.
 struct NarrowAdamW : AdamW {
+  static constexpr Traits kTraits = {.kind = KernelKind::kOptimizer};
+
   LogicalPlace place;
 
   int64_t extra_bytes() const { return masters.bytes() + 2 * exp_avg.bytes(); }

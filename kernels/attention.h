@@ -6,7 +6,7 @@
 #include "kernels/random.h"
 #include "kernels/rope.h"
 
-// Scaled dot-product attention with grouped queries. q, out and their gradients are
+// Scaled dot-product attention with grouped queries (GQA). q, out and their gradients are
 // [sequences · length, heads · head_dim]; k and v have kv_heads; lse, each row's log-sum-exp, is
 // f32 [sequences · heads, length].
 //
@@ -59,17 +59,11 @@ LS_PORTABLE int Reach(const Kernel& k, int sequence, int key) {
   return k.ends ? k.ends.template row<int>(sequence)[key] - k.place.first_query : k.shape.length;
 }
 
-// cuDNN has no f32, and its dropout mask would follow local indices. Where it cannot serve, a
-// plain and much slower kernel of ours does.
-inline bool SuitsCudnn(DType dtype, int head_dim, float dropout) {
-  return dtype == DType::kBf16 && head_dim % 8 == 0 && head_dim <= 128 && dropout == 0;
-}
-
 // cuDNN is told of documents by a bias on its scores, made for each call. Its modifiers of scores
 // would need no memory, but as of 9.19 give wrong gradients if they read a value for each key.
 template <class Kernel>
 Tensor DocumentBiasOf(const Kernel& k) {
-  if (!k.ends || !SuitsCudnn(k.q.dtype, k.shape.head_dim, k.place.dropout.rate)) return {};
+  if (!k.ends) return {};
   return Tensor::Dense(DType::kBf16, k.q.rows, RoundUp(k.shape.length, 8));
 }
 
@@ -87,9 +81,9 @@ struct AttentionForward {
   In ends;
 
   double flops() const { return shape.ForwardFlops(); }
-  int64_t ScratchBytes(DeviceKind device) const {  // for cuDNN
-    return device == DeviceKind::kCuda ? RoundUp(DocumentBiasOf(*this).bytes(), 256) + 4096 : 0;
-  }
+  Choice Choose(const Target& target) const;
+  Pricing PricingOn(const Target& target) const;
+  int64_t ScratchBytes(const Target& target) const;
   LS_SCALARS(shape, place)
   auto operands() { return std::tie(q, k, v, samples, ends, out, lse); }
   void OnCpu(Stream& stream) const;
@@ -141,17 +135,9 @@ struct AttentionBackward {
   bool deterministic = false;
 
   double flops() const { return 2 * shape.ForwardFlops(); }  // scores computed again do not count
-
-  // cuDNN keeps dq in f32, and dk and dv for every query head. To be deterministic it also keeps
-  // the gradient of all scores. Hopper's own kernel needs less.
-  int64_t ScratchBytes(DeviceKind device) const {
-    if (device == DeviceKind::kCpu) return 0;
-    if (!SuitsCudnn(q.dtype, shape.head_dim, place.dropout.rate)) return lse.bytes();
-    const int64_t length = RoundUp(shape.length, 128);
-    const int64_t per_row = (shape.group() > 1 ? 8 : 4) * shape.head_dim + 8;
-    return length * shape.sequences * shape.heads * (per_row + (deterministic ? 2 * length : 0)) +
-           RoundUp(DocumentBiasOf(*this).bytes(), 256) + 256;
-  }
+  Choice Choose(const Target& target) const;
+  Pricing PricingOn(const Target& target) const;
+  int64_t ScratchBytes(const Target& target) const;
   LS_SCALARS(shape, place, deterministic)
   auto operands() { return std::tie(q, k, v, samples, ends, out, lse, dout, dq, dk, dv); }
   void OnCpu(Stream& stream) const;

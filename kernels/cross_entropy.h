@@ -23,6 +23,7 @@ struct RowStatistics {
 
 struct LogitStatistics {
   static constexpr const char* kName = "logit_statistics";
+  static constexpr Traits kTraits = {.kind = KernelKind::kLoss};
 
   In logits;
   In targets;      // i32, a row each
@@ -36,11 +37,12 @@ struct LogitStatistics {
 };
 
 // Writes each row's loss. If `scale` is present, it replaces each row of logits by one that gives
-// scale · ∂loss/∂logits when multiplied by the row's factor. The products that follow apply those,
+// scale · ∂loss/∂logits when multiplied by the row's factor. The GEMMs that follow apply those,
 // so a kernel may write exp(logit) before it knows their sum. A row with a negative target has no
 // loss, and a factor of 0.
 struct CrossEntropy {
   static constexpr const char* kName = "cross_entropy";
+  static constexpr Traits kTraits = {.kind = KernelKind::kLoss};
 
   Out logits;
   In targets;

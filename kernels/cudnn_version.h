@@ -10,7 +10,7 @@ namespace lockstep::kernels {
 // it: 91002 for 9.10.2.
 Status CheckCudnnVersion(size_t version);
 
-// Of the cuDNN that this process has loaded, if any.
+// Checks the cuDNN that this process has loaded, if any.
 Status CheckCudnn();
 
 }  // namespace lockstep::kernels

@@ -33,6 +33,7 @@ struct ScaleRows {
 // to = from, or to += from. Converts between f32 and bf16; i32 keeps its bits.
 struct Copy {
   static constexpr const char* kName = "copy";
+  static constexpr Traits kTraits = {.can_overwrite = true};
 
   In from;
   Out to;
@@ -71,6 +72,7 @@ struct Release {
 
 struct Zero {
   static constexpr const char* kName = "zero";
+  static constexpr Traits kTraits = {.zeroes = true};
 
   Out y;  // dense
 

@@ -30,8 +30,8 @@ struct EmbeddingBackward {
   int64_t first_id = 0;
 
   // On CUDA, a sort of the tokens by id.
-  int64_t ScratchBytes(DeviceKind device) const {
-    return device == DeviceKind::kCuda ? 32 * ids.rows + (1 << 20) : 0;
+  int64_t ScratchBytes(const Target& target) const {
+    return target.cuda() ? 32 * ids.rows + (1 << 20) : 0;
   }
   int64_t extra_bytes() const { return 2 * dy.size() * SizeOf(dtable.dtype) - dtable.bytes(); }
   LS_SCALARS(first_id)

@@ -1,16 +1,19 @@
 #pragma once
 
 #include <algorithm>
+#include <type_traits>
 
+#include "kernels/alignment.h"
 #include "kernels/grouped_matmul.h"
 
-// A routing weight scales the narrow row between an expert's two products, and not the wide one
-// after them. So the second product's output is not needed for the weight's gradient.
+// A routing weight scales the narrow row between an expert's two GEMMs, and not the wide one
+// after them. So the second GEMM's output is not needed for the weight's gradient.
 namespace lockstep::kernels {
 
 // y = silu(gate) · up · weights[entry]. Rows with a negative entry are left alone.
 struct ExpertActivation {
   static constexpr const char* kName = "expert_activation";
+  static constexpr Traits kTraits = {.kind = KernelKind::kActivation};
 
   In halves;   // [rows, 2 · width]: gate, then up
   In entries;  // i32, a row each
@@ -24,6 +27,7 @@ struct ExpertActivation {
 
 struct ExpertActivationBackward {
   static constexpr const char* kName = "expert_activation_backward";
+  static constexpr Traits kTraits = {.kind = KernelKind::kActivation};
 
   In halves;
   In entries;
@@ -37,29 +41,40 @@ struct ExpertActivationBackward {
   void OnCuda(Stream& stream) const;
 };
 
-// A product, and one of the two above on its result. On Hopper they are one kernel.
+// A GEMM, and an ExpertActivation or its backward pass on the result. On Hopper they are one
+// kernel.
 template <class Activation>
 struct ActivatedMatmul {
   static constexpr const char* kName = "activated_grouped_matmul";
+  static constexpr Traits kTraits = {.kind = KernelKind::kGroupedMatmul};
   static constexpr bool kBackward = std::is_same_v<Activation, ExpertActivationBackward>;
   static constexpr int64_t kColsOfAPart = 256;  // of a weight's gradient, on Hopper
 
-  GroupedMatmul product;
+  GroupedMatmul gemm;
   Activation activation;
 
-  double flops() const { return product.flops(); }
-  int64_t extra_bytes() const { return -product.c.bytes(); }
-  int64_t ScratchBytes(DeviceKind device) const {
-    const int64_t parts = kBackward ? product.c.rows * CeilDiv(product.c.cols, kColsOfAPart) : 0;
-    return std::max(product.ScratchBytes(device), 4 * (parts + 1));
+  double flops() const { return gemm.flops(); }
+  int64_t extra_bytes() const { return -gemm.c.bytes(); }
+  Choice Choose(const Target& target) const {
+    if (const Choice own = gemm.Choose(target); own.backend != Backend::kHopper) return own;
+    if (gemm.form != (kBackward ? GroupedMatmul::kInputGradient : GroupedMatmul::kForward))
+      return {Backend::kUnfused, "Hopper's kernels lack this epilogue"};
+    bool wide = AllWide({activation.halves, activation.y});
+    if constexpr (kBackward) wide = wide && AllWide({activation.dhalves});
+    if (!wide) return {Backend::kUnfused, "fused GEMMs need widths that are multiples of 8"};
+    return {Backend::kHopper};
   }
-  LS_SCALARS(product)
-  auto operands() { return std::tuple_cat(product.operands(), activation.operands()); }
-  void OneAfterTheOther(Stream& stream) const {
-    Launch(stream, product);
+  int64_t ScratchBytes(const Target& target) const {
+    const int64_t parts = kBackward ? gemm.c.rows * CeilDiv(gemm.c.cols, kColsOfAPart) : 0;
+    return std::max(gemm.ScratchBytes(target), 4 * (parts + 1));
+  }
+  LS_SCALARS(gemm)
+  auto operands() { return std::tuple_cat(gemm.operands(), activation.operands()); }
+  void RunUnfused(Stream& stream) const {
+    Launch(stream, gemm);
     Launch(stream, activation);
   }
-  void OnCpu(Stream& stream) const { OneAfterTheOther(stream); }
+  void OnCpu(Stream& stream) const { RunUnfused(stream); }
   void OnCuda(Stream& stream) const;
 };
 

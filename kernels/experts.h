@@ -19,7 +19,7 @@ struct Experts {
 
   In x;
   In weights;
-  In slots;  // these three are from SortChoices
+  In slots;  // slots, entries and starts are from SortChoices
   In entries;
   In starts;
   In total;  // on the host, the last of `starts`
@@ -38,29 +38,28 @@ struct Experts {
   // Calls run(kernel) for each step of the window from row `first` on.
   template <class Run>
   void Window(int64_t first, const Tensor& saved, const Run& run) const {
-    using Product = GroupedMatmul;
-    const auto product = [&](Product::Form form, const Tensor& a, const Tensor& b,
-                             const Tensor& c) {
-      return Product{a,    b,     starts,        c,
-                     form, first, expected_rows, /*accumulate=*/form == Product::kWeightGradient};
+    using Gemm = GroupedMatmul;
+    const auto gemm = [&](Gemm::Form form, const Tensor& a, const Tensor& b, const Tensor& c) {
+      return Gemm{a,    b,     starts,        c,
+                  form, first, expected_rows, /*accumulate=*/form == Gemm::kWeightGradient};
     };
     const Tensor own = entries.Rows(first, std::min(rows.rows, entries.rows - first));
     const Tensor y = hidden.Rows(0, own.rows);
     if (!saved) run(SpreadRows{x, slots, rows, first});
     if (!dy) {
-      run(ActivatedMatmul<ExpertActivation>{product(Product::kForward, rows, gate_up, halves),
+      run(ActivatedMatmul<ExpertActivation>{gemm(Gemm::kForward, rows, gate_up, halves),
                                             {halves, own, weights, y}});
-      run(product(Product::kForward, hidden, down, rows));
+      run(gemm(Gemm::kForward, hidden, down, rows));
     } else {
-      if (!saved) run(product(Product::kForward, rows, gate_up, halves));
+      if (!saved) run(gemm(Gemm::kForward, rows, gate_up, halves));
       run(SpreadRows{dy, slots, rows, first});
       run(ActivatedMatmul<ExpertActivationBackward>{
-          product(Product::kInputGradient, rows, down, hidden),
+          gemm(Gemm::kInputGradient, rows, down, hidden),
           {saved ? saved : halves, own, weights, y, halves, dweights}});
-      run(product(Product::kWeightGradient, rows, hidden, ddown));
+      run(gemm(Gemm::kWeightGradient, rows, hidden, ddown));
       run(SpreadRows{x, slots, rows, first});
-      run(product(Product::kWeightGradient, halves, rows, dgate_up));
-      run(product(Product::kInputGradient, halves, gate_up, rows));
+      run(gemm(Gemm::kWeightGradient, halves, rows, dgate_up));
+      run(gemm(Gemm::kInputGradient, halves, gate_up, rows));
     }
     run(CollectRows{rows, slots, result, first, /*accumulate=*/first > 0});
   }
@@ -68,11 +67,11 @@ struct Experts {
   // Rows beyond the first window are not planned for, so no traffic is.
   static int64_t bytes() { return 0; }
 
-  int64_t ScratchBytes(DeviceKind device) const {
+  int64_t ScratchBytes(const Target& target) const {
     int64_t most = 0;
     Window(0, {}, [&](const auto& kernel) {
-      if constexpr (requires { kernel.ScratchBytes(device); })
-        most = std::max(most, kernel.ScratchBytes(device));
+      if constexpr (requires { kernel.ScratchBytes(target); })
+        most = std::max(most, kernel.ScratchBytes(target));
     });
     return most;
   }

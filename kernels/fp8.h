@@ -3,14 +3,14 @@
 #include "core/fp8.h"
 #include "kernels/kernel.h"
 
-// A tensor in FP8 comes with a amax: one f32, for which the type's largest value stands. Bounds
+// A tensor in FP8 comes with an amax: one f32, for which the type's largest value stands. Amaxes
 // are 1.75 · 2^n, as those largest values are. So scaling is exact, and two ranks with different
 // amaxes round a value alike, unless it is tiny beside its amax.
 namespace lockstep::kernels {
 
-// The least amax that is not below `size`, nor below about 1e-12. Infinity gives NaN. Bounds are
+// The least amax that is not below `size`, nor below about 1e-12. Infinity gives NaN. Amaxes are
 // ordered as their bits are.
-LS_PORTABLE uint32_t BoundBits(float size) {
+LS_PORTABLE uint32_t AmaxBits(float size) {
   constexpr uint32_t kThreeQuarters = 0x600000;
   const auto bits = BitCast<uint32_t>(fmaxf(size, 0x1p-40F));
   return ((bits + 0x7FFFFF - kThreeQuarters) & 0x7F800000) + kThreeQuarters;

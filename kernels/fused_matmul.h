@@ -1,84 +1,96 @@
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/activation.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/matmul.h"
 #include "kernels/reduce.h"
 
-// A product, and the kernel that takes its result. On Hopper, that work is the product's epilogue.
-// Elsewhere, and at odd sizes, the two run one after the other.
+// A GEMM, and the kernel that takes its result. On Hopper, that work is the GEMM's epilogue.
+// Elsewhere, at odd sizes and for variants that Hopper's kernels lack, the two run one after the
+// other.
 namespace lockstep::kernels {
 
-// x, and `up` beside it, are the product's c.
+// x, and `up` beside it, are the GEMM's c.
 struct MatmulActivation : ActivationForward {
+  using Epilogue = ActivationForward;
   static constexpr const char* kName = "matmul+activation";
+  static constexpr Traits kTraits = {.kind = KernelKind::kFusedMatmul};
 
-  Matmul product;
+  Matmul gemm;
 
-  double flops() const { return product.flops(); }
-  int64_t extra_bytes() const { return -product.c.bytes(); }
-  int64_t ScratchBytes(DeviceKind device) const { return product.ScratchBytes(device); }
-  LS_SCALARS(product, kind)
-  auto operands() { return std::tuple_cat(product.operands(), ActivationForward::operands()); }
+  double flops() const { return gemm.flops(); }
+  int64_t extra_bytes() const { return -gemm.c.bytes(); }
+  Choice Choose(const Target& target) const;
+  int64_t ScratchBytes(const Target& target) const { return gemm.ScratchBytes(target); }
+  LS_SCALARS(gemm, kind)
+  auto operands() { return std::tuple_cat(gemm.operands(), ActivationForward::operands()); }
 
-  void OneAfterTheOther(Stream& stream) const {
-    Launch(stream, product);
-    Launch<ActivationForward>(stream, *this);
+  void RunUnfused(Stream& stream) const {
+    Launch(stream, gemm);
+    Launch<Epilogue>(stream, *this);
   }
-  void OnCpu(Stream& stream) const { OneAfterTheOther(stream); }
+  void OnCpu(Stream& stream) const { RunUnfused(stream); }
   void OnCuda(Stream& stream) const;
 };
 
-// dy is the product's c, which may stay unwritten.
+// dy is the GEMM's c, which may stay unwritten.
 struct MatmulActivationBackward : ActivationBackward {
+  using Epilogue = ActivationBackward;
   static constexpr const char* kName = "matmul+activation_backward";
+  static constexpr Traits kTraits = {.kind = KernelKind::kFusedMatmul};
   static constexpr int64_t kRowsOfAPart = 32;  // of the sums, on Hopper
 
-  Matmul product;
+  Matmul gemm;
   Out sums;
 
   bool CanSum() const { return !dup; }
-  double flops() const { return product.flops(); }
-  int64_t extra_bytes() const { return -2 * product.c.bytes(); }
-  int64_t ScratchBytes(DeviceKind device) const {
-    return std::max({product.ScratchBytes(device), ColumnSum{dx, sums}.ScratchBytes(device),
+  double flops() const { return gemm.flops(); }
+  int64_t extra_bytes() const { return -2 * gemm.c.bytes(); }
+  Choice Choose(const Target& target) const;
+  int64_t ScratchBytes(const Target& target) const {
+    return std::max({gemm.ScratchBytes(target), ColumnSum{dx, sums}.ScratchBytes(target),
                      256 + sums.bytes() * RoundUp(dx.rows, 256) / kRowsOfAPart});
   }
-  LS_SCALARS(product, kind)
+  LS_SCALARS(gemm, kind)
   auto operands() {
-    return std::tuple_cat(product.operands(), ActivationBackward::operands(), std::tie(sums));
+    return std::tuple_cat(gemm.operands(), ActivationBackward::operands(), std::tie(sums));
   }
 
-  void OneAfterTheOther(Stream& stream) const {
-    Launch(stream, product);
-    Launch<ActivationBackward>(stream, *this);
+  void RunUnfused(Stream& stream) const {
+    Launch(stream, gemm);
+    Launch<Epilogue>(stream, *this);
     if (sums) Launch(stream, ColumnSum{dx, sums});
   }
-  void OnCpu(Stream& stream) const { OneAfterTheOther(stream); }
+  void OnCpu(Stream& stream) const { RunUnfused(stream); }
   void OnCuda(Stream& stream) const;
 };
 
-// The logits are the product's c, and span the whole vocabulary.
+// The logits are the GEMM's c, and span the whole vocabulary.
 struct MatmulCrossEntropy : CrossEntropy {
+  using Epilogue = CrossEntropy;
   static constexpr const char* kName = "matmul+cross_entropy";
+  static constexpr Traits kTraits = {.kind = KernelKind::kFusedMatmul};
   static constexpr int64_t kColsOfAPart = 192;  // of a row's sum, on Hopper
 
-  Matmul product;
+  Matmul gemm;
 
-  double flops() const { return product.flops(); }
+  double flops() const { return gemm.flops(); }
   int64_t extra_bytes() const { return -logits.bytes(); }
-  int64_t ScratchBytes(DeviceKind device) const {
-    return std::max(product.ScratchBytes(device),
+  Choice Choose(const Target& target) const;
+  int64_t ScratchBytes(const Target& target) const {
+    return std::max(gemm.ScratchBytes(target),
                     256 + losses.bytes() * (CeilDiv(logits.cols, kColsOfAPart) + 2));
   }
-  LS_SCALARS(product, slice, z_weight)
-  auto operands() { return std::tuple_cat(product.operands(), CrossEntropy::operands()); }
+  LS_SCALARS(gemm, slice, z_weight)
+  auto operands() { return std::tuple_cat(gemm.operands(), CrossEntropy::operands()); }
 
-  void OneAfterTheOther(Stream& stream) const {
-    Launch(stream, product);
-    Launch<CrossEntropy>(stream, *this);
+  void RunUnfused(Stream& stream) const {
+    Launch(stream, gemm);
+    Launch<Epilogue>(stream, *this);
   }
-  void OnCpu(Stream& stream) const { OneAfterTheOther(stream); }
+  void OnCpu(Stream& stream) const { RunUnfused(stream); }
   void OnCuda(Stream& stream) const;
 };
 

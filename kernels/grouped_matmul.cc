@@ -2,9 +2,11 @@
 
 #include <vector>
 
+#include "kernels/alignment.h"
+
 namespace lockstep::kernels {
 
-Matmul GroupedMatmul::Product(int64_t group, int64_t first_row, int64_t rows) const {
+Matmul GroupedMatmul::Gemm(int64_t group, int64_t first_row, int64_t rows) const {
   if (form == kWeightGradient) {
     return {.a = a.Rows(first_row, rows),
             .b = b.Rows(first_row, rows),
@@ -18,6 +20,21 @@ Matmul GroupedMatmul::Product(int64_t group, int64_t first_row, int64_t rows) co
           .transpose_b = form == kForward};
 }
 
+Choice GroupedMatmul::Choose(const Target& target) const {
+  if (!target.cuda()) return {};
+  if (!target.hopper_kernels)
+    return {Backend::kPlain,
+            "experts are multiplied one by one unless the card is a Hopper, and lockstep was built "
+            "with CUTLASS"};
+  const DType result = form == kWeightGradient ? DType::kF32 : DType::kBf16;
+  if (a.dtype != DType::kBf16 || c.dtype != result)
+    return {Backend::kPlain, "experts are multiplied one by one unless they are in bf16"};
+  if (!AllWide({a, b, c}))
+    return {Backend::kPlain,
+            "experts are multiplied one by one unless each rank's widths are multiples of 8"};
+  return {Backend::kHopper};
+}
+
 void GroupedMatmul::OneByOne(Stream& stream) const {
   std::vector<int> start(starts.rows);
   stream.Download(start.data(), starts.data(), starts.bytes());
@@ -25,7 +42,7 @@ void GroupedMatmul::OneByOne(Stream& stream) const {
     const int64_t begin = Clamped(start[group]);
     const int64_t rows = Clamped(start[group + 1]) - begin;
     if (rows > 0) {
-      Launch(stream, Product(group, begin, rows));
+      Launch(stream, Gemm(group, begin, rows));
     } else if (form == kWeightGradient && !accumulate) {
       stream.Zero(c.Part(group, groups()).data(), c.bytes() / groups());
     }

@@ -4,10 +4,11 @@
 
 namespace lockstep::kernels {
 
-// A linear layer's product for each group of rows, with that group's own matrix. The matrices, or
+// A linear layer's GEMM for each group of rows, with that group's own matrix. The matrices, or
 // their gradients, stand one below the other. Rows of no group are left alone.
 struct GroupedMatmul {
   static constexpr const char* kName = "grouped_matmul";
+  static constexpr Traits kTraits = {.kind = KernelKind::kGroupedMatmul, .can_overwrite = true};
 
   enum Form {
     kForward,         // c[rows] = a[rows] · b[group]ᵀ
@@ -29,17 +30,18 @@ struct GroupedMatmul {
   LS_PORTABLE int64_t Clamped(int64_t row) const {
     return row < first ? 0 : (row - first < a.rows ? row - first : a.rows);
   }
-  Matmul Product(int64_t group, int64_t first_row, int64_t rows) const;
+  Matmul Gemm(int64_t group, int64_t first_row, int64_t rows) const;
 
-  double flops() const { return Product(0, 0, 1).flops() * static_cast<double>(expected_rows); }
+  double flops() const { return Gemm(0, 0, 1).flops() * static_cast<double>(expected_rows); }
   int64_t extra_bytes() const { return accumulate ? c.bytes() : 0; }
-  int64_t ScratchBytes(DeviceKind device) const {
-    return Product(0, 0, a.rows).ScratchBytes(device);
+  Choice Choose(const Target& target) const;
+  int64_t ScratchBytes(const Target& target) const {
+    return Gemm(0, 0, a.rows).ScratchBytes(target);
   }
 
   LS_SCALARS(form, first, expected_rows, accumulate)
   auto operands() { return std::tie(a, b, starts, c); }
-  // One plain product after another, for which the host reads `starts`.
+  // One plain GEMM after another, for which the host reads `starts`.
   void OneByOne(Stream& stream) const;
   void OnCpu(Stream& stream) const { OneByOne(stream); }
   void OnCuda(Stream& stream) const;

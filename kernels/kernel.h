@@ -6,6 +6,7 @@
 
 #include "core/device/device.h"
 #include "core/tensor.h"
+#include "kernels/traits.h"
 
 // A kernel is a struct of its arguments, with:
 //
@@ -14,9 +15,17 @@
 //   LS_SCALARS   its other fields, which listings print
 //   OnCpu        defined in kernels/cpu
 //   OnCuda       defined in kernels/cuda
-//   flops()      optional: the work in its matrix products
-//   extra_bytes()   optional: what it moves beyond one pass over each operand; or bytes(), in all
-//   ScratchBytes(DeviceKind)   optional: the most it asks of Stream::Scratch
+//
+// and, where they apply:
+//
+//   kTraits        its kind, and what passes may do with it
+//   flops()        the work in its GEMMs
+//   extra_bytes()  what it moves beyond one pass over each operand; or bytes(), in all
+//   Choose(Target)        which of several implementations runs, and why: a pure function, which
+//                         the launch, the next two and the slow-path warning all read
+//   PricingOn(Target)     the kind and the speed of that implementation, if kTraits cannot say
+//   ScratchBytes(Target)  the most it asks of Stream::Scratch. Hopper's kernels and the portable
+//                         ones get the same room, so a memory plan holds with or without CUTLASS
 //
 // Some also have an optional `amax` or `sums`, and then do the work of a ComputeAmax or a ColumnSum
 // of their result() as they write it.

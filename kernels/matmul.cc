@@ -5,25 +5,34 @@
 namespace lockstep::kernels {
 namespace {
 
-// The product of bf16 copies, whose offsets in the scratch follow the product's own needs.
-Matmul OfCopies(Matmul k, DeviceKind device) {
+// The GEMM of bf16 copies, whose offsets in the scratch follow the GEMM's own needs.
+Matmul OfCopies(Matmul k, const Target& target) {
   k.a = Tensor::Dense(DType::kBf16, k.a.rows, k.a.cols);
   k.b = Tensor::Dense(DType::kBf16, k.b.rows, k.b.cols);
   k.a_amax = k.b_amax = {};
-  k.a.offset = RoundUp(k.ScratchBytes(device), 256);
+  k.a.offset = RoundUp(k.ScratchBytes(target), 256);
   k.b.offset = RoundUp(k.a.end(), 256);
   return k;
 }
 
 }  // namespace
 
-int64_t Matmul::ScratchBytes(DeviceKind device) const {
-  if (IsEmulated(device)) return OfCopies(*this, device).b.end();
-  return device == DeviceKind::kCuda ? kCudaWorkspace : WidenedBytes();
+Choice Matmul::Choose(const Target& target) const {
+  if (!IsFp8(a.dtype)) return {};
+  if (!target.cuda()) return {Backend::kPlain, "the CPU has no FP8 GEMMs"};
+  if ((a.cols | a.stride | b.stride | c.cols) % 16 == 0 && c.stride % 8 == 0) return {};
+  return {Backend::kPlain,
+          "FP8 GEMMs go through bf16 unless each rank's widths and count of tokens are multiples "
+          "of 16"};
+}
+
+int64_t Matmul::ScratchBytes(const Target& target) const {
+  if (Choose(target).backend == Backend::kPlain) return OfCopies(*this, target).b.end();
+  return target.cuda() ? kCudaWorkspace : WidenedBytes();
 }
 
 void Matmul::Emulate(Stream& stream) const {
-  Matmul wide = OfCopies(*this, stream.device().kind());
+  Matmul wide = OfCopies(*this, stream.target());
   wide.a.base = wide.b.base = stream.Scratch(wide.b.end());
   Launch(stream, Widen{a, a_amax, wide.a});
   Launch(stream, Widen{b, b_amax, wide.b});

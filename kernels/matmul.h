@@ -10,6 +10,7 @@ namespace lockstep::kernels {
 // in FP8 with their amaxes, b is E4M3 and alone transposed, and c is bf16 or f32.
 struct Matmul {
   static constexpr const char* kName = "matmul";
+  static constexpr Traits kTraits = {.kind = KernelKind::kMatmul, .can_overwrite = true};
   static constexpr int64_t kCudaWorkspace = 32 << 20;  // what NVIDIA advises for Hopper
 
   In a;
@@ -19,7 +20,7 @@ struct Matmul {
   bool transpose_a = false;
   bool transpose_b = false;
   bool accumulate = false;
-  // Or else CUDA times the algorithms of a large product at its first use.
+  // If false, CUDA times the algorithms of a large GEMM at its first use.
   bool deterministic = true;
   In a_amax;
   In b_amax;
@@ -29,19 +30,18 @@ struct Matmul {
     return 2.0 * static_cast<double>(c.size()) * static_cast<double>(depth());
   }
   int64_t extra_bytes() const { return accumulate ? c.bytes() : 0; }
-  int64_t ScratchBytes(DeviceKind device) const;
+  int64_t ScratchBytes(const Target& target) const;
 
-  // FP8 that a GPU cannot multiply, for its odd sizes, goes through copies in bf16, as on the CPU.
-  bool IsEmulated(DeviceKind device) const {
-    const bool aligned = (a.cols | a.stride | b.stride | c.cols) % 16 == 0 && c.stride % 8 == 0;
-    return IsFp8(a.dtype) && (device == DeviceKind::kCpu || !aligned);
-  }
+  bool IsPlainGemm() const { return !transpose_a; }
+
+  // The plain implementation of FP8 is Emulate, which multiplies copies in bf16.
+  Choice Choose(const Target& target) const;
   void Emulate(Stream& stream) const;
 
-  // Room for f32 copies, on a processor that has no bf16 products. Zero on one that has.
+  // Room for f32 copies, on a processor that has no bf16 GEMMs. Zero on one that has.
   int64_t WidenedBytes() const;
 
-  // Products with equal signatures can share a library's plan. Experts' rows vary, so the number of
+  // GEMMs with equal signatures can share a library's plan. Experts' rows vary, so the number of
   // plans kept has a limit.
   static constexpr size_t kMaxPlans = 4096;
   using Key = std::array<int64_t, 12>;

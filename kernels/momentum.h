@@ -8,6 +8,7 @@ namespace lockstep::kernels {
 // Clips the gradient, moves the momentum towards it, and replaces it with Nesterov's look-ahead.
 struct Nesterov {
   static constexpr const char* kName = "nesterov";
+  static constexpr Traits kTraits = {.kind = KernelKind::kOptimizer};
 
   In step;          // one f32
   In norm_squared;  // one f64
@@ -66,6 +67,7 @@ struct Combine {
 // masters -= lr · (weight_decay · masters + scale · direction), and casts the new weights.
 struct Descend {
   static constexpr const char* kName = "descend";
+  static constexpr Traits kTraits = {.kind = KernelKind::kOptimizer};
 
   In lr;  // one f32
   In direction;

@@ -11,6 +11,7 @@ inline constexpr int64_t kMaxNormWidth = 32768;
 // y = norm(x), or with a residual, sum = x + residual and y = norm(sum).
 struct NormForward {
   static constexpr const char* kName = "norm";
+  static constexpr Traits kTraits = {.kind = KernelKind::kNorm};
 
   In x;
   In residual;
@@ -33,6 +34,7 @@ struct NormForward {
 // dx = the gradient through the norm, plus `residual` if present. Adds to dweight and dbias.
 struct NormBackward {
   static constexpr const char* kName = "norm_backward";
+  static constexpr Traits kTraits = {.kind = KernelKind::kNorm};
   static constexpr int kCpuParts = 64;
   static constexpr int kCudaBlocks = 264;  // two for each multiprocessor of an H100
 
@@ -51,9 +53,8 @@ struct NormBackward {
   bool CanSum() const { return dbias && dx.cols == weight.size(); }
 
   // Each part of the rows keeps its own sums over them.
-  int64_t ScratchBytes(DeviceKind device) const {
-    return 3 * dweight.bytes() *
-           (device == DeviceKind::kCpu ? kCpuParts : kCudaBlocks + x.cols / weight.size());
+  int64_t ScratchBytes(const Target& target) const {
+    return 3 * dweight.bytes() * (target.cuda() ? kCudaBlocks + x.cols / weight.size() : kCpuParts);
   }
   auto operands() {
     return std::tie(x, weight, statistics, dy, residual, dx, dweight, dbias, amax, sums);

@@ -31,8 +31,8 @@ struct SortChoices {
     entries.data<int>()[row] = here ? entry : kNowhere;
   }
 
-  int64_t ScratchBytes(DeviceKind device) const {
-    return device == DeviceKind::kCuda ? 32 * choices.size() + (1 << 20) : starts.bytes() + 4;
+  int64_t ScratchBytes(const Target& target) const {
+    return target.cuda() ? 32 * choices.size() + (1 << 20) : starts.bytes() + 4;
   }
   LS_SCALARS(first_expert)
   auto operands() { return std::tie(choices, slots, entries, starts); }
@@ -113,7 +113,7 @@ struct SpreadRows {
   void OnCuda(Stream& stream) const;
 };
 
-// The reverse: sums each token's slots, as far as `from` holds them.
+// The reverse of SpreadRows: sums each token's slots, as far as `from` holds them.
 struct CollectRows {
   static constexpr const char* kName = "collect_rows";
 

@@ -13,8 +13,8 @@ struct ColumnSum {
   In x;
   Out sums;  // f32
 
-  int64_t ScratchBytes(DeviceKind device) const {
-    return device == DeviceKind::kCuda ? kCudaSlices * sums.bytes() : 0;
+  int64_t ScratchBytes(const Target& target) const {
+    return target.cuda() ? kCudaSlices * sums.bytes() : 0;
   }
   auto operands() { return std::tie(x, sums); }
   void OnCpu(Stream& stream) const;
@@ -30,7 +30,7 @@ struct Sum {
   Out total;  // one f64
   bool squares = false;
 
-  static int64_t ScratchBytes(DeviceKind /*device*/) { return kParts * sizeof(double); }
+  static int64_t ScratchBytes(const Target& /*target*/) { return kParts * sizeof(double); }
   LS_SCALARS(squares)
   auto operands() { return std::tie(x, total); }
   void OnCpu(Stream& stream) const;

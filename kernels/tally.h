@@ -40,7 +40,7 @@ struct TallyQueues {
 
   In queues;
   Out counts;  // i32 [sequences, experts]
-  Out limits;  // the same: the place of the first choice past the capacity, or the queue's end
+  Out limits;  // as `counts`: the place of the first choice past the capacity, or the queue's end
   double capacity_factor = 0;  // an expert takes so many even shares of a queue; 0 is no limit
 
   int64_t tasks() const { return counts.size(); }

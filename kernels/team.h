@@ -12,7 +12,7 @@
 
 namespace lockstep::kernels {
 
-// Of the members that raised a flag.
+// A count of the members that raised a flag.
 struct Headcount {
   int before;  // this member
   int total;

@@ -36,7 +36,7 @@ Status CheckJob(const Settings& asked, const SubmitOptions& o) {
     return BadInput(
         "--ranks-per-node is more than --gpus-per-node; each rank needs a GPU of its own");
   LS_ASSIGN(const ModelConfig model, ResolveModel(settings.model));
-  const Hardware hardware = {cuda ? DeviceKind::kCuda : DeviceKind::kCpu,
+  const Hardware hardware = {Target(cuda ? DeviceKind::kCuda : DeviceKind::kCpu),
                              o.nodes * o.RanksPerNode(), o.RanksPerNode()};
   if (settings.parallel.automatic) {
     LS_ASSIGN(const ClusterSpec spec, ClusterOf(settings));

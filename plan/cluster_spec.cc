@@ -33,6 +33,7 @@ StatusOr<ClusterSpec> Parse(const std::string& text, const std::string& source) 
   if (!Presets().contains(like)) return BadInput(source, ": node.like=", like, " is no preset");
   LS_ASSIGN(spec, Parse(Presets().at(like), like));
   LS_TRY(ReadUserKeys(keys, text, source));
+  spec.compute_capability = spec.fp8_tflops > 0 ? 90 : 80;
   return spec;
 }
 
@@ -90,10 +91,11 @@ ClusterSpec NominalCluster(const Device& device, int ranks_per_node) {
   if (device.name().find("H200") != std::string::npos) like = "dgx-h200";
   ClusterSpec spec = *Parse(Presets().at(like), like);
   const double scale = device.PeakFlops() / 1e12 / spec.peak_tflops;
-  for (double* rate : {&spec.peak_tflops, &spec.fp32_tflops, &spec.bf16_tflops, &spec.fp8_tflops})
-    *rate *= scale;
+  for (double* tflops : {&spec.peak_tflops, &spec.fp32_tflops, &spec.bf16_tflops, &spec.fp8_tflops})
+    *tflops *= scale;
   if (!device.HasFp8()) spec.fp8_tflops = 0;
   spec.name = device.name();
+  spec.compute_capability = device.target().compute_capability;
   spec.host_copy_gb_s *=
       static_cast<double>(ranks_per_node) / static_cast<double>(spec.ranks_per_node);
   spec.host_memory_gib = static_cast<double>(cpu::AvailableMemory()) / kGib;

@@ -6,24 +6,11 @@
 #include "config/schema.h"
 #include "core/device/device.h"
 #include "core/status.h"
+#include "kernels/traits.h"
 
 namespace lockstep {
 
-// Kernels of one kind reach about the same share of their bound.
-enum class KernelKind : uint8_t {
-  kMatmul,
-  kFusedMatmul,
-  kGroupedMatmul,
-  kAttention,
-  kAttentionBackward,
-  kOrderedAttentionBackward,  // under run.deterministic on CUDA
-  kPlainAttention,            // on CUDA, where cuDNN cannot serve
-  kNorm,
-  kActivation,
-  kLoss,
-  kOptimizer,
-  kOther,
-};
+// By KernelKind.
 inline constexpr std::array kKernelKindNames = {"matmul",
                                                 "fused_matmul",
                                                 "grouped_matmul",
@@ -45,9 +32,14 @@ struct ClusterSpec {
   };
 
   std::vector<Key> Keys();
+  // A cluster without epilogues runs none of Hopper's kernels.
+  Target target() const {
+    return kind == DeviceKind::kCuda ? Target::Gpu(compute_capability, epilogues) : Target(kind);
+  }
 
   std::string name;
   DeviceKind kind = DeviceKind::kCuda;
+  int compute_capability = 90;  // no key: a file's GPU is a Hopper if it has FP8, else an Ampere
   double memory_gib = 0;
   double reserved_gib = 0;
   double group_gib = 0;

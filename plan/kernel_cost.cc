@@ -1,62 +1,12 @@
 #include "plan/kernel_cost.h"
 
+#include <algorithm>
 #include <cmath>
 
-#include "kernels/attention.h"
-#include "kernels/fused_matmul.h"
-
 namespace lockstep {
-namespace {
-
-// From attention's times on an H100 at three shapes: the lengths at which it runs at half its rate,
-// and the width that does so to cuDNN's.
-constexpr double kHalfRateLength = 340;
-constexpr double kHalfRateLengthBackward = 1150;
-constexpr double kHalfRateWidth = 73;
-
-KernelKind KindByName(std::string_view name) {
-  const auto has = [&](std::string_view part) { return name.find(part) != std::string::npos; };
-  if (has("grouped_matmul")) return KernelKind::kGroupedMatmul;
-  if (has("matmul")) return has("+") ? KernelKind::kFusedMatmul : KernelKind::kMatmul;
-  if (name == "attention") return KernelKind::kAttention;
-  if (name == "attention_backward") return KernelKind::kAttentionBackward;
-  if (has("norm")) return KernelKind::kNorm;
-  if (has("activation")) return KernelKind::kActivation;
-  if (has("logit") || has("cross_entropy")) return KernelKind::kLoss;
-  return name == "adamw" || name == "nesterov" || name == "descend" ? KernelKind::kOptimizer
-                                                                    : KernelKind::kOther;
-}
-
-// The share of its best rate that the shape allows a GPU. It may also correct the kind.
-template <class Attention>
-double AttentionShare(const Attention& k, KernelKind& kind) {
-  const kernels::AttentionShape& shape = k.shape;
-  if (!kernels::SuitsCudnn(k.q.dtype, shape.head_dim, k.place.dropout.rate)) {
-    kind = KernelKind::kPlainAttention;
-    return 1;
-  }
-  const double length = shape.length * (shape.causal ? 1 : 2);
-  if constexpr (requires { k.deterministic; }) {
-    if (!k.deterministic) return length / (length + kHalfRateLengthBackward);
-    kind = KernelKind::kOrderedAttentionBackward;
-  }
-  return length / (length + kHalfRateLength) * (1 + kHalfRateWidth / 128) /
-         (1 + kHalfRateWidth / shape.head_dim);
-}
-
-// As a product, and a kernel that reads its result. 0 for a kernel that is no `Fused`.
-template <class Fused, class Epilogue>
-double SecondsApart(const Instruction& kernel, const Buffers& buffers, const ClusterSpec& spec) {
-  const auto fused = kernel.As<Fused>();
-  if (!fused) return 0;
-  return KernelSeconds(Instruction::Of(fused->product), buffers, spec) +
-         KernelSeconds(Instruction::Of<Epilogue>(*fused), buffers, spec);
-}
-
-}  // namespace
 
 KernelBound BoundOf(const Instruction& kernel, const Buffers& buffers, const ClusterSpec& spec) {
-  KernelKind kind = KindByName(kernel.name());
+  const auto [kind, share] = kernel.kernel->PricingOn(spec.target(), kernel.operands);
   auto bytes = static_cast<double>(kernel.kernel->bytes(kernel.operands));
   for (const auto& [tensor, written] : kernel.operands)
     bytes -= static_cast<double>(tensor.bytes()) * (1 - buffers[tensor.buffer].fill);
@@ -65,26 +15,18 @@ KernelBound BoundOf(const Instruction& kernel, const Buffers& buffers, const Clu
   if (flops == 0) return {kind, moving};
 
   const DType dtype = kernel.operands[0].tensor.dtype;
-  double tflops = dtype == DType::kF32 ? spec.fp32_tflops : spec.bf16_tflops;
+  const bool in_f32 = dtype == DType::kF32 || kind == KernelKind::kPlainAttention;
+  double tflops = in_f32 ? spec.fp32_tflops : spec.bf16_tflops;
   if (IsFp8(dtype)) tflops = spec.fp8_tflops;
-  if (spec.kind == DeviceKind::kCuda) {
-    if (const auto forward = kernel.As<kernels::AttentionForward>())
-      tflops *= AttentionShare(*forward, kind);
-    if (const auto backward = kernel.As<kernels::AttentionBackward>())
-      tflops *= AttentionShare(*backward, kind);
-    if (kind == KernelKind::kPlainAttention) tflops = spec.fp32_tflops;
-  }
-  // Arithmetic and memory overlap well but not wholly. This matches an H100's products within 10%.
-  return {kind, std::hypot(flops / (1e12 * tflops), moving)};
+  // Arithmetic and memory overlap well but not wholly. This matches an H100's GEMMs within 10%.
+  return {kind, std::hypot(flops / (1e12 * (tflops * share)), moving)};
 }
 
 double KernelSeconds(const Instruction& kernel, const Buffers& buffers, const ClusterSpec& spec) {
-  using namespace kernels;
   if (!spec.epilogues) {
-    const double apart =
-        SecondsApart<MatmulActivation, ActivationForward>(kernel, buffers, spec) +
-        SecondsApart<MatmulActivationBackward, ActivationBackward>(kernel, buffers, spec) +
-        SecondsApart<MatmulCrossEntropy, CrossEntropy>(kernel, buffers, spec);
+    double apart = 0;
+    for (const Kernel::Pointer& part : kernel.kernel->Unfused(kernel.operands))
+      apart += KernelSeconds({.kernel = part, .operands = part->OwnOperands()}, buffers, spec);
     if (apart > 0) return apart;
   }
   const auto [kind, seconds] = BoundOf(kernel, buffers, spec);

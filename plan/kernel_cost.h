@@ -7,7 +7,7 @@ namespace lockstep {
 
 struct KernelBound {
   KernelKind kind = KernelKind::kOther;
-  double seconds = 0;  // at the device's rates, before the kind's efficiency
+  double seconds = 0;  // at the device's throughputs, before the kind's efficiency
 };
 
 KernelBound BoundOf(const Instruction& kernel, const Buffers& buffers, const ClusterSpec& spec);

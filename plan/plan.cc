@@ -56,11 +56,12 @@ const Footprint& Plan::largest() const {
 StatusOr<Hardware> HardwareOf(const ClusterSpec& spec, const Settings& settings) {
   const ParallelSettings& p = settings.parallel;
   Hardware hardware = {
-      spec.kind, static_cast<int>(settings.plan.gpus),
+      spec.target(), static_cast<int>(settings.plan.gpus),
       static_cast<int>(p.ranks_per_node > 0 ? p.ranks_per_node : spec.ranks_per_node)};
-  if (settings.run.device != DeviceChoice::kAuto)
-    hardware.device =
-        settings.run.device == DeviceChoice::kCpu ? DeviceKind::kCpu : DeviceKind::kCuda;
+  const Target asked(settings.run.device == DeviceChoice::kCpu ? DeviceKind::kCpu
+                                                               : DeviceKind::kCuda);
+  if (settings.run.device != DeviceChoice::kAuto && asked.device != spec.kind)
+    hardware.target = asked;
   if (hardware.ranks == 0) {
     const int64_t fewest = p.pipeline * std::lcm(p.tensor * p.context, p.expert * p.expert_tensor);
     if (fewest > 1 << 20)

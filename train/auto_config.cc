@@ -50,7 +50,7 @@ void FitRecomputation(const ClusterSpec& spec, const World& world, Job& job) {
 StatusOr<Job> ChooseJob(const Settings& settings, const ModelConfig& model,
                         const Cluster& cluster) {
   const World& world = cluster.world;
-  const Hardware hardware = {cluster.device->kind(), world.size(), cluster.ranks_per_node};
+  const Hardware hardware = {cluster.device->target(), world.size(), cluster.ranks_per_node};
   if (!settings.parallel.automatic && settings.memory.recompute != Recompute::kAuto &&
       settings.memory.offload.empty())
     return world.Agree(ResolveJob(settings, model, hardware));

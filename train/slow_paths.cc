@@ -1,35 +1,25 @@
 #include "train/slow_paths.h"
 
-#include <algorithm>
+#include <set>
+#include <string_view>
 
-#include "core/log.h"
-#include "kernels/attention.h"
-#include "kernels/matmul.h"
+#include "core/text.h"
 
 namespace lockstep {
 
-void NameSlowPaths(const Job& job, const Program& program) {
-  if (job.device() != DeviceKind::kCuda) return;
-  const ModelConfig& model = job.model;
-  if (!kernels::SuitsCudnn(job.dtype(), static_cast<int>(model.head_dim),
-                           model.dropout.attention)) {
-    Log("attention uses the plain kernel, which is slow; cuDNN's needs bf16, no attention dropout, "
-        "and a head_dim that is a multiple of 8 up to 128");
+std::vector<std::string> SlowPaths(const Program& program, const Target& target) {
+  if (!target.cuda()) return {};
+  std::vector<std::string> lines;
+  std::set<std::string_view> reasons;
+  for (const Routine* routine : program.step()) {
+    for (const Instruction& instruction : *routine) {
+      if (instruction.communicates()) continue;
+      const auto [backend, reason] = instruction.kernel->Choose(target, instruction.operands);
+      if (backend == kernels::Backend::kPlain && reason != nullptr && reasons.insert(reason).second)
+        lines.push_back(Cat(instruction.name(), " takes a slow path: ", reason));
+    }
   }
-  const bool aligned =
-      model.hidden % 8 == 0 && model.expert_ffn % (8 * job.mesh.expert_tensor) == 0;
-  if (model.SparseLayers() > 0 && (job.dtype() != DType::kBf16 || !aligned)) {
-    Log("experts are multiplied one by one, which is slow; Hopper's grouped products need bf16, "
-        "and widths that are multiples of 8 on each rank");
-  }
-  const auto is_emulated = [](const Instruction& instruction) {
-    const auto product = instruction.As<kernels::Matmul>();
-    return product && product->IsEmulated(DeviceKind::kCuda);
-  };
-  if (job.fp8() && std::ranges::any_of(program.gradients, is_emulated)) {
-    Log("some FP8 products go through bf16, which is slow; FP8's own need widths and a count of "
-        "tokens that are multiples of 16 on each rank");
-  }
+  return lines;
 }
 
 }  // namespace lockstep

@@ -1,11 +1,14 @@
 #pragma once
 
-#include "compiler/job.h"
+#include <string>
+#include <vector>
+
+#include "core/device/target.h"
 #include "graph/program.h"
 
 namespace lockstep {
 
-// Logs where a GPU cannot use its fast kernels for this job, and what would let it.
-void NameSlowPaths(const Job& job, const Program& program);
+// A line for each reason that keeps a kernel of the training step off a GPU's fast path.
+std::vector<std::string> SlowPaths(const Program& program, const Target& target);
 
 }  // namespace lockstep

@@ -114,7 +114,7 @@ Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) 
             Saves::Create(*trainer, folder, history, resume_point.tokenizer, world, on_save));
   const Setup setup = SetupOf(*trainer, cluster, resume_point);
   LS_TRY(world.OnRoot([&] {
-    NameSlowPaths(job, trainer->program());
+    for (const std::string& line : SlowPaths(trainer->program(), job.hardware.target)) Log(line);
     LS_ASSIGN(report, Report::Open(job, setup, inputs));
     Ending::Remove(folder.dir());
     LS_TRY(KeepLandmarks(resume_point, settings, folder.checkpoints()));

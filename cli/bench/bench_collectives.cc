@@ -17,7 +17,7 @@
 namespace lockstep {
 namespace {
 
-// Of one call. All groups of an axis run at once, as they do in training.
+// The time of one call. All groups of an axis run at once, as they do in training.
 struct Measurement {
   double seconds = 0;
   int64_t counted_bytes = 0;    // between nodes, by all ranks, as the metrics count them

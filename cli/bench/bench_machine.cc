@@ -61,7 +61,7 @@ Status TakeEfficiencies(Settings s, const Cluster& cluster, int steps, ClusterSp
   const World& world = cluster.world;
   const World alone = world.Split(world.rank());
   LS_ASSIGN(const ModelConfig model, world.Agree(ResolveModel(s.model)));
-  LS_ASSIGN(const Job job, world.Agree(ResolveJob(s, model, {spec.kind})));
+  LS_ASSIGN(const Job job, world.Agree(ResolveJob(s, model, {cluster.device->target()})));
   const auto take = [&](int count) {
     return world.Agree(KernelSample::Take(job, *cluster.device, alone, count));
   };

@@ -56,14 +56,14 @@ class Meter {
     stream_->Zero(memory, Bytes(device_));
   }
 
-  // Of random values, since zeros draw less power and so run faster.
+  // FLOP/s on random values, since zeros draw less power and so run faster.
   double Matmul(DType dtype) {
     kernels::Launch(
         *stream_, kernels::FillNormal{.y = Matrix(2), .logical_cols = Side(device_), .stddev = 1});
     for (const int i : {0, 1})
       kernels::Launch(*stream_, kernels::Copy{Matrix(2), Matrix(i, dtype)});
-    const kernels::Matmul product = Product(dtype);
-    return product.flops() * CallsPerSecond([&] { kernels::Launch(*stream_, product); });
+    const kernels::Matmul gemm = Gemm(dtype);
+    return gemm.flops() * CallsPerSecond([&] { kernels::Launch(*stream_, gemm); });
   }
 
   double Copy() {
@@ -91,8 +91,8 @@ class Meter {
     network->Record(*reduced);
     const Stopwatch watch;
     double flops = 0;
-    for (; !reduced->Reached(); flops += Product(dtype).flops()) {
-      kernels::Launch(*stream_, Product(dtype));
+    for (; !reduced->Reached(); flops += Gemm(dtype).flops()) {
+      kernels::Launch(*stream_, Gemm(dtype));
       stream_->Synchronize();
     }
     return flops / watch.seconds();
@@ -121,7 +121,7 @@ class Meter {
                          memory_ + index * Bytes(device_) / kMatrices);
   }
 
-  kernels::Matmul Product(DType dtype) const {
+  kernels::Matmul Gemm(DType dtype) const {
     return {
         .a = Matrix(0, dtype), .b = Matrix(1, dtype), .c = Matrix(2, dtype), .transpose_b = true};
   }

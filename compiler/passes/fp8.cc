@@ -30,15 +30,15 @@ class Caster {
     for (at_ = 0; at_ < std::ssize(tape_.instructions); ++at_) {
       const Instruction& instruction = tape_.instructions[at_];
       origin_ = instruction.origin;
-      const auto product = instruction.As<kernels::Matmul>();
-      if (product && weights_.contains(product->b.buffer)) {
-        const bool forward = product->transpose_b;
-        const Narrow a = Cast(product->a, forward ? DType::kE4M3 : DType::kE5M2, &kernels::Cast::y);
-        const Narrow& weight = weights_[product->b.buffer];
-        Multiply(*product, a, forward ? weight : Transpose(weight));
-      } else if (product && weights_.contains(product->c.buffer)) {
-        const Narrow a = Cast(product->a, DType::kE5M2, &kernels::Cast::transposed);
-        Multiply(*product, a, Cast(product->b, DType::kE4M3, &kernels::Cast::transposed));
+      const auto gemm = instruction.As<kernels::Matmul>();
+      if (gemm && weights_.contains(gemm->b.buffer)) {
+        const bool forward = gemm->transpose_b;
+        const Narrow a = Cast(gemm->a, forward ? DType::kE4M3 : DType::kE5M2, &kernels::Cast::y);
+        const Narrow& weight = weights_[gemm->b.buffer];
+        Multiply(*gemm, a, forward ? weight : Transpose(weight));
+      } else if (gemm && weights_.contains(gemm->c.buffer)) {
+        const Narrow a = Cast(gemm->a, DType::kE5M2, &kernels::Cast::transposed);
+        Multiply(*gemm, a, Cast(gemm->b, DType::kE4M3, &kernels::Cast::transposed));
       } else {
         edited_.push_back(instruction);
       }
@@ -52,12 +52,12 @@ class Caster {
     edited_.emplace_back(Instruction::Of(kernel)).origin = origin_;
   }
 
-  void Multiply(kernels::Matmul product, const Narrow& a, const Narrow& b) {
-    std::tie(product.a, product.a_amax) = std::pair(a.values, a.amax);
-    std::tie(product.b, product.b_amax) = std::pair(b.values, b.amax);
-    product.transpose_a = false;
-    product.transpose_b = true;
-    Emit(product);
+  void Multiply(kernels::Matmul gemm, const Narrow& a, const Narrow& b) {
+    std::tie(gemm.a, gemm.a_amax) = std::pair(a.values, a.amax);
+    std::tie(gemm.b, gemm.b_amax) = std::pair(b.values, b.amax);
+    gemm.transpose_a = false;
+    gemm.transpose_b = true;
+    Emit(gemm);
   }
 
   Narrow Transpose(const Narrow& weight) {

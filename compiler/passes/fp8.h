@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-// Casts the other operands of the products that use an FP8 weight or find its gradient: activations
+// Casts the other operands of the GEMMs that use an FP8 weight or find its gradient: activations
 // to E4M3 and their gradients to E5M2. FP8 operands must run along the depth, so the weight
 // gradient takes transposes, which come from the same casts. An activation is then saved only as
 // that transpose. One that is computed again is cast again, with the amax that it had.

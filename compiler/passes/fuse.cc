@@ -73,33 +73,33 @@ Proposal TwoRopes(const Instruction& first, const Instruction& second) {
 // The instruction as a GEMM that can take an epilogue, or null. Hopper's kernels never add to their
 // result, and take the forms of a linear's forward pass and of its input gradient.
 std::unique_ptr<Matmul> WithRoomForEpilogue(const Instruction& instruction, Phase phase) {
-  auto product = instruction.As<Matmul>();
-  if (!product || product->accumulate || product->transpose_a) return nullptr;
-  const bool forward = product->transpose_b && product->a.dtype != DType::kE5M2;
-  const bool fits = phase == Phase::kForward ? forward : !forward && !product->bias;
-  return fits ? std::move(product) : nullptr;
+  auto gemm = instruction.As<Matmul>();
+  if (!gemm || gemm->accumulate || gemm->transpose_a) return nullptr;
+  const bool forward = gemm->transpose_b && gemm->a.dtype != DType::kE5M2;
+  const bool fits = phase == Phase::kForward ? forward : !forward && !gemm->bias;
+  return fits ? std::move(gemm) : nullptr;
 }
 
 Proposal MatmulThenActivation(const Instruction& first, const Instruction& second) {
-  const auto product = WithRoomForEpilogue(first, Phase::kForward);
-  const auto next = product ? second.As<ActivationForward>() : nullptr;
-  if (!next || (next->up ? next->x.JoinedWith(next->up) : Tensor(next->x)) != product->c) return {};
-  return Fusion{Instruction::Of(MatmulActivation{*next, *product})};
+  const auto gemm = WithRoomForEpilogue(first, Phase::kForward);
+  const auto next = gemm ? second.As<ActivationForward>() : nullptr;
+  if (!next || (next->up ? next->x.JoinedWith(next->up) : Tensor(next->x)) != gemm->c) return {};
+  return Fusion{Instruction::Of(MatmulActivation{*next, *gemm})};
 }
 
 Proposal MatmulThenActivationBackward(const Instruction& first, const Instruction& second) {
-  const auto product = WithRoomForEpilogue(first, Phase::kInputGradient);
-  const auto next = product ? second.As<ActivationBackward>() : nullptr;
-  if (!next || Tensor(next->dy) != product->c) return {};
-  return Fusion{Instruction::Of(MatmulActivationBackward{*next, *product}), next->dy};
+  const auto gemm = WithRoomForEpilogue(first, Phase::kInputGradient);
+  const auto next = gemm ? second.As<ActivationBackward>() : nullptr;
+  if (!next || Tensor(next->dy) != gemm->c) return {};
+  return Fusion{Instruction::Of(MatmulActivationBackward{*next, *gemm}), next->dy};
 }
 
 // In training the gradient takes the logits' place, and is stored.
 Proposal MatmulThenCrossEntropy(const Instruction& first, const Instruction& second) {
-  const auto product = WithRoomForEpilogue(first, Phase::kForward);
-  const auto next = product && !product->bias ? second.As<kernels::CrossEntropy>() : nullptr;
-  if (!next || next->statistics || Tensor(next->logits) != product->c) return {};
-  return Fusion{Instruction::Of(kernels::MatmulCrossEntropy{*next, *product}),
+  const auto gemm = WithRoomForEpilogue(first, Phase::kForward);
+  const auto next = gemm && !gemm->bias ? second.As<kernels::CrossEntropy>() : nullptr;
+  if (!next || next->statistics || Tensor(next->logits) != gemm->c) return {};
+  return Fusion{Instruction::Of(kernels::MatmulCrossEntropy{*next, *gemm}),
                 next->scale ? Tensor{} : Tensor(next->logits)};
 }
 

@@ -65,8 +65,8 @@ class Heap {
 
 // Places the routine's buffers of one role and home from `base` on, and returns the bytes that they
 // span. A kernel's scratch counts as an activation that lives for that one instruction.
-int64_t PlacePassing(Routine& routine, Role role, bool offloaded, int64_t base, DeviceKind device,
-                     Buffers& buffers) {
+int64_t PlacePassing(Routine& routine, Role role, bool offloaded, int64_t base,
+                     const Target& target, Buffers& buffers) {
   const std::vector<int> completions = Completions(routine);
   std::vector<int> free_from(buffers.size());
   for (size_t at = 0; at < routine.size(); ++at) {
@@ -88,7 +88,8 @@ int64_t PlacePassing(Routine& routine, Role role, bool offloaded, int64_t base, 
       freed[free_from[operand.tensor.buffer]].push_back(operand.tensor.buffer);
     }
     if (role != Role::kPassing || offloaded || routine[at].communicates()) continue;
-    if (const int64_t bytes = Aligned(routine[at].kernel->ScratchBytes(device)); bytes > 0) {
+    const int64_t bytes = Aligned(routine[at].kernel->ScratchBytes(target, routine[at].operands));
+    if (bytes > 0) {
       routine[at].scratch = {role, bytes, base + heap.Take(bytes)};
       heap.Give(routine[at].scratch.offset - base, bytes);
     }
@@ -98,7 +99,7 @@ int64_t PlacePassing(Routine& routine, Role role, bool offloaded, int64_t base, 
 
 }  // namespace
 
-void PlanMemory(Program& program, DeviceKind device) {
+void PlanMemory(Program& program, const Target& target) {
   for (Buffer& buffer : program.buffers) {
     if (!Lasts(buffer.role)) continue;
     int64_t& end = buffer.offloaded ? program.store_bytes : program.lasting_bytes;
@@ -109,7 +110,7 @@ void PlanMemory(Program& program, DeviceKind device) {
     int64_t passing = 0;
     for (Routine* routine : program.routines()) {
       passing = std::max(passing, PlacePassing(*routine, Role::kPassing, /*offloaded=*/true,
-                                               program.store_bytes, device, program.buffers));
+                                               program.store_bytes, target, program.buffers));
     }
     program.store_bytes += passing;
   }
@@ -120,7 +121,7 @@ void PlanMemory(Program& program, DeviceKind device) {
     for (Routine* routine : program.routines()) {
       bytes =
           std::max(bytes, PlacePassing(*routine, role, /*offloaded=*/false,
-                                       on_host ? 0 : program.arena_bytes, device, program.buffers));
+                                       on_host ? 0 : program.arena_bytes, target, program.buffers));
     }
     program.arena_bytes += on_host ? 0 : bytes;
   }

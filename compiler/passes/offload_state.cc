@@ -4,7 +4,6 @@
 #include <map>
 #include <utility>
 
-#include "kernels/adamw.h"
 #include "kernels/elementwise.h"
 
 namespace lockstep {
@@ -48,6 +47,10 @@ Trip ThroughDevice(const Instruction& instruction, Buffers& buffers) {
   return trip;
 }
 
+const Tensor& FirstResult(const Instruction& instruction) {
+  return std::ranges::find_if(instruction.operands, &Operand::written)->tensor;
+}
+
 Trip ToHost(const Instruction& instruction, Buffers& buffers) {
   Trip trip = {.work = instruction};
   trip.work.group = Group::kHost;
@@ -62,7 +65,7 @@ Trip ToHost(const Instruction& instruction, Buffers& buffers) {
       trip.before.push_back(Instruction::Put(here, tensor));
     }
   }
-  if (trip.releases.empty()) trip.Release(instruction.As<kernels::AdamW>()->masters);
+  if (trip.releases.empty()) trip.Release(FirstResult(instruction));
   return trip;
 }
 
@@ -78,8 +81,8 @@ bool MayPass(const Routine& moves, const Trip& trip) {
 void StreamState(bool on_host, Program& program, Routine& routine) {
   std::vector<Trip> trips;
   for (const Instruction& instruction : routine) {
-    const auto adamw = on_host ? instruction.As<kernels::AdamW>() : nullptr;
-    const bool goes = adamw && program.buffers.IsOffloaded(adamw->masters);
+    const bool goes = on_host && instruction.kernel && instruction.kernel->traits().runs_on_host &&
+                      program.buffers.IsOffloaded(FirstResult(instruction));
     trips.push_back((goes ? ToHost : ThroughDevice)(instruction, program.buffers));
   }
   routine.clear();

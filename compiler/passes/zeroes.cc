@@ -6,19 +6,23 @@
 
 #include "graph/use_def.h"
 #include "kernels/elementwise.h"
-#include "kernels/grouped_matmul.h"
 
 namespace lockstep {
 namespace {
 
 using ByteRuns = std::map<int64_t, int64_t>;  // their ends, by their starts
 
-template <class K>
+// What the instruction fills with zeros. Absent if it does anything else.
+Tensor ZeroedBy(const Instruction& instruction) {
+  const bool zeroes = instruction.kernel && instruction.kernel->traits().zeroes;
+  return zeroes ? instruction.operands[0].tensor : Tensor{};
+}
+
 bool StopAdding(Instruction& instruction) {
-  const auto kernel = instruction.As<K>();
-  if (!kernel || !std::exchange(kernel->accumulate, false)) return false;
-  instruction.kernel = Instruction::Of(*kernel).kernel;
-  return true;
+  if (!instruction.kernel) return false;
+  const Kernel::Pointer overwriting = instruction.kernel->Overwriting(instruction.operands);
+  if (overwriting) instruction.kernel = overwriting;
+  return overwriting != nullptr;
 }
 
 // Lets the first uses of the zeros that instruction `at` writes overwrite them, where they can.
@@ -31,15 +35,11 @@ ByteRuns OverwriteZeros(const Tensor& zeros, int at, const UseDef& use_def, Rout
     Instruction& user = routine[use->at];
     const Tensor& t = use->tensor();
     if (std::ranges::count(touched, t) > 0) continue;
-    if (user.As<kernels::Zero>()) break;
+    if (ZeroedBy(user)) break;
     const bool untouched =
         t.dense() && t.offset >= zeros.offset && t.end() <= zeros.end() &&
         std::ranges::none_of(touched, [&](const Tensor& other) { return t.Overlaps(other); });
-    if (use->operand->written && untouched &&
-        (StopAdding<kernels::Matmul>(user) || StopAdding<kernels::GroupedMatmul>(user) ||
-         StopAdding<kernels::Copy>(user))) {
-      overwritten[t.offset] = t.end();
-    }
+    if (use->operand->written && untouched && StopAdding(user)) overwritten[t.offset] = t.end();
     touched.push_back(t);
   }
   return overwritten;
@@ -66,16 +66,16 @@ void SkipZeroes(Routine& routine) {
   const UseDef use_def(routine);
   std::map<int, ByteRuns> overwritten;  // by the position of a Zero
   for (int at = 0; at < std::ssize(routine); ++at) {
-    const auto zero = routine[at].As<kernels::Zero>();
-    if (!zero) continue;
-    if (ByteRuns runs = OverwriteZeros(zero->y, at, use_def, routine); !runs.empty())
+    const Tensor zeros = ZeroedBy(routine[at]);
+    if (!zeros) continue;
+    if (ByteRuns runs = OverwriteZeros(zeros, at, use_def, routine); !runs.empty())
       overwritten[at] = std::move(runs);
   }
 
   Routine edited;
   for (int at = 0; at < std::ssize(routine); ++at) {
     if (const auto found = overwritten.find(at); found != overwritten.end()) {
-      ZeroWhatIsLeft(routine[at].As<kernels::Zero>()->y, found->second, edited);
+      ZeroWhatIsLeft(ZeroedBy(routine[at]), found->second, edited);
     } else {
       edited.push_back(std::move(routine[at]));
     }

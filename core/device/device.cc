@@ -7,6 +7,8 @@
 
 namespace lockstep {
 
+Target Stream::target() const { return device_.target(); }
+
 std::byte* Stream::Scratch(int64_t bytes) {
   if (bytes <= std::ssize(lent_)) return lent_.data();
   if (bytes > scratch_bytes_) {

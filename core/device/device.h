@@ -9,9 +9,9 @@
 #include <string>
 #include <typeindex>
 
-namespace lockstep {
+#include "core/device/target.h"
 
-enum class DeviceKind { kCpu, kCuda };
+namespace lockstep {
 
 // Memory on a device, returned when the last owner lets go. It must not outlive its Device.
 using Memory = std::shared_ptr<std::byte>;
@@ -34,6 +34,7 @@ class Stream {
   virtual ~Stream() = default;
 
   Device& device() const { return device_; }
+  Target target() const;
 
   virtual void Enqueue(std::function<void()> host_work) = 0;
   virtual void Record(Event& event) = 0;
@@ -75,13 +76,14 @@ class Device {
 
   virtual ~Device() = default;
 
-  virtual DeviceKind kind() const = 0;
+  virtual Target target() const = 0;
+  DeviceKind kind() const { return target().device; }
   virtual std::string name() const = 0;
-  // The rate of matrix products that MFU is measured against.
+  // The GEMM throughput that MFU is measured against.
   virtual double PeakFlops() const = 0;
   virtual int64_t FreeBytes() const = 0;
-  // The CPU emulates it.
-  virtual bool HasFp8() const { return true; }
+  // The CPU emulates FP8.
+  bool HasFp8() const { return !target().cuda() || target().compute_capability >= 89; }
 
   virtual std::shared_ptr<Stream> NewStream(Purpose purpose) = 0;
   virtual std::unique_ptr<Event> NewEvent() = 0;

@@ -12,7 +12,7 @@ namespace lockstep {
 // no visible GPU, passes.
 Status CheckDriver();
 
-// Of the device that this thread has opened. A CPU passes.
+// Checks the device that this thread has opened. A CPU passes.
 Status CheckGpu(const Device& device);
 Status CheckComputeCapability(const std::string& card, int major, int minor);
 

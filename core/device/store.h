@@ -33,7 +33,7 @@ class Store {
   virtual Status health() const = 0;
 };
 
-// Of a buffer in a Store, as direct I/O needs it.
+// The alignment of a buffer in a Store, as direct I/O needs it.
 inline constexpr int64_t kStoreAlignment = 4096;
 
 }  // namespace lockstep

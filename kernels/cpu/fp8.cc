@@ -33,7 +33,7 @@ void ComputeAmax::OnCpu(Stream& /*stream*/) const {
       for (int64_t col = 0; col < x.cols; ++col) size = std::max(size, fabsf(x.row<T>(row)[col]));
     }
   });
-  *amax.data<uint32_t>() = BoundBits(size);
+  *amax.data<uint32_t>() = AmaxBits(size);
 }
 
 void Cast::OnCpu(Stream& /*stream*/) const {

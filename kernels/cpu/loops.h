@@ -10,7 +10,7 @@
 
 namespace lockstep::kernels {
 
-// The same loop, with its body inlined, compiled for each vector unit.
+// One loop, with its body inlined, compiled for each vector unit.
 template <class Body>
 [[gnu::flatten]] void LoopBaseline(int64_t begin, int64_t end, const Body& body) {
   for (int64_t i = begin; i < end; ++i) body(i);

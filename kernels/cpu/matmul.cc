@@ -11,7 +11,7 @@
 namespace lockstep::kernels {
 namespace {
 
-bool HasBf16Products() {
+bool HasBf16Gemms() {
   const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
@@ -31,31 +31,31 @@ class OneDnn {
     const dnnl::memory::desc c = Describe(k.c);
     const auto bias = k.bias ? Describe(k.bias.Reshaped(1, k.c.cols)) : dnnl::memory::desc();
 
-    if (products_.size() > Matmul::kMaxPlans) products_.clear();
-    dnnl::matmul& product = products_[k.Signature()];
-    if (!product) {
+    if (gemms_.size() > Matmul::kMaxPlans) gemms_.clear();
+    dnnl::matmul& gemm = gemms_[k.Signature()];
+    if (!gemm) {
       dnnl::post_ops after;
       if (k.accumulate) after.append_sum();
       dnnl::primitive_attr attributes;
       attributes.set_post_ops(after);
 #if DNNL_VERSION_MAJOR >= 3
-      product = dnnl::matmul({engine_, a, b, bias, c, attributes});
+      gemm = dnnl::matmul({engine_, a, b, bias, c, attributes});
 #else
-      product = dnnl::matmul({dnnl::matmul::desc(a, b, bias, c), attributes, engine_});
+      gemm = dnnl::matmul({dnnl::matmul::desc(a, b, bias, c), attributes, engine_});
 #endif
     }
     std::unordered_map<int, dnnl::memory> arguments = {{DNNL_ARG_SRC, {a, engine_, k.a.data()}},
                                                        {DNNL_ARG_WEIGHTS, {b, engine_, k.b.data()}},
                                                        {DNNL_ARG_DST, {c, engine_, k.c.data()}}};
     if (k.bias) arguments[DNNL_ARG_BIAS] = {bias, engine_, k.bias.data()};
-    product.execute(stream_, arguments);
+    gemm.execute(stream_, arguments);
     stream_.wait();
   }
 
  private:
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
-  std::map<Matmul::Key, dnnl::matmul> products_;
+  std::map<Matmul::Key, dnnl::matmul> gemms_;
 };
 
 }  // namespace
@@ -68,12 +68,12 @@ void Sgemm(float alpha, const Tensor& a, char a_form, const Tensor& b, char b_fo
 }
 
 int64_t Matmul::WidenedBytes() const {
-  if (a.dtype == DType::kF32 || HasBf16Products()) return 0;
+  if (a.dtype == DType::kF32 || HasBf16Gemms()) return 0;
   return 2 * (a.bytes() + b.bytes() + bias.bytes() + (c.dtype == DType::kBf16 ? c.bytes() : 0));
 }
 
 void Matmul::OnCpu(Stream& stream) const {
-  if (IsEmulated(DeviceKind::kCpu)) return Emulate(stream);
+  if (Choose(stream.target()).backend == Backend::kPlain) return Emulate(stream);
   const int64_t bytes = WidenedBytes();
   if (bytes == 0) return stream.State<OneDnn>().Run(*this);
 

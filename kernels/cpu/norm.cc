@@ -95,7 +95,7 @@ void NormBackward::OnCpu(Stream& stream) const {
   const int64_t n = weight.size();
   const int64_t span = CeilDiv(statistics.rows, kCpuParts);
   const Tensor parts = Tensor::Dense(DType::kF32, CeilDiv(statistics.rows, span), 2 * n,
-                                     stream.Scratch(ScratchBytes(DeviceKind::kCpu)));
+                                     stream.Scratch(ScratchBytes(stream.target())));
   WithFloatType(x.dtype, [&]<class T>() {
     ParallelSpans(statistics.rows, span, [&](int64_t begin, int64_t end) {
       auto* part = parts.row<float>(begin / span);

@@ -29,7 +29,7 @@ void CollectRow(const CollectRows& k, int64_t token) {
 }  // namespace
 
 void SortChoices::OnCpu(Stream& stream) const {
-  auto* next = reinterpret_cast<int*>(stream.Scratch(ScratchBytes(DeviceKind::kCpu)));
+  auto* next = reinterpret_cast<int*>(stream.Scratch(ScratchBytes(stream.target())));
   std::fill_n(next, starts.rows + 1, 0);
   for (int entry = 0; entry < choices.size(); ++entry) ++next[KeyOf(entry) + 1];
   std::partial_sum(next, next + starts.rows, next);

@@ -20,7 +20,7 @@ void ColumnSum::OnCpu(Stream& /*stream*/) const {
 }
 
 void Sum::OnCpu(Stream& stream) const {
-  auto* parts = reinterpret_cast<double*>(stream.Scratch(ScratchBytes(DeviceKind::kCpu)));
+  auto* parts = reinterpret_cast<double*>(stream.Scratch(ScratchBytes(stream.target())));
   const int64_t span = std::max<int64_t>(CeilDiv(x.size(), kParts), 4096);
   ParallelSpans(x.size(), span, [&](int64_t begin, int64_t end) {
     const float* in = x.data<float>();

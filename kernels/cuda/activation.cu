@@ -12,7 +12,7 @@ struct ForwardPack : ActivationForward {
     values = up ? Activated(Curve(kind), values, Pack<T, N>::Load(up, row, col))
                 : Activated(Curve(kind), values);
     values.Store(y, row, col);
-    BoundFinder<T> finder;
+    AmaxFinder<T> finder;
     finder.See(values);
     finder.Report(amax);
   }
@@ -23,7 +23,7 @@ struct BackwardPack : ActivationBackward {
   __device__ void operator()(int64_t row, int64_t col) const {
     auto values = Pack<T, N>::Load(x, row, col);
     const auto gradients = Pack<T, N>::Load(dy, row, col);
-    BoundFinder<T> finder;
+    AmaxFinder<T> finder;
     if (up) {
       auto factors = Pack<T, N>::Load(up, row, col);
       Differentiate(Curve(kind), gradients, values, factors);
@@ -41,13 +41,13 @@ struct BackwardPack : ActivationBackward {
 }  // namespace
 
 void ActivationForward::OnCuda(Stream& stream) const {
-  ResetBound(amax, stream);
+  ResetAmax(amax, stream);
   WithPacks(y.dtype, AllWide({x, up, y}),
             [&]<class T, int N>() { ForEachPack<N>(stream, y, ForwardPack<T, N>{*this}); });
 }
 
 void ActivationBackward::OnCuda(Stream& stream) const {
-  ResetBound(amax, stream);
+  ResetAmax(amax, stream);
   WithPacks(x.dtype, AllWide({x, up, dy, dx, dup}),
             [&]<class T, int N>() { ForEachPack<N>(stream, x, BackwardPack<T, N>{*this}); });
 }

@@ -24,7 +24,7 @@ struct UpdatePack : AdamW {
     mean.Store(exp_avg, 0, at);
     square.Store(exp_avg_sq, 0, at);
     if (weights) weight.Store(weights, 0, at);
-    BoundFinder<float> finder;
+    AmaxFinder<float> finder;
     finder.See(master);
     finder.Report(amax);
   }
@@ -34,7 +34,7 @@ struct UpdatePack : AdamW {
 
 void AdamW::OnCuda(Stream& stream) const {
   const Tensor all = AsRow(masters);
-  ResetBound(amax, stream);
+  ResetAmax(amax, stream);
   if (AllWide({all, AsRow(gradients), AsRow(exp_avg), AsRow(exp_avg_sq), AsRow(weights)})) {
     ForEachPack<kWide>(stream, all, UpdatePack<kWide>{*this});
   } else {

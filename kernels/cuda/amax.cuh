@@ -5,14 +5,14 @@
 
 namespace lockstep::kernels {
 
-// Before a kernel whose threads each have a BoundFinder.
-inline void ResetBound(const Tensor& amax, Stream& stream) {
+// Before a kernel whose threads each have a AmaxFinder.
+inline void ResetAmax(const Tensor& amax, Stream& stream) {
   if (amax) stream.Zero(amax.data(), amax.bytes());
 }
 
 // One thread's share in the amax of a tensor of T.
 template <class T>
-class BoundFinder {
+class AmaxFinder {
  public:
   template <int N>
   __device__ void See(const Pack<T, N>& values) {
@@ -28,10 +28,10 @@ class BoundFinder {
     if (counts) size_ = fmaxf(size_, __hmax(most.x, most.y));
   }
 
-  // Bounds are coarse, so nearly every thread finds in its cache that it has nothing to add.
+  // Amaxes are coarse, so nearly every thread finds in its cache that it has nothing to add.
   __device__ void Report(const Tensor& amax) const {
     if (!amax) return;
-    const uint32_t own = BoundBits(T(size_));
+    const uint32_t own = AmaxBits(T(size_));
     if (own <= *amax.data<uint32_t>()) return;
     const unsigned lanes = __activemask();
     const uint32_t most = __reduce_max_sync(lanes, own);

@@ -33,7 +33,7 @@ struct Tile {
     }
   }
 
-  // The product of this lane's row with `other`. Half a warp takes each half of the sum.
+  // The dot product of this lane's row with `other`. Half a warp takes each half of the sum.
   __device__ float Dot(const float* other, int width) const {
     float sum = 0;
     for (int i = threadIdx.x / kTile; i < width; i += 2)
@@ -112,9 +112,8 @@ __global__ void Attend(const __grid_constant__ AttentionForward k) {
     values.Load<T>(k.v, shape, own.sequence, own.head / shape.group(), first);
     __syncthreads();
     const int key = first + threadIdx.x % kTile;
-    const float product = keys.Dot(queries.at[threadIdx.y], shape.head_dim);
-    const float score =
-        Visible(k, own.sequence, own.index, key) ? product * shape.scale() : -INFINITY;
+    const float dot = keys.Dot(queries.at[threadIdx.y], shape.head_dim);
+    const float score = Visible(k, own.sequence, own.index, key) ? dot * shape.scale() : -INFINITY;
     const float new_max = fmaxf(max, WarpReduce(score, Larger{}, kTile));
     const float p = expf(score - new_max);
     const float shrink = expf(max - new_max);
@@ -226,7 +225,7 @@ dim3 Grid(const AttentionShape& shape, int heads) {
 }  // namespace
 
 void AttentionForward::OnCuda(Stream& stream) const {
-  if (TryCudnn(stream, *this)) return;
+  if (Choose(stream.target()).backend == Backend::kCudnn && TryCudnn(stream, *this)) return;
   WithFloatType(q.dtype, [&]<class T>() {
     LaunchGrid(stream, Attend<T>, Grid(shape, shape.heads), {32, kWarps}, *this);
   });
@@ -239,12 +238,8 @@ void AttentionMerge::OnCuda(Stream& stream) const {
 }
 
 void AttentionBackward::OnCuda(Stream& stream) const {
-  const bool whole_tiles =
-      (shape.head_dim == 64 || shape.head_dim == 128) && shape.length % 128 == 0;
-  if (whole_tiles && !deterministic && place.dropout.rate == 0 &&
-      hopper::Try(*this, {q, k, v, out, dout, dq, dk, dv}, stream))
-    return;
-  if (TryCudnn(stream, *this)) return;
+  if (hopper::RunIfChosen(*this, stream)) return;
+  if (Choose(stream.target()).backend == Backend::kCudnn && TryCudnn(stream, *this)) return;
   auto* deltas = reinterpret_cast<float*>(stream.Scratch(lse.bytes()));
   WithFloatType(q.dtype, [&]<class T>() {
     LaunchGrid(stream, QueryGradients<T>, Grid(shape, shape.heads), {32, kWarps}, *this, deltas);

@@ -117,7 +117,6 @@ class Cudnn {
 }  // namespace
 
 bool TryCudnn(Stream& stream, const AttentionForward& k) {
-  if (!SuitsCudnn(k.q.dtype, k.shape.head_dim, k.place.dropout.rate)) return false;
   const auto define = [&](fe::graph::Graph& graph, const Describer& d) {
     auto options = fe::graph::SDPA_attributes().set_generate_stats(true);
     options.set_causal_mask(k.shape.causal).set_attn_scale(k.shape.scale());
@@ -130,7 +129,6 @@ bool TryCudnn(Stream& stream, const AttentionForward& k) {
 }
 
 bool TryCudnn(Stream& stream, const AttentionBackward& k) {
-  if (!SuitsCudnn(k.q.dtype, k.shape.head_dim, k.place.dropout.rate)) return false;
   const auto define = [&](fe::graph::Graph& graph, const Describer& d) {
     auto options = fe::graph::SDPA_backward_attributes();
     options.set_causal_mask(k.shape.causal)

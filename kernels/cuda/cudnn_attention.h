@@ -4,7 +4,7 @@
 
 namespace lockstep::kernels {
 
-// False, with nothing launched, where cuDNN cannot run the kernel.
+// For a kernel that chose cuDNN. False, with nothing launched, if cuDNN refuses it all the same.
 bool TryCudnn(Stream& stream, const AttentionForward& kernel);
 bool TryCudnn(Stream& stream, const AttentionBackward& kernel);
 

@@ -57,7 +57,7 @@ void EmbeddingForward::OnCuda(Stream& stream) const {
 }
 
 void EmbeddingBackward::OnCuda(Stream& stream) const {
-  const int64_t bytes = ScratchBytes(DeviceKind::kCuda);
+  const int64_t bytes = ScratchBytes(stream.target());
   const int count = ids.rows;
   auto* tokens = reinterpret_cast<int*>(stream.Scratch(bytes));
   int* sorted_tokens = tokens + count;

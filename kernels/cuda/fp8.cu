@@ -8,11 +8,11 @@ namespace {
 
 // A thread takes a pack in each of several bands of rows.
 template <class T, int N>
-struct BoundPacks : ComputeAmax {
+struct AmaxPacks : ComputeAmax {
   static constexpr int kBands = 4;
 
   __device__ void operator()(int64_t row, int64_t col) const {
-    BoundFinder<T> finder;
+    AmaxFinder<T> finder;
 #pragma unroll
     for (int i = 0; i < kBands; ++i)
       finder.See(Pack<T, N>::Load(x, min(row + i * CeilDiv(x.rows, kBands), x.rows - 1), col));
@@ -115,10 +115,10 @@ void ComputeAmax::OnCuda(Stream& stream) const {
   constexpr int kRun = 64;
   const ComputeAmax k = {
       x.dense() && x.size() % kRun == 0 ? x.Reshaped(x.size() / kRun, kRun) : Tensor(x), amax};
-  ResetBound(amax, stream);
+  ResetAmax(amax, stream);
   WithPacks(x.dtype, AllWide({k.x}), [&]<class T, int N>() {
-    ForEachPack<N>(stream, k.x.Rows(0, CeilDiv(k.x.rows, BoundPacks<T, N>::kBands)),
-                   BoundPacks<T, N>{k});
+    ForEachPack<N>(stream, k.x.Rows(0, CeilDiv(k.x.rows, AmaxPacks<T, N>::kBands)),
+                   AmaxPacks<T, N>{k});
   });
 }
 

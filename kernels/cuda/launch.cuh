@@ -14,7 +14,7 @@ void LaunchGrid(Stream& stream, void (*kernel)(Parameters...), dim3 grid, dim3 b
   LS_CUDA(cudaGetLastError());
 }
 
-// The same for a kernel that takes a Shared from DynamicShared.
+// LaunchGrid for a kernel that takes a Shared from DynamicShared.
 template <class Shared, class... Parameters, class... Arguments>
 void LaunchWithShared(Stream& stream, void (*kernel)(Parameters...), dim3 grid, dim3 block,
                       const Arguments&... arguments) {

@@ -62,7 +62,7 @@ class Plan {
       LS_CUBLAS(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value));
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, Matmul::kCudaWorkspace);
-    // Partial sums of a split product stay in f32, and are added in a fixed order.
+    // Partial sums of a split GEMM stay in f32, and are added in a fixed order.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, AlignmentOf(k));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, AlignmentOf(k));
@@ -157,7 +157,7 @@ class CublasLt {
 }  // namespace
 
 void Matmul::OnCuda(Stream& stream) const {
-  if (IsEmulated(DeviceKind::kCuda)) return Emulate(stream);
+  if (Choose(stream.target()).backend == Backend::kPlain) return Emulate(stream);
   stream.State<CublasLt>().Run(*this, stream);
 }
 

@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(kThreads) Normalise(const __grid_constant__ No
   const float scale = rsqrtf(RowReduce(squares) / n + k.eps);
   if (threadIdx.x == 0 && width > 0) k.statistics.data<float2>()[run] = {mean, scale};
 
-  BoundFinder<T> finder;
+  AmaxFinder<T> finder;
   ForOwnPacks<N, P>(width, [&](int p, int col) {
     const auto weight = Values::Load(k.weight, 0, col);
     const auto bias = k.bias ? Values::Load(k.bias, 0, col) : Values{};
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kThreads) Normalise(const __grid_constant__ No
 
 void NormForward::OnCuda(Stream& stream) const {
   const bool wide = AllWide({x, residual, AsRow(weight), AsRow(bias), sum, y});
-  ResetBound(amax, stream);
+  ResetAmax(amax, stream);
   WithBlock(y.dtype, wide, weight.size(), 128, [&]<class T, int N, int P>(dim3 block) {
     LaunchGrid(stream, Normalise<T, N, P>, CeilDiv(statistics.rows, block.y), block, *this);
   });

@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kThreads, P == 1 ? 2 : 1)
     fetch(blockIdx.x * blockDim.y + threadIdx.y + i * step, arrivals[i]);
 
   Pack<float, N> sums[kBias ? 3 : 1][P] = {};
-  BoundFinder<T> finder;
+  AmaxFinder<T> finder;
   const float share = 1.F / n;
   for (unsigned first = blockIdx.x * blockDim.y, turn = 0; first < rows; first += step, ++turn) {
     Arrival& arrival = arrivals[turn % kDepth];
@@ -134,12 +134,12 @@ __global__ void __launch_bounds__(kThreads, P == 1 ? 2 : 1)
 void NormBackward::OnCuda(Stream& stream) const {
   const int n = weight.size();
   const bool wide = AllWide({x, AsRow(weight), dy, residual, dx});
-  ResetBound(amax, stream);
+  ResetAmax(amax, stream);
   WithBlock(x.dtype, wide, n, kThreads, [&]<class T, int N, int P>(dim3 block) {
     const int64_t across = x.cols / n;
     const dim3 grid(std::clamp<int64_t>(kCudaBlocks / across, 1, CeilDiv(x.rows, block.y)), across);
     const Tensor parts = Tensor::Dense(DType::kF32, grid.x * grid.y, 3 * n,
-                                       stream.Scratch(ScratchBytes(DeviceKind::kCuda)));
+                                       stream.Scratch(ScratchBytes(stream.target())));
     LaunchWithShared<Arrivals>(stream,
                                dbias ? Differentiate<T, N, P, true> : Differentiate<T, N, P, false>,
                                grid, block, *this, n, parts);

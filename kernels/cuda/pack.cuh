@@ -3,15 +3,12 @@
 #include <cuda_bf16.h>
 
 #include <cstdint>
-#include <initializer_list>
 #include <type_traits>
 
 #include "core/tensor.h"
+#include "kernels/alignment.h"
 
 namespace lockstep::kernels {
-
-// The elements that a thread moves at once where alignment allows: 16 bytes of bf16.
-inline constexpr int kWide = 8;
 
 // N consecutive elements of type T, widened in registers.
 template <class T, int N>
@@ -64,15 +61,6 @@ struct Pack {
     Store(to.row<T>(row) + col);
   }
 };
-
-// Whether every row of every tensor that is present consists of whole, aligned packs.
-inline bool AllWide(std::initializer_list<Tensor> tensors) {
-  for (const Tensor& t : tensors) {
-    const bool aligned = reinterpret_cast<uintptr_t>(t.data()) % 16 == 0;
-    if (t && !(aligned && t.cols % kWide == 0 && t.stride % kWide == 0)) return false;
-  }
-  return true;
-}
 
 // A dense tensor as one long row.
 inline Tensor AsRow(const Tensor& t) { return t ? t.Reshaped(1, t.size()) : t; }

@@ -80,7 +80,7 @@ struct CollectTask : CollectRows {
 }  // namespace
 
 void SortChoices::OnCuda(Stream& stream) const {
-  const int64_t bytes = ScratchBytes(DeviceKind::kCuda);
+  const int64_t bytes = ScratchBytes(stream.target());
   const int count = entries.rows;
   auto* keys = reinterpret_cast<int*>(stream.Scratch(bytes));
   int* indices = keys + count;

@@ -77,7 +77,7 @@ void ColumnSum::OnCuda(Stream& stream) const {
     const int64_t slices = std::clamp<int64_t>(
         kBlocks / tiles, 1, std::min<int64_t>(kCudaSlices, CeilDiv(x.rows, kDepth)));
     const Tensor parts =
-        Tensor::Dense(DType::kF32, slices, x.cols, stream.Scratch(ScratchBytes(DeviceKind::kCuda)));
+        Tensor::Dense(DType::kF32, slices, x.cols, stream.Scratch(ScratchBytes(stream.target())));
     LaunchGrid(stream, SumSlices<T, N, kDepth>, dim3(tiles, slices), {32, kDepth}, Tensor(x),
                parts);
     AddParts(stream, parts, {sums});
@@ -86,7 +86,7 @@ void ColumnSum::OnCuda(Stream& stream) const {
 
 void Sum::OnCuda(Stream& stream) const {
   constexpr int kThreads = 256;
-  auto* parts = reinterpret_cast<double*>(stream.Scratch(ScratchBytes(DeviceKind::kCuda)));
+  auto* parts = reinterpret_cast<double*>(stream.Scratch(ScratchBytes(stream.target())));
   const int blocks = std::min<int64_t>(kParts, CeilDiv(x.size(), kThreads * kWide));
   LaunchGrid(stream, AllWide({AsRow(x)}) ? SumElements<kWide> : SumElements<1>, blocks, kThreads,
              *this, parts);

@@ -1,7 +1,7 @@
 #include <algorithm>
+#include <array>
 #include <set>
 
-#include "kernels/matmul.h"
 #include "parallel/tensor/tensor_parallel.h"
 
 namespace lockstep {
@@ -9,6 +9,11 @@ namespace {
 
 bool AmongTensorRanks(const Instruction& instruction) {
   return instruction.communicates() && instruction.group == Group::kTensor;
+}
+
+// A plain GEMM's input and result, which have a row for each token.
+std::array<Operand*, 2> RowOperands(Instruction& gemm) {
+  return {&gemm.operands.front(), &*std::ranges::find_if(gemm.operands, &Operand::written)};
 }
 
 }  // namespace
@@ -20,22 +25,22 @@ void SplitGemms(int64_t pieces, Routine& pass) {
     if (!AmongTensorRanks(instruction)) continue;
     for (const Operand& o : instruction.operands) moved.emplace(o.tensor.buffer, o.tensor.rows);
   }
-  const auto is_moved = [&](const Tensor& t) {
+  const auto is_moved = [&](const Operand* operand) {
+    const Tensor& t = operand->tensor;
     return t.rows % pieces == 0 && moved.contains({t.buffer, t.rows / pieces});
   };
 
   Routine cut;
   for (Instruction& instruction : pass) {
-    const auto whole = instruction.As<kernels::Matmul>();
-    if (!whole || whole->transpose_a || !(is_moved(whole->a) || is_moved(whole->c))) {
+    const bool gemm = instruction.kernel && instruction.kernel->IsPlainGemm();
+    if (!gemm || std::ranges::none_of(RowOperands(instruction), is_moved)) {
       cut.push_back(std::move(instruction));
       continue;
     }
     for (int64_t i = 0; i < pieces; ++i) {
-      kernels::Matmul piece = *whole;
-      piece.a = whole->a.Part(i, pieces);
-      piece.c = whole->c.Part(i, pieces);
-      cut.emplace_back(Instruction::Of(piece)).origin = instruction.origin;
+      Instruction& piece = cut.emplace_back(instruction);
+      for (Operand* rows : RowOperands(piece)) rows->tensor = rows->tensor.Part(i, pieces);
+      piece.kernel = piece.kernel->Rebound(piece.operands);
     }
   }
   pass = std::move(cut);

@@ -29,7 +29,7 @@ class Planning : public testing::Test {
   }
   int64_t Plan(bool overlap = true) {
     OrderStreams(program_.gradients, overlap);
-    PlanMemory(program_, DeviceKind::kCpu);
+    PlanMemory(program_, Target(DeviceKind::kCpu));
     return program_.arena_bytes;
   }
 

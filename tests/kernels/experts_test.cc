@@ -198,7 +198,7 @@ TEST_P(ExpertRows, ActivateAlikeWithinAProduct) {
     };
     const auto together = results([&](const auto& k) { Run(k); });
     const auto apart = results([&](const auto& k) {
-      Run(k.product);
+      Run(k.gemm);
       Run(k.activation);
     });
     for (size_t i = 0; i < apart.size(); ++i) ExpectNear(together[i], Read(apart[i]));

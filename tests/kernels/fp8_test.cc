@@ -32,8 +32,8 @@ TEST(Fp8Types, RoundToTheNearestWithTiesToEvenAndSaturate) {
   ExpectRoundsToTheNearest<E5M2>(0x1p-16F);
 }
 
-TEST(Fp8Bounds, AreTheNextThatScaleByAPowerOfTwo) {
-  const auto amax = [](float size) { return BitCast<float>(kernels::BoundBits(size)); };
+TEST(Fp8Amaxes, AreTheNextThatScaleByAPowerOfTwo) {
+  const auto amax = [](float size) { return BitCast<float>(kernels::AmaxBits(size)); };
   EXPECT_EQ(amax(1), 1.75F);
   EXPECT_EQ(amax(1.75F), 1.75F);
   EXPECT_EQ(amax(std::nextafter(1.75F, 2.F)), 3.5F);
@@ -43,7 +43,7 @@ TEST(Fp8Bounds, AreTheNextThatScaleByAPowerOfTwo) {
 
 class Fp8 : public KernelTest {
  protected:
-  void ExpectBoundOf(const Array& amax, const Array& x) {
+  void ExpectAmaxOf(const Array& amax, const Array& x) {
     double size = 0;
     for (const double value : Read(x).values) size = std::max(size, std::abs(value));
     EXPECT_EQ(Read(amax)(0), 1.75 * std::exp2(std::ceil(std::log2(size / 1.75))));
@@ -58,7 +58,7 @@ TEST_P(Fp8, CastWritesBothFormsAndWidenReadsThem) {
           const Array x = Random(dtype(), Side(300), Side(300), std::exp2(Between(-20, 20)));
           const Array amax = Scalar(DType::kF32, 1e30);
           Run(kernels::ComputeAmax{x, amax});
-          ExpectBoundOf(amax, x);
+          ExpectAmaxOf(amax, x);
 
           const double unit = Read(amax)(0) / MaxOf(type);
           const Array expected =
@@ -82,7 +82,7 @@ TEST_P(Fp8, CastWritesBothFormsAndWidenReadsThem) {
       6);
 }
 
-// The forward product has a result in bf16, and the weight gradient adds to one in f32.
+// The forward GEMM has a result in bf16, and the weight gradient adds to one in f32.
 TEST_P(Fp8, Matmul) {
   const bool sums = dtype() == DType::kF32;
   ForRounds([&] {
@@ -105,13 +105,13 @@ TEST_P(Fp8, Matmul) {
       for (int64_t k = 0; k < a.cols; ++k) sum += a(i, k) / 64 * b(j, k) / 128;
       return sum;
     };
-    // A GPU adds each run of FP8 products in about 14 bits, before it goes on in f32.
+    // A GPU adds each run of FP8 terms in about 14 bits, before it goes on in f32.
     const bool native = std::get<0>(GetParam()) == DeviceKind::kCuda && wide();
     ExpectNear(c, expected, sums && native ? 200 : 2);
   });
 }
 
-TEST_P(Fp8, ProducersFindTheirResultsBound) {
+TEST_P(Fp8, ProducersFindTheirResultsAmax) {
   ForRounds([&] {
     const auto scaled = [&](int64_t rows, int64_t cols) {
       return Random(dtype(), rows, cols, std::exp2(Between(-3, 6)));
@@ -124,7 +124,7 @@ TEST_P(Fp8, ProducersFindTheirResultsBound) {
     const Array amax = Scalar(DType::kF32, 1e30);
 
     Run(kernels::ActivationForward{.x = x, .up = other, .y = y, .amax = amax});
-    ExpectBoundOf(amax, y);
+    ExpectAmaxOf(amax, y);
     const Array halves = Blank(x.rows, 2 * n);
     Run(kernels::ActivationBackward{.x = x,
                                     .up = other,
@@ -132,12 +132,12 @@ TEST_P(Fp8, ProducersFindTheirResultsBound) {
                                     .dx = halves.Cols(0, n),
                                     .dup = halves.Cols(n, n),
                                     .amax = amax});
-    ExpectBoundOf(amax, halves);
+    ExpectAmaxOf(amax, halves);
 
     const Array statistics = Blank(DType::kF32, x.rows, 2, /*dense=*/true);
     Run(kernels::NormForward{
         .x = x, .weight = weight, .y = y, .statistics = statistics, .amax = amax});
-    ExpectBoundOf(amax, y);
+    ExpectAmaxOf(amax, y);
     const Array dweight = Random(DType::kF32, n, 1);
     Run(kernels::NormBackward{.x = x,
                               .weight = weight,
@@ -146,7 +146,7 @@ TEST_P(Fp8, ProducersFindTheirResultsBound) {
                               .dx = y,
                               .dweight = dweight,
                               .amax = amax});
-    ExpectBoundOf(amax, y);
+    ExpectAmaxOf(amax, y);
 
     const auto floats = [&] { return Filled(DType::kF32, n, 1, [](auto, auto) { return 0; }); };
     const Array masters = floats();
@@ -156,7 +156,7 @@ TEST_P(Fp8, ProducersFindTheirResultsBound) {
     const Array norm = Scalar(DType::kF64, 1);
     Run(kernels::AdamW{
         one, one, norm, dweight, masters, mean, square, {}, 0.1F, 0.1F, 1, 0, 0, amax});
-    ExpectBoundOf(amax, masters);
+    ExpectAmaxOf(amax, masters);
   });
 }
 

@@ -13,7 +13,7 @@ namespace {
 
 using kernels::Nonlinearity;
 
-// Small whole numbers, so that the product is exact in any order and with any width of sums.
+// Small whole numbers, so that the GEMM is exact in any order and with any width of sums.
 struct Factors {
   kernels::Matmul Into(const Tensor& c) const {
     return {.a = a,
@@ -31,7 +31,7 @@ struct Factors {
 
 class FusedMatmul : public KernelTest {
  protected:
-  // Of the 8 rounds of each size, each pair has another mix of gates and FP8.
+  // Each pair among a size's 8 rounds has another mix of gates and FP8.
   void ForVariants(
       const std::function<void(int64_t rows, int64_t width, bool gated, bool fp8)>& body) {
     int round = 0;
@@ -69,7 +69,7 @@ class FusedMatmul : public KernelTest {
     std::vector<Array> got = {Read(amax)};
     for (const Array& result : results) got.push_back(Read(result));
     if constexpr (requires { fused.sums; }) fused.sums = {};
-    fused.OneAfterTheOther(stream());
+    fused.RunUnfused(stream());
     for (const Array& array : got) ExpectNear(array, [&](auto i, auto j) { return array(i, j); });
   }
 };

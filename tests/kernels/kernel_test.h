@@ -31,7 +31,7 @@ class KernelTest : public testing::TestWithParam<std::tuple<DeviceKind, DType>> 
   void ForRounds(const std::function<void()>& body, int rounds = 12);
   int64_t Between(int64_t low, int64_t high);
   int64_t Width(int64_t most) { return wide_ ? 8 * Between(1, most / 8) : Between(1, most) | 1; }
-  // The same, with multiples of 16, which FP8 needs.
+  // A Width, but with multiples of 16, which FP8 needs.
   int64_t Side(int64_t most) { return wide_ ? 2 * Width(most / 2) : Width(most); }
   bool wide() const { return wide_; }
 

@@ -9,7 +9,7 @@ namespace {
 
 LS_KERNEL_SUITE(LinearAlgebra);
 
-// The three products of a linear layer: forward, input gradient and weight gradient.
+// The three GEMMs of a linear layer: forward, input gradient and weight gradient.
 TEST_P(LinearAlgebra, Matmul) {
   ForRounds([&] {
     const Array x = Random(Width(70), Width(90));

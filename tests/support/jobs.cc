@@ -24,7 +24,8 @@ StatusOr<Job> SmallJob(const std::string& words, int ranks, DeviceKind device) {
   LS_ASSIGN(const Settings settings, ReadWords(kSmall + words));
   LS_ASSIGN(const ModelConfig model, ResolveModel(settings.model));
   const auto per_node = static_cast<int>(settings.parallel.ranks_per_node);
-  return ResolveJob(settings, model, {device, ranks, std::gcd(std::min(per_node, ranks), ranks)});
+  return ResolveJob(settings, model,
+                    {Target(device), ranks, std::gcd(std::min(per_node, ranks), ranks)});
 }
 
 int64_t Count(const Routine& routine, std::string_view name) {

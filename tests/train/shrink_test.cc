@@ -9,8 +9,8 @@ namespace {
 
 Job Recipe(const std::string& name, int ranks) {
   const Settings settings = Must(ReadSettings({"examples/" + name + ".toml"}));
-  return Must(
-      ResolveJob(settings, Must(ResolveModel(settings.model)), {DeviceKind::kCuda, ranks, 8}));
+  return Must(ResolveJob(settings, Must(ResolveModel(settings.model)),
+                         {Target(DeviceKind::kCuda), ranks, 8}));
 }
 
 TEST(Shrink, KeepsTheLayoutAndFitsOneRank) {

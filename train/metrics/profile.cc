@@ -69,7 +69,7 @@ std::string Profile::Table() {
     double seconds = 0;
     double flops = 0;
     double bytes = 0;
-    double speed = 1;  // of its products, beside those in bf16
+    double speed = 1;  // the peak of its GEMMs over that in bf16
   };
   std::map<std::string, Line> lines;
   for (size_t i = 0; i < instructions_.size(); ++i) {

@@ -32,7 +32,7 @@ StatusOr<Trial> MakeTrial(const Settings& settings, const Job& asked) {
   Settings single = fp32;
   single.parallel = {};
   single.memory = {};
-  LS_ASSIGN(trial.single, ResolveJob(single, model, {asked.device()}));
+  LS_ASSIGN(trial.single, ResolveJob(single, model, {asked.hardware.target}));
   return trial;
 }
 

@@ -17,7 +17,7 @@ class CpuDevice : public Device {
  public:
   explicit CpuDevice(int threads) : threads_(threads) { omp_set_num_threads(threads); }
 
-  DeviceKind kind() const override { return DeviceKind::kCpu; }
+  Target target() const override { return Target(DeviceKind::kCpu); }
   std::string name() const override {
     return Cat(cpu::ProcessorName(), ", ", threads_, threads_ == 1 ? " thread" : " threads");
   }

@@ -78,7 +78,9 @@ class CudaDevice : public Device {
     LS_CUDA(cudaSetDevice(index));
   }
 
-  DeviceKind kind() const override { return DeviceKind::kCuda; }
+  Target target() const override {
+    return Target::Gpu(10 * properties_.major + properties_.minor, LOCKSTEP_WITH_CUTLASS != 0);
+  }
   std::string name() const override { return properties_.name; }
 
   // Dense bf16: the data sheet's figure, or for other cards an estimate from the clock.
@@ -97,8 +99,6 @@ class CudaDevice : public Device {
     return 1024e3 * kilohertz * properties_.multiProcessorCount;
   }
 
-  bool HasFp8() const override { return 10 * properties_.major + properties_.minor >= 89; }
-
   int64_t FreeBytes() const override {
     size_t free = 0;
     size_t total = 0;
@@ -106,7 +106,7 @@ class CudaDevice : public Device {
     return static_cast<int64_t>(free);
   }
 
-  // Communication goes first, or a long product would keep its few blocks waiting.
+  // Communication goes first, or a long GEMM would keep its few blocks waiting.
   std::shared_ptr<Stream> NewStream(Purpose purpose) override {
     return std::make_shared<CudaStream>(*this, purpose == Purpose::kCompute ? 0 : -1);
   }

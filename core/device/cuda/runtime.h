@@ -17,7 +17,7 @@ namespace lockstep::cuda {
 // The handle under a stream of a GPU.
 cudaStream_t Native(Stream& stream);
 
-// Of the GPU that this thread uses.
+// An attribute of the GPU that this thread uses.
 int Attribute(cudaDeviceAttr attribute);
 
 }  // namespace lockstep::cuda
