@@ -29,8 +29,7 @@ struct Activating {
   __device__ void AddBias(Patch& patch, float unit) const {
     patch.ForEachPair([&](int /*r*/, int j, float2& pair) {
       const int col = ColumnOf(patch.tile_col(), 8 * j / kHalf) + patch.ColOfPair(j % (kHalf / 8));
-      const auto* bias =
-          k.product.bias.data<Bf16>() + min(col, static_cast<int>(k.product.c.cols) - 2);
+      const auto* bias = k.gemm.bias.data<Bf16>() + min(col, static_cast<int>(k.gemm.c.cols) - 2);
       const float2 added = __bfloat1622float2(*reinterpret_cast<const __nv_bfloat162*>(bias));
       pair = {pair.x + added.x * unit, pair.y + added.y * unit};
     });
@@ -38,10 +37,10 @@ struct Activating {
 
   __device__ void Finish(Patch& patch, const Mailbox& /*mailbox*/) const {
     constexpr int kPacks = kGated ? Patch::kPacks / 2 : Patch::kPacks;
-    const float scale = ScaleOf<kFp8>(k.product);
-    if (k.product.bias) AddBias(patch, 1 / scale);
+    const float scale = ScaleOf<kFp8>(k.gemm);
+    if (k.gemm.bias) AddBias(patch, 1 / scale);
     const Curve curve(kGated ? Nonlinearity::kSilu : k.kind);
-    BoundFinder<Bf16> finder;
+    AmaxFinder<Bf16> finder;
 #pragma unroll
     for (int i = 0; i < Patch::kRows * kPacks; ++i) {
       const int row = patch.Row(i / kPacks);
@@ -92,9 +91,9 @@ struct Differentiating {
   }
 
   __device__ void Finish(Patch& patch, const Mailbox& mailbox) const {
-    const float scale = ScaleOf<kFp8>(k.product);
+    const float scale = ScaleOf<kFp8>(k.gemm);
     const Curve curve(kGated ? Nonlinearity::kSilu : k.kind);
-    BoundFinder<Bf16> finder;
+    AmaxFinder<Bf16> finder;
     Pack<float, kWide> sums[Patch::kPacks] = {};
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -141,11 +140,11 @@ template <template <bool, bool> class Epilogue, class InBf16, class InFp8, class
 void LaunchWith(const K& k, Stream& stream, const More&... more) {
   LS_CHECK(!k.up || k.kind == Nonlinearity::kSilu);
   const auto launch = [&]<class F, bool kFp8>() {
-    k.up ? LaunchProduct<F>(k.product, Epilogue<kFp8, true>{k, more...}, stream)
-         : LaunchProduct<F>(k.product, Epilogue<kFp8, false>{k, more...}, stream);
+    k.up ? LaunchProduct<F>(k.gemm, Epilogue<kFp8, true>{k, more...}, stream)
+         : LaunchProduct<F>(k.gemm, Epilogue<kFp8, false>{k, more...}, stream);
   };
-  if (IsFp8(k.product.a.dtype)) {
-    ResetBound(k.amax, stream);
+  if (IsFp8(k.gemm.a.dtype)) {
+    ResetAmax(k.amax, stream);
     launch.template operator()<InFp8, true>();
   } else {
     launch.template operator()<InBf16, false>();
@@ -162,7 +161,7 @@ void Run(const MatmulActivation& k, Stream& stream) {
 void Run(const MatmulActivationBackward& k, Stream& stream) {
   const Tensor parts =
       Tensor::Dense(DType::kF32, RoundUp(k.dx.rows, 2 * kTileRows) / k.kRowsOfAPart, k.sums.size(),
-                    stream.Scratch(k.ScratchBytes(DeviceKind::kCuda)) + 256);
+                    stream.Scratch(k.ScratchBytes(stream.target())) + 256);
   LaunchWith<Differentiating, Bf16Backward, Fp8Backward>(k, stream, parts);
   if (k.sums) AddParts(stream, parts, {k.sums});
 }

@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(128)
 template <int kWidth>
 void RunAtWidth(const AttentionBackward& k, Stream& stream) {
   const int blocks = cuda::Attribute(cudaDevAttrMultiProcessorCount);
-  auto* room = reinterpret_cast<float*>(stream.Scratch(k.ScratchBytes(DeviceKind::kCuda)));
+  auto* room = reinterpret_cast<float*>(stream.Scratch(k.ScratchBytes(stream.target())));
   const Work work = {.q = StackedMapOf(k.q, 1, kStepSize / kWidth),
                      .k = StackedMapOf(k.k, 1, kKeys),
                      .v = StackedMapOf(k.v, 1, kKeys),

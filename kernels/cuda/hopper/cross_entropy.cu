@@ -69,7 +69,7 @@ struct Exponentiating {
 __global__ void BeginRows(const __grid_constant__ Exponentiating e) {
   const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
   if (row >= e.k.logits.rows) return;
-  e.at_targets[row] = Logit(e.k.product, row, max(*e.k.targets.row<int>(row), 0));
+  e.at_targets[row] = Logit(e.k.gemm, row, max(*e.k.targets.row<int>(row), 0));
   e.sums[row] = 0;
 }
 
@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kRowThreads)
   const float sum = e.sums[row];
   if (sum > kLargestSum) {
     for (int id = threadIdx.x / 32; id < k.slice.count; id += kRowThreads / 32) {
-      k.logits.row<Bf16>(row)[id] = Logit(k.product, row, id);
+      k.logits.row<Bf16>(row)[id] = Logit(k.gemm, row, id);
     }
     __syncthreads();
     return LossAndGradient<Bf16, kWide, kRowThreads>(k, row);
@@ -97,12 +97,12 @@ __global__ void __launch_bounds__(kRowThreads)
 void Run(const MatmulCrossEntropy& k, Stream& stream) {
   static_assert(MatmulCrossEntropy::kColsOfAPart == kTileCols);
   const int64_t rows = k.logits.rows;
-  auto* room = reinterpret_cast<float*>(stream.Scratch(k.ScratchBytes(DeviceKind::kCuda)) + 256);
+  auto* room = reinterpret_cast<float*>(stream.Scratch(k.ScratchBytes(stream.target())) + 256);
   const Exponentiating epilogue = {
       k, room, room + rows,
       Tensor::Dense(DType::kF32, CeilDiv(k.logits.cols, kTileCols), rows, room + 2 * rows)};
   LaunchGrid(stream, BeginRows, CeilDiv(rows, 8), {32, 8}, epilogue);
-  LaunchProduct<Bf16Forward>(k.product, epilogue, stream);
+  LaunchProduct<Bf16Forward>(k.gemm, epilogue, stream);
   AddParts(stream, epilogue.parts, {Tensor::Dense(DType::kF32, rows, 1, epilogue.sums)});
   LaunchGrid(stream, FinishRows, rows, kRowThreads, epilogue);
 }

@@ -29,16 +29,16 @@ void Run(const GroupedMatmul& k, Stream& stream) {
 }
 
 void Run(const ActivatedMatmul<ExpertActivation>& k, Stream& stream) {
-  LaunchProduct<GroupedMatmul::kForward>(k.product, Activating{k.activation}, stream);
+  LaunchProduct<GroupedMatmul::kForward>(k.gemm, Activating{k.activation}, stream);
 }
 
 void Run(const ActivatedMatmul<ExpertActivationBackward>& k, Stream& stream) {
   static_assert(ActivatedMatmul<ExpertActivationBackward>::kColsOfAPart == kTileSide);
   const Tensor& y = k.activation.y;
-  std::byte* room = stream.Scratch(k.ScratchBytes(DeviceKind::kCuda)) + sizeof(int);
+  std::byte* room = stream.Scratch(k.ScratchBytes(stream.target())) + sizeof(int);
   const Differentiating epilogue = {
       k.activation, Tensor::Dense(DType::kF32, y.rows, CeilDiv(y.cols, kTileSide), room)};
-  LaunchProduct<GroupedMatmul::kInputGradient>(k.product, epilogue, stream);
+  LaunchProduct<GroupedMatmul::kInputGradient>(k.gemm, epilogue, stream);
   ForEachPack<1>(stream, k.activation.entries, SumParts{epilogue});
 }
 
