@@ -62,9 +62,8 @@ Proposal TwoRopes(const Instruction& first, const Instruction& second) {
   if (!left || !right) return {};
   if (left->y.offset > right->y.offset) std::swap(left, right);
   const Tensor both = left->y.JoinedWith(right->y);
-  const bool alike = Tensor(left->positions) == right->positions &&
-                     std::ranges::equal(left->frequencies, right->frequencies);
-  if (!both || !alike || Tensor(left->x) != left->y || Tensor(right->x) != right->y) return {};
+  const bool in_place = Tensor(left->x) == left->y && Tensor(right->x) == right->y;
+  if (!both || !in_place || !left->TurnsLike(*right)) return {};
   left->x = both;
   left->y = both;
   return Fusion{Instruction::Of(*left)};

@@ -15,9 +15,9 @@ kernels::AttentionForward AttentionOp::Whole(const Emitter& e) const {
                     .length = static_cast<int>(length),
                     .heads = static_cast<int>(heads.count),
                     .kv_heads = static_cast<int>(e.InputAxis(1).count),
-                    .head_dim = static_cast<int>(heads.width)},
-          .place = {.dropout = {e.options().training ? dropout_ : 0, e.RandomKey()},
-                    .first_head = static_cast<int>(heads.first)},
+                    .options = {.head_dim = static_cast<int>(heads.width),
+                                .dropout = e.options().training ? dropout_ : 0}},
+          .place = {.key = e.RandomKey(), .first_head = static_cast<int>(heads.first)},
           .ends = e.io().ends(e.sequences())};
 }
 

@@ -22,9 +22,8 @@ Tensor Working(Slot slot, int64_t rows, int64_t cols) {
   return Tensor::Dense(DType::kF32, rows, cols, memory[slot].data());
 }
 
-Tensor Head(const Tensor& tensor, const AttentionShape& shape, int sequence, int head) {
-  return tensor.Rows(shape.Row(sequence, 0), shape.length)
-      .Cols(int64_t{head} * shape.head_dim, shape.head_dim);
+Tensor Head(const Tensor& tensor, const AttentionShape& shape, int sequence, int head, int width) {
+  return tensor.Rows(shape.Row(sequence, 0), shape.length).Cols(int64_t{head} * width, width);
 }
 
 template <class From, class To>
@@ -51,7 +50,7 @@ struct Band {
       : first(first), rows(std::min(kBand, k.shape.length - first)), causal(k.shape.causal) {
     const int end = causal ? first + rows : k.shape.length;
     for (int row = 0, key = 0; row < rows; ++row) {
-      while (key < end && Reach(k, sequence, key) <= first + row) ++key;
+      while (key < end && FirstBlindQuery(k, sequence, key) <= first + row) ++key;
       if (row == 0) first_key = std::min(key, end - 1);
       hidden[row] = key - first_key;
     }
@@ -84,7 +83,7 @@ float Softmax(float* x, const Band& band, int row) {
     x[i] = i < visible ? Exp(x[i] - max) : 0;
     sum += x[i];
   }
-  const float inverse = 1 / sum;
+  const float inverse = sum == 0 ? 0 : 1 / sum;
 #pragma omp simd
   for (int i = 0; i < keys; ++i) x[i] *= inverse;
   return max + std::log(sum);
@@ -92,19 +91,20 @@ float Softmax(float* x, const Band& band, int row) {
 
 template <class Kernel>
 void Drop(const Kernel& k, int sequence, int head, const Band& band, int row, float* x) {
-  if (k.place.dropout.rate == 0) return;
-  const int sample = *k.samples.template row<int>(sequence);
+  if (k.shape.options.dropout == 0) return;
   for (int key = band.hidden[row]; key < band.End(row); ++key)
-    x[key] *= k.place.Kept(sample, head, band.first + row, band.first_key + key);
+    x[key] *= Kept(k, sequence, head, band.first + row, band.first_key + key);
 }
 
 template <class T>
 void AttendHead(const AttentionForward& k, int sequence, int head) {
   const AttentionShape& shape = k.shape;
-  const Tensor q = Widened<T>(kQ, Head(k.q, shape, sequence, head));
-  const Tensor keys = Widened<T>(kK, Head(k.k, shape, sequence, head / shape.group()));
-  const Tensor values = Widened<T>(kV, Head(k.v, shape, sequence, head / shape.group()));
-  const Tensor out = Working(kOut, q.rows, q.cols);
+  const Tensor q = Widened<T>(kQ, Head(k.q, shape, sequence, head, shape.head_dim()));
+  const Tensor keys =
+      Widened<T>(kK, Head(k.k, shape, sequence, head / shape.group(), shape.head_dim()));
+  const Tensor values =
+      Widened<T>(kV, Head(k.v, shape, sequence, head / shape.group(), shape.value_dim()));
+  const Tensor out = Working(kOut, q.rows, values.cols);
   float* lse = k.lse.data<float>() + shape.LseIndex(sequence, head, 0);
 
   for (int first = 0; first < shape.length; first += kBand) {
@@ -117,7 +117,7 @@ void AttendHead(const AttentionForward& k, int sequence, int head) {
     }
     Sgemm(1, p, 'N', band.Keys(values), 'N', 0, out.Rows(first, band.rows));
   }
-  Convert<float, T>(out, Head(k.out, shape, sequence, head));
+  Convert<float, T>(out, Head(k.out, shape, sequence, head, shape.value_dim()));
 }
 
 // Adds one query head's share to dk and dv.
@@ -125,9 +125,9 @@ template <class T>
 void DifferentiateHead(const AttentionBackward& k, int sequence, int head, const Tensor& keys,
                        const Tensor& values, const Tensor& dk, const Tensor& dv) {
   const AttentionShape& shape = k.shape;
-  const Tensor q = Widened<T>(kQ, Head(k.q, shape, sequence, head));
-  const Tensor out = Widened<T>(kOut, Head(k.out, shape, sequence, head));
-  const Tensor dout = Widened<T>(kDout, Head(k.dout, shape, sequence, head));
+  const Tensor q = Widened<T>(kQ, Head(k.q, shape, sequence, head, shape.head_dim()));
+  const Tensor out = Widened<T>(kOut, Head(k.out, shape, sequence, head, shape.value_dim()));
+  const Tensor dout = Widened<T>(kDout, Head(k.dout, shape, sequence, head, shape.value_dim()));
   const Tensor dq = Working(kDq, q.rows, q.cols);
   const float* lse = k.lse.data<float>() + shape.LseIndex(sequence, head, 0);
 
@@ -145,7 +145,7 @@ void DifferentiateHead(const AttentionBackward& k, int sequence, int head, const
       const float* d = dout.row<float>(query);
       float delta = 0;
 #pragma omp simd reduction(+ : delta)
-      for (int i = 0; i < shape.head_dim; ++i) delta += o[i] * d[i];
+      for (int i = 0; i < shape.value_dim(); ++i) delta += o[i] * d[i];
 
       auto* probability = p.row<float>(row);
       auto* gradient = ds.row<float>(row);
@@ -162,23 +162,23 @@ void DifferentiateHead(const AttentionBackward& k, int sequence, int head, const
     Sgemm(shape.scale(), ds, 'T', q.Rows(first, band.rows), 'N', 1, band.Keys(dk));
     Sgemm(shape.scale(), ds, 'N', band.Keys(keys), 'N', 0, dq.Rows(first, band.rows));
   }
-  Convert<float, T>(dq, Head(k.dq, shape, sequence, head));
+  Convert<float, T>(dq, Head(k.dq, shape, sequence, head, shape.head_dim()));
 }
 
 template <class T>
 void DifferentiateGroup(const AttentionBackward& k, int sequence, int kv_head) {
   const AttentionShape& shape = k.shape;
-  const Tensor keys = Widened<T>(kK, Head(k.k, shape, sequence, kv_head));
-  const Tensor values = Widened<T>(kV, Head(k.v, shape, sequence, kv_head));
+  const Tensor keys = Widened<T>(kK, Head(k.k, shape, sequence, kv_head, shape.head_dim()));
+  const Tensor values = Widened<T>(kV, Head(k.v, shape, sequence, kv_head, shape.value_dim()));
   const Tensor dk = Working(kDk, keys.rows, keys.cols);
-  const Tensor dv = Working(kDv, keys.rows, keys.cols);
+  const Tensor dv = Working(kDv, values.rows, values.cols);
   std::fill_n(dk.data<float>(), dk.size(), 0.F);
   std::fill_n(dv.data<float>(), dv.size(), 0.F);
   for (int head = kv_head * shape.group(); head < (kv_head + 1) * shape.group(); ++head) {
     DifferentiateHead<T>(k, sequence, head, keys, values, dk, dv);
   }
-  Convert<float, T>(dk, Head(k.dk, shape, sequence, kv_head));
-  Convert<float, T>(dv, Head(k.dv, shape, sequence, kv_head));
+  Convert<float, T>(dk, Head(k.dk, shape, sequence, kv_head, shape.head_dim()));
+  Convert<float, T>(dv, Head(k.dv, shape, sequence, kv_head, shape.value_dim()));
 }
 
 }  // namespace
@@ -197,10 +197,10 @@ void AttentionMerge::OnCpu(Stream& /*stream*/) const {
         const int64_t slot = shape.LseIndex(row / shape.length, head, row % shape.length);
         const Blend blend(lse.data<float>()[slot], block_lse.data<float>()[slot]);
         lse.data<float>()[slot] = blend.lse;
-        const T* added = block.row<T>(row) + head * shape.head_dim;
-        float* sum = out.row<float>(row) + head * shape.head_dim;
+        const T* added = block.row<T>(row) + head * shape.value_dim();
+        float* sum = out.row<float>(row) + head * shape.value_dim();
 #pragma omp simd
-        for (int i = 0; i < shape.head_dim; ++i)
+        for (int i = 0; i < shape.value_dim(); ++i)
           sum[i] = blend.of_old * sum[i] + blend.of_block * added[i];
       }
     });

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernels/cpu/loops.h"
+#include "kernels/elementwise.h"
 
 namespace lockstep::kernels {
 namespace {
@@ -26,29 +27,42 @@ void SinCos(float angle, float& sine, float& cosine) {
   cosine = static_cast<float>(c * c - s * s);
 }
 
+template <class T, bool kInterleaved>
+void TurnRow(const Rope& k, int64_t row) {
+  const int pairs = k.pairs();
+  const auto position = static_cast<float>(*k.positions.row<int>(row));
+  const float amplitude = k.amplitude();
+  std::array<float, kMaxHeadDim / 2> sin;
+  std::array<float, kMaxHeadDim / 2> cos;
+#pragma omp simd
+  for (int i = 0; i < pairs; ++i) {
+    SinCos(position * k.frequencies[i], sin[i], cos[i]);
+    sin[i] *= amplitude;
+    cos[i] *= amplitude;
+  }
+
+  for (int64_t run = k.first; run < k.y.cols; run += k.head_dim) {
+    const T* in = k.x.row<T>(row) + run;
+    T* out = k.y.row<T>(row) + run;
+#pragma omp simd
+    for (int i = 0; i < pairs; ++i) {
+      const int low = kInterleaved ? 2 * i : i;
+      const int high = low + (kInterleaved ? 1 : pairs);
+      const float a = in[low];
+      const float b = in[high];
+      out[low] = a * cos[i] - b * sin[i];
+      out[high] = b * cos[i] + a * sin[i];
+    }
+  }
+}
+
 }  // namespace
 
-void Rope::OnCpu(Stream& /*stream*/) const {
-  const int half = head_dim / 2;
+void Rope::OnCpu(Stream& stream) const {
+  if (CopiesTheRest()) Copy{x, y}.OnCpu(stream);
   WithFloatType(y.dtype, [&]<class T>() {
     ParallelFor(y.rows, [&](int64_t row) {
-      const auto position = static_cast<float>(*positions.row<int>(row));
-      std::array<float, kMaxHeadDim / 2> sin;
-      std::array<float, kMaxHeadDim / 2> cos;
-#pragma omp simd
-      for (int i = 0; i < half; ++i) SinCos(position * frequencies[i], sin[i], cos[i]);
-
-      for (int64_t head = 0; head < y.cols; head += head_dim) {
-        const T* in = x.row<T>(row) + head;
-        T* out = y.row<T>(row) + head;
-#pragma omp simd
-        for (int i = 0; i < half; ++i) {
-          const float a = in[i];
-          const float b = in[i + half];
-          out[i] = a * cos[i] - b * sin[i];
-          out[i + half] = b * cos[i] + a * sin[i];
-        }
-      }
+      interleaved ? TurnRow<T, true>(*this, row) : TurnRow<T, false>(*this, row);
     });
   });
 }

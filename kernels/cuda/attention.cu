@@ -24,10 +24,10 @@ struct Tile {
   // Rows past the end of the sequence read as zero.
   template <class T>
   __device__ void Load(const Tensor& from, const AttentionShape& shape, int sequence, int head,
-                       int first) {
+                       int first, int width) {
     for (int row = threadIdx.y; row < kRows; row += kWarps) {
-      const T* in = from.row<T>(shape.Row(sequence, first + row)) + head * shape.head_dim;
-      for (int i = threadIdx.x; i < shape.head_dim; i += 32) {
+      const T* in = from.row<T>(shape.Row(sequence, first + row)) + head * width;
+      for (int i = threadIdx.x; i < width; i += 32) {
         at[row][i] = first + row < shape.length ? float{in[i]} : 0;
       }
     }
@@ -86,13 +86,7 @@ struct Owned {
 template <class Kernel>
 __device__ bool Visible(const Kernel& k, int sequence, int query, int key) {
   return query < k.shape.length && key < k.shape.length && (!k.shape.causal || key <= query) &&
-         query < Reach(k, sequence, key);
-}
-
-template <class Kernel>
-__device__ float Kept(const Kernel& k, int sequence, int head, int query, int key) {
-  if (k.place.dropout.rate == 0) return 1;
-  return k.place.Kept(*k.samples.template row<int>(sequence), head, query, key);
+         query < FirstBlindQuery(k, sequence, key);
 }
 
 template <class T>
@@ -101,32 +95,33 @@ __global__ void Attend(const __grid_constant__ AttentionForward k) {
   __shared__ Tile<kTile> keys, values;
   const AttentionShape& shape = k.shape;
   const Owned own(shape, shape.heads);
-  queries.Load<T>(k.q, shape, own.sequence, own.head, own.first);
+  queries.Load<T>(k.q, shape, own.sequence, own.head, own.first, shape.head_dim());
 
   Accumulator out;
-  float max = -FLT_MAX;  // finite, since a whole tile may be hidden
+  float top = -FLT_MAX;  // finite, since a whole tile may be hidden
   float sum = 0;
-  for (int first = 0; first < (shape.causal ? own.first + kWarps : shape.length); first += kTile) {
+  const int end = shape.causal ? own.first + kWarps : shape.length;
+  for (int first = max(own.first + 1 - LocalWindow(k), 0); first < end; first += kTile) {
     __syncthreads();
-    keys.Load<T>(k.k, shape, own.sequence, own.head / shape.group(), first);
-    values.Load<T>(k.v, shape, own.sequence, own.head / shape.group(), first);
+    keys.Load<T>(k.k, shape, own.sequence, own.head / shape.group(), first, shape.head_dim());
+    values.Load<T>(k.v, shape, own.sequence, own.head / shape.group(), first, shape.value_dim());
     __syncthreads();
     const int key = first + threadIdx.x % kTile;
-    const float dot = keys.Dot(queries.at[threadIdx.y], shape.head_dim);
+    const float dot = keys.Dot(queries.at[threadIdx.y], shape.head_dim());
     const float score = Visible(k, own.sequence, own.index, key) ? dot * shape.scale() : -INFINITY;
-    const float new_max = fmaxf(max, WarpReduce(score, Larger{}, kTile));
-    const float p = expf(score - new_max);
-    const float shrink = expf(max - new_max);
-    max = new_max;
+    const float new_top = fmaxf(top, WarpReduce(score, Larger{}, kTile));
+    const float p = expf(score - new_top);
+    const float shrink = expf(top - new_top);
+    top = new_top;
     sum = sum * shrink + WarpReduce(p, Plus{}, kTile);
     out.Scale(shrink);
-    out.Add(p * Kept(k, own.sequence, own.head, own.index, key), values, shape.head_dim);
+    out.Add(p * Kept(k, own.sequence, own.head, own.index, key), values, shape.value_dim());
   }
   if (!own.real) return;
   out.Scale(sum == 0 ? 0 : 1 / sum);
-  out.Store<T>(k.out, shape.Row(own.sequence, own.index), own.head, shape.head_dim);
+  out.Store<T>(k.out, shape.Row(own.sequence, own.index), own.head, shape.value_dim());
   if (threadIdx.x == 0) {
-    k.lse.data<float>()[shape.LseIndex(own.sequence, own.head, own.index)] = max + logf(sum);
+    k.lse.data<float>()[shape.LseIndex(own.sequence, own.head, own.index)] = top + logf(sum);
   }
 }
 
@@ -139,32 +134,33 @@ __global__ void QueryGradients(const __grid_constant__ AttentionBackward k, floa
   const Owned own(shape, shape.heads);
   const int64_t row = shape.Row(own.sequence, own.index);
   const int64_t slot = shape.LseIndex(own.sequence, own.head, own.index);
-  queries.Load<T>(k.q, shape, own.sequence, own.head, own.first);
-  douts.Load<T>(k.dout, shape, own.sequence, own.head, own.first);
+  queries.Load<T>(k.q, shape, own.sequence, own.head, own.first, shape.head_dim());
+  douts.Load<T>(k.dout, shape, own.sequence, own.head, own.first, shape.value_dim());
 
   float delta = 0;
-  for (int i = threadIdx.x; own.real && i < shape.head_dim; i += 32) {
-    delta += k.out.row<T>(row)[own.head * shape.head_dim + i] * douts.at[threadIdx.y][i];
+  for (int i = threadIdx.x; own.real && i < shape.value_dim(); i += 32) {
+    delta += k.out.row<T>(row)[own.head * shape.value_dim() + i] * douts.at[threadIdx.y][i];
   }
   delta = WarpReduce(delta);
   const float lse = own.real ? k.lse.data<float>()[slot] : 0;
 
   Accumulator dq;
-  for (int first = 0; first < (shape.causal ? own.first + kWarps : shape.length); first += kTile) {
+  const int end = shape.causal ? own.first + kWarps : shape.length;
+  for (int first = max(own.first + 1 - LocalWindow(k), 0); first < end; first += kTile) {
     __syncthreads();
-    keys.Load<T>(k.k, shape, own.sequence, own.head / shape.group(), first);
-    values.Load<T>(k.v, shape, own.sequence, own.head / shape.group(), first);
+    keys.Load<T>(k.k, shape, own.sequence, own.head / shape.group(), first, shape.head_dim());
+    values.Load<T>(k.v, shape, own.sequence, own.head / shape.group(), first, shape.value_dim());
     __syncthreads();
     const int key = first + threadIdx.x % kTile;
-    const float score = keys.Dot(queries.at[threadIdx.y], shape.head_dim) * shape.scale();
-    const float dp = values.Dot(douts.at[threadIdx.y], shape.head_dim) *
+    const float score = keys.Dot(queries.at[threadIdx.y], shape.head_dim()) * shape.scale();
+    const float dp = values.Dot(douts.at[threadIdx.y], shape.value_dim()) *
                      Kept(k, own.sequence, own.head, own.index, key);
     const float p = Visible(k, own.sequence, own.index, key) ? expf(score - lse) : 0;
-    dq.Add(p * (dp - delta), keys, shape.head_dim);
+    dq.Add(p * (dp - delta), keys, shape.head_dim());
   }
   if (!own.real) return;
   dq.Scale(shape.scale());
-  dq.Store<T>(k.dq, row, own.head, shape.head_dim);
+  dq.Store<T>(k.dq, row, own.head, shape.head_dim());
   if (threadIdx.x == 0) deltas[slot] = delta;
 }
 
@@ -174,32 +170,33 @@ __global__ void KeyGradients(const __grid_constant__ AttentionBackward k, const 
   __shared__ Tile<kTile> queries, douts;
   const AttentionShape& shape = k.shape;
   const Owned own(shape, shape.kv_heads);
-  keys.Load<T>(k.k, shape, own.sequence, own.head, own.first);
-  values.Load<T>(k.v, shape, own.sequence, own.head, own.first);
+  keys.Load<T>(k.k, shape, own.sequence, own.head, own.first, shape.head_dim());
+  values.Load<T>(k.v, shape, own.sequence, own.head, own.first, shape.value_dim());
 
   Accumulator dk;
   Accumulator dv;
+  const int end = min(own.first + kWarps - 1 + LocalWindow(k), shape.length);
   for (int head = own.head * shape.group(); head < (own.head + 1) * shape.group(); ++head) {
-    for (int first = shape.causal ? own.first : 0; first < shape.length; first += kTile) {
+    for (int first = shape.causal ? own.first : 0; first < end; first += kTile) {
       __syncthreads();
-      queries.Load<T>(k.q, shape, own.sequence, head, first);
-      douts.Load<T>(k.dout, shape, own.sequence, head, first);
+      queries.Load<T>(k.q, shape, own.sequence, head, first, shape.head_dim());
+      douts.Load<T>(k.dout, shape, own.sequence, head, first, shape.value_dim());
       __syncthreads();
       const int query = first + threadIdx.x % kTile;
       const int64_t slot = shape.LseIndex(own.sequence, head, min(query, shape.length - 1));
       const float kept = Kept(k, own.sequence, head, query, own.index);
-      const float score = queries.Dot(keys.at[threadIdx.y], shape.head_dim) * shape.scale();
-      const float dp = douts.Dot(values.at[threadIdx.y], shape.head_dim) * kept;
+      const float score = queries.Dot(keys.at[threadIdx.y], shape.head_dim()) * shape.scale();
+      const float dp = douts.Dot(values.at[threadIdx.y], shape.value_dim()) * kept;
       const float p =
           Visible(k, own.sequence, query, own.index) ? expf(score - k.lse.data<float>()[slot]) : 0;
-      dv.Add(p * kept, douts, shape.head_dim);
-      dk.Add(p * (dp - deltas[slot]), queries, shape.head_dim);
+      dv.Add(p * kept, douts, shape.value_dim());
+      dk.Add(p * (dp - deltas[slot]), queries, shape.head_dim());
     }
   }
   if (!own.real) return;
   dk.Scale(shape.scale());
-  dk.Store<T>(k.dk, shape.Row(own.sequence, own.index), own.head, shape.head_dim);
-  dv.Store<T>(k.dv, shape.Row(own.sequence, own.index), own.head, shape.head_dim);
+  dk.Store<T>(k.dk, shape.Row(own.sequence, own.index), own.head, shape.head_dim());
+  dv.Store<T>(k.dv, shape.Row(own.sequence, own.index), own.head, shape.value_dim());
 }
 
 template <class T>
@@ -211,9 +208,9 @@ __global__ void Merge(const __grid_constant__ AttentionMerge k) {
   const AttentionMerge::Blend blend(k.lse.data<float>()[slot], k.block_lse.data<float>()[slot]);
   __syncwarp();
   if (threadIdx.x == 0) k.lse.data<float>()[slot] = blend.lse;
-  const T* added = k.block.row<T>(row) + own.head * k.shape.head_dim;
-  float* sum = k.out.row<float>(row) + own.head * k.shape.head_dim;
-  for (int i = threadIdx.x; i < k.shape.head_dim; i += 32) {
+  const T* added = k.block.row<T>(row) + own.head * k.shape.value_dim();
+  float* sum = k.out.row<float>(row) + own.head * k.shape.value_dim();
+  for (int i = threadIdx.x; i < k.shape.value_dim(); i += 32) {
     sum[i] = blend.of_old * sum[i] + blend.of_block * added[i];
   }
 }

@@ -111,8 +111,8 @@ class UlyssesAttentionOp : public AttentionOp {
     k.shape.heads /= ranks.size;
     k.shape.kv_heads = std::max(k.shape.kv_heads / ranks.size, 1);
     k.place.first_head += ranks.index * k.shape.heads;
-    k.q = qkv.Cols(0, k.shape.heads * k.shape.head_dim);
-    k.k = qkv.Cols(k.q.cols, k.shape.kv_heads * k.shape.head_dim);
+    k.q = qkv.Cols(0, k.shape.heads * k.shape.head_dim());
+    k.k = qkv.Cols(k.q.cols, k.shape.kv_heads * k.shape.head_dim());
     k.v = qkv.Cols(k.q.cols + k.k.cols, k.k.cols);
     return k;
   }

@@ -1,8 +1,10 @@
 #include "kernels/attention.h"
 
+#include <array>
 #include <cmath>
 #include <numeric>
 
+#include "kernels/attention_sink.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace lockstep::test {
@@ -13,13 +15,13 @@ using kernels::AttentionShape;
 struct Problem {
   AttentionShape shape;
   kernels::AttentionPlace place;
-  Array q, k, v, samples, dout, ends;
+  Array q, k, v, samples, dout, ends, sinks;
 };
 
 // In float64, one query at a time.
 struct Reference {
   explicit Reference(const Problem& p)
-      : out(p.q.size()), dq(p.q.size()), dk(p.k.size()), dv(p.k.size()) {
+      : out(p.dout.size()), dq(p.q.size()), dk(p.k.size()), dv(p.v.size()), dsinks(p.shape.heads) {
     for (int sequence = 0; sequence < p.shape.sequences; ++sequence) {
       for (int head = 0; head < p.shape.heads; ++head) {
         for (int query = 0; query < p.shape.length; ++query) Attend(p, sequence, head, query);
@@ -29,45 +31,60 @@ struct Reference {
 
   void Attend(const Problem& p, int sequence, int head, int query) {
     const AttentionShape& s = p.shape;
+    const kernels::AttentionOptions& options = s.options;
     const int keys = s.causal ? query + 1 : s.length;
-    const double scale = 1 / std::sqrt(s.head_dim);
-    const int64_t at = (s.Row(sequence, query) * s.heads + head) * s.head_dim;
-    const auto place = [&](int key) {
-      return (s.Row(sequence, key) * s.kv_heads + head / s.group()) * s.head_dim;
+    const double scale = options.scale != 0 ? options.scale : 1 / std::sqrt(options.head_dim);
+    const auto own = [&](int width) { return (s.Row(sequence, query) * s.heads + head) * width; };
+    const auto other = [&](int key, int width) {
+      return (s.Row(sequence, key) * s.kv_heads + head / s.group()) * width;
     };
-    const auto dot = [&](const Array& own, const Array& other, int key) {
-      return std::inner_product(&own.values[at], &own.values[at] + s.head_dim,
-                                &other.values[place(key)], 0.0);
+    const auto dot = [&](const Array& a, const Array& b, int key) {
+      const int width = static_cast<int>(a.cols) / s.heads;
+      return std::inner_product(&a.values[own(width)], &a.values[own(width)] + width,
+                                &b.values[other(key, width)], 0.0);
     };
+    const int position = p.place.first_query + query;
     const auto kept = [&](int key) {
-      return p.place.Kept(static_cast<int>(p.samples(sequence)), head, query, key);
+      return kernels::DropoutMask{options.dropout, p.place.key}.Factor(
+          static_cast<int>(p.samples(sequence)), position, p.place.first_head + head,
+          p.place.first_key + key);
+    };
+    const auto seen = [&](int key) {
+      return (!p.ends || position < p.ends(sequence, key)) &&
+             (options.window == 0 || p.place.first_key + key >= position - options.window + 1);
     };
 
-    const auto seen = [&](int key) {
-      return !p.ends || p.place.first_query + query < p.ends(sequence, key);
-    };
+    const double sink = p.sinks ? std::exp(p.sinks(head)) : 0;
     std::vector<double> weight;
-    double total = 0;
+    double total = sink;
     double expected_slope = 0;
     for (int key = 0; key < keys; ++key) {
       total += weight.emplace_back(seen(key) ? std::exp(scale * dot(p.q, p.k, key)) : 0);
-      expected_slope += weight[key] * kept(key) * dot(p.dout, p.v, key);
+      if (seen(key)) expected_slope += weight[key] * kept(key) * dot(p.dout, p.v, key);
     }
     lse.push_back(std::log(total));
+    dsinks[head] -= sink / total * expected_slope / total;
     for (int key = 0; key < keys; ++key) {
+      if (!seen(key)) continue;
       const double share = weight[key] / total * kept(key);
       const double dscore = scale * weight[key] / total *
                             (kept(key) * dot(p.dout, p.v, key) - expected_slope / total);
-      for (int i = 0; i < s.head_dim; ++i) {
-        out[at + i] += share * p.v.values[place(key) + i];
-        dq[at + i] += dscore * p.k.values[place(key) + i];
-        dk[place(key) + i] += dscore * p.q.values[at + i];
-        dv[place(key) + i] += share * p.dout.values[at + i];
-      }
+      const auto exchange = [&](double factor, int width, const Array& of_query,
+                                const Array& of_key, std::vector<double>& to_query,
+                                std::vector<double>& to_key) {
+        const int64_t a = own(width);
+        const int64_t b = other(key, width);
+        for (int i = 0; i < width; ++i) {
+          to_query[a + i] += factor * of_key.values[b + i];
+          to_key[b + i] += factor * of_query.values[a + i];
+        }
+      };
+      exchange(share, s.value_dim(), p.dout, p.v, out, dv);
+      exchange(dscore, s.head_dim(), p.q, p.k, dq, dk);
     }
   }
 
-  std::vector<double> out, lse, dq, dk, dv;
+  std::vector<double> out, lse, dq, dk, dv, dsinks;
 };
 
 class Attention : public KernelTest {
@@ -82,23 +99,35 @@ class Attention : public KernelTest {
       Problem p{.shape = {.sequences = Int(1, 3),
                           .length = Int(2, 150),
                           .kv_heads = Int(1, 2),
-                          .head_dim = static_cast<int>(Width(round < 2 ? 254 : 128)),
+                          .options = {static_cast<int>(Width(round < 2 ? 254 : 128))},
                           .causal = round / 2 % 3 != 2}};
       p.shape.heads = p.shape.kv_heads * Int(1, 3);
-      if (round >= 12 && round < 16) p.place = {{0.3F, 9}, 2, 40, 11};
+      if (round >= 12 && round < 16) {
+        p.shape.options.dropout = 0.3F;
+        p.place = {9, 2, 40, 11};
+      }
       const bool tiled = round >= 16 && wide();
       if (tiled) {
         const int group = round == 17 ? 1 : 2;
-        p.shape = {round < 21 ? 12 : 1, 384, 4 * group, 4, round % 4 == 1 ? 64 : 128, round < 21};
+        p.shape = {round < 21 ? 12 : 1, 384, 4 * group, 4, {round % 4 == 1 ? 64 : 128}, round < 21};
       }
       if (masked) AddDocuments(p);
       Check(p, /*deterministic=*/++round % 4 == 0 && !tiled);
     };
-    const bool hopper = GetParam() == std::tuple(DeviceKind::kCuda, DType::kBf16);
-    ForRounds(check, hopper ? 24 : 16);
+    ForRounds(check, fast() ? 24 : 16);
   }
 
- private:
+  // Whether the wide rounds leave the plain kernels.
+  static bool fast() { return GetParam() == std::tuple(DeviceKind::kCuda, DType::kBf16); }
+
+  AttentionShape DrawShape() {
+    AttentionShape shape = {Int(1, 2), Int(20, fast() ? 400 : 140), 0, Int(1, 2)};
+    shape.heads = shape.kv_heads * Int(2, 3);
+    shape.options = {static_cast<int>(Width(32)), static_cast<int>(Width(32))};
+    return shape;
+  }
+  void AddSinks(Problem& p) { p.sinks = Random(dtype(), p.shape.heads, 1, 2); }
+
   // Where the queries come after the keys, the last document reaches them all.
   void AddDocuments(Problem& p) {
     const int length = p.shape.length;
@@ -115,19 +144,20 @@ class Attention : public KernelTest {
   void Check(Problem& p, bool deterministic) {
     const AttentionShape& shape = p.shape;
     const int64_t rows = shape.Row(shape.sequences, 0);
-    p.q = Random(rows, int64_t{shape.heads} * shape.head_dim);
-    p.k = Random(rows, int64_t{shape.kv_heads} * shape.head_dim);
-    p.v = Random(rows, p.k.cols);
-    p.dout = Random(rows, p.q.cols);
+    p.q = Random(rows, int64_t{shape.heads} * shape.head_dim());
+    p.k = Random(rows, int64_t{shape.kv_heads} * shape.head_dim());
+    p.v = Random(rows, int64_t{shape.kv_heads} * shape.value_dim());
+    p.dout = Random(rows, int64_t{shape.heads} * shape.value_dim());
     p.samples = Integers(shape.sequences, 0, 1000);
 
-    const Array out = Blank(rows, p.q.cols);
+    const Array out = Blank(rows, p.dout.cols);
     const Array lse =
         Blank(DType::kF32, int64_t{shape.sequences} * shape.heads, shape.length, true);
     const Array dq = Blank(rows, p.q.cols);
     const Array dk = Blank(rows, p.k.cols);
-    const Array dv = Blank(rows, p.k.cols);
+    const Array dv = Blank(rows, p.v.cols);
     Run(kernels::AttentionForward{p.q, p.k, p.v, p.samples, out, lse, shape, p.place, p.ends});
+    if (p.sinks) Run(kernels::AttentionSink{p.sinks, out, lse});
     Run(kernels::AttentionBackward{p.q, p.k, p.v, p.samples, out, lse, p.dout, dq, dk, dv, shape,
                                    p.place, p.ends, deterministic});
 
@@ -142,6 +172,12 @@ class Attention : public KernelTest {
     expect(dq, expected.dq, 16);
     expect(dk, expected.dk, 16);
     expect(dv, expected.dv, 16);
+    if (!p.sinks) return;
+
+    const Array dsinks = Random(DType::kF32, shape.heads, 1);
+    Run(kernels::AttentionSinkBackward{p.sinks, out, p.dout, lse, dsinks});
+    const auto sum = [&](auto head, auto) { return dsinks(head) + expected.dsinks[head]; };
+    ExpectNear(dsinks, sum, dtype() == DType::kBf16 ? 8 * 0x1p-7 / 1e-5 : 16);
   }
 };
 LS_INSTANTIATE_KERNEL_SUITE(Attention);
@@ -150,11 +186,80 @@ TEST_P(Attention, ForwardAndBackward) { CheckRounds(/*masked=*/false); }
 
 TEST_P(Attention, WithinDocuments) { CheckRounds(/*masked=*/true); }
 
+// The last rounds have the widest heads that cuDNN takes, and a scale for Hopper's kernel.
+TEST_P(Attention, WidthsScalesAndSinks) {
+  int round = 0;
+  ForRounds(
+      [&] {
+        Problem p{.shape = DrawShape()};
+        kernels::AttentionOptions& options = p.shape.options;
+        if (round >= 4 && round < 12 && (wide() || round < 8)) {
+          std::tie(options.head_dim, options.value_dim) =
+              round / 2 % 2 == 0 ? std::pair(192, 128) : std::pair(256, 256);
+          if (!fast()) p.shape.length /= 3;
+        }
+        if (round == 13) p.shape = {1, 128, 2, 1, {64}};
+        options.scale = static_cast<float>(Int(2, 12)) / 100;
+        if (round % 3 != 0) AddSinks(p);
+        Check(p, /*deterministic=*/round >= 8 && round < 12);
+        ++round;
+      },
+      14);
+}
+
+TEST_P(Attention, SlidingWindow) {
+  int round = 0;
+  ForRounds(
+      [&] {
+        Problem p{.shape = DrawShape()};
+        if (round == 9) p.shape = {1, 256, 2, 1, {64}};  // which Hopper's kernel must decline
+        p.shape.options.window = Int(2, round < 2 ? 5 : p.shape.length - 1);
+        if (round / 2 == 2) p.shape.options.dropout = 0.2F;
+        if (round / 2 % 2 == 1) AddDocuments(p);
+        if (p.ends) AddSinks(p);  // or a document of one token has gradients of rounding alone
+        Check(p, /*deterministic=*/round++ == 7);
+      },
+      10);
+}
+
+// The queries come one block after the keys, and the window hides from all of the block to none.
+// The sinks stand for the other blocks' share of the softmax, as some queries see no key here.
+TEST_P(Attention, SlidingWindowOverARingsBlock) {
+  int round = 0;
+  ForRounds(
+      [&] {
+        Problem p{.shape = DrawShape(), .place = {.first_key = 40}};
+        const int length = p.shape.length;
+        const std::array windows = {1,         2,          Int(3, length - 1),
+                                    length,    length + 1, Int(length + 2, 2 * length - 1),
+                                    2 * length};
+        p.shape.options.window = windows[round / 2 % windows.size()];
+        p.shape.causal = false;
+        p.place.first_query = 40 + length;
+        if (round++ >= 14) AddDocuments(p);
+        AddSinks(p);
+        Check(p, /*deterministic=*/round % 6 == 0);
+      },
+      28);
+}
+
+TEST_P(Attention, MergeOfTwoBlocksWithoutKeys) {
+  const Elements zero = [](auto, auto) { return 0; };
+  const Elements none = [](auto, auto) { return -INFINITY; };
+  const Array out = Filled(DType::kF32, 1, 3, zero);
+  const Array lse = Filled(DType::kF32, 1, 1, none);
+  const Array block = Filled(dtype(), 1, 3, zero);
+  const Array block_lse = Filled(DType::kF32, 1, 1, none);
+  Run(kernels::AttentionMerge{block, block_lse, out, lse, {1, 1, 1, 1, {3}}});
+  ExpectNear(out, zero);
+  EXPECT_EQ(Read(lse)(0), -INFINITY);
+}
+
 TEST_P(Attention, Merge) {
   ForRounds([&] {
-    const AttentionShape shape = {2, static_cast<int>(Between(1, 40)), 3, 1,
-                                  static_cast<int>(Width(200))};
-    const Array block = Random(shape.Row(2, 0), 3 * shape.head_dim);
+    const AttentionShape shape = {
+        2, static_cast<int>(Between(1, 40)), 3, 1, {8, static_cast<int>(Width(200))}};
+    const Array block = Random(shape.Row(2, 0), 3 * shape.value_dim());
     const Array out = Random(DType::kF32, block.rows, block.cols);
     const Array block_lse = Random(DType::kF32, 6 * shape.length, 1, 30);
     const Array lse = Random(DType::kF32, 6 * shape.length, 1);
@@ -162,7 +267,8 @@ TEST_P(Attention, Merge) {
     ExpectNear(lse,
                [&](auto i, auto) { return std::log(std::exp(lse(i)) + std::exp(block_lse(i))); });
     ExpectNear(out, [&](auto i, auto j) {
-      const int64_t slot = shape.LseIndex(i / shape.length, j / shape.head_dim, i % shape.length);
+      const int64_t slot =
+          shape.LseIndex(i / shape.length, j / shape.value_dim(), i % shape.length);
       return std::lerp(out(i, j), block(i, j), 1 / (1 + std::exp(lse(slot) - block_lse(slot))));
     });
   });

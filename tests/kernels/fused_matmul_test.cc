@@ -105,6 +105,21 @@ TEST_P(FusedMatmul, ActivationBackward) {
   });
 }
 
+// Hopper's kernel has no such epilogue, and must decline it.
+TEST_P(FusedMatmul, GatedGelu) {
+  ForRounds(
+      [&] {
+        const int64_t width = Side(250);
+        const Array c = Blank(Between(1, 300), 2 * width);
+        const Array y = Blank(c.rows, width);
+        const Factors f = Draw(c.rows, c.cols, dtype(), /*turned=*/true);
+        const kernels::ActivationForward next = {c.Cols(0, width), c.Cols(width, width), y,
+                                                 Nonlinearity::kGeluTanh};
+        ExpectAsApart(kernels::MatmulActivation{next, f.Into(c)}, {c, y});
+      },
+      2);
+}
+
 // Row 1 has no target, and the logits of every third row lie hundreds apart.
 TEST_P(FusedMatmul, CrossEntropy) {
   ForRounds(

@@ -66,6 +66,31 @@ TEST_P(Pointwise, RopeAtFarPositionsAndBack) {
   });
 }
 
+TEST_P(Pointwise, RopeOnARunOfEachHeadWithAFactor) {
+  int round = 0;
+  ForRounds([&] {
+    const auto pairs = static_cast<int>(Width(64));
+    const int first = round % 3 == 0 ? 0 : static_cast<int>(Width(64));
+    const int head_dim = round < 2 ? 256 : first + 2 * pairs + static_cast<int>(Width(64));
+    const Array x = Random(Between(1, 20), head_dim * Between(1, 4));
+    const Array positions = Integers(x.rows, 0, 5000);
+    const Array y = round / 4 % 2 == 0 ? Blank(x.rows, x.cols) : x;
+    kernels::Rope rope{x,    positions, y, head_dim, {}, first, 2 * pairs, round++ / 2 % 2 == 1,
+                       1.25F};
+    for (int i = 0; i < pairs; ++i) rope.frequencies[i] = std::pow(0.9F, static_cast<float>(i));
+    Run(rope);
+    ExpectNear(y, [&](auto i, auto j) {
+      const int64_t at = j % head_dim - first;
+      if (at < 0 || at >= rope.rotary_dim) return x(i, j);
+      const int64_t gap = rope.interleaved ? 1 : pairs;
+      const double angle = static_cast<float>(positions(i)) *
+                           rope.frequencies[rope.interleaved ? at / 2 : at % pairs];
+      const double partner = at / gap % 2 == 0 ? -x(i, j + gap) : x(i, j - gap);
+      return 1.25 * (x(i, j) * std::cos(angle) + partner * std::sin(angle));
+    });
+  });
+}
+
 TEST_P(Pointwise, DropoutFollowsSampleAndPositionAlone) {
   int64_t dropped = 0;
   int64_t all = 0;

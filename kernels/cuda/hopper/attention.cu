@@ -79,7 +79,7 @@ void RunAtWidth(const AttentionBackward& k, Stream& stream) {
 }  // namespace
 
 void Run(const AttentionBackward& k, Stream& stream) {
-  k.shape.head_dim == 64 ? RunAtWidth<64>(k, stream) : RunAtWidth<128>(k, stream);
+  k.shape.head_dim() == 64 ? RunAtWidth<64>(k, stream) : RunAtWidth<128>(k, stream);
 }
 
 }  // namespace lockstep::kernels::hopper

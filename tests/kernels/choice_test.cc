@@ -1,0 +1,68 @@
+#include <gmock/gmock.h>
+
+#include "kernels/attention.h"
+#include "kernels/fused_matmul.h"
+
+namespace lockstep::kernels {
+namespace {
+
+constexpr Target kH100 = Target::Gpu(90, true);
+constexpr Target kA100 = Target::Gpu(80, true);
+
+Tensor Bf16s(int64_t rows, int64_t cols) { return Tensor::Dense(DType::kBf16, rows, cols); }
+
+AttentionBackward BackwardWith(const AttentionOptions& options, int length = 256) {
+  AttentionBackward k{.shape = {1, length, 1, 1, options}};
+  k.q = k.k = k.dq = k.dk = Bf16s(length, k.shape.head_dim());
+  k.v = k.out = k.dout = k.dv = Bf16s(length, k.shape.value_dim());
+  return k;
+}
+
+TEST(KernelChoice, AttentionTakesTheFastestThatHasItsVariant) {
+  const auto on = [](const Target& target, const AttentionOptions& options) {
+    return BackwardWith(options).Choose(target).backend;
+  };
+  EXPECT_EQ(on(kH100, {.head_dim = 128, .scale = 0.5, .window = 256}), Backend::kHopper);
+  EXPECT_EQ(on(kH100, {.head_dim = 128, .window = 255}), Backend::kCudnn);
+  EXPECT_EQ(on(kH100, {.head_dim = 128, .value_dim = 64}), Backend::kCudnn);
+  EXPECT_EQ(on(kH100, {.head_dim = 192, .value_dim = 128}), Backend::kCudnn);
+  EXPECT_EQ(on(kH100, {.head_dim = 256}), Backend::kCudnn);
+  EXPECT_EQ(on(kH100, {.head_dim = 256, .value_dim = 128}), Backend::kPlain);
+  EXPECT_EQ(on(kH100, {.head_dim = 128, .dropout = 0.1F}), Backend::kPlain);
+  EXPECT_EQ(on(Target::Gpu(90, false), {.head_dim = 128}), Backend::kCudnn);
+  EXPECT_EQ(on(kA100, {.head_dim = 128}), Backend::kCudnn);
+  EXPECT_EQ(on(kA100, {.head_dim = 256}), Backend::kPlain);
+  EXPECT_EQ(BackwardWith({.head_dim = 256}).PricingOn(kA100).kind, KernelKind::kPlainAttention);
+}
+
+TEST(KernelChoice, HopperDeclinesAGatedGelu) {
+  const Tensor c = Bf16s(64, 128);
+  MatmulActivation k = {{c.Cols(0, 64), c.Cols(64, 64), Bf16s(64, 64)},
+                        {.a = Bf16s(64, 32), .b = Bf16s(128, 32), .c = c, .transpose_b = true}};
+  EXPECT_EQ(k.Choose(kH100).backend, Backend::kHopper);
+  EXPECT_EQ(k.Choose(kA100).backend, Backend::kUnfused);
+  k.kind = Nonlinearity::kGeluTanh;
+  EXPECT_EQ(k.Choose(kH100).backend, Backend::kUnfused);
+}
+
+TEST(AttentionFlops, CountOnlyThePairsInTheWindow) {
+  constexpr int kLength = 20;
+  for (const int distance : {0, kLength, 2 * kLength}) {
+    for (int window = 1; window < 4 * kLength; ++window) {
+      AttentionBackward k =
+          BackwardWith({.head_dim = 3, .value_dim = 2, .window = window}, kLength);
+      k.shape.causal = distance == 0;
+      k.place = {.first_query = 7 + distance, .first_key = 7};
+      int pairs = 0;
+      for (int query = distance; query < distance + kLength; ++query) {
+        for (int key = 0; key < kLength; ++key)
+          pairs += key <= query && key > query - window ? 1 : 0;
+      }
+      if (k.shape.causal) pairs = std::min(pairs, kLength * kLength / 2);
+      EXPECT_EQ(k.flops(), 4 * pairs * (3 + 2)) << distance << " " << window;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::kernels
