@@ -205,7 +205,7 @@ Value Scope::Attention(Value q, Value k, Value v) const { return Attention(q, k,
 Value Scope::Attention(Value q, Value k, Value v, int64_t window) const {
   const State& s = *state_;
   return {lockstep::Attention(s.builder, Inner(s, q), Inner(s, k), Inner(s, v),
-                              {.window = window, .dropout = ConfiguredAttention(s).dropout})
+                              {.window = static_cast<int>(std::min<int64_t>(window, INT32_MAX)), .dropout = ConfiguredAttention(s).dropout})
               .id};
 }
 

@@ -54,7 +54,7 @@ class Compiler {
     }
 
     for (Routine* routine : program_.routines()) OrderStreams(*routine, s_.parallel.overlap);
-    PlanMemory(program_, job_.device());
+    PlanMemory(program_, job_.hardware.target);
     return {std::move(program_), std::move(state_)};
   }
 

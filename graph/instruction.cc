@@ -56,6 +56,13 @@ std::string Instruction::Describe() const {
   return text + (origin.micro_batch < 0 ? ")" : Cat(", micro-batch ", origin.micro_batch, ")"));
 }
 
+double Instruction::LikelyBytes(const Buffers& buffers) const {
+  auto bytes = static_cast<double>(kernel->bytes(operands));
+  for (const auto& [tensor, written] : operands)
+    bytes -= static_cast<double>(tensor.bytes()) * (1 - buffers[tensor.buffer].fill);
+  return std::max(bytes, 0.0);
+}
+
 bool Instruction::Touches(const Tensor& tensor) const {
   return std::ranges::any_of(operands, [&](const Operand& o) { return o.tensor.Overlaps(tensor); });
 }

@@ -44,13 +44,15 @@ struct Instruction {
   Instruction& Send(const Tensor& tensor, int peer);
   Instruction& Receive(const Tensor& tensor, int peer);
 
-  // Whether it runs on its group's lane, as moves and the host's kernels do too.
+  // Whether it runs on its group's stream, as moves and the host's kernels do too.
   bool communicates() const { return kernel == nullptr || IsLocal(group); }
   bool meets_others() const { return kernel == nullptr && !IsLocal(group); }
   bool uneven() const { return collective == Collective::kAllToAll && operands.size() == 4; }
   const char* name() const;
   // For people, such as "all_reduce in the tensor group (forward, layer 3, micro-batch 0)".
   std::string Describe() const;
+  // What a kernel reads and writes, if experts are loaded evenly.
+  double LikelyBytes(const Buffers& buffers) const;
   bool Touches(const Tensor& tensor) const;
   bool Writes(const Tensor& tensor) const;
   // Whether their order matters.
@@ -71,7 +73,7 @@ struct Instruction {
   std::vector<Operand> operands;
   Collective collective = Collective::kSendRecv;
   Group group = Group::kWorld;
-  std::vector<int> peers;  // of an exchange: for each operand, an index into the group
+  std::vector<int> peers;  // of a send/recv: for each operand, an index into the group
   Origin origin;
   std::vector<int> after;  // earlier communications, by position, that must end first
   Buffer scratch;          // a kernel's working memory, once memory is planned
@@ -91,8 +93,8 @@ Instruction Instruction::Of(K arguments) {
 
 template <class K>
 std::unique_ptr<K> Instruction::As() const {
-  const auto* typed = dynamic_cast<const KernelOf<K>*>(kernel.get());
-  return typed == nullptr ? nullptr : std::make_unique<K>(typed->With(operands));
+  if (!kernel || !kernel->Is<K>()) return nullptr;
+  return std::make_unique<K>(static_cast<const KernelOf<K>&>(*kernel).With(operands));
 }
 
 }  // namespace lockstep

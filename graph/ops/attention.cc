@@ -11,18 +11,21 @@ namespace {
 // Inputs: q, k, v, samples.
 class AttentionOp : public Op, Blockwise {
  public:
-  explicit AttentionOp(const AttentionOptions& options) : options_(options) {}
+  explicit AttentionOp(const kernels::AttentionOptions& options) : options_(options) {}
 
   const char* name() const override { return "attention"; }
   StatusOr<ValueTypes> Outputs(const Signature& s) const override {
     const auto& [q, k, v] = std::tie(s.inputs[0].axis, s.inputs[1].axis, s.inputs[2].axis);
-    if (q.kind != Axis::kHeads || !k.has_heads() || k != v || q.width != k.width)
+    if (q.kind != Axis::kHeads || !k.has_heads() || k.kind != v.kind || k.total != v.total || q.width != k.width)
       return BadInput("its inputs must have the widths of heads, and of key-value heads twice");
     if (q.total % k.total != 0)
       return BadInput(q.total, " heads are no multiple of ", k.total, " key-value heads");
-    if (q.width > kernels::kMaxHeadDim)
+    if (options_.window < 0) return BadInput("its window is negative");
+    if (std::max(q.width, v.width) > kernels::kMaxHeadDim)
       return BadInput("a head's width is above the limit of ", kernels::kMaxHeadDim);
-    return ValueTypes{s.hidden.With(q)};
+    Axis out = q;
+    out.width = v.width;
+    return ValueTypes{s.hidden.With(out)};
   }
   Reach reach() const override {
     return options_.window > 0 ? Reach::Window(options_.window) : Reach::Sequence();
@@ -79,6 +82,8 @@ class AttentionOp : public Op, Blockwise {
     const int64_t sequences = e.sequences();
     const int64_t length = block.q.rows / sequences;
     const Tensor ends = e.io().ends(sequences);
+    kernels::AttentionOptions options = options_;
+    if (!e.options().training) options.dropout = 0;
     return {.q = block.q,
             .k = block.k,
             .v = block.v,
@@ -87,21 +92,23 @@ class AttentionOp : public Op, Blockwise {
                       .length = static_cast<int>(length),
                       .heads = static_cast<int>(heads.count),
                       .kv_heads = static_cast<int>(e.InputAxis(1).count),
-                      .head_dim = static_cast<int>(heads.width),
+                      .options = options,
                       .causal = block.first_query == block.first_key},
-            .place = {.dropout = {e.options().training ? options_.dropout : 0, e.RandomKey()},
+            .place = {.key = e.RandomKey(),
                       .first_head = static_cast<int>(heads.first),
                       .first_query = static_cast<int>(block.first_query),
                       .first_key = static_cast<int>(block.first_key)},
             .ends = ends ? ends.Cols(block.first_key, length) : Tensor{}};
   }
 
-  AttentionOptions options_;
+  kernels::AttentionOptions options_;
 };
 
 }  // namespace
 
-Value Attention(const Builder& b, Value q, Value k, Value v, const AttentionOptions& options) {
+Value Attention(const Builder& b, Value q, Value k, Value v, kernels::AttentionOptions options) {
+  options.head_dim = static_cast<int>(q.axis().width);
+  if (v.axis().width != q.axis().width) options.value_dim = static_cast<int>(v.axis().width);
   return b.Apply(std::make_shared<AttentionOp>(options), {q, k, v, b.Input(tokens::kSample)})[0];
 }
 

@@ -1,16 +1,12 @@
 #pragma once
 
 #include "graph/builder.h"
+#include "kernels/attention_options.h"
 
 namespace lockstep {
 
-struct AttentionOptions {
-  int64_t window = 0;
-  float dropout = 0;
-};
-
 // Causal attention, with GQA where k and v have fewer heads than q. The scope's name keys the
-// dropout mask.
-Value Attention(const Builder& b, Value q, Value k, Value v, const AttentionOptions& options);
+// dropout mask. The options' widths are taken from the values.
+Value Attention(const Builder& b, Value q, Value k, Value v, kernels::AttentionOptions options);
 
 }  // namespace lockstep

@@ -19,7 +19,7 @@ Value AttentionSpec::Build(const Builder& b, Value x, const ModelSpec& model) co
   };
   const Value q = position(qkv[0], "q_norm");
   const Value k = position(qkv[1], "k_norm");
-  const Value attended = Attention(b, q, k, qkv[2], {.window = window, .dropout = dropout});
+  const Value attended = Attention(b, q, k, qkv[2], {.window = static_cast<int>(window), .dropout = dropout});
   return Linear(model.ToResidual(b.Scope(names.out)), attended, x.axis(),
                 {out_bias, model.transposed});
 }

@@ -13,7 +13,7 @@ namespace {
 
 using kernels::Nonlinearity;
 
-// Small whole numbers, so that the product is exact in any order and with any width of sums.
+// Small whole numbers, so that the GEMM is exact in any order and with any width of sums.
 struct Factors {
   kernels::Matmul Into(const Tensor& c) const {
     return {.a = a,
@@ -31,7 +31,7 @@ struct Factors {
 
 class FusedMatmul : public KernelTest {
  protected:
-  // Of the 8 rounds of each size, each pair has another mix of gates and FP8.
+  // Each pair among a size's 8 rounds has another mix of gates and FP8.
   void ForVariants(
       const std::function<void(int64_t rows, int64_t width, bool gated, bool fp8)>& body) {
     int round = 0;
@@ -69,7 +69,7 @@ class FusedMatmul : public KernelTest {
     std::vector<Array> got = {Read(amax)};
     for (const Array& result : results) got.push_back(Read(result));
     if constexpr (requires { fused.sums; }) fused.sums = {};
-    fused.OneAfterTheOther(stream());
+    fused.RunUnfused(stream());
     for (const Array& array : got) ExpectNear(array, [&](auto i, auto j) { return array(i, j); });
   }
 };
@@ -103,6 +103,21 @@ TEST_P(FusedMatmul, ActivationBackward) {
     ExpectAsApart(kernels::MatmulActivationBackward{next, f.Into(dy), sums}, {dx});
     if (sums) ExpectColumnSums(sums, dx);
   });
+}
+
+// Hopper's kernel has no such epilogue, and must decline it.
+TEST_P(FusedMatmul, GatedGelu) {
+  ForRounds(
+      [&] {
+        const int64_t width = Side(250);
+        const Array c = Blank(Between(1, 300), 2 * width);
+        const Array y = Blank(c.rows, width);
+        const Factors f = Draw(c.rows, c.cols, dtype(), /*turned=*/true);
+        const kernels::ActivationForward next = {c.Cols(0, width), c.Cols(width, width), y,
+                                                 Nonlinearity::kGeluTanh};
+        ExpectAsApart(kernels::MatmulActivation{next, f.Into(c)}, {c, y});
+      },
+      2);
 }
 
 // Row 1 has no target, and the logits of every third row lie hundreds apart.

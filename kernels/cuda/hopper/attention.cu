@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(128)
 template <int kWidth>
 void RunAtWidth(const AttentionBackward& k, Stream& stream) {
   const int blocks = cuda::Attribute(cudaDevAttrMultiProcessorCount);
-  auto* room = reinterpret_cast<float*>(stream.Scratch(k.ScratchBytes(DeviceKind::kCuda)));
+  auto* room = reinterpret_cast<float*>(stream.Scratch(k.ScratchBytes(stream.target())));
   const Work work = {.q = StackedMapOf(k.q, 1, kStepSize / kWidth),
                      .k = StackedMapOf(k.k, 1, kKeys),
                      .v = StackedMapOf(k.v, 1, kKeys),
@@ -79,7 +79,7 @@ void RunAtWidth(const AttentionBackward& k, Stream& stream) {
 }  // namespace
 
 void Run(const AttentionBackward& k, Stream& stream) {
-  k.shape.head_dim == 64 ? RunAtWidth<64>(k, stream) : RunAtWidth<128>(k, stream);
+  k.shape.head_dim() == 64 ? RunAtWidth<64>(k, stream) : RunAtWidth<128>(k, stream);
 }
 
 }  // namespace lockstep::kernels::hopper
