@@ -1,6 +1,6 @@
 #include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/amax.cuh"
-#include "kernels/cuda/hopper/dense_product.cuh"
+#include "kernels/cuda/hopper/dense_gemm.cuh"
 #include "kernels/cuda/hopper/hopper.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"

@@ -4,8 +4,8 @@
 #include <cutlass/arch/reg_reconfig.h>
 
 #include "kernels/attention.h"
-#include "kernels/cuda/hopper/quad.cuh"
-#include "kernels/cuda/hopper/tensor_map.cuh"
+#include "kernels/cuda/hopper/accumulator.cuh"
+#include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/math.h"

@@ -1,5 +1,5 @@
 #include "kernels/cuda/cross_entropy.cuh"
-#include "kernels/cuda/hopper/dense_product.cuh"
+#include "kernels/cuda/hopper/dense_gemm.cuh"
 #include "kernels/cuda/hopper/hopper.h"
 #include "kernels/cuda/reduce.cuh"
 

@@ -1,6 +1,6 @@
 #include "kernels/cuda/hopper/hopper.h"
 
-#include "kernels/cuda/hopper/grouped_product.cuh"
+#include "kernels/cuda/hopper/grouped_gemm.cuh"
 
 namespace lockstep::kernels::hopper {
 namespace {

@@ -3,8 +3,8 @@
 #include <cute/arch/copy_sm90_tma.hpp>
 
 #include "kernels/cuda/expert_activation.cuh"
-#include "kernels/cuda/hopper/tensor_map.cuh"
-#include "kernels/cuda/hopper/tile_queue.cuh"
+#include "kernels/cuda/hopper/tile_scheduler.cuh"
+#include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/launch.cuh"
 
 // What a warp does with its strip of a tile's sums. An epilogue has:

@@ -4,9 +4,9 @@
 
 #include <cute/tensor.hpp>
 
-#include "kernels/cuda/hopper/patch.cuh"
-#include "kernels/cuda/hopper/tensor_map.cuh"
-#include "kernels/cuda/hopper/tile_queue.cuh"
+#include "kernels/cuda/hopper/dense_epilogue.cuh"
+#include "kernels/cuda/hopper/tile_scheduler.cuh"
+#include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/matmul.h"
 

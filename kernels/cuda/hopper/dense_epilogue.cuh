@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cuda/hopper/quad.cuh"
+#include "kernels/cuda/hopper/accumulator.cuh"
 #include "kernels/cuda/pack.cuh"
 
 namespace lockstep::kernels::hopper::dense {

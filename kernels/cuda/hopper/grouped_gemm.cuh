@@ -4,8 +4,8 @@
 #include <cute/tensor.hpp>
 
 #include "kernels/cuda/hopper/grouped_epilogues.cuh"
-#include "kernels/cuda/hopper/tensor_map.cuh"
-#include "kernels/cuda/hopper/tile_queue.cuh"
+#include "kernels/cuda/hopper/tile_scheduler.cuh"
+#include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/launch.cuh"
 
 // The grouped products, from CUTLASS's matrix instructions, copies and barriers. A pair of blocks
