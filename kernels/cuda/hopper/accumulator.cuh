@@ -4,30 +4,46 @@
 
 #include "core/portable.h"
 
-// The matrix instructions leave a row of sums with four neighbouring lanes, of which each has one
-// pair in every 8 columns.
-namespace lockstep::kernels::hopper {
+// Where WGMMA leaves a 64 x N accumulator. Each warp of the warpgroup has 16 rows, and each quad
+// (four neighbouring lanes) two of those. The registers of the quad of lanes 4q to 4q + 3 hold:
+//
+//   column       0  1    2  3    4  5    6  7  |  8  9   ...
+//   lane          4q     4q+1    4q+2    4q+3  |   4q
+//   row q       r0 r1   r0 r1   r0 r1   r0 r1  | r4 r5
+//   row q + 8   r2 r3   r2 r3   r2 r3   r2 r3  | r6 r7
+namespace lockstep::kernels::hopper::accum {
 
-inline __device__ uint32_t Rounded(float2 pair) {
+inline constexpr int kWarpRows = 16;
+
+// A warp's register `i` holds row LaneRow() + Row(i), and column LaneCol() + Col(i).
+inline __device__ unsigned LaneRow() { return threadIdx.x % 32 / 4; }
+inline __device__ unsigned LaneCol() { return threadIdx.x % 4 * 2; }
+constexpr __device__ int Row(int i) { return i / 2 % 2 * 8; }
+constexpr __device__ int Col(int i) { return i / 4 * 8 + i % 2; }
+// The first register of pair `j`, in a lane's upper (0) or lower (1) row.
+constexpr __device__ int Register(int lower, int j) { return 4 * j + 2 * lower; }
+
+inline __device__ uint32_t ToBf16x2(float2 pair) {
   return BitCast<uint32_t>(__nv_bfloat162_raw(__float22bfloat162_rn(pair)));
 }
 
-// The four trade their pairs(0) to pairs(3), so that each has 8 of those 32 columns in a row, in
-// bf16. The whole warp must call it.
+// Transposes a quad's pairs(0) to pairs(3), so that of those 32 columns each lane has the 8 from
+// LanePackCol() on: 16 bytes of bf16, for one store. The whole warp must call it.
 template <class Pairs>
-__device__ uint4 Traded(const Pairs& pairs) {
-  const auto trade = [](uint32_t& low, uint32_t& high, int distance) {
+__device__ uint4 QuadTranspose(const Pairs& pairs) {
+  const auto swap = [](uint32_t& low, uint32_t& high, int distance) {
     const bool upper = threadIdx.x & distance;
     const uint32_t got = __shfl_xor_sync(~0U, upper ? low : high, distance);
     low = upper ? got : low;
     high = upper ? high : got;
   };
-  uint4 words = {Rounded(pairs(0)), Rounded(pairs(1)), Rounded(pairs(2)), Rounded(pairs(3))};
-  trade(words.x, words.y, 1);
-  trade(words.z, words.w, 1);
-  trade(words.x, words.z, 2);
-  trade(words.y, words.w, 2);
+  uint4 words = {ToBf16x2(pairs(0)), ToBf16x2(pairs(1)), ToBf16x2(pairs(2)), ToBf16x2(pairs(3))};
+  swap(words.x, words.y, 1);
+  swap(words.z, words.w, 1);
+  swap(words.x, words.z, 2);
+  swap(words.y, words.w, 2);
   return words;
 }
+inline __device__ unsigned LanePackCol() { return threadIdx.x % 4 * 8; }
 
-}  // namespace lockstep::kernels::hopper
+}  // namespace lockstep::kernels::hopper::accum

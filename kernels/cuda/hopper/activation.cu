@@ -5,30 +5,35 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 
+// An MLP's activation, and its gradient, as epilogues of the dense GEMM.
+//
+//   forward    acc + bias --> x (and up) --> activation --> y
+//   backward   acc = dy ------------------------+--> activation's gradient --> dx (and dup)
+//              x (and up) --cp.async--> ring ---+    Begin fills the ring before the mainloop
 namespace lockstep::kernels::hopper {
 namespace {
 
 using namespace dense;
 
-// What the sums of a product must be multiplied by.
+// The factor that dequantises the accumulator of an FP8 GEMM.
 template <bool kFp8>
-__device__ float ScaleOf(const Matmul& k) {
+__device__ float DequantScale(const Matmul& k) {
   return kFp8 ? *k.a_amax.data<float>() / MaxOf(k.a.dtype) * (*k.b_amax.data<float>() / E4M3::kMax)
               : 1;
 }
 
 // If gated, a tile's left half is gate, and its right half the same columns of up.
 template <bool kFp8, bool kGated>
-struct Activating {
+struct ActivationEpilogue {
   static constexpr int kHalf = kTileCols / 2;
 
   __device__ int ColumnOf(int col, int half) const {
     return kGated ? col / 2 + half * static_cast<int>(k.y.cols) : col + half * kHalf;
   }
 
-  __device__ void AddBias(Patch& patch, float unit) const {
-    patch.ForEachPair([&](int /*r*/, int j, float2& pair) {
-      const int col = ColumnOf(patch.tile_col(), 8 * j / kHalf) + patch.ColOfPair(j % (kHalf / 8));
+  __device__ void AddBias(AccumFragment& acc, float unit) const {
+    acc.ForEachPair([&](int /*r*/, int j, float2& pair) {
+      const int col = ColumnOf(acc.tile_col(), 8 * j / kHalf) + acc.ColOfPair(j % (kHalf / 8));
       const auto* bias =
           k.product.bias.data<Bf16>() + min(col, static_cast<int>(k.product.c.cols) - 2);
       const float2 added = __bfloat1622float2(*reinterpret_cast<const __nv_bfloat162*>(bias));
@@ -36,24 +41,24 @@ struct Activating {
     });
   }
 
-  __device__ void Finish(Patch& patch, const Mailbox& /*mailbox*/) const {
-    constexpr int kPacks = kGated ? Patch::kPacks / 2 : Patch::kPacks;
-    const float scale = ScaleOf<kFp8>(k.product);
-    if (k.product.bias) AddBias(patch, 1 / scale);
+  __device__ void Finish(AccumFragment& acc, const CpAsyncRing& /*ring*/) const {
+    constexpr int kPacks = kGated ? AccumFragment::kPacks / 2 : AccumFragment::kPacks;
+    const float scale = DequantScale<kFp8>(k.product);
+    if (k.product.bias) AddBias(acc, 1 / scale);
     const Curve curve(kGated ? Nonlinearity::kSilu : k.kind);
     BoundFinder<Bf16> finder;
 #pragma unroll
-    for (int i = 0; i < Patch::kRows * kPacks; ++i) {
-      const int row = patch.Row(i / kPacks);
-      const int col = ColumnOf(patch.tile_col(), 0) + patch.ColOfPack(i % kPacks);
-      const uint4 x = patch.Packed(i / kPacks, i % kPacks, scale);
-      const uint4 up = kGated ? patch.Packed(i / kPacks, i % kPacks + kPacks, scale) : x;
+    for (int i = 0; i < AccumFragment::kRows * kPacks; ++i) {
+      const int row = acc.Row(i / kPacks);
+      const int col = ColumnOf(acc.tile_col(), 0) + acc.ColOfPack(i % kPacks);
+      const uint4 x = acc.Packed(i / kPacks, i % kPacks, scale);
+      const uint4 up = kGated ? acc.Packed(i / kPacks, i % kPacks + kPacks, scale) : x;
       const uint4 y = Packed(kGated ? Activated(curve, Unpacked(x), Unpacked(up))
                                     : Activated(curve, Unpacked(x)));
       const bool inside = row < k.y.rows && col < k.y.cols;
-      StoreOnce(inside, x, k.x, row, col);
-      if (kGated) StoreOnce(inside, up, k.up, row, col);
-      StoreOnce(inside, y, k.y, row, col);
+      StoreStreaming(inside, x, k.x, row, col);
+      if (kGated) StoreStreaming(inside, up, k.up, row, col);
+      StoreStreaming(inside, y, k.y, row, col);
       if (kFp8) finder.See(y, inside);
     }
     if (kFp8) finder.Report(k.amax);
@@ -62,87 +67,90 @@ struct Activating {
   MatmulActivation k;
 };
 
-// If there are `sums` to find, each warp leaves those of its rows in a row of `parts`.
+// For a bias's gradient, `k.sums`, each warp leaves its rows' column sums in a row of `parts`.
 template <bool kFp8, bool kGated>
-struct Differentiating {
-  static constexpr int kCount = Patch::kRows * Patch::kPacks;
-  static constexpr int kAhead =
-      Mailbox::kSlots / (kGated ? 2 : 1);  // packs whose inputs are on their way
+struct ActivationBackwardEpilogue {
+  static constexpr int kCount = AccumFragment::kRows * AccumFragment::kPacks;
+  static constexpr int kAhead = CpAsyncRing::kSlots / (kGated ? 2 : 1);  // packs in flight
 
   static __device__ int ColumnOf(int col, int half) { return col + half * kTileCols / 2; }
   // Two packs in turn fill a cache line.
-  static constexpr __device__ int RowOf(int i) { return i / 2 % Patch::kRows; }
-  static constexpr __device__ int PackOf(int i) { return i / (2 * Patch::kRows) * 2 + i % 2; }
+  static constexpr __device__ int RowOf(int i) { return i / 2 % AccumFragment::kRows; }
+  static constexpr __device__ int PackOf(int i) {
+    return i / (2 * AccumFragment::kRows) * 2 + i % 2;
+  }
 
   // Past the edges dy is zero, so any inputs will do.
-  __device__ void Order(const Patch& patch, int i, const Mailbox& mailbox) const {
+  __device__ void Prefetch(const AccumFragment& acc, int i, const CpAsyncRing& ring) const {
     if (i < kCount) {
-      const int row = min(patch.Row(RowOf(i)), static_cast<int>(k.x.rows) - 1);
+      const int row = min(acc.Row(RowOf(i)), static_cast<int>(k.x.rows) - 1);
       const int col =
-          min(patch.tile_col() + patch.ColOfPack(PackOf(i)), static_cast<int>(k.x.cols) - kWide);
-      mailbox.Order(i % kAhead, k.x.row<Bf16>(row) + col);
-      if (kGated) mailbox.Order(kAhead + i % kAhead, k.up.row<Bf16>(row) + col);
+          min(acc.tile_col() + acc.ColOfPack(PackOf(i)), static_cast<int>(k.x.cols) - kWide);
+      ring.Prefetch(i % kAhead, k.x.row<Bf16>(row) + col);
+      if (kGated) ring.Prefetch(kAhead + i % kAhead, k.up.row<Bf16>(row) + col);
     }
-    mailbox.EndBatch();
+    ring.CommitGroup();
   }
 
-  __device__ void Begin(const Patch& patch, const Mailbox& mailbox) const {
+  __device__ void Begin(const AccumFragment& acc, const CpAsyncRing& ring) const {
 #pragma unroll
-    for (int i = 0; i < kAhead; ++i) Order(patch, i, mailbox);
+    for (int i = 0; i < kAhead; ++i) Prefetch(acc, i, ring);
   }
 
-  __device__ void Finish(Patch& patch, const Mailbox& mailbox) const {
-    const float scale = ScaleOf<kFp8>(k.product);
+  __device__ void Finish(AccumFragment& acc, const CpAsyncRing& ring) const {
+    const float scale = DequantScale<kFp8>(k.product);
     const Curve curve(kGated ? Nonlinearity::kSilu : k.kind);
     BoundFinder<Bf16> finder;
-    Pack<float, kWide> sums[Patch::kPacks] = {};
+    Pack<float, kWide> sums[AccumFragment::kPacks] = {};
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const int row = patch.Row(RowOf(i));
-      const int col = patch.tile_col() + patch.ColOfPack(PackOf(i));
+      const int row = acc.Row(RowOf(i));
+      const int col = acc.tile_col() + acc.ColOfPack(PackOf(i));
       const auto store = [&](const Values& values, const Tensor& to) {
         const uint4 packed = Packed(values);
-        StoreOnce(row < k.x.rows && col < k.x.cols, packed, to, row, col);
+        StoreStreaming(row < k.x.rows && col < k.x.cols, packed, to, row, col);
         if (kFp8) finder.See(packed);
       };
-      const Values dy = Unpacked(patch.Packed(RowOf(i), PackOf(i), scale));
-      mailbox.AwaitAllBut<kAhead - 1>();
-      Values x = Unpacked(mailbox[i % kAhead]);
+      const Values dy = Unpacked(acc.Packed(RowOf(i), PackOf(i), scale));
+      ring.WaitGroup<kAhead - 1>();
+      Values x = Unpacked(ring[i % kAhead]);
       if constexpr (kGated) {
-        Values up = Unpacked(mailbox[kAhead + i % kAhead]);
+        Values up = Unpacked(ring[kAhead + i % kAhead]);
         Differentiate(curve, dy, x, up);
         store(up, k.dup);
       } else {
         Differentiate(curve, dy, x);
         for (int j = 0; j < kWide; ++j) sums[PackOf(i)][j] += x[j];
-        if (RowOf(i) == Patch::kRows - 1 && k.sums) StorePart(patch, col, sums[PackOf(i)]);
+        if (RowOf(i) == AccumFragment::kRows - 1 && k.sums)
+          StorePartialSums(acc, col, sums[PackOf(i)]);
       }
       store(x, k.dx);
-      Order(patch, i + kAhead, mailbox);
+      Prefetch(acc, i + kAhead, ring);
     }
     if (kFp8) finder.Report(k.amax);
   }
 
-  __device__ void StorePart(const Patch& patch, int col, Pack<float, kWide> sum) const {
+  __device__ void StorePartialSums(const AccumFragment& acc, int col,
+                                   Pack<float, kWide> sum) const {
 #pragma unroll
     for (int distance = 4; distance < 32; distance *= 2) {
       for (int i = 0; i < kWide; ++i) sum[i] += FromLaneAt(distance, sum[i]);
     }
     if (threadIdx.x % 32 < 4 && col < parts.cols)
-      sum.Store(parts, patch.tile_row() / k.kRowsOfAPart + patch.warp(), col);
+      sum.Store(parts, acc.tile_row() / k.kRowsOfAPart + acc.warp(), col);
   }
 
   MatmulActivationBackward k;
   Tensor parts;
 };
 
-// Beside a product in bf16, a amax is left to a kernel of its own.
+// After a GEMM in bf16, the result's amax is left to a kernel of its own.
 template <template <bool, bool> class Epilogue, class InBf16, class InFp8, class K, class... More>
 void LaunchWith(const K& k, Stream& stream, const More&... more) {
   LS_CHECK(!k.up || k.kind == Nonlinearity::kSilu);
-  const auto launch = [&]<class F, bool kFp8>() {
-    k.up ? LaunchProduct<F>(k.product, Epilogue<kFp8, true>{k, more...}, stream)
-         : LaunchProduct<F>(k.product, Epilogue<kFp8, false>{k, more...}, stream);
+  const auto launch = [&]<class Ops, bool kFp8>() {
+    k.up ? LaunchDenseGemm<Ops>(k.product, Epilogue<kFp8, true>{k, more...}, stream)
+         : LaunchDenseGemm<Ops>(k.product, Epilogue<kFp8, false>{k, more...}, stream);
   };
   if (IsFp8(k.product.a.dtype)) {
     ResetBound(k.amax, stream);
@@ -156,14 +164,14 @@ void LaunchWith(const K& k, Stream& stream, const More&... more) {
 }  // namespace
 
 void Run(const MatmulActivation& k, Stream& stream) {
-  LaunchWith<Activating, Bf16Forward, Fp8Forward>(k, stream);
+  LaunchWith<ActivationEpilogue, Bf16Forward, Fp8Forward>(k, stream);
 }
 
 void Run(const MatmulActivationBackward& k, Stream& stream) {
   const Tensor parts =
       Tensor::Dense(DType::kF32, RoundUp(k.dx.rows, 2 * kTileRows) / k.kRowsOfAPart, k.sums.size(),
                     stream.Scratch(k.ScratchBytes(DeviceKind::kCuda)) + 256);
-  LaunchWith<Differentiating, Bf16Backward, Fp8Backward>(k, stream, parts);
+  LaunchWith<ActivationBackwardEpilogue, Bf16Backward, Fp8Backward>(k, stream, parts);
   if (k.sums) AddParts(stream, parts, {k.sums});
 }
 

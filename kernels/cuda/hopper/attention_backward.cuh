@@ -1,285 +1,296 @@
 #pragma once
 
-#include <cutlass/arch/barrier.h>
-#include <cutlass/arch/reg_reconfig.h>
-
 #include "kernels/attention.h"
 #include "kernels/cuda/hopper/accumulator.cuh"
+#include "kernels/cuda/hopper/pipeline.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/math.h"
 
-// A block takes 128 keys at a time, and goes through the queries of all heads that share them. Each
-// of two warpgroups keeps dk and dv of 64 keys in its registers, and a third loads. dq needs the
-// scores of both. It follows one step behind, so that one can multiply while the other is at its
-// softmax. With documents, it stops at the last query that sees one of its keys.
+// FlashAttention's backward pass, persistent and warp-specialised. A CTA's task is 128 keys, and
+// each step a tile of queries of one head that shares them (GQA). Each consumer keeps dK and dV of
+// 64 keys in its registers. dQ needs dS of both. It follows one step behind, so that one consumer
+// can issue WGMMAs while the other is at its softmax. With documents, a task stops at the last
+// query that sees one of its keys. Below, ' is a transpose, and delta is a query's O · dO.
+//
+//   producer   shared memory                     each consumer, in each step
+//   TMA -----> k and its Task, 2 stages -------> S' = K Q'      P' = exp(scale S' - lse)
+//   TMA -----> v, 1 stage ---------------------> dP' = V dO'    dS' = P' * (dP' - delta)
+//   TMA -----> q, dout, statistics, 3 stages --> dV += P' dO    dK += dS' Q
+//              ds[step % 2] <----- stmatrix ---- dS' of its 64 keys
+//              ds[1 - step % 2] ---------------> half of dQ = dS K --> atomic add to dq_accum
+//
+//   mbarrier   Who arrives                                   Who waits
+//   k full     the producer, with K's bytes                  consumers, before a task
+//   k empty    8 consumer warps, after the task's last dQ    the producer
+//   v full     the producer, with V's bytes                  consumers, before a task
+//   v empty    8 consumer warps, after the task's last dP    the producer
+//   q full     the producer, with the stage's bytes          consumers, before a step
+//   q empty    8 consumer warps, after the step's dV and dK  the producer
+//   ds_ready   8 consumer warps, once this step's dS is      consumers, before the next step's
+//              written, and the step before's has been read  stmatrix and dQ
 namespace lockstep::kernels::hopper::attention {
 
 constexpr int kKeys = 128;
 constexpr int kStepSize = 8192;  // elements of the queries of one step
 constexpr int kStages = 3;
-constexpr int kThreads = 3 * 128;
 
-struct Work {
+struct Params {
   CUtensorMap q, k, v, dout;
   AttentionShape shape;
   AttentionPlace place;
   Tensor ends, dk, dv;
-  // These two have an entry for each step of each head.
-  float* statistics;  // its queries' lse · log2(e), and then their out · dout
-  float4* dq;         // in the order of the registers
-  int* tickets;
+  float* statistics;  // for each step of each head, its queries' lse · log2(e) and then their delta
+  float4* dq_accum;   // for each step of each head, in the order of the accumulators' registers
+  int* task_counter;
   int group;
   float scale;
-  int section;  // of the key heads of all sequences, so many are worked on together
+  int section;  // how many KV heads, over all sequences, are worked on together
 };
 
 // Where a query's statistics lie, so that a lane finds four of its own side by side.
-inline __device__ int PlaceOfQuery(int query) {
+inline __device__ int StatisticsIndex(int query) {
   return (query & ~14) | (query & 6) << 1 | (query & 8) >> 2;
 }
 
-// Stores a warpgroup's 64 rows of sums, times `scale`.
+// Stores a warpgroup's accumulator in bf16, times `scale`.
 template <size_t N>
-__device__ void StoreSums(const float (&sums)[N], float scale, const Tensor& to, int64_t row,
-                          int col) {
-  Bf16* own = to.row<Bf16>(row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4) + col +
-              threadIdx.x % 4 * 8;
+__device__ void StoreAccum(const float (&acc)[N], float scale, const Tensor& to, int64_t row,
+                           int col) {
+  Bf16* own = to.row<Bf16>(row + threadIdx.x / 32 % 4 * accum::kWarpRows + accum::LaneRow()) + col +
+              accum::LanePackCol();
 #pragma unroll
   for (int i = 0; i < N / 8; ++i) {
-    const int first = i % (N / 16) * 16 + i / (N / 16) * 2;
-    *reinterpret_cast<uint4*>(own + i / (N / 16) * 8 * to.stride + i % (N / 16) * 32) =
-        Traded([&](int j) {
-          return float2{sums[first + 4 * j] * scale, sums[first + 4 * j + 1] * scale};
+    const int lower = i / (N / 16);
+    const int pack = i % (N / 16);
+    *reinterpret_cast<uint4*>(own + lower * 8 * to.stride + pack * 32) =
+        accum::QuadTranspose([&](int j) {
+          const int at = accum::Register(lower, 4 * pack + j);
+          return float2{acc[at] * scale, acc[at + 1] * scale};
         });
   }
 }
 
 struct Task {
-  int sequence;  // -1 after the last
+  int sequence;  // -1 after the last task
   int kv_head;
   int key;
-  // With documents: the queries before the first see all its keys, and from the second on none.
+  // With documents: queries before `near` see all the task's keys, and from `far` on none.
   int near, far;
 };
 
-template <int kWidth>
-struct Shared {
-  static constexpr int kQueries = kStepSize / kWidth;
+template <int kHeadDim>
+struct SharedStorage {
+  static constexpr int kQueries = kStepSize / kHeadDim;
 
-  alignas(1024) std::byte k[2][kKeys * kWidth * 2];
-  alignas(1024) std::byte v[kKeys * kWidth * 2];
+  alignas(1024) std::byte k[2][kKeys * kHeadDim * 2];
+  alignas(1024) std::byte v[kKeys * kHeadDim * 2];
   alignas(1024) std::byte q[kStages][kStepSize * 2];
   alignas(1024) std::byte dout[kStages][kStepSize * 2];
-  alignas(1024) std::byte dscores[2][kKeys * kQueries * 2];  // a row for each key
+  alignas(1024) std::byte ds[2][kKeys * kQueries * 2];  // a row for each key
   float4 statistics[kStages][2][kQueries / 4];
   Task tasks[2];
-  cutlass::arch::ClusterTransactionBarrier k_full[2], v_full, full[kStages];
-  cutlass::arch::ClusterBarrier k_empty[2], v_empty, empty[kStages];
-  // All warps have written a step's dscores, and are done with those of the step before.
-  cutlass::arch::ClusterBarrier traded;
+  Pipeline<2> k_pipeline;
+  Pipeline<1> v_pipeline;
+  Pipeline<kStages> q_pipeline;
+  cutlass::arch::ClusterBarrier ds_ready;
 };
 
-template <int kWidth, bool kDocuments>
-class Block {
+template <int kHeadDim, bool kDocuments>
+class Cta {
  public:
-  __device__ Block(const Work& work, Shared<kWidth>& shared)
-      : work_(work), shape_(work.shape), shared_(shared) {}
+  __device__ Cta(const Params& params, SharedStorage<kHeadDim>& shared)
+      : params_(params), shape_(params.shape), shared_(shared) {}
 
-  __device__ void Load() {
+  __device__ void Produce() {
     for (unsigned turn = 0;; ++turn) {
-      const Task task = Find(atomicAdd(work_.tickets, 1));
-      shared_.k_empty[turn % 2].wait((turn / 2 + 1) % 2);
+      const Task task = TaskAt(atomicAdd(params_.task_counter, 1));
+      shared_.k_pipeline.ProducerAcquire(turn);
       shared_.tasks[turn % 2] = task;
-      if (task.sequence < 0) return shared_.k_full[turn % 2].arrive();
+      if (task.sequence < 0) return shared_.k_pipeline.ProducerCommitWithoutLoad(turn);
       const int row = task.sequence * shape_.length;
-      shared_.k_full[turn % 2].arrive_and_expect_tx(sizeof shared_.v);
-      Fetch<kKeys>(work_.k, row + task.key, task.kv_head, shared_.k[turn % 2],
-                   shared_.k_full[turn % 2]);
-      ForSteps(task, [&, first = step_](int head, int query) {
-        auto& full = shared_.full[stage()];
-        shared_.empty[stage()].wait((step_ / kStages + 1) % 2);
-        full.arrive_and_expect_tx(2 * sizeof shared_.q[0] + sizeof shared_.statistics[0]);
-        Fetch<kQueries>(work_.q, row + query, head, shared_.q[stage()], full);
-        Fetch<kQueries>(work_.dout, row + query, head, shared_.dout[stage()], full);
+      uint64_t* k_full = shared_.k_pipeline.ProducerExpect(turn, sizeof shared_.k[0]);
+      LoadHead<kKeys>(params_.k, row + task.key, task.kv_head, shared_.k[turn % 2], k_full);
+      ForEachStep(task, [&, first = step_](int head, int query) {
+        shared_.q_pipeline.ProducerAcquire(step_);
+        uint64_t* full = shared_.q_pipeline.ProducerExpect(
+            step_, 2 * sizeof shared_.q[0] + sizeof shared_.statistics[0]);
+        LoadHead<kQueries>(params_.q, row + query, head, shared_.q[stage()], full);
+        LoadHead<kQueries>(params_.dout, row + query, head, shared_.dout[stage()], full);
         cute::SM90_BULK_COPY_G2S::copy(
-            work_.statistics + 2 * shape_.LseIndex(task.sequence, head, query),
-            reinterpret_cast<uint64_t*>(&full), shared_.statistics[stage()],
-            sizeof shared_.statistics[0]);
+            params_.statistics + 2 * shape_.LseIndex(task.sequence, head, query), full,
+            shared_.statistics[stage()], sizeof shared_.statistics[0]);
         if (step_ != first) return;
-        shared_.v_empty.wait((turn + 1) % 2);
-        shared_.v_full.arrive_and_expect_tx(sizeof shared_.v);
-        Fetch<kKeys>(work_.v, row + task.key, task.kv_head, shared_.v, shared_.v_full);
+        shared_.v_pipeline.ProducerAcquire(turn);
+        uint64_t* v_full = shared_.v_pipeline.ProducerExpect(turn, sizeof shared_.v);
+        LoadHead<kKeys>(params_.v, row + task.key, task.kv_head, shared_.v, v_full);
       });
     }
   }
 
-  __device__ void Differentiate(int warpgroup) {
-    warpgroup_ = warpgroup;
+  __device__ void Consume(int warp) {
+    warpgroup_ = warp / 4;
     for (unsigned turn = 0;; ++turn) {
-      shared_.k_full[turn % 2].wait(turn / 2 % 2);
+      shared_.k_pipeline.ConsumerWait(turn);
       asm volatile("" ::: "memory");  // the read must stay behind the wait
       const Task task = shared_.tasks[turn % 2];
       if (task.sequence < 0) break;
-      shared_.v_full.wait(turn % 2);
-      float dk[kWidth / 2] = {};
-      float dv[kWidth / 2] = {};
-      ForSteps(task, [&](int head, int query) { Step(task, turn % 2, head, query, dk, dv); });
-      const int64_t row = shape_.Row(task.sequence, task.key + 64 * warpgroup);
-      StoreSums(dk, work_.scale, work_.dk, row, task.kv_head * kWidth);
-      StoreSums(dv, 1, work_.dv, row, task.kv_head * kWidth);
+      shared_.v_pipeline.ConsumerWait(turn);
+      float dk[kHeadDim / 2] = {};
+      float dv[kHeadDim / 2] = {};
+      ForEachStep(task, [&](int head, int query) { Step(task, turn % 2, head, query, dk, dv); });
+      const int64_t row = shape_.Row(task.sequence, task.key + 64 * warpgroup_);
+      StoreAccum(dk, params_.scale, params_.dk, row, task.kv_head * kHeadDim);
+      StoreAccum(dv, 1, params_.dv, row, task.kv_head * kHeadDim);
     }
     float dq[32];
-    shared_.traded.wait((step_ + 1) % 2);
-    StartDq(dq);
+    shared_.ds_ready.wait((step_ + 1) % 2);
+    IssueDq(dq);
     cute::warpgroup_wait<0>();
     AddDq(dq);
   }
 
  private:
-  static constexpr int kQueries = Shared<kWidth>::kQueries;
-  static constexpr int kScores = kQueries / 2;  // of a thread
-  using ByKeys = Boxes<Major::K, kKeys>;
-  using ByQueries = Boxes<Major::K, kQueries>;
+  static constexpr int kQueries = SharedStorage<kHeadDim>::kQueries;
+  static constexpr int kScores = kQueries / 2;  // in each thread's registers
+  using KeyOperand = SmemOperand<Major::K, kKeys>;
+  using QueryOperand = SmemOperand<Major::K, kQueries>;
 
-  __device__ int stage() const { return step_ % kStages; }
-  static __device__ void Arrive(const cutlass::arch::ClusterBarrier& barrier, bool now = true) {
-    if (now && threadIdx.x % 32 == 0) barrier.arrive();
-  }
+  __device__ int stage() const { return shared_.q_pipeline.Stage(step_); }
 
-  // Section after section, so that L2 holds what the blocks share, and within each the longest
-  // tasks first. Only the first section may be short.
-  __device__ Task Find(int ticket) const {
-    const int blocks = shape_.length / kKeys;
+  // Tasks come section after section, so that L2 holds what the CTAs share, and within each the
+  // longest first. Only the first section may be short.
+  __device__ Task TaskAt(int index) const {
+    const int key_tiles = shape_.length / kKeys;
     const int all = shape_.sequences * shape_.kv_heads;
-    if (ticket >= all * blocks) return {-1};
-    const int end = all - (all - 1 - ticket / blocks) / work_.section * work_.section;
-    const int begin = max(end - work_.section, 0);
-    const int own = ticket - begin * blocks;
+    if (index >= all * key_tiles) return {-1};
+    const int end = all - (all - 1 - index / key_tiles) / params_.section * params_.section;
+    const int begin = max(end - params_.section, 0);
+    const int own = index - begin * key_tiles;
     const int which = begin + own % (end - begin);
     Task task = {which / shape_.kv_heads, which % shape_.kv_heads, own / (end - begin) * kKeys};
     if constexpr (kDocuments) {
-      task.near = Reach(work_, task.sequence, task.key);
-      const int far = max(Reach(work_, task.sequence, task.key + kKeys - 1), 1);
+      task.near = Reach(params_, task.sequence, task.key);
+      const int far = max(Reach(params_, task.sequence, task.key + kKeys - 1), 1);
       task.far = min((far + kQueries - 1) & -kQueries, shape_.length);
     }
     return task;
   }
 
   // A long task goes from the last queries back to its keys, and the short one that follows it goes
-  // the other way. So the blocks of a section are all at the same queries, or at one other place.
+  // the other way. So the CTAs of a section are all at the same queries, or at one other place.
   template <class Body>
-  __device__ void ForSteps(const Task& task, const Body& body) {
+  __device__ void ForEachStep(const Task& task, const Body& body) {
     const int first = shape_.causal ? task.key : 0;
     const int stride = 2 * first < shape_.length ? -kQueries : kQueries;
     const int end = kDocuments ? task.far : shape_.length;
     int query = stride < 0 ? end - kQueries : first;
     int head = 0;
 #pragma unroll 1
-    for (left_ = (end - first) / kQueries * work_.group; left_ > 0; --left_, ++step_) {
-      body(task.kv_head * work_.group + head, query);
-      if (++head == work_.group) head = 0, query += stride;
+    for (left_ = (end - first) / kQueries * params_.group; left_ > 0; --left_, ++step_) {
+      body(task.kv_head * params_.group + head, query);
+      if (++head == params_.group) head = 0, query += stride;
     }
   }
 
   template <int kRows>
-  static __device__ void Fetch(const CUtensorMap& map, int row, int head, std::byte* to,
-                               cutlass::arch::ClusterTransactionBarrier& full) {
-    for (int col = 0; col < kWidth; col += 64) {
-      cute::SM90_TMA_LOAD_3D::copy(&map, reinterpret_cast<uint64_t*>(&full),
-                                   static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL),
-                                   to + col * kRows * 2, head * kWidth + col, row, 0);
-    }
+  static __device__ void LoadHead(const CUtensorMap& map, int row, int head, std::byte* to,
+                                  uint64_t* full) {
+    for (int col = 0; col < kHeadDim; col += 64)
+      TmaLoad(map, full, to + col * kRows * 2, head * kHeadDim + col, {row});
   }
 
-  __device__ void Step(const Task& task, int slot, int head, int query, float (&dk)[kWidth / 2],
-                       float (&dv)[kWidth / 2]) {
+  __device__ void Step(const Task& task, int k_stage, int head, int query,
+                       float (&dk)[kHeadDim / 2], float (&dv)[kHeadDim / 2]) {
     const int own_keys = warpgroup_ * 64 * kBoxBytes;
     float scores[kScores];
     float dscores[kScores];
-    shared_.full[stage()].wait(step_ / kStages % 2);
+    shared_.q_pipeline.ConsumerWait(step_);
     cute::warpgroup_arrive();
-    Multiply<kWidth>(scores, ByKeys(shared_.k[slot] + own_keys), ByQueries(shared_.q[stage()]));
+    GemmSS<kHeadDim>(scores, KeyOperand(shared_.k[k_stage] + own_keys),
+                     QueryOperand(shared_.q[stage()]));
     cute::warpgroup_commit_batch();
-    Multiply<kWidth>(dscores, ByKeys(shared_.v + own_keys), ByQueries(shared_.dout[stage()]));
+    GemmSS<kHeadDim>(dscores, KeyOperand(shared_.v + own_keys),
+                     QueryOperand(shared_.dout[stage()]));
     cute::warpgroup_commit_batch();
 
     float4 statistics[kScores / 8];
-    for (int i = 0; i < kScores / 8; ++i) statistics[i] = Statistics(0, i);
+    for (int i = 0; i < kScores / 8; ++i) statistics[i] = LoadStatistics(0, i);
     cute::warpgroup_wait<1>();
-    Pin(scores);
-    if (shape_.causal && query < task.key + kKeys) Mask(task.key - query, scores);
+    FenceRegisters(scores);
+    if (shape_.causal && query < task.key + kKeys) MaskCausal(task.key - query, scores);
     if (kDocuments && query + kQueries > task.near) MaskDocuments(task, query, scores);
-    const float scale = work_.scale * kLog2E;
+    const float scale = params_.scale * kLog2E;
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
-      scores[i] = Exp2(scores[i] * scale - OfScore(statistics, i));
-      if (i % 8 == 7) statistics[i / 8] = Statistics(1, i / 8);
+      scores[i] = Exp2(scores[i] * scale - StatisticOf(statistics, i));
+      if (i % 8 == 7) statistics[i / 8] = LoadStatistics(1, i / 8);
     }
     cute::warpgroup_wait<0>();
-    Pin(dscores);
-    Arrive(shared_.v_empty, left_ == 1);
+    FenceRegisters(dscores);
+    shared_.v_pipeline.ConsumerReleaseStage(0, left_ == 1);
 #pragma unroll
     for (int i = 0; i < kScores; ++i)
-      dscores[i] = scores[i] * (dscores[i] - OfScore(statistics, i));
-    uint32_t weights[kScores / 2];
-    uint32_t gradients[kScores / 2];
+      dscores[i] = scores[i] * (dscores[i] - StatisticOf(statistics, i));
+    uint32_t p[kScores / 2];
+    uint32_t ds[kScores / 2];
 #pragma unroll
     for (int i = 0; i < kScores / 2; ++i) {
-      weights[i] = Rounded({scores[2 * i], scores[2 * i + 1]});
-      gradients[i] = Rounded({dscores[2 * i], dscores[2 * i + 1]});
+      p[i] = accum::ToBf16x2({scores[2 * i], scores[2 * i + 1]});
+      ds[i] = accum::ToBf16x2({dscores[2 * i], dscores[2 * i + 1]});
     }
-    Pin(weights);
-    Pin(gradients);
-    shared_.traded.wait((step_ + 1) % 2);
-    Share(gradients);
+    FenceRegisters(p);
+    FenceRegisters(ds);
+    shared_.ds_ready.wait((step_ + 1) % 2);
+    StoreDs(ds);
 
     float dq[32];
-    Pin(dk);
-    Pin(dv);
-    StartDq(dq);
-    Accumulate(dv, weights, Boxes<Major::MN, kQueries>(shared_.dout[stage()]));
-    Accumulate(dk, gradients, Boxes<Major::MN, kQueries>(shared_.q[stage()]));
+    FenceRegisters(dk);
+    FenceRegisters(dv);
+    IssueDq(dq);
+    GemmRS(dv, p, SmemOperand<Major::MN, kQueries>(shared_.dout[stage()]));
+    GemmRS(dk, ds, SmemOperand<Major::MN, kQueries>(shared_.q[stage()]));
     cute::warpgroup_commit_batch();
-    cute::tma_store_fence();
+    cute::tma_store_fence();  // fence.proxy.async: WGMMA will read what stmatrix wrote
     __syncwarp();
     cute::warpgroup_wait<1>();
-    Arrive(shared_.traded);
-    Arrive(shared_.k_empty[behind_.slot], slot != behind_.slot);
+    if (threadIdx.x % 32 == 0) shared_.ds_ready.arrive();
+    shared_.k_pipeline.ConsumerReleaseStage(previous_.k_stage, k_stage != previous_.k_stage);
     AddDq(dq);
-    behind_ = {work_.dq + shape_.LseIndex(task.sequence, head, query) * (kWidth / 4), slot};
+    previous_ = {params_.dq_accum + shape_.LseIndex(task.sequence, head, query) * (kHeadDim / 4),
+                 k_stage};
     cute::warpgroup_wait<0>();
-    Pin(dk);
-    Pin(dv);
-    Pin(weights);
-    Pin(gradients);
-    Arrive(shared_.empty[stage()]);
+    FenceRegisters(dk);
+    FenceRegisters(dv);
+    FenceRegisters(p);
+    FenceRegisters(ds);
+    shared_.q_pipeline.ConsumerReleaseStage(stage());
   }
 
-  // `lead` is the first key less the first query.
-  __device__ void Mask(int lead, float (&scores)[kScores]) const {
-    lead += threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 - threadIdx.x % 4 * 2;
+  // The causal mask. `lead` is the first key less the first query.
+  __device__ void MaskCausal(int lead, float (&scores)[kScores]) const {
+    lead += threadIdx.x / 32 * accum::kWarpRows + accum::LaneRow() - accum::LaneCol();
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
-      if (i / 4 * 8 + i % 2 - i / 2 % 2 * 8 < lead) scores[i] = -INFINITY;
+      if (accum::Col(i) - accum::Row(i) < lead) scores[i] = -INFINITY;
     }
   }
 
   __device__ void MaskDocuments(const Task& task, int query, float (&scores)[kScores]) const {
-    const int key = task.key + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-    query += threadIdx.x % 4 * 2;
-    const int seen_by[2] = {Reach(work_, task.sequence, key) - query,
-                            Reach(work_, task.sequence, key + 8) - query};
+    const int key = task.key + threadIdx.x / 32 * accum::kWarpRows + accum::LaneRow();
+    query += accum::LaneCol();
+    const int seen_by[2] = {Reach(params_, task.sequence, key) - query,
+                            Reach(params_, task.sequence, key + 8) - query};
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
-      if (i / 4 * 8 + i % 2 >= seen_by[i / 2 % 2]) scores[i] = -INFINITY;
+      if (accum::Col(i) >= seen_by[accum::Row(i) / 8]) scores[i] = -INFINITY;
     }
   }
 
-  // Of the queries of scores 8 · i to 8 · i + 7. It is volatile, so that it is asked for early:
-  // shared memory is slow to answer beside the products.
-  __device__ float4 Statistics(int which, int i) const {
+  // The lse (0) or delta (1) of the queries of scores 8 · i to 8 · i + 7. The load is volatile, so
+  // that it is issued early: shared memory is slow to answer beside the WGMMAs.
+  __device__ float4 LoadStatistics(int which, int i) const {
     float4 four;
     asm volatile("ld.volatile.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
                  : "=f"(four.x), "=f"(four.y), "=f"(four.z), "=f"(four.w)
@@ -287,37 +298,38 @@ class Block {
                      &shared_.statistics[stage()][which][4 * i + threadIdx.x % 4])));
     return four;
   }
-  static __device__ float OfScore(const float4* statistics, int i) {
+  static __device__ float StatisticOf(const float4* statistics, int i) {
     const float4& four = statistics[i / 8];
     return i % 8 < 4 ? (i % 2 == 0 ? four.x : four.y) : (i % 2 == 0 ? four.z : four.w);
   }
 
-  __device__ void Share(const uint32_t (&gradients)[kScores / 2]) const {
-    const int key = threadIdx.x / 32 * 16 + threadIdx.x % 16;
-    std::byte* row = shared_.dscores[step_ % 2] + key * kBoxBytes;
+  __device__ void StoreDs(const uint32_t (&ds)[kScores / 2]) const {
+    const int key = threadIdx.x / 32 * accum::kWarpRows + threadIdx.x % 16;
+    std::byte* row = shared_.ds[step_ % 2] + key * kBoxBytes;
 #pragma unroll
     for (int i = 0; i < kScores / 2; i += 4) {
       const int chunk = (i / 2 % 8 + threadIdx.x % 32 / 16) ^ key % 8;
       cute::SM90_U32x4_STSM_N::copy(
-          gradients[i], gradients[i + 1], gradients[i + 2], gradients[i + 3],
-          *reinterpret_cast<cute::uint128_t*>(row + i / 16 * ByKeys::kBytes + chunk * 16));
+          ds[i], ds[i + 1], ds[i + 2], ds[i + 3],
+          *reinterpret_cast<cute::uint128_t*>(row + i / 16 * KeyOperand::kBytes + chunk * 16));
     }
   }
 
-  // Of the step before: 64 of its queries, or 64 of its columns. Before the first step, of junk.
-  __device__ void StartDq(float (&dq)[32]) const {
-    using Turned = Boxes<Major::MN, kKeys>;
-    const int own = warpgroup_ * Turned::kBytes;
+  // Issues this consumer's half of the previous step's dQ: 64 of its queries, or 64 of its columns.
+  // In the first step it multiplies junk, which AddDq drops.
+  __device__ void IssueDq(float (&dq)[32]) const {
+    using Transposed = SmemOperand<Major::MN, kKeys>;
+    const int own = warpgroup_ * Transposed::kBytes;
     cute::warpgroup_arrive();
-    Multiply<kKeys>(dq, Turned(shared_.dscores[(step_ + 1) % 2] + (kWidth == 64 ? own : 0)),
-                    Turned(shared_.k[behind_.slot] + (kWidth == 64 ? 0 : own)));
+    GemmSS<kKeys>(dq, Transposed(shared_.ds[(step_ + 1) % 2] + (kHeadDim == 64 ? own : 0)),
+                  Transposed(shared_.k[previous_.k_stage] + (kHeadDim == 64 ? 0 : own)));
     cute::warpgroup_commit_batch();
   }
 
   __device__ void AddDq(float (&dq)[32]) const {
-    Pin(dq);
-    if (behind_.dq == nullptr) return;
-    float4* own = behind_.dq + warpgroup_ * 1024 + threadIdx.x % 128;
+    FenceRegisters(dq);
+    if (previous_.dq == nullptr) return;
+    float4* own = previous_.dq + warpgroup_ * 1024 + threadIdx.x % 128;
 #pragma unroll
     for (int i = 0; i < 32; i += 4) {
       asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(own + 32 * i), "f"(dq[i]),
@@ -325,41 +337,31 @@ class Block {
     }
   }
 
-  const Work& work_;
+  const Params& params_;
   const AttentionShape& shape_;
-  Shared<kWidth>& shared_;
+  SharedStorage<kHeadDim>& shared_;
   int warpgroup_ = 0;
-  unsigned step_ = 0;  // over all tasks
-  int left_ = 0;       // of its task, with this one
+  unsigned step_ = 0;  // the q pipeline's, over all tasks
+  int left_ = 0;       // steps of the task, with this one
   struct {
     float4* dq = nullptr;
-    int slot = 0;
-  } behind_;
+    int k_stage = 0;
+  } previous_;
 };
 
-template <int kWidth, bool kDocuments>
-__global__ void __launch_bounds__(kThreads, 1) Backward(const __grid_constant__ Work work) {
-  auto& shared = DynamicShared<Shared<kWidth>>();
+template <int kHeadDim, bool kDocuments>
+__global__ void __launch_bounds__(kThreads, 1)
+    FlashBackward(const __grid_constant__ Params params) {
+  auto& shared = DynamicShared<SharedStorage<kHeadDim>>();
   if (threadIdx.x == 0) {
-    constexpr int kWarps = 8;
-    for (auto* full : {shared.k_full, shared.k_full + 1, &shared.v_full}) full->init(1);
-    for (auto* empty : {shared.k_empty, shared.k_empty + 1, &shared.v_empty, &shared.traded})
-      empty->init(kWarps);
-    for (auto& full : shared.full) full.init(1);
-    for (auto& empty : shared.empty) empty.init(kWarps);
+    for (int i = 0; i < 2; ++i) shared.k_pipeline.Init(i, kConsumerWarps);
+    shared.v_pipeline.Init(0, kConsumerWarps);
+    for (int i = 0; i < kStages; ++i) shared.q_pipeline.Init(i, kConsumerWarps);
+    shared.ds_ready.init(kConsumerWarps);
   }
   cutlass::arch::fence_barrier_init();
   __syncthreads();
-
-  Block<kWidth, kDocuments> block(work, shared);
-  const int warp = cutlass::canonical_warp_idx_sync();
-  if (warp < 8) {
-    cutlass::arch::warpgroup_reg_alloc<240>();
-    block.Differentiate(warp / 4);
-  } else {
-    cutlass::arch::warpgroup_reg_dealloc<24>();
-    if (warp == 8 && cute::elect_one_sync()) block.Load();
-  }
+  RunWarpSpecialized<240>(Cta<kHeadDim, kDocuments>(params, shared));
 }
 
 }  // namespace lockstep::kernels::hopper::attention

@@ -3,8 +3,12 @@
 #include "kernels/cuda/hopper/hopper.h"
 #include "kernels/cuda/reduce.cuh"
 
-// The product writes exp(logit - the target's logit), so the logits are never read again to find
-// their maximum or their sum. That sum is at least 1, and its logarithm is the loss.
+// The LM head's GEMM, fused with the cross-entropy. The epilogue writes exp(logit - the target's
+// logit), so the logits are never read again to find their maximum or their sum. That sum is at
+// least 1, and its logarithm is the loss. Four kernels run in turn:
+//
+//   TargetLogits --> target_logits --> DenseGemm --> exp(...), in place of the logits
+//                                          +--> parts --> AddParts --> sums --> FinishRows --> loss
 namespace lockstep::kernels::hopper {
 namespace {
 
@@ -14,7 +18,7 @@ constexpr int kRowThreads = 256;
 // A row with a larger sum, which is a loss above 55, is computed again in the usual way.
 constexpr float kLargestSum = 0x1p80F;
 
-// By a whole warp.
+// One logit, as a dot product by a whole warp.
 __device__ float Logit(const Matmul& k, int64_t row, int64_t id) {
   float sum = 0;
   for (int col = threadIdx.x % 32 * kWide; col < k.a.cols; col += 32 * kWide) {
@@ -25,56 +29,57 @@ __device__ float Logit(const Matmul& k, int64_t row, int64_t id) {
   return WarpReduce(sum);
 }
 
-struct Exponentiating {
+struct CrossEntropyEpilogue {
   static __device__ int ColumnOf(int col, int half) { return col + half * kTileCols / 2; }
 
-  __device__ void Finish(Patch& patch, const Mailbox& /*mailbox*/) const {
-    float shifts[Patch::kRows];
+  __device__ void Finish(AccumFragment& acc, const CpAsyncRing& /*ring*/) const {
+    float shifts[AccumFragment::kRows];
 #pragma unroll
-    for (int r = 0; r < Patch::kRows; ++r) {
-      shifts[r] = -kLog2E * at_targets[min(patch.Row(r), static_cast<int>(k.logits.rows) - 1)];
+    for (int r = 0; r < AccumFragment::kRows; ++r) {
+      shifts[r] = -kLog2E * target_logits[min(acc.Row(r), static_cast<int>(k.logits.rows) - 1)];
     }
-    if (const int count = k.slice.count - patch.tile_col(); count < kTileCols) {
-      patch.ForEachPair([&](int /*r*/, int j, float2& pair) {
-        if (patch.ColOfPair(j) >= count) pair.x = -INFINITY;
-        if (patch.ColOfPair(j) + 1 >= count) pair.y = -INFINITY;
+    if (const int count = k.slice.count - acc.tile_col(); count < kTileCols) {
+      acc.ForEachPair([&](int /*r*/, int j, float2& pair) {
+        if (acc.ColOfPair(j) >= count) pair.x = -INFINITY;
+        if (acc.ColOfPair(j) + 1 >= count) pair.y = -INFINITY;
       });
     }
-    float own[Patch::kRows] = {};
-    patch.ForEachPair([&](int r, int /*j*/, float2& pair) {
+    float own[AccumFragment::kRows] = {};
+    acc.ForEachPair([&](int r, int /*j*/, float2& pair) {
       pair = {Exp2(pair.x * kLog2E + shifts[r]), Exp2(pair.y * kLog2E + shifts[r])};
       own[r] += pair.x + pair.y;
     });
 #pragma unroll
-    for (int r = 0; r < Patch::kRows; ++r) {
-      const int row = patch.Row(r);
+    for (int r = 0; r < AccumFragment::kRows; ++r) {
+      const int row = acc.Row(r);
 #pragma unroll
-      for (int p = 0; p < Patch::kPacks; ++p) {
-        const int col = patch.tile_col() + patch.ColOfPack(p);
-        const uint4 raw = patch.Packed(r, p);
-        StoreOnce(k.scale && row < k.logits.rows && col < k.logits.cols, raw, k.logits, row, col);
+      for (int p = 0; p < AccumFragment::kPacks; ++p) {
+        const int col = acc.tile_col() + acc.ColOfPack(p);
+        const uint4 raw = acc.Packed(r, p);
+        StoreStreaming(k.scale && row < k.logits.rows && col < k.logits.cols, raw, k.logits, row,
+                       col);
       }
       const float sum = WarpReduce(own[r], Plus{}, 4);
       if (threadIdx.x % 4 == 0 && row < parts.cols)
-        parts.row<float>(patch.tile_col() / kTileCols)[row] = sum;
+        parts.row<float>(acc.tile_col() / kTileCols)[row] = sum;
     }
   }
 
   MatmulCrossEntropy k;
-  float* at_targets;  // these two by row
-  float* sums;
-  Tensor parts;  // of the sums, [tiles across, rows]
+  float* target_logits;  // [rows]
+  float* sums;           // [rows]
+  Tensor parts;          // each tile's share of the sums, [tiles across, rows]
 };
 
-__global__ void BeginRows(const __grid_constant__ Exponentiating e) {
+__global__ void TargetLogits(const __grid_constant__ CrossEntropyEpilogue e) {
   const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
   if (row >= e.k.logits.rows) return;
-  e.at_targets[row] = Logit(e.k.product, row, max(*e.k.targets.row<int>(row), 0));
+  e.target_logits[row] = Logit(e.k.product, row, max(*e.k.targets.row<int>(row), 0));
   e.sums[row] = 0;
 }
 
 __global__ void __launch_bounds__(kRowThreads)
-    FinishRows(const __grid_constant__ Exponentiating e) {
+    FinishRows(const __grid_constant__ CrossEntropyEpilogue e) {
   const MatmulCrossEntropy& k = e.k;
   const int64_t row = blockIdx.x;
   const float sum = e.sums[row];
@@ -87,7 +92,7 @@ __global__ void __launch_bounds__(kRowThreads)
   }
   if (threadIdx.x != 0) return;
   const int target = *k.targets.row<int>(row);
-  const RowStatistics whole = {e.at_targets[row], sum, e.at_targets[row]};
+  const RowStatistics whole = {e.target_logits[row], sum, e.target_logits[row]};
   k.WriteRow(row, whole);
   if (k.scale && target >= 0) k.logits.row<Bf16>(row)[target] = 1 - k.TargetDrop(whole);
 }
@@ -97,12 +102,12 @@ __global__ void __launch_bounds__(kRowThreads)
 void Run(const MatmulCrossEntropy& k, Stream& stream) {
   static_assert(MatmulCrossEntropy::kColsOfAPart == kTileCols);
   const int64_t rows = k.logits.rows;
-  auto* room = reinterpret_cast<float*>(stream.Scratch(k.ScratchBytes(DeviceKind::kCuda)) + 256);
-  const Exponentiating epilogue = {
-      k, room, room + rows,
-      Tensor::Dense(DType::kF32, CeilDiv(k.logits.cols, kTileCols), rows, room + 2 * rows)};
-  LaunchGrid(stream, BeginRows, CeilDiv(rows, 8), {32, 8}, epilogue);
-  LaunchProduct<Bf16Forward>(k.product, epilogue, stream);
+  auto* scratch = reinterpret_cast<float*>(stream.Scratch(k.ScratchBytes(DeviceKind::kCuda)) + 256);
+  const CrossEntropyEpilogue epilogue = {
+      k, scratch, scratch + rows,
+      Tensor::Dense(DType::kF32, CeilDiv(k.logits.cols, kTileCols), rows, scratch + 2 * rows)};
+  LaunchGrid(stream, TargetLogits, CeilDiv(rows, 8), {32, 8}, epilogue);
+  LaunchDenseGemm<Bf16Forward>(k.product, epilogue, stream);
   AddParts(stream, epilogue.parts, {Tensor::Dense(DType::kF32, rows, 1, epilogue.sums)});
   LaunchGrid(stream, FinishRows, rows, kRowThreads, epilogue);
 }

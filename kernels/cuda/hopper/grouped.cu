@@ -5,7 +5,8 @@
 namespace lockstep::kernels::hopper {
 namespace {
 
-struct SumParts : Differentiating {
+// Adds up the tiles' shares of each routing weight's gradient.
+struct SumParts : SwiGluBackwardEpilogue {
   __device__ void operator()(int64_t row, int64_t /*col*/) const {
     const int entry = *k.entries.row<int>(row);
     if (entry < 0) return;
@@ -20,25 +21,26 @@ struct SumParts : Differentiating {
 void Run(const GroupedMatmul& k, Stream& stream) {
   switch (k.form) {
     case GroupedMatmul::kForward:
-      return LaunchProduct<GroupedMatmul::kForward>(k, Storing<Bf16>(k), stream);
+      return LaunchGroupedGemm<GroupedMatmul::kForward>(k, TmaStoreEpilogue<Bf16>(k), stream);
     case GroupedMatmul::kInputGradient:
-      return LaunchProduct<GroupedMatmul::kInputGradient>(k, Storing<Bf16>(k), stream);
+      return LaunchGroupedGemm<GroupedMatmul::kInputGradient>(k, TmaStoreEpilogue<Bf16>(k), stream);
     case GroupedMatmul::kWeightGradient:
-      return LaunchProduct<GroupedMatmul::kWeightGradient>(k, Storing<float>(k), stream);
+      return LaunchGroupedGemm<GroupedMatmul::kWeightGradient>(k, TmaStoreEpilogue<float>(k),
+                                                               stream);
   }
 }
 
 void Run(const ActivatedMatmul<ExpertActivation>& k, Stream& stream) {
-  LaunchProduct<GroupedMatmul::kForward>(k.product, Activating{k.activation}, stream);
+  LaunchGroupedGemm<GroupedMatmul::kForward>(k.product, SwiGluEpilogue{k.activation}, stream);
 }
 
 void Run(const ActivatedMatmul<ExpertActivationBackward>& k, Stream& stream) {
-  static_assert(ActivatedMatmul<ExpertActivationBackward>::kColsOfAPart == kTileSide);
+  static_assert(ActivatedMatmul<ExpertActivationBackward>::kColsOfAPart == kGroupedTile);
   const Tensor& y = k.activation.y;
-  std::byte* room = stream.Scratch(k.ScratchBytes(DeviceKind::kCuda)) + sizeof(int);
-  const Differentiating epilogue = {
-      k.activation, Tensor::Dense(DType::kF32, y.rows, CeilDiv(y.cols, kTileSide), room)};
-  LaunchProduct<GroupedMatmul::kInputGradient>(k.product, epilogue, stream);
+  std::byte* scratch = stream.Scratch(k.ScratchBytes(DeviceKind::kCuda)) + sizeof(int);
+  const SwiGluBackwardEpilogue epilogue = {
+      k.activation, Tensor::Dense(DType::kF32, y.rows, CeilDiv(y.cols, kGroupedTile), scratch)};
+  LaunchGroupedGemm<GroupedMatmul::kInputGradient>(k.product, epilogue, stream);
   ForEachPack<1>(stream, k.activation.entries, SumParts{epilogue});
 }
 

@@ -3,32 +3,33 @@
 #include <cute/arch/copy_sm90_tma.hpp>
 
 #include "kernels/cuda/expert_activation.cuh"
+#include "kernels/cuda/hopper/accumulator.cuh"
 #include "kernels/cuda/hopper/tile_scheduler.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/launch.cuh"
 
-// What a warp does with its strip of a tile's sums. An epilogue has:
-//
-//   ColumnOf(tile, col)                   the product's column that column `col` of the tile holds
-//   Begin(tile, row)                      before the product; what it returns goes to Finish
-//   Finish(tile, strip, sums, chunks)
+// The grouped GEMM's epilogues. Each warp finishes its own strip, 16 rows of the accumulator,
+// through two staging boxes of its own in shared memory. An epilogue has:
+//   ColumnOf(tile, col)                 the GEMM's column that column `col` of the tile holds
+//   Begin(tile, row)                    before the mainloop; what it returns goes to Finish
+//   Finish(tile, strip, acc, staging)
 namespace lockstep::kernels::hopper {
 
-inline constexpr int kStripRows = 16;
+inline constexpr int kGroupedTile = 256;
 
 inline __device__ int Lane() { return threadIdx.x % 32; }
 
-// Some columns of a strip in shared memory, swizzled as the copy engine expects.
-struct Chunk {
+// Some columns of a strip in shared memory, with TMA's 128-byte swizzle.
+struct StagingBox {
   __device__ std::byte* At(int row, int byte) { return bytes[row] + (byte ^ (row % 8 * 16)); }
 
-  // Of each 8 columns, a lane has a pair in one of the upper 8 rows, and the pair 8 rows below it.
-  template <class T, class Sums>
-  __device__ void Fill(const Sums& sums, int first_col) {
+  template <class T, class Accum>
+  __device__ void Fill(const Accum& acc, int first_col) {
 #pragma unroll
     for (int i = 0; i < kBoxBytes / sizeof(T) / 4; ++i) {
-      const float2 pair = {sums(first_col / 2 + 2 * i), sums(first_col / 2 + 2 * i + 1)};
-      std::byte* to = At(i % 2 * 8 + Lane() / 4, (i / 2 * 8 + Lane() % 4 * 2) * sizeof(T));
+      const float2 pair = {acc(first_col / 2 + 2 * i), acc(first_col / 2 + 2 * i + 1)};
+      const int col = accum::Col(2 * i) + accum::LaneCol();
+      std::byte* to = At(accum::Row(2 * i) + accum::LaneRow(), col * sizeof(T));
       if constexpr (std::is_same_v<T, float>) {
         *reinterpret_cast<float2*>(to) = pair;
       } else {
@@ -37,108 +38,109 @@ struct Chunk {
     }
   }
 
-  std::byte bytes[kStripRows][kBoxBytes];
+  std::byte bytes[accum::kWarpRows][kBoxBytes];
 };
 
-// Through the copy engine, which can add as it stores. So nothing waits for a gradient's old sums.
+// Stores the tile by TMA, which can add as it stores. So no warp waits for a gradient's old value.
 template <class T>
-struct Storing {
+struct TmaStoreEpilogue {
   static constexpr bool kStacked = std::is_same_v<T, float>;
 
-  explicit Storing(const GroupedMatmul& k)
-      : map(kStacked ? StackedMapOf(k.c, k.groups(), kStripRows) : RaggedMapOf(k.c, kStripRows)),
-        adds(k.accumulate) {}
+  explicit TmaStoreEpilogue(const GroupedMatmul& k)
+      : map(kStacked ? StackedTensorMap(k.c, k.groups(), accum::kWarpRows)
+                     : RaggedTensorMap(k.c, accum::kWarpRows)),
+        accumulate(k.accumulate) {}
 
   static __device__ int ColumnOf(const Tile& tile, int col) { return tile.col + col; }
-  static __device__ BoxPlace Begin(const Tile& tile, int row) {
-    return kStacked ? BoxPlace{row, tile.group}
-                    : BoxPlace::Ragged(tile.begin + row, tile.end, kStripRows);
+  static __device__ BoxCoord Begin(const Tile& tile, int row) {
+    return kStacked ? BoxCoord{row, tile.group}
+                    : BoxCoord::Ragged(tile.begin + row, tile.end, accum::kWarpRows);
   }
 
-  template <class Sums>
-  __device__ void Finish(const Tile& tile, BoxPlace place, const Sums& sums,
-                         Chunk (&chunks)[2]) const {
+  template <class Accum>
+  __device__ void Finish(const Tile& tile, BoxCoord place, const Accum& acc,
+                         StagingBox (&staging)[2]) const {
     constexpr int kCols = kBoxBytes / sizeof(T);
 #pragma unroll
-    for (int col = 0; col < kTileSide; col += kCols) {
-      Chunk& chunk = chunks[col / kCols % 2];
+    for (int col = 0; col < kGroupedTile; col += kCols) {
+      StagingBox& box = staging[col / kCols % 2];
       if (Lane() == 0) cute::tma_store_wait<1>();
       __syncwarp();
-      chunk.Fill<T>(sums, col);
+      box.Fill<T>(acc, col);
       cute::tma_store_fence();
       __syncwarp();
       if (Lane() != 0) continue;
-      if (kStacked && adds) {
-        cute::SM90_TMA_REDUCE_ADD_3D::copy(&map, &chunk, tile.col + col, place.row, place.plane);
+      if (kStacked && accumulate) {
+        cute::SM90_TMA_REDUCE_ADD_3D::copy(&map, &box, tile.col + col, place.row, place.plane);
       } else {
-        cute::SM90_TMA_STORE_3D::copy(&map, &chunk, tile.col + col, place.row, place.plane);
+        cute::SM90_TMA_STORE_3D::copy(&map, &box, tile.col + col, place.row, place.plane);
       }
       cute::tma_store_arrive();
     }
   }
 
   CUtensorMap map;
-  bool adds;
+  bool accumulate;
 };
 
-// A strip as the activations take it: of each chunk of bf16, a lane has a pack in four of the rows.
+// A strip as the activations take it: of each box of bf16, a lane has a pack in four of the rows.
 struct WeightedStrip {
   using Values = Pack<Bf16, kWide>;
   static constexpr int kCols = kBoxBytes / sizeof(Bf16);
-  static constexpr int kTurns = 4;
+  static constexpr int kPasses = 4;
 
   template <class Activation>
   __device__ WeightedStrip(const Activation& k, const Tile& tile, int row)
       : first(tile.begin + row), end(tile.end) {
 #pragma unroll
-    for (int turn = 0; turn < kTurns; ++turn) {
-      weights[turn] =
-          k.weights.template data<float>()[k.entries.template data<int>()[SomeRow(turn)]];
+    for (int pass = 0; pass < kPasses; ++pass) {
+      weights[pass] =
+          k.weights.template data<float>()[k.entries.template data<int>()[ClampedRow(pass)]];
     }
   }
 
-  __device__ int Row(int turn) const { return first + 4 * turn + Lane() / 8; }
-  // One that may be read, even past the group's end.
-  __device__ int SomeRow(int turn) const { return min(Row(turn), end - 1); }
+  __device__ int Row(int pass) const { return first + 4 * pass + Lane() / 8; }
+  // A row that may be read, even past the group's end.
+  __device__ int ClampedRow(int pass) const { return min(Row(pass), end - 1); }
   static __device__ int Col() { return Lane() % 8 * kWide; }
-  static __device__ Values Read(Chunk& chunk, int turn) {
+  static __device__ Values Read(StagingBox& box, int pass) {
     return Values::Load(
-        reinterpret_cast<Bf16*>(chunk.At(4 * turn + Lane() / 8, Col() * sizeof(Bf16))));
+        reinterpret_cast<Bf16*>(box.At(4 * pass + Lane() / 8, Col() * sizeof(Bf16))));
   }
 
   int first;
   int end;
-  float weights[kTurns];
+  float weights[kPasses];
 };
 
 // A tile's left half is gate, and its right half the same columns of up.
-struct Activating {
-  static constexpr int kHalf = kTileSide / 2;
+struct SwiGluEpilogue {
+  static constexpr int kHalf = kGroupedTile / 2;
 
   __device__ int ColumnOf(const Tile& tile, int col) const {
     return tile.col / 2 + col % kHalf + col / kHalf * k.y.cols;
   }
   __device__ WeightedStrip Begin(const Tile& tile, int row) const { return {k, tile, row}; }
 
-  template <class Sums>
-  __device__ void Finish(const Tile& tile, const WeightedStrip& strip, const Sums& sums,
-                         Chunk (&chunks)[2]) const {
+  template <class Accum>
+  __device__ void Finish(const Tile& tile, const WeightedStrip& strip, const Accum& acc,
+                         StagingBox (&staging)[2]) const {
 #pragma unroll
     for (int first = 0; first < kHalf; first += strip.kCols) {
       __syncwarp();
-      chunks[0].Fill<Bf16>(sums, first);
-      chunks[1].Fill<Bf16>(sums, kHalf + first);
+      staging[0].Fill<Bf16>(acc, first);
+      staging[1].Fill<Bf16>(acc, kHalf + first);
       __syncwarp();
       const int col = tile.col / 2 + first + strip.Col();
 #pragma unroll
-      for (int turn = 0; turn < strip.kTurns; ++turn) {
-        const int row = strip.Row(turn);
+      for (int pass = 0; pass < strip.kPasses; ++pass) {
+        const int row = strip.Row(pass);
         if (row >= strip.end || col >= k.y.cols) continue;
-        const auto gate = strip.Read(chunks[0], turn);
-        const auto up = strip.Read(chunks[1], turn);
+        const auto gate = strip.Read(staging[0], pass);
+        const auto up = strip.Read(staging[1], pass);
         gate.Store(k.halves, row, col);
         up.Store(k.halves, row, k.y.cols + col);
-        Activate(k, row, col, strip.weights[turn], gate, up);
+        Activate(k, row, col, strip.weights[pass], gate, up);
       }
     }
   }
@@ -146,49 +148,50 @@ struct Activating {
   ExpertActivation k;
 };
 
-// Each tile leaves its share of a weight's gradient in a column of `parts`.
-struct Differentiating {
+// Each tile leaves its share of a routing weight's gradient in a column of `parts`.
+struct SwiGluBackwardEpilogue {
   static __device__ int ColumnOf(const Tile& tile, int col) { return tile.col + col; }
   __device__ WeightedStrip Begin(const Tile& tile, int row) const { return {k, tile, row}; }
 
-  template <class Sums>
-  __device__ void Finish(const Tile& tile, const WeightedStrip& strip, const Sums& sums,
-                         Chunk (&chunks)[2]) const {
-    constexpr int kTurns = WeightedStrip::kTurns;
+  template <class Accum>
+  __device__ void Finish(const Tile& tile, const WeightedStrip& strip, const Accum& acc,
+                         StagingBox (&staging)[2]) const {
+    constexpr int kPasses = WeightedStrip::kPasses;
     const int width = k.y.cols;
-    // L2 fetches the whole strip of gate and up, while the first chunk of it is worked on.
-    for (int turn = 0; turn < kTurns; ++turn) {
+    // L2 fetches the whole strip of gate and up, while the first box of it is worked on.
+    for (int pass = 0; pass < kPasses; ++pass) {
       const int col = min(tile.col + Lane() % 4 * strip.kCols, width - 1) + Lane() / 4 % 2 * width;
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(k.halves.row<Bf16>(strip.SomeRow(turn)) + col));
+      asm volatile(
+          "prefetch.global.L2 [%0];" ::"l"(k.halves.row<Bf16>(strip.ClampedRow(pass)) + col));
     }
-    float dweights[kTurns] = {};
+    float dweights[kPasses] = {};
 #pragma unroll
-    for (int first = 0; first < kTileSide; first += strip.kCols) {
+    for (int first = 0; first < kGroupedTile; first += strip.kCols) {
       const int col = tile.col + first + strip.Col();
-      uint4 halves[kTurns][2];
+      uint4 halves[kPasses][2];
 #pragma unroll
-      for (int i = 0; i < 2 * kTurns; ++i) {
+      for (int i = 0; i < 2 * kPasses; ++i) {
         halves[i / 2][i % 2] = *reinterpret_cast<const uint4*>(
-            k.halves.row<Bf16>(strip.SomeRow(i / 2)) + min(col, width - kWide) + i % 2 * width);
+            k.halves.row<Bf16>(strip.ClampedRow(i / 2)) + min(col, width - kWide) + i % 2 * width);
       }
       __syncwarp();
-      chunks[0].Fill<Bf16>(sums, first);
+      staging[0].Fill<Bf16>(acc, first);
       __syncwarp();
 #pragma unroll
-      for (int turn = 0; turn < kTurns; ++turn) {
-        if (strip.Row(turn) >= strip.end || col >= width) continue;
+      for (int pass = 0; pass < kPasses; ++pass) {
+        if (strip.Row(pass) >= strip.end || col >= width) continue;
         const auto half = [&](int i) {
-          return WeightedStrip::Values::Load(reinterpret_cast<Bf16*>(&halves[turn][i]));
+          return WeightedStrip::Values::Load(reinterpret_cast<Bf16*>(&halves[pass][i]));
         };
-        dweights[turn] += Differentiate(k, strip.Row(turn), col, strip.weights[turn], half(0),
-                                        half(1), strip.Read(chunks[0], turn));
+        dweights[pass] += Differentiate(k, strip.Row(pass), col, strip.weights[pass], half(0),
+                                        half(1), strip.Read(staging[0], pass));
       }
     }
 #pragma unroll
-    for (int turn = 0; turn < kTurns; ++turn) {
-      const float sum = WarpReduce(dweights[turn], Plus{}, 8);
-      if (strip.Col() == 0 && strip.Row(turn) < strip.end)
-        parts.row<float>(strip.Row(turn))[tile.col / kTileSide] = sum;
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const float sum = WarpReduce(dweights[pass], Plus{}, 8);
+      if (strip.Col() == 0 && strip.Row(pass) < strip.end)
+        parts.row<float>(strip.Row(pass))[tile.col / kGroupedTile] = sum;
     }
   }
 

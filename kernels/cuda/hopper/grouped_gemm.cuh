@@ -1,202 +1,194 @@
 #pragma once
 
-#include <cutlass/arch/reg_reconfig.h>
 #include <cute/tensor.hpp>
 
 #include "kernels/cuda/hopper/grouped_epilogues.cuh"
 #include "kernels/cuda/hopper/tile_scheduler.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/grouped_matmul.h"
 
-// The grouped products, from CUTLASS's matrix instructions, copies and barriers. A pair of blocks
-// shares a tile and its loads of b. Each block has two warpgroups that multiply a band of 64 rows
-// each, and a third that loads for them.
+// The experts' persistent grouped GEMM. A cluster of two CTAs cooperates on a tile of 256 x 256:
+// each of its four consumers takes a band of 64 rows, and all share B.
+//
+//   producer of CTA r    shared memory, 4 stages      consumers of CTA r
+//   TMA ---------------> a: bands r and 2 + r --+---> 0: WGMMA, band r ------> staging --> epilogue
+//   TMA multicast -----> b: 128 columns --------+---> 1: WGMMA, band 2 + r --> staging --> epilogue
+//   the other CTA's ---> b: the other 128 ------+
+//
+//   Barrier          Who arrives                                   Who waits
+//   tiles[slot]      CTA 0's producer, with the Tile's bytes       the producer and both consumers
+//   full[stage]      the producer, with the bytes of a and all b   both consumers
+//   empty[stage]     the 8 consumer warps of both CTAs             the producer
+//   TMA bulk group   a TMA store, once it has read a staging box   lane 0 of the box's warp
 namespace lockstep::kernels::hopper {
 
-using Input = cutlass::bfloat16_t;
+using Element = cutlass::bfloat16_t;
 using Form = GroupedMatmul::Form;
 
-constexpr int kBox = 64;  // the side of one load: the height of a band, and the depth of a step
+constexpr int kBox = 64;  // the side of a TMA box: the height of a band, and the depth of a K-tile
 constexpr int kStages = 4;
-constexpr int kWarps = 8;  // that multiply
 
-constexpr int kThreads = 32 * (kWarps + 4);
-static_assert(kStages + 2 < TileQueue::kSlots);
-
-struct Shared {
-  alignas(1024) Input a[kStages][2][kBox * kBox];
-  alignas(1024) Input b[kStages][kTileSide / kBox][kBox * kBox];
-  alignas(1024) Chunk chunks[kWarps][2];
-  cutlass::arch::ClusterTransactionBarrier full[kStages];
-  cutlass::arch::ClusterBarrier empty[kStages];
+struct SharedStorage {
+  alignas(1024) Element a[kStages][2][kBox * kBox];
+  alignas(1024) Element b[kStages][kGroupedTile / kBox][kBox * kBox];
+  alignas(1024) StagingBox staging[kConsumerWarps][2];
+  Pipeline<kStages> pipeline;
   TileQueue tiles;
 };
 
 template <class Epilogue>
-struct Work {
+struct Params {
   CUtensorMap a, b;
   Epilogue epilogue;
   GroupedMatmul k;
-  int* tickets;
+  int* tile_counter;
+};
+
+// Turns rising indices into tiles: group after group, and row after row of each result.
+class GroupedTileOrder {
+ public:
+  __device__ Tile TileAt(const GroupedMatmul& k, int index) {
+    const int across = (static_cast<int>(k.c.cols) + kGroupedTile - 1) / kGroupedTile;
+    for (; group_ < k.groups(); ++group_) {
+      const int begin = k.Clamped(k.starts.data<int>()[group_]);
+      const int end = k.Clamped(k.starts.data<int>()[group_ + 1]);
+      int rows = end - begin;
+      if (k.form == GroupedMatmul::kWeightGradient && (rows > 0 || !k.accumulate)) rows = k.a.cols;
+      const int tiles = (rows + kGroupedTile - 1) / kGroupedTile * across;
+      if (const int own = index - earlier_; own < tiles) {
+        return {group_, begin, end, own / across * kGroupedTile, own % across * kGroupedTile};
+      }
+      earlier_ += tiles;
+    }
+    return {-1};
+  }
+
+ private:
+  int group_ = 0;
+  int earlier_ = 0;  // tiles of the groups before
 };
 
 template <Form kForm, class Epilogue>
-class Block {
+class Cta {
  public:
-  __device__ Block(const Work<Epilogue>& work, Shared& shared) : work_(work), shared_(shared) {}
+  __device__ Cta(const auto& params, SharedStorage& shared) : params_(params), shared_(shared) {}
 
-  __device__ void Load() {
-    TileFinder finder;
+  __device__ void Produce() {
+    GroupedTileOrder order;
     for (int turn = 0;; ++turn) {
-      if (rank() == 0) shared_.tiles.Post(turn, finder.Find(work_.k, atomicAdd(work_.tickets, 1)));
+      if (CtaRank() == 0)
+        shared_.tiles.Post(turn, order.TileAt(params_.k, atomicAdd(params_.tile_counter, 1)));
       const Tile tile = shared_.tiles.Take(turn);
       if (tile.group < 0) return;
-      for (int done = 0; done < Depth(tile); done += kBox, ++step_) LoadStep(tile, done);
+      for (int k = 0; k < SizeK(tile); k += kBox, ++step_) LoadKTile(tile, k);
     }
   }
 
-  __device__ void Multiply(int warp) {
-    auto sums = partition_fragment_C(Mma{}, cute::Shape<cute::_64, cute::_256>{});
+  __device__ void Consume(int warp) {
+    auto acc = partition_fragment_C(Mma{}, cute::Shape<cute::_64, cute::_256>{});
     for (int turn = 0;; ++turn) {
       const Tile tile = shared_.tiles.Take(turn);
       if (tile.group < 0) return cute::tma_store_wait<0>();
       const int band = BandOf(tile, warp / 4);
-      if (kSums || tile.begin + band < tile.end) {
-        const auto strip = work_.epilogue.Begin(tile, band + warp % 4 * kStripRows);
-        MultiplyTile(tile, warp / 4, sums);
-        work_.epilogue.Finish(tile, strip, sums, shared_.chunks[warp]);
+      if (kWgrad || tile.begin + band < tile.end) {
+        const auto strip = params_.epilogue.Begin(tile, band + warp % 4 * accum::kWarpRows);
+        Mainloop(tile, warp / 4, acc);
+        params_.epilogue.Finish(tile, strip, acc, shared_.staging[warp]);
       } else {
-        PassOver(tile);
+        SkipTile(tile);
       }
     }
   }
 
  private:
-  static constexpr bool kSums = kForm == GroupedMatmul::kWeightGradient;
-  // Whether an operand's depth runs along its rows, or down its columns.
-  static constexpr auto kMajorA = kSums ? cute::GMMA::Major::MN : cute::GMMA::Major::K;
+  static constexpr bool kWgrad = kForm == GroupedMatmul::kWeightGradient;
+  // K runs along an operand's rows (K-major), or down its columns (MN-major).
+  static constexpr auto kMajorA = kWgrad ? cute::GMMA::Major::MN : cute::GMMA::Major::K;
   static constexpr auto kMajorB =
       kForm == GroupedMatmul::kForward ? cute::GMMA::Major::K : cute::GMMA::Major::MN;
   using Mma =
       decltype(cute::make_tiled_mma(cute::SM90_64x256x16_F32BF16BF16_SS<kMajorA, kMajorB>{}));
 
-  static __device__ int rank() { return blockIdx.x % 2; }
-  // The blocks take turns, so a tile that is half empty takes about half the time.
+  // The CTAs take alternate bands, so a tile that is half empty takes about half the time.
   static __device__ int BandOf(const Tile& tile, int warpgroup) {
-    return tile.row + (2 * warpgroup + rank()) * kBox;
+    return tile.row + (2 * warpgroup + CtaRank()) * kBox;
   }
-  // An empty group's gradient takes one step, of zeros.
-  __device__ int Depth(const Tile& tile) const {
-    return kSums ? max(tile.end - tile.begin, 1) : static_cast<int>(work_.k.a.cols);
+  // An empty group's gradient takes one K-tile, of zeros.
+  __device__ int SizeK(const Tile& tile) const {
+    return kWgrad ? max(tile.end - tile.begin, 1) : static_cast<int>(params_.k.a.cols);
   }
 
-  __device__ void LoadStep(const Tile& tile, int done) {
-    constexpr auto kHint = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL);
-    const int stage = step_ % kStages;
-    auto* full = reinterpret_cast<uint64_t*>(&shared_.full[stage]);
-    shared_.empty[stage].wait((step_ / kStages + 1) % 2);
-    shared_.full[stage].arrive_and_expect_tx(sizeof shared_.a[0] + sizeof shared_.b[0]);
+  __device__ void LoadKTile(const Tile& tile, int k) {
+    const int stage = shared_.pipeline.Stage(step_);
+    shared_.pipeline.ProducerAcquire(step_);
+    auto* full = shared_.pipeline.ProducerExpect(step_, sizeof shared_.a[0] + sizeof shared_.b[0]);
     for (int i = 0; i < 2; ++i) {
       const int band = BandOf(tile, i);
-      const BoxPlace rows = BoxPlace::Ragged(tile.begin + (kSums ? done : band), tile.end, kBox);
-      cute::SM90_TMA_LOAD_3D::copy(&work_.a, full, kHint, shared_.a[stage][i], kSums ? band : done,
-                                   rows.row, rows.plane);
+      const BoxCoord rows = BoxCoord::Ragged(tile.begin + (kWgrad ? k : band), tile.end, kBox);
+      TmaLoad(params_.a, full, shared_.a[stage][i], kWgrad ? band : k, rows);
 
-      const int box = 2 * rank() + i;
-      const int col = work_.epilogue.ColumnOf(tile, box * kBox);
-      const bool turned = kForm == GroupedMatmul::kForward;
-      const BoxPlace of_b = kSums ? rows : BoxPlace{turned ? col : done, tile.group};
-      cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&work_.b, full, 0b11, kHint, shared_.b[stage][box],
-                                             turned ? done : col, of_b.row, of_b.plane);
+      const int box = 2 * CtaRank() + i;
+      const int col = params_.epilogue.ColumnOf(tile, box * kBox);
+      const bool k_major_b = kForm == GroupedMatmul::kForward;
+      const BoxCoord of_b = kWgrad ? rows : BoxCoord{k_major_b ? col : k, tile.group};
+      TmaMulticast(params_.b, full, shared_.b[stage][box], k_major_b ? k : col, of_b);
     }
   }
 
-  __device__ int AwaitStage() const {
-    shared_.full[step_ % kStages].wait(step_ / kStages % 2);
-    return step_ % kStages;
-  }
-  // To the loaders of both blocks.
-  __device__ void Release(int step) const {
-    shared_.empty[step % kStages].arrive(threadIdx.x % 2, threadIdx.x % 32 < 2);
-  }
-
-  __device__ void PassOver(const Tile& tile) {
-    for (int done = 0; done < Depth(tile); done += kBox) {
-      AwaitStage();
-      Release(step_++);
+  // A band past the group's end has no work, but the producers count on its warps' arrivals.
+  __device__ void SkipTile(const Tile& tile) {
+    for (int k = 0; k < SizeK(tile); k += kBox) {
+      shared_.pipeline.ConsumerWait(step_);
+      shared_.pipeline.ConsumerReleaseInCluster(step_++);
     }
   }
 
-  template <class Sums>
-  __device__ void MultiplyTile(const Tile& tile, int warpgroup, Sums& sums) {
+  template <class Accum>
+  __device__ void Mainloop(const Tile& tile, int warpgroup, Accum& acc) {
     using namespace cute;
     Mma mma;
     const auto a = mma.get_slice(0).partition_fragment_A(
-        SharedOperands<Input, kMajorA, kBox, 2 * kStages>(shared_.a[0][0]));
+        SwizzledOperands<Element, kMajorA, kBox, 2 * kStages>(shared_.a[0][0]));
     const auto b = mma.get_slice(0).partition_fragment_B(
-        SharedOperands<Input, kMajorB, kTileSide, kStages>(shared_.b[0][0]));
+        SwizzledOperands<Element, kMajorB, kGroupedTile, kStages>(shared_.b[0][0]));
     mma.accumulate_ = GMMA::ScaleOut::Zero;
-    warpgroup_fence_operand(sums);
-    for (int done = 0; done < Depth(tile); done += kBox, ++step_) {
-      const int stage = AwaitStage();
+    warpgroup_fence_operand(acc);
+    for (int k = 0; k < SizeK(tile); k += kBox, ++step_) {
+      shared_.pipeline.ConsumerWait(step_);
+      const int stage = shared_.pipeline.Stage(step_);
       warpgroup_arrive();
 #pragma unroll
-      for (int i = 0; i < kBox / 16; ++i) {
-        gemm(mma, a(_, _, i, 2 * stage + warpgroup), b(_, _, i, stage), sums);
+      for (int slice = 0; slice < kBox / 16; ++slice) {
+        gemm(mma, a(_, _, slice, 2 * stage + warpgroup), b(_, _, slice, stage), acc);
         mma.accumulate_ = GMMA::ScaleOut::One;
       }
       warpgroup_commit_batch();
       warpgroup_wait<1>();
-      if (done > 0) Release(step_ - 1);
+      if (k > 0) shared_.pipeline.ConsumerReleaseInCluster(step_ - 1);
     }
     warpgroup_wait<0>();
-    warpgroup_fence_operand(sums);
-    Release(step_ - 1);
+    warpgroup_fence_operand(acc);
+    shared_.pipeline.ConsumerReleaseInCluster(step_ - 1);
   }
 
-  const Work<Epilogue>& work_;
-  Shared& shared_;
-  int step_ = 0;  // over all tiles
+  const Params<Epilogue>& params_;
+  SharedStorage& shared_;
+  int step_ = 0;  // the pipeline's, over all tiles
 };
 
 template <Form kForm, class Epilogue>
 __global__ void __cluster_dims__(2) __launch_bounds__(kThreads, 1)
-    GroupedProduct(const __grid_constant__ Work<Epilogue> work) {
-  auto& shared = DynamicShared<Shared>();
-  if (threadIdx.x < kStages) {
-    shared.full[threadIdx.x].init(1);
-    shared.empty[threadIdx.x].init(2 * kWarps);
-  }
-  if (threadIdx.x == 0) shared.tiles.Initialize();
-  cutlass::arch::fence_barrier_init();
-  cute::cluster_sync();
-
-  Block<kForm, Epilogue> block(work, shared);
-  const int warp = cutlass::canonical_warp_idx_sync();
-  if (warp < kWarps) {
-    cutlass::arch::warpgroup_reg_alloc<224>();
-    block.Multiply(warp);
-  } else {
-    cutlass::arch::warpgroup_reg_dealloc<56>();
-    if (warp == kWarps && cute::elect_one_sync()) block.Load();
-  }
-  __syncwarp();
-  cute::cluster_sync();  // the other block may still signal this one's barriers
+    GroupedGemm(const __grid_constant__ Params<Epilogue> params) {
+  RunCluster<Cta<kForm, Epilogue>, 224>(params, DynamicShared<SharedStorage>(), /*readers=*/2 * 8);
 }
 
-// The first word of the stream's scratch is this kernel's.
 template <Form kForm, class Epilogue>
-void LaunchProduct(const GroupedMatmul& k, const Epilogue& epilogue, Stream& stream) {
-  const Work<Epilogue> work = {.a = RaggedMapOf(k.a, kBox),
-                               .b = kForm == GroupedMatmul::kWeightGradient
-                                        ? RaggedMapOf(k.b, kBox)
-                                        : StackedMapOf(k.b, k.groups(), kBox),
-                               .epilogue = epilogue,
-                               .k = k,
-                               .tickets = reinterpret_cast<int*>(stream.Scratch(sizeof(int)))};
-  stream.Zero(work.tickets, sizeof(int));
-  const int blocks = cuda::Attribute(cudaDevAttrMultiProcessorCount) / 2 * 2;
-  LaunchWithShared<Shared>(stream, GroupedProduct<kForm, Epilogue>, blocks, kThreads, work);
+void LaunchGroupedGemm(const GroupedMatmul& k, const Epilogue& epilogue, Stream& stream) {
+  const CUtensorMap b = kForm == GroupedMatmul::kWeightGradient
+                            ? RaggedTensorMap(k.b, kBox)
+                            : StackedTensorMap(k.b, k.groups(), kBox);
+  const Params<Epilogue> params = {RaggedTensorMap(k.a, kBox), b, epilogue, k};
+  LaunchPersistent<SharedStorage>(stream, GroupedGemm<kForm, Epilogue>, params);
 }
 
 }  // namespace lockstep::kernels::hopper

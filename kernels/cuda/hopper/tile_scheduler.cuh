@@ -1,16 +1,13 @@
 #pragma once
 
-#include <cutlass/arch/barrier.h>
-#include <cute/arch/cluster_sm90.hpp>
+#include "kernels/cuda/hopper/pipeline.cuh"
+#include "kernels/cuda/launch.cuh"
 
-#include "kernels/grouped_matmul.h"
-
-// A pair of blocks takes the next tile whenever it is free. So tiles that read the same rows run at
-// about the same time, while L2 holds them. Under a fixed turn, blocks drift apart, and a weight
-// gradient's inputs come from memory three to five times.
+// The GEMMs' dynamic persistent tile scheduler. A cluster of two CTAs takes the next tile from an
+// atomic counter whenever it is free. So tiles that read the same rows run at about the same time,
+// while L2 holds them. Under a static round robin, CTAs drift apart, and a weight gradient's inputs
+// come from memory three to five times.
 namespace lockstep::kernels::hopper {
-
-inline constexpr int kTileSide = 256;
 
 struct Tile {
   int group;  // -1 after the last tile
@@ -20,24 +17,24 @@ struct Tile {
   int col;
 };
 
-// In the shared memory of both blocks. The loader that writes is never more than its stages ahead
-// of any reader, so a slot is free long before its turn comes again.
+// Broadcasts the cluster's tiles from CTA 0's producer into both CTAs' shared memory. Slots need no
+// empty mbarrier: the producer is never more than the pipeline's stages ahead of any reader.
 class TileQueue {
  public:
   static constexpr int kSlots = 8;
 
-  __device__ void Initialize() {
+  __device__ void Init() {
     for (auto& barrier : posted_) barrier.init(1);
   }
 
   __device__ void Post(int turn, const Tile& tile) {
     const int slot = turn % kSlots;
-    for (int block = 0; block < 2; ++block) {
-      posted_[slot].arrive_and_expect_tx(sizeof tile, block);
+    for (int cta = 0; cta < 2; ++cta) {
+      posted_[slot].arrive_and_expect_tx(sizeof tile, cta);
       for (int i = 0; i < sizeof tile / 4; ++i) {
         cute::store_shared_remote(reinterpret_cast<const uint32_t*>(&tile)[i],
                                   cute::cast_smem_ptr_to_uint(&tiles_[slot]) + 4 * i,
-                                  cute::cast_smem_ptr_to_uint(&posted_[slot]), block);
+                                  cute::cast_smem_ptr_to_uint(&posted_[slot]), cta);
       }
     }
   }
@@ -53,28 +50,29 @@ class TileQueue {
   cutlass::arch::ClusterTransactionBarrier posted_[kSlots];
 };
 
-// Turns rising tickets into tiles: group after group, and row after row of each result.
-class TileFinder {
- public:
-  __device__ Tile Find(const GroupedMatmul& k, int ticket) {
-    const int across = (static_cast<int>(k.c.cols) + kTileSide - 1) / kTileSide;
-    for (; group_ < k.groups(); ++group_) {
-      const int begin = k.Clamped(k.starts.data<int>()[group_]);
-      const int end = k.Clamped(k.starts.data<int>()[group_ + 1]);
-      int rows = end - begin;
-      if (k.form == GroupedMatmul::kWeightGradient && (rows > 0 || !k.accumulate)) rows = k.a.cols;
-      const int tiles = (rows + kTileSide - 1) / kTileSide * across;
-      if (const int own = ticket - earlier_; own < tiles) {
-        return {group_, begin, end, own / across * kTileSide, own % across * kTileSide};
-      }
-      earlier_ += tiles;
-    }
-    return {-1};
-  }
+inline __device__ int CtaRank() { return blockIdx.x % 2; }
 
- private:
-  int group_ = 0;
-  int earlier_ = 0;  // tiles of the groups before
-};
+// The body of a GEMM kernel. `readers` warps, over both CTAs, read each stage.
+template <class Cta, int kConsumerRegisters>
+__device__ void RunCluster(const auto& params, auto& shared, int readers) {
+  constexpr int kStages = decltype(shared.pipeline)::kStages;
+  static_assert(kStages + 2 < TileQueue::kSlots);
+  if (threadIdx.x < kStages) shared.pipeline.Init(threadIdx.x, readers);
+  if (threadIdx.x == 0) shared.tiles.Init();
+  cutlass::arch::fence_barrier_init();
+  cute::cluster_sync();
+  RunWarpSpecialized<kConsumerRegisters>(Cta(params, shared));
+  __syncwarp();
+  cute::cluster_sync();  // the other CTA may still arrive at this one's mbarriers
+}
+
+// Launches a CTA on each SM. The tile counter is the first word of the stream's scratch.
+template <class SharedStorage, class Params>
+void LaunchPersistent(Stream& stream, void (*kernel)(Params), Params params) {
+  params.tile_counter = reinterpret_cast<int*>(stream.Scratch(sizeof(int)));
+  stream.Zero(params.tile_counter, sizeof(int));
+  const int ctas = cuda::Attribute(cudaDevAttrMultiProcessorCount) / 2 * 2;
+  LaunchWithShared<SharedStorage>(stream, kernel, ctas, kThreads, params);
+}
 
 }  // namespace lockstep::kernels::hopper

@@ -7,24 +7,26 @@
 
 #include "core/tensor.h"
 
-// How the copy engine sees a tensor: as planes of rows, which it moves in swizzled boxes of 128
-// bytes by some rows. What lies outside a plane reads as zeros, and is not written.
+// TMA, the Tensor Memory Accelerator, sees a tensor as planes of rows, and moves it in swizzled
+// boxes of 128 bytes by some rows. What lies outside a plane reads as zeros, and is not written.
 namespace lockstep::kernels::hopper {
 
 inline constexpr int kBoxBytes = 128;
+inline constexpr auto kL2Hint = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL);
 
 struct Planes {
   int64_t first_row;
   int64_t rows;
-  int64_t step;  // in rows
+  int64_t stride;  // in rows
   int64_t count;
 };
 
-inline CUtensorMap MapOf(const Tensor& t, const Planes& planes, int box_rows) {
+inline CUtensorMap TensorMap(const Tensor& t, const Planes& planes, int box_rows) {
   const int64_t row_bytes = t.stride * SizeOf(t.dtype);
   const auto sizes =
       std::to_array({cuuint64_t(t.cols), cuuint64_t(planes.rows), cuuint64_t(planes.count)});
-  const auto strides = std::to_array({cuuint64_t(row_bytes), cuuint64_t(planes.step * row_bytes)});
+  const auto strides =
+      std::to_array({cuuint64_t(row_bytes), cuuint64_t(planes.stride * row_bytes)});
   const auto box =
       std::to_array({cuuint32_t(kBoxBytes / SizeOf(t.dtype)), cuuint32_t(box_rows), 1U});
   const auto ones = std::to_array({1U, 1U, 1U});
@@ -41,20 +43,20 @@ inline CUtensorMap MapOf(const Tensor& t, const Planes& planes, int box_rows) {
 }
 
 // A plane for each of the matrices that stand one below the other.
-inline CUtensorMap StackedMapOf(const Tensor& t, int64_t matrices, int box_rows) {
-  return MapOf(t, {0, t.rows / matrices, t.rows / matrices, matrices}, box_rows);
+inline CUtensorMap StackedTensorMap(const Tensor& t, int64_t matrices, int box_rows) {
+  return TensorMap(t, {0, t.rows / matrices, t.rows / matrices, matrices}, box_rows);
 }
 
 // Plane e holds the rows that end before row e, as many as a box has. A box that starts partway
 // down it is cut off there. So one map serves runs of rows that end anywhere.
-inline CUtensorMap RaggedMapOf(const Tensor& t, int box_rows) {
-  return MapOf(t, {-box_rows, box_rows, 1, t.rows + 1}, box_rows);
+inline CUtensorMap RaggedTensorMap(const Tensor& t, int box_rows) {
+  return TensorMap(t, {-box_rows, box_rows, 1, t.rows + 1}, box_rows);
 }
 
-// `kCount` operands of the matrix instructions, as such boxes leave them in shared memory. Each is
-// `kSide` wide, and 128 bytes deep.
+// The CuTe tensor of `kCount` WGMMA operands, as TMA leaves them in shared memory. Each is `kSide`
+// wide in M or N, and 128 bytes deep in K.
 template <class T, cute::GMMA::Major kMajor, int kSide, int kCount>
-__device__ auto SharedOperands(void* data) {
+__device__ auto SwizzledOperands(void* data) {
   using namespace cute;
   using Atom = std::conditional_t<kMajor == GMMA::Major::K, GMMA::Layout_K_SW128_Atom<T>,
                                   GMMA::Layout_MN_SW128_Atom<T>>;
@@ -63,10 +65,10 @@ __device__ auto SharedOperands(void* data) {
                      tile_to_shape(Atom{}, Sizes{}, Step<_2, _1, _3>{}));
 }
 
-// Where a box lies in a map, but for its column.
-struct BoxPlace {
-  // In a ragged map: the rows from `first` on, as far as they come before `end`.
-  static __device__ BoxPlace Ragged(int first, int end, int box_rows) {
+// A box's coordinates in a tensor map, but for its column.
+struct BoxCoord {
+  // The box of a ragged map that has the rows from `first` on, as far as they come before `end`.
+  static __device__ BoxCoord Ragged(int first, int end, int box_rows) {
     const int last = min(first + box_rows, end);
     return {box_rows - max(last - first, 0), last};
   }
@@ -74,5 +76,16 @@ struct BoxPlace {
   int row;
   int plane;
 };
+
+// Starts a TMA load of one box, whose bytes count on `mbarrier`. A multicast writes the same
+// address, and counts on the same mbarrier, in both CTAs of the cluster.
+inline __device__ void TmaLoad(const CUtensorMap& map, uint64_t* mbarrier, void* to, int col,
+                               BoxCoord at) {
+  cute::SM90_TMA_LOAD_3D::copy(&map, mbarrier, kL2Hint, to, col, at.row, at.plane);
+}
+inline __device__ void TmaMulticast(const CUtensorMap& map, uint64_t* mbarrier, void* to, int col,
+                                    BoxCoord at) {
+  cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&map, mbarrier, 0b11, kL2Hint, to, col, at.row, at.plane);
+}
 
 }  // namespace lockstep::kernels::hopper

@@ -3,68 +3,70 @@
 #include <cute/tensor.hpp>
 #include <utility>
 
-// A warpgroup's products of 64 rows in bf16, on plain arrays of registers. Matrices in shared
-// memory are boxes as the copy engine writes them: swizzled rows of 64 elements.
+// WGMMA in bf16 on plain arrays of registers: one warpgroup's GEMM of 64 rows. An operand in shared
+// memory is a run of TMA boxes, whose rows of 64 elements have the 128-byte swizzle.
 namespace lockstep::kernels::hopper {
 
-// The depth runs along a box's rows, or down its columns.
+// K, the dimension that is summed over, runs along a box's rows (K) or down its columns (MN).
 using Major = cute::GMMA::Major;
 
 template <Major kMajor, int kBoxRows>
-class Boxes {
+class SmemOperand {
  public:
-  static constexpr int kBytes = kBoxRows * 128;  // of one
+  static constexpr int kBytes = kBoxRows * 128;  // of one box
 
-  __device__ explicit Boxes(const std::byte* first)
+  __device__ explicit SmemOperand(const std::byte* first)
       : address_(cute::cast_smem_ptr_to_uint(first) >> 4) {}
 
-  // The matrix instructions' name for the depth from 16 · step on.
-  __device__ uint64_t Describe(int step) const {
-    const int offset = kMajor == Major::K ? step / 4 * kBytes + step % 4 * 32 : step * 16 * 128;
-    constexpr uint64_t kSwizzleAndEightRows = uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32;
-    return kSwizzleAndEightRows | (address_ + (offset >> 4) + (kBytes >> 4 << 16));
+  // The WGMMA shared-memory descriptor for K-slice `slice`, which is 16 elements deep.
+  __device__ uint64_t Descriptor(int slice) const {
+    const int offset = kMajor == Major::K ? slice / 4 * kBytes + slice % 4 * 32 : slice * 16 * 128;
+    constexpr uint64_t kSwizzleAndStride = uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32;
+    return kSwizzleAndStride | (address_ + (offset >> 4) + (kBytes >> 4 << 16));
   }
 
  private:
   uint32_t address_;
 };
 
-// Keeps the compiler from moving work on the registers across an asynchronous product.
+// Keeps the compiler from moving work on the registers across an asynchronous WGMMA.
 template <class T, size_t N>
-__device__ void Pin(T (&registers)[N]) {
+__device__ void FenceRegisters(T (&registers)[N]) {
 #pragma unroll
   for (T& value : registers) cute::warpgroup_fence_operand(value);
 }
 
 template <class Instruction, size_t N, class... Operands>
-__device__ void Issue(float (&sums)[N], bool adds, const Operands&... operands) {
+__device__ void IssueWgmma(float (&acc)[N], bool accumulate, const Operands&... operands) {
   [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    Instruction::fma(operands..., sums[kIndex]...,
-                     adds ? cute::GMMA::ScaleOut::One : cute::GMMA::ScaleOut::Zero);
+    Instruction::fma(operands..., acc[kIndex]...,
+                     accumulate ? cute::GMMA::ScaleOut::One : cute::GMMA::ScaleOut::Zero);
   }
   (std::make_index_sequence<N>{});
 }
 
-// sums = a · b
-template <int kDepth, size_t N, Major kOfA, int kRowsOfA, Major kOfB, int kRowsOfB>
-__device__ void Multiply(float (&sums)[N], Boxes<kOfA, kRowsOfA> a, Boxes<kOfB, kRowsOfB> b) {
+// acc = a · b, with both operands in shared memory.
+template <int kK, size_t N, Major kMajorA, int kRowsA, Major kMajorB, int kRowsB>
+__device__ void GemmSS(float (&acc)[N], SmemOperand<kMajorA, kRowsA> a,
+                       SmemOperand<kMajorB, kRowsB> b) {
   using Instruction =
-      std::conditional_t<N == 32, cute::SM90::GMMA::MMA_64x64x16_F32BF16BF16_SS<kOfA, kOfB>,
-                         cute::SM90::GMMA::MMA_64x128x16_F32BF16BF16_SS<kOfA, kOfB>>;
+      std::conditional_t<N == 32, cute::SM90::GMMA::MMA_64x64x16_F32BF16BF16_SS<kMajorA, kMajorB>,
+                         cute::SM90::GMMA::MMA_64x128x16_F32BF16BF16_SS<kMajorA, kMajorB>>;
 #pragma unroll
-  for (int step = 0; step < kDepth / 16; ++step)
-    Issue<Instruction>(sums, step > 0, a.Describe(step), b.Describe(step));
+  for (int slice = 0; slice < kK / 16; ++slice)
+    IssueWgmma<Instruction>(acc, slice > 0, a.Descriptor(slice), b.Descriptor(slice));
 }
 
-// sums += a · b, where `a` holds the rounded pairs of an earlier product.
-template <size_t N, size_t kPairs, Major kOfB, int kRowsOfB>
-__device__ void Accumulate(float (&sums)[N], const uint32_t (&a)[kPairs], Boxes<kOfB, kRowsOfB> b) {
+// acc += a · b, with `a` in registers: an earlier accumulator, rounded to pairs of bf16.
+template <size_t N, size_t kPairs, Major kMajorB, int kRowsB>
+__device__ void GemmRS(float (&acc)[N], const uint32_t (&a)[kPairs],
+                       SmemOperand<kMajorB, kRowsB> b) {
   using Instruction =
-      std::conditional_t<N == 32, cute::SM90::GMMA::MMA_64x64x16_F32BF16BF16_RS<Major::K, kOfB>,
-                         cute::SM90::GMMA::MMA_64x128x16_F32BF16BF16_RS<Major::K, kOfB>>;
+      std::conditional_t<N == 32, cute::SM90::GMMA::MMA_64x64x16_F32BF16BF16_RS<Major::K, kMajorB>,
+                         cute::SM90::GMMA::MMA_64x128x16_F32BF16BF16_RS<Major::K, kMajorB>>;
 #pragma unroll
   for (int i = 0; i < kPairs; i += 4)
-    Issue<Instruction>(sums, true, a[i], a[i + 1], a[i + 2], a[i + 3], b.Describe(i / 4));
+    IssueWgmma<Instruction>(acc, true, a[i], a[i + 1], a[i + 2], a[i + 3], b.Descriptor(i / 4));
 }
 
 }  // namespace lockstep::kernels::hopper
