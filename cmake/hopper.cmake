@@ -17,7 +17,7 @@ file(GLOB sources CONFIGURE_DEPENDS kernels/cuda/hopper/*.cu)
 add_library(lockstep_hopper OBJECT ${sources})
 set_target_properties(lockstep_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_options(lockstep_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
-# CUTLASS's own assertions would serialize the matrix instructions.
+# CUTLASS's own assertions would make ptxas serialise the WGMMA instructions.
 target_compile_definitions(lockstep_hopper PRIVATE NDEBUG LOCKSTEP_WITH_CUTLASS=1)
 target_include_directories(lockstep_hopper SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
 target_link_libraries(lockstep_hopper PRIVATE lockstep_core)

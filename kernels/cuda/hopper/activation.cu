@@ -121,8 +121,7 @@ struct ActivationBackwardEpilogue {
       } else {
         Differentiate(curve, dy, x);
         for (int j = 0; j < kWide; ++j) sums[PackOf(i)][j] += x[j];
-        if (RowOf(i) == AccumFragment::kRows - 1 && k.sums)
-          StorePartialSums(acc, col, sums[PackOf(i)]);
+        if (RowOf(i) == acc.kRows - 1 && k.sums) StorePart(acc, col, sums[PackOf(i)]);
       }
       store(x, k.dx);
       Prefetch(acc, i + kAhead, ring);
@@ -130,8 +129,7 @@ struct ActivationBackwardEpilogue {
     if (kFp8) finder.Report(k.amax);
   }
 
-  __device__ void StorePartialSums(const AccumFragment& acc, int col,
-                                   Pack<float, kWide> sum) const {
+  __device__ void StorePart(const AccumFragment& acc, int col, Pack<float, kWide> sum) const {
 #pragma unroll
     for (int distance = 4; distance < 32; distance *= 2) {
       for (int i = 0; i < kWide; ++i) sum[i] += FromLaneAt(distance, sum[i]);

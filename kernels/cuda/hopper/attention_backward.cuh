@@ -154,8 +154,8 @@ class Cta {
  private:
   static constexpr int kQueries = SharedStorage<kHeadDim>::kQueries;
   static constexpr int kScores = kQueries / 2;  // in each thread's registers
-  using KeyOperand = SmemOperand<Major::K, kKeys>;
-  using QueryOperand = SmemOperand<Major::K, kQueries>;
+  using KvOperand = SmemOperand<Major::K, kKeys>;
+  using QOperand = SmemOperand<Major::K, kQueries>;
 
   __device__ int stage() const { return shared_.q_pipeline.Stage(step_); }
 
@@ -208,11 +208,10 @@ class Cta {
     float dscores[kScores];
     shared_.q_pipeline.ConsumerWait(step_);
     cute::warpgroup_arrive();
-    GemmSS<kHeadDim>(scores, KeyOperand(shared_.k[k_stage] + own_keys),
-                     QueryOperand(shared_.q[stage()]));
+    GemmSS<kHeadDim>(scores, KvOperand(shared_.k[k_stage] + own_keys),
+                     QOperand(shared_.q[stage()]));
     cute::warpgroup_commit_batch();
-    GemmSS<kHeadDim>(dscores, KeyOperand(shared_.v + own_keys),
-                     QueryOperand(shared_.dout[stage()]));
+    GemmSS<kHeadDim>(dscores, KvOperand(shared_.v + own_keys), QOperand(shared_.dout[stage()]));
     cute::warpgroup_commit_batch();
 
     float4 statistics[kScores / 8];
@@ -256,10 +255,10 @@ class Cta {
     __syncwarp();
     cute::warpgroup_wait<1>();
     if (threadIdx.x % 32 == 0) shared_.ds_ready.arrive();
-    shared_.k_pipeline.ConsumerReleaseStage(previous_.k_stage, k_stage != previous_.k_stage);
+    shared_.k_pipeline.ConsumerReleaseStage(prev_.k_stage, k_stage != prev_.k_stage);
     AddDq(dq);
-    previous_ = {params_.dq_accum + shape_.LseIndex(task.sequence, head, query) * (kHeadDim / 4),
-                 k_stage};
+    prev_ = {params_.dq_accum + shape_.LseIndex(task.sequence, head, query) * (kHeadDim / 4),
+             k_stage};
     cute::warpgroup_wait<0>();
     FenceRegisters(dk);
     FenceRegisters(dv);
@@ -311,7 +310,7 @@ class Cta {
       const int chunk = (i / 2 % 8 + threadIdx.x % 32 / 16) ^ key % 8;
       cute::SM90_U32x4_STSM_N::copy(
           ds[i], ds[i + 1], ds[i + 2], ds[i + 3],
-          *reinterpret_cast<cute::uint128_t*>(row + i / 16 * KeyOperand::kBytes + chunk * 16));
+          *reinterpret_cast<cute::uint128_t*>(row + i / 16 * KvOperand::kBytes + chunk * 16));
     }
   }
 
@@ -322,14 +321,14 @@ class Cta {
     const int own = warpgroup_ * Transposed::kBytes;
     cute::warpgroup_arrive();
     GemmSS<kKeys>(dq, Transposed(shared_.ds[(step_ + 1) % 2] + (kHeadDim == 64 ? own : 0)),
-                  Transposed(shared_.k[previous_.k_stage] + (kHeadDim == 64 ? 0 : own)));
+                  Transposed(shared_.k[prev_.k_stage] + (kHeadDim == 64 ? 0 : own)));
     cute::warpgroup_commit_batch();
   }
 
   __device__ void AddDq(float (&dq)[32]) const {
     FenceRegisters(dq);
-    if (previous_.dq == nullptr) return;
-    float4* own = previous_.dq + warpgroup_ * 1024 + threadIdx.x % 128;
+    if (prev_.dq == nullptr) return;
+    float4* own = prev_.dq + warpgroup_ * 1024 + threadIdx.x % 128;
 #pragma unroll
     for (int i = 0; i < 32; i += 4) {
       asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(own + 32 * i), "f"(dq[i]),
@@ -346,7 +345,7 @@ class Cta {
   struct {
     float4* dq = nullptr;
     int k_stage = 0;
-  } previous_;
+  } prev_;
 };
 
 template <int kHeadDim, bool kDocuments>

@@ -5,7 +5,7 @@
 
 // The LM head's GEMM, fused with the cross-entropy. The epilogue writes exp(logit - the target's
 // logit), so the logits are never read again to find their maximum or their sum. That sum is at
-// least 1, and its logarithm is the loss. Four kernels run in turn:
+// least 1, and its logarithm is the loss. The launches are:
 //
 //   TargetLogits --> target_logits --> DenseGemm --> exp(...), in place of the logits
 //                                          +--> parts --> AddParts --> sums --> FinishRows --> loss

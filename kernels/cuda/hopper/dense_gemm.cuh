@@ -59,7 +59,7 @@ struct Params {
   int k_tiles;       // pipeline steps for one tile
   int down, across;  // the result's size, in a cluster's tiles
   int panel;         // how many rows of those tiles L2 holds
-  int* tile_counter;
+  int* tile_counter = nullptr;
 };
 
 template <class Ops, class Epilogue>

@@ -21,17 +21,16 @@ struct SumParts : SwiGluBackwardEpilogue {
 void Run(const GroupedMatmul& k, Stream& stream) {
   switch (k.form) {
     case GroupedMatmul::kForward:
-      return LaunchGroupedGemm<GroupedMatmul::kForward>(k, TmaStoreEpilogue<Bf16>(k), stream);
+      return LaunchGroupedGemm<Form::kForward>(k, TmaStoreEpilogue<Bf16>(k), stream);
     case GroupedMatmul::kInputGradient:
-      return LaunchGroupedGemm<GroupedMatmul::kInputGradient>(k, TmaStoreEpilogue<Bf16>(k), stream);
+      return LaunchGroupedGemm<Form::kInputGradient>(k, TmaStoreEpilogue<Bf16>(k), stream);
     case GroupedMatmul::kWeightGradient:
-      return LaunchGroupedGemm<GroupedMatmul::kWeightGradient>(k, TmaStoreEpilogue<float>(k),
-                                                               stream);
+      return LaunchGroupedGemm<Form::kWeightGradient>(k, TmaStoreEpilogue<float>(k), stream);
   }
 }
 
 void Run(const ActivatedMatmul<ExpertActivation>& k, Stream& stream) {
-  LaunchGroupedGemm<GroupedMatmul::kForward>(k.product, SwiGluEpilogue{k.activation}, stream);
+  LaunchGroupedGemm<Form::kForward>(k.product, SwiGluEpilogue{k.activation}, stream);
 }
 
 void Run(const ActivatedMatmul<ExpertActivationBackward>& k, Stream& stream) {
@@ -40,7 +39,7 @@ void Run(const ActivatedMatmul<ExpertActivationBackward>& k, Stream& stream) {
   std::byte* scratch = stream.Scratch(k.ScratchBytes(DeviceKind::kCuda)) + sizeof(int);
   const SwiGluBackwardEpilogue epilogue = {
       k.activation, Tensor::Dense(DType::kF32, y.rows, CeilDiv(y.cols, kGroupedTile), scratch)};
-  LaunchGroupedGemm<GroupedMatmul::kInputGradient>(k.product, epilogue, stream);
+  LaunchGroupedGemm<Form::kInputGradient>(k.product, epilogue, stream);
   ForEachPack<1>(stream, k.activation.entries, SumParts{epilogue});
 }
 

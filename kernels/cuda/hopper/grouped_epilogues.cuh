@@ -15,7 +15,8 @@
 //   Finish(tile, strip, acc, staging)
 namespace lockstep::kernels::hopper {
 
-inline constexpr int kGroupedTile = 256;
+inline constexpr int kGroupedTile = 256;  // the side of a cluster's tile
+inline constexpr int kStripRows = accum::kWarpRows;
 
 inline __device__ int Lane() { return threadIdx.x % 32; }
 
@@ -38,7 +39,7 @@ struct StagingBox {
     }
   }
 
-  std::byte bytes[accum::kWarpRows][kBoxBytes];
+  std::byte bytes[kStripRows][kBoxBytes];
 };
 
 // Stores the tile by TMA, which can add as it stores. So no warp waits for a gradient's old value.
@@ -47,14 +48,14 @@ struct TmaStoreEpilogue {
   static constexpr bool kStacked = std::is_same_v<T, float>;
 
   explicit TmaStoreEpilogue(const GroupedMatmul& k)
-      : map(kStacked ? StackedTensorMap(k.c, k.groups(), accum::kWarpRows)
-                     : RaggedTensorMap(k.c, accum::kWarpRows)),
+      : map(kStacked ? StackedTensorMap(k.c, k.groups(), kStripRows)
+                     : RaggedTensorMap(k.c, kStripRows)),
         accumulate(k.accumulate) {}
 
   static __device__ int ColumnOf(const Tile& tile, int col) { return tile.col + col; }
   static __device__ BoxCoord Begin(const Tile& tile, int row) {
     return kStacked ? BoxCoord{row, tile.group}
-                    : BoxCoord::Ragged(tile.begin + row, tile.end, accum::kWarpRows);
+                    : BoxCoord::Ragged(tile.begin + row, tile.end, kStripRows);
   }
 
   template <class Accum>
@@ -95,13 +96,13 @@ struct WeightedStrip {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       weights[pass] =
-          k.weights.template data<float>()[k.entries.template data<int>()[ClampedRow(pass)]];
+          k.weights.template data<float>()[k.entries.template data<int>()[SafeRow(pass)]];
     }
   }
 
   __device__ int Row(int pass) const { return first + 4 * pass + Lane() / 8; }
   // A row that may be read, even past the group's end.
-  __device__ int ClampedRow(int pass) const { return min(Row(pass), end - 1); }
+  __device__ int SafeRow(int pass) const { return min(Row(pass), end - 1); }
   static __device__ int Col() { return Lane() % 8 * kWide; }
   static __device__ Values Read(StagingBox& box, int pass) {
     return Values::Load(
@@ -161,8 +162,7 @@ struct SwiGluBackwardEpilogue {
     // L2 fetches the whole strip of gate and up, while the first box of it is worked on.
     for (int pass = 0; pass < kPasses; ++pass) {
       const int col = min(tile.col + Lane() % 4 * strip.kCols, width - 1) + Lane() / 4 % 2 * width;
-      asm volatile(
-          "prefetch.global.L2 [%0];" ::"l"(k.halves.row<Bf16>(strip.ClampedRow(pass)) + col));
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(k.halves.row<Bf16>(strip.SafeRow(pass)) + col));
     }
     float dweights[kPasses] = {};
 #pragma unroll
@@ -172,7 +172,7 @@ struct SwiGluBackwardEpilogue {
 #pragma unroll
       for (int i = 0; i < 2 * kPasses; ++i) {
         halves[i / 2][i % 2] = *reinterpret_cast<const uint4*>(
-            k.halves.row<Bf16>(strip.ClampedRow(i / 2)) + min(col, width - kWide) + i % 2 * width);
+            k.halves.row<Bf16>(strip.SafeRow(i / 2)) + min(col, width - kWide) + i % 2 * width);
       }
       __syncwarp();
       staging[0].Fill<Bf16>(acc, first);

@@ -41,7 +41,7 @@ struct Params {
   CUtensorMap a, b;
   Epilogue epilogue;
   GroupedMatmul k;
-  int* tile_counter;
+  int* tile_counter = nullptr;
 };
 
 // Turns rising indices into tiles: group after group, and row after row of each result.
@@ -91,7 +91,7 @@ class Cta {
       if (tile.group < 0) return cute::tma_store_wait<0>();
       const int band = BandOf(tile, warp / 4);
       if (kWgrad || tile.begin + band < tile.end) {
-        const auto strip = params_.epilogue.Begin(tile, band + warp % 4 * accum::kWarpRows);
+        const auto strip = params_.epilogue.Begin(tile, band + warp % 4 * kStripRows);
         Mainloop(tile, warp / 4, acc);
         params_.epilogue.Finish(tile, strip, acc, shared_.staging[warp]);
       } else {

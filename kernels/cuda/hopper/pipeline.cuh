@@ -4,8 +4,8 @@
 #include <cutlass/arch/reg_reconfig.h>
 #include <cute/arch/cluster_sm90.hpp>
 
-// Warp specialisation, as every kernel here has it: warpgroups 0 and 1 are consumers, which issue
-// WGMMAs, and one thread of warpgroup 2 is the producer, which issues TMA loads.
+// The producer-consumer pipeline of the GEMMs and of attention. Under warp specialisation,
+// warpgroups 0 and 1 consume, with WGMMA, and one thread of warpgroup 2 produces, with TMA loads.
 namespace lockstep::kernels::hopper {
 
 inline constexpr int kConsumerWarps = 8;
