@@ -7,10 +7,7 @@ namespace lockstep {
 
 KernelBound BoundOf(const Instruction& kernel, const Buffers& buffers, const ClusterSpec& spec) {
   const auto [kind, share] = kernel.kernel->PricingOn(spec.target(), kernel.operands);
-  auto bytes = static_cast<double>(kernel.kernel->bytes(kernel.operands));
-  for (const auto& [tensor, written] : kernel.operands)
-    bytes -= static_cast<double>(tensor.bytes()) * (1 - buffers[tensor.buffer].fill);
-  const double moving = std::max(bytes, 0.0) / (1e9 * spec.copy_gb_s);
+  const double moving = kernel.LikelyBytes(buffers) / (1e9 * spec.copy_gb_s);
   const double flops = kernel.kernel->flops();
   if (flops == 0) return {kind, moving};
 
