@@ -237,7 +237,8 @@ TEST_P(Attention, SlidingWindowOverARingsBlock) {
         p.shape.causal = false;
         p.place.first_query = 40 + length;
         if (round++ >= 14) AddDocuments(p);
-        AddSinks(p);
+        p.sinks = Filled(dtype(), p.shape.heads, 1,
+                         [&](auto, auto) { return std::log(Int(1, 3) * length); });
         Check(p, /*deterministic=*/round % 6 == 0);
       },
       28);
