@@ -23,7 +23,7 @@ struct LogicalPlace {
   LS_SCALARS(key, first, cols, logical_cols)
 };
 
-// Element i of a dense tensor of f32 or bf16.
+// The element at i from the start of a tensor of f32 or bf16.
 LS_PORTABLE float Load(const Tensor& t, int64_t i) {
   return t.dtype == DType::kF32 ? t.data<float>()[i] : static_cast<float>(t.data<Bf16>()[i]);
 }
