@@ -18,26 +18,30 @@ set_target_properties(lockstep_faults PROPERTIES
 set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -n)
 
 set(environment LOCKSTEP=$<TARGET_FILE:lockstep> LOCKSTEP_PYTHON=${LOCKSTEP_TEST_PYTHON}
-  OMPI_MCA_pml=ob1) # Probing for other networks takes a third of a short launch.
+  OMPI_MCA_pml=ob1 # Probing for other networks takes a third of a short launch.
+  OMP_WAIT_POLICY=passive) # A thread that spins would hold the core that its peer waits for.
 
+# Open MPI's launches would remove a shared folder under each other, so each test has its own.
 function(lockstep_test name)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 1800 ENVIRONMENT "${environment}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1800
+    ENVIRONMENT "${environment};OMPI_MCA_orte_tmpdir_base=${CMAKE_CURRENT_BINARY_DIR}/mpi/${name}")
 endfunction()
 
-# Suites named Ranks* need several; one launch serves them all.
+# Suites named Ranks* need several ranks, and share a launch.
 lockstep_test(unit lockstep_tests --gtest_filter=-Ranks*:*Cuda*)
-lockstep_test(ranks ${mpirun} 8 $<TARGET_FILE:lockstep_tests> --gtest_filter=Ranks*-*Cuda*)
+lockstep_test(ranks ${mpirun} 8 $<TARGET_FILE:lockstep_tests> --gtest_filter=Ranks*-*Cuda*:RanksReference*)
+lockstep_test(reference ${mpirun} 16 $<TARGET_FILE:lockstep_tests> --gtest_filter=RanksReference*-*Cuda*)
 lockstep_test(avx2 ${CMAKE_COMMAND} -E env ONEDNN_MAX_CPU_ISA=AVX2
   $<TARGET_FILE:lockstep_tests> --gtest_filter=*Matmul*Cpu*)
-file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
-list(TRANSFORM folders REPLACE "/.*" "")
-list(REMOVE_DUPLICATES folders)
-foreach(folder IN LISTS folders)
-  lockstep_test(command-${folder} ${LOCKSTEP_TEST_PYTHON} -m unittest discover -s tests/${folder} -t .)
+file(GLOB_RECURSE scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
+foreach(script IN LISTS scripts)
+  string(REGEX REPLACE "/test_(.*)[.]py$" "-\\1" name ${script})
+  lockstep_test(command-${name} ${LOCKSTEP_TEST_PYTHON} -m unittest tests/${script})
 endforeach()
 lockstep_test(gpu ${PROJECT_SOURCE_DIR}/tests/gpu.sh $<TARGET_FILE:lockstep_tests>)
 set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)
 # The longest start first.
-set_tests_properties(command-launch command-reference PROPERTIES COST 1000)
-set_tests_properties(ranks PROPERTIES COST 500)
+set_tests_properties(gpu ranks reference PROPERTIES COST 2000)
+set_tests_properties(unit command-checkpoint-resume command-checkpoint-sequences command-data-data
+  command-launch-slurm command-study-sweep command-train-guards PROPERTIES COST 1000)

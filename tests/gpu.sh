@@ -8,6 +8,7 @@ if ! nvidia-smi -L >/dev/null 2>&1; then
   echo "skipped: no GPU"
   exit 77
 fi
+export OMPI_MCA_pml=ob1 OMP_WAIT_POLICY=passive # as tests/CMakeLists.txt does
 
 # The float64 references take most of the time, and one core each. A shard needs about 1 GiB of the GPU.
 shards=$(($(nproc) < 12 ? $(nproc) : 12))

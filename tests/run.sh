@@ -18,4 +18,5 @@ if [ ! -e .deps/python/ready ]; then
 fi
 cmake --preset test --log-level=WARNING
 cmake --build build --parallel "$(nproc)"
-[ "${1:-}" = --build-only ] || ctest --test-dir build --parallel 2 --output-on-failure "$@"
+# Two tests a core, as many of them wait for a launcher or a timeout.
+[ "${1:-}" = --build-only ] || ctest --test-dir build --parallel $((2 * $(nproc))) --output-on-failure "$@"

@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 from tests.reference import check_reference
-from tests.reference.test_reference import CASES, DEVICE, LAUNCHER
+from tests.reference.test_reference import DEVICE, LAUNCHER
 from tests.support.command import LOCKSTEP, CommandTest
 
 REFERENCE = Path(__file__).parents[1] / "reference"
@@ -23,11 +23,11 @@ class Layouts(CommandTest):
             (3, "run.stop_after=5 run.device=cpu parallel.zero=1"),
             (2, f"run.device={DEVICE} parallel.pipeline=2"),
         ]
-        for case in CASES if DEVICE == "cpu" else ["gpt2"]:
+        for case in ["gpt2", "llama", "qwen2", "qwen3"] if DEVICE == "cpu" else ["gpt2"]:
             with self.subTest(case):
                 for ranks, words in links:
                     command = check_reference.train_command(
-                        REFERENCE / case, self.dir / case, ranks, words.split(), LAUNCHER
+                        REFERENCE / case, self.dir / case, ranks, ["data.micro_batch=4", *words.split()], LAUNCHER
                     )
                     check_reference.run(command)
                 check_reference.compare_steps(REFERENCE / case, self.dir / case)

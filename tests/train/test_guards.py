@@ -7,13 +7,13 @@ from tests.support.command import LOCKSTEP, CommandTest
 
 
 class Guards(CommandTest):
-    def products_a_step(self, *words, ranks=2):
+    def gemms_a_step(self, *words, ranks=2):
         done = self.succeed(*words, "run.steps=1", "run.dir=count", ranks=ranks, fault="sgemm rank1 trace")
         return done.stderr.count("sgemm")
 
     def test_a_nan_on_the_last_rank_is_skipped_by_all(self):
         words = ["optimizer.clip=0", "optimizer.schedule=constant", "parallel.zero=1"]
-        third = 2 * self.products_a_step() + 1
+        third = 2 * self.gemms_a_step() + 1
         done = self.train(*words, "run.steps=3", fault=f"sgemm rank1 nan {third} {third}")
         self.assert_refused(done, "at step 3", "no later step", "step-00000003.diverged", status=1)
         self.assertIn("step 3  skipped", done.stdout)
@@ -29,9 +29,9 @@ class Guards(CommandTest):
         self.assert_refused(done, "at step 3", "guard.skips=2", status=1)
         self.assertEqual(self.ending()["kind"], "failed")
 
-    def test_a_wrong_product_in_a_checked_step_names_its_rank_and_is_not_applied(self):
+    def test_a_wrong_gemm_in_a_checked_step_names_its_rank_and_is_not_applied(self):
         words = ["parallel.tensor=2", "guard.check_every=3", "checkpoint.every=1"]
-        third = 2 * self.products_a_step(*words) + 1
+        third = 2 * self.gemms_a_step(*words) + 1
         done = self.train(*words, fault=f"sgemm rank1 wrong {third} {third}")
         self.assert_refused(done, "silent corruption in step 3: rank 1 on", "attention", status=1)
         self.assertNotIn("rank 0", done.stderr)

@@ -1,0 +1,224 @@
+// The reference cases at many layouts. The CPU's lists need 16 ranks, and CUDA's shorter ones 8.
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "core/log.h"
+#include "tests/reference/cases.h"
+#include "tests/support/files.h"
+#include "tests/support/ranks.h"
+
+namespace lockstep::test {
+namespace {
+
+struct Launch {
+  int ranks = 1;
+  std::string words;
+};
+using Launches = std::vector<Launch>;
+using Cases = std::vector<ReferenceCase>;
+
+// The launch that has the axes and settings of both.
+Launch operator*(const Launch& a, const Launch& b) {
+  return {a.ranks * b.ranks, a.words + " " + b.words};
+}
+
+// Each of `some` with each of `others`.
+Launches operator*(const Launches& some, const Launches& others) {
+  Launches all;
+  for (const Launch& a : some) {
+    for (const Launch& b : others) all.push_back(a * b);
+  }
+  return all;
+}
+
+Launches operator+(Launches some, const Launches& more) {
+  some.insert(some.end(), more.begin(), more.end());
+  return some;
+}
+
+// Settings that take no more ranks.
+Launch With(const std::string& words) { return {1, words}; }
+
+Cases CasesWithExperts(bool experts) {
+  Cases cases = ListReferenceCases();
+  std::erase_if(cases, [&](const ReferenceCase& c) { return c.has_experts != experts; });
+  return cases;
+}
+
+// A test lists its runs with Each and InTurn, and then calls RunAll.
+class RanksReference : public OnDevice {
+ protected:
+  static bool OnCpu() { return GetParam() == DeviceKind::kCpu; }
+
+  void Each(const Cases& cases, const Launches& launches) {
+    ASSERT_FALSE(cases.empty());
+    for (const Launch& launch : launches) {
+      for (const ReferenceCase& reference : cases)
+        runs_[launch.ranks].emplace_back(reference, launch.words);
+    }
+  }
+
+  // Each launch takes one case and not all, unless LOCKSTEP_EVERY_CASE is set.
+  void InTurn(const Cases& cases, const Launches& launches) {
+    if (cases.empty() || std::getenv("LOCKSTEP_EVERY_CASE") != nullptr)
+      return Each(cases, launches);
+    for (size_t i = 0; i < launches.size(); ++i) Each({cases[i % cases.size()]}, {launches[i]});
+  }
+
+  // Four dense cases take every launch, and the others take turns, so more families add no runs.
+  void Widely(const Launches& launches) {
+    Cases first;
+    Cases others;
+    const std::set<std::string> names = {"gpt2", "llama", "qwen2", "qwen3"};
+    for (const ReferenceCase& c : dense_) (names.contains(c.name) ? first : others).push_back(c);
+    Each(first, launches);
+    if (!others.empty()) InTurn(others, launches);
+  }
+
+  // The ranks form as many groups as they can, which share the runs of their size.
+  void RunAll() {
+    device_.reset();  // each run opens its own
+    const std::string common = Cat("run.device=", OnCpu() ? "cpu" : "cuda", " data.micro_batch=4 ");
+    for (const auto& [ranks, runs] : runs_) {
+      const int groups = std::max(Everyone().size() / ranks, 1);
+      OnRanks(groups * ranks, [&](const World& members) {
+        const int group = members.rank() / ranks;
+        const World world = members.Split(group);
+        for (size_t i = group; i < runs.size(); i += groups) {
+          const auto& [reference, words] = runs[i];
+          const std::string label = Cat(reference.name, " -n ", ranks, " ", common, words);
+          SCOPED_TRACE(label);
+          // A crash leaves no trace but this line.
+          if (world.is_root()) Print(Cat("from rank ", members.rank(), ": ", label));
+          ExpectAsTransformers(reference, common + words, world);
+        }
+      });
+    }
+  }
+
+  const Cases dense_ = CasesWithExperts(false);
+  const Cases sparse_ = CasesWithExperts(true);
+  const Cases llama_ = {{"llama"}};
+
+  const Launch data_ = {2, ""};
+  const Launch tensor_ = {2, "parallel.tensor=2"};
+  const Launch sequence_ = {2, "parallel.tensor=2 parallel.sequence=true"};
+  const Launch ring_ = {2, "parallel.context=2"};
+  const Launch ulysses_ = {2, "parallel.context=2 parallel.context_mode=ulysses"};
+  const Launch pipeline_ = {2, "parallel.pipeline=2"};
+  const Launches axes_ = {data_, tensor_, sequence_, ring_, ulysses_, pipeline_};
+  const Launches schedules_ = {{2, "parallel.pipeline=2 parallel.schedule=gpipe"},
+                               {2, "parallel.pipeline=2 parallel.schedule=interleaved"},
+                               {2, "parallel.pipeline=2 parallel.schedule=zero-bubble"}};
+  const Launches precisions_ = {With("run.precision=fp32"), With("run.precision=bf16")};
+  const Launch hierarchical_ = With("parallel.collectives=hierarchical parallel.ranks_per_node=2");
+
+ private:
+  std::map<int, std::vector<std::pair<ReferenceCase, std::string>>> runs_;  // by rank count
+};
+LS_ON_BOTH_DEVICES(RanksReference);
+
+TEST_P(RanksReference, RankCountsAndMicroBatches) {
+  if (!OnCpu()) GTEST_SKIP() << "a GPU takes the shorter list";
+  const Launches sizes = {With("data.micro_batch=1"), With("data.micro_batch=2"),
+                          With("data.micro_batch=4")};
+  InTurn(dense_, Launches{{1}, {2}, {3}} * sizes);
+  RunAll();
+}
+
+TEST_P(RanksReference, Precisions) {
+  Each(dense_, Launches{{1}, {2}} * precisions_);
+  RunAll();
+}
+
+TEST_P(RanksReference, EachAxisAndSchedule) {
+  if (OnCpu()) {
+    Each(dense_, axes_ + schedules_);
+    Each(sparse_, axes_);
+  } else {
+    Each(llama_, (axes_ + schedules_) * Launches{With("data.micro_batch=12")} * precisions_);
+  }
+  RunAll();
+}
+
+TEST_P(RanksReference, EveryPairOfAxes) {
+  if (!OnCpu()) GTEST_SKIP() << "a GPU takes the shorter list";
+  InTurn(dense_, Launches{data_} * Launches{tensor_, sequence_, ring_, ulysses_, pipeline_} +
+                     Launches{tensor_, sequence_} * Launches{ring_, ulysses_, pipeline_} +
+                     Launches{ring_, ulysses_} * Launches{pipeline_});
+  RunAll();
+}
+
+TEST_P(RanksReference, SizesOfThreeAndManyAxes) {
+  if (OnCpu()) {
+    Widely({{3, "parallel.context=3"},
+            {3, "parallel.pipeline=3 parallel.schedule=interleaved"},
+            data_ * sequence_ * ring_ * pipeline_});
+  } else {
+    const Launches mixes = {
+        sequence_ * ring_ * pipeline_ *
+            With("parallel.schedule=interleaved parallel.tensor_pieces=2"),
+        data_ * ulysses_ * pipeline_ * With("parallel.schedule=zero-bubble memory.recompute=full")};
+    Each(llama_, mixes * Launches{With("data.micro_batch=12")} * precisions_);
+  }
+  RunAll();
+}
+
+TEST_P(RanksReference, ZeroAndHierarchicalCollectives) {
+  const Launches sharded = {
+      {2, "parallel.zero=1"},
+      {2, "parallel.zero=2"},
+      {2, "parallel.zero=3"},
+      Launch{3, "parallel.zero=3"} * hierarchical_,
+      Launch{4, "parallel.zero=1 parallel.context=2"} * hierarchical_,
+      {4, "parallel.zero=3 parallel.pipeline=2 parallel.schedule=zero-bubble"}};
+  if (OnCpu()) {
+    Widely(sharded +
+           Launches{data_ * sequence_ * ring_ * With("parallel.zero=3 parallel.shard_group=2")});
+  } else {
+    Each(llama_, sharded * precisions_);
+  }
+  RunAll();
+}
+
+TEST_P(RanksReference, Offload) {
+  const auto offload = [](const char* kinds) {
+    return With(Cat("memory.offload=", kinds, " memory.offload_pace=1e6"));
+  };
+  const Launch all = offload("optimizer,weights,activations");
+  const Scratch own;
+  const Launch on_disk = With("memory.offload_dir=" + Everyone().Broadcast(own.path()));
+  Widely({offload("optimizer"), offload("weights"), offload("activations"), all,
+          all * on_disk * Launch{2, "parallel.zero=3"}});
+  RunAll();
+}
+
+TEST_P(RanksReference, Fp8) {
+  const Launch fp8 = With("run.precision=fp8");
+  Each(dense_, {fp8});
+  InTurn(dense_, {data_ * sequence_ * With("parallel.zero=3 memory.recompute=selective") * fp8});
+  RunAll();
+}
+
+TEST_P(RanksReference, Experts) {
+  const Launches split = {
+      {1}, {2, "parallel.expert=2"}, Launch{4, "parallel.expert=4"} * hierarchical_};
+  Each(sparse_, split * Launches{With("data.micro_batch=6")} * precisions_);
+  RunAll();
+}
+
+TEST_P(RanksReference, ExpertsWithEachOtherAxis) {
+  if (!OnCpu()) GTEST_SKIP() << "a GPU takes the shorter list";
+  const Launches more = {{2, "parallel.expert_tensor=2"},
+                         {2, "parallel.zero=3 memory.recompute=full"}};
+  InTurn(sparse_,
+         (axes_ + schedules_ + more) * Launches{{2, "parallel.expert=2 data.micro_batch=6"}});
+  RunAll();
+}
+
+}  // namespace
+}  // namespace lockstep::test
