@@ -112,7 +112,7 @@ StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Har
   job.stages = StageMap::Loop(mesh.pipeline, static_cast<int>(s.parallel.chunks));
   if (s.parallel.layers.empty()) {
     s.parallel.layers = BalanceBlocks(std::span(job.layer_costs).subspan(1, model.blocks),
-                                      job.layer_costs.back(), job.stages);
+                                      job.layer_costs.back(), job.stages, job.micro_batches());
   }
   return job;
 }

@@ -4,7 +4,10 @@
 #include <cmath>
 
 #include "compiler/autodiff.h"
+#include "compiler/passes/fp8.h"
+#include "compiler/passes/fuse.h"
 #include "compiler/place.h"
+#include "graph/use_def.h"
 
 namespace lockstep {
 namespace {
@@ -37,8 +40,10 @@ std::vector<double> LayerCosts(const Job& job) {
   const Groups groups = job.mesh.GroupsOf(0);
   const Graph graph =
       Place(job, ResolvePolicies(job.settings, job.dtype(), job.model.graph->tensors), groups);
-  const Tape tape =
+  Tape tape =
       Differentiate(graph, {.loss_chunk = job.settings.memory.loss_chunk, .groups = groups});
+  CastOperands(tape);
+  Fuse(tape.instructions, UseDef(tape.instructions).LocalTo(tape.instructions, tape.buffers));
   std::vector<double> costs(graph.layers);
   for (const Instruction& i : tape.instructions) {
     costs[i.origin.layer] += device.launch;

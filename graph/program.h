@@ -35,7 +35,8 @@ struct Program {
     const auto found = named.find({name, variant});
     return found != named.end() ? found->second : named.at({name, 0});
   }
-  const Routine& operator[](const std::string& name) const { return Pick(name, 0); }
+  const Routine& operator[](const std::string& name) const& { return Pick(name, 0); }
+  Routine operator[](const std::string& name) && { return std::move(named.at({name, 0})); }
 
   std::vector<Routine*> routines() { return AddressesOf<Routine>(named); }
   std::vector<const Routine*> routines() const { return AddressesOf<const Routine>(named); }

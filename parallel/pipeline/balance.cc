@@ -42,8 +42,9 @@ Counts DealBlocks(int64_t blocks, double head, const StageMap& map) {
 
 class UnequalBlocks {
  public:
-  UnequalBlocks(std::span<const double> costs, double head, const StageMap& map)
-      : before_(costs.size() + 1), head_(head), map_(map) {
+  UnequalBlocks(std::span<const double> costs, double head, const StageMap& map,
+                int64_t micro_batches)
+      : before_(costs.size() + 1), head_(head), map_(map), micro_batches_(micro_batches) {
     std::partial_sum(costs.begin(), costs.end(), before_.begin() + 1);
   }
 
@@ -74,18 +75,18 @@ class UnequalBlocks {
     return counts;
   }
 
-  // Moves single blocks from chunk to chunk for as long as that lightens the heavier stages.
+  // Moves single blocks from chunk to chunk for as long as that improves the score.
   void Improve(Counts& counts) const {
-    std::vector<double> best = HeaviestFirst(counts);
+    std::vector<double> best = ScoreOf(counts);
     for (bool moved = true; std::exchange(moved, false);) {
       for (int from = 0; from < map_.chunks(); ++from) {
         for (int to = 0; to < map_.chunks() && counts[from] > FewestBlocks(from, map_); ++to) {
           Counts trial = counts;
           --trial[from];
           ++trial[to];
-          std::vector<double> costs = HeaviestFirst(trial);
-          if (costs >= best) continue;
-          best = std::move(costs);
+          std::vector<double> score = ScoreOf(trial);
+          if (score >= best) continue;
+          best = std::move(score);
           counts = std::move(trial);
           moved = true;
         }
@@ -98,27 +99,36 @@ class UnequalBlocks {
     return before_[end] - before_[first] + (chunk == map_.chunks() - 1 ? head_ : 0);
   }
 
-  std::vector<double> HeaviestFirst(const Counts& counts) const {
-    std::vector<double> costs(map_.stages);
+  // A step's time, in which the heaviest stage sets the pace and the heaviest chunk the bubble; and
+  // to break ties, the stages' costs from the heaviest down.
+  std::vector<double> ScoreOf(const Counts& counts) const {
+    std::vector<double> score(map_.stages);
+    double heaviest_chunk = 0;
     int64_t first = 0;
-    for (int chunk = 0; chunk < map_.chunks(); first += counts[chunk++])
-      costs[map_.stage_of[chunk]] += CostOf(chunk, first, first + counts[chunk]);
-    std::ranges::sort(costs, std::greater());
-    return costs;
+    for (int chunk = 0; chunk < map_.chunks(); first += counts[chunk++]) {
+      const double cost = CostOf(chunk, first, first + counts[chunk]);
+      score[map_.stage_of[chunk]] += cost;
+      heaviest_chunk = std::max(heaviest_chunk, cost);
+    }
+    std::ranges::sort(score, std::greater());
+    score.insert(score.begin(), static_cast<double>(micro_batches_) * score[0] +
+                                    (map_.stages - 1) * heaviest_chunk);
+    return score;
   }
 
   std::vector<double> before_;  // by block: the cost of all earlier ones
   double head_;
   const StageMap& map_;
+  int64_t micro_batches_;
 };
 
 }  // namespace
 
 std::vector<int64_t> BalanceBlocks(std::span<const double> block_costs, double head_cost,
-                                   const StageMap& map) {
+                                   const StageMap& map, int64_t micro_batches) {
   if (std::ranges::count(block_costs, block_costs[0]) == std::ssize(block_costs))
     return DealBlocks(std::ssize(block_costs), head_cost / block_costs[0], map);
-  const UnequalBlocks blocks(block_costs, head_cost, map);
+  const UnequalBlocks blocks(block_costs, head_cost, map, micro_batches);
   Counts counts = blocks.Cut();
   blocks.Improve(counts);
   return counts;

@@ -19,7 +19,10 @@ class StateLayout {
         groups_(groups),
         memory_(memory),
         buffers_(buffers),
-        state_{.tensors = graph.tensors, .policies = policies} {
+        state_{.tensors = graph.tensors, .policies = policies},
+        spans_tensors_(std::ranges::all_of(policies, [](const Policy& p) {
+          return !p.trained() || p.optimizer->spans_tensors();
+        })) {
     state_.weights.resize(graph.parameters.size());
     state_.gradients.resize(graph.parameters.size());
     state_.amaxes.resize(graph.parameters.size());
@@ -177,7 +180,7 @@ class StateLayout {
                                       Role::kOptimizer));
       rooms_[name] = {bucket.slots.back(), packed};
     }
-    if (!uniform || !first.optimizer->spans_tensors()) return;
+    if (!uniform || !spans_tensors_) return;
     bucket.policy = first;
     for (const Slot& slot : first.slots()) bucket.own.slots.push_back(rooms_[slot.name].buffer);
   }
@@ -270,6 +273,7 @@ class StateLayout {
   const MemorySettings& memory_;
   Buffers& buffers_;
   State state_;
+  bool spans_tensors_;                     // whether every optimizer's step can
   std::map<std::string, SlotRoom> rooms_;  // of the bucket at hand, by the slot's name
 };
 

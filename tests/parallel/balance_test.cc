@@ -45,7 +45,8 @@ TEST(BalanceBlocks, IsTheBestCutOrWithInterleavingWithinABlockOfIt) {
                  .map = StageMap::Loop(dice.Between(2, 3), own_chunks)};
     cuts.costs.resize(dice.Between(cuts.map.chunks(), 11));
     for (double& cost : cuts.costs) cost = dice.OneOf({2, 2, 3, 7});
-    const std::vector<int64_t> counts = BalanceBlocks(cuts.costs, cuts.head, cuts.map);
+    const std::vector<int64_t> counts =
+        BalanceBlocks(cuts.costs, cuts.head, cuts.map, /*micro_batches=*/64);
     SCOPED_TRACE(Cat(Join(cuts.costs), " and ", cuts.head, " as ", Join(counts)));
     ASSERT_EQ(std::accumulate(counts.begin(), counts.end(), size_t{0}), cuts.costs.size());
     EXPECT_EQ(std::count(counts.begin() + 1, counts.end() - 1, 0), 0);

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "core/log.h"
+#include "model/family.h"
 #include "tests/support/program_hashes.h"
 #include "tests/support/ranks.h"
 
@@ -18,6 +19,13 @@ class FailurePrinter : public testing::EmptyTestEventListener {
   }
 };
 
+// A test may register families and presets, and the next should not find them.
+class FamilyKeeper : public testing::EmptyTestEventListener {
+  void OnTestEnd(const testing::TestInfo& /*test*/) override { Families() = built_in_; }
+
+  std::map<std::string, Family> built_in_ = Families();
+};
+
 }  // namespace
 
 const World& Everyone() { return *everyone; }
@@ -32,6 +40,7 @@ int main(int argc, char** argv) {
   }
   const auto world = lockstep::World::Start();
   lockstep::test::everyone = &world;
+  testing::UnitTest::GetInstance()->listeners().Append(new lockstep::test::FamilyKeeper);
   if (!world.is_root()) {
     testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
     delete listeners.Release(listeners.default_result_printer());
