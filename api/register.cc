@@ -53,7 +53,7 @@ void OwnConfig(const api::Family& family, ConfigTable& t, ModelSpec& m) {
   for (const auto& [usual, own] : family.renamed) t.Rename(usual, own);
   FrameFields(t, m);
   BlockFields(t, m);
-  RopeFields(t, m);
+  RopeFields(t, RopeOf(AttentionOf(m)), m, t.reading() || RopeOf(AttentionOf(m)).share != 1);
   if (t.reading() ? t.Has("num_experts") || t.Has("num_local_experts") : m.parts.Has(kMoe))
     AllExpertFields(t, m);
   t.Rest(family.defaults, m.own_fields);

@@ -43,6 +43,11 @@ lockstep::Value Hidden(const State& s, Value value) {
   return Inner(s, value);
 }
 
+lockstep::Value Heads(const State& s, Value value) {
+  Require(s, Inner(s, value).axis().has_heads(), "a value has a width that this call does not take");
+  return Inner(s, value);
+}
+
 lockstep::Table Inner(const State& s, Table table) {
   const std::vector<Parameter>& all = s.builder.graph().parameters;
   Require(s,
@@ -152,7 +157,7 @@ Value Scope::Blocks(Value x, const std::function<Value(const Scope&, Value)>& bl
 void Scope::NextTokenLoss(Table table, Value x) const {
   const State& s = *state_;
   Require(s, s.builder.graph().layers > 1, "the loss must come after the blocks");
-  lockstep::NextTokenLoss(s.builder, Inner(s, table), Inner(s, x), s.pass->model.z_loss_weight);
+  lockstep::NextTokenLoss(s.builder, Inner(s, table), Inner(s, x), {s.pass->model.z_loss_weight});
 }
 
 Value Scope::Linear(Value x, Width to, bool bias) const {
@@ -188,16 +193,16 @@ Value Scope::Dropout(Value x, float rate) const {
 }
 
 Value Scope::Rope(Value x, double theta) const {
-  const lockstep::Value in = Inner(*state_, x);
-  return {lockstep::Rope(state_->builder, in, RopeSpec{theta}.Frequencies(in.axis().width)).id};
+  const lockstep::Value in = Heads(*state_, x);
+  return {lockstep::Rope(state_->builder, in, RopeSpec{theta}.OptionsFor(in.axis().width)).id};
 }
 
 Value Scope::ConfiguredRope(Value x) const {
   const State& s = *state_;
-  const lockstep::Value in = Inner(s, x);
+  const lockstep::Value in = Heads(s, x);
   s.pass->uses_configured_rope = true;
   return {
-      lockstep::Rope(s.builder, in, ConfiguredAttention(s).rope->Frequencies(in.axis().width)).id};
+      lockstep::Rope(s.builder, in, ConfiguredAttention(s).rope->OptionsFor(in.axis().width)).id};
 }
 
 Value Scope::Attention(Value q, Value k, Value v) const { return Attention(q, k, v, /*window=*/0); }
@@ -226,14 +231,14 @@ bool Scope::has_experts() const {
 Value Scope::Experts(Value x) const {
   Require(*state_, has_experts(), "Experts is called where has_experts() is false");
   const auto& moe = state_->pass->model.parts.Get<MoeSpec>(kMoe);
-  return (*this)[moe.scope].Experts(x, {moe.names.gate, moe.names.up, moe.names.down});
+  return (*this)[moe.scope].Experts(x, {moe.experts.names.gate, moe.experts.names.up, moe.experts.names.down});
 }
 
 Value Scope::Experts(Value x, const ExpertNames& names) const {
   const State& s = *state_;
   Require(s, has_experts(), "Experts is called where has_experts() is false");
   MoeSpec moe = s.pass->model.parts.Get<MoeSpec>(kMoe);
-  moe.names = {names.gate, names.up, names.down};
+  moe.experts.names = {names.gate, names.up, names.down};
   return {moe.Build(s.builder, Inner(s, x), s.pass->model).id};
 }
 

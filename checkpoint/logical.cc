@@ -113,10 +113,12 @@ Status SaveTensors(const std::string& path, const State& state, const StateView&
                    Executor& executor, const World& world) {
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(state.tensors.size());
-  for (const LogicalTensor& t : state.tensors) entries.push_back({t.name, t.StoredShape()});
+  for (const LogicalTensor& t : state.tensors) {
+    if (t.stack_index == 0) entries.push_back({t.StoredName(), t.StoredShape()});
+  }
   std::optional<SafetensorsWriter> writer;
   if (world.is_root()) writer.emplace(path, entries);
-  for (int tensor = 0; tensor < std::ssize(entries); ++tensor) {
+  for (int tensor = 0; tensor < std::ssize(state.tensors); ++tensor) {
     const std::vector<float> whole = GatherTensor(state, tensor, which, executor, world);
     if (writer) writer->Append(whole);
   }

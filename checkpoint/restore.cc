@@ -6,9 +6,20 @@
 #include "checkpoint/state_slices.h"
 #include "core/io/file.h"
 #include "model/hf/hf_config.h"
+#include "model/hf/pretrained.h"
 
 namespace lockstep {
 namespace {
+
+// A model that was saved as lockstep_moe may now be of a family with other names for its experts.
+std::vector<Array> UnderSavedNames(std::vector<Array> arrays, const Checkpoint& checkpoint) {
+  std::map<std::string, std::string> saved;
+  for (const Array& array : checkpoint.manifest().arrays) saved[AsQwenNamesIt(array.name)] = array.name;
+  for (Array& array : arrays) {
+    if (const auto found = saved.find(array.name); found != saved.end()) array.name = found->second;
+  }
+  return arrays;
+}
 
 // By their place in `arrays`, the saved arrays that have since gained rows. CheckSameModel lets
 // only vocabulary tables do so.
@@ -67,7 +78,7 @@ void KeepSavedRouting(const std::function<ModelFiles()>& saved_files, const Worl
 
 Status ReadState(Checkpoint& checkpoint, const State& state, bool with_optimizer,
                  Executor& executor) {
-  const std::vector<Array> arrays = ArraysOf(state);
+  const std::vector<Array> arrays = UnderSavedNames(ArraysOf(state), checkpoint);
   const std::map<int64_t, Array> grown = GrownTables(checkpoint, arrays);
   std::vector<float> values;
   for (const StateSlice& slice : HeldSlices(state, with_optimizer)) {

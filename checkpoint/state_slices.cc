@@ -8,22 +8,28 @@ namespace {
 
 // By tensor, the number of its first array: its weights, which its optimizer's slots follow.
 std::vector<int64_t> FirstArrays(const State& state) {
-  std::vector<int64_t> firsts = {0};
-  for (const Policy& policy : state.policies)
-    firsts.push_back(firsts.back() + 1 + std::ssize(policy.slots()));
+  std::vector<int64_t> firsts;
+  int64_t next = 0;
+  for (size_t i = 0; i < state.tensors.size(); ++i) {
+    const bool starts = state.tensors[i].stack_index == 0;
+    firsts.push_back(starts ? next : firsts.back());
+    if (starts) next += 1 + std::ssize(state.policies[i].slots());
+  }
   return firsts;
 }
 
 // The rect's part of each of its tensor's arrays.
 std::vector<StateSlice> SlicesOf(const State& state, const ShardRect& rect, int64_t first_array) {
+  const LogicalTensor& tensor = state.tensors[rect.tensor];
+  const int64_t first_col = tensor.stack_index * tensor.cols + rect.first_col;
   std::vector<Tensor> views = {rect.state.masters};
   views.insert(views.end(), rect.state.slots.begin(), rect.state.slots.end());
   std::vector<StateSlice> slices;
   slices.reserve(views.size());
   for (const Tensor& view : views) {
     slices.push_back({first_array++,
-                      state.tensors[rect.tensor].form == LogicalTensor::kTransposed,
-                      {rect.first_row, rect.first_col, rect.rows, rect.cols},
+                      tensor.form == LogicalTensor::kTransposed,
+                      {rect.first_row, first_col, rect.rows, rect.cols},
                       view.Reshaped(rect.rows, rect.cols)});
   }
   return slices;
@@ -45,10 +51,12 @@ void StateSlice::Upload(Executor& executor, const float* from) const {
 
 std::vector<Array> ArraysOf(const State& state) {
   std::vector<Array> arrays;
-  for (size_t i = 0; const LogicalTensor& tensor : state.tensors) {
-    arrays.push_back({Cat(kWeightsGroup, tensor.name), tensor.StoredShape()});
-    for (const Slot& slot : state.policies[i++].slots())
-      arrays.push_back({"optimizer/" + tensor.name + "/" + slot.name, tensor.StoredShape()});
+  for (size_t i = 0; i < state.tensors.size(); ++i) {
+    const LogicalTensor& tensor = state.tensors[i];
+    if (tensor.stack_index > 0) continue;
+    arrays.push_back({Cat(kWeightsGroup, tensor.StoredName()), tensor.StoredShape()});
+    for (const Slot& slot : state.policies[i].slots())
+      arrays.push_back({"optimizer/" + tensor.StoredName() + "/" + slot.name, tensor.StoredShape()});
   }
   return arrays;
 }

@@ -10,10 +10,7 @@ namespace lockstep {
 // Rows of a rect of the state, in one of its arrays.
 struct StateSlice {
   StateSlice Rows(int64_t first, int64_t count) const {
-    return {array,
-            transposed,
-            {logical.first_row + first, logical.first_col, count, logical.cols},
-            values.Rows(first, count)};
+    return {array, transposed, {logical.first_row + first, logical.first_col, count, logical.cols}, values.Rows(first, count)};
   }
   // Files hold f32, whatever `values` do.
   int64_t bytes() const { return values.size() * SizeOf(DType::kF32); }
@@ -30,7 +27,7 @@ struct StateSlice {
 
   int64_t array = 0;
   bool transposed = false;
-  Rectangle logical;
+  Rectangle logical;  // of a stack's member: as if all members lay side by side
   Tensor values;
 };
 

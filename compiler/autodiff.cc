@@ -24,7 +24,9 @@ class Autodiff : public Emitter {
 
   Tape Run() && {
     const auto nodes = static_cast<int>(graph().nodes.size());
-    for (int n = 0; n < nodes; ++n) Forward(n);
+    for (int n = 0; n < nodes; ++n) {
+      if (options().training || !graph().nodes[n].only_in_training) Forward(n);
+    }
     for (int n = nodes - 1; options().training && n >= 0; --n) {
       if (graph().nodes[n].layer != node().layer) mirrors_.clear();
       Backward(n);

@@ -22,7 +22,7 @@ std::vector<Sequence> SequencesOf(const DataSettings& data, const Batch& batch) 
 int64_t CountTokens(const TokenField& count, const DataSettings& data, const Batch& batch) {
   int64_t sum = 0;
   for (const Sequence& sequence : SequencesOf(data, batch)) {
-    for (int64_t at = 0; at < data.seq_len; ++at) sum += count.of(sequence, at);
+    for (int64_t at = 0; at < data.seq_len; ++at) sum += count.Of(sequence, at);
   }
   return sum;
 }
@@ -38,7 +38,7 @@ std::vector<int32_t> PackTokens(const Job& job, const Program& program, const Ba
     for (const PositionSpan& span : spans) {
       for (const Sequence& sequence : micro_batch) {
         for (int64_t at = span.first; at < span.first + span.count; ++at)
-          packed.push_back(field.of(sequence, at));
+          packed.push_back(field.Of(sequence, at));
       }
     }
   };

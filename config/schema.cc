@@ -81,12 +81,19 @@ std::vector<Key> ModelKeys(ModelSettings& s) {
 
 std::vector<Key> ExpertKeys(ModelSettings& s) {
   return {
+      {"model.window", &s.window, "The sliding window of the blocks that have one; 0 keeps the model's."},
+      {"model.kv_latent", &s.kv_latent, "The width of latent attention's compressed keys and values; 0 keeps the model's.", kShapeOverride},
+      {"model.q_latent", &s.q_latent, "Replaces the width of latent attention's compressed queries; 0 does not compress them.", kShapeOverride},
+      {"model.mtp_layers", &s.mtp_layers, "Blocks of multi-token prediction (MTP), each of which predicts one token further ahead.", {.max = 8}},
+      {"model.mtp_weight", &s.mtp_weight, "The weight in the objective of the mean MTP loss."},
       {"model.experts", &s.experts,
        "Replaces each MLP by an MoE layer of this many experts; 0 keeps the model's.",
        AtMost(1024)},
       {"model.top_k", &s.top_k,
        "The experts that each token is routed to; 0 keeps the model's, or is 2 for a new MoE.",
        AtMost(1024)},
+      {"model.expert_groups", &s.expert_groups, "The equal groups of experts in group-limited routing; 0 keeps the model's.", {.max = 32}},
+      {"model.top_groups", &s.top_groups, "The groups within which a token chooses its experts; 0 keeps the model's.", {.max = 32}},
       {"model.expert_ffn", &s.expert_ffn,
        "An expert's intermediate size; 0 keeps the model's, or is the MLP's for a new MoE.",
        kShapeOverride},

@@ -43,7 +43,14 @@ struct ModelSettings {
   int64_t ffn = 0;
   int64_t vocab = 0;
   double rope_theta = 0;
+  int64_t window = 0;
+  int64_t kv_latent = 0;
+  std::optional<int64_t> q_latent;
+  int64_t mtp_layers = 0;
+  double mtp_weight = 0.3;
   int64_t experts = 0;
+  int64_t expert_groups = 0;
+  int64_t top_groups = 0;
   int64_t top_k = 0;
   int64_t expert_ffn = 0;
   std::optional<int64_t> shared_experts;

@@ -1,6 +1,12 @@
 #include "data/token_fields.h"
 
 #include <algorithm>
+#include <array>
+
+int32_t lockstep::TokenField::Of(const Sequence& sequence, int64_t at) const {
+  const int64_t end = sequence.ends.empty() ? std::ssize(sequence.ids) : sequence.ends[at];
+  return ahead == 0 || at + ahead < end ? of(sequence, at + ahead) : beyond;
+}
 
 namespace lockstep::tokens {
 namespace {
@@ -32,5 +38,15 @@ const TokenField kSample = {"sample", Sample};
 const TokenField kPadding = {"padding", Padding};
 const TokenField kHasTarget = {"has_target", HasTarget};
 const TokenField kNotPadding = {"not_padding", NotPadding};
+
+const Ahead& AheadBy(int depth) {
+  static const auto all = [] {
+    std::array<Ahead, kMaxDepth> fields{};
+    for (int i = 1; i <= kMaxDepth; ++i)
+      fields[i - 1] = {{"id", Id, i}, {"target", Target, i, -1}, {"has_target", HasTarget, i}};
+    return fields;
+  }();
+  return all.at(depth - 1);
+}
 
 }  // namespace lockstep::tokens

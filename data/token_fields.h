@@ -17,8 +17,13 @@ struct Sequence {
 // A named input of a model: an integer for each token, which the host derives from the batch. A
 // Program is sent only the fields that its ops ask for.
 struct TokenField {
+  int32_t Of(const Sequence& sequence, int64_t at) const;
+
   const char* name;
   int32_t (*of)(const Sequence& sequence, int64_t at);
+  // Gives a token the field of the one so far ahead, or `beyond` if that is in another document.
+  int ahead = 0;
+  int32_t beyond = 0;
 };
 
 namespace tokens {
@@ -33,6 +38,15 @@ extern const TokenField kPadding;  // 1 if the id is in data.ignore_ids, and els
 // Fields of 0 or 1, whose sums over the global batch normalise the losses.
 extern const TokenField kHasTarget;
 extern const TokenField kNotPadding;
+
+// What multi-token prediction reads at a depth from 1 to kMaxDepth.
+inline constexpr int kMaxDepth = 8;
+struct Ahead {
+  TokenField id;
+  TokenField target;
+  TokenField has_target;
+};
+const Ahead& AheadBy(int depth);
 
 }  // namespace tokens
 }  // namespace lockstep

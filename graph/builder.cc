@@ -51,6 +51,18 @@ Builder Builder::ScaleInit(float factor) const {
   return scaled;
 }
 
+Builder Builder::Recomputed() const {
+  Builder changed = *this;
+  changed.recomputed_ = true;
+  return changed;
+}
+
+Builder Builder::OnlyInTraining() const {
+  Builder changed = *this;
+  changed.only_in_training_ = true;
+  return changed;
+}
+
 Value Builder::Blocks(int64_t count, Value x,
                       const std::function<Value(const Builder&, int64_t, Value)>& block) const {
   for (int64_t i = 0; i < count; ++i) {
@@ -63,8 +75,21 @@ Value Builder::Blocks(int64_t count, Value x,
 
 int Builder::Matrix(const std::string& name, LogicalTensor::Use use, int64_t rows, int64_t cols,
                     LogicalTensor::Form form) const {
-  return Append(graph_->tensors,
+  const int tensor = Append(graph_->tensors,
                 {Scope(name).path_, use, form, rows, cols, {0, stddev_}, graph_->layers - 1});
+  graph_->tensors[tensor].only_in_training = only_in_training_;
+  return tensor;
+}
+
+std::vector<int> Builder::Stack(const std::string& name, LogicalTensor::Use use, int64_t count,
+                                int64_t rows, int64_t cols) const {
+  std::vector<int> members;
+  for (int64_t i = 0; i < count; ++i) {
+    members.push_back(Matrix(Cat(name, "[", i, "]"), use, rows, cols, LogicalTensor::kTransposed));
+    graph_->tensors.back().stack_size = count;
+    graph_->tensors.back().stack_index = i;
+  }
+  return members;
 }
 
 int Builder::Vector(const std::string& name, LogicalTensor::Use use, int64_t rows,
@@ -90,8 +115,7 @@ void Builder::AddCount(const TokenField& count) const { AppendOnce(graph_->count
 
 std::vector<Value> Builder::Apply(std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
                                   const std::vector<int>& parameters) const {
-  Node node{.op = std::move(op), .name = path_, .layer = graph_->layers - 1};
-  node.parameters = parameters;
+  Node node{.op = std::move(op), .name = path_, .layer = graph_->layers - 1, .parameters = parameters, .always_recomputed = recomputed_, .only_in_training = only_in_training_};
   for (const Value& input : inputs) node.inputs.push_back(input.id);
   const Signature signature = graph_->SignatureOf(node);
   const StatusOr<ValueTypes> types = node.op->Outputs(signature);

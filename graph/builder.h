@@ -25,6 +25,10 @@ class Builder {
   Builder Scope(const std::string& name) const;
   // The same scope, with initial matrices `factor` times as large.
   Builder ScaleInit(float factor) const;
+  // The same scope, whose nodes' outputs are computed again for the backward pass and never saved.
+  Builder Recomputed() const;
+  // The same scope, for what only a further loss needs. Evaluation leaves it out.
+  Builder OnlyInTraining() const;
 
   // Runs x through `count` blocks, named by their index, which `block` also gets.
   Value Blocks(int64_t count, Value x,
@@ -34,6 +38,9 @@ class Builder {
   int Matrix(const std::string& name, LogicalTensor::Use use, int64_t rows, int64_t cols,
              LogicalTensor::Form form = LogicalTensor::kMatrix) const;
   int Vector(const std::string& name, LogicalTensor::Use use, int64_t rows, float initial) const;
+  // Declares `count` matrices that files hold as one tensor of [count, cols, rows].
+  std::vector<int> Stack(const std::string& name, LogicalTensor::Use use, int64_t count, int64_t rows,
+                         int64_t cols) const;
 
   int AddParameter(const Parameter& parameter) const;
   // Nodes that declare one name add to one metric. Returns how many have done so before.
@@ -56,6 +63,8 @@ class Builder {
   Graph* graph_;
   float stddev_;
   std::string path_;
+  bool recomputed_ = false;
+  bool only_in_training_ = false;
 };
 
 }  // namespace lockstep

@@ -38,11 +38,11 @@ Tensor Emitter::Input(int i) const {
 }
 
 Tensor Emitter::Weight(int i) const {
-  return i < std::ssize(node().parameters) ? tape_.weights[node().parameters[i]] : Tensor{};
+  return i < std::ssize(node().parameters) ? tape_.weights[node().parameters[i]].Part(node().share, node().shares) : Tensor{};
 }
 
 Tensor Emitter::WeightGradient(int i) const {
-  return Weight(i) ? tape_.gradients[node().parameters[i]] : Tensor{};
+  return Weight(i) ? tape_.gradients[node().parameters[i]].Part(node().share, node().shares) : Tensor{};
 }
 
 Tensor Emitter::Temporary(DType dtype, int64_t rows, int64_t cols, Role role) {
@@ -69,6 +69,11 @@ void Emitter::AllGather(const Axis& axis, const Tensor& all) {
   const Membership& ranks = RanksAlong(axis);
   Emit(Instruction::Of(Collective::kAllGather, Group::kTensor, all.Part(ranks.index, ranks.size),
                        all));
+}
+
+void Emitter::AllReduce(const Axis& axis, const Tensor& tensor) {
+  if (RanksAlong(axis).size > 1)
+    Emit(Instruction::Of(Collective::kAllReduce, Group::kTensor, tensor, tensor));
 }
 
 void Emitter::AllReduceOverTokens(const Tensor& tensor) {

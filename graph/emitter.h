@@ -68,6 +68,7 @@ class Emitter {
   const Membership& RanksAlong(const Axis& axis) const;
   // `all` has equally many rows for each of those ranks, and this rank has written its own.
   void AllGather(const Axis& axis, const Tensor& all);
+  void AllReduce(const Axis& axis, const Tensor& tensor);
   // Sums over all ranks that split the node's sequences.
   void AllReduceOverTokens(const Tensor& tensor);
 

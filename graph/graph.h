@@ -62,15 +62,27 @@ struct ValueType {
 
 // Values and parameters are indices into the Graph.
 struct Node {
+  // A node without parameters that a pass puts next to this one.
+  Node Beside(std::shared_ptr<const Op> new_op, std::vector<int> in, std::vector<int> out) const {
+    return {.op = std::move(new_op), .name = name, .layer = layer, .inputs = std::move(in),
+            .outputs = std::move(out), .only_in_training = only_in_training};
+  }
+
   std::shared_ptr<const Op> op;
   std::string name;
   int layer = 0;
   std::vector<int> inputs;
   std::vector<int> outputs;
   std::vector<int> parameters;
+  bool always_recomputed = false;
+  bool only_in_training = false;
+  // Under Ulysses, the node uses only this one of so many equal runs of its parameters' rows.
+  int share = 0;
+  int shares = 1;
 };
 
-// A named sum over a step's tokens and all ranks, such as a loss, which the host reads.
+// A named sum over a step's tokens and all ranks, such as a loss, which the host reads. It reports the
+// means NAME.1, NAME.2 and so on as one, by their average.
 struct Metric {
   std::string name;
   const TokenField* per = nullptr;  // counts the tokens over which the host takes the mean

@@ -14,7 +14,8 @@ struct LogicalTensor {
     kHead,
     kHidden,  // the matrix of a block's linear
     kExpert,
-    kRouter,
+    kExpertBias,
+    kRouter,  // or another gate of few rows
     kGain,
     kBias,
     kRoutingBias,  // has no gradient: its router moves it
@@ -32,7 +33,12 @@ struct LogicalTensor {
   };
 
   int64_t size() const { return rows * cols; }
+  bool lives_with_experts() const { return use == kExpert || use == kExpertBias; }
+
+  // The name and the shape of the file's tensor, which for a stack holds all its members.
+  std::string StoredName() const { return stack_size == 0 ? name : name.substr(0, name.rfind('[')); }
   std::vector<int64_t> StoredShape() const {
+    if (stack_size > 0) return use == kExpertBias ? std::vector{stack_size, rows} : std::vector{stack_size, cols, rows};
     if (form == kVector) return {rows};
     return form == kMatrix ? std::vector{rows, cols} : std::vector{cols, rows};
   }
@@ -44,6 +50,10 @@ struct LogicalTensor {
   int64_t cols = 0;
   Initializer initial;
   int layer = 0;  // where it is first used
+  // Neighbours may be one tensor in files, each kTransposed and one below the other.
+  int64_t stack_size = 0;
+  int64_t stack_index = 0;
+  bool only_in_training = false;  // so a model's files may lack it
 };
 
 }  // namespace lockstep

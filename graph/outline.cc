@@ -27,7 +27,8 @@ bool SplitsByHead(const Graph& graph, const Node& node) {
   const auto has_heads = [&](int value) {
     return graph.values[value].axis.has_heads() || !graph.values[value].needs_gradient;
   };
-  return node.parameters.empty() && node.outputs.size() == 1 &&
+  const auto by_head = [&](int p) { return graph.parameters[p].row_axis().kind == Axis::kHeads; };
+  return std::ranges::all_of(node.parameters, by_head) && node.outputs.size() == 1 &&
          std::ranges::all_of(node.inputs, has_heads) &&
          std::ranges::all_of(node.outputs, has_heads) &&
          node.op->Rules(graph.SignatureOf(node))[0].outputs == Placement::kByFeature;
@@ -48,7 +49,6 @@ Outline Outline::Of(const Graph& graph) {
     for (const Parameter::Section& section : parameter.sections) {
       const Axis& axis = section.axis;
       outline.sizes[axis.kind].insert(axis.total);
-      if (axis.has_heads()) outline.head_dim = std::max(outline.head_dim, axis.width);
       if (axis.kind == Axis::kVocab) outline.hidden = parameter.cols.size();
     }
   }
@@ -67,6 +67,7 @@ Outline Outline::Of(const Graph& graph) {
       outline.routers.push_back({block, routed->routing()});
     const bool repeated = block >= 0 && block < outline.blocks && outline.alike[block] != block;
     if (repeated || !node.op->reach().crosses_tokens()) continue;
+    outline.head_dim = std::max(outline.head_dim, graph.values[node.outputs[0]].axis.width);
     outline.mixers.push_back({.name = Cat(node.op->name(), " in `", node.name, "`"),
                               .ring = node.op->blockwise() != nullptr,
                               .ulysses = SplitsByHead(graph, node)});

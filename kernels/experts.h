@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/clamped_experts.h"
 #include "kernels/expert_activation.h"
 #include "kernels/grouped_matmul.h"
 #include "kernels/permute.h"
@@ -34,6 +35,10 @@ struct Experts {
   Out halves;
   Out hidden;
   int64_t expected_rows = 0;
+  // With a bias for `gate_up`, the experts are those of kernels/clamped_experts.h.
+  In bias;
+  Out dbias;
+  ClampedSwiGlu curve;
 
   // Calls run(kernel) for each step of the window from row `first` on.
   template <class Run>
@@ -46,16 +51,27 @@ struct Experts {
     const Tensor own = entries.Rows(first, std::min(rows.rows, entries.rows - first));
     const Tensor y = hidden.Rows(0, own.rows);
     if (!saved) run(SpreadRows{x, slots, rows, first});
+    const Gemm widen = gemm(Gemm::kForward, rows, gate_up, halves);
+    const Tensor raw = saved ? saved : halves;
     if (!dy) {
-      run(ActivatedMatmul<ExpertActivation>{gemm(Gemm::kForward, rows, gate_up, halves),
-                                            {halves, own, weights, y}});
+      if (bias) {
+        run(widen);
+        run(ClampedActivation{halves, bias, starts, own, weights, y, first, curve});
+      } else {
+        run(ActivatedMatmul<ExpertActivation>{widen, {halves, own, weights, y}});
+      }
       run(gemm(Gemm::kForward, hidden, down, rows));
     } else {
-      if (!saved) run(gemm(Gemm::kForward, rows, gate_up, halves));
+      if (!saved) run(widen);
       run(SpreadRows{dy, slots, rows, first});
-      run(ActivatedMatmul<ExpertActivationBackward>{
-          gemm(Gemm::kInputGradient, rows, down, hidden),
-          {saved ? saved : halves, own, weights, y, halves, dweights}});
+      const Gemm back = gemm(Gemm::kInputGradient, rows, down, hidden);
+      if (bias) {
+        run(back);
+        run(ClampedActivation{raw, bias, starts, own, weights, y, first, curve, halves, dweights});
+        run(GroupedColumnSum{halves, starts, dbias, first});
+      } else {
+        run(ActivatedMatmul<ExpertActivationBackward>{back, {raw, own, weights, y, halves, dweights}});
+      }
       run(gemm(Gemm::kWeightGradient, rows, hidden, ddown));
       run(SpreadRows{x, slots, rows, first});
       run(gemm(Gemm::kWeightGradient, halves, rows, dgate_up));
@@ -75,10 +91,10 @@ struct Experts {
     });
     return most;
   }
-  LS_SCALARS(expected_rows)
+  LS_SCALARS(expected_rows, curve)
   auto operands() {
     return std::tie(x, weights, slots, entries, starts, total, gate_up, down, dy, result, dweights,
-                    dgate_up, ddown, rows, halves, hidden);
+                    dgate_up, ddown, rows, halves, hidden, bias, dbias);
   }
   void OnCpu(Stream& stream) const {
     for (int64_t first = rows.rows; first < *total.data<int>(); first += rows.rows) {

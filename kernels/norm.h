@@ -22,10 +22,11 @@ struct NormForward {
   Out statistics;  // f32 [runs, 2]: the mean and the reciprocal deviation
   float eps = 0;
   Out amax;
+  float offset = 0;  // is added to the weight, as Gemma does
 
   Tensor result() const { return y; }
 
-  LS_SCALARS(eps)
+  LS_SCALARS(eps, offset)
   auto operands() { return std::tie(x, residual, weight, bias, sum, y, statistics, amax); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -48,6 +49,7 @@ struct NormBackward {
   Out dbias;
   Out amax;
   Out sums;  // only with a bias, and runs that are whole rows
+  float offset = 0;
 
   Tensor result() const { return dx; }
   bool CanSum() const { return dbias && dx.cols == weight.size(); }
@@ -56,6 +58,7 @@ struct NormBackward {
   int64_t ScratchBytes(const Target& target) const {
     return 3 * dweight.bytes() * (target.cuda() ? kCudaBlocks + x.cols / weight.size() : kCpuParts);
   }
+  LS_SCALARS(offset)
   auto operands() {
     return std::tie(x, weight, statistics, dy, residual, dx, dweight, dbias, amax, sums);
   }

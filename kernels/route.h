@@ -18,11 +18,25 @@ LS_PORTABLE bool IsPadding(const Tensor& padding, int64_t token) {
   return padding && *padding.row<int>(token) != 0;
 }
 
+inline constexpr int kMaxExpertGroups = 32;
+
+// Group-limited routing: a token chooses only within its `top` best of `count` equal runs of experts.
+// A run is as good as its two best experts together. A count of 0 is no limit.
+struct ExpertGroups {
+  int count = 0;
+  int top = 0;
+
+  LS_SCALARS(count, top)
+};
+
 struct RouteRule {
   bool sigmoid = false;   // each expert's score, or else a softmax over all
   bool normalize = true;  // makes a token's weights add up to 1
+  float scale = 0;        // then multiplies them; 0 is none
 
-  LS_SCALARS(sigmoid, normalize)
+  LS_PORTABLE float factor() const { return scale == 0 ? 1 : scale; }
+
+  LS_SCALARS(sigmoid, normalize, scale)
 };
 
 // The scores of one token.
@@ -65,6 +79,7 @@ struct Route {
   In samples;
   In positions;
   uint64_t key = 0;
+  ExpertGroups groups;
 
   int64_t tasks() const { return logits.rows; }
 
@@ -76,9 +91,37 @@ struct Route {
     return bias ? scores[e] + bias.data<float>()[e] : logits.row<float>(token)[e];
   }
 
+  // A bit for each group in which the token may choose.
+  template <class Team>
+  LS_TASK uint32_t OpenGroups(const Scores& scores, int64_t token, Team team) const {
+    const int size = static_cast<int>(logits.cols) / groups.count;
+    float merits[kMaxExpertGroups];
+    for (int g = 0; g < groups.count; ++g) {
+      float best = -INFINITY;
+      float second = -INFINITY;
+      for (int e = g * size + team.index(); e < (g + 1) * size; e += team.size()) {
+        const float own = Merit(scores, token, e);
+        second = fmaxf(second, fminf(best, own));
+        best = fmaxf(best, own);
+      }
+      const float top = team.Max(best);
+      const bool has_it = team.Min(best == top ? team.index() : INT_MAX) == team.index();
+      merits[g] = top + team.Max(has_it ? second : best);
+    }
+    uint32_t open = 0;
+    for (int g = 0; g < groups.count; ++g) {
+      int better = 0;
+      for (int h = 0; h < groups.count; ++h)
+        better += merits[h] > merits[g] || (merits[h] == merits[g] && h < g) ? 1 : 0;
+      if (better < groups.top) open |= 1U << g;
+    }
+    return open;
+  }
+
   template <class Team>
   LS_TASK void Task(int64_t token, Team team) const {
     const Scores scores(logits, token, rule, team);
+    const uint32_t open = groups.count > 0 ? OpenGroups(scores, token, team) : 0;
     float last_merit = INFINITY;
     int last = -1;
     float sum = Scores::kTiny;
@@ -86,6 +129,7 @@ struct Route {
       float merit = -INFINITY;
       int best = INT_MAX;
       for (int e = team.index(); e < logits.cols; e += team.size()) {
+        if (groups.count > 0 && (open >> e / (static_cast<int>(logits.cols) / groups.count) & 1) == 0) continue;
         const float own = Merit(scores, token, e);
         if (own > merit && (own < last_merit || (own == last_merit && e > last))) {
           merit = own;
@@ -99,14 +143,14 @@ struct Route {
       sum += score;
       if (j % team.size() != team.index()) continue;
       choices.row<int>(token)[j] = found ? last : kNowhere;
-      weights.row<float>(token)[j] = score;
+      weights.row<float>(token)[j] = score * rule.factor();
     }
     for (int j = team.index(); rule.normalize && j < choices.cols; j += team.size()) {
       weights.row<float>(token)[j] /= sum;
     }
   }
 
-  LS_SCALARS(rule, key)
+  LS_SCALARS(rule, key, groups)
   auto operands() { return std::tie(logits, bias, samples, positions, choices, weights); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -149,7 +193,7 @@ struct RouteBackward {
     const auto picked = [&](int j) { return chosen[j] == kNowhere ? NAN : scores[chosen[j]]; };
     const float picked_sum = rule.normalize ? sum_over(choices.cols, picked) + Scores::kTiny : 1;
     const float pull =
-        sum_over(choices.cols, [&](int j) { return dweight[j] * picked(j); }) / picked_sum;
+        rule.factor() * sum_over(choices.cols, [&](int j) { return dweight[j] * picked(j); }) / picked_sum;
 
     const bool counted = !IsPadding(padding, token);
     const float weight = counted ? *scale.data<float>() : 0;
@@ -166,7 +210,7 @@ struct RouteBackward {
     for (int e = team.index(); e < logits.cols; e += team.size()) {
       float dscore = weight * balance_weight * (load(e) - balance) / all;
       for (int j = 0; j < choices.cols; ++j) {
-        if (chosen[j] == e) dscore += (dweight[j] - (rule.normalize ? pull : 0)) / picked_sum;
+        if (chosen[j] == e) dscore += (rule.factor() * dweight[j] - (rule.normalize ? pull : 0)) / picked_sum;
       }
       // A softmax takes away Σ score · dscore, which is zero for whatever was normalized.
       const float through =

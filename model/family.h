@@ -29,6 +29,8 @@ struct Family {
   std::function<bool(const ModelSpec&)> loads_in_transformers = [](const ModelSpec&) {
     return true;
   };
+  // Its published folders name code of their own, which computes what that class does.
+  bool published_with_code = false;
   // Throws std::invalid_argument for a model that it cannot build.
   std::function<void(const Builder&, const ModelSpec&)> build = Decoder;
   std::string model_type;  // the file's name

@@ -2,10 +2,12 @@
 #include <utility>
 
 #include "kernels/norm.h"
+#include "model/family.h"
 #include "model/feed_forward/moe.h"
 #include "model/find.h"
 #include "model/hf/hf_config.h"
 #include "model/hf/hf_weights.h"
+#include "model/mixers/latent_attention.h"
 #include "model/model.h"
 
 namespace lockstep {
@@ -44,7 +46,23 @@ void OverrideFrame(const ModelSettings& s, ModelSpec& m) {
   }
   if (s.init_stddev > 0) m.init_stddev = static_cast<float>(s.init_stddev);
   if (s.init != Init::kAuto) m.scaled_init = s.init == Init::kScaled;
+  m.mtp_layers = s.mtp_layers;
+  m.mtp_weight = static_cast<float>(s.mtp_weight);
   m.z_loss_weight = static_cast<float>(s.z_loss_coef);
+}
+
+// A key that concerns none of the model's parts must not seem to hold.
+Status RefuseIdleKeys(const ModelSettings& s, const ModelSpec& m) {
+  const std::string& family = m.family->name;
+  if (s.window > 0 && !m.parts.Has(kSlidingAttention))
+    return BadInput("model.window is set, but this ", family, " has no sliding window");
+  if ((s.kv_latent > 0 || s.q_latent) && !m.parts.Has(kLatentAttention))
+    return BadInput("model.kv_latent or model.q_latent is set, but ", family, " has no latent attention");
+  if (s.rope_theta != 0 && m.learned_positions > 0)
+    return BadInput("model.rope_theta is set, but ", family, " has no rotary positions");
+  if (s.mtp_layers > 0 && !m.architecture.empty())
+    return BadInput("model.mtp_layers is set, but `", m.architecture, "` has a forward pass of its own");
+  return OkStatus();
 }
 
 bool HasWeights(const ModelCard& card) {
@@ -67,6 +85,7 @@ StatusOr<Model> ResolveModel(const ModelSettings& settings) {
   LS_TRY(PlaceExperts(
       settings, [&] { return HasWeights(card); }, spec));
   for (auto& [name, part] : spec.parts) LS_TRY(part->Override(settings, card.spec->hidden, spec));
+  LS_TRY(RefuseIdleKeys(settings, spec));
   LS_TRY(ChooseFamily(spec));
   return BuildModel(card, spec);
 }

@@ -7,7 +7,7 @@
 namespace lockstep {
 
 Value NormSpec::Apply(const Builder& b, Value x) const {
-  return kind == kRms ? RmsNorm(b, x, eps) : LayerNorm(b, x, eps);
+  return kind == kRms ? RmsNorm(b, x, eps, offset) : LayerNorm(b, x, eps);
 }
 
 Builder ModelSpec::ToResidual(const Builder& b) const {
@@ -25,6 +25,10 @@ Traits ModelSpec::Describe() const {
   traits.Add("tied", tied);
   traits.Add("norm", norm.kind == NormSpec::kRms ? "RMSNorm" : "LayerNorm");
   traits.Add("norm_eps", norm.eps);
+  if (norm.offset != 0) traits.Add("norm offset", norm.offset);
+  if (scaled_embedding) traits.Add("scaled embedding", true);
+  if (logit_cap > 0) traits.Add("final_logit_softcapping", logit_cap);
+  if (mtp_layers > 0) traits.Add("model.mtp_layers", mtp_layers, Traits::kOnTraining);
   for (const auto branch : {&BlockSpec::mixer, &BlockSpec::feed_forward}) {
     std::map<std::string, std::vector<size_t>> users;
     for (size_t i = 0; i < blocks.size(); ++i) {

@@ -38,6 +38,7 @@ struct NormSpec {
 
   Kind kind = kRms;
   float eps = 1e-5;
+  float offset = 0;  // of the gains from their stored weights
 };
 
 // The scopes of what lies outside the blocks.
@@ -64,6 +65,8 @@ struct ModelSpec {
   int64_t learned_positions = 0;
   int64_t max_positions = 0;  // the context that it was made for, if known
   bool tied = false;
+  bool scaled_embedding = false;  // by the root of the hidden width
+  double logit_cap = 0;
   bool transposed = false;  // files hold the linears' weights as [in, out]
   NormSpec norm;
   FrameNames names;
@@ -77,6 +80,9 @@ struct ModelSpec {
   float init_stddev = 0.02;
   bool scaled_init = false;
   float z_loss_weight = 0;
+  int64_t mtp_layers = 0;  // that are trained
+  int64_t stored_mtp_layers = 0;  // that its files may hold
+  float mtp_weight = 0;
 };
 
 }  // namespace lockstep

@@ -39,11 +39,10 @@ Status Trainer::Initialize() {
   if (world_.Sum(pretrained_ ? 1 : 0) % world_.size() != 0) {
     return BadInput("only some ranks find weights in ", job_.model.folder);
   }
-  if (pretrained_) {
-    LoadMasters(state(), stored, *executor_);
-  } else {
+  const auto is_missing = [](const StoredTensor& tensor) { return tensor.shape.empty(); };
+  if (!pretrained_ || std::ranges::any_of(stored, is_missing))
     DrawMasters(state(), job_.settings.run.seed, *executor_);
-  }
+  if (pretrained_) LoadMasters(state(), stored, *executor_);
   executor_->Run(program()[kRefreshWeights]);
   return OkStatus();
 }

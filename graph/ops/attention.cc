@@ -3,12 +3,12 @@
 #include "graph/emitter.h"
 #include "graph/op.h"
 #include "graph/ops/blockwise.h"
-#include "kernels/attention.h"
+#include "kernels/attention_sink.h"
 
 namespace lockstep {
 namespace {
 
-// Inputs: q, k, v, samples.
+// Inputs: q, k, v, samples. Its one parameter, if it has it, is the sinks.
 class AttentionOp : public Op, Blockwise {
  public:
   explicit AttentionOp(const kernels::AttentionOptions& options) : options_(options) {}
@@ -37,9 +37,11 @@ class AttentionOp : public Op, Blockwise {
   void Forward(Emitter& e) const override {
     e.Memo<Tensor>() = NewLse(e, 1, e.Input(0).rows);
     Attend(e, WholeBlock(e), {e.Output(), e.Memo<Tensor>()});
+    Finish(e, {e.Output(), e.Memo<Tensor>()});
   }
 
   void InputGradient(Emitter& e) const override {
+    FinishBackward(e, {e.Output(), e.Memo<Tensor>()}, e.OutputGradient());
     AttendBackward(e, WholeBlock(e), {e.Output(), e.Memo<Tensor>()}, e.OutputGradient(),
                    {e.InputGradient(0), e.InputGradient(1), e.InputGradient(2)});
   }
@@ -68,6 +70,15 @@ class AttentionOp : public Op, Blockwise {
     std::tie(kernel.out, kernel.lse, kernel.dout) = std::tie(whole.out, whole.lse, dout);
     std::tie(kernel.dq, kernel.dk, kernel.dv) = std::tie(d.q, d.k, d.v);
     e.Emit(kernel);
+  }
+
+  void Finish(Emitter& e, const AttentionResult& whole) const override {
+    if (e.Weight(0)) e.Emit(kernels::AttentionSink{e.Weight(0), whole.out, whole.lse});
+  }
+
+  void FinishBackward(Emitter& e, const AttentionResult& whole, const Tensor& dout) const override {
+    if (!e.Weight(0)) return;
+    e.Emit(kernels::AttentionSinkBackward{e.Weight(0), whole.out, dout, whole.lse, e.WeightGradient(0)});
   }
 
  private:
@@ -106,10 +117,15 @@ class AttentionOp : public Op, Blockwise {
 
 }  // namespace
 
-Value Attention(const Builder& b, Value q, Value k, Value v, kernels::AttentionOptions options) {
+Value Attention(const Builder& b, Value q, Value k, Value v, kernels::AttentionOptions options, bool sinks) {
   options.head_dim = static_cast<int>(q.axis().width);
   if (v.axis().width != q.axis().width) options.value_dim = static_cast<int>(v.axis().width);
-  return b.Apply(std::make_shared<AttentionOp>(options), {q, k, v, b.Input(tokens::kSample)})[0];
+  std::vector<int> parameters;
+  if (sinks) {
+    const int logits = b.Vector("sinks", LogicalTensor::kBias, q.axis().count, 0);
+    parameters = {b.AddParameter({{{logits, 0, Axis::Heads(q.axis().count, 1)}}, Axis::Plain(1)})};
+  }
+  return b.Apply(std::make_shared<AttentionOp>(options), {q, k, v, b.Input(tokens::kSample)}, parameters)[0];
 }
 
 }  // namespace lockstep

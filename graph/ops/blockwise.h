@@ -36,6 +36,9 @@ class Blockwise {
   // Writes the block's share of the gradients into `d`. `whole` is the result over all keys.
   virtual void AttendBackward(Emitter& e, const AttentionBlock& block, const AttentionResult& whole,
                               const Tensor& dout, const AttentionBlock& d) const = 0;
+  // What happens once for all keys, such as adding a sink; and the gradient of that.
+  virtual void Finish(Emitter& e, const AttentionResult& whole) const = 0;
+  virtual void FinishBackward(Emitter& e, const AttentionResult& whole, const Tensor& dout) const = 0;
 };
 
 }  // namespace lockstep

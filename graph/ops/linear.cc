@@ -74,7 +74,7 @@ std::vector<Value> Linear(const Builder& b, Value x, const std::vector<Projectio
     int64_t rows = 0;
     for (; end != projections.end() && end->name == begin->name; ++end) rows += end->axis.size();
     const Builder scope = b.Scope(begin->name);
-    const int matrix = scope.Matrix("weight", LogicalTensor::kHidden, rows, x.axis().size(), form);
+    const int matrix = scope.Matrix("weight", options.use, rows, x.axis().size(), form);
     const int vector = options.bias ? scope.Vector("bias", LogicalTensor::kBias, rows, 0) : -1;
     for (int64_t first_row = 0; begin != end; first_row += (begin++)->axis.size()) {
       weight.sections.push_back({matrix, first_row, begin->axis});

@@ -10,6 +10,7 @@ namespace lockstep {
 struct LinearOptions {
   bool bias = false;
   bool transposed = false;  // files hold the weight as [in, out]
+  LogicalTensor::Use use = LogicalTensor::kHidden;
 };
 
 struct Projection {

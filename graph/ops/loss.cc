@@ -7,6 +7,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/matmul.h"
 #include "kernels/reduce.h"
+#include "kernels/rowwise.h"
 
 namespace lockstep {
 namespace {
@@ -17,7 +18,7 @@ constexpr const char* kOutputZLossMetric = "output_z_loss";
 // so the whole logits never exist. In training, all of that is the backward pass.
 class LossOp : public Op {
  public:
-  explicit LossOp(float z_weight) : z_weight_(z_weight) {}
+  LossOp(const LossOptions& options, const Metric& metric) : options_(options), metric_(metric) {}
 
   const char* name() const override { return "loss"; }
   StatusOr<ValueTypes> Outputs(const Signature& s) const override {
@@ -34,26 +35,44 @@ class LossOp : public Op {
 
  private:
   // Sampling runs on one rank, which has all of the sequence and of the vocabulary.
-  static void Predict(Emitter& e) {
+  void Predict(Emitter& e) const {
     const Tensor last = e.Input(0).Rows(e.Input(0).rows - 1, 1);
     const Tensor logits = e.Temporary(last.dtype, 1, e.Weight(0).rows);
     e.Emit(kernels::Matmul{.a = last, .b = e.Weight(0), .c = logits, .transpose_b = true});
-    e.Emit(kernels::Copy{logits.Cols(0, e.io().logits.cols), e.io().logits});
+    e.Emit(kernels::Copy{Capped(e, logits).Cols(0, e.io().logits.cols), e.io().logits});
   }
 
-  float ZWeight(const Emitter& e) const { return e.options().training ? z_weight_ : 0; }
+  Tensor Capped(Emitter& e, const Tensor& raw) const {
+    if (options_.logit_cap == 0) return raw;
+    const Tensor capped = e.TemporaryLike(raw);
+    e.Emit(kernels::SoftCap{raw, capped, options_.logit_cap});
+    return capped;
+  }
+
+  // What a token's loss counts in the objective; absent in evaluation.
+  Tensor TokenWeight(Emitter& e) const {
+    if (!e.options().training) return {};
+    const Tensor mean = e.io().scale(*metric_.per);
+    if (options_.weight == 1) return mean;
+    const Tensor weighted = e.TemporaryLike(mean);
+    e.Emit(kernels::Scale{mean, weighted, options_.weight});
+    return weighted;
+  }
+
+  float ZWeight(const Emitter& e) const { return e.options().training ? options_.z_weight : 0; }
 
   void Run(Emitter& e) const {
     const int64_t rows = e.Input(0).rows;
     const Tensor losses = e.Temporary(DType::kF32, rows, 1);
     const Tensor log_sums = ZWeight(e) > 0 ? e.TemporaryLike(losses) : Tensor{};
+    const Tensor scale = TokenWeight(e);
     for (int64_t first = 0; first < rows; first += e.options().loss_chunk) {
       const int64_t count = std::min(e.options().loss_chunk, rows - first);
-      Chunk(e, first, losses.Rows(first, count), log_sums ? log_sums.Rows(first, count) : Tensor{});
+      Chunk(e, first, scale, losses.Rows(first, count), log_sums ? log_sums.Rows(first, count) : Tensor{});
     }
     // Ranks that split the vocabulary all know the losses, and one counts them.
     if (e.RowAxis(0).first > 0) return;
-    e.Emit(kernels::Sum{.x = losses, .total = e.io().metric(kLossMetric)});
+    e.Emit(kernels::Sum{.x = losses, .total = e.io().metric(metric_.name)});
     if (log_sums)
       e.Emit(kernels::Sum{log_sums, e.io().metric(kOutputZLossMetric), /*squares=*/true});
   }
@@ -70,19 +89,20 @@ class LossOp : public Op {
     return all;
   }
 
-  void Chunk(Emitter& e, int64_t first, const Tensor& losses, const Tensor& log_sums) const {
+  void Chunk(Emitter& e, int64_t first, const Tensor& scale, const Tensor& losses, const Tensor& log_sums) const {
     const bool training = e.options().training;
     const Axis& vocab = e.RowAxis(0);
     const Tensor x = e.Input(0).Rows(first, losses.rows);
-    const Tensor logits = e.Temporary(x.dtype, x.rows, e.Weight(0).rows);
-    e.Emit(kernels::Matmul{.a = x, .b = e.Weight(0), .c = logits, .transpose_b = true});
+    const Tensor raw = e.Temporary(x.dtype, x.rows, e.Weight(0).rows);
+    e.Emit(kernels::Matmul{.a = x, .b = e.Weight(0), .c = raw, .transpose_b = true});
+    const Tensor logits = Capped(e, raw);
 
     const Tensor targets = e.Input(1).Rows(first, x.rows);
     const Tensor factors = training ? e.Temporary(DType::kF32, x.rows, 1) : Tensor{};
     e.Emit(kernels::CrossEntropy{.logits = logits,
                                  .targets = targets,
                                  .statistics = StatisticsOfAllSlices(e, logits, targets),
-                                 .scale = training ? e.io().scale(tokens::kHasTarget) : Tensor{},
+                                 .scale = scale,
                                  .losses = losses,
                                  .slice = {vocab.first, vocab.count},
                                  .factors = factors,
@@ -90,6 +110,7 @@ class LossOp : public Op {
                                  .log_sums = log_sums});
     if (!training) return;
 
+    if (logits != raw) e.Emit(kernels::SoftCap{raw, logits, options_.logit_cap, /*backward=*/true});
     const Tensor dx = e.InputGradient(0).Rows(first, x.rows);
     e.Emit(kernels::Matmul{.a = logits, .b = e.Weight(0), .c = dx});
     e.Emit(kernels::ScaleRows{dx, factors, dx});
@@ -102,15 +123,20 @@ class LossOp : public Op {
                            .accumulate = true});
   }
 
-  float z_weight_;
+  LossOptions options_;
+  Metric metric_;
 };
 
 }  // namespace
 
-void NextTokenLoss(const Builder& b, Table head, Value x, float z_weight) {
-  b.AddMetric({kLossMetric, &tokens::kHasTarget});
-  if (z_weight > 0) b.AddMetric({kOutputZLossMetric, &tokens::kHasTarget});
-  b.Apply(std::make_shared<LossOp>(z_weight), {x, b.Input(tokens::kTarget)}, {head.parameter});
+void NextTokenLoss(const Builder& b, Table head, Value x, const LossOptions& options) {
+  const tokens::Ahead* ahead = options.depth > 0 ? &tokens::AheadBy(options.depth) : nullptr;
+  const Metric metric = ahead ? Metric{Cat("mtp_loss.", options.depth), &ahead->has_target}
+                              : Metric{kLossMetric, &tokens::kHasTarget};
+  b.AddMetric(metric);
+  if (options.z_weight > 0) b.AddMetric({kOutputZLossMetric, &tokens::kHasTarget});
+  b.Apply(std::make_shared<LossOp>(options, metric), {x, b.Input(ahead ? ahead->target : tokens::kTarget)},
+          {head.parameter});
 }
 
 }  // namespace lockstep

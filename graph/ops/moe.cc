@@ -27,32 +27,65 @@ Parameter RoutingBias(const Builder& b, const RoutingOptions& routing, int index
           }};
 }
 
-}  // namespace
-
-Value Moe(const Builder& b, const Builder& out, Value x, int64_t ffn, const RoutingOptions& routing,
-          const ExpertNames& names) {
+// The router's, and the experts' two, with three tensors for each expert.
+std::vector<Parameter> PlainWeights(const Builder& b, const Builder& out, const Axis& hidden,
+                                    int64_t count, const ExpertOptions& experts) {
   constexpr auto kExpert = LogicalTensor::kExpert;
-  const int64_t hidden = x.axis().size();
+  const auto& [ffn, names, clamped] = experts;
   const Axis width = Axis::ExpertFfn(ffn);
-  const int router = b.Matrix("gate.weight", LogicalTensor::kRouter, routing.experts, hidden);
-  const Parameter gate = {{{router, 0, Axis::Plain(routing.experts)}}, x.axis()};
-  Parameter gate_up = {.cols = x.axis()};
+  const int router = b.Matrix("gate.weight", LogicalTensor::kRouter, count, hidden.size());
+  Parameter gate_up = {.cols = hidden};
   Parameter down = {.cols = width};
-  for (int64_t e = 0; e < routing.experts; ++e) {
+  for (int64_t e = 0; e < count; ++e) {
     const auto name = [&](const std::string& matrix) {
       return "experts." + std::to_string(e) + "." + matrix + ".weight";
     };
-    gate_up.sections.push_back({b.Matrix(name(names.gate), kExpert, ffn, hidden), 0, width});
-    gate_up.sections.push_back({b.Matrix(name(names.up), kExpert, ffn, hidden), 0, width});
-    down.sections.push_back({out.Matrix(name(names.down), kExpert, hidden, ffn), 0, x.axis()});
+    for (const std::string& half : {names.gate, names.up})
+      gate_up.sections.push_back({b.Matrix(name(half), kExpert, ffn, hidden.size()), 0, width});
+    down.sections.push_back({out.Matrix(name(names.down), kExpert, hidden.size(), ffn), 0, hidden});
   }
+  return {{{{router, 0, Axis::Plain(count)}}, hidden}, gate_up, down};
+}
 
+// The same three as gpt-oss stores them, and then their biases. Those of the down projections stay
+// with the tokens, as one dense matrix.
+std::vector<Parameter> StackedWeights(const Builder& b, const Builder& out, const Axis& hidden,
+                                      int64_t count, int64_t ffn) {
+  const auto stack = [&](const Builder& scope, const char* name, LogicalTensor::Use use,
+                         const Axis& rows, const Axis& cols) {
+    Parameter parameter = {.cols = cols};
+    for (const int tensor : scope.Stack(name, use, count, rows.size(), cols.size()))
+      parameter.sections.push_back({tensor, 0, rows});
+    return parameter;
+  };
+  const Axis experts = Axis::Plain(count);
+  const Builder zeros = b.ScaleInit(0);
+  Axis pairs = Axis::ExpertFfn(ffn);
+  pairs.width = 2;
+  return {
+      {{{b.Matrix("router.weight", LogicalTensor::kRouter, count, hidden.size()), 0, experts}}, hidden},
+      stack(b, "experts.gate_up_proj", LogicalTensor::kExpert, pairs, hidden),
+      stack(out, "experts.down_proj", LogicalTensor::kExpert, hidden, Axis::ExpertFfn(ffn)),
+      {{{b.Vector("router.bias", LogicalTensor::kBias, count, 0), 0, experts}}, Axis::Plain(1)},
+      stack(zeros, "experts.gate_up_proj_bias", LogicalTensor::kExpertBias, pairs, Axis::Plain(1)),
+      {{{zeros.Matrix("experts.down_proj_bias", LogicalTensor::kBias, count, hidden.size()), 0, experts}},
+       hidden}};
+}
+
+}  // namespace
+
+Value Moe(const Builder& b, const Builder& out, Value x, const RoutingOptions& routing,
+          const ExpertOptions& experts) {
   const int index = AddRouterMetrics(b, routing);
-  std::vector parameters = {b.AddParameter(gate), b.AddParameter(gate_up), b.AddParameter(down)};
+  std::vector<int> parameters;
+  for (const Parameter& parameter :
+       experts.clamped ? StackedWeights(b, out, x.axis(), routing.experts, experts.width)
+                       : PlainWeights(b, out, x.axis(), routing.experts, experts))
+    parameters.push_back(b.AddParameter(parameter));
   if (routing.biased) parameters.push_back(b.AddParameter(RoutingBias(b, routing, index)));
   const std::vector inputs = {x, b.Input(tokens::kSample), b.Input(tokens::kIndex),
                               b.Input(tokens::kPadding)};
-  return b.Apply(NewMoeOp(routing, index), inputs, parameters)[0];
+  return b.Apply(NewMoeOp(routing, experts.clamped, index), inputs, parameters)[0];
 }
 
 }  // namespace lockstep

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "graph/builder.h"
 #include "graph/ops/routing.h"
+#include "kernels/clamped_experts.h"
 
 namespace lockstep {
 
@@ -14,9 +16,17 @@ struct ExpertNames {
   std::string down = "down_proj";
 };
 
-// A mixture of experts: sends each token to its top experts, which are gated MLPs of width `ffn`,
-// and sums their weighted outputs. `out` is the builder of the down projections.
-Value Moe(const Builder& b, const Builder& out, Value x, int64_t ffn, const RoutingOptions& routing,
-          const ExpertNames& names);
+struct ExpertOptions {
+  int64_t width = 0;
+  ExpertNames names;
+  // Makes them gpt-oss's experts: with that activation, with biases, also in the router, and in
+  // files stacked under names of their own.
+  std::optional<kernels::ClampedSwiGlu> clamped;
+};
+
+// A mixture of experts: sends each token to its top experts, which are gated MLPs, and sums their
+// weighted outputs. `out` is the builder of the down projections.
+Value Moe(const Builder& b, const Builder& out, Value x, const RoutingOptions& routing,
+          const ExpertOptions& experts);
 
 }  // namespace lockstep

@@ -15,6 +15,23 @@ void AppendFirstWindow(const kernels::Experts& k, const Tensor& saved, Routine& 
   k.Window(0, saved, [&](const auto& kernel) { routine.push_back(Instruction::Of(kernel)); });
 }
 
+// The chosen experts' down biases, by their weights, are one small GEMM where the tokens are.
+void AddDownBiases(Emitter& e, const Router& router) {
+  const Tensor biases = e.Weight(moe::kDownBias);
+  const Tensor dense = e.Memo<Tensor>() = e.Temporary(biases.dtype, e.Output().rows, biases.rows);
+  e.Emit(kernels::ScatterWeights{router.choices(), router.weights(), dense});
+  e.Emit(kernels::Matmul{.a = dense, .b = biases, .c = e.Output(), .accumulate = true});
+}
+
+void DownBiasesBackward(Emitter& e, const Router& router, const Tensor& dweights) {
+  const Tensor dy = e.OutputGradient();
+  const Tensor dense = e.Memo<Tensor>();
+  const Tensor ddense = e.Temporary(DType::kF32, dense.rows, dense.cols);
+  e.Emit(kernels::Matmul{.a = dy, .b = e.Weight(moe::kDownBias), .c = ddense, .transpose_b = true});
+  e.Emit(kernels::GatherWeightGradients{router.choices(), ddense, dweights});
+  e.Emit(kernels::Matmul{.a = dense, .b = dy, .c = e.WeightGradient(moe::kDownBias), .transpose_a = true, .accumulate = true});
+}
+
 class AllExpertsHere : public TokenDispatcher {
  public:
   void Forward(Emitter& e, const Router& router) const override {
@@ -36,8 +53,8 @@ class AllExpertsHere : public TokenDispatcher {
 
 class MoeOp : public Op, Routed {
  public:
-  MoeOp(const RoutingOptions& routing, int index, std::shared_ptr<const TokenDispatcher> dispatcher)
-      : routing_(routing), index_(index), dispatcher_(std::move(dispatcher)) {}
+  MoeOp(const RoutingOptions& routing, const kernels::ClampedSwiGlu& curve, int index)
+      : routing_(routing), curve_(curve), index_(index) {}
 
   const char* name() const override { return "moe"; }
   StatusOr<ValueTypes> Outputs(const Signature& s) const override {
@@ -54,26 +71,32 @@ class MoeOp : public Op, Routed {
   const Routed* routed() const override { return this; }
   const RoutingOptions& routing() const override { return routing_; }
   std::shared_ptr<const Op> With(std::shared_ptr<const TokenDispatcher> dispatcher) const override {
-    return std::make_shared<MoeOp>(routing_, index_, std::move(dispatcher));
+    const auto op = std::make_shared<MoeOp>(*this);
+    op->dispatcher_ = std::move(dispatcher);
+    return op;
   }
 
   void Forward(Emitter& e) const override {
     auto& router = e.Memo<Router>();
     router.Forward(e, routing_, index_);
+    e.Memo<kernels::ClampedSwiGlu>() = curve_;
     dispatcher_->Forward(e, router);
+    if (moe::HasBiases(e)) AddDownBiases(e, router);
   }
   void InputGradient(Emitter& e) const override {
     auto& router = e.Memo<Router>();
     const Tensor dweights = e.TemporaryLike(router.weights());
     dispatcher_->Backward(e, dweights);
+    if (moe::HasBiases(e)) DownBiasesBackward(e, router, dweights);
     router.InputGradient(e, dweights);
   }
   void WeightGradient(Emitter& e) const override { e.Memo<Router>().WeightGradient(e); }
 
  private:
   RoutingOptions routing_;
+  kernels::ClampedSwiGlu curve_;
   int index_;
-  std::shared_ptr<const TokenDispatcher> dispatcher_;
+  std::shared_ptr<const TokenDispatcher> dispatcher_ = std::make_shared<AllExpertsHere>();
 };
 
 }  // namespace
@@ -93,6 +116,8 @@ Routine LocalExperts::Forward(Emitter& e, const Tensor& x, const Tensor& weights
   forward_.weights = weights;
   forward_.gate_up = e.Weight(moe::kGateUp);
   forward_.down = e.Weight(moe::kDown);
+  forward_.bias = e.Weight(moe::kGateUpBias);
+  forward_.curve = e.Memo<kernels::ClampedSwiGlu>();
   forward_.result = y;
   forward_.expected_rows = size.expected;
   GiveRoom(e, size.saved, forward_);
@@ -115,6 +140,7 @@ Routine LocalExperts::Backward(Emitter& e, const Tensor& x, const Tensor& dy, co
   k.dweights = dweights;
   k.dgate_up = e.WeightGradient(moe::kGateUp);
   k.ddown = e.WeightGradient(moe::kDown);
+  k.dbias = e.WeightGradient(moe::kGateUpBias);
   GiveRoom(e, forward_.rows.rows, k);
   Routine routine = {Instruction::Of(kernels::Zero{dweights})};
   AppendFirstWindow(k, forward_.halves, routine);
@@ -122,8 +148,8 @@ Routine LocalExperts::Backward(Emitter& e, const Tensor& x, const Tensor& dy, co
   return routine;
 }
 
-std::shared_ptr<const Op> NewMoeOp(const RoutingOptions& routing, int index) {
-  return std::make_shared<MoeOp>(routing, index, std::make_shared<AllExpertsHere>());
+std::shared_ptr<const Op> NewMoeOp(const RoutingOptions& routing, std::optional<kernels::ClampedSwiGlu> clamped, int index) {
+  return std::make_shared<MoeOp>(routing, clamped.value_or(kernels::ClampedSwiGlu()), index);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "graph/op.h"
 #include "graph/ops/router.h"
@@ -50,6 +51,6 @@ class Routed {
 };
 
 // The op with all experts on this rank. `index` counts the model's routers.
-std::shared_ptr<const Op> NewMoeOp(const RoutingOptions& routing, int index);
+std::shared_ptr<const Op> NewMoeOp(const RoutingOptions& routing, std::optional<kernels::ClampedSwiGlu> clamped, int index);
 
 }  // namespace lockstep

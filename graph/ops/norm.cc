@@ -9,7 +9,7 @@ namespace {
 
 class NormOp : public Op {
  public:
-  explicit NormOp(float eps) : eps_(eps) {}
+  NormOp(float eps, float offset) : eps_(eps), offset_(offset) {}
 
   const char* name() const override { return "norm"; }
   StatusOr<ValueTypes> Outputs(const Signature& s) const override {
@@ -32,7 +32,7 @@ class NormOp : public Op {
                                 .bias = e.Weight(1),
                                 .y = e.Output(),
                                 .statistics = statistics,
-                                .eps = eps_});
+                                .eps = eps_, .offset = offset_});
   }
 
   // The weights' gradients cost almost nothing in the same pass, so they are never put off.
@@ -43,32 +43,33 @@ class NormOp : public Op {
                                  .dy = e.OutputGradient(),
                                  .dx = e.InputGradient(0),
                                  .dweight = e.WeightGradient(0),
-                                 .dbias = e.WeightGradient(1)});
+                                 .dbias = e.WeightGradient(1), .offset = offset_});
   }
 
   Recompute recomputed_from() const override { return Recompute::kSelective; }
 
  private:
   float eps_;
+  float offset_;
 };
 
-int NormParameter(const Builder& b, const char* name, LogicalTensor::Use use, Value x) {
+int NormParameter(const Builder& b, const char* name, LogicalTensor::Use use, Value x, float initial) {
   const int64_t width = x.axis().width;
-  const int vector = b.Vector(name, use, width, use == LogicalTensor::kGain ? 1 : 0);
+  const int vector = b.Vector(name, use, width, initial);
   return b.AddParameter({{{vector, 0, Axis::Plain(width)}}, Axis::Plain(1)});
 }
 
 }  // namespace
 
-Value RmsNorm(const Builder& b, Value x, float eps) {
-  const int gain = NormParameter(b, "weight", LogicalTensor::kGain, x);
-  return b.Apply(std::make_shared<NormOp>(eps), {x}, {gain})[0];
+Value RmsNorm(const Builder& b, Value x, float eps, float offset) {
+  const int gain = NormParameter(b, "weight", LogicalTensor::kGain, x, 1 - offset);
+  return b.Apply(std::make_shared<NormOp>(eps, offset), {x}, {gain})[0];
 }
 
 Value LayerNorm(const Builder& b, Value x, float eps) {
-  const int gain = NormParameter(b, "weight", LogicalTensor::kGain, x);
-  const int bias = NormParameter(b, "bias", LogicalTensor::kBias, x);
-  return b.Apply(std::make_shared<NormOp>(eps), {x}, {gain, bias})[0];
+  const int gain = NormParameter(b, "weight", LogicalTensor::kGain, x, 1);
+  const int bias = NormParameter(b, "bias", LogicalTensor::kBias, x, 0);
+  return b.Apply(std::make_shared<NormOp>(eps, 0), {x}, {gain, bias})[0];
 }
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include "kernels/activation.h"
 #include "kernels/elementwise.h"
 #include "kernels/random.h"
+#include "kernels/rowwise.h"
 
 namespace lockstep {
 namespace {
@@ -63,6 +64,59 @@ class ActivationOp : public ElementwiseOp {
   kernels::Nonlinearity kind_;
 };
 
+class ScaleOp : public ElementwiseOp {
+ public:
+  explicit ScaleOp(float factor) : factor_(factor) {}
+
+  const char* name() const override { return "scale"; }
+  void Forward(Emitter& e) const override { e.Emit(kernels::Scale{e.Input(0), e.Output(), factor_}); }
+  void InputGradient(Emitter& e) const override {
+    e.Emit(kernels::Scale{e.OutputGradient(), e.InputGradient(0), factor_});
+  }
+
+ private:
+  float factor_;
+};
+
+// Inputs: x, gate.
+class SigmoidGateOp : public ElementwiseOp {
+ public:
+  const char* name() const override { return "sigmoid_gate"; }
+  StatusOr<ValueTypes> Outputs(const Signature& s) const override {
+    if (s.inputs[0].axis.kind != Axis::kPlain || s.inputs[1].axis != Axis::Plain(1))
+      return BadInput("it takes the hidden width, and a width of 1");
+    return ValueTypes{s.hidden.With(s.inputs[0].axis)};
+  }
+  void Forward(Emitter& e) const override {
+    e.Emit(kernels::SigmoidGate{e.Input(0), e.Input(1), e.Output()});
+  }
+  void InputGradient(Emitter& e) const override {
+    e.Emit(kernels::SigmoidGate{e.OutputGradient(), e.Input(1), e.InputGradient(0), e.Input(0),
+                                e.InputGradient(1)});
+  }
+};
+
+class ConcatOp : public ElementwiseOp {
+ public:
+  const char* name() const override { return "concat"; }
+  StatusOr<ValueTypes> Outputs(const Signature& s) const override {
+    const auto& [left, right] = std::tie(s.inputs[0].axis, s.inputs[1].axis);
+    if (left.kind != Axis::kPlain || right.kind != Axis::kPlain) return BadInput("it takes plain widths");
+    return ValueTypes{s.hidden.With(Axis::Plain(left.size() + right.size()))};
+  }
+  void Forward(Emitter& e) const override {
+    for (const int i : {0, 1}) e.Emit(kernels::Copy{e.Input(i), Side(e, e.Output(), i)});
+  }
+  void InputGradient(Emitter& e) const override {
+    for (const int i : {0, 1}) e.Emit(kernels::Copy{Side(e, e.OutputGradient(), i), e.InputGradient(i)});
+  }
+
+ private:
+  static Tensor Side(const Emitter& e, const Tensor& both, int i) {
+    return both.Cols(i * e.Input(0).cols, e.Input(i).cols);
+  }
+};
+
 // Inputs: x, samples, positions. The mask is drawn again for the gradient, never saved.
 class DropoutOp : public ElementwiseOp {
  public:
@@ -108,6 +162,22 @@ Value Gelu(const Builder& b, Value x) {
 
 Value SwiGlu(const Builder& b, Value gate, Value up) {
   return b.Apply(std::make_shared<ActivationOp>(kernels::Nonlinearity::kSilu), {gate, up})[0];
+}
+
+Value GeGlu(const Builder& b, Value gate, Value up) {
+  return b.Apply(std::make_shared<ActivationOp>(kernels::Nonlinearity::kGeluTanh), {gate, up})[0];
+}
+
+Value Scale(const Builder& b, Value x, float factor) {
+  return b.Apply(std::make_shared<ScaleOp>(factor), {x})[0];
+}
+
+Value SigmoidGate(const Builder& b, Value x, Value gate) {
+  return b.Apply(std::make_shared<SigmoidGateOp>(), {x, gate})[0];
+}
+
+Value Concat(const Builder& b, Value left, Value right) {
+  return b.Apply(std::make_shared<ConcatOp>(), {left, right})[0];
 }
 
 Value Dropout(const Builder& b, Value x, float rate) {

@@ -12,6 +12,17 @@ Value Gelu(const Builder& b, Value x);
 // silu(gate) · up
 Value SwiGlu(const Builder& b, Value gate, Value up);
 
+// gelu(gate) · up
+Value GeGlu(const Builder& b, Value gate, Value up);
+
+Value Scale(const Builder& b, Value x, float factor);
+
+// sigmoid(gate) · x, where the gate is one number for each token.
+Value SigmoidGate(const Builder& b, Value x, Value gate);
+
+// Two values of plain widths, side by side.
+Value Concat(const Builder& b, Value left, Value right);
+
 // The scope's name keys the mask, so each dropout needs its own.
 Value Dropout(const Builder& b, Value x, float rate);
 

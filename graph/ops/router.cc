@@ -9,6 +9,14 @@
 
 namespace lockstep {
 
+namespace {
+
+kernels::RouteRule RuleOf(const RoutingOptions& r) {
+  return {r.sigmoid, r.normalize, r.scale == 1 ? 0 : static_cast<float>(r.scale)};
+}
+
+}  // namespace
+
 void Router::Forward(Emitter& e, const RoutingOptions& config, int index) {
   config_ = config;
   index_ = index;
@@ -16,9 +24,16 @@ void Router::Forward(Emitter& e, const RoutingOptions& config, int index) {
   logits_ = e.Temporary(DType::kF32, x.rows, config.experts);
   choices_ = kept_ = e.Temporary(DType::kI32, x.rows, config.top_k);
   weights_ = e.Temporary(DType::kF32, x.rows, config.top_k);
-  e.Emit(kernels::Matmul{.a = x, .b = e.Weight(moe::kGate), .c = logits_, .transpose_b = true});
-  kernels::Route route = {
-      logits_, e.Weight(moe::kBias), choices_, weights_, {config.sigmoid, config.normalize}};
+  kernels::Matmul scores = {.a = x, .b = e.Weight(moe::kGate), .c = logits_, .transpose_b = true};
+  if (moe::HasBiases(e)) {  // a GEMM's bias has the type of its result
+    scores.bias = e.Temporary(DType::kF32, config.experts, 1);
+    e.Emit(kernels::Copy{e.Weight(moe::kGateBias), scores.bias});
+  }
+  e.Emit(scores);
+  const int routing_bias = (moe::HasBiases(e) ? moe::kDownBias : moe::kDown) + 1;
+  kernels::Route route = {logits_, e.Weight(routing_bias), choices_, weights_, RuleOf(config)};
+  if (config.top_groups < config.groups)
+    route.groups = {static_cast<int>(config.groups), static_cast<int>(config.top_groups)};
   if (e.options().fixed_routing) {
     route.samples = e.Input(moe::kSamples);
     route.positions = e.Input(moe::kPositions);
@@ -64,7 +79,7 @@ void Router::InputGradient(Emitter& e, const Tensor& dweights) {
                                 .dlogits = dlogits_,
                                 .balance_losses = balance_losses,
                                 .z_losses = z_losses,
-                                .rule = {config_.sigmoid, config_.normalize},
+                                .rule = RuleOf(config_),
                                 .balance_weight = each(config_.balance_weight),
                                 .z_weight = each(config_.z_weight),
                                 .padding = padding});
@@ -84,6 +99,7 @@ void Router::WeightGradient(Emitter& e) const {
                          .c = e.WeightGradient(moe::kGate),
                          .transpose_a = true,
                          .accumulate = true});
+  if (moe::HasBiases(e)) e.Emit(kernels::ColumnSum{dlogits_, e.WeightGradient(moe::kGateBias)});
 }
 
 }  // namespace lockstep

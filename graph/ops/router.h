@@ -8,7 +8,10 @@ namespace lockstep {
 // The inputs and parameters of an MoE node.
 namespace moe {
 enum Inputs { kX, kSamples, kPositions, kPadding };
-enum Parameters { kGate, kGateUp, kDown, kBias };
+// The three biases are those of gpt-oss's experts. A routing bias comes last.
+enum Parameters { kGate, kGateUp, kDown, kGateBias, kGateUpBias, kDownBias };
+
+inline bool HasBiases(const Emitter& e) { return bool{e.Weight(kDownBias)}; }
 }  // namespace moe
 
 // The routing half of an MoE node.

@@ -16,6 +16,9 @@ struct RoutingOptions {
   double balance_weight = 0;
   double z_weight = 0;
   double bias_rate = 0;
+  int64_t groups = 1;
+  int64_t top_groups = 1;
+  double scale = 1;
 };
 
 // What DeepSeek-V3's files call the bias that balances a router's load.

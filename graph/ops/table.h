@@ -16,8 +16,16 @@ Value Embed(const Builder& b, Table table, Value ids);
 // Learned positions, which limit the length of a sequence.
 Value EmbedPositions(const Builder& b, int64_t positions, int64_t width);
 
-// The output head and the cross-entropy against the next tokens, which end every model. `z_weight`
-// is that of the z-loss on the logits.
-void NextTokenLoss(const Builder& b, Table head, Value x, float z_weight);
+struct LossOptions {
+  float z_weight = 0;   // of the z-loss on the logits
+  float logit_cap = 0;  // the logits become cap · tanh(logits / cap); 0 is none
+  // For multi-token prediction: how far beyond the next token the targets lie, and this loss's
+  // weight in the objective.
+  int depth = 0;
+  float weight = 1;
+};
+
+// The output head and the cross-entropy against the next tokens, which end every model.
+void NextTokenLoss(const Builder& b, Table head, Value x, const LossOptions& options);
 
 }  // namespace lockstep

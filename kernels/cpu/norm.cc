@@ -41,10 +41,10 @@ void NormaliseRun(const NormForward& k, int64_t run) {
   T* y = Run<T>(k.y, run, n);
   if (k.bias) {
 #pragma omp simd
-    for (int64_t i = 0; i < n; ++i) y[i] = (x[i] - mean) * scale * weight[i] + bias[i];
+    for (int64_t i = 0; i < n; ++i) y[i] = (x[i] - mean) * scale * (weight[i] + k.offset) + bias[i];
   } else {
 #pragma omp simd
-    for (int64_t i = 0; i < n; ++i) y[i] = x[i] * scale * weight[i];
+    for (int64_t i = 0; i < n; ++i) y[i] = x[i] * scale * (weight[i] + k.offset);
   }
 }
 
@@ -63,8 +63,8 @@ void DifferentiateRun(const NormBackward& k, int64_t run, float* dweight, float*
   for (int64_t i = 0; i < n; ++i) {
     const float normal = (x[i] - mean) * scale;
     const float gradient = dy[i];
-    along_ones += gradient * weight[i];
-    along_x += gradient * weight[i] * normal;
+    along_ones += gradient * (weight[i] + k.offset);
+    along_x += gradient * (weight[i] + k.offset) * normal;
     dweight[i] += gradient * normal;
     dbias[i] += gradient;
   }
@@ -74,7 +74,7 @@ void DifferentiateRun(const NormBackward& k, int64_t run, float* dweight, float*
   T* dx = Run<T>(k.dx, run, n);
 #pragma omp simd
   for (int64_t i = 0; i < n; ++i)
-    dx[i] = scale * (dy[i] * weight[i] - along_ones - (x[i] - mean) * along_x);
+    dx[i] = scale * (dy[i] * (weight[i] + k.offset) - along_ones - (x[i] - mean) * along_x);
   if (k.residual) {
     const T* residual = Run<T>(k.residual, run, n);
 #pragma omp simd

@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(kThreads, P == 1 ? 2 : 1)
         normal[p][i] = (kBias ? normal[p][i] - statistics.x : normal[p][i]) * scale;
         sums[0][p][i] += dy[i] * normal[p][i];
         if constexpr (kBias) sums[1][p][i] += dy[i];
-        const float gradient = dy[i] * weight[i];
+        const float gradient = dy[i] * (weight[i] + k.offset);
         if (kBias) along.ones += gradient;
         along.x += gradient * normal[p][i];
         dx[p][i] += scale * gradient;

@@ -38,6 +38,7 @@ void Config(ConfigTable& t, ModelSpec& m) {
   t.Rename("num_attention_heads", "n_head");
   t.Rename("max_position_embeddings", "n_positions");
   FrameFields(t, m);
+  t.Size("num_attention_heads", AttentionOf(m).heads, 12);
   if (t.reading() && m.hidden % AttentionOf(m).heads != 0)
     t.Refuse("hidden_size", "GPT-2 needs a multiple of its heads (model.hidden, model.heads)");
   if (t.reading()) Layout(m);

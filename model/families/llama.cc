@@ -11,10 +11,6 @@ void Config(ConfigTable& t, ModelSpec& m) {
   t.Flag("mlp_bias", MlpOf(m).bias, false);
 }
 
-bool HeadsDivideWidth(const ModelSpec& m) {
-  return m.hidden % m.parts.Get<AttentionSpec>(kFullAttention).heads == 0;
-}
-
 constexpr const char* kTiny = R"({
     "num_hidden_layers": 4, "hidden_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2,
     "intermediate_size": 384, "vocab_size": 256, "tie_word_embeddings": true, "rms_norm_eps": 1e-5})";

@@ -10,15 +10,15 @@ void Config(ConfigTable& t, ModelSpec& m) {
   AttentionSpec& attention = AttentionOf(m);
   t.Flag("attention_bias", attention.out_bias, false);
   t.Flag("qkv_bias", attention.qkv_bias, attention.out_bias);
-  t.Flag("qk_norm", attention.qk_norm, true);
+  QkNormField(t, "qk_norm", m, true);
   t.Flag("mlp_bias", MlpOf(m).bias, false);
   AllExpertFields(t, m);
   if (t.Enables("use_sliding_window", HasWindow(m))) WindowFields(t, m, {.window = 4096});
 
   // Without QK norm, the experts have Mixtral's names.
-  if (attention.qk_norm) return;
+  if (attention.qk_norm != AttentionSpec::kNoNorm) return;
   MoeOf(m).scope = "block_sparse_moe";
-  MoeOf(m).names = {.gate = "w1", .up = "w3", .down = "w2"};
+  MoeOf(m).experts.names = {.gate = "w1", .up = "w3", .down = "w2"};
 }
 
 }  // namespace

@@ -9,11 +9,11 @@ void Config(ConfigTable& t, ModelSpec& m) {
   LlamaFields(t, m);
   ExpertFields(t, m, /*experts=*/t.Given("num_experts", 8), /*top_k=*/2);
   MoeSpec& moe = MoeOf(m);
-  t.Size("intermediate_size", moe.width, MlpOf(m).width);
+  t.Size("intermediate_size", moe.experts.width, MlpOf(m).width);
   t.Expect("router_jitter_noise", {0});
   WindowFields(t, m, {.by_layer = false});
   moe.scope = "block_sparse_moe";
-  moe.names = {.gate = "w1", .up = "w3", .down = "w2"};
+  moe.experts.names = {.gate = "w1", .up = "w3", .down = "w2"};
 }
 
 }  // namespace

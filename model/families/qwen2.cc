@@ -10,8 +10,7 @@ void Config(ConfigTable& t, ModelSpec& m) {
   t.Defaults(R"({"intermediate_size": 22016, "vocab_size": 151936})");
   LlamaFields(t, m);
   AttentionOf(m).qkv_bias = true;
-  if (t.Enables("use_sliding_window", HasWindow(m)))
-    WindowFields(t, m, {.window = 4096, .first_block = t.Given("max_window_layers", 28)});
+  QwenWindowFields(t, m);
 }
 
 std::string Qwen25(int layers, int hidden, int heads, int kv_heads, int ffn, int vocab, bool tied) {

@@ -11,9 +11,8 @@ void Config(ConfigTable& t, ModelSpec& m) {
   LlamaFields(t, m);
   t.Size("head_dim", AttentionOf(m).head_dim, 128);
   AttentionBiasField(t, m);
-  AttentionOf(m).qk_norm = true;
-  if (t.Enables("use_sliding_window", HasWindow(m)))
-    WindowFields(t, m, {.window = 4096, .first_block = t.Given("max_window_layers", 28)});
+  AttentionOf(m).qk_norm = AttentionSpec::kEachHead;
+  QwenWindowFields(t, m);
 }
 
 std::string Qwen3(int layers, int hidden, int heads, int ffn, bool tied) {

@@ -10,7 +10,7 @@ void Config(ConfigTable& t, ModelSpec& m) {
                  "intermediate_size": 6144, "vocab_size": 151936})");
   LlamaFields(t, m);
   AttentionBiasField(t, m);
-  AttentionOf(m).qk_norm = true;
+  AttentionOf(m).qk_norm = AttentionSpec::kEachHead;
   QwenExpertFields(t, m);
   if (t.Enables("use_sliding_window", HasWindow(m)))
     WindowFields(t, m, {.window = 4096, .by_layer = false});

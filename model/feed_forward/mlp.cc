@@ -1,5 +1,7 @@
 #include "model/feed_forward/mlp.h"
 
+#include <array>
+
 #include "graph/ops/linear.h"
 #include "graph/ops/pointwise.h"
 
@@ -9,9 +11,9 @@ Value MlpSpec::Build(const Builder& b, Value x, const ModelSpec& model) const {
   const LinearOptions options = {bias, model.transposed};
   const Axis ffn = Axis::Ffn(width);
   Value hidden;
-  if (activation == kSwiGlu) {
+  if (activation != kGelu) {
     const auto halves = Linear(b, x, {{names.gate, ffn}, {names.up, ffn}}, options);
-    hidden = SwiGlu(b, halves[0], halves[1]);
+    hidden = (activation == kSwiGlu ? SwiGlu : GeGlu)(b, halves[0], halves[1]);
   } else {
     hidden = Gelu(b, Linear(b.Scope(names.up), x, ffn, options));
   }
@@ -26,7 +28,7 @@ Status MlpSpec::Override(const ModelSettings& s, int64_t /*hidden_before*/,
 
 void MlpSpec::Describe(const ModelSpec& /*model*/, Traits& traits) const {
   traits.Add("model.ffn", width);
-  traits.Add("hidden_act", activation == kSwiGlu ? "SwiGLU" : "GELU");
+  traits.Add("hidden_act", std::array{"SwiGLU", "GeGLU", "GELU"}[activation]);
   traits.Add("mlp_bias", bias);
 }
 

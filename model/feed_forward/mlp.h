@@ -5,7 +5,7 @@
 namespace lockstep {
 
 struct MlpSpec : PartOf<MlpSpec> {
-  enum Activation { kSwiGlu, kGelu };
+  enum Activation { kSwiGlu, kGeGlu, kGelu };
   struct Names {
     std::string gate = "gate_proj";
     std::string up = "up_proj";

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/ops/linear.h"
 #include "graph/ops/pointwise.h"
 #include "model/feed_forward/mlp.h"
 
@@ -14,18 +15,33 @@ constexpr int64_t kMaxExpertsInAll = 1 << 16;
 bool ConcernsExperts(const ModelSettings& s) {
   const double rates = s.capacity_factor + s.router_aux_loss_coef.value_or(0) +
                        s.router_z_loss_coef + s.router_bias_rate;
-  return rates != 0 || s.top_k + s.expert_ffn + s.shared_experts.value_or(0) != 0 ||
+  return rates != 0 || s.top_k + s.expert_ffn + s.expert_groups + s.top_groups + s.shared_experts.value_or(0) != 0 ||
          s.router != RouterScore::kAuto || s.router_bias;
+}
+
+Status CheckGroups(const RoutingOptions& r) {
+  const int64_t size = r.experts / r.groups;
+  if (r.top_groups == r.groups) return OkStatus();
+  if (r.top_groups < r.groups && r.experts % r.groups == 0 && size >= 2 && r.top_k <= r.top_groups * size)
+    return OkStatus();
+  return BadInput("model.expert_groups (", r.groups, ") must divide model.experts (", r.experts,
+                  ") into groups of 2 or more, and model.top_groups (", r.top_groups,
+                  ") of them must hold model.top_k (", r.top_k, ") experts");
 }
 
 }  // namespace
 
 Value MoeSpec::Build(const Builder& b, Value x, const ModelSpec& model) const {
-  const Value routed = Moe(b, model.ToResidual(b), x, width, routing, names);
-  if (shared_experts == 0) return routed;
-  MlpSpec shared = model.parts.Get<MlpSpec>(kMlp);
-  shared.width = shared_experts * width;
-  return Add(b, routed, shared.Build(b.Scope("shared_experts"), x, model));
+  const Value routed = Moe(b, model.ToResidual(b), x, routing, experts);
+  if (SharedWidth() == 0) return routed;
+  MlpSpec mlp = model.parts.Get<MlpSpec>(kMlp);
+  mlp.width = SharedWidth();
+  Value shared = mlp.Build(b.Scope(shared_scope), x, model);
+  if (shared_gate) {
+    const Builder gate = b.Scope(shared_scope + "_gate");
+    shared = SigmoidGate(gate, shared, Linear(gate, x, Axis::Plain(1), {.use = LogicalTensor::kRouter}));
+  }
+  return Add(b, routed, shared);
 }
 
 Status MoeSpec::Override(const ModelSettings& s, int64_t /*hidden_before*/,
@@ -33,9 +49,13 @@ Status MoeSpec::Override(const ModelSettings& s, int64_t /*hidden_before*/,
   RoutingOptions& r = routing;
   if (s.experts > 0) r.experts = s.experts;
   if (s.top_k > 0) r.top_k = s.top_k;
+  if (s.expert_groups > 0) r.groups = s.expert_groups;
+  r.top_groups = s.top_groups > 0 ? s.top_groups : std::min(r.top_groups, r.groups);
+  int64_t& width = experts.width;
   if (s.expert_ffn > 0) width = s.expert_ffn;
   if (width == 0) width = s.ffn > 0 ? s.ffn : model.parts.Get<MlpSpec>(kMlp).width;
   shared_experts = s.shared_experts.value_or(shared_experts);
+  if (s.shared_experts) shared_width = 0;
   if (s.router != RouterScore::kAuto) r.sigmoid = s.router == RouterScore::kSigmoid;
   r.capacity_factor = s.capacity_factor;
   r.balance_weight = s.router_aux_loss_coef.value_or(r.balance_weight);
@@ -45,6 +65,7 @@ Status MoeSpec::Override(const ModelSettings& s, int64_t /*hidden_before*/,
 
   if (r.top_k > r.experts)
     return BadInput("model.top_k (", r.top_k, ") is more than model.experts (", r.experts, ")");
+  LS_TRY(CheckGroups(r));
   const int64_t blocks = std::ranges::count_if(
       model.blocks, [](const BlockSpec& block) { return block.feed_forward.part == kMoe; });
   if (r.experts * blocks > kMaxExpertsInAll) {
@@ -57,12 +78,19 @@ Status MoeSpec::Override(const ModelSettings& s, int64_t /*hidden_before*/,
 void MoeSpec::Describe(const ModelSpec& model, Traits& traits) const {
   traits.Add("model.experts", routing.experts);
   traits.Add("model.top_k", routing.top_k);
-  traits.Add("model.expert_ffn", width);
-  traits.Add("model.shared_experts", shared_experts);
+  traits.Add("model.expert_ffn", experts.width);
+  traits.Add("model.shared_experts", static_cast<double>(SharedWidth()) / static_cast<double>(experts.width));
+  if (shared_gate && SharedWidth() > 0) traits.Add("shared expert's gate", true);
+  if (experts.clamped) traits.Add("clamped SwiGLU", Cat(experts.clamped->alpha, "/", experts.clamped->limit));
+  if (routing.top_groups < routing.groups) {
+    traits.Add("model.expert_groups", routing.groups);
+    traits.Add("model.top_groups", routing.top_groups);
+  }
+  traits.Add("routed_scaling_factor", routing.scale);
   traits.Add("model.router", routing.sigmoid ? "sigmoid" : "softmax");
   traits.Add("norm_topk_prob", routing.normalize);
   traits.Add("model.router_bias", routing.biased);
-  if (shared_experts > 0) traits.Add("mlp_bias", model.parts.Get<MlpSpec>(kMlp).bias);
+  if (SharedWidth() > 0) traits.Add("mlp_bias", model.parts.Get<MlpSpec>(kMlp).bias);
   traits.Add("model.router_aux_loss_coef", routing.balance_weight, Traits::kOnTraining);
 }
 

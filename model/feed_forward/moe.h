@@ -17,10 +17,14 @@ struct MoeSpec : PartOf<MoeSpec> {
   Status Override(const ModelSettings& s, int64_t hidden_before, const ModelSpec& model) override;
   void Describe(const ModelSpec& model, Traits& traits) const override;
 
+  int64_t SharedWidth() const { return shared_width > 0 ? shared_width : shared_experts * experts.width; }
+
   RoutingOptions routing;
-  int64_t width = 0;  // 0 is that of the model's MLP
+  ExpertOptions experts;  // a width of 0 is that of the model's MLP
   int64_t shared_experts = 0;
-  ExpertNames names;
+  int64_t shared_width = 0;  // in place of their number
+  bool shared_gate = false;
+  std::string shared_scope = "shared_experts";
 };
 
 inline MoeSpec& MoeOf(ModelSpec& m) { return m.parts.Edit<MoeSpec>(kMoe); }

@@ -10,42 +10,11 @@ namespace {
 constexpr int64_t kMaxBlocks = 4096;
 constexpr double kMaxPositions = 1e9;
 
-// transformers 4 writes rope_theta and rope_scaling; 5 puts all of it in rope_parameters.
-RopeSpec ReadRope(ConfigTable& config) {
-  const char* name = config.Get("rope_scaling").empty() ? "rope_parameters" : "rope_scaling";
-  ConfigTable t = config.Object(name);
-  if (std::ranges::any_of(t.json(), &Json::is_object))
-    config.Refuse(name, "rotary positions by layer type are not supported");
-  const char* type = t.Has("rope_type") ? "rope_type" : "type";
-  t.Expect(type, {"default", "linear", "llama3"});
-  t.Expect("partial_rotary_factor", {1});
-  config.Expect("partial_rotary_factor", {1});
+bool IsWindowed(const BlockSpec& block) { return block.mixer.part.starts_with(kSlidingAttention); }
 
-  RopeSpec rope;
-  config.Number("rope_theta", rope.theta, 1e4, 1, 1e15);
-  t.Number("rope_theta", rope.theta, rope.theta, 1, 1e15);
-  if (t.Get(type) != "linear" && t.Get(type) != "llama3") return rope;
-  if (!t.Has("factor")) t.Refuse("factor", "scaled rotary positions need one");
-  t.Number("factor", rope.factor, 1, 1e-3, 1e6);
-  rope.scaling = t.Get(type) == "linear" ? RopeSpec::kLinear : RopeSpec::kLlama3;
-  t.Number("low_freq_factor", rope.low, rope.low, 1e-3, 1e6);
-  t.Number("high_freq_factor", rope.high, rope.high, rope.low, 1e6);
-  const char* original = "original_max_position_embeddings";
-  config.Size("max_position_embeddings", rope.original_positions, 2048, kMaxPositions);
-  (config.Has(original) ? config : t)
-      .Size(original, rope.original_positions, rope.original_positions, kMaxPositions);
-  return rope;
-}
-
-// In the form of transformers 4, which 5 reads too.
-Json RopeScaling(const RopeSpec& rope) {
-  if (rope.scaling == RopeSpec::kNone) return nullptr;
-  if (rope.scaling == RopeSpec::kLinear) return {{"rope_type", "linear"}, {"factor", rope.factor}};
-  return {{"rope_type", "llama3"},
-          {"factor", rope.factor},
-          {"low_freq_factor", rope.low},
-          {"high_freq_factor", rope.high},
-          {"original_max_position_embeddings", rope.original_positions}};
+void SharedExpertsField(ConfigTable& t, MoeSpec& moe, int64_t otherwise) {
+  t.Count("n_shared_experts", moe.shared_experts, otherwise, kMaxExperts);
+  moe.shared_scope = "shared_experts";
 }
 
 void DenseLayerFields(ConfigTable& t, ModelSpec& m) {
@@ -71,39 +40,26 @@ void FrameFields(ConfigTable& t, ModelSpec& m) {
   m.blocks.resize(blocks);
   for (int64_t i = 0; i < blocks; ++i) m.blocks[i].index = i;
   t.Size("hidden_size", m.hidden, 4096);
-  t.Size("num_attention_heads", AttentionOf(m).heads, 32);
   t.Size("vocab_size", m.vocab, 32000);
   t.Flag("tie_word_embeddings", m.tied, false);
   t.Fraction("initializer_range", m.init_stddev, 0.02);
+  if (m.mtp_layers > 0) m.stored_mtp_layers = m.mtp_layers;
+  if (t.reading() || m.stored_mtp_layers > 0) t.Count("num_nextn_predict_layers", m.stored_mtp_layers, 0, kMaxBlocks);
 }
 
 void BlockFields(ConfigTable& t, ModelSpec& m) {
   AttentionSpec& attention = AttentionOf(m);
+  t.Size("num_attention_heads", attention.heads, 32);
   t.Size("num_key_value_heads", attention.kv_heads, attention.heads);
   t.Size("head_dim", attention.head_dim, m.hidden / attention.heads);
   t.Fraction("attention_dropout", attention.dropout, 0);
   t.Size("intermediate_size", MlpOf(m).width, 11008);
 }
 
-void RopeFields(ConfigTable& t, ModelSpec& m) {
-  std::optional<RopeSpec>& rope = AttentionOf(m).rope;
-  if (!t.reading()) {
-    t.Set("rope_theta", rope.value_or(RopeSpec()).theta);
-    t.Set("rope_scaling", RopeScaling(rope.value_or(RopeSpec())));
-    return t.Set("max_position_embeddings", std::max<int64_t>(m.max_positions, 1));
-  }
-  rope = ReadRope(t);
-  if (const Json reach = t.Get("max_position_embeddings"); reach.is_number_integer()) {
-    m.max_positions = reach;
-  } else if (rope->scaling == RopeSpec::kLlama3) {
-    m.max_positions = rope->original_positions * static_cast<int64_t>(rope->factor);
-  }
-}
-
 void LlamaFields(ConfigTable& t, ModelSpec& m) {
   FrameFields(t, m);
   BlockFields(t, m);
-  RopeFields(t, m);
+  RopeFields(t, RopeOf(AttentionOf(m)), m);
   t.Fraction("rms_norm_eps", m.norm.eps, 1e-6);
   t.Constant("hidden_act", {"silu", "swish"});
   t.Note("attention_bias", false);
@@ -114,6 +70,12 @@ void AttentionBiasField(ConfigTable& t, ModelSpec& m) {
   AttentionSpec& attention = AttentionOf(m);
   t.Flag("attention_bias", attention.out_bias, false);
   if (t.reading()) attention.qkv_bias = attention.out_bias;
+}
+
+void QkNormField(ConfigTable& t, const char* name, ModelSpec& m, bool otherwise) {
+  bool normed = AttentionOf(m).qk_norm == AttentionSpec::kEachHead;
+  t.Flag(name, normed, otherwise);
+  AttentionOf(m).qk_norm = normed ? AttentionSpec::kEachHead : AttentionSpec::kNoNorm;
 }
 
 void ExpertFields(ConfigTable& t, ModelSpec& m, int64_t experts, int64_t top_k) {
@@ -130,17 +92,17 @@ void QwenExpertFields(ConfigTable& t, ModelSpec& m) {
   t.Rename("num_local_experts", "num_experts");
   ExpertFields(t, m, /*experts=*/128, /*top_k=*/8);
   MoeSpec& moe = MoeOf(m);
-  t.Size("moe_intermediate_size", moe.width, 768);
+  t.Size("moe_intermediate_size", moe.experts.width, 768);
   t.Flag("norm_topk_prob", moe.routing.normalize, false);
   DenseLayerFields(t, m);
   moe.scope = "mlp";
-  moe.names = {};
+  moe.experts.names = {};
 }
 
 void AllExpertFields(ConfigTable& t, ModelSpec& m) {
   QwenExpertFields(t, m);
   MoeSpec& moe = MoeOf(m);
-  t.Count("n_shared_experts", moe.shared_experts, 0, kMaxExperts);
+  SharedExpertsField(t, moe, 0);
   t.Flag("router_bias", moe.routing.biased, false);
   std::string scores = moe.routing.sigmoid ? "sigmoid" : "softmax";
   t.Expect("scoring_func", {"softmax", "sigmoid"});
@@ -148,33 +110,68 @@ void AllExpertFields(ConfigTable& t, ModelSpec& m) {
   moe.routing.sigmoid = scores == "sigmoid";
 }
 
-bool HasWindow(const ModelSpec& m) {
-  return std::ranges::any_of(
-      m.blocks, [](const BlockSpec& block) { return block.mixer.part == kSlidingAttention; });
+void DeepSeekExpertFields(ConfigTable& t, ModelSpec& m) {
+  t.Defaults(R"({"router_aux_loss_coef": 0})");
+  t.Rename("num_local_experts", "n_routed_experts");
+  ExpertFields(t, m, /*experts=*/256, /*top_k=*/8);
+  MoeSpec& moe = MoeOf(m);
+  RoutingOptions& routing = moe.routing;
+  t.Size("moe_intermediate_size", moe.experts.width, 2048);
+  SharedExpertsField(t, moe, 1);
+  t.Size("n_group", routing.groups, 1, kernels::kMaxExpertGroups);
+  t.Size("topk_group", routing.top_groups, 1, kernels::kMaxExpertGroups);
+  t.Number("routed_scaling_factor", routing.scale, 1, 1e-3, 1e3);
+  t.Flag("norm_topk_prob", routing.normalize, true);
+  t.Expect("scoring_func", {"sigmoid"});
+  t.Expect("topk_method", {"noaux_tc"});
+  t.Expect("moe_layer_freq", {1});
+  t.Note("num_nextn_predict_layers", static_cast<int>(m.stored_mtp_layers));  // or else it would be 1
+  routing.sigmoid = routing.biased = true;
+  moe.scope = "mlp";
+  moe.experts.names = {};
+
+  const auto has_experts = [](const BlockSpec& block) { return block.feed_forward.part == kMoe; };
+  int64_t dense = std::ranges::find_if(m.blocks, has_experts) - m.blocks.begin();
+  t.Count("first_k_dense_replace", dense, 1);
+  for (BlockSpec& block : m.blocks) {
+    if (block.index < dense) block.feed_forward.part = kMlp;
+  }
 }
 
+bool HasWindow(const ModelSpec& m) { return std::ranges::any_of(m.blocks, IsWindowed); }
+
 void WindowFields(ConfigTable& t, ModelSpec& m, const WindowDefaults& defaults) {
+  int64_t window = HasWindow(m) ? m.parts.Get<AttentionSpec>(kSlidingAttention).window : 0;
+  t.SizeOrNull("sliding_window", window, defaults.window, kMaxPositions);
   if (!t.reading()) {
-    if (!HasWindow(m)) return t.Set("sliding_window", nullptr);
-    t.Set("sliding_window", m.parts.Get<AttentionSpec>(kSlidingAttention).window);
     Json types;
-    for (const BlockSpec& block : m.blocks) types.push_back(block.mixer.part);
-    const bool implied =
-        defaults.first_block == 0 && std::ranges::count(types, kFullAttention) == 0;
+    for (const BlockSpec& block : m.blocks) types.push_back(IsWindowed(block) ? kSlidingAttention : kFullAttention);
+    const bool implied = !defaults.in_block && (window == 0 || std::ranges::all_of(m.blocks, IsWindowed));
     if (defaults.by_layer && !implied) t.Set("layer_types", types);
     return;
   }
-  int64_t window = 0;
-  t.Size("sliding_window", window, t.json().contains("sliding_window") ? 0 : defaults.window,
-         kMaxPositions);
   if (window == 0) return;
   (m.parts.Edit<AttentionSpec>(kSlidingAttention) = AttentionOf(m)).window = window;
   const Json types = defaults.by_layer ? t.Get("layer_types") : Json();
   for (BlockSpec& block : m.blocks) {
     const bool listed = types.is_array() && block.index < std::ssize(types);
-    if (listed ? types[block.index] != kFullAttention : block.index >= defaults.first_block)
+    if (listed ? types[block.index] != kFullAttention : !defaults.in_block || defaults.in_block(block.index))
       block.mixer.part = kSlidingAttention;
   }
+}
+
+void QwenWindowFields(ConfigTable& t, ModelSpec& m) {
+  if (!t.Enables("use_sliding_window", HasWindow(m))) return;
+  const int64_t first = t.Given("max_window_layers", 28);
+  WindowFields(t, m, {.window = 4096, .in_block = [=](int64_t i) { return i >= first; }});
+}
+
+bool HeadsDivideWidth(const ModelSpec& m) {
+  return m.parts.Has(kFullAttention) && m.hidden % m.parts.Get<AttentionSpec>(kFullAttention).heads == 0;
+}
+
+bool HasSharedExperts(const ModelSpec& m) {
+  return m.parts.Has(kMoe) && m.parts.Get<MoeSpec>(kMoe).SharedWidth() > 0;
 }
 
 }  // namespace lockstep

@@ -35,13 +35,18 @@ class ConfigTable {
 
   // A whole number from 1 to `max`.
   void Size(const std::string& name, int64_t& member, int64_t otherwise, double max = 1 << 24);
+  // A Size for which null, unlike an absent field, means 0.
+  void SizeOrNull(const std::string& name, int64_t& member, int64_t otherwise, double max = 1 << 24);
   // A whole number from 0 to `max`.
   void Count(const std::string& name, int64_t& member, int64_t otherwise, double max = 1e9);
   void Number(const std::string& name, double& member, double otherwise, double min, double max);
+  void Number(const std::string& name, float& member, double otherwise, double min, double max);
   // From 0 to below 1.
   void Fraction(const std::string& name, float& member, double otherwise);
   void Flag(const std::string& name, bool& member, bool otherwise);
   void Text(const std::string& name, std::string& member, const std::string& otherwise);
+  // Whole numbers, at least as many as `member` has. Where the field is absent, those stay.
+  void List(const std::string& name, std::vector<int64_t>& member);
   // Binds the family's own fields, those of `defaults` that nothing above has bound, to their JSON.
   void Rest(const std::string& defaults, std::string& member);
 

@@ -6,6 +6,8 @@
 #include "core/json.h"
 #include "model/hf/common_fields.h"
 #include "model/hf/hf_weights.h"
+#include "model/hf/pretrained.h"
+#include "model/hf/quantized.h"
 
 namespace lockstep {
 namespace {
@@ -20,14 +22,16 @@ std::vector<int64_t> ReadIds(const Json& field) {
 }
 
 // Fields that change the model in every one of transformers' classes.
-void RefuseOtherMathematics(ConfigTable& t) {
-  t.Expect("quantization_config", {});
+void RefuseOtherMathematics(ConfigTable& t, const Family& family) {
+  if (t.Has("quantization_config") && !CanDequantize(t.Get("quantization_config")))
+    t.Refuse("quantization_config", "Lockstep reads only FP8 with a weight_block_size, and MXFP4");
   if (t.json().value("is_causal", Json(true)) != true)
     t.Refuse("is_causal", "Lockstep has only causal attention");
   if (!t.Get("per_layer_config").empty())
     t.Refuse("per_layer_config", "blocks that differ in their fields are not supported");
   if (!t.Get("configuration_files").empty())
     t.Refuse("configuration_files", "copy the one that you mean to config.json");
+  if (family.published_with_code) return;
   ConfigTable classes = t.Object("auto_map");
   if (classes.Has("AutoConfig") || classes.Has("AutoModel") ||
       classes.Has("AutoModelForCausalLM")) {
@@ -52,16 +56,27 @@ void RefuseMissingParts(ConfigTable& t, const ModelSpec& m) {
   }
 }
 
+// The config of the language model, in a folder that may also have a vision tower.
+Json TextPart(const Json& config) {
+  if (!config.contains("vision_config") || !config.value("text_config", Json()).is_object()) return config;
+  Json text = config["text_config"];
+  if (!text.contains("model_type")) text["model_type"] = TextAt(config, "model_type") + "_text";
+  for (const char* shared : {"tie_word_embeddings", "eos_token_id", "bos_token_id", "quantization_config", "auto_map"}) {
+    if (!config.value(shared, Json()).is_null()) text[shared] = config[shared];
+  }
+  return text;
+}
+
 StatusOr<ModelSpec> ReadSpec(const Json& json) {
   Status status;
   ConfigTable t = ConfigTable::Reading(json, status);
   std::vector<ConfigTable::Literal> types;
   for (const auto& [type, family] : Families()) types.emplace_back(type.c_str());
   t.Expect("model_type", types);
-  RefuseOtherMathematics(t);
   LS_TRY(status);
 
   ModelSpec spec = {.family = &Families().at(json.at("model_type"))};
+  RefuseOtherMathematics(t, *spec.family);
   spec.family->config(t, spec);
   RefuseMissingParts(t, spec);
   LS_TRY(status);
@@ -88,7 +103,8 @@ StatusOr<ModelCard> ReadHuggingFaceConfig(const std::string& folder) {
 }
 
 StatusOr<ModelCard> ParseHuggingFaceConfig(std::string_view text, const std::string& source) {
-  LS_ASSIGN(const Json json, ParseJsonObject(text, source));
+  LS_ASSIGN(const Json whole, ParseJsonObject(text, source));
+  const Json json = TextPart(whole);
   if (json.value("model_type", Json()).is_null()) return BadInput(source, " has no model_type");
   const StatusOr<ModelSpec> spec = ReadSpec(json);
   LS_TRY(Within(source, spec.status()));
@@ -140,6 +156,11 @@ Json HuggingFaceConfig(ModelSpec spec) {
 
 bool TransformersHasClassFor(const ModelCard& model) {
   return model.spec->family->loads_in_transformers(*model.spec);
+}
+
+std::string ExportedName(const ModelCard& model, const std::string& saved_name) {
+  const Parts& parts = model.spec->parts;
+  return parts.Has(kMoe) && parts.Get(kMoe).scope == "mlp" ? AsQwenNamesIt(saved_name) : saved_name;
 }
 
 bool HasTokenizer(const ModelCard& model) {

@@ -29,6 +29,9 @@ nlohmann::json HuggingFaceConfig(ModelSpec spec);
 // If not, only Lockstep loads a folder with the model's config.json.
 bool TransformersHasClassFor(const ModelCard& model);
 
+// The name in the model's export of a tensor that a checkpoint of it holds.
+std::string ExportedName(const ModelCard& model, const std::string& saved_name);
+
 // Whether the model came with a tokenizer, so that bytes cannot be its tokens.
 bool HasTokenizer(const ModelCard& model);
 

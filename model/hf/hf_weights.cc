@@ -8,7 +8,8 @@
 #include <regex>
 
 #include "core/json.h"
-#include "model/hf/hf_config.h"
+#include "model/feed_forward/moe.h"
+#include "model/hf/quantized.h"
 
 namespace lockstep {
 namespace {
@@ -106,6 +107,14 @@ std::string WithoutWrappers(const std::string& name) {
   return bare.starts_with("module.") ? bare.substr(bare.find('.') + 1) : bare;
 }
 
+// A tensor's name in the language model alone; empty for a part of a vision tower.
+std::string InTextPart(const std::string& name) {
+  for (const std::string part : {"vision_tower.", "multi_modal_projector."}) {
+    if (name.starts_with(part) || name.starts_with("model." + part)) return "";
+  }
+  return absl::StrReplaceAll(name, {{"language_model.", ""}});
+}
+
 // transformers 5 can stack a block's experts as [expert, rows, cols], with each one's gate above
 // its up projection. Any other tensor is its own one part.
 StoredTensors Unstacked(const std::string& name, const StoredTensor& stack) {
@@ -116,15 +125,10 @@ StoredTensors Unstacked(const std::string& name, const StoredTensor& stack) {
   if (count == 0 || stack.shape.size() != 3 || stack.type == StoredTensor::kOther ||
       stack.bytes == 0 || stack.shape[1] % count != 0 || stack.shape[0] > kMaxExperts)
     return {{name, stack}};
-  StoredTensor part = stack;
-  part.shape = {stack.shape[1] / count, stack.shape[2]};
-  part.bytes = stack.bytes / stack.shape[0] / count;
   StoredTensors parts;
-  for (int64_t expert = 0; expert < stack.shape[0]; ++expert) {
-    for (const char* projection : projections) {
-      parts[Cat(name.substr(0, name.rfind('.') + 1), expert, ".", projection, ".weight")] = part;
-      part.offset += part.bytes;
-    }
+  for (int64_t i = 0; i < stack.shape[0] * count; ++i) {
+    parts[Cat(name.substr(0, name.rfind('.') + 1), i / count, ".", projections[i % count], ".weight")] =
+        stack.Part(i, stack.shape[0] * count, {stack.shape[1] / count, stack.shape[2]});
   }
   return parts;
 }
@@ -133,10 +137,15 @@ StoredTensors Unstacked(const std::string& name, const StoredTensor& stack) {
 
 StatusOr<StoredTensors> ReadWeights(const std::string& folder) {
   if (folder.empty()) return StoredTensors();
-  LS_ASSIGN(const StoredTensors stored, ReadFiles(folder));
+  LS_ASSIGN(StoredTensors stored, ReadFiles(folder));
+  const Json config = ReadJsonObject(folder + "/config.json").value_or(Json::object());
+  LS_TRY(Dequantize(config.value("quantization_config", Json()), stored));
   StoredTensors tensors;
   for (const auto& [name, tensor] : stored) {
-    StoredTensors parts = Unstacked(WithoutWrappers(name), tensor);
+    const std::string bare = InTextPart(WithoutWrappers(name));
+    if (bare.empty()) continue;
+    // gpt-oss's stacks, which have biases, stay whole.
+    StoredTensors parts = stored.contains(name + "_bias") ? StoredTensors{{bare, tensor}} : Unstacked(bare, tensor);
     tensors.merge(parts);
     if (!parts.empty())
       return BadInput(folder, " holds ", parts.begin()->first, " twice, once as ", name);

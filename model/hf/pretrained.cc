@@ -21,21 +21,15 @@ bool IsConstant(const std::string& name) {
          name.ends_with(".rotary_emb.inv_freq");
 }
 
-// transformers 5 can save a Mixtral's experts under the names that a Qwen3's have.
-std::string AsQwenNamesIt(const std::string& name) {
-  return absl::StrReplaceAll(name, {{".block_sparse_moe.", ".mlp."},
-                                    {".w1.", ".gate_proj."},
-                                    {".w3.", ".up_proj."},
-                                    {".w2.", ".down_proj."}});
-}
-
 // Pairs a model's tensors with those of a folder. The model's first is its embedding.
 class Matcher {
  public:
-  Matcher(StoredTensors stored, const std::vector<LogicalTensor>& tensors, int64_t stored_vocab)
+  Matcher(StoredTensors stored, const std::vector<LogicalTensor>& tensors, const ModelSpec& described)
       : left_(std::move(stored)),
         tensors_(tensors),
-        stored_vocab_(stored_vocab),
+        stored_vocab_(described.vocab),
+ described_(described),
+ has_mtp_(std::ranges::any_of(left_, [](const auto& named) { return named.first.ends_with(".eh_proj.weight"); })),
         tied_(std::ranges::count(tensors, kHeadName, &LogicalTensor::name) == 0),
         example_(left_.rbegin()->first) {}
 
@@ -45,7 +39,7 @@ class Matcher {
       LS_ASSIGN(matches.emplace_back(), Match(wanted));
     }
     for (const auto& [name, tensor] : left_) {
-      if (IsConstant(name) || (name == kHeadName && SameValues(tensor, matches[0]))) continue;
+      if (IsConstant(name) || IsOfMtp(name) || (name == kHeadName && SameValues(tensor, matches[0]))) continue;
       return BadInput(tensor.file.path(), " holds ", name,
                       ", for which config.json and the model.* settings have no place");
     }
@@ -53,29 +47,47 @@ class Matcher {
   }
 
  private:
+  // Blocks of multi-token prediction are left alone unless they are trained, as are their copies of
+  // the embedding and the head.
+  bool IsOfMtp(const std::string& name) const {
+    for (int64_t i = 0; i < described_.stored_mtp_layers; ++i) {
+      if (name.starts_with(Cat(described_.names.blocks, ".", described_.blocks.size() + i, "."))) return true;
+    }
+    return false;
+  }
+
   StatusOr<StoredTensor> Match(const LogicalTensor& wanted) {
+    if (wanted.only_in_training && !has_mtp_) return StoredTensor();
+    if (wanted.stack_size == 0) return MatchWhole(wanted);
+    if (wanted.stack_index == 0) {
+      LS_ASSIGN(stack_, MatchWhole(wanted));
+    }
+    return stack_.Part(wanted.stack_index, wanted.stack_size, {wanted.cols, wanted.rows});
+  }
+
+  StatusOr<StoredTensor> MatchWhole(const LogicalTensor& wanted) {
     const StoredTensors::node_type found = Take(wanted);
     if (!found && wanted.use == LogicalTensor::kRoutingBias)
       return StoredTensor();  // starts as zeros
     if (!found) {
-      return BadInput("the weights lack ", wanted.name,
-                      wanted.name == kHeadName
+      return BadInput("the weights lack ", wanted.StoredName(),
+                      wanted.StoredName() == kHeadName
                           ? "; if the embedding serves as the head, set tie_word_embeddings"
                           : "; they have names such as " + example_);
     }
     const StoredTensor& tensor = found.mapped();
     if (tensor.shape != wanted.StoredShape() && !IsGrownTable(wanted, tensor)) {
-      return BadInput(wanted.name, " has shape [", Join(tensor.shape),
+      return BadInput(wanted.StoredName(), " has shape [", Join(tensor.shape),
                       "], but config.json and the model.* settings make it [",
                       Join(wanted.StoredShape()), "]");
     }
-    if (tensor.type == StoredTensor::kOther)
-      return BadInput(wanted.name, " is not stored as F32, BF16, F16 or F64");
+    if (!tensor.readable())
+      return BadInput(wanted.StoredName(), " is not stored as F32, BF16, F16 or F64, nor as the config's quantization_config says");
     return tensor;
   }
 
   StoredTensors::node_type Take(const LogicalTensor& wanted) {
-    for (const std::string& name : {wanted.name, AsQwenNamesIt(wanted.name)}) {
+    for (const std::string& name : {wanted.StoredName(), AsQwenNamesIt(wanted.StoredName())}) {
       if (auto found = left_.extract(name)) return found;
       // A model saved without its head lacks the first word of each name.
       if (auto found = left_.extract(name.substr(name.find('.') + 1))) return found;
@@ -94,19 +106,29 @@ class Matcher {
   StoredTensors left_;
   const std::vector<LogicalTensor>& tensors_;
   int64_t stored_vocab_;
+  const ModelSpec& described_;  // by the folder's config.json
+  bool has_mtp_;
+  StoredTensor stack_;  // the one whose members are being matched
   bool tied_;
   std::string example_;
 };
 
 }  // namespace
 
+std::string AsQwenNamesIt(const std::string& name) {
+  return absl::StrReplaceAll(name, {{".block_sparse_moe.", ".mlp."},
+                                    {".w1.", ".gate_proj."},
+                                    {".w3.", ".up_proj."},
+                                    {".w2.", ".down_proj."}});
+}
+
 StatusOr<std::vector<StoredTensor>> OpenPretrained(const std::string& folder,
                                                    const std::vector<LogicalTensor>& tensors) {
   LS_ASSIGN(StoredTensors stored, ReadWeights(folder));
   if (stored.empty()) return std::vector<StoredTensor>();
   const StatusOr<ModelCard> card = ReadHuggingFaceConfig(folder);
-  const int64_t stored_vocab = card.ok() ? card->spec->vocab : 0;
-  auto matches = Matcher(std::move(stored), tensors, stored_vocab).MatchAll();
+  const ModelSpec described = card.ok() ? *card->spec : ModelSpec{.vocab = 0};
+  auto matches = Matcher(std::move(stored), tensors, described).MatchAll();
   LS_TRY(Within(folder, matches.status()));
   return matches;
 }

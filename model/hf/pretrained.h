@@ -18,4 +18,8 @@ StatusOr<std::vector<StoredTensor>> OpenPretrained(const std::string& folder,
 // depend on the folder's place or its shards, and is 0 only where there are no weights.
 StatusOr<uint64_t> FingerprintOfWeights(const std::string& folder);
 
+// A tensor of Mixtral's experts under the name that most families give it. transformers 5 can save
+// them so, and a model of lockstep_moe may have come to fit such a family.
+std::string AsQwenNamesIt(const std::string& name);
+
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <utility>
 
 #include "core/bytes.h"
 #include "core/dtype.h"
@@ -29,7 +30,7 @@ StatusOr<StoredTensor> ReadEntry(const MappedFile& file, int64_t data_start, con
                     range[1], " after the header");
   }
   StoredTensor tensor{file, static_cast<StoredTensor::Type>(type), entry.at("shape"),
-                      data_start + range[0], range[1] - range[0]};
+                      data_start + range[0], range[1] - range[0], dtype};
   if (std::ranges::any_of(tensor.shape, [](int64_t extent) { return extent < 0; }))
     return BadInput("its shape is negative");
   if (tensor.type == StoredTensor::kOther) return tensor;
@@ -42,6 +43,10 @@ StatusOr<StoredTensor> ReadEntry(const MappedFile& file, int64_t data_start, con
 }  // namespace
 
 void StoredTensor::Read(int64_t first, int64_t step, std::span<float> to) const {
+  if (decode) {
+    for (float& value : to) value = decode(std::exchange(first, first + step));
+    return;
+  }
   int64_t at = offset + first * kWidths[type];
   for (float& value : to) {
     if (type == kF32) value = file.At<float>(at);
@@ -56,12 +61,21 @@ int64_t StoredTensor::size() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
+StoredTensor StoredTensor::Part(int64_t index, int64_t count, std::vector<int64_t> part_shape) const {
+  StoredTensor part = *this;
+  part.shape = std::move(part_shape);
+  part.bytes = bytes / count;
+  part.offset += index * part.bytes;
+  if (decode) part.decode = [all = decode, first = index * part.size()](int64_t i) { return all(first + i); };
+  return part;
+}
+
 int64_t WidthOf(StoredTensor::Type type) { return kWidths[type]; }
 
 bool SameValues(const StoredTensor& a, const StoredTensor& b) {
   if (a.shape != b.shape) return false;
-  if (a.type == b.type) return a.raw() == b.raw();
-  if (a.type == StoredTensor::kOther || b.type == StoredTensor::kOther) return false;
+  if (a.dtype == b.dtype && !a.decode && !b.decode) return a.raw() == b.raw();
+  if (!a.readable() || !b.readable()) return false;
   for (int64_t i = 0, size = a.size(); i < size; ++i) {
     float x = 0;
     float y = 0;

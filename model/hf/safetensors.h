@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -17,6 +18,9 @@ struct StoredTensor {
   // Fills `to` with the elements first, first + step, ...
   void Read(int64_t first, int64_t step, std::span<float> to) const;
   int64_t size() const;
+  bool readable() const { return type != kOther || decode; }
+  // One of `count` equal runs of its elements, with that shape. The tensor must be readable.
+  StoredTensor Part(int64_t index, int64_t count, std::vector<int64_t> part_shape) const;
   std::string_view raw() const { return file.bytes().substr(offset, bytes); }
 
   MappedFile file;
@@ -24,6 +28,8 @@ struct StoredTensor {
   std::vector<int64_t> shape;
   int64_t offset = 0;  // bytes into the file
   int64_t bytes = 0;
+  std::string dtype;  // as the file names it
+  std::function<float(int64_t index)> decode;  // gives the elements of a quantised tensor
 };
 
 // The bytes of one element. The type must not be kOther.

@@ -1,10 +1,13 @@
 #include "model/mixers/attention.h"
 
+#include <array>
+#include <cmath>
+
 #include "graph/ops/attention.h"
+#include "graph/ops/norm.h"
 #include "graph/ops/linear.h"
 #include "graph/ops/rope.h"
 #include "kernels/rope.h"
-#include "model/family.h"
 
 namespace lockstep {
 
@@ -14,12 +17,15 @@ Value AttentionSpec::Build(const Builder& b, Value x, const ModelSpec& model) co
       Linear(b, x, {{names.q, Axis::Heads(heads, head_dim)}, {names.k, kv}, {names.v, kv}},
              {qkv_bias, model.transposed});
   const auto position = [&](Value y, const char* norm) {
-    if (qk_norm) y = model.norm.Apply(b.Scope(norm), y);
-    return rope ? Rope(b, y, rope->Frequencies(head_dim)) : y;
+    if (qk_norm == kEachHead) y = model.norm.Apply(b.Scope(norm), y);
+    if (qk_norm == kAllHeads) y = JointRmsNorm(b.Scope(norm), y, model.norm.eps);
+    return rope ? Rope(b, y, rope->OptionsFor(head_dim)) : y;
   };
   const Value q = position(qkv[0], "q_norm");
   const Value k = position(qkv[1], "k_norm");
-  const Value attended = Attention(b, q, k, qkv[2], {.window = static_cast<int>(window), .dropout = dropout});
+  const bool usual = score_dim == 0 || score_dim == head_dim;
+  const Value attended = Attention(b, q, k, qkv[2],
+      {.scale = usual ? 0 : 1 / std::sqrt(static_cast<float>(score_dim)), .window = static_cast<int>(window), .dropout = dropout}, sinks);
   return Linear(model.ToResidual(b.Scope(names.out)), attended, x.axis(),
                 {out_bias, model.transposed});
 }
@@ -33,14 +39,8 @@ Status AttentionSpec::Override(const ModelSettings& s, int64_t hidden_before,
   kv_heads = s.kv_heads > 0 ? s.kv_heads : ungrouped ? heads : kv_heads;
   head_dim = s.head_dim > 0 ? s.head_dim : heads_fill_width ? model.hidden / heads : head_dim;
   if (s.dropout) dropout = static_cast<float>(*s.dropout);
-  if (s.rope_theta != 0) {
-    if (!rope)
-      return BadInput("model.rope_theta is set, but ", model.family->name,
-                      " has no rotary positions");
-    if (s.rope_theta < 1) return BadInput("model.rope_theta must be 1 or more, such as 500000");
-    rope->theta = s.rope_theta;
-    rope->theta_is_set = true;
-  }
+  if (s.window > 0 && window > 0) window = s.window;
+  if (rope) LS_TRY(rope->Override(s));
 
   if (heads % kv_heads != 0)
     return BadInput("model.heads (", heads, ") must be a multiple of model.kv_heads (", kv_heads,
@@ -58,9 +58,11 @@ void AttentionSpec::Describe(const ModelSpec& /*model*/, Traits& traits) const {
   traits.Add("model.head_dim", head_dim);
   traits.Add("qkv_bias", qkv_bias);
   traits.Add("out_bias", out_bias);
-  traits.Add("qk_norm", qk_norm);
+  traits.Add("qk_norm", std::array{"false", "true", "over all heads"}[qk_norm]);
+  if (score_dim > 0) traits.Add("query_pre_attn_scalar", score_dim);
+  if (sinks) traits.Add("sinks", true);
   if (rope) rope->Describe(traits);
-  if (window > 0) traits.Add("sliding_window", window, Traits::kBranchMay);
+  if (window > 0) traits.Add("model.window", window, Traits::kBranchMay);
   traits.Add("attention_dropout", dropout, Traits::kOnTraining);
 }
 

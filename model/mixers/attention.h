@@ -9,6 +9,7 @@ namespace lockstep {
 
 // Multi-head attention, or GQA.
 struct AttentionSpec : PartOf<AttentionSpec> {
+  enum QkNorm { kNoNorm, kEachHead, kAllHeads };
   // Neighbours of one name are runs of rows of one tensor.
   struct Names {
     std::string q = "q_proj";
@@ -28,7 +29,9 @@ struct AttentionSpec : PartOf<AttentionSpec> {
   int64_t head_dim = 1;
   bool qkv_bias = false;
   bool out_bias = false;
-  bool qk_norm = false;
+  QkNorm qk_norm = kNoNorm;
+  int64_t score_dim = 0;  // whose root divides the scores; 0 is head_dim
+  bool sinks = false;
   std::optional<RopeSpec> rope;
   int64_t window = 0;  // a query sees so many keys, ending with its own; 0 is all
   float dropout = 0;
@@ -39,5 +42,7 @@ struct AttentionSpec : PartOf<AttentionSpec> {
 inline AttentionSpec& AttentionOf(ModelSpec& m) {
   return m.parts.Edit<AttentionSpec>(kFullAttention);
 }
+
+inline RopeSpec& RopeOf(AttentionSpec& a) { return a.rope ? *a.rope : a.rope.emplace(); }
 
 }  // namespace lockstep

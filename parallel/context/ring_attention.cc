@@ -72,10 +72,12 @@ class RingOp : public Op {
         first ? e.Emit(kernels::Copy{more.out, so_far.out}) : form_.Merge(e, block, more, so_far);
       }
     });
+    form_.Finish(e, {sum, lse});
     e.Emit(kernels::Copy{sum, out});
   }
 
   void InputGradient(Emitter& e) const override {
+    form_.FinishBackward(e, {e.Output(), e.Memo<Tensor>()}, e.OutputGradient());
     const Tensor dq = Zeros(e, e.Input(0).rows, e.Input(0).cols);
     Tensor dkv = Zeros(e, dq.rows, PairWidth(e));
     GoRound(e, [&](const std::vector<RingBlock>& blocks) {

@@ -112,7 +112,9 @@ void AppendWithWholeSequences(Node node, const Membership& ranks, Graph& graph) 
     return std::exchange(value, graph.AddValue(type));
   };
 
-  Node before = {.name = node.name, .layer = node.layer};
+  Node before = node.Beside(nullptr, {}, {});
+  node.share = ranks.index;
+  node.shares = ranks.size;
   std::vector<Axis> heads;
   ValueTypes gathered;
   for (int& input : node.inputs) {
@@ -126,12 +128,8 @@ void AppendWithWholeSequences(Node node, const Membership& ranks, Graph& graph) 
 
   const int result = transpose(node.outputs[0]);
   const ValueType& type = graph.values[result];
-  Node after = {std::make_shared<HeadsAllToAllOp>(/*to_sequences=*/false, std::vector{type.axis},
-                                                  ValueTypes{type}),
-                node.name,
-                node.layer,
-                node.outputs,
-                {result}};
+  Node after = node.Beside(std::make_shared<HeadsAllToAllOp>(/*to_sequences=*/false, std::vector{type.axis},
+                                                  ValueTypes{type}), node.outputs, {result});
   graph.nodes.insert(graph.nodes.end(), {std::move(before), std::move(node), std::move(after)});
 }
 

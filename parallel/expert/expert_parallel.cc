@@ -63,7 +63,7 @@ void EmitStaggered(std::vector<Chain> chains, Emitter& e) {
 
 class AllToAllDispatcher : public TokenDispatcher {
  public:
-  AllToAllDispatcher(const RoutingOptions& routing, const ExpertOptions& options, const Mesh& mesh,
+  AllToAllDispatcher(const RoutingOptions& routing, const DispatchOptions& options, const Mesh& mesh,
                      const Groups& groups)
       : routing_(routing),
         own_experts_(routing.experts / mesh.expert),
@@ -176,7 +176,7 @@ class AllToAllDispatcher : public TokenDispatcher {
 
 }  // namespace
 
-void SplitExperts(const ExpertOptions& options, const Mesh& mesh, const Groups& groups,
+void SplitExperts(const DispatchOptions& options, const Mesh& mesh, const Groups& groups,
                   Graph& graph) {
   if (mesh.expert_group() == 1) return;
   const int member = MemberOf(groups);
@@ -184,7 +184,7 @@ void SplitExperts(const ExpertOptions& options, const Mesh& mesh, const Groups& 
     if (axis.kind == Axis::kExpertFfn) axis.Narrow(member % mesh.expert_tensor, mesh.expert_tensor);
   };
   for (Parameter& parameter : graph.parameters) {
-    if (graph.TensorOf(parameter).use != LogicalTensor::kExpert) continue;
+    if (!graph.TensorOf(parameter).lives_with_experts()) continue;
     const int64_t each = std::ssize(parameter.sections) / mesh.expert;
     const auto own = parameter.sections.begin() + member / mesh.expert_tensor * each;
     parameter.sections = std::vector(own, own + each);

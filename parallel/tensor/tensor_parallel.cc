@@ -99,11 +99,8 @@ class TensorSplitter {
     entry->second = graph_.AddValue(type);
     const bool only_for_experts =
         !options_.sequence && (from == Placement::kByToken || to == Placement::kByToken);
-    nodes_.insert(before, {NewRedistributeOp(from, type, only_for_experts ? 1 : options_.pieces),
-                           neighbour.name,
-                           neighbour.layer,
-                           {value},
-                           {entry->second}});
+    const int64_t pieces = only_for_experts ? 1 : options_.pieces;
+    nodes_.insert(before, neighbour.Beside(NewRedistributeOp(from, type, pieces), {value}, {entry->second}));
     return entry->second;
   }
 

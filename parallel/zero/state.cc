@@ -47,7 +47,7 @@ class StateLayout {
     return graph_.TensorOf(p).form == LogicalTensor::kVector;
   }
   bool IsExpert(const Parameter& p) const {
-    return graph_.TensorOf(p).use == LogicalTensor::kExpert;
+    return graph_.TensorOf(p).lives_with_experts();
   }
 
   // Vectors are too small to be worth a collective for each layer.

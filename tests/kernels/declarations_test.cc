@@ -14,7 +14,9 @@
 #include "kernels/fp8.h"
 #include "kernels/fused_matmul.h"
 #include "kernels/momentum.h"
+#include "kernels/latent_keys.h"
 #include "kernels/norm.h"
+#include "kernels/split_norm.h"
 #include "kernels/tally.h"
 
 // A field that is neither an operand nor a listed scalar would be missing from a printed Program.
@@ -31,7 +33,7 @@ using AllKernels =
                MatmulCrossEntropy, GroupedMatmul, Matmul, Nesterov, Combine, Descend, NormForward,
                NormBackward, SortChoices, AddressRows, SpreadRows, CollectRows, FillNormal, Dropout,
                ColumnSum, Sum, Rope, Route, RouteBackward, QueueChoices, TallyQueues, DropChoices,
-               CountChoices, Rebalance>;
+               CountChoices, Rebalance, Scale, SoftCap, SigmoidGate, RowDot, SplitNorm, LatentKeys, LatentKeysBackward, ClampedActivation, GroupedColumnSum, ScatterWeights, GatherWeightGradients>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

@@ -32,7 +32,7 @@ std::vector<int64_t> BlocksWith(const std::string& part, const ModelCard& model)
 }
 
 std::vector<float> Frequencies(const std::string& fields) {
-  return AttentionIn(Read("llama", fields)).rope->Frequencies(4);
+  return AttentionIn(Read("llama", fields)).rope->OptionsFor(4).frequencies;
 }
 
 // The counts are those that transformers gives for the published configurations.

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <map>
+#include <numeric>
 
 #include "core/io/file.h"
 #include "core/json.h"
@@ -24,10 +26,13 @@ constexpr int64_t kStepsBetweenWarnings = 500;
 // The metrics that the model's Graph declares.
 Line ModelFields(const Job& job, int64_t tokens, const StepResult& result) {
   Line fields = Line::object();
+  std::map<std::string, std::vector<double>> means;
   for (const Metric& metric : job.model.graph->metrics) {
     if (metric.per != nullptr && metric.name != kLossMetric)
-      fields[metric.name] = result.Scalar(metric.name);
+      means[metric.name.substr(0, metric.name.find('.'))].push_back(result.Scalar(metric.name));
   }
+  for (const auto& [name, parts] : means)
+    fields[name] = std::accumulate(parts.begin(), parts.end(), 0.0) / static_cast<double>(parts.size());
   if (!job.model.routers.empty())
     fields[kDroppedMetric] = std::llround(result.Scalar(kDroppedMetric));
   for (size_t router = 0; const std::vector<double>& loads : result.ExpertLoads()) {

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cmath>
+
+#include "kernels/elementwise_update.h"
+#include "kernels/math.h"
+
+// Small kernels that a team runs on one row at a time. Their tensors may be any mix of f32 and bf16.
+namespace lockstep::kernels {
+
+LS_PORTABLE float LoadAt(const Tensor& t, int64_t row, int64_t col) {
+  return Load(t, row * t.stride + col);
+}
+LS_PORTABLE void StoreAt(const Tensor& t, int64_t row, int64_t col, float value) {
+  Store(t, row * t.stride + col, value);
+}
+
+// Calls body(col) for this member's share of `cols` columns.
+template <class Team, class Body>
+LS_TASK void ForCols(int64_t cols, Team team, const Body& body) {
+  for (int64_t col = team.index(); col < cols; col += team.size()) body(col);
+}
+
+// y = factor · x
+struct Scale {
+  static constexpr const char* kName = "scale";
+
+  In x;
+  Out y;
+  float factor = 1;
+
+  int64_t tasks() const { return y.rows; }
+  template <class Team>
+  LS_TASK void Task(int64_t row, Team team) const {
+    ForCols(y.cols, team, [&](int64_t i) { StoreAt(y, row, i, factor * LoadAt(x, row, i)); });
+  }
+
+  LS_SCALARS(factor)
+  auto operands() { return std::tie(x, y); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+// y = cap · tanh(x / cap). With `backward`, it multiplies y, a gradient, by that function's slope.
+struct SoftCap {
+  static constexpr const char* kName = "soft_cap";
+
+  In x;
+  Out y;
+  float cap = 1;
+  bool backward = false;
+
+  int64_t tasks() const { return y.rows; }
+  template <class Team>
+  LS_TASK void Task(int64_t row, Team team) const {
+    ForCols(y.cols, team, [&](int64_t i) {
+      const float t = tanhf(LoadAt(x, row, i) / cap);
+      StoreAt(y, row, i, backward ? LoadAt(y, row, i) * (1 - t * t) : cap * t);
+    });
+  }
+
+  LS_SCALARS(cap, backward)
+  auto operands() { return std::tie(x, y); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+// y = sigmoid(gate) · x, where `gate` has one column. Going backward `x` is the output's gradient, y
+// the input's, and `input` the forward pass's x.
+struct SigmoidGate {
+  static constexpr const char* kName = "sigmoid_gate";
+
+  In x;
+  In gate;
+  Out y;
+  In input;
+  Out dgate;
+
+  int64_t tasks() const { return y.rows; }
+  template <class Team>
+  LS_TASK void Task(int64_t row, Team team) const {
+    const float open = Sigmoid(LoadAt(gate, row, 0));
+    float dot = 0;
+    ForCols(y.cols, team, [&](int64_t i) {
+      const float value = LoadAt(x, row, i);
+      if (input) dot += value * LoadAt(input, row, i);
+      StoreAt(y, row, i, open * value);
+    });
+    dot = team.Sum(dot);
+    if (dgate && team.index() == 0) StoreAt(dgate, row, 0, dot * open * (1 - open));
+  }
+
+  auto operands() { return std::tie(x, gate, input, y, dgate); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+}  // namespace lockstep::kernels
