@@ -53,7 +53,7 @@ TEST(Checker, FindsAnotherCountTypeOrCollective) {
        {Sum(Group::kTensor, eight.Rows(0, 7)),
         Sum(Group::kTensor, Tensor::Dense(DType::kBf16, 8, 1)),
         Instruction::Of(Collective::kAllToAll, Group::kTensor, eight, eight)}) {
-    EXPECT_THAT(Verdict({{{sum}, {other}}}), HasSubstr("does not match: message 1 of rank"));
+    EXPECT_THAT(Verdict({{{sum}, {other}}}), HasSubstr("does not match: message 0 of rank"));
   }
   EXPECT_THAT(Verdict({{{Send(1, eight.Rows(0, 7))}, {Receive(0)}}}), HasSubstr("does not match"));
 }
