@@ -110,10 +110,8 @@ StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Har
   s.parallel.chunks = ChunksOfAStage(s.parallel);
   if (mesh.pipeline == 1) return job;
   job.stages = StageMap::Loop(mesh.pipeline, static_cast<int>(s.parallel.chunks));
-  if (s.parallel.layers.empty()) {
-    s.parallel.layers = BalanceBlocks(std::span(job.layer_costs).subspan(1, model.blocks),
-                                      job.layer_costs.back(), job.stages, job.micro_batches());
-  }
+  if (s.parallel.layers.empty())
+    s.parallel.layers = BalanceBlocks(job.layer_costs, job.stages, job.micro_batches());
   return job;
 }
 

@@ -46,10 +46,12 @@ std::vector<double> LayerCosts(const Job& job) {
   Fuse(tape.instructions, UseDef(tape.instructions).LocalTo(tape.instructions, tape.buffers));
   std::vector<double> costs(graph.layers);
   for (const Instruction& i : tape.instructions) {
-    costs[i.origin.layer] += device.launch;
-    if (!i.kernel) continue;
-    costs[i.origin.layer] +=
-        std::hypot(i.kernel->flops(), device.byte * i.LikelyBytes(tape.buffers));
+    const auto [phase, layer, node, micro_batch] = i.origin;
+    const bool repeated = job.settings.memory.recompute == Recompute::kFull &&
+                          phase == Phase::kForward && layer > 0 && layer <= job.model.blocks;
+    const double work =
+        i.kernel ? std::hypot(i.kernel->flops(), device.byte * i.LikelyBytes(tape.buffers)) : 0;
+    costs[layer] += (repeated ? 2 : 1) * (device.launch + work);
   }
   return costs;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <iterator>
 #include <numeric>
 #include <utility>
 
@@ -42,10 +43,9 @@ Counts DealBlocks(int64_t blocks, double head, const StageMap& map) {
 
 class UnequalBlocks {
  public:
-  UnequalBlocks(std::span<const double> costs, double head, const StageMap& map,
-                int64_t micro_batches)
-      : before_(costs.size() + 1), head_(head), map_(map), micro_batches_(micro_batches) {
-    std::partial_sum(costs.begin(), costs.end(), before_.begin() + 1);
+  UnequalBlocks(std::span<const double> layer_costs, const StageMap& map, int64_t micro_batches)
+      : head_(layer_costs.back()), map_(map), micro_batches_(micro_batches) {
+    std::partial_sum(layer_costs.begin(), layer_costs.end() - 1, std::back_inserter(before_));
   }
 
   // The cuts that make the costliest chunk cheapest. With one chunk a stage, no others are better.
@@ -96,7 +96,8 @@ class UnequalBlocks {
 
  private:
   double CostOf(int chunk, int64_t first, int64_t end) const {
-    return before_[end] - before_[first] + (chunk == map_.chunks() - 1 ? head_ : 0);
+    return before_[end] - (chunk == 0 ? 0 : before_[first]) +
+           (chunk == map_.chunks() - 1 ? head_ : 0);
   }
 
   // A step's time, in which the heaviest stage sets the pace and the heaviest chunk the bubble; and
@@ -116,7 +117,7 @@ class UnequalBlocks {
     return score;
   }
 
-  std::vector<double> before_;  // by block: the cost of all earlier ones
+  std::vector<double> before_;  // by block: the cost of the embedding and all earlier blocks
   double head_;
   const StageMap& map_;
   int64_t micro_batches_;
@@ -124,11 +125,12 @@ class UnequalBlocks {
 
 }  // namespace
 
-std::vector<int64_t> BalanceBlocks(std::span<const double> block_costs, double head_cost,
-                                   const StageMap& map, int64_t micro_batches) {
-  if (std::ranges::count(block_costs, block_costs[0]) == std::ssize(block_costs))
-    return DealBlocks(std::ssize(block_costs), head_cost / block_costs[0], map);
-  const UnequalBlocks blocks(block_costs, head_cost, map, micro_batches);
+std::vector<int64_t> BalanceBlocks(std::span<const double> layer_costs, const StageMap& map,
+                                   int64_t micro_batches) {
+  const std::span<const double> costs = layer_costs.subspan(1, layer_costs.size() - 2);
+  if (std::ranges::count(costs, costs[0]) == std::ssize(costs))
+    return DealBlocks(std::ssize(costs), layer_costs.back() / costs[0], map);
+  const UnequalBlocks blocks(layer_costs, map, micro_batches);
   Counts counts = blocks.Cut();
   blocks.Improve(counts);
   return counts;

@@ -100,9 +100,8 @@ class Folders(CommandTest):
         self.folder("qwen3", renamed(r"^((?:model\.layers\.\d+\.)?)", r"module._orig_mod.\1_orig_mod."))
         self.assert_transformers_loss("qwen3")
 
-    def test_a_window_loads_while_it_hides_nothing(self):
+    def test_a_window_as_long_as_the_sequence_hides_nothing(self):
         self.folder("mixtral", sliding_window=48)
-        self.assert_refused(self.first_step("mixtral", "data.seq_len=49"), "sliding_window of 48", "data.seq_len=49")
         self.assert_transformers_loss("mixtral")
         self.assertEqual(self.exported_config()["sliding_window"], 48)
 

@@ -45,14 +45,21 @@ TEST(BalanceBlocks, IsTheBestCutOrWithInterleavingWithinABlockOfIt) {
                  .map = StageMap::Loop(dice.Between(2, 3), own_chunks)};
     cuts.costs.resize(dice.Between(cuts.map.chunks(), 11));
     for (double& cost : cuts.costs) cost = dice.OneOf({2, 2, 3, 7});
-    const std::vector<int64_t> counts =
-        BalanceBlocks(cuts.costs, cuts.head, cuts.map, /*micro_batches=*/64);
+    std::vector<double> layers = cuts.costs;
+    layers.insert(layers.begin(), 0);
+    layers.push_back(cuts.head);
+    const std::vector<int64_t> counts = BalanceBlocks(layers, cuts.map, /*micro_batches=*/64);
     SCOPED_TRACE(Cat(Join(cuts.costs), " and ", cuts.head, " as ", Join(counts)));
     ASSERT_EQ(std::accumulate(counts.begin(), counts.end(), size_t{0}), cuts.costs.size());
     EXPECT_EQ(std::count(counts.begin() + 1, counts.end() - 1, 0), 0);
     EXPECT_LE(cuts.Heaviest(counts),
               cuts.Best() + (own_chunks > 1 ? std::ranges::max(cuts.costs) : 0));
   }
+}
+
+TEST(BalanceBlocks, CountsTheEmbedding) {
+  const std::vector<double> layers = {5, 3, 2, 2, 2, 2};
+  EXPECT_THAT(BalanceBlocks(layers, StageMap::Loop(2, 1), 64), testing::ElementsAre(1, 3));
 }
 
 TEST(BalanceBlocks, GivesUnequalBlocksStagesOfEqualTime) {

@@ -30,7 +30,7 @@ class Plans(CommandTest):
         listing = self.plan("parallel.pipeline=2", "--program=1", "--trace=step.json")
         events = json.loads((self.dir / "step.json").read_text())["traceEvents"]
         spans = [event for event in events if event["ph"] == "X" and event["pid"] == 1]
-        step = listing[listing.index("gradients:") : listing.index("evaluate:")]
+        step = listing[listing.index("gradients:") :]
         self.assertEqual(len(spans), step.count(" ->"))
         self.assertIn("send_recv in the pipeline group", step)
 

@@ -26,7 +26,12 @@ class Tree(unittest.TestCase):
         """The linker would silently give both the code of one, wherever that is not inlined."""
         types = Counter()
         for text in (path.read_text() for folder in FOLDERS for path in sources(folder) if path.suffix == ".h"):
-            namespace = re.search(r"^namespace ([\w:]+)", text, re.MULTILINE)[1]
-            names = re.findall(r"^(?:struct|class|enum class) (\w+)(?: : .*)? \{", text, re.MULTILINE)
-            types.update(f"{namespace}::{name}" for name in names)
+            namespaces = []
+            for line in text.splitlines():
+                if opened := re.fullmatch(r"namespace ([\w:]+) \{", line):
+                    namespaces.append(opened[1])
+                elif line.startswith("}  // namespace "):
+                    namespaces.pop()
+                elif defined := re.match(r"(?:struct|class|enum class) (\w+)(?: : .*)? \{", line):
+                    types["::".join([*namespaces, defined[1]])] += 1
         self.assertEqual([name for name, count in types.items() if count > 1], [])
