@@ -44,7 +44,8 @@ lockstep::Value Hidden(const State& s, Value value) {
 }
 
 lockstep::Value Heads(const State& s, Value value) {
-  Require(s, Inner(s, value).axis().has_heads(), "a value has a width that this call does not take");
+  Require(s, Inner(s, value).axis().has_heads(),
+          "a value has a width that this call does not take");
   return Inner(s, value);
 }
 
@@ -210,7 +211,8 @@ Value Scope::Attention(Value q, Value k, Value v) const { return Attention(q, k,
 Value Scope::Attention(Value q, Value k, Value v, int64_t window) const {
   const State& s = *state_;
   return {lockstep::Attention(s.builder, Inner(s, q), Inner(s, k), Inner(s, v),
-                              {.window = static_cast<int>(std::min<int64_t>(window, INT32_MAX)), .dropout = ConfiguredAttention(s).dropout})
+                              {.window = static_cast<int>(std::min<int64_t>(window, INT32_MAX)),
+                               .dropout = ConfiguredAttention(s).dropout})
               .id};
 }
 
@@ -231,7 +233,8 @@ bool Scope::has_experts() const {
 Value Scope::Experts(Value x) const {
   Require(*state_, has_experts(), "Experts is called where has_experts() is false");
   const auto& moe = state_->pass->model.parts.Get<MoeSpec>(kMoe);
-  return (*this)[moe.scope].Experts(x, {moe.experts.names.gate, moe.experts.names.up, moe.experts.names.down});
+  return (*this)[moe.scope].Experts(
+      x, {moe.experts.names.gate, moe.experts.names.up, moe.experts.names.down});
 }
 
 Value Scope::Experts(Value x, const ExpertNames& names) const {

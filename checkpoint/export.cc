@@ -53,6 +53,7 @@ std::vector<std::vector<Entry>> SplitIntoFiles(const Manifest& manifest,
   return shards;
 }
 
+// `entry` has the checkpoint's name for the tensor.
 Status CopyTensor(Checkpoint& checkpoint, const Entry& entry, SafetensorsWriter& writer) {
   std::optional<float> misfit;
   const auto take = [&](std::span<const float> values) {
@@ -69,7 +70,8 @@ Status CopyTensor(Checkpoint& checkpoint, const Entry& entry, SafetensorsWriter&
                       : ", so the weights are not finite; export an earlier checkpoint");
 }
 
-Status WriteWeights(Checkpoint& checkpoint, const ExportOptions& options, ExportFolder& folder) {
+Status WriteWeights(Checkpoint& checkpoint, const ModelCard& model, const ExportOptions& options,
+                    ExportFolder& folder) {
   const auto shards = SplitIntoFiles(checkpoint.manifest(), options);
   Json places;
   int64_t total = 0;
@@ -77,12 +79,14 @@ Status WriteWeights(Checkpoint& checkpoint, const ExportOptions& options, Export
     const std::string file = shards.size() == 1 ? kWeightsFile
                                                 : absl::StrFormat("model-%05d-of-%05d.safetensors",
                                                                   number++, shards.size());
-    SafetensorsWriter writer(folder.NewFile(file), entries);
-    for (const Entry& entry : entries) {
-      LS_TRY(CopyTensor(checkpoint, entry, writer));
+    std::vector<Entry> exported = entries;
+    for (Entry& entry : exported) {
+      entry.name = ExportedName(model, entry.name);
       places[entry.name] = file;
       total += BytesOf(entry);
     }
+    SafetensorsWriter writer(folder.NewFile(file), exported);
+    for (const Entry& entry : entries) LS_TRY(CopyTensor(checkpoint, entry, writer));
     LS_TRY(writer.Close());
   }
   if (shards.size() == 1) return OkStatus();
@@ -118,7 +122,7 @@ StatusOr<std::string> Export(const std::string& from, const std::string& to,
 
   ExportFolder folder(ExpandHome(to));
   LS_TRY(folder.Claim(files));
-  LS_TRY(WriteWeights(checkpoint, options, folder));
+  LS_TRY(WriteWeights(checkpoint, model, options, folder));
   for (const auto& [name, bytes] : files) {
     if (const std::string path = folder.NewFile(name); !Exists(path))
       LS_TRY(WriteText(path, bytes));

@@ -109,17 +109,20 @@ std::vector<float> GatherTensor(const State& state, int tensor, const StateView&
   return whole;
 }
 
-Status SaveTensors(const std::string& path, const State& state, const StateView& which,
-                   Executor& executor, const World& world) {
+Status SaveGradients(const std::string& path, const State& state, Executor& executor,
+                     const World& world) {
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(state.tensors.size());
   for (const LogicalTensor& t : state.tensors) {
-    if (t.stack_index == 0) entries.push_back({t.StoredName(), t.StoredShape()});
+    if (t.has_gradient() && t.stack_index == 0)
+      entries.push_back({t.StoredName(), t.StoredShape()});
   }
   std::optional<SafetensorsWriter> writer;
   if (world.is_root()) writer.emplace(path, entries);
   for (int tensor = 0; tensor < std::ssize(state.tensors); ++tensor) {
-    const std::vector<float> whole = GatherTensor(state, tensor, which, executor, world);
+    if (!state.tensors[tensor].has_gradient()) continue;
+    const std::vector<float> whole =
+        GatherTensor(state, tensor, &Trainable::gradients, executor, world);
     if (writer) writer->Append(whole);
   }
   return world.Agree(writer ? writer->Close() : OkStatus());

@@ -22,8 +22,8 @@ void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Ex
 std::vector<float> GatherTensor(const State& state, int tensor, const StateView& which,
                                 Executor& executor, const World& world);
 
-// Writes all logical tensors as F32 safetensors. Collective.
-Status SaveTensors(const std::string& path, const State& state, const StateView& which,
-                   Executor& executor, const World& world);
+// Writes the gradients of all tensors that have them as F32 safetensors. Collective.
+Status SaveGradients(const std::string& path, const State& state, Executor& executor,
+                     const World& world);
 
 }  // namespace lockstep

@@ -14,7 +14,8 @@ namespace {
 // A model that was saved as lockstep_moe may now be of a family with other names for its experts.
 std::vector<Array> UnderSavedNames(std::vector<Array> arrays, const Checkpoint& checkpoint) {
   std::map<std::string, std::string> saved;
-  for (const Array& array : checkpoint.manifest().arrays) saved[AsQwenNamesIt(array.name)] = array.name;
+  for (const Array& array : checkpoint.manifest().arrays)
+    saved[AsQwenNamesIt(array.name)] = array.name;
   for (Array& array : arrays) {
     if (const auto found = saved.find(array.name); found != saved.end()) array.name = found->second;
   }

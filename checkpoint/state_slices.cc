@@ -56,7 +56,8 @@ std::vector<Array> ArraysOf(const State& state) {
     if (tensor.stack_index > 0) continue;
     arrays.push_back({Cat(kWeightsGroup, tensor.StoredName()), tensor.StoredShape()});
     for (const Slot& slot : state.policies[i].slots())
-      arrays.push_back({"optimizer/" + tensor.StoredName() + "/" + slot.name, tensor.StoredShape()});
+      arrays.push_back(
+          {"optimizer/" + tensor.StoredName() + "/" + slot.name, tensor.StoredShape()});
   }
   return arrays;
 }

@@ -10,7 +10,10 @@ namespace lockstep {
 // Rows of a rect of the state, in one of its arrays.
 struct StateSlice {
   StateSlice Rows(int64_t first, int64_t count) const {
-    return {array, transposed, {logical.first_row + first, logical.first_col, count, logical.cols}, values.Rows(first, count)};
+    return {array,
+            transposed,
+            {logical.first_row + first, logical.first_col, count, logical.cols},
+            values.Rows(first, count)};
   }
   // Files hold f32, whatever `values` do.
   int64_t bytes() const { return values.size() * SizeOf(DType::kF32); }

@@ -75,8 +75,9 @@ Value Builder::Blocks(int64_t count, Value x,
 
 int Builder::Matrix(const std::string& name, LogicalTensor::Use use, int64_t rows, int64_t cols,
                     LogicalTensor::Form form) const {
-  const int tensor = Append(graph_->tensors,
-                {Scope(name).path_, use, form, rows, cols, {0, stddev_}, graph_->layers - 1});
+  const int tensor =
+      Append(graph_->tensors,
+             {Scope(name).path_, use, form, rows, cols, {0, stddev_}, graph_->layers - 1});
   graph_->tensors[tensor].only_in_training = only_in_training_;
   return tensor;
 }
@@ -115,7 +116,12 @@ void Builder::AddCount(const TokenField& count) const { AppendOnce(graph_->count
 
 std::vector<Value> Builder::Apply(std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
                                   const std::vector<int>& parameters) const {
-  Node node{.op = std::move(op), .name = path_, .layer = graph_->layers - 1, .parameters = parameters, .always_recomputed = recomputed_, .only_in_training = only_in_training_};
+  Node node{.op = std::move(op),
+            .name = path_,
+            .layer = graph_->layers - 1,
+            .parameters = parameters,
+            .always_recomputed = recomputed_,
+            .only_in_training = only_in_training_};
   for (const Value& input : inputs) node.inputs.push_back(input.id);
   const Signature signature = graph_->SignatureOf(node);
   const StatusOr<ValueTypes> types = node.op->Outputs(signature);

@@ -39,8 +39,8 @@ class Builder {
              LogicalTensor::Form form = LogicalTensor::kMatrix) const;
   int Vector(const std::string& name, LogicalTensor::Use use, int64_t rows, float initial) const;
   // Declares `count` matrices that files hold as one tensor of [count, cols, rows].
-  std::vector<int> Stack(const std::string& name, LogicalTensor::Use use, int64_t count, int64_t rows,
-                         int64_t cols) const;
+  std::vector<int> Stack(const std::string& name, LogicalTensor::Use use, int64_t count,
+                         int64_t rows, int64_t cols) const;
 
   int AddParameter(const Parameter& parameter) const;
   // Nodes that declare one name add to one metric. Returns how many have done so before.

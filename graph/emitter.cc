@@ -38,11 +38,14 @@ Tensor Emitter::Input(int i) const {
 }
 
 Tensor Emitter::Weight(int i) const {
-  return i < std::ssize(node().parameters) ? tape_.weights[node().parameters[i]].Part(node().share, node().shares) : Tensor{};
+  return i < std::ssize(node().parameters)
+             ? tape_.weights[node().parameters[i]].Part(node().share, node().shares)
+             : Tensor{};
 }
 
 Tensor Emitter::WeightGradient(int i) const {
-  return Weight(i) ? tape_.gradients[node().parameters[i]].Part(node().share, node().shares) : Tensor{};
+  return Weight(i) ? tape_.gradients[node().parameters[i]].Part(node().share, node().shares)
+                   : Tensor{};
 }
 
 Tensor Emitter::Temporary(DType dtype, int64_t rows, int64_t cols, Role role) {

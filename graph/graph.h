@@ -64,8 +64,12 @@ struct ValueType {
 struct Node {
   // A node without parameters that a pass puts next to this one.
   Node Beside(std::shared_ptr<const Op> new_op, std::vector<int> in, std::vector<int> out) const {
-    return {.op = std::move(new_op), .name = name, .layer = layer, .inputs = std::move(in),
-            .outputs = std::move(out), .only_in_training = only_in_training};
+    return {.op = std::move(new_op),
+            .name = name,
+            .layer = layer,
+            .inputs = std::move(in),
+            .outputs = std::move(out),
+            .only_in_training = only_in_training};
   }
 
   std::shared_ptr<const Op> op;
@@ -81,8 +85,8 @@ struct Node {
   int shares = 1;
 };
 
-// A named sum over a step's tokens and all ranks, such as a loss, which the host reads. It reports the
-// means NAME.1, NAME.2 and so on as one, by their average.
+// A named sum over a step's tokens and all ranks, such as a loss, which the host reads. It reports
+// the means NAME.1, NAME.2 and so on as one, by their average.
 struct Metric {
   std::string name;
   const TokenField* per = nullptr;  // counts the tokens over which the host takes the mean

@@ -33,12 +33,17 @@ struct LogicalTensor {
   };
 
   int64_t size() const { return rows * cols; }
+  bool has_gradient() const { return use != kRoutingBias; }
   bool lives_with_experts() const { return use == kExpert || use == kExpertBias; }
 
   // The name and the shape of the file's tensor, which for a stack holds all its members.
-  std::string StoredName() const { return stack_size == 0 ? name : name.substr(0, name.rfind('[')); }
+  std::string StoredName() const {
+    return stack_size == 0 ? name : name.substr(0, name.rfind('['));
+  }
   std::vector<int64_t> StoredShape() const {
-    if (stack_size > 0) return use == kExpertBias ? std::vector{stack_size, rows} : std::vector{stack_size, cols, rows};
+    if (stack_size > 0)
+      return use == kExpertBias ? std::vector{stack_size, rows}
+                                : std::vector{stack_size, cols, rows};
     if (form == kVector) return {rows};
     return form == kMatrix ? std::vector{rows, cols} : std::vector{cols, rows};
   }

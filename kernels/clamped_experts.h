@@ -61,7 +61,8 @@ struct ClampedActivation {
         const float slope = open + curve.alpha * gate * open * (1 - open);
         dweight += dy * up * gate * open;
         StoreAt(dhalves, row, 2 * i, raw_gate > curve.limit ? 0 : dy * weight * up * slope);
-        StoreAt(dhalves, row, 2 * i + 1, fabsf(raw_up) > curve.limit ? 0 : dy * weight * gate * open);
+        StoreAt(dhalves, row, 2 * i + 1,
+                fabsf(raw_up) > curve.limit ? 0 : dy * weight * gate * open);
       }
       StoreAt(y, row, i, up * gate * open * weight);
     });

@@ -70,7 +70,8 @@ struct Experts {
         run(ClampedActivation{raw, bias, starts, own, weights, y, first, curve, halves, dweights});
         run(GroupedColumnSum{halves, starts, dbias, first});
       } else {
-        run(ActivatedMatmul<ExpertActivationBackward>{back, {raw, own, weights, y, halves, dweights}});
+        run(ActivatedMatmul<ExpertActivationBackward>{back,
+                                                      {raw, own, weights, y, halves, dweights}});
       }
       run(gemm(Gemm::kWeightGradient, rows, hidden, ddown));
       run(SpreadRows{x, slots, rows, first});

@@ -2,8 +2,8 @@
 
 #include "kernels/rowwise.h"
 
-// In multi-head latent attention (MLA) a head's key is its own part, and then a rotary part that all
-// heads share. `kv` holds each head's own part of the key, and then its value.
+// In multi-head latent attention (MLA) a head's key is its own part, and then a rotary part that
+// all heads share. `kv` holds each head's own part of the key, and then its value.
 namespace lockstep::kernels {
 
 struct LatentHeads {
@@ -65,7 +65,8 @@ struct LatentKeysBackward {
     if (head == sizes.heads) {
       return ForCols(sizes.shared, team, [&](int64_t i) {
         float sum = 0;
-        for (int h = 0; h < sizes.heads; ++h) sum += LoadAt(dk, row, h * sizes.key() + sizes.own + i);
+        for (int h = 0; h < sizes.heads; ++h)
+          sum += LoadAt(dk, row, h * sizes.key() + sizes.own + i);
         StoreAt(drotary, row, i, sum);
       });
     }

@@ -20,8 +20,8 @@ LS_PORTABLE bool IsPadding(const Tensor& padding, int64_t token) {
 
 inline constexpr int kMaxExpertGroups = 32;
 
-// Group-limited routing: a token chooses only within its `top` best of `count` equal runs of experts.
-// A run is as good as its two best experts together. A count of 0 is no limit.
+// Group-limited routing: a token chooses only within its `top` best of `count` equal runs of
+// experts. A run is as good as its two best experts together. A count of 0 is no limit.
 struct ExpertGroups {
   int count = 0;
   int top = 0;
@@ -129,7 +129,9 @@ struct Route {
       float merit = -INFINITY;
       int best = INT_MAX;
       for (int e = team.index(); e < logits.cols; e += team.size()) {
-        if (groups.count > 0 && (open >> e / (static_cast<int>(logits.cols) / groups.count) & 1) == 0) continue;
+        if (groups.count > 0 &&
+            (open >> e / (static_cast<int>(logits.cols) / groups.count) & 1) == 0)
+          continue;
         const float own = Merit(scores, token, e);
         if (own > merit && (own < last_merit || (own == last_merit && e > last))) {
           merit = own;
@@ -192,8 +194,9 @@ struct RouteBackward {
     const float* dweight = dweights.row<float>(token);
     const auto picked = [&](int j) { return chosen[j] == kNowhere ? NAN : scores[chosen[j]]; };
     const float picked_sum = rule.normalize ? sum_over(choices.cols, picked) + Scores::kTiny : 1;
-    const float pull =
-        rule.factor() * sum_over(choices.cols, [&](int j) { return dweight[j] * picked(j); }) / picked_sum;
+    const float pull = rule.factor() *
+                       sum_over(choices.cols, [&](int j) { return dweight[j] * picked(j); }) /
+                       picked_sum;
 
     const bool counted = !IsPadding(padding, token);
     const float weight = counted ? *scale.data<float>() : 0;
@@ -210,7 +213,8 @@ struct RouteBackward {
     for (int e = team.index(); e < logits.cols; e += team.size()) {
       float dscore = weight * balance_weight * (load(e) - balance) / all;
       for (int j = 0; j < choices.cols; ++j) {
-        if (chosen[j] == e) dscore += (rule.factor() * dweight[j] - (rule.normalize ? pull : 0)) / picked_sum;
+        if (chosen[j] == e)
+          dscore += (rule.factor() * dweight[j] - (rule.normalize ? pull : 0)) / picked_sum;
       }
       // A softmax takes away Σ score · dscore, which is zero for whatever was normalized.
       const float through =

@@ -5,7 +5,8 @@
 #include "kernels/elementwise_update.h"
 #include "kernels/math.h"
 
-// Small kernels that a team runs on one row at a time. Their tensors may be any mix of f32 and bf16.
+// Small kernels that a team runs on one row at a time. Their tensors may be any mix of f32 and
+// bf16.
 namespace lockstep::kernels {
 
 LS_PORTABLE float LoadAt(const Tensor& t, int64_t row, int64_t col) {
@@ -65,8 +66,8 @@ struct SoftCap {
   void OnCuda(Stream& stream) const;
 };
 
-// y = sigmoid(gate) · x, where `gate` has one column. Going backward `x` is the output's gradient, y
-// the input's, and `input` the forward pass's x.
+// y = sigmoid(gate) · x, where `gate` has one column. Going backward `x` is the output's gradient,
+// y the input's, and `input` the forward pass's x.
 struct SigmoidGate {
   static constexpr const char* kName = "sigmoid_gate";
 

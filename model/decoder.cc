@@ -29,18 +29,22 @@ Value EmbedWords(const Builder& b, Table words, const TokenField& ids, const Mod
   return m.scaled_embedding ? Scale(b, x, std::sqrt(static_cast<float>(m.hidden))) : x;
 }
 
-// DeepSeek-V3's multi-token prediction. Depth k joins the state at a token with the embedding of the
-// one k ahead, and through one more block like the last predicts the token after that. Files hold
-// it as the block after the last.
+// DeepSeek-V3's multi-token prediction. Depth k joins the state at a token with the embedding of
+// the one k ahead, and through one more block like the last predicts the token after that. Files
+// hold it as the block after the last.
 void PredictFurther(const Builder& root, Table words, Table head, Value x, const ModelSpec& m) {
   for (int depth = 1; depth <= m.mtp_layers; ++depth) {
-    const Builder b = root.OnlyInTraining().Scope(Cat(m.names.blocks, ".", m.blocks.size() + depth - 1));
-    const Value ahead = m.norm.Apply(b.Scope("enorm"), EmbedWords(b, words, tokens::AheadBy(depth).id, m));
+    const Builder b =
+        root.OnlyInTraining().Scope(Cat(m.names.blocks, ".", m.blocks.size() + depth - 1));
+    const Value ahead =
+        m.norm.Apply(b.Scope("enorm"), EmbedWords(b, words, tokens::AheadBy(depth).id, m));
     const Value both = Concat(b, ahead, m.norm.Apply(b.Scope("hnorm"), x));
     x = AddBlock(b, Linear(b.Scope("eh_proj"), both, x.axis()), m.blocks.back(), m);
     x = m.norm.Apply(b.Scope("shared_head.norm"), x);
-    NextTokenLoss(b, head, x, {.logit_cap = static_cast<float>(m.logit_cap), .depth = depth,
-                               .weight = m.mtp_weight / static_cast<float>(m.mtp_layers)});
+    NextTokenLoss(b, head, x,
+                  {.logit_cap = static_cast<float>(m.logit_cap),
+                   .depth = depth,
+                   .weight = m.mtp_weight / static_cast<float>(m.mtp_layers)});
   }
 }
 

@@ -23,7 +23,8 @@ Status CheckFlow(const Graph& graph) {
     if (!std::ranges::all_of(node.outputs, [&](int value) { return used[value]; }))
       return BadInput("a value of `", node.name, "` is never used");
   }
-  if (std::ranges::count_if(graph.nodes, [](const Node& n) { return n.outputs.empty() && !n.only_in_training; }) != 1)
+  if (std::ranges::count_if(
+          graph.nodes, [](const Node& n) { return n.outputs.empty() && !n.only_in_training; }) != 1)
     return BadInput("it must end with one NextTokenLoss");
   std::set<std::string_view> names;
   for (const LogicalTensor& tensor : graph.tensors) {

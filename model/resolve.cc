@@ -57,11 +57,13 @@ Status RefuseIdleKeys(const ModelSettings& s, const ModelSpec& m) {
   if (s.window > 0 && !m.parts.Has(kSlidingAttention))
     return BadInput("model.window is set, but this ", family, " has no sliding window");
   if ((s.kv_latent > 0 || s.q_latent) && !m.parts.Has(kLatentAttention))
-    return BadInput("model.kv_latent or model.q_latent is set, but ", family, " has no latent attention");
+    return BadInput("model.kv_latent or model.q_latent is set, but ", family,
+                    " has no latent attention");
   if (s.rope_theta != 0 && m.learned_positions > 0)
     return BadInput("model.rope_theta is set, but ", family, " has no rotary positions");
   if (s.mtp_layers > 0 && !m.architecture.empty())
-    return BadInput("model.mtp_layers is set, but `", m.architecture, "` has a forward pass of its own");
+    return BadInput("model.mtp_layers is set, but `", m.architecture,
+                    "` has a forward pass of its own");
   return OkStatus();
 }
 

@@ -80,7 +80,7 @@ struct ModelSpec {
   float init_stddev = 0.02;
   bool scaled_init = false;
   float z_loss_weight = 0;
-  int64_t mtp_layers = 0;  // that are trained
+  int64_t mtp_layers = 0;         // that are trained
   int64_t stored_mtp_layers = 0;  // that its files may hold
   float mtp_weight = 0;
 };

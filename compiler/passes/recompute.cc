@@ -32,7 +32,8 @@ class Recomputer {
     for (size_t n = 0; n < graph.nodes.size(); ++n) {
       const Node& node = graph.nodes[n];
       const bool in_block = node.layer > 0 && node.layer < graph.layers - 1;
-      repeatable_[n] = node.always_recomputed || (in_block && levels[node.layer] >= node.op->recomputed_from());
+      repeatable_[n] =
+          node.always_recomputed || (in_block && levels[node.layer] >= node.op->recomputed_from());
     }
     KeepWhatCrossesLayers(graph, use_def);
     KeepWhatSharesABufferWithTheKept();

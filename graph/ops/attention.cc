@@ -16,7 +16,8 @@ class AttentionOp : public Op, Blockwise {
   const char* name() const override { return "attention"; }
   StatusOr<ValueTypes> Outputs(const Signature& s) const override {
     const auto& [q, k, v] = std::tie(s.inputs[0].axis, s.inputs[1].axis, s.inputs[2].axis);
-    if (q.kind != Axis::kHeads || !k.has_heads() || k.kind != v.kind || k.total != v.total || q.width != k.width)
+    if (q.kind != Axis::kHeads || !k.has_heads() || k.kind != v.kind || k.total != v.total ||
+        q.width != k.width)
       return BadInput("its inputs must have the widths of heads, and of key-value heads twice");
     if (q.total % k.total != 0)
       return BadInput(q.total, " heads are no multiple of ", k.total, " key-value heads");
@@ -78,7 +79,8 @@ class AttentionOp : public Op, Blockwise {
 
   void FinishBackward(Emitter& e, const AttentionResult& whole, const Tensor& dout) const override {
     if (!e.Weight(0)) return;
-    e.Emit(kernels::AttentionSinkBackward{e.Weight(0), whole.out, dout, whole.lse, e.WeightGradient(0)});
+    e.Emit(kernels::AttentionSinkBackward{e.Weight(0), whole.out, dout, whole.lse,
+                                          e.WeightGradient(0)});
   }
 
  private:
@@ -117,7 +119,8 @@ class AttentionOp : public Op, Blockwise {
 
 }  // namespace
 
-Value Attention(const Builder& b, Value q, Value k, Value v, kernels::AttentionOptions options, bool sinks) {
+Value Attention(const Builder& b, Value q, Value k, Value v, kernels::AttentionOptions options,
+                bool sinks) {
   options.head_dim = static_cast<int>(q.axis().width);
   if (v.axis().width != q.axis().width) options.value_dim = static_cast<int>(v.axis().width);
   std::vector<int> parameters;
@@ -125,7 +128,8 @@ Value Attention(const Builder& b, Value q, Value k, Value v, kernels::AttentionO
     const int logits = b.Vector("sinks", LogicalTensor::kBias, q.axis().count, 0);
     parameters = {b.AddParameter({{{logits, 0, Axis::Heads(q.axis().count, 1)}}, Axis::Plain(1)})};
   }
-  return b.Apply(std::make_shared<AttentionOp>(options), {q, k, v, b.Input(tokens::kSample)}, parameters)[0];
+  return b.Apply(std::make_shared<AttentionOp>(options), {q, k, v, b.Input(tokens::kSample)},
+                 parameters)[0];
 }
 
 }  // namespace lockstep

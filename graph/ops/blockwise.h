@@ -38,7 +38,8 @@ class Blockwise {
                               const Tensor& dout, const AttentionBlock& d) const = 0;
   // What happens once for all keys, such as adding a sink; and the gradient of that.
   virtual void Finish(Emitter& e, const AttentionResult& whole) const = 0;
-  virtual void FinishBackward(Emitter& e, const AttentionResult& whole, const Tensor& dout) const = 0;
+  virtual void FinishBackward(Emitter& e, const AttentionResult& whole,
+                              const Tensor& dout) const = 0;
 };
 
 }  // namespace lockstep

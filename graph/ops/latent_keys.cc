@@ -36,8 +36,9 @@ class LatentKeysOp : public Op {
 
  private:
   kernels::LatentHeads Sizes(const Emitter& e) const {
-    return {static_cast<int>(e.InputAxis(0).count), static_cast<int>(e.InputAxis(0).width - value_dim_),
-            static_cast<int>(e.Input(1).cols), static_cast<int>(value_dim_)};
+    return {static_cast<int>(e.InputAxis(0).count),
+            static_cast<int>(e.InputAxis(0).width - value_dim_), static_cast<int>(e.Input(1).cols),
+            static_cast<int>(value_dim_)};
   }
   std::pair<Tensor, Tensor> Split(const Emitter& e, const Tensor& both) const {
     const int64_t values = e.InputAxis(0).count * value_dim_;

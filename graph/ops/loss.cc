@@ -68,7 +68,8 @@ class LossOp : public Op {
     const Tensor scale = TokenWeight(e);
     for (int64_t first = 0; first < rows; first += e.options().loss_chunk) {
       const int64_t count = std::min(e.options().loss_chunk, rows - first);
-      Chunk(e, first, scale, losses.Rows(first, count), log_sums ? log_sums.Rows(first, count) : Tensor{});
+      Chunk(e, first, scale, losses.Rows(first, count),
+            log_sums ? log_sums.Rows(first, count) : Tensor{});
     }
     // Ranks that split the vocabulary all know the losses, and one counts them.
     if (e.RowAxis(0).first > 0) return;
@@ -89,7 +90,8 @@ class LossOp : public Op {
     return all;
   }
 
-  void Chunk(Emitter& e, int64_t first, const Tensor& scale, const Tensor& losses, const Tensor& log_sums) const {
+  void Chunk(Emitter& e, int64_t first, const Tensor& scale, const Tensor& losses,
+             const Tensor& log_sums) const {
     const bool training = e.options().training;
     const Axis& vocab = e.RowAxis(0);
     const Tensor x = e.Input(0).Rows(first, losses.rows);
@@ -135,8 +137,8 @@ void NextTokenLoss(const Builder& b, Table head, Value x, const LossOptions& opt
                               : Metric{kLossMetric, &tokens::kHasTarget};
   b.AddMetric(metric);
   if (options.z_weight > 0) b.AddMetric({kOutputZLossMetric, &tokens::kHasTarget});
-  b.Apply(std::make_shared<LossOp>(options, metric), {x, b.Input(ahead ? ahead->target : tokens::kTarget)},
-          {head.parameter});
+  b.Apply(std::make_shared<LossOp>(options, metric),
+          {x, b.Input(ahead ? ahead->target : tokens::kTarget)}, {head.parameter});
 }
 
 }  // namespace lockstep

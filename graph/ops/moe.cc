@@ -63,12 +63,14 @@ std::vector<Parameter> StackedWeights(const Builder& b, const Builder& out, cons
   Axis pairs = Axis::ExpertFfn(ffn);
   pairs.width = 2;
   return {
-      {{{b.Matrix("router.weight", LogicalTensor::kRouter, count, hidden.size()), 0, experts}}, hidden},
+      {{{b.Matrix("router.weight", LogicalTensor::kRouter, count, hidden.size()), 0, experts}},
+       hidden},
       stack(b, "experts.gate_up_proj", LogicalTensor::kExpert, pairs, hidden),
       stack(out, "experts.down_proj", LogicalTensor::kExpert, hidden, Axis::ExpertFfn(ffn)),
       {{{b.Vector("router.bias", LogicalTensor::kBias, count, 0), 0, experts}}, Axis::Plain(1)},
       stack(zeros, "experts.gate_up_proj_bias", LogicalTensor::kExpertBias, pairs, Axis::Plain(1)),
-      {{{zeros.Matrix("experts.down_proj_bias", LogicalTensor::kBias, count, hidden.size()), 0, experts}},
+      {{{zeros.Matrix("experts.down_proj_bias", LogicalTensor::kBias, count, hidden.size()), 0,
+         experts}},
        hidden}};
 }
 

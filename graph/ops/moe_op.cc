@@ -29,7 +29,11 @@ void DownBiasesBackward(Emitter& e, const Router& router, const Tensor& dweights
   const Tensor ddense = e.Temporary(DType::kF32, dense.rows, dense.cols);
   e.Emit(kernels::Matmul{.a = dy, .b = e.Weight(moe::kDownBias), .c = ddense, .transpose_b = true});
   e.Emit(kernels::GatherWeightGradients{router.choices(), ddense, dweights});
-  e.Emit(kernels::Matmul{.a = dense, .b = dy, .c = e.WeightGradient(moe::kDownBias), .transpose_a = true, .accumulate = true});
+  e.Emit(kernels::Matmul{.a = dense,
+                         .b = dy,
+                         .c = e.WeightGradient(moe::kDownBias),
+                         .transpose_a = true,
+                         .accumulate = true});
 }
 
 class AllExpertsHere : public TokenDispatcher {
@@ -148,7 +152,8 @@ Routine LocalExperts::Backward(Emitter& e, const Tensor& x, const Tensor& dy, co
   return routine;
 }
 
-std::shared_ptr<const Op> NewMoeOp(const RoutingOptions& routing, std::optional<kernels::ClampedSwiGlu> clamped, int index) {
+std::shared_ptr<const Op> NewMoeOp(const RoutingOptions& routing,
+                                   std::optional<kernels::ClampedSwiGlu> clamped, int index) {
   return std::make_shared<MoeOp>(routing, clamped.value_or(kernels::ClampedSwiGlu()), index);
 }
 

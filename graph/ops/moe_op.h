@@ -51,6 +51,7 @@ class Routed {
 };
 
 // The op with all experts on this rank. `index` counts the model's routers.
-std::shared_ptr<const Op> NewMoeOp(const RoutingOptions& routing, std::optional<kernels::ClampedSwiGlu> clamped, int index);
+std::shared_ptr<const Op> NewMoeOp(const RoutingOptions& routing,
+                                   std::optional<kernels::ClampedSwiGlu> clamped, int index);
 
 }  // namespace lockstep

@@ -32,7 +32,8 @@ class NormOp : public Op {
                                 .bias = e.Weight(1),
                                 .y = e.Output(),
                                 .statistics = statistics,
-                                .eps = eps_, .offset = offset_});
+                                .eps = eps_,
+                                .offset = offset_});
   }
 
   // The weights' gradients cost almost nothing in the same pass, so they are never put off.
@@ -43,7 +44,8 @@ class NormOp : public Op {
                                  .dy = e.OutputGradient(),
                                  .dx = e.InputGradient(0),
                                  .dweight = e.WeightGradient(0),
-                                 .dbias = e.WeightGradient(1), .offset = offset_});
+                                 .dbias = e.WeightGradient(1),
+                                 .offset = offset_});
   }
 
   Recompute recomputed_from() const override { return Recompute::kSelective; }
@@ -53,7 +55,8 @@ class NormOp : public Op {
   float offset_;
 };
 
-int NormParameter(const Builder& b, const char* name, LogicalTensor::Use use, Value x, float initial) {
+int NormParameter(const Builder& b, const char* name, LogicalTensor::Use use, Value x,
+                  float initial) {
   const int64_t width = x.axis().width;
   const int vector = b.Vector(name, use, width, initial);
   return b.AddParameter({{{vector, 0, Axis::Plain(width)}}, Axis::Plain(1)});

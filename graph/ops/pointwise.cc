@@ -69,7 +69,9 @@ class ScaleOp : public ElementwiseOp {
   explicit ScaleOp(float factor) : factor_(factor) {}
 
   const char* name() const override { return "scale"; }
-  void Forward(Emitter& e) const override { e.Emit(kernels::Scale{e.Input(0), e.Output(), factor_}); }
+  void Forward(Emitter& e) const override {
+    e.Emit(kernels::Scale{e.Input(0), e.Output(), factor_});
+  }
   void InputGradient(Emitter& e) const override {
     e.Emit(kernels::Scale{e.OutputGradient(), e.InputGradient(0), factor_});
   }
@@ -101,14 +103,16 @@ class ConcatOp : public ElementwiseOp {
   const char* name() const override { return "concat"; }
   StatusOr<ValueTypes> Outputs(const Signature& s) const override {
     const auto& [left, right] = std::tie(s.inputs[0].axis, s.inputs[1].axis);
-    if (left.kind != Axis::kPlain || right.kind != Axis::kPlain) return BadInput("it takes plain widths");
+    if (left.kind != Axis::kPlain || right.kind != Axis::kPlain)
+      return BadInput("it takes plain widths");
     return ValueTypes{s.hidden.With(Axis::Plain(left.size() + right.size()))};
   }
   void Forward(Emitter& e) const override {
     for (const int i : {0, 1}) e.Emit(kernels::Copy{e.Input(i), Side(e, e.Output(), i)});
   }
   void InputGradient(Emitter& e) const override {
-    for (const int i : {0, 1}) e.Emit(kernels::Copy{Side(e, e.OutputGradient(), i), e.InputGradient(i)});
+    for (const int i : {0, 1})
+      e.Emit(kernels::Copy{Side(e, e.OutputGradient(), i), e.InputGradient(i)});
   }
 
  private:

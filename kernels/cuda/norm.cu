@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(kThreads) Normalise(const __grid_constant__ No
   ForOwnPacks<N, P>(width, [&](int p, int col) {
     const auto weight = Values::Load(k.weight, 0, col);
     const auto bias = k.bias ? Values::Load(k.bias, 0, col) : Values{};
-    for (int i = 0; i < N; ++i) x[p][i] = (x[p][i] - mean) * scale * (weight[i] + k.offset) + bias[i];
+    for (int i = 0; i < N; ++i)
+      x[p][i] = (x[p][i] - mean) * scale * (weight[i] + k.offset) + bias[i];
     x[p].Store(k.y, at.row, at.col + col);
     finder.See(x[p]);
   });

@@ -30,25 +30,27 @@ void Config(ConfigTable& t, ModelSpec& m) {
   AttentionSpec& attention = AttentionOf(m);
   t.Size("query_pre_attn_scalar", attention.score_dim, 256);
   t.Fraction("rms_norm_eps", m.norm.eps, 1e-6);
-  if (t.reading() || m.logit_cap > 0) t.Number("final_logit_softcapping", m.logit_cap, 0, 1e-3, 1e6);
+  if (t.reading() || m.logit_cap > 0)
+    t.Number("final_logit_softcapping", m.logit_cap, 0, 1e-3, 1e6);
   t.Constant("hidden_activation", {"gelu_pytorch_tanh", "gelu_new", "gelu_fast"});
   t.Expect("use_bidirectional_attention", {false});
   const int64_t period = std::max<int64_t>(t.Given("sliding_window_pattern", 6), 1);
-  WindowFields(t, m, {.window = 4096, .in_block = [=](int64_t i) { return (i + 1) % period != 0; }});
+  WindowFields(t, m,
+               {.window = 4096, .in_block = [=](int64_t i) { return (i + 1) % period != 0; }});
   RopeFieldsByLayer(t, m, /*local_theta=*/1e4, "rope_local_base_freq");
 }
 
 // The sizes from 4B on stretch the positions of their full blocks, and have a longer window.
 std::string Gemma3(int layers, int hidden, int heads, int kv_heads, int head_dim, int ffn) {
   const bool small = hidden < 2560;
-  return absl::StrFormat(R"({
+  return absl::StrFormat(
+      R"({
       "num_hidden_layers": %d, "hidden_size": %d, "num_attention_heads": %d,
       "num_key_value_heads": %d, "head_dim": %d, "query_pre_attn_scalar": %d,
       "intermediate_size": %d, "bos_token_id": 2, "eos_token_id": 1, %s})",
-                         layers, hidden, heads, kv_heads, head_dim,
-                         head_dim == 256 ? 256 : hidden / heads, ffn,
-                         small ? R"("vocab_size": 262144, "sliding_window": 512)"
-                               : R"("sliding_window": 1024, "rope_scaling": {"rope_type": "linear", "factor": 8})");
+      layers, hidden, heads, kv_heads, head_dim, head_dim == 256 ? 256 : hidden / heads, ffn,
+      small ? R"("vocab_size": 262144, "sliding_window": 512)"
+            : R"("sliding_window": 1024, "rope_scaling": {"rope_type": "linear", "factor": 8})");
 }
 
 }  // namespace

@@ -38,7 +38,8 @@ Family Define() {
   return {.name = "Olmo 3",
           .class_name = "Olmo3ForCausalLM",
           .config = Config,
-          .presets = {{"olmo3-7b", Olmo3(32, 4096, 32, 11008)}, {"olmo3-32b", Olmo3(64, 5120, 8, 27648)}}};
+          .presets = {{"olmo3-7b", Olmo3(32, 4096, 32, 11008)},
+                      {"olmo3-32b", Olmo3(64, 5120, 8, 27648)}}};
 }
 
 }  // namespace lockstep::families::olmo3

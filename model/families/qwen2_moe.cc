@@ -18,10 +18,12 @@ void Config(ConfigTable& t, ModelSpec& m) {
   moe.shared_gate = true;
   if (!t.Enables("use_sliding_window", HasWindow(m))) return;
   const int64_t end = t.Given("max_window_layers", 28);
-  WindowFields(t, m, {.window = 4096, .in_block = [=](int64_t i) { return i % 2 == 0 && i < end; }});
+  WindowFields(t, m,
+               {.window = 4096, .in_block = [=](int64_t i) { return i % 2 == 0 && i < end; }});
 }
 
-constexpr const char* kA27b = R"({"rope_theta": 1e6, "bos_token_id": 151643, "eos_token_id": 151643})";
+constexpr const char* kA27b =
+    R"({"rope_theta": 1e6, "bos_token_id": 151643, "eos_token_id": 151643})";
 
 constexpr const char* kA14b = R"({
     "num_hidden_layers": 28, "hidden_size": 3584, "num_attention_heads": 28, "num_key_value_heads": 4,

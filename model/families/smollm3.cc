@@ -17,7 +17,8 @@ void Config(ConfigTable& t, ModelSpec& m) {
   const int64_t interval = std::max<int64_t>(t.Given("no_rope_layer_interval", 4), 1);
   std::vector<int64_t> has_rope;
   for (const BlockSpec& block : m.blocks) {
-    const bool lacks = t.reading() ? (block.index + 1) % interval == 0 : block.mixer.part.ends_with(nope);
+    const bool lacks =
+        t.reading() ? (block.index + 1) % interval == 0 : block.mixer.part.ends_with(nope);
     has_rope.push_back(lacks ? 0 : 1);
   }
   t.List("no_rope_layers", has_rope);

@@ -15,14 +15,17 @@ constexpr int64_t kMaxExpertsInAll = 1 << 16;
 bool ConcernsExperts(const ModelSettings& s) {
   const double rates = s.capacity_factor + s.router_aux_loss_coef.value_or(0) +
                        s.router_z_loss_coef + s.router_bias_rate;
-  return rates != 0 || s.top_k + s.expert_ffn + s.expert_groups + s.top_groups + s.shared_experts.value_or(0) != 0 ||
+  return rates != 0 ||
+         s.top_k + s.expert_ffn + s.expert_groups + s.top_groups + s.shared_experts.value_or(0) !=
+             0 ||
          s.router != RouterScore::kAuto || s.router_bias;
 }
 
 Status CheckGroups(const RoutingOptions& r) {
   const int64_t size = r.experts / r.groups;
   if (r.top_groups == r.groups) return OkStatus();
-  if (r.top_groups < r.groups && r.experts % r.groups == 0 && size >= 2 && r.top_k <= r.top_groups * size)
+  if (r.top_groups < r.groups && r.experts % r.groups == 0 && size >= 2 &&
+      r.top_k <= r.top_groups * size)
     return OkStatus();
   return BadInput("model.expert_groups (", r.groups, ") must divide model.experts (", r.experts,
                   ") into groups of 2 or more, and model.top_groups (", r.top_groups,
@@ -39,7 +42,8 @@ Value MoeSpec::Build(const Builder& b, Value x, const ModelSpec& model) const {
   Value shared = mlp.Build(b.Scope(shared_scope), x, model);
   if (shared_gate) {
     const Builder gate = b.Scope(shared_scope + "_gate");
-    shared = SigmoidGate(gate, shared, Linear(gate, x, Axis::Plain(1), {.use = LogicalTensor::kRouter}));
+    shared =
+        SigmoidGate(gate, shared, Linear(gate, x, Axis::Plain(1), {.use = LogicalTensor::kRouter}));
   }
   return Add(b, routed, shared);
 }
@@ -79,9 +83,11 @@ void MoeSpec::Describe(const ModelSpec& model, Traits& traits) const {
   traits.Add("model.experts", routing.experts);
   traits.Add("model.top_k", routing.top_k);
   traits.Add("model.expert_ffn", experts.width);
-  traits.Add("model.shared_experts", static_cast<double>(SharedWidth()) / static_cast<double>(experts.width));
+  traits.Add("model.shared_experts",
+             static_cast<double>(SharedWidth()) / static_cast<double>(experts.width));
   if (shared_gate && SharedWidth() > 0) traits.Add("shared expert's gate", true);
-  if (experts.clamped) traits.Add("clamped SwiGLU", Cat(experts.clamped->alpha, "/", experts.clamped->limit));
+  if (experts.clamped)
+    traits.Add("clamped SwiGLU", Cat(experts.clamped->alpha, "/", experts.clamped->limit));
   if (routing.top_groups < routing.groups) {
     traits.Add("model.expert_groups", routing.groups);
     traits.Add("model.top_groups", routing.top_groups);

@@ -17,7 +17,9 @@ struct MoeSpec : PartOf<MoeSpec> {
   Status Override(const ModelSettings& s, int64_t hidden_before, const ModelSpec& model) override;
   void Describe(const ModelSpec& model, Traits& traits) const override;
 
-  int64_t SharedWidth() const { return shared_width > 0 ? shared_width : shared_experts * experts.width; }
+  int64_t SharedWidth() const {
+    return shared_width > 0 ? shared_width : shared_experts * experts.width;
+  }
 
   RoutingOptions routing;
   ExpertOptions experts;  // a width of 0 is that of the model's MLP

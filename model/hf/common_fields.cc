@@ -44,7 +44,8 @@ void FrameFields(ConfigTable& t, ModelSpec& m) {
   t.Flag("tie_word_embeddings", m.tied, false);
   t.Fraction("initializer_range", m.init_stddev, 0.02);
   if (m.mtp_layers > 0) m.stored_mtp_layers = m.mtp_layers;
-  if (t.reading() || m.stored_mtp_layers > 0) t.Count("num_nextn_predict_layers", m.stored_mtp_layers, 0, kMaxBlocks);
+  if (t.reading() || m.stored_mtp_layers > 0)
+    t.Count("num_nextn_predict_layers", m.stored_mtp_layers, 0, kMaxBlocks);
 }
 
 void BlockFields(ConfigTable& t, ModelSpec& m) {
@@ -125,7 +126,8 @@ void DeepSeekExpertFields(ConfigTable& t, ModelSpec& m) {
   t.Expect("scoring_func", {"sigmoid"});
   t.Expect("topk_method", {"noaux_tc"});
   t.Expect("moe_layer_freq", {1});
-  t.Note("num_nextn_predict_layers", static_cast<int>(m.stored_mtp_layers));  // or else it would be 1
+  t.Note("num_nextn_predict_layers",
+         static_cast<int>(m.stored_mtp_layers));  // or else it would be 1
   routing.sigmoid = routing.biased = true;
   moe.scope = "mlp";
   moe.experts.names = {};
@@ -145,8 +147,10 @@ void WindowFields(ConfigTable& t, ModelSpec& m, const WindowDefaults& defaults) 
   t.SizeOrNull("sliding_window", window, defaults.window, kMaxPositions);
   if (!t.reading()) {
     Json types;
-    for (const BlockSpec& block : m.blocks) types.push_back(IsWindowed(block) ? kSlidingAttention : kFullAttention);
-    const bool implied = !defaults.in_block && (window == 0 || std::ranges::all_of(m.blocks, IsWindowed));
+    for (const BlockSpec& block : m.blocks)
+      types.push_back(IsWindowed(block) ? kSlidingAttention : kFullAttention);
+    const bool implied =
+        !defaults.in_block && (window == 0 || std::ranges::all_of(m.blocks, IsWindowed));
     if (defaults.by_layer && !implied) t.Set("layer_types", types);
     return;
   }
@@ -155,7 +159,8 @@ void WindowFields(ConfigTable& t, ModelSpec& m, const WindowDefaults& defaults) 
   const Json types = defaults.by_layer ? t.Get("layer_types") : Json();
   for (BlockSpec& block : m.blocks) {
     const bool listed = types.is_array() && block.index < std::ssize(types);
-    if (listed ? types[block.index] != kFullAttention : !defaults.in_block || defaults.in_block(block.index))
+    if (listed ? types[block.index] != kFullAttention
+               : !defaults.in_block || defaults.in_block(block.index))
       block.mixer.part = kSlidingAttention;
   }
 }
@@ -167,7 +172,8 @@ void QwenWindowFields(ConfigTable& t, ModelSpec& m) {
 }
 
 bool HeadsDivideWidth(const ModelSpec& m) {
-  return m.parts.Has(kFullAttention) && m.hidden % m.parts.Get<AttentionSpec>(kFullAttention).heads == 0;
+  return m.parts.Has(kFullAttention) &&
+         m.hidden % m.parts.Get<AttentionSpec>(kFullAttention).heads == 0;
 }
 
 bool HasSharedExperts(const ModelSpec& m) {

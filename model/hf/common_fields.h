@@ -25,14 +25,15 @@ void ExpertFields(ConfigTable& t, ModelSpec& m, int64_t experts, int64_t top_k);
 void QwenExpertFields(ConfigTable& t, ModelSpec& m);
 // Those, and all that Lockstep's experts can have beyond them.
 void AllExpertFields(ConfigTable& t, ModelSpec& m);
-// DeepSeek-V3's experts: sigmoid scores, a routing bias, groups, shared experts, dense first blocks.
+// DeepSeek-V3's experts: sigmoid scores, a routing bias, groups, shared experts, dense first
+// blocks.
 void DeepSeekExpertFields(ConfigTable& t, ModelSpec& m);
 
 struct WindowDefaults {
-  int64_t window = 0;       // if sliding_window is absent; null means none
+  int64_t window = 0;  // if sliding_window is absent; null means none
   // Whether a block has the window, unless layer_types says. Without this, all do.
   std::function<bool(int64_t block)> in_block;
-  bool by_layer = true;     // false if the class gives every block the window all the same
+  bool by_layer = true;  // false if the class gives every block the window all the same
 };
 // A sliding window. It comes after all of attention's other fields.
 void WindowFields(ConfigTable& t, ModelSpec& m, const WindowDefaults& defaults);

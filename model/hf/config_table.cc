@@ -69,7 +69,8 @@ void ConfigTable::Size(const std::string& name, int64_t& member, int64_t otherwi
   if (reading() && Has(name)) member = std::max<int64_t>(member, 1);  // after an error
 }
 
-void ConfigTable::SizeOrNull(const std::string& name, int64_t& member, int64_t otherwise, double max) {
+void ConfigTable::SizeOrNull(const std::string& name, int64_t& member, int64_t otherwise,
+                             double max) {
   if (!reading() && member == 0) return Set(name, nullptr);
   Size(name, member, object_->contains(name) ? 0 : otherwise, max);
 }
@@ -78,7 +79,8 @@ void ConfigTable::List(const std::string& name, std::vector<int64_t>& member) {
   Set(name, member);
   const Json list = Get(name);
   if (list.is_null()) return;
-  if (!list.is_array() || list.size() < member.size() || !std::ranges::all_of(list, &Json::is_number_integer))
+  if (!list.is_array() || list.size() < member.size() ||
+      !std::ranges::all_of(list, &Json::is_number_integer))
     return Refuse(name, Cat("it must be a list of ", member.size(), " whole numbers"));
   list.get_to(member);
 }
@@ -87,7 +89,8 @@ void ConfigTable::Fraction(const std::string& name, float& member, double otherw
   Number(name, member, otherwise, 0, 0.999999);
 }
 
-void ConfigTable::Number(const std::string& name, float& member, double otherwise, double min, double max) {
+void ConfigTable::Number(const std::string& name, float& member, double otherwise, double min,
+                         double max) {
   // A file should get 1e-05, and not the 9.99999974e-06 that the float holds.
   std::array<char, 32> shortest{};
   std::to_chars(shortest.begin(), shortest.end(), member);

@@ -36,7 +36,8 @@ class ConfigTable {
   // A whole number from 1 to `max`.
   void Size(const std::string& name, int64_t& member, int64_t otherwise, double max = 1 << 24);
   // A Size for which null, unlike an absent field, means 0.
-  void SizeOrNull(const std::string& name, int64_t& member, int64_t otherwise, double max = 1 << 24);
+  void SizeOrNull(const std::string& name, int64_t& member, int64_t otherwise,
+                  double max = 1 << 24);
   // A whole number from 0 to `max`.
   void Count(const std::string& name, int64_t& member, int64_t otherwise, double max = 1e9);
   void Number(const std::string& name, double& member, double otherwise, double min, double max);

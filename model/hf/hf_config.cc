@@ -58,10 +58,12 @@ void RefuseMissingParts(ConfigTable& t, const ModelSpec& m) {
 
 // The config of the language model, in a folder that may also have a vision tower.
 Json TextPart(const Json& config) {
-  if (!config.contains("vision_config") || !config.value("text_config", Json()).is_object()) return config;
+  if (!config.contains("vision_config") || !config.value("text_config", Json()).is_object())
+    return config;
   Json text = config["text_config"];
   if (!text.contains("model_type")) text["model_type"] = TextAt(config, "model_type") + "_text";
-  for (const char* shared : {"tie_word_embeddings", "eos_token_id", "bos_token_id", "quantization_config", "auto_map"}) {
+  for (const char* shared :
+       {"tie_word_embeddings", "eos_token_id", "bos_token_id", "quantization_config", "auto_map"}) {
     if (!config.value(shared, Json()).is_null()) text[shared] = config[shared];
   }
   return text;

@@ -127,7 +127,8 @@ StoredTensors Unstacked(const std::string& name, const StoredTensor& stack) {
     return {{name, stack}};
   StoredTensors parts;
   for (int64_t i = 0; i < stack.shape[0] * count; ++i) {
-    parts[Cat(name.substr(0, name.rfind('.') + 1), i / count, ".", projections[i % count], ".weight")] =
+    parts[Cat(name.substr(0, name.rfind('.') + 1), i / count, ".", projections[i % count],
+              ".weight")] =
         stack.Part(i, stack.shape[0] * count, {stack.shape[1] / count, stack.shape[2]});
   }
   return parts;
@@ -145,7 +146,8 @@ StatusOr<StoredTensors> ReadWeights(const std::string& folder) {
     const std::string bare = InTextPart(WithoutWrappers(name));
     if (bare.empty()) continue;
     // gpt-oss's stacks, which have biases, stay whole.
-    StoredTensors parts = stored.contains(name + "_bias") ? StoredTensors{{bare, tensor}} : Unstacked(bare, tensor);
+    StoredTensors parts =
+        stored.contains(name + "_bias") ? StoredTensors{{bare, tensor}} : Unstacked(bare, tensor);
     tensors.merge(parts);
     if (!parts.empty())
       return BadInput(folder, " holds ", parts.begin()->first, " twice, once as ", name);

@@ -24,12 +24,14 @@ bool IsConstant(const std::string& name) {
 // Pairs a model's tensors with those of a folder. The model's first is its embedding.
 class Matcher {
  public:
-  Matcher(StoredTensors stored, const std::vector<LogicalTensor>& tensors, const ModelSpec& described)
+  Matcher(StoredTensors stored, const std::vector<LogicalTensor>& tensors,
+          const ModelSpec& described)
       : left_(std::move(stored)),
         tensors_(tensors),
         stored_vocab_(described.vocab),
- described_(described),
- has_mtp_(std::ranges::any_of(left_, [](const auto& named) { return named.first.ends_with(".eh_proj.weight"); })),
+        described_(described),
+        has_mtp_(std::ranges::any_of(
+            left_, [](const auto& named) { return named.first.ends_with(".eh_proj.weight"); })),
         tied_(std::ranges::count(tensors, kHeadName, &LogicalTensor::name) == 0),
         example_(left_.rbegin()->first) {}
 
@@ -39,7 +41,9 @@ class Matcher {
       LS_ASSIGN(matches.emplace_back(), Match(wanted));
     }
     for (const auto& [name, tensor] : left_) {
-      if (IsConstant(name) || IsOfMtp(name) || (name == kHeadName && SameValues(tensor, matches[0]))) continue;
+      if (IsConstant(name) || IsOfMtp(name) ||
+          (name == kHeadName && SameValues(tensor, matches[0])))
+        continue;
       return BadInput(tensor.file.path(), " holds ", name,
                       ", for which config.json and the model.* settings have no place");
     }
@@ -51,7 +55,8 @@ class Matcher {
   // the embedding and the head.
   bool IsOfMtp(const std::string& name) const {
     for (int64_t i = 0; i < described_.stored_mtp_layers; ++i) {
-      if (name.starts_with(Cat(described_.names.blocks, ".", described_.blocks.size() + i, "."))) return true;
+      if (name.starts_with(Cat(described_.names.blocks, ".", described_.blocks.size() + i, ".")))
+        return true;
     }
     return false;
   }
@@ -82,7 +87,9 @@ class Matcher {
                       Join(wanted.StoredShape()), "]");
     }
     if (!tensor.readable())
-      return BadInput(wanted.StoredName(), " is not stored as F32, BF16, F16 or F64, nor as the config's quantization_config says");
+      return BadInput(
+          wanted.StoredName(),
+          " is not stored as F32, BF16, F16 or F64, nor as the config's quantization_config says");
     return tensor;
   }
 

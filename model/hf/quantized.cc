@@ -20,7 +20,9 @@ bool HoldsBytes(const StoredTensor& tensor, const char* dtype) {
 // The rows and columns of a block; zeros if the config does not give them.
 std::array<int64_t, 2> BlockOf(const Json& quantization) {
   const Json size = quantization.value("weight_block_size", Json());
-  const auto is_size = [](const Json& n) { return n.is_number_unsigned() && n > 0 && n <= 1 << 24; };
+  const auto is_size = [](const Json& n) {
+    return n.is_number_unsigned() && n > 0 && n <= 1 << 24;
+  };
   if (!size.is_array() || size.size() != 2 || !std::ranges::all_of(size, is_size)) return {};
   return {size[0], size[1]};
 }
@@ -29,7 +31,8 @@ std::array<int64_t, 2> BlockOf(const Json& quantization) {
 StatusOr<StoredTensor> FromFp8(const StoredTensor& codes, const StoredTensor& scales,
                                std::array<int64_t, 2> block) {
   if (!HoldsBytes(codes, "F8_E4M3") || codes.shape.size() != 2 || !scales.readable() ||
-      scales.shape != std::vector{CeilDiv(codes.shape[0], block[0]), CeilDiv(codes.shape[1], block[1])})
+      scales.shape !=
+          std::vector{CeilDiv(codes.shape[0], block[0]), CeilDiv(codes.shape[1], block[1])})
     return BadInput("it is no F8_E4M3 matrix with a scale for each block of ", Join(block, " x "));
   StoredTensor values = codes;
   values.decode = [=](int64_t i) {
@@ -78,9 +81,11 @@ Status Dequantize(const Json& quantization, StoredTensors& tensors) {
     if (!scales_name.ends_with(suffix)) continue;
     const std::string name = scales_name.substr(0, scales_name.size() - suffix.size());
     const auto codes = tensors.extract(fp8 ? name : name + "_blocks");
-    if (!codes) return BadInput(scales.file.path(), " holds ", scales_name, ", but nothing that it scales");
-    const StatusOr<StoredTensor> values = fp8 ? FromFp8(codes.mapped(), scales, BlockOf(quantization))
-                                              : FromMxfp4(codes.mapped(), scales);
+    if (!codes)
+      return BadInput(scales.file.path(), " holds ", scales_name, ", but nothing that it scales");
+    const StatusOr<StoredTensor> values =
+        fp8 ? FromFp8(codes.mapped(), scales, BlockOf(quantization))
+            : FromMxfp4(codes.mapped(), scales);
     LS_TRY(Within(Cat(scales.file.path(), ": ", name), values.status()));
     tensors.erase(scales_name);
     tensors[name] = *values;

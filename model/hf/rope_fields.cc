@@ -18,7 +18,8 @@ void YarnFields(ConfigTable& t, RopeSpec& rope) {
   if (t.Has("attention_factor")) rope.attention_factor = 1;
   if (rope.attention_factor) t.Number("attention_factor", *rope.attention_factor, 1, 1e-3, 1e3);
   if (t.reading() || rope.mscale != 0) t.Number("mscale", rope.mscale, 0, 0, 1e3);
-  if (t.reading() || rope.mscale_all_dim != 0) t.Number("mscale_all_dim", rope.mscale_all_dim, 0, 0, 1e3);
+  if (t.reading() || rope.mscale_all_dim != 0)
+    t.Number("mscale_all_dim", rope.mscale_all_dim, 0, 0, 1e3);
 }
 
 // All of a scaling's fields but its type. `config` is the file's top level.
@@ -34,19 +35,22 @@ void ScalingFields(ConfigTable& t, ConfigTable& config, RopeSpec& rope) {
     t.Number("high_freq_factor", rope.high, 4, rope.low, 1e6);
   }
   const char* original = "original_max_position_embeddings";
-  if (t.reading()) config.Size("max_position_embeddings", rope.original_positions, 2048, kLongestContext);
-  (config.Has(original) ? config : t).Size(original, rope.original_positions, rope.original_positions, kLongestContext);
+  if (t.reading())
+    config.Size("max_position_embeddings", rope.original_positions, 2048, kLongestContext);
+  (config.Has(original) ? config : t)
+      .Size(original, rope.original_positions, rope.original_positions, kLongestContext);
 }
 
 RopeSpec ReadRope(ConfigTable t, ConfigTable& config, double theta, bool partial) {
   const char* type = t.Has("rope_type") ? "rope_type" : "type";
-  t.Expect(type, {kScalingNames.begin(), kScalingNames.end()});
+  t.Expect(type, std::vector<ConfigTable::Literal>(kScalingNames.begin(), kScalingNames.end()));
   RopeSpec rope;
   for (int i = 0; i < std::ssize(kScalingNames); ++i) {
     if (t.Get(type) == kScalingNames[i]) rope.scaling = static_cast<RopeSpec::Scaling>(i);
   }
   t.Number("rope_theta", rope.theta, theta, 1, 1e15);
-  if (rope.scaling == RopeSpec::kYarn && rope.theta == 1) t.Refuse("rope_theta", "YaRN needs more than 1");
+  if (rope.scaling == RopeSpec::kYarn && rope.theta == 1)
+    t.Refuse("rope_theta", "YaRN needs more than 1");
   for (ConfigTable* table : {&config, &t}) {
     if (!partial) table->Expect("partial_rotary_factor", {1});
     table->Number("partial_rotary_factor", rope.share, rope.share, 1e-3, 1);
@@ -97,7 +101,8 @@ void RopeFieldsByLayer(ConfigTable& t, ModelSpec& m, double local_theta, const c
     t.Refuse("rope_parameters", "this family has them by layer type");
   for (const std::string type : {kFullAttention, kSlidingAttention}) {
     std::optional<RopeSpec> unused;
-    std::optional<RopeSpec>& rope = m.parts.Has(type) ? m.parts.Edit<AttentionSpec>(type).rope : unused;
+    std::optional<RopeSpec>& rope =
+        m.parts.Has(type) ? m.parts.Edit<AttentionSpec>(type).rope : unused;
     if (!t.reading()) {
       Json fields = ScalingOf(rope.value_or(RopeSpec()));
       fields["rope_theta"] = rope.value_or(RopeSpec()).theta;
@@ -105,9 +110,11 @@ void RopeFieldsByLayer(ConfigTable& t, ModelSpec& m, double local_theta, const c
       continue;
     }
     const bool local = type == kSlidingAttention;
-    ConfigTable own = local || t.Get("rope_scaling").empty() ? by_type.Object(type) : t.Object("rope_scaling");
+    ConfigTable own =
+        local || t.Get("rope_scaling").empty() ? by_type.Object(type) : t.Object("rope_scaling");
     own.Defaults(by_type.Object(type).json().dump());
-    rope = ReadRope(own, t, local ? ThetaOf(t, local_name, local_theta) : ThetaOf(t, "rope_theta", 1e4), false);
+    rope = ReadRope(
+        own, t, local ? ThetaOf(t, local_name, local_theta) : ThetaOf(t, "rope_theta", 1e4), false);
     rope->local = local;
     rope->truncate = true;  // as transformers looks for that field above the layer types
   }

@@ -12,6 +12,7 @@ void RopeFields(ConfigTable& t, RopeSpec& rope, ModelSpec& m, bool partial = fal
 
 // Those of the blocks without a window and of those with one, after WindowFields. `local_name`, if
 // the class has one, is the field of the latter's base in the older form.
-void RopeFieldsByLayer(ConfigTable& t, ModelSpec& m, double local_theta, const char* local_name = "");
+void RopeFieldsByLayer(ConfigTable& t, ModelSpec& m, double local_theta,
+                       const char* local_name = "");
 
 }  // namespace lockstep

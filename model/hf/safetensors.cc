@@ -29,8 +29,12 @@ StatusOr<StoredTensor> ReadEntry(const MappedFile& file, int64_t data_start, con
     return BadInput("the file is cut short: it has ", file.size(), " bytes, and the tensor ends ",
                     range[1], " after the header");
   }
-  StoredTensor tensor{file, static_cast<StoredTensor::Type>(type), entry.at("shape"),
-                      data_start + range[0], range[1] - range[0], dtype};
+  StoredTensor tensor{file,
+                      static_cast<StoredTensor::Type>(type),
+                      entry.at("shape"),
+                      data_start + range[0],
+                      range[1] - range[0],
+                      dtype};
   if (std::ranges::any_of(tensor.shape, [](int64_t extent) { return extent < 0; }))
     return BadInput("its shape is negative");
   if (tensor.type == StoredTensor::kOther) return tensor;
@@ -61,12 +65,14 @@ int64_t StoredTensor::size() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
-StoredTensor StoredTensor::Part(int64_t index, int64_t count, std::vector<int64_t> part_shape) const {
+StoredTensor StoredTensor::Part(int64_t index, int64_t count,
+                                std::vector<int64_t> part_shape) const {
   StoredTensor part = *this;
   part.shape = std::move(part_shape);
   part.bytes = bytes / count;
   part.offset += index * part.bytes;
-  if (decode) part.decode = [all = decode, first = index * part.size()](int64_t i) { return all(first + i); };
+  if (decode)
+    part.decode = [all = decode, first = index * part.size()](int64_t i) { return all(first + i); };
   return part;
 }
 

@@ -28,7 +28,7 @@ struct StoredTensor {
   std::vector<int64_t> shape;
   int64_t offset = 0;  // bytes into the file
   int64_t bytes = 0;
-  std::string dtype;  // as the file names it
+  std::string dtype;                           // as the file names it
   std::function<float(int64_t index)> decode;  // gives the elements of a quantised tensor
 };
 

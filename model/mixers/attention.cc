@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "graph/ops/attention.h"
-#include "graph/ops/norm.h"
 #include "graph/ops/linear.h"
+#include "graph/ops/norm.h"
 #include "graph/ops/rope.h"
 #include "kernels/rope.h"
 
@@ -24,8 +24,12 @@ Value AttentionSpec::Build(const Builder& b, Value x, const ModelSpec& model) co
   const Value q = position(qkv[0], "q_norm");
   const Value k = position(qkv[1], "k_norm");
   const bool usual = score_dim == 0 || score_dim == head_dim;
-  const Value attended = Attention(b, q, k, qkv[2],
-      {.scale = usual ? 0 : 1 / std::sqrt(static_cast<float>(score_dim)), .window = static_cast<int>(window), .dropout = dropout}, sinks);
+  const Value attended =
+      Attention(b, q, k, qkv[2],
+                {.scale = usual ? 0 : 1 / std::sqrt(static_cast<float>(score_dim)),
+                 .window = static_cast<int>(window),
+                 .dropout = dropout},
+                sinks);
   return Linear(model.ToResidual(b.Scope(names.out)), attended, x.axis(),
                 {out_bias, model.transposed});
 }

@@ -36,7 +36,8 @@ Value LatentAttentionSpec::Build(const Builder& b, Value x, const ModelSpec& mod
                  Linear(up.Scope("q_b_proj"),
                         RmsNorm(b.Scope("q_a_layernorm"), latents[2], kLatentNormEps), queries),
                  turn);
-  const Value kv = Linear(up.Scope("kv_b_proj"), kv_normed, Axis::Heads(heads, plain_dim + value_dim));
+  const Value kv =
+      Linear(up.Scope("kv_b_proj"), kv_normed, Axis::Heads(heads, plain_dim + value_dim));
   const auto [k, v] = LatentKeys(up, kv, rotary, value_dim);
 
   const auto scale = static_cast<float>(rope.ScoreFactor() / std::sqrt(queries.width));
@@ -58,8 +59,8 @@ Status LatentAttentionSpec::Override(const ModelSettings& s, int64_t /*hidden_be
   if (s.dropout) dropout = static_cast<float>(*s.dropout);
   if (rotary_dim % 2 != 0 || std::max(plain_dim + rotary_dim, value_dim) > kernels::kMaxHeadDim) {
     return BadInput("model.head_dim gives latent attention keys of ", plain_dim, " + ", rotary_dim,
-                    " and values of ", value_dim, "; the rotary part must be even, and the limit is ",
-                    kernels::kMaxHeadDim);
+                    " and values of ", value_dim,
+                    "; the rotary part must be even, and the limit is ", kernels::kMaxHeadDim);
   }
   return rope.Override(s);
 }

@@ -7,8 +7,8 @@ namespace lockstep {
 
 inline constexpr const char* kLatentAttention = "latent_attention";
 
-// DeepSeek's multi-head latent attention (MLA): the keys and values, and mostly the queries too, are
-// projected up from narrow latents.
+// DeepSeek's multi-head latent attention (MLA): the keys and values, and mostly the queries too,
+// are projected up from narrow latents.
 struct LatentAttentionSpec : PartOf<LatentAttentionSpec> {
   LatentAttentionSpec() { scope = "self_attn"; }
 

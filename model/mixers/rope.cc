@@ -29,9 +29,13 @@ double UnscaledShare(const RopeSpec& rope, double pair, double dims, double freq
   if (rope.scaling == RopeSpec::kLlama3)
     return std::clamp((turns * frequency - rope.low) / (rope.high - rope.low), 0.0, 1.0);
   if (rope.scaling != RopeSpec::kYarn) return 0;
-  const auto pair_with = [&](double n) { return dims * std::log(turns / n) / (2 * std::log(rope.theta)); };
-  const double first = std::max(rope.truncate ? std::floor(pair_with(rope.high)) : pair_with(rope.high), 0.0);
-  const double last = std::min(rope.truncate ? std::ceil(pair_with(rope.low)) : pair_with(rope.low), dims - 1);
+  const auto pair_with = [&](double n) {
+    return dims * std::log(turns / n) / (2 * std::log(rope.theta));
+  };
+  const double first =
+      std::max(rope.truncate ? std::floor(pair_with(rope.high)) : pair_with(rope.high), 0.0);
+  const double last =
+      std::min(rope.truncate ? std::ceil(pair_with(rope.low)) : pair_with(rope.low), dims - 1);
   return 1 - std::clamp((pair - first) / (first == last ? 0.001 : last - first), 0.0, 1.0);
 }
 

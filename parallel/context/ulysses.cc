@@ -128,8 +128,9 @@ void AppendWithWholeSequences(Node node, const Membership& ranks, Graph& graph) 
 
   const int result = transpose(node.outputs[0]);
   const ValueType& type = graph.values[result];
-  Node after = node.Beside(std::make_shared<HeadsAllToAllOp>(/*to_sequences=*/false, std::vector{type.axis},
-                                                  ValueTypes{type}), node.outputs, {result});
+  Node after = node.Beside(std::make_shared<HeadsAllToAllOp>(
+                               /*to_sequences=*/false, std::vector{type.axis}, ValueTypes{type}),
+                           node.outputs, {result});
   graph.nodes.insert(graph.nodes.end(), {std::move(before), std::move(node), std::move(after)});
 }
 

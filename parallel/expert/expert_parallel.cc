@@ -63,8 +63,8 @@ void EmitStaggered(std::vector<Chain> chains, Emitter& e) {
 
 class AllToAllDispatcher : public TokenDispatcher {
  public:
-  AllToAllDispatcher(const RoutingOptions& routing, const DispatchOptions& options, const Mesh& mesh,
-                     const Groups& groups)
+  AllToAllDispatcher(const RoutingOptions& routing, const DispatchOptions& options,
+                     const Mesh& mesh, const Groups& groups)
       : routing_(routing),
         own_experts_(routing.experts / mesh.expert),
         copies_(mesh.expert_tensor),

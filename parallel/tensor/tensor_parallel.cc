@@ -100,7 +100,8 @@ class TensorSplitter {
     const bool only_for_experts =
         !options_.sequence && (from == Placement::kByToken || to == Placement::kByToken);
     const int64_t pieces = only_for_experts ? 1 : options_.pieces;
-    nodes_.insert(before, neighbour.Beside(NewRedistributeOp(from, type, pieces), {value}, {entry->second}));
+    nodes_.insert(
+        before, neighbour.Beside(NewRedistributeOp(from, type, pieces), {value}, {entry->second}));
     return entry->second;
   }
 

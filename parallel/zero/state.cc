@@ -46,9 +46,7 @@ class StateLayout {
   bool IsVector(const Parameter& p) const {
     return graph_.TensorOf(p).form == LogicalTensor::kVector;
   }
-  bool IsExpert(const Parameter& p) const {
-    return graph_.TensorOf(p).lives_with_experts();
-  }
+  bool IsExpert(const Parameter& p) const { return graph_.TensorOf(p).lives_with_experts(); }
 
   // Vectors are too small to be worth a collective for each layer.
   std::map<std::pair<int, int>, std::vector<int>> GroupIntoBuckets() const {

@@ -13,8 +13,8 @@
 #include "kernels/experts.h"
 #include "kernels/fp8.h"
 #include "kernels/fused_matmul.h"
-#include "kernels/momentum.h"
 #include "kernels/latent_keys.h"
+#include "kernels/momentum.h"
 #include "kernels/norm.h"
 #include "kernels/split_norm.h"
 #include "kernels/tally.h"
@@ -33,7 +33,9 @@ using AllKernels =
                MatmulCrossEntropy, GroupedMatmul, Matmul, Nesterov, Combine, Descend, NormForward,
                NormBackward, SortChoices, AddressRows, SpreadRows, CollectRows, FillNormal, Dropout,
                ColumnSum, Sum, Rope, Route, RouteBackward, QueueChoices, TallyQueues, DropChoices,
-               CountChoices, Rebalance, Scale, SoftCap, SigmoidGate, RowDot, SplitNorm, LatentKeys, LatentKeysBackward, ClampedActivation, GroupedColumnSum, ScatterWeights, GatherWeightGradients>;
+               CountChoices, Rebalance, Scale, SoftCap, SigmoidGate, RowDot, SplitNorm, LatentKeys,
+               LatentKeysBackward, ClampedActivation, GroupedColumnSum, ScatterWeights,
+               GatherWeightGradients>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

@@ -32,7 +32,8 @@ Line ModelFields(const Job& job, int64_t tokens, const StepResult& result) {
       means[metric.name.substr(0, metric.name.find('.'))].push_back(result.Scalar(metric.name));
   }
   for (const auto& [name, parts] : means)
-    fields[name] = std::accumulate(parts.begin(), parts.end(), 0.0) / static_cast<double>(parts.size());
+    fields[name] =
+        std::accumulate(parts.begin(), parts.end(), 0.0) / static_cast<double>(parts.size());
   if (!job.model.routers.empty())
     fields[kDroppedMetric] = std::llround(result.Scalar(kDroppedMetric));
   for (size_t router = 0; const std::vector<double>& loads : result.ExpertLoads()) {
