@@ -101,7 +101,7 @@ std::vector<float> Trainer::Gather(int tensor, const StateView& which) {
 }
 
 Status Trainer::SaveGradients(const std::string& path) {
-  return SaveGradients(path, state(), *executor_, world_);
+  return lockstep::SaveGradients(path, state(), *executor_, world_);
 }
 
 void Trainer::Feed(const Batch& batch) {
