@@ -1,6 +1,4 @@
 #include "cli/bench/bench.h"
-#include "cli/doctor.h"
-#include "cli/plan_command.h"
 #include "cli/subcommands.h"
 #include "launch/submit.h"
 #include "launch/supervise.h"
@@ -13,12 +11,10 @@ namespace {
 
 void AddBench(CLI::App& app, int& code) {
   const auto options = std::make_shared<BenchOptions>();
-  const auto run = [options](const Settings& settings, const World& world) {
-    return BenchCollectives(settings, *options, world);
-  };
   CLI::App* bench = app.add_subcommand("bench", "Measures this cluster")->require_subcommand(1);
-  CLI::App* sub = AddCommand(*bench, "collectives",
-                             "Times each collective on each axis of the mesh", run, code);
+  CLI::App* sub =
+      AddCommand(*bench, "collectives", "Times each collective on each axis of the mesh",
+                 WithOptions(BenchCollectives, options), code);
   sub->add_option("--bytes", options->bytes, "Sizes with commas between, such as 64KB,16MB")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -28,49 +24,16 @@ void AddBench(CLI::App& app, int& code) {
       ->check(CLI::Range(1, 1000000));
   sub->add_flag("--json", options->json, "Prints one JSON object for each row");
 
-  const auto kernels = [options](const Settings& settings, const World& world) {
-    return BenchKernels(settings, options->repeats, world);
-  };
   AddCommand(*bench, "kernels", "Times each kernel at a model's shapes, against its roofline",
-             kernels, code)
+             WithOptions(BenchKernels, options), code)
       ->add_option("--repeats", options->repeats, "Timed steps")
       ->check(CLI::Range(1, 1000));
 
-  const auto machine = [options](const Settings& settings, const World& world) {
-    return BenchMachine(settings, *options, world);
-  };
-  sub =
-      AddCommand(*bench, "machine", "Measures the cluster that plans call `local`", machine, code);
+  sub = AddCommand(*bench, "machine", "Measures the cluster that plans call `local`",
+                   WithOptions(BenchMachine, options), code);
   sub->add_option("--out", options->out, "Writes the cluster to this file, and not as `local`")
       ->check(NotUrl);
   sub->add_option("--repeats", options->repeats, "Timed steps")->check(CLI::Range(1, 1000));
-}
-
-void AddPlan(CLI::App& app, int& code) {
-  const auto o = std::make_shared<PlanOptions>();
-  CLI::App* sub = app.add_subcommand("plan", "Simulates a job's memory and step time on a cluster")
-                      ->footer(SettingsHelp());
-  sub->add_option("settings", o->settings, "[CONFIG.toml] [key=value ...]");
-  CLI::Option* json =
-      sub->add_flag("--json", o->json, "Prints one JSON object, or for a search a list of them");
-  CLI::Option* search = sub->add_flag("--search", o->search, "Ranks the layouts that fit");
-  sub->add_option("--program", o->program, "Prints this rank's instructions")
-      ->check(CLI::NonNegativeNumber)
-      ->excludes(json, search);
-  sub->add_option("--trace", o->trace, "Writes the simulated step to this file, for Perfetto")
-      ->check(NotUrl)
-      ->excludes(search);
-  sub->callback([o, &code] { code = PrintOrFail(PlanCommand(*o)); });
-}
-
-void AddDoctor(CLI::App& app, int& code) {
-  const auto json = std::make_shared<bool>();
-  const auto run = [json](const Settings& settings, const World& world) {
-    return Doctor(settings, *json, world);
-  };
-  AddCommand(app, "doctor", "Lists each rank's versions, place and speeds, and marks outliers", run,
-             code)
-      ->add_flag("--json", *json, "Prints one JSON object for each rank");
 }
 
 void AddSupervise(CLI::App& app, const Words& launcher, int& code) {

@@ -6,9 +6,6 @@
 #include <sstream>
 
 #include "checkpoint/export.h"
-#include "cli/inspect.h"
-#include "cli/sample.h"
-#include "cli/saved_settings.h"
 #include "cli/subcommands.h"
 #include "cli/tokenize/text_tool.h"
 #include "core/device/device.h"
@@ -21,57 +18,11 @@
 namespace lockstep {
 namespace {
 
-constexpr const char* kSavedWords = "[RUN | CHECKPOINT | MODEL | CONFIG.toml] [key=value ...]";
-
 void AddEval(CLI::App& app, int& code) {
   const auto json = std::make_shared<bool>();
-  const auto run = [json](const Settings& settings, const World& world) {
-    return Evaluate(settings, *json, world);
-  };
-  CLI::App* sub =
-      AddCommand(app, "eval", "Computes the loss and perplexity on data.valid, at any layout", run,
-                 code, ReadSavedSettings);
-  sub->get_option("settings")->description(kSavedWords);
-  sub->add_flag("--json", *json, "Prints one JSON object");
-}
-
-void AddSample(CLI::App& app, int& code) {
-  const auto r = std::make_shared<SampleRequest>();
-  const auto run = [r](const Settings& settings, const World& world) {
-    return Sample(settings, *r, world);
-  };
-  CLI::App* sub =
-      AddCommand(app, "sample", "Generates text from a model", run, code, ReadSavedSettings);
-  sub->get_option("settings")->description(kSavedWords);
-  sub->add_option("--prompt", r->prompt, "The text to continue");
-  sub->add_option("--tokens", r->options.tokens, "The most tokens; 64 by default")
-      ->check(CLI::Range(1, 1 << 16));
-  sub->add_option("--temperature", r->options.temperature,
-                  "The sampling temperature; 0.8 by default, and 0 is greedy")
-      ->check(CLI::Range(0.0, 100.0));
-  sub->add_option("--top-k", r->options.top_k,
-                  "Samples from the k likeliest tokens; 40 by default, and 0 is all")
-      ->check(CLI::NonNegativeNumber);
-  sub->add_option("--tokenizer", r->tokenizer,
-                  "A tokenizer, as for tokenize; by default the model's")
-      ->check(NotUrl);
-}
-
-void AddInspect(CLI::App& app, int& code) {
-  const auto r = std::make_shared<InspectRequest>();
-  CLI::App* sub = app.add_subcommand(
-      "inspect", "Checks and describes a checkpoint or token files, or shows a step's batch");
-  sub->add_option("what", r->words,
-                  "A checkpoint, a run for its newest, or token files; with --step, [RUN | "
-                  "CONFIG.toml] [key=value ...]")
-      ->required()
-      ->check(NotUrl);
-  CLI::Option* quick = sub->add_flag("--quick", r->quick, "Does not read the tensors or the ids");
-  sub->add_option("--step", r->step, "Shows this step's sequences")
-      ->check(CLI::Range(1, 1 << 30))
-      ->excludes(quick);
-  sub->add_flag("--json", r->json, "Prints one JSON object, or one for each sequence");
-  sub->callback([r, &code] { code = PrintOrFail(Inspect(*r)); });
+  AddSavedCommand(app, "eval", "Computes the loss and perplexity on data.valid, at any layout",
+                  WithOptions(Evaluate, json), code)
+      ->add_flag("--json", *json, "Prints one JSON object");
 }
 
 void AddExport(CLI::App& app, int& code) {

@@ -1,15 +1,20 @@
-#include "cli/doctor.h"
-
+#include <H5public.h>
 #include <absl/strings/str_format.h>
+#include <mpi.h>
+#include <oneapi/dnnl/dnnl.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <map>
 
 #include "cli/bench/rates.h"
+#include "cli/subcommands.h"
 #include "cli/versions.h"
 #include "core/json.h"
 #include "core/log.h"
+#include "core/portable.h"
 #include "kernels/cudnn_version.h"
 
 namespace lockstep {
@@ -21,6 +26,26 @@ constexpr double kLeastOfMedian = 0.8;
 constexpr std::array kRates = {"matmul_tflop_s", "copy_gb_s", "within_node_gb_s",
                                "between_nodes_gb_s"};
 constexpr std::array kShouldMatch = {"versions", "device"};
+
+// The versions of the loaded libraries, and of the host's kernel and driver.
+std::string Versions() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> banner{};
+  int length = 0;
+  MPI_Get_library_version(banner.data(), &length);
+  const std::string mpi = banner.data();
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  H5get_libversion(&major, &minor, &release);
+  utsname system{};
+  uname(&system);
+  std::string text =
+      Cat("lockstep ", LOCKSTEP_VERSION, ", ", mpi.substr(0, mpi.find_first_of(",\n")), ", HDF5 ",
+          major, ".", minor, ".", release, ", oneDNN ", dnnl_version()->major, ".",
+          dnnl_version()->minor, ", ", system.sysname, " ", system.release);
+  if constexpr (kWithCuda) text += ", " + CudaVersions();
+  return text;
+}
 
 // The CPUs that this process may use, such as 0-7,64-71.
 std::string AllowedCpus() {
@@ -105,8 +130,7 @@ void PrintTable(const std::vector<Row>& rows) {
   Print(findings.empty() ? "no outliers" : Join(findings, "\n"));
 }
 
-}  // namespace
-
+// Collective; all ranks return the same status.
 Status Doctor(const Settings& settings, bool json, const World& launched) {
   LS_ASSIGN(const Cluster cluster, Cluster::Join(settings, launched));
   if (cluster.device->kind() == DeviceKind::kCuda) LS_TRY(launched.Agree(kernels::CheckCudnn()));
@@ -121,6 +145,15 @@ Status Doctor(const Settings& settings, bool json, const World& launched) {
   MarkOutliers(rows);
   if (launched.is_root()) json ? Print(Join(rows, "\n")) : PrintTable(rows);
   return OkStatus();
+}
+
+}  // namespace
+
+void AddDoctor(CLI::App& app, int& code) {
+  const auto json = std::make_shared<bool>();
+  AddCommand(app, "doctor", "Lists each rank's versions, place and speeds, and marks outliers",
+             WithOptions(Doctor, json), code)
+      ->add_flag("--json", *json, "Prints one JSON object for each rank");
 }
 
 }  // namespace lockstep

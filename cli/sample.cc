@@ -1,11 +1,10 @@
-#include "cli/sample.h"
-
 #include <absl/cleanup/cleanup.h>
 
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
 
+#include "cli/subcommands.h"
 #include "cli/tokenize/text_tool.h"
 #include "core/io/file.h"
 #include "core/json.h"
@@ -14,40 +13,44 @@
 #include "model/hf/hf_export.h"
 #include "train/history/past.h"
 #include "train/resume.h"
+#include "train/sample.h"
 #include "train/start.h"
 
 namespace lockstep {
 namespace {
+
+struct SampleRequest {
+  std::string prompt;
+  std::string tokenizer;
+  SampleOptions options;
+};
 
 using Ids = std::vector<int32_t>;
 
 constexpr int64_t kBytes = 256;
 
 // The tokenizer that the user names, or else the weights' own. Without either, bytes are tokens.
-class Tokenizer {
- public:
-  Tokenizer(std::string source, ModelFiles files)
-      : source_(std::move(source)), files_(std::move(files)) {}
-
-  bool takes_bytes() const { return source_.empty() && files_.empty(); }
+struct Tokenizer {
+  bool takes_bytes() const { return source.empty() && files.empty(); }
 
   StatusOr<Ids> IdsOf(const std::string& text) const {
-    if (!takes_bytes()) return WithSource([&](const std::string& s) { return Encode(s, text); });
-    Ids ids;
-    for (const unsigned char byte : text) ids.push_back(byte);
-    return ids;
+    const std::vector<unsigned char> bytes(text.begin(), text.end());
+    if (takes_bytes()) return Ids(bytes.begin(), bytes.end());
+    LS_ASSIGN(const Json answer, Ask("encode", {text}));
+    return answer.at("ids").get<Ids>();
   }
 
   StatusOr<std::string> TextOf(const Ids& ids) const {
     if (takes_bytes()) return std::string(ids.begin(), ids.end());
-    return WithSource([&](const std::string& s) { return Decode(s, ids); });
+    Words words;
+    for (const int32_t id : ids) words.push_back(Cat(id));
+    LS_ASSIGN(const Json answer, Ask("decode", words));
+    return TextAt(answer, "text");
   }
 
- private:
   // The text tool reads a folder, so a checkpoint's files are in one for the length of a call.
-  template <class Call>
-  std::invoke_result_t<Call, std::string> WithSource(const Call& call) const {
-    if (!source_.empty()) return call(source_);
+  StatusOr<Json> Ask(const char* command, const Words& words) const {
+    if (!source.empty()) return AskTextTool(command, source, words);
     std::string folder = std::filesystem::temp_directory_path() / "lockstep-tokenizer-XXXXXX";
     if (mkdtemp(folder.data()) == nullptr)
       return Failure("cannot make ", folder, "; set TMPDIR to a folder that can be written");
@@ -55,12 +58,12 @@ class Tokenizer {
       std::error_code ignored;
       std::filesystem::remove_all(folder, ignored);
     };
-    for (const auto& [name, bytes] : files_) LS_TRY(WriteText(Cat(folder, "/", name), bytes));
-    return call(folder);
+    for (const auto& [name, bytes] : files) LS_TRY(WriteText(Cat(folder, "/", name), bytes));
+    return AskTextTool(command, folder, words);
   }
 
-  std::string source_;
-  ModelFiles files_;
+  std::string source;
+  ModelFiles files;
 };
 
 Tokenizer ChooseTokenizer(const Settings& settings, const Model& model, const std::string& named) {
@@ -89,8 +92,6 @@ std::string Printable(std::string text) {
   return AsUtf8(text);
 }
 
-}  // namespace
-
 Status Sample(const Settings& settings, const SampleRequest& request, const World& world) {
   if (world.size() > 1) return BadInput("sample runs on one rank; start it without a launcher");
   if (std::isnan(request.options.temperature)) return BadInput("--temperature is not a number");
@@ -116,6 +117,26 @@ Status Sample(const Settings& settings, const SampleRequest& request, const Worl
   LS_ASSIGN(const std::string text, tokenizer.TextOf(ids));
   Print(Printable(text));
   return OkStatus();
+}
+
+}  // namespace
+
+void AddSample(CLI::App& app, int& code) {
+  const auto r = std::make_shared<SampleRequest>();
+  CLI::App* sub =
+      AddSavedCommand(app, "sample", "Generates text from a model", WithOptions(Sample, r), code);
+  sub->add_option("--prompt", r->prompt, "The text to continue");
+  sub->add_option("--tokens", r->options.tokens, "The most tokens; 64 by default")
+      ->check(CLI::Range(1, 1 << 16));
+  sub->add_option("--temperature", r->options.temperature,
+                  "The sampling temperature; 0.8 by default, and 0 is greedy")
+      ->check(CLI::Range(0.0, 100.0));
+  sub->add_option("--top-k", r->options.top_k,
+                  "Samples from the k likeliest tokens; 40 by default, and 0 is all")
+      ->check(CLI::NonNegativeNumber);
+  sub->add_option("--tokenizer", r->tokenizer,
+                  "A tokenizer, as for tokenize; by default the model's")
+      ->check(NotUrl);
 }
 
 }  // namespace lockstep

@@ -3,15 +3,23 @@
 #include <CLI/CLI.hpp>
 
 #include "cli/exit_status.h"
+#include "cli/saved_settings.h"
 #include "cli/settings_doc.h"
 #include "config/read_settings.h"
-#include "core/url.h"
+#include "core/io/file.h"
 #include "launch/process.h"
 
 // The commands' options. Each command leaves its exit status in `code`.
 namespace lockstep {
 
 using Command = std::function<Status(const Settings&, const World&)>;
+
+// The command that calls `run` with the options, as parsing has left them.
+template <class Run, class Options>
+Command WithOptions(Run run, const std::shared_ptr<Options>& options) {
+  return
+      [=](const Settings& settings, const World& world) { return run(settings, *options, world); };
+}
 
 // Validates an argument that is a path, or may be one.
 inline std::string NotUrl(const std::string& word) {
@@ -34,6 +42,20 @@ inline CLI::App* AddCommand(CLI::App& app, const char* name, const char* help,
   });
   return sub;
 }
+
+// AddCommand for one that may read its settings and weights from a run, a checkpoint or a model.
+inline CLI::App* AddSavedCommand(CLI::App& app, const char* name, const char* help,
+                                 const Command& command, int& code) {
+  CLI::App* sub = AddCommand(app, name, help, command, code, ReadSavedSettings);
+  sub->get_option("settings")
+      ->description("[RUN | CHECKPOINT | MODEL | CONFIG.toml] [key=value ...]");
+  return sub;
+}
+
+void AddSample(CLI::App& app, int& code);
+void AddInspect(CLI::App& app, int& code);
+void AddPlan(CLI::App& app, int& code);
+void AddDoctor(CLI::App& app, int& code);
 
 // Adds the commands that measure, plan or launch. `foreign` are the words after `--`.
 void AddClusterCommands(CLI::App& app, const Words& foreign, int& code);

@@ -4,9 +4,7 @@
 
 namespace lockstep {
 
-// The versions of the loaded libraries, and of the host's kernel and driver.
-std::string Versions();
-
-std::string CudaVersions();  // only in a build with CUDA
+// The versions of NVIDIA's libraries and driver. Only a build with CUDA has it.
+std::string CudaVersions();
 
 }  // namespace lockstep

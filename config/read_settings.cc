@@ -1,18 +1,15 @@
 #include "config/read_settings.h"
 
 #include <absl/strings/str_replace.h>
-
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
 #include <optional>
 
 #include "config/read_value.h"
 #include "core/io/file.h"
 #include "core/json.h"
-#include "core/url.h"
 
 namespace lockstep {
 namespace {

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 #include <glob.h>
 
 #include <algorithm>
@@ -10,11 +11,32 @@
 #include <iomanip>
 #include <optional>
 
-#include "config/list_text.h"
 #include "core/io/file.h"
 
 namespace lockstep {
 namespace {
+
+// The items of a list as people type it: `a,b`, `[a, b]` or `(a, b)`; without a comma, `a b`.
+std::vector<std::string> SplitList(std::string_view text) {
+  std::string list(text);
+  absl::StripAsciiWhitespace(&list);
+  if ((list.starts_with('[') && list.ends_with(']')) ||
+      (list.starts_with('(') && list.ends_with(')')))
+    list = list.substr(1, list.size() - 2);
+  const char* separators = list.find(',') != std::string::npos ? "," : " \t\r\n";
+  std::vector<std::string> items =
+      absl::StrSplit(list, absl::ByAnyChar(separators), absl::SkipWhitespace());
+  for (std::string& item : items) absl::StripAsciiWhitespace(&item);
+  return items;
+}
+
+// The finite number that all of `text` spells, such as 1_000 or .5.
+std::optional<double> ParseNumber(std::string text) {
+  std::erase(text, '_');
+  double number = 0;
+  if (!absl::SimpleAtod(text, &number) || !std::isfinite(number)) return std::nullopt;
+  return number;
+}
 
 // The node's string; empty for a value of another type.
 std::string TextOf(const toml::node& node) { return node.value_or<std::string>(""); }
@@ -160,6 +182,11 @@ class Reader {
 };
 
 }  // namespace
+
+bool StartsWithNumber(std::string_view text) {
+  const std::vector<std::string> items = SplitList(text);
+  return !items.empty() && ParseNumber(items[0]).has_value();
+}
 
 Status ReadValue(const toml::node& value, const Key& key) {
   const Reader reader(key);

@@ -10,4 +10,7 @@ namespace lockstep {
 // what the key must be.
 Status ReadValue(const toml::node& value, const Key& key);
 
+// Whether a list's first item is a number, as in a blend with weights.
+bool StartsWithNumber(std::string_view text);
+
 }  // namespace lockstep

@@ -2,7 +2,7 @@
 #include <array>
 #include <charconv>
 
-#include "config/list_text.h"
+#include "config/read_value.h"
 #include "config/schema.h"
 #include "config/toml_text.h"
 #include "core/check.h"

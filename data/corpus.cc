@@ -5,9 +5,80 @@
 #include "core/hash.h"
 #include "core/random.h"
 #include "data/file_list.h"
-#include "data/split.h"
 
 namespace lockstep {
+namespace {
+
+constexpr int64_t kReach = 1 << 20;
+constexpr int64_t kPiece = 4096;
+
+using Range = std::pair<int64_t, int64_t>;
+
+// The nearest start of a document, from `token` on in the `direction` of +1 or -1. Without one
+// within reach, the token itself.
+StatusOr<int64_t> NearestStart(const TokenFile& file, OpenFiles& open, int64_t token, int direction,
+                               const CorpusOptions& options) {
+  std::vector<int32_t> ids;
+  int64_t first = 0;
+  for (int64_t at = token; std::abs(at - token) < kReach; at += direction) {
+    if (at == 0 || at == file.size()) return at;
+    if (at - 1 < first || at - 1 >= first + std::ssize(ids)) {
+      first = (at - 1) / kPiece * kPiece;
+      ids.resize(std::min(kPiece, file.size() - first));
+      LS_TRY(file.Read(open, first, ids, options.vocab));
+    }
+    if (std::ranges::count(options.eos, ids[at - 1 - first]) > 0) return at;
+  }
+  return token;
+}
+
+StatusOr<Range> DocumentAround(const TokenFile& file, OpenFiles& open, int64_t token,
+                               const CorpusOptions& options) {
+  if (file.documents() > 1) return file.DocumentAround(open, token);
+  if (options.eos.empty())
+    return file.size() < kReach ? Range(0, file.size()) : Range(token, token);
+  LS_ASSIGN(const int64_t begin, NearestStart(file, open, token, -1, options));
+  LS_ASSIGN(const int64_t end, NearestStart(file, open, token + 1, +1, options));
+  return Range(begin, end);
+}
+
+// Whether a file with no boundary inside is one document, and not a shard of unknown documents.
+StatusOr<bool> IsOneDocument(const TokenFile& file, OpenFiles& open, const CorpusOptions& options) {
+  if (file.format() == DataFormat::kText || file.documents() == 1) return true;
+  int32_t last = 0;
+  LS_TRY(file.Read(open, file.size() - 1, {&last, 1}, options.vocab));
+  return std::ranges::count(options.eos, last) > 0;
+}
+
+// A number in [0, 1) that follows from the file's contents.
+StatusOr<double> Dither(const TokenFile& file, OpenFiles& open, int64_t vocab) {
+  std::vector<int32_t> ids(std::min<int64_t>(file.size(), 256));
+  LS_TRY(file.Read(open, 0, ids, vocab));
+  return static_cast<double>(Hash(Join(ids), file.size()) >> 11) * 0x1p-53;
+}
+
+// The token at which data.split cuts a file, about `fraction` of the way through. That is the start
+// of a document, unless none is within a million tokens. The cut depends on the file's contents, so
+// it stays where it is as files come, go and move. A file is `alone` if its source has no other.
+StatusOr<int64_t> CutBetweenDocuments(const TokenFile& file, double fraction, bool alone,
+                                      const CorpusOptions& options) {
+  const double exact = fraction * static_cast<double>(file.size());
+  const auto token = static_cast<int64_t>(exact);
+  if (fraction == 0 || token >= file.size()) return std::min(token, file.size());
+  OpenFiles open;
+  LS_ASSIGN(const Range document, DocumentAround(file, open, token, options));
+  const auto [begin, end] = document;
+  if (end - begin == file.size()) {
+    LS_ASSIGN(const bool whole, IsOneDocument(file, open, options));
+    if (alone || !whole) return token;
+  }
+  // The document falls on either side in proportion, so that many small files keep the shares.
+  LS_ASSIGN(const double dither, Dither(file, open, options.vocab));
+  return exact - static_cast<double>(begin) > dither * static_cast<double>(end - begin) ? end
+                                                                                        : begin;
+}
+
+}  // namespace
 
 StatusOr<Corpus> Corpus::Open(const std::vector<std::string>& paths, CorpusOptions options) {
   Corpus corpus;
@@ -39,10 +110,10 @@ Status Corpus::Add(const std::string& path) {
 }
 
 Status Corpus::Cut() {
-  const CutOptions cut = {options_.vocab, options_.eos, files_.size() == 1};
+  const bool alone = files_.size() == 1;
   for (const TokenFile& file : files_) {
-    LS_ASSIGN(const int64_t first, CutBetweenDocuments(file, options_.from, cut));
-    LS_ASSIGN(const int64_t end, CutBetweenDocuments(file, options_.to, cut));
+    LS_ASSIGN(const int64_t first, CutBetweenDocuments(file, options_.from, alone, options_));
+    LS_ASSIGN(const int64_t end, CutBetweenDocuments(file, options_.to, alone, options_));
     firsts_.push_back(first);
     ends_.push_back((ends_.empty() ? 0 : ends_.back()) + std::max(first, end) - first);
   }

@@ -111,23 +111,54 @@ StatusOr<TokenFile> TokenFile::Open(const std::string& path, DataFormat format, 
 
 std::vector<std::string> TokenFile::paths() const {
   std::vector paths = {path_};
-  if (layout_.index && layout_.index->path() != path_) paths.push_back(layout_.index->path());
-  if (has_loss_mask()) paths.push_back(layout_.mask);
+  for (const std::string& other : {layout_.index.path, layout_.mask}) {
+    if (!other.empty() && other != path_) paths.push_back(other);
+  }
   return paths;
 }
 
+StatusOr<int64_t> TokenFile::StartOf(OpenFiles& files, int64_t document) const {
+  if (document == documents()) return size();
+  LS_ASSIGN(const int64_t start, layout_.index.read_start(files, document));
+  if (start >= 0 && start <= size()) return start;
+  return BadInput(layout_.index.path, " is damaged: document ", document,
+                  " lies outside the tokens");
+}
+
+StatusOr<int64_t> TokenFile::FirstFrom(OpenFiles& files, int64_t token) const {
+  int64_t document = 0;
+  for (int64_t end = documents(); document < end;) {
+    const int64_t middle = (document + end) / 2;
+    LS_ASSIGN(const int64_t start, StartOf(files, middle));
+    if (start < token) document = middle + 1;
+    if (start >= token) end = middle;
+  }
+  return document;
+}
+
 Status TokenFile::MarkStarts(OpenFiles& files, int64_t first, std::span<uint8_t> starts) const {
-  return layout_.index ? layout_.index->MarkStarts(files, first, starts) : OkStatus();
+  LS_ASSIGN(int64_t document, FirstFrom(files, first));
+  for (; document < documents(); ++document) {
+    LS_ASSIGN(const int64_t start, StartOf(files, document));
+    if (start < first)
+      return BadInput(layout_.index.path, " is damaged: document ", document, " is out of order");
+    if (start - first >= std::ssize(starts)) break;
+    starts[start - first] = 1;
+  }
+  return OkStatus();
 }
 
 StatusOr<std::pair<int64_t, int64_t>> TokenFile::DocumentAround(OpenFiles& files,
                                                                 int64_t token) const {
-  if (!layout_.index) return std::pair{int64_t{0}, size()};
-  return layout_.index->Around(files, token);
+  LS_ASSIGN(const int64_t next, FirstFrom(files, token + 1));
+  LS_ASSIGN(const int64_t end, StartOf(files, next));
+  if (next == 0) return std::pair{int64_t{0}, end};
+  LS_ASSIGN(const int64_t begin, StartOf(files, next - 1));
+  return std::pair{begin, end};
 }
 
 Status TokenFile::ReadLossMask(OpenFiles& files, int64_t first, std::span<uint8_t> mask) const {
-  if (has_loss_mask())
+  if (!layout_.mask.empty())
     return files.Read(layout_.mask, layout_.mask_start + first, mask.data(), std::ssize(mask));
   std::ranges::fill(mask, 1);
   return OkStatus();

@@ -27,9 +27,8 @@ class TokenFile {
   DataFormat format() const { return format_; }
   int64_t size() const { return layout_.count; }
   int64_t width() const { return layout_.width; }
-  bool has_loss_mask() const { return !layout_.mask.empty(); }
   // How many documents the index lists, or 0 without an index.
-  int64_t documents() const { return layout_.index ? layout_.index->documents() : 0; }
+  int64_t documents() const { return layout_.index.documents; }
 
   // Fills the span from token `first` on. An id outside [0, vocab) is an error.
   Status Read(OpenFiles& files, int64_t first, std::span<int32_t> ids, int64_t vocab) const;
@@ -41,6 +40,10 @@ class TokenFile {
   StatusOr<std::pair<int64_t, int64_t>> DocumentAround(OpenFiles& files, int64_t token) const;
 
  private:
+  StatusOr<int64_t> StartOf(OpenFiles& files, int64_t document) const;
+  // The first document that starts at `token` or later, or documents() if none does.
+  StatusOr<int64_t> FirstFrom(OpenFiles& files, int64_t token) const;
+
   std::string path_;
   DataFormat format_ = DataFormat::kAuto;
   TokenLayout layout_;

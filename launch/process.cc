@@ -77,12 +77,11 @@ std::optional<int> Process::Wait(double seconds) {
   return code_;
 }
 
-int Process::End() {
+void Process::End() {
   for (const int signal : {SIGTERM, SIGKILL}) {
     if (id_ != 0) kill(id_, signal);
     Wait(kSecondsToComply);
   }
-  return id_ == 0 ? code_ : 128 + SIGKILL;
 }
 
 StatusOr<std::string> OutputOf(const Words& command, double seconds) {

@@ -26,7 +26,7 @@ class Process {
   // The child's exit status, which for a signal is 128 + its number; nothing if it still runs.
   std::optional<int> Wait(double seconds);
   // Asks the child to end, and kills it a little later.
-  int End();
+  void End();
 
  private:
   explicit Process(pid_t id) : id_(id) {}

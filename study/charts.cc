@@ -14,6 +14,7 @@ using absl::StrFormat;
 using html::Escaped;
 using html::Number;
 
+constexpr double kMostTicks = 7;
 constexpr size_t kMostVertices = 800;
 constexpr size_t kMostMarkers = 32;
 constexpr size_t kMostPasses = 30000;
@@ -21,10 +22,56 @@ constexpr double kHugest = 1e100;  // so that no difference overflows
 
 std::string Colour(size_t index) { return Cat("var(--c", index % html::kColours, ")"); }
 
+// A stretch of an axis, with round ticks.
+struct Ruler {
+  // A value's place on the axis, from 0 to 1.
+  double Share(double value) const {
+    return logarithmic ? std::log(value / low) / std::log(high / low)
+                       : (value - low) / (high - low);
+  }
+
+  bool logarithmic = false;
+  double low = 0;
+  double high = 1;
+  std::vector<double> ticks;
+};
+
+Ruler Linear(double low, double high) {
+  if (high - low <= 1e-9 * std::abs(high)) {
+    const double margin = high == 0 ? 1 : std::abs(high) / 10;
+    return Linear(low == 0 ? 0 : low - margin, high + margin);
+  }
+  const double least = (high - low) / (kMostTicks - 1);
+  double step = std::pow(10, std::floor(std::log10(least)));
+  for (const double factor : {2.0, 2.5, 2.0}) step *= step < least ? factor : 1;
+  Ruler ruler = {false, step * std::floor(low / step), step * std::ceil(high / step - 1e-9)};
+  for (int i = 0; ruler.low + i * step < ruler.high + step / 2; ++i)
+    ruler.ticks.push_back(ruler.low + i * step);
+  return ruler;
+}
+
+Ruler Powers(double base, double low, double high) {
+  const auto first = static_cast<int>(std::floor(std::log(low) / std::log(base) + 1e-9));
+  const int last =
+      std::max(static_cast<int>(std::ceil(std::log(high) / std::log(base) - 1e-9)), first + 1);
+  Ruler ruler = {true, std::pow(base, first), std::pow(base, last)};
+  const auto stride = static_cast<int>(std::ceil((last - first) / kMostTicks));
+  for (int power = first; power <= last; power += stride)
+    ruler.ticks.push_back(std::pow(base, power));
+  return ruler;
+}
+
+// The values must be finite, and for kLog and kDoubling above 0.
+Ruler RulerOver(const std::vector<double>& values, Scale scale) {
+  const auto [low, high] = std::ranges::minmax(values);
+  if (scale >= Scale::kLog) return Powers(scale == Scale::kLog ? 10 : 2, low, high);
+  return Linear(scale == Scale::kFromZero ? std::min(low, 0.0) : low, high);
+}
+
 // A picture with a plotting area, and an axis below that.
 class Canvas {
  public:
-  Canvas(double width, double height, double left, Scale x)
+  Canvas(double width, double height, double left, Ruler x)
       : width_(width), height_(height), left_(left), x_(std::move(x)) {}
 
   double X(double value) const { return left_ + (width_ - left_ - 24) * x_.Share(value); }
@@ -71,7 +118,7 @@ class Canvas {
   double width_;
   double height_;
   double left_;
-  Scale x_;
+  Ruler x_;
   std::string svg_;
   std::string legend_;
 };
@@ -79,7 +126,7 @@ class Canvas {
 // Leaves out what cannot be drawn, and replaces runs of many points by their means.
 void Thin(const ChartAxis& x, const ChartAxis& y, std::vector<std::pair<double, double>>& points) {
   const auto drawable = [](double value, const ChartAxis& axis) {
-    return std::abs(value) < kHugest && (axis.kind < Scale::kLog || value > 1 / kHugest);
+    return std::abs(value) < kHugest && (axis.scale < Scale::kLog || value > 1 / kHugest);
   };
   std::erase_if(points,
                 [&](const auto& p) { return !drawable(p.first, x) || !drawable(p.second, y); });
@@ -127,8 +174,8 @@ std::string LineChart(const ChartAxis& x, const ChartAxis& y, std::vector<Line> 
   }
   if (xs.empty()) return "";
   constexpr double kTop = 26;
-  const Scale across = Scale::Over(xs, x.kind);
-  const Scale up = Scale::Over(ys, y.kind);
+  const Ruler across = RulerOver(xs, x.scale);
+  const Ruler up = RulerOver(ys, y.scale);
   Canvas canvas(560, 320, 52, across);
   const auto height_of = [&](double value) {
     return std::lerp(canvas.bottom(), kTop, up.Share(value));
@@ -170,7 +217,7 @@ std::string BarChart(const std::string& unit, const std::vector<Bar>& bars) {
   }
   if (kinds.empty()) return "";
   Canvas canvas(560, 44 + kRow * static_cast<double>(bars.size()), 8,
-                Scale::Over(totals, Scale::kFromZero));
+                RulerOver(totals, Scale::kFromZero));
   canvas.AxisBelow(unit, 0);
   for (double y = 0; const Bar& bar : bars) {
     canvas.Text(8, y + 13, "start", bar.name);
@@ -197,7 +244,7 @@ std::string TimelineChart(const Timeline& timeline) {
     return "<p>The step has too many passes to draw; open its trace in Perfetto.</p>";
   const double row = timeline.stages.size() > 8 ? 18 : 28;
   Canvas canvas(1140, 44 + row * static_cast<double>(timeline.stages.size()), 60,
-                Scale::Over(ends, Scale::kFromZero));
+                RulerOver(ends, Scale::kFromZero));
   canvas.AxisBelow("seconds", 0);
   std::array<bool, kNames.size()> seen{};
   for (int stage = 0; const auto& passes : timeline.stages) {

@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "study/scale.h"
 #include "study/timeline.h"
 
 // Charts as SVG with a legend, or empty if there is nothing to show. What is simulated is dashed,
@@ -19,9 +18,11 @@ struct Line {
   Style style = kMeasured;
 };
 
+enum class Scale { kLinear, kFromZero, kLog, kDoubling };
+
 struct ChartAxis {
   std::string name;
-  Scale::Kind kind = Scale::kLinear;
+  Scale scale = Scale::kLinear;
 };
 
 std::string LineChart(const ChartAxis& x, const ChartAxis& y, std::vector<Line> lines);

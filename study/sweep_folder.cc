@@ -1,11 +1,114 @@
 #include "study/sweep_folder.h"
 
-#include <chrono>
+#include <absl/strings/str_format.h>
+#include <sys/stat.h>
 
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+#include <vector>
+
+#include "checkpoint/checkpoint_dir.h"
+#include "checkpoint/manifest.h"
+#include "core/hash.h"
 #include "core/io/file.h"
+#include "data/file_list.h"
+#include "model/model.h"
+#include "plan/cluster_spec.h"
 #include "train/ending.h"
 
 namespace lockstep {
+namespace {
+
+using Paths = std::vector<std::string>;
+
+// Files are read whole while all of them come to no more than this. Otherwise their times decide.
+constexpr int64_t kMostBytesRead = 256 << 20;
+
+// Adds the token files that match, with their indices and loss masks.
+Status AddData(const std::string& pattern, Paths& paths) {
+  if (pattern == SyntheticData()[0].paths[0]) return OkStatus();
+  LS_ASSIGN(const Paths files, ListTokenFiles(ExpandHome(pattern)));
+  for (const std::string& file : files) {
+    const size_t before = paths.size();
+    const bool of_pair = file.ends_with(".bin") || file.ends_with(".idx");
+    const std::string prefix = of_pair ? file.substr(0, file.size() - 4) : file;
+    for (const char* suffix : {"", ".bin", ".idx", ".mask", ".index", ".loss"}) {
+      if (Exists(prefix + suffix) && !IsFolder(prefix + suffix)) paths.push_back(prefix + suffix);
+    }
+    if (paths.size() == before) return BadInput(file, " is missing");
+  }
+  return OkStatus();
+}
+
+// Adds the files of a model's folder. A preset has none.
+void AddModel(const std::string& folder, bool with_weights, Paths& paths) {
+  Paths own;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name == "config.json" || (with_weights && name.find(".safetensors") != std::string::npos))
+      own.push_back(entry.path());
+  }
+  std::ranges::sort(own);
+  paths.insert(paths.end(), own.begin(), own.end());
+}
+
+// The data, the model's folder, checkpoint.from, and for a plan, the cluster's file.
+StatusOr<Paths> FilesOf(const Settings& s, bool simulated) {
+  Paths paths;
+  LS_ASSIGN(const Model model, ResolveModel(s.model));
+  AddModel(model.folder, !simulated, paths);
+  if (simulated) {
+    const bool local =
+        s.plan.cluster.empty() ? s.run.device == DeviceChoice::kCpu : s.plan.cluster == "local";
+    const std::string cluster = local ? LocalClusterPath() : ExpandHome(s.plan.cluster);
+    if (Exists(cluster)) paths.push_back(cluster);
+    return paths;
+  }
+  for (const auto* blend : {&s.data.train, &s.data.valid}) {
+    for (const Source& source : *blend) {
+      for (const std::string& pattern : source.paths) LS_TRY(AddData(pattern, paths));
+    }
+  }
+  if (!s.checkpoint.from.empty()) {  // whose index holds the checksums of all else
+    LS_ASSIGN(const std::string checkpoint, FindCheckpoint(s.checkpoint.from));
+    paths.push_back(Cat(checkpoint, "/", kIndexName));
+  }
+  return paths;
+}
+
+double Seconds(const timespec& time) {
+  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
+}
+
+}  // namespace
+
+SweepFolder::InputsId SweepFolder::InputsOf(const Settings& settings, bool simulated) {
+  const StatusOr<Paths> paths = FilesOf(settings, simulated);
+  if (!paths.ok()) return {};
+  InputsId id;
+  int64_t bytes = 0;
+  uint64_t by_times = 0;
+  uint64_t key = 0;
+  for (const std::string& path : *paths) {
+    struct stat file {};
+    if (stat(path.c_str(), &file) != 0) return {};
+    bytes += file.st_size;
+    id.changed_at = std::max(id.changed_at, Seconds(file.st_ctim));
+    by_times = Hash(Cat(file.st_size, " ", file.st_mtim.tv_sec), by_times);
+    key = Hash(Cat(path, " ", file.st_ctim.tv_sec, " ", file.st_ctim.tv_nsec), key + by_times);
+  }
+  const auto [entry, is_new] = hashes_.try_emplace(key, bytes > kMostBytesRead ? by_times : 0);
+  if (is_new && bytes <= kMostBytesRead) {
+    for (const std::string& path : *paths) {
+      const StatusOr<MappedFile> file = MappedFile::Open(path);
+      entry->second = Checksum(file.ok() ? file->bytes() : "", entry->second);
+    }
+  }
+  id.hash = absl::StrFormat("%010x", entry->second >> 24);
+  return id;
+}
 
 StatusOr<SweepFolder> SweepFolder::Open(const std::string& path) {
   SweepFolder folder;
@@ -36,7 +139,7 @@ Status SweepFolder::Upgrade(const Grid::Cell& cell, const InputsId& inputs) {
 
 StatusOr<std::string> SweepFolder::Place(Grid::Cell& cell) {
   PointRecord& record = cell.record;
-  const InputsId inputs = hasher_.Of(cell.settings, record.simulated);
+  const InputsId inputs = InputsOf(cell.settings, record.simulated);
   if (!inputs.hash.empty()) LS_TRY(Upgrade(cell, inputs));
   record.inputs = inputs.hash;
   record.made_at =

@@ -4,7 +4,6 @@
 #include <string>
 
 #include "study/grid.h"
-#include "study/inputs_id.h"
 
 namespace lockstep {
 
@@ -19,13 +18,21 @@ class SweepFolder {
   StatusOr<std::string> Place(Grid::Cell& cell);
 
  private:
+  // The files that a point reads, which its settings name but do not describe.
+  struct InputsId {
+    std::string hash;       // empty if a file is missing
+    double changed_at = 0;  // of the file that changed last, in seconds since 1970
+  };
+
+  InputsId InputsOf(const Settings& settings, bool simulated);
   std::string PathOf(const std::string& id) const { return path_ + "/points/" + id; }
   bool HasStarted(const std::string& id) const;
   Status Upgrade(const Grid::Cell& cell, const InputsId& inputs);
 
   std::string path_;
   std::map<std::string, PointRecord> earlier_;  // by their folders' names
-  InputsHasher hasher_;
+  // A cache, keyed by the files' names, sizes and times, since most points share their files.
+  std::map<uint64_t, uint64_t> hashes_;
 };
 
 }  // namespace lockstep

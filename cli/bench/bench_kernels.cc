@@ -1,18 +1,49 @@
 #include "cli/bench/bench.h"
-#include "cli/bench/kernel_sample.h"
 #include "core/log.h"
+#include "train/inputs.h"
 #include "train/start.h"
 
 namespace lockstep {
 
-Status BenchKernels(const Settings& settings, int repeats, const World& launched) {
+Settings KernelSample::SettingsLike(Settings s) {
+  s.data.train = SyntheticData();
+  s.data.valid.clear();
+  s.data.split.clear();
+  s.data.DropRamp();
+  s.data.global_batch = 0;
+  s.memory.offload.clear();
+  s.memory.offload_dir.clear();
+  s.memory.update_on = UpdatePlace::kAuto;
+  if (s.model.layers == 0) s.model.layers = 2;
+  return s;
+}
+
+StatusOr<KernelSample> KernelSample::Take(Job job, Device& device, const World& world, int steps) {
+  constexpr int kWarmUp = 2;
+  job.model.folder.clear();  // random weights will do
+  LS_ASSIGN(Inputs inputs, world.Agree(Inputs::Open(job, world.rank())));
+  Cursors start;
+  LS_ASSIGN(const Batch batch,
+            world.Agree(inputs.train.Next(start, job.settings.data.global_batch)));
+  KernelSample sample;
+  LS_ASSIGN(sample.trainer, Trainer::Create(job, device, world));
+  LS_TRY(sample.trainer->Initialize());
+  for (int step = -kWarmUp; step < steps; ++step) {
+    if (step == 0) sample.profile = std::make_unique<Profile>(sample.trainer->executor(), world);
+    sample.trainer->ComputeGradients(batch);
+    sample.trainer->Update(/*step=*/1, /*lr=*/0);
+  }
+  return sample;
+}
+
+Status BenchKernels(const Settings& settings, const BenchOptions& options, const World& launched) {
   LS_ASSIGN(const Start start, StartJob(KernelSample::SettingsLike(settings), launched));
   const auto& [cluster, job] = start;
   LS_ASSIGN(const KernelSample sample,
-            KernelSample::Take(job, *cluster.device, cluster.world, repeats));
+            KernelSample::Take(job, *cluster.device, cluster.world, options.repeats));
   if (cluster.world.is_root()) {
-    Print(Cat(repeats, " steps of ", job.model.blocks, " blocks and ", job.micro_batch_tokens(),
-              " tokens on ", cluster.device->name()));
+    Print(Cat(options.repeats, " steps of ", job.model.blocks, " blocks and ",
+              job.micro_batch_tokens(), " tokens on ", cluster.device->name()));
     Print(sample.profile->Table());
   }
   return OkStatus();

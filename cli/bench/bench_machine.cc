@@ -4,7 +4,6 @@
 #include <filesystem>
 
 #include "cli/bench/bench.h"
-#include "cli/bench/kernel_sample.h"
 #include "cli/bench/rates.h"
 #include "core/io/file.h"
 #include "core/log.h"

@@ -7,7 +7,6 @@
 #include <cstring>
 
 #include "core/check.h"
-#include "core/json.h"
 
 namespace lockstep {
 namespace {
@@ -27,17 +26,6 @@ Words CommandOf(const Words& arguments) {
   return command;
 }
 
-// The tool's last line is its answer, or its refusal. Libraries may write others.
-StatusOr<Json> Ask(const Words& arguments) {
-  const StatusOr<std::string> output = OutputOf(CommandOf(arguments), kSecondsToAnswer);
-  if (output.ok())
-    return ParseJsonObject(output->substr(output->rfind('\n') + 1), "the tokenizer's answer");
-  constexpr std::string_view kRefusal = "lockstep: ";
-  const std::string message(output.status().message());
-  const size_t at = message.rfind(kRefusal);
-  return at == std::string::npos ? output.status() : BadInput(message.substr(at + kRefusal.size()));
-}
-
 }  // namespace
 
 Status BecomeTextTool(const Words& arguments) {
@@ -47,16 +35,16 @@ Status BecomeTextTool(const Words& arguments) {
                   "; install Python 3.9 or later, or name one in LOCKSTEP_PYTHON");
 }
 
-StatusOr<std::vector<int32_t>> Encode(const std::string& tokenizer, const std::string& text) {
-  LS_ASSIGN(const Json answer, Ask({"encode", tokenizer, text}));
-  return answer.at("ids").get<std::vector<int32_t>>();
-}
-
-StatusOr<std::string> Decode(const std::string& tokenizer, const std::vector<int32_t>& ids) {
-  Words arguments = {"decode", tokenizer};
-  for (const int32_t id : ids) arguments.push_back(Cat(id));
-  LS_ASSIGN(const Json answer, Ask(arguments));
-  return TextAt(answer, "text");
+// The tool's last line is its answer, or its refusal. Libraries may write others.
+StatusOr<Json> AskTextTool(const char* command, const std::string& tokenizer, Words words) {
+  words.insert(words.begin(), {command, tokenizer});
+  const StatusOr<std::string> output = OutputOf(CommandOf(words), kSecondsToAnswer);
+  if (output.ok())
+    return ParseJsonObject(output->substr(output->rfind('\n') + 1), "the tokenizer's answer");
+  constexpr std::string_view kRefusal = "lockstep: ";
+  const std::string message(output.status().message());
+  const size_t at = message.rfind(kRefusal);
+  return at == std::string::npos ? output.status() : BadInput(message.substr(at + kRefusal.size()));
 }
 
 }  // namespace lockstep

@@ -8,7 +8,6 @@
 
 #include <cerrno>
 #include <climits>
-#include <cstring>
 #include <filesystem>
 #include <optional>
 
@@ -23,11 +22,6 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxLinks = 40;  // as in Linux
 constexpr int kMaxWriters = 1024;
-
-Status CannotWrite(const std::string& path) {
-  const char* cause = std::strerror(errno);
-  return Failure("cannot write ", path, ": ", cause);
-}
 
 // The descriptor of this process that a path such as /dev/fd/1 names.
 std::optional<int> DescriptorOf(const fs::path& path) {
@@ -112,7 +106,7 @@ StatusOr<AtomicFile> AtomicFile::Create(const std::string& path) {
   struct stat old {};
   const bool exists = stat(target.c_str(), &old) == 0;
   if (exists ? access(target.c_str(), W_OK) != 0 && !DescriptorOf(target) : errno != ENOENT)
-    return CannotWrite(path);
+    return Cannot("write", path);
 
   std::string draft;
   int descriptor = -1;
@@ -123,16 +117,16 @@ StatusOr<AtomicFile> AtomicFile::Create(const std::string& path) {
   } else {
     descriptor = OpenDraft(target, draft);
   }
-  if (descriptor < 0) return CannotWrite(path);
+  if (descriptor < 0) return Cannot("write", path);
   std::FILE* stream = fdopen(descriptor, "w");
   if (stream == nullptr) {
-    Status failure = CannotWrite(path);
+    Status failure = Cannot("write", path);
     close(descriptor);
     return failure;
   }
   AtomicFile file(draft.empty() ? path : target.string(), stream, draft);
   if (draft.empty()) return file;
-  if (ftruncate(descriptor, 0) != 0) return CannotWrite(path);
+  if (ftruncate(descriptor, 0) != 0) return Cannot("write", path);
   if (exists) fchmod(descriptor, old.st_mode & ACCESSPERMS);
   return file;
 }
@@ -140,16 +134,16 @@ StatusOr<AtomicFile> AtomicFile::Create(const std::string& path) {
 Status AtomicFile::Append(std::string_view bytes) {
   const bool whole =
       bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) == bytes.size();
-  return whole ? OkStatus() : CannotWrite(path_);
+  return whole ? OkStatus() : Cannot("write", path_);
 }
 
 Status AtomicFile::Commit() {
   std::string& draft = file_.get_deleter().draft;
-  if (std::fflush(file_.get()) != 0) return CannotWrite(path_);
+  if (std::fflush(file_.get()) != 0) return Cannot("write", path_);
   if (std::ferror(file_.get()) != 0) return Failure("cannot write ", path_, ": a part was lost");
   if (draft.empty()) return OkStatus();
   if (fsync(fileno(file_.get())) != 0 || std::rename(draft.c_str(), path_.c_str()) != 0)
-    return CannotWrite(path_);
+    return Cannot("write", path_);
   draft.clear();
   return SyncFolder(fs::absolute(path_).parent_path());
 }

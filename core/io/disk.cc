@@ -9,14 +9,11 @@
 #include <filesystem>
 
 namespace lockstep {
-namespace {
 
 Status Cannot(const char* verb, const std::string& path) {
   const char* cause = std::strerror(errno);
   return Failure("cannot ", verb, " ", path, ": ", cause);
 }
-
-}  // namespace
 
 StatusOr<File> File::Open(const std::string& path, Mode mode) {
   const int descriptor =

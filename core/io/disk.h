@@ -9,6 +9,9 @@
 // Files that must survive a crash. Every error names the path and the cause.
 namespace lockstep {
 
+// The failure of a system call that has just set errno, as in "cannot write PATH: CAUSE".
+Status Cannot(const char* verb, const std::string& path);
+
 class File {
  public:
   // kWrite makes the file if need be, and keeps what it holds.

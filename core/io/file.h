@@ -52,5 +52,7 @@ bool Exists(const std::string& path);
 bool IsFolder(const std::string& path);
 // Replaces a leading `~/` by the home folder.
 std::string ExpandHome(const std::string& path);
+// Refuses s3://bucket/run and its kin, which the file system would take for a folder named `s3:`.
+Status CheckNotUrl(const std::string& path);
 
 }  // namespace lockstep

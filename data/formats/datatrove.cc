@@ -5,18 +5,6 @@
 namespace lockstep {
 namespace {
 
-class DatatroveIndex : public DocumentIndex {
- public:
-  using DocumentIndex::DocumentIndex;
-
- private:
-  StatusOr<int64_t> ReadStart(OpenFiles& files, int64_t document) const override {
-    int64_t end = 0;
-    if (document > 0) LS_TRY(files.Read(path(), 8 * (document - 1), &end, sizeof end));
-    return end;
-  }
-};
-
 struct Metadata {
   std::string tokenizer;
   int64_t width = 0;  // early versions do not tell
@@ -43,7 +31,13 @@ StatusOr<TokenLayout> IndexedLayout(const MappedFile& file, int64_t width) {
     return BadInput(index.path(), " ends at token ", tokens, ", but ", file.path(), " has ",
                     ids.count, " of ", width, " bytes; copy both again");
   }
-  ids.index = std::make_shared<DatatroveIndex>(index.path(), index.size() / 8, tokens);
+  const auto read_start = [path = index.path()](OpenFiles& files,
+                                                int64_t document) -> StatusOr<int64_t> {
+    int64_t end = 0;
+    if (document > 0) LS_TRY(files.Read(path, 8 * (document - 1), &end, sizeof end));
+    return end;
+  };
+  ids.index = {index.path(), index.size() / 8, read_start};
   return ids;
 }
 

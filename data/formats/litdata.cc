@@ -95,22 +95,6 @@ int64_t EndOfTable(const MappedFile& file) {
   return end <= file.size() && std::cmp_equal(file.At<uint32_t>(4), end) ? end : 0;
 }
 
-class ChunkIndex : public DocumentIndex {
- public:
-  ChunkIndex(std::string path, int64_t items, const TokenLayout& ids)
-      : DocumentIndex(std::move(path), items, ids.count), start_(ids.start), width_(ids.width) {}
-
- private:
-  StatusOr<int64_t> ReadStart(OpenFiles& files, int64_t document) const override {
-    uint32_t offset = 0;
-    LS_TRY(files.Read(path(), 4 + 4 * document, &offset, sizeof offset));
-    return std::cmp_less(offset, start_) ? -1 : (offset - start_) / width_;
-  }
-
-  int64_t start_;
-  int64_t width_;
-};
-
 }  // namespace
 
 bool IsLitDataChunk(const MappedFile& file) {
@@ -154,7 +138,13 @@ StatusOr<TokenLayout> LitDataLayout(const MappedFile& file) {
   if (ids.count * ids.width != bytes)
     return BadInput(file.path(), " has ", bytes, " bytes of ids, but litData's ", promise,
                     "; copy both again");
-  ids.index = std::make_shared<ChunkIndex>(file.path(), file.At<uint32_t>(0), ids);
+  const auto read_start = [chunk = file.path(), start = ids.start, width = ids.width](
+                              OpenFiles& files, int64_t document) -> StatusOr<int64_t> {
+    uint32_t offset = 0;
+    LS_TRY(files.Read(chunk, 4 + 4 * document, &offset, sizeof offset));
+    return std::cmp_less(offset, start) ? -1 : (offset - start) / width;
+  };
+  ids.index = {file.path(), file.At<uint32_t>(0), read_start};
   return ids;
 }
 

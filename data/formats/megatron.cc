@@ -14,30 +14,6 @@ constexpr std::string_view kIndexMagic = {"MMIDIDX\0\0", 9};
 constexpr int64_t kIndexHeader = 34;
 constexpr std::array kWidths = {0, 1, 1, 2, 4, 8, 0, 0, 2};  // by type code
 
-class MegatronIndex : public DocumentIndex {
- public:
-  MegatronIndex(std::string path, int64_t documents, const TokenLayout& ids, int64_t sequences)
-      : DocumentIndex(std::move(path), documents, ids.count),
-        sequences_(sequences),
-        width_(ids.width) {}
-
- private:
-  StatusOr<int64_t> ReadStart(OpenFiles& files, int64_t document) const override {
-    int64_t sequence = 0;
-    LS_TRY(files.Read(path(), kIndexHeader + 12 * sequences_ + 8 * document, &sequence,
-                      sizeof sequence));
-    if (sequence == sequences_) return tokens();
-    if (sequence < 0 || sequence > sequences_) return -1;
-    int64_t offset = 0;
-    LS_TRY(
-        files.Read(path(), kIndexHeader + 4 * sequences_ + 8 * sequence, &offset, sizeof offset));
-    return offset < 0 ? -1 : offset / width_;
-  }
-
-  int64_t sequences_;
-  int64_t width_;
-};
-
 }  // namespace
 
 bool MegatronIndexHasEntries(const std::string& index_path) {
@@ -66,14 +42,25 @@ StatusOr<TokenLayout> MegatronLayout(const MappedFile& ids, const std::string& i
   // Sequences lie end to end, so the last one tells where the ids stop.
   const int64_t width = kWidths[type];
   const int64_t length = file.At<uint32_t>(kIndexHeader + 4 * (sequences - 1));
-  const auto start = file.At<int64_t>(kIndexHeader + 4 * sequences + 8 * (sequences - 1));
+  const int64_t offsets_at = kIndexHeader + 4 * sequences;
+  const auto start = file.At<int64_t>(offsets_at + 8 * (sequences - 1));
   if (start < 0 || start > ids.size() - length * width)
     return ids.CutShort(Cat(index_path, " puts ", length, " tokens at byte ", start));
-  TokenLayout layout = {
-      .count = start / width + length, .width = width, .is_signed = type != 1 && type != 8};
-  layout.index = std::make_shared<MegatronIndex>(index_path, std::max<int64_t>(entries - 1, 0),
-                                                 layout, sequences);
-  return layout;
+  const int64_t tokens = start / width + length;
+
+  const auto read_start = [=](OpenFiles& files, int64_t document) -> StatusOr<int64_t> {
+    int64_t sequence = 0;
+    LS_TRY(files.Read(index_path, offsets_at + 8 * (sequences + document), &sequence, 8));
+    if (sequence == sequences) return tokens;
+    if (sequence < 0 || sequence > sequences) return -1;
+    int64_t offset = 0;
+    LS_TRY(files.Read(index_path, offsets_at + 8 * sequence, &offset, 8));
+    return offset < 0 ? -1 : offset / width;
+  };
+  return TokenLayout{.count = tokens,
+                     .width = width,
+                     .is_signed = type != 1 && type != 8,
+                     .index = {index_path, std::max<int64_t>(entries - 1, 0), read_start}};
 }
 
 }  // namespace lockstep
