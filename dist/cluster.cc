@@ -1,10 +1,13 @@
 #include "dist/cluster.h"
 
+#include <array>
 #include <map>
 #include <numeric>
 
+#include "core/bytes.h"
 #include "core/device/cpu/host.h"
 #include "core/device/gpu_support.h"
+#include "core/rows.h"
 #include "dist/topology/placement.h"
 
 namespace lockstep {
@@ -24,19 +27,18 @@ StatusOr<Cluster> Cluster::Join(const Settings& settings, const World& launched)
   for (const std::string& text : launched.Gather(ToJson(own)))
     places.push_back(PlaceFromJson(text));
   Arrange(places, settings.parallel.ranks_per_node);
-  std::vector<std::string> seats(places.size());
+  using Seat = std::array<int, 2>;         // a rank and its node
+  std::vector<Seat> seats(places.size());  // by launched rank
   std::map<int, int> sizes;
-  for (size_t rank = 0; rank < places.size(); ++rank) {
-    seats[places[rank].launched_as] = Cat(rank, " ", places[rank].node);
+  for (int rank = 0; rank < std::ssize(places); ++rank) {
+    seats[places[rank].launched_as] = {rank, places[rank].node};
     ++sizes[places[rank].node];
   }
   int common = 0;
   for (const auto& [node, size] : sizes) common = std::gcd(common, size);
 
-  std::istringstream all(launched.Broadcast(lockstep::Join(seats, " ")));
-  int rank = 0;
-  int node = 0;
-  for (int i = 0; i <= launched.rank(); ++i) all >> rank >> node;
+  seats = RowsOfBytes<Seat>(launched.Broadcast(PackValues<Seat>(seats)));
+  const auto [rank, node] = seats[launched.rank()];
   return Cluster{launched.Rearranged(rank, node), std::move(device), std::move(places),
                  static_cast<int>(launched.Max(common))};
 }

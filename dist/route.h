@@ -1,17 +1,12 @@
 #pragma once
 
 #include <algorithm>
-#include <string>
 #include <vector>
 
 #include "core/rows.h"
 #include "dist/world.h"
 
 namespace lockstep {
-
-// Sends bytes to the rank `distance` ahead in a ring, and returns those of the rank as far behind.
-// Collective.
-std::string ShiftBytes(const World& world, std::string_view bytes, int distance);
 
 // A sparse all-to-all: takes each row to the rank `destination(row)`, and returns the rows that
 // came here, in no set order. A row makes a hop for each bit of its distance (Bruck's algorithm),
@@ -24,7 +19,7 @@ std::vector<Row> RouteRows(const World& world, std::vector<Row> rows,
       return ((destination(row) - world.rank() + world.size()) % world.size() & hop) == 0;
     });
     const std::vector<Row> arrived =
-        RowsOfBytes<Row>(ShiftBytes(world, BytesOfRows<Row>({leaving, rows.end()}), hop));
+        RowsOfBytes<Row>(world.Shift(BytesOfRows<Row>({leaving, rows.end()}), hop));
     rows.erase(leaving, rows.end());
     rows.insert(rows.end(), arrived.begin(), arrived.end());
   }

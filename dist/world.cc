@@ -26,7 +26,7 @@ World World::Start() {
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &granted);
   LS_CHECK(granted >= MPI_THREAD_SERIALIZED);
   World world(std::make_shared<MpiComm>(MPI_COMM_WORLD, nullptr), 0);
-  world.node_ = static_cast<int>(-world.Host().Max(-world.rank_));
+  world.node_ = static_cast<int>(world.Host().Min(world.rank_));
   return world;
 }
 
@@ -100,10 +100,28 @@ std::vector<std::string> World::Gather(const std::string& text) const {
   return texts;
 }
 
+std::string World::Shift(std::string_view bytes, int distance) const {
+  MPI_Comm comm = comm_->handle;
+  const int to = (rank_ + distance) % size_;
+  const int from = (rank_ - distance + size_) % size_;
+  int64_t length = std::ssize(bytes);
+  MPI_Sendrecv_replace(&length, 1, MPI_INT64_T, to, 0, from, 0, comm, MPI_STATUS_IGNORE);
+  std::string received(length, '\0');
+  std::vector<MPI_Request> receives;
+  ForPieces(length, kMpiPieceBytes, [&](int64_t first, int count) {
+    MPI_Irecv(&received[first], count, MPI_BYTE, from, 0, comm, &receives.emplace_back());
+  });
+  ForPieces(std::ssize(bytes), kMpiPieceBytes, [&](int64_t first, int count) {
+    MPI_Ssend(&bytes[first], count, MPI_BYTE, to, 0, comm);
+  });
+  MPI_Waitall(static_cast<int>(receives.size()), receives.data(), MPI_STATUSES_IGNORE);
+  return received;
+}
+
 Status World::Agree(const Status& status) const {
   const int64_t failures = Sum(status.ok() ? 0 : 1);
   if (failures == 0) return OkStatus();
-  const auto first = static_cast<int>(-Max(status.ok() ? -size_ : -rank_));
+  const auto first = static_cast<int>(Min(status.ok() ? size_ : rank_));
   const auto code = Max(rank_ == first ? static_cast<int>(status.code()) : 0);
   const Status error(static_cast<absl::StatusCode>(code),
                      Broadcast(std::string(status.message()), first));

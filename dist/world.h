@@ -38,6 +38,8 @@ class World {
 
   int64_t Sum(int64_t value) const;
   int64_t Max(int64_t value) const;
+  int64_t Min(int64_t value) const { return -Max(-value); }
+  bool Any(bool value) const { return Max(value ? 1 : 0) > 0; }
   double Longest(double seconds) const {
     return static_cast<double>(Max(std::llround(seconds * 1e9))) / 1e9;
   }
@@ -45,6 +47,9 @@ class World {
   std::string Broadcast(std::string text, int root = 0) const;
   // Every rank's text, on the root; nothing on the others.
   std::vector<std::string> Gather(const std::string& text) const;
+  // Sends bytes to the rank `distance` ahead in a ring, and returns those of the rank as far
+  // behind.
+  std::string Shift(std::string_view bytes, int distance) const;
 
   // If any rank failed, all get the first such rank's error, so that all stop together.
   Status Agree(const Status& status) const;

@@ -6,6 +6,7 @@
 
 #include "core/bytes.h"
 #include "core/hash.h"
+#include "core/rows.h"
 
 namespace lockstep {
 namespace {
@@ -104,9 +105,6 @@ class Simulation {
   std::map<Channel, std::deque<Post>> waiting_;
 };
 
-// Traces are told apart by a hash of their bytes, so those may hold no padding.
-static_assert(std::has_unique_object_representations_v<Message>);
-
 }  // namespace
 
 Trace TraceOf(const Program& program) {
@@ -132,7 +130,8 @@ Status CheckTraces(const std::vector<const Trace*>& traces, const std::vector<Gr
 }
 
 Status CheckPrograms(const Program& program, const World& world) {
-  const std::string own = PackValues<Message>(TraceOf(program));
+  // Traces are told apart by a hash of their bytes, in which BytesOfRows allows no padding.
+  const std::string own(BytesOfRows<Message>(TraceOf(program)));
   const std::vector<std::string> hashes = world.Gather(Cat(Hash(own)));
   std::set<std::string> seen;
   std::string wanted;  // a flag for each rank
@@ -144,10 +143,8 @@ Status CheckPrograms(const Program& program, const World& world) {
   std::vector<const Trace*> traces;
   std::vector<Groups> groups;
   for (size_t rank = 0; rank < hashes.size(); ++rank) {
-    Trace& trace = distinct[hashes[rank]];
-    for (std::string_view rest = bytes[rank]; !rest.empty();)
-      trace.push_back(UnpackValue<Message>(rest));
-    traces.push_back(&trace);
+    if (wanted[rank] == '1') distinct[hashes[rank]] = RowsOfBytes<Message>(bytes[rank]);
+    traces.push_back(&distinct.at(hashes[rank]));
     std::string_view membership = memberships[rank];
     groups.push_back(UnpackValue<Groups>(membership));
   }

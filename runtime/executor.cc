@@ -1,5 +1,8 @@
 #include "runtime/executor.h"
 
+#include "core/device/cpu/host.h"
+#include "core/io/file.h"
+#include "dist/topology/machine.h"
 #include "graph/ops/routing.h"
 #include "runtime/deadlock_check.h"
 
@@ -18,6 +21,24 @@ Status DoesNotFit(const Program& program, const Device& device, int64_t free) {
                   "parallel.zero, ",
                   program.io.metric(kDroppedMetric) ? "parallel.expert, " : "",
                   "parallel.tensor or parallel.pipeline; see also memory.offload");
+}
+
+StatusOr<std::unique_ptr<Store>> OpenStore(const Program& program, Device& device,
+                                           const World& world, const World& host) {
+  const int64_t bytes = std::max(program.store_bytes, kStoreAlignment);
+  if (!program.offload_dir.empty())
+    return world.Agree(Store::OnDisk(device, bytes, ExpandHome(program.offload_dir)));
+  // The host counts an arena in its memory as free until that is touched.
+  const int64_t untouched = device.kind() == DeviceKind::kCpu ? program.arena_bytes : 0;
+  const int64_t free = cpu::AvailableMemory() - host.Sum(untouched);
+  const int64_t needed = host.Sum(bytes);
+  LS_TRY(world.Agree(
+      needed <= free
+          ? OkStatus()
+          : BadInput("memory.offload needs ", HumanBytes(needed), " of host memory on ",
+                     cpu::HostName(), ", which has ", HumanBytes(free),
+                     " free; offload less, shard with parallel.zero, or set memory.offload_dir")));
+  return world.Agree(Store::InMemory(device, bytes));
 }
 
 // What a Program asks of one group.
@@ -58,26 +79,32 @@ StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Dev
   Memory arena = program.arena_bytes <= own ? device.Allocate(program.arena_bytes) : nullptr;
   LS_TRY(world.Agree(arena ? OkStatus() : DoesNotFit(program, device, own)));
 
-  LS_ASSIGN(auto local,
-            LocalStreams::Open(program, device, world, on_cpu ? program.arena_bytes : 0));
+  std::unique_ptr<Store> store;
+  int host_threads = 1;
+  if (world.Any(program.store_bytes > 0)) {
+    const World host = world.Host();
+    host_threads = Machine(/*with_devices=*/false).ShareOfCores(host);
+    LS_ASSIGN(store, OpenStore(program, device, world, host));
+  }
   std::unique_ptr<Executor> executor(
-      new Executor(program, device, std::move(arena), std::move(local)));
+      new Executor(program, device, std::move(arena), std::move(store), host_threads));
   executor->ConnectGroups(world);
   return executor;
 }
 
 Executor::Executor(const Program& program, Device& device, Memory arena,
-                   std::unique_ptr<LocalStreams> local)
+                   std::unique_ptr<Store> store, int host_threads)
     : program_(program),
       device_(device),
       arena_(std::move(arena)),
-      local_(std::move(local)),
+      store_(std::move(store)),
+      host_threads_(host_threads),
       counts_(program.Bytes(Role::kCounts)),
       compute_(device.NewStream(Device::Purpose::kCompute)),
       handover_(device.NewEvent()) {
   for (const Buffer& buffer : program.buffers) {
     std::byte* base = buffer.role == Role::kCounts ? counts_.data() : arena_.get();
-    if (buffer.offloaded) base = local_->store()->address();
+    if (buffer.offloaded) base = store_->address();
     addresses_.push_back(buffer.offset < 0 || base == nullptr ? nullptr : base + buffer.offset);
   }
   compute_->Zero(arena_.get(), program.lasting_bytes);
@@ -86,7 +113,7 @@ Executor::Executor(const Program& program, Device& device, Memory arena,
 void Executor::Clear() {
   compute_->Zero(arena_.get(), program_.lasting_bytes);
   compute_->Synchronize();
-  if (local_->store() != nullptr) local_->store()->Clear();
+  if (store_) store_->Clear();
 }
 
 void Executor::ConnectGroups(const World& world) {
@@ -98,12 +125,12 @@ void Executor::ConnectGroups(const World& world) {
                                         Device::Purpose::kHostWork};
       comms_[i].stream = device_.NewStream(kPurposes[i - static_cast<int>(Group::kFetch)]);
     }
-    if (IsLocal(group) || world.Max(usage.any ? 1 : 0) == 0) continue;
+    if (IsLocal(group) || !world.Any(usage.any)) continue;
     const World members = world.Split(program_.groups[group].leader);
-    if (members.Max(usage.any ? 1 : 0) == 0) continue;
+    if (!members.Any(usage.any)) continue;
     comms_[i] = {Connect(members, program_.collectives, device_, traffic_),
                  device_.NewStream(Device::Purpose::kCommunication)};
-    WarmUp(usage.peers, members.Max(usage.collectives ? 1 : 0) > 0, comms_[i]);
+    WarmUp(usage.peers, members.Any(usage.collectives), comms_[i]);
   }
   traffic_ = {};
 }
@@ -161,12 +188,28 @@ void Executor::Run(const Routine& routine) {
 }
 
 void Executor::Communicate(const Instruction& instruction, const CommStream& comm) const {
-  if (IsLocal(instruction.group)) return local_->Run(instruction, addresses_, *comm.stream);
+  if (IsLocal(instruction.group)) return RunLocally(instruction, *comm.stream);
   if (instruction.collective == Collective::kSendRecv || instruction.uneven()) {
     return comm.communicator->SendRecv(TransfersOf(instruction), *comm.stream);
   }
   comm.communicator->Run(instruction.collective, Bind(instruction.operands[0].tensor),
                          Bind(instruction.operands[1].tensor), *comm.stream);
+}
+
+// Enqueues offloading's work: a fetch, a put, or a kernel on the host.
+void Executor::RunLocally(const Instruction& instruction, Stream& stream) const {
+  if (instruction.group == Group::kHost) {
+    return stream.Enqueue([this, &instruction] {
+      const auto host = OpenCpu(host_threads_);
+      instruction.kernel->Launch(*host->NewStream(Device::Purpose::kCompute), instruction.operands,
+                                 addresses_);
+    });
+  }
+  const Tensor& from = instruction.operands[0].tensor;
+  const Tensor& to = instruction.operands[1].tensor;
+  if (instruction.group == Group::kFetch)
+    return store_->Fetch(StoreOffset(from), addresses_[to.buffer] + to.offset, to.bytes(), stream);
+  store_->Put(StoreOffset(to), addresses_[from.buffer] + from.offset, from.bytes(), stream);
 }
 
 std::vector<Transfer> Executor::TransfersOf(const Instruction& instruction) const {
@@ -221,14 +264,14 @@ void Executor::Upload(const Tensor& to, const void* from) {
   LS_CHECK(to.dense());
   if (!program_.buffers.IsOffloaded(to)) return compute_->Upload(Bind(to).data(), from, to.bytes());
   compute_->Synchronize();
-  local_->store()->Write(local_->OffsetOf(to), from, to.bytes());
+  store_->Write(StoreOffset(to), from, to.bytes());
 }
 
 void Executor::Download(void* to, const Tensor& from) {
   LS_CHECK(from.dense());
   if (program_.buffers.IsOffloaded(from)) {
     compute_->Synchronize();
-    local_->store()->Read(local_->OffsetOf(from), to, from.bytes());
+    store_->Read(StoreOffset(from), to, from.bytes());
   } else {
     compute_->Download(to, Bind(from).data(), from.bytes());
   }
@@ -245,11 +288,9 @@ void Executor::WithRows(const Tensor& tensor, bool writes,
   for (int64_t first = 0; first < tensor.rows; first += rows) {
     const Tensor stored = tensor.Rows(first, std::min(rows, tensor.rows - first));
     const Tensor here = Tensor::Dense(stored.dtype, stored.rows, stored.cols, Idle().data());
-    if (!writes)
-      local_->store()->Fetch(local_->OffsetOf(stored), here.data(), here.bytes(), *compute_);
+    if (!writes) store_->Fetch(StoreOffset(stored), here.data(), here.bytes(), *compute_);
     body(here, first);
-    if (writes)
-      local_->store()->Put(local_->OffsetOf(stored), here.data(), here.bytes(), *compute_);
+    if (writes) store_->Put(StoreOffset(stored), here.data(), here.bytes(), *compute_);
   }
 }
 

@@ -10,9 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include "core/device/store.h"
 #include "core/status.h"
 #include "dist/collectives/communicator.h"
-#include "runtime/local_streams.h"
+#include "graph/program.h"
 
 namespace lockstep {
 
@@ -54,9 +55,7 @@ class Executor {
   // Zeroes all lasting memory, as at the start.
   void Clear();
   // The offload store's status. After an error, the state must be neither used nor saved.
-  Status health() const {
-    return local_->store() != nullptr ? local_->store()->health() : OkStatus();
-  }
+  Status health() const { return store_ ? store_->health() : OkStatus(); }
 
   // The hooks are called, after those of earlier observers, while the result is kept.
   [[nodiscard]] Observation Observe(Hooks hooks);
@@ -71,18 +70,23 @@ class Executor {
     std::shared_ptr<Stream> stream;
   };
 
-  Executor(const Program& program, Device& device, Memory arena,
-           std::unique_ptr<LocalStreams> local);
+  Executor(const Program& program, Device& device, Memory arena, std::unique_ptr<Store> store,
+           int host_threads);
   void ConnectGroups(const World& world);
   void WarmUp(const std::set<int>& peers, bool reduces, const CommStream& comm);
   void Communicate(const Instruction& instruction, const CommStream& comm) const;
+  void RunLocally(const Instruction& instruction, Stream& stream) const;
+  int64_t StoreOffset(const Tensor& t) const {
+    return program_.buffers[t.buffer].offset + t.offset;
+  }
   std::vector<Transfer> TransfersOf(const Instruction& instruction) const;
   void NoteIssued(const Instruction& communication, Stream& stream);
 
   const Program& program_;
   Device& device_;
   Memory arena_;
-  std::unique_ptr<LocalStreams> local_;
+  std::unique_ptr<Store> store_;  // null if nothing is offloaded
+  int host_threads_;              // of the kernels that update on the host
   std::vector<std::byte> counts_;
   std::vector<std::byte*> addresses_;  // by buffer
   std::shared_ptr<Stream> compute_;

@@ -83,8 +83,7 @@ class Hierarchical : public Communicator {
       node_->AllGather(own(p), fits(p) ? span(out, p) : all(p), s);
       if (!fits(p)) Copy(all(p).Rows(0, span(out, p).rows), span(out, p), s);
     };
-    InPieces(in.dtype, CeilDiv(in.size(), map_.rails), map_.largest, {before, across, after},
-             stream);
+    InPieces(in.dtype, CeilDiv(in.size(), map_.rails), map_.largest, before, across, after, stream);
   }
 
   void ReduceScatter(const Tensor& parts, const Tensor& out, Stream& stream) override {
@@ -101,7 +100,7 @@ class Hierarchical : public Communicator {
       TradeSlots(p.Cells(0, 0, map_.slots()), /*outwards=*/true, s);
       Copy(p.Cells(0, 0), p.Of(out.Flat(), 0, 1), s);
     };
-    InPieces(out.dtype, out.size(), map_.largest * RailCells(), {before, across, after}, stream);
+    InPieces(out.dtype, out.size(), map_.largest * RailCells(), before, across, after, stream);
   }
 
   void AllGather(const Tensor& in, const Tensor& parts, Stream& stream) override {
@@ -118,7 +117,7 @@ class Hierarchical : public Communicator {
       for (int m = 0; m < size(); ++m)
         Copy(p.Cells(0, CellOf(m)), p.Of(parts.Flat(), m, size()), s);
     };
-    InPieces(in.dtype, in.size(), map_.largest * RailCells(), {before, across, after}, stream);
+    InPieces(in.dtype, in.size(), map_.largest * RailCells(), before, across, after, stream);
   }
 
   // A rail's driver collects all that its node has for the rail, so one message goes to each other
@@ -150,7 +149,7 @@ class Hierarchical : public Communicator {
       TradeSlots(p.Cells(0, 0, slots * size()), /*outwards=*/true, s);
       for (int m = 0; m < size(); ++m) Copy(p.Cells(0, m), p.Of(out.Flat(), m, size()), s);
     };
-    InPieces(in.dtype, in.size() / size(), cells, {before, across, after}, stream);
+    InPieces(in.dtype, in.size() / size(), cells, before, across, after, stream);
   }
 
   void SendRecv(const std::vector<Transfer>& transfers, Stream& stream) override {
@@ -158,12 +157,6 @@ class Hierarchical : public Communicator {
   }
 
  private:
-  struct Stages {
-    Stage before;
-    Stage across;  // only on the drivers of rails
-    Stage after;
-  };
-
   bool Chosen(Collective collective, const Tensor& larger) const {
     return !by_size_ || PrefersHierarchical(collective, larger.bytes(), map_);
   }
@@ -190,8 +183,10 @@ class Hierarchical : public Communicator {
     if (!transfers.empty()) node_->SendRecv(transfers, stream);
   }
 
-  // Covers `count` elements with pieces so short that `cells` of them fit in a region.
-  void InPieces(DType dtype, int64_t count, int64_t cells, const Stages& stages, Stream& stream) {
+  // Covers `count` elements with pieces so short that `cells` of them fit in a region. Only the
+  // drivers of rails run `across`.
+  void InPieces(DType dtype, int64_t count, int64_t cells, const Stage& before, const Stage& across,
+                const Stage& after, Stream& stream) {
     const int64_t length = PieceLength(dtype, cells);
     const Tensor staging = Tensor::Dense(dtype, kStagingBytes / SizeOf(dtype), 1, staging_.get());
     const auto piece = [&](int64_t i) {
@@ -203,15 +198,15 @@ class Hierarchical : public Communicator {
     const int64_t pieces = CeilDiv(count, length);
     for (int64_t i = 0; i <= pieces; ++i) {
       if (i < pieces) {
-        stages.before(piece(i), stream);
+        before(piece(i), stream);
         stream.Record(*prepared_);
         network.Wait(*prepared_);
-        if (rail_) stages.across(piece(i), network);
+        if (rail_) across(piece(i), network);
         network.Record(*crossed_[i % 2]);
       }
       if (i > 0) {
         stream.Wait(*crossed_[(i - 1) % 2]);
-        stages.after(piece(i - 1), stream);
+        after(piece(i - 1), stream);
       }
     }
   }

@@ -1,3 +1,4 @@
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -14,21 +15,11 @@ void AddBf16(void* in, void* sums, int* count, MPI_Datatype* /*type*/) {
   for (int i = 0; i < *count; ++i) to[i] = to[i] + from[i];
 }
 
+// By DType. A bf16 travels as its bits, and AddBf16 sums it.
 MPI_Datatype TypeOf(DType dtype) {
-  switch (dtype) {
-    case DType::kF32:
-      return MPI_FLOAT;
-    case DType::kBf16:
-      return MPI_UINT16_T;
-    case DType::kE4M3:
-    case DType::kE5M2:
-      return MPI_UINT8_T;
-    case DType::kF64:
-      return MPI_DOUBLE;
-    case DType::kI32:
-      break;
-  }
-  return MPI_INT32_T;
+  const std::array types = {MPI_FLOAT,   MPI_UINT16_T, MPI_DOUBLE,
+                            MPI_INT32_T, MPI_UINT8_T,  MPI_UINT8_T};
+  return types[static_cast<int>(dtype)];
 }
 
 // Calls body(byte offset, elements) for each piece of `tensor`.

@@ -6,11 +6,6 @@
 #include "core/stopwatch.h"
 
 namespace lockstep {
-namespace {
-
-constexpr double kSecondsToAnswer = 0.2;  // a launcher soon kills the ranks that are left
-
-}  // namespace
 
 FailureDetector::FailureDetector(std::vector<WatchedRank> watched, double patience, bool is_deputy)
     : patience_(patience), is_deputy_(is_deputy) {
@@ -77,6 +72,7 @@ std::optional<Diagnosis> FailureDetector::Diagnose(bool leaving) {
 
 Diagnosis FailureDetector::Report(const std::string& finding,
                                   const std::vector<const Member*>& lost) {
+  constexpr double kSecondsToAnswer = 0.2;  // a launcher soon kills the ranks that are left
   Ask();
   const auto awaited = [&](const Member& m) {
     return !m.answered && m.peer.link.open() && m.silent < patience_ / 2;

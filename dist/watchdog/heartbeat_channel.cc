@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <future>
+#include <iterator>
 #include <random>
 
 #include "core/device/cpu/host.h"
@@ -71,17 +72,15 @@ std::optional<HeartbeatChannel> HeartbeatChannel::Form(const World& world, int m
   std::string host;
   int port = 0;
   words >> secret >> port >> host;
+  const std::vector<std::string> addresses(std::istream_iterator<std::string>(words), {});
   HeartbeatChannel channel;
   if (host == cpu::HostName())
     channel.to_monitor = Link::Connect({"127.0.0.1"}, port, kSecondsToConnect);
-  if (!channel.to_monitor.open()) {
-    std::vector<std::string> addresses;
-    for (std::string address; words >> address;) addresses.push_back(address);
+  if (!channel.to_monitor.open())
     channel.to_monitor = Link::Connect(addresses, port, kSecondsToConnect);
-  }
   channel.to_monitor.Send(Cat(secret, " ", world.rank(), " ", cpu::HostName()));
 
-  given_up = world.Sum(channel.to_monitor.open() ? 0 : 1) > 0;
+  given_up = world.Any(!channel.to_monitor.open());
   if (accepted.valid()) channel.watched = accepted.get();
   if (world.Max(std::ssize(channel.watched)) == 0 || given_up) return std::nullopt;
   return channel;

@@ -7,7 +7,7 @@
 #include "core/device/cpu/host.h"
 #include "core/log.h"
 #include "core/stopwatch.h"
-#include "dist/watchdog/exit.h"
+#include "dist/watchdog/deadline.h"
 
 namespace lockstep {
 namespace {
@@ -20,7 +20,7 @@ constexpr int kSecondsToReport = 10;
 
 int ChooseDeputy(const World& world) {
   const bool elsewhere = world.Broadcast(cpu::HostName()) != cpu::HostName();
-  return static_cast<int>(-world.Max(elsewhere ? -world.rank() : 1 - world.size()));
+  return static_cast<int>(world.Min(elsewhere ? world.rank() : world.size() - 1));
 }
 
 }  // namespace
