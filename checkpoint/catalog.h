@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "checkpoint/block_map.h"
+#include "checkpoint/manifest.h"
 
 // What grows with the ranks is kept out of the index, in tables: one of each array's blocks, and
 // one of the shards. Some ranks each write a few tables into a catalog file. A table is a tree of

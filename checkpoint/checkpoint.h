@@ -32,8 +32,6 @@ class Checkpoint {
   // Counts the tiles' bytes.
   int64_t bytes_read() const { return bytes_read_; }
 
-  // Null if the checkpoint has none of this name.
-  const Array* FindArray(const std::string& name) const;
   // An array that is absent, or smaller than `to` needs, is bad input.
   Status Read(const std::string& array, const Window& to);
   // All of an array, in order, a band of rows at a time.

@@ -13,11 +13,8 @@
 #include "core/io/file.h"
 
 namespace lockstep {
-namespace {
 
 namespace fs = std::filesystem;
-
-}  // namespace
 
 std::string CheckpointDir::PathOf(int64_t step) const {
   return absl::StrFormat("%s/step-%08d", folder_, step);

@@ -8,11 +8,6 @@
 #include "dist/route.h"
 
 namespace lockstep {
-namespace {
-
-constexpr double kMostOfHostMemory = 0.8;
-
-}  // namespace
 
 Saver::Saver(const State& state, Executor& executor, World world)
     : arrays_(ArraysOf(state)),
@@ -21,13 +16,14 @@ Saver::Saver(const State& state, Executor& executor, World world)
       world_(std::move(world)) {}
 
 bool Saver::HasRoomForCopy() {
+  constexpr double kMostOfHostMemory = 0.8;
   if (copy_) return true;
   int64_t bytes = 1;
   for (const StateSlice& slice : slices_) bytes += slice.bytes();
   const double room = kMostOfHostMemory * static_cast<double>(cpu::AvailableMemory());
   if (static_cast<double>(world_.Host().Sum(bytes)) < room)
     copy_ = executor_.stream().device().AllocateOnHost(bytes);
-  if (world_.Sum(copy_ ? 0 : 1) > 0) copy_ = nullptr;
+  if (world_.Any(!copy_)) copy_ = nullptr;
   return copy_ != nullptr;
 }
 
@@ -63,7 +59,7 @@ void Saver::Launch(Phase phase, Status (Saver::*work)()) {
 StatusOr<std::optional<Saved>> Saver::Advance(bool wait) {
   while (phase_ != Phase::kIdle) {
     const bool busy = work_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
-    if (!wait && saved_.background && world_.Sum(busy ? 1 : 0) > 0) break;
+    if (!wait && saved_.background && world_.Any(busy)) break;
     const Status status = world_.Agree(work_.get());
     const Phase done = std::exchange(phase_, Phase::kIdle);
     if (!status.ok()) {

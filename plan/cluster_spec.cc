@@ -37,13 +37,6 @@ StatusOr<ClusterSpec> Parse(const std::string& text, const std::string& source) 
   return spec;
 }
 
-StatusOr<ClusterSpec> FromFile(const std::string& path) {
-  LS_ASSIGN(const std::string text, ReadText(path, kMaxTomlBytes));
-  if (text.find_first_not_of(" \t\r\n") == std::string::npos)
-    return BadInput(path, " is empty; `lockstep bench machine --out` writes a cluster's file");
-  return Parse(text, path);
-}
-
 }  // namespace
 
 std::vector<Key> ClusterSpec::Keys() {
@@ -108,7 +101,11 @@ ClusterSpec NominalCluster(const Device& device, int ranks_per_node) {
 StatusOr<ClusterSpec> FindCluster(const std::string& name) {
   if (Presets().contains(name)) return Parse(Presets().at(name), name);
   const std::string path = name == "local" ? LocalClusterPath() : ExpandHome(name);
-  if (Exists(path)) return FromFile(path);
+  if (Exists(path)) {
+    LS_ASSIGN(const std::string text, ReadText(path, kMaxTomlBytes));
+    if (text.find_first_not_of(" \t\r\n") != std::string::npos) return Parse(text, path);
+    return BadInput(path, " is empty; `lockstep bench machine --out` writes a cluster's file");
+  }
   if (name == "local") return absl::NotFoundError("`local` has not been measured");
   std::vector<std::string> names;
   for (const auto& [preset, text] : Presets()) names.push_back(preset);

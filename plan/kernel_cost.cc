@@ -1,6 +1,5 @@
 #include "plan/kernel_cost.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace lockstep {

@@ -1,7 +1,6 @@
 #include "plan/simulator.h"
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
 #include <map>
 #include <set>

@@ -7,11 +7,6 @@
 namespace lockstep {
 namespace {
 
-void Add(const Traffic& more, int64_t times, Traffic& sum) {
-  sum.within_node += times * more.within_node;
-  sum.between_nodes += times * more.between_nodes;
-}
-
 Traffic FlatTraffic(const Messages::Call& call, const NodeMap& map) {
   const int64_t members = std::ssize(map.seats);
   const int64_t bytes = call.count * SizeOf(call.dtype);
@@ -69,9 +64,11 @@ Traffic CountTraffic(const Fabric& fabric, const std::function<const Messages&(i
       for (const auto& [call, times] : messages_of(members[0]).calls[kind]) {
         const bool two_levels =
             fabric.IsHierarchical(call.collective, call.count * SizeOf(call.dtype), map);
-        Add(two_levels ? HierarchicalTraffic(call.collective, call.count, call.dtype, map)
-                       : FlatTraffic(call, map),
-            times, sum);
+        const Traffic once = two_levels
+                                 ? HierarchicalTraffic(call.collective, call.count, call.dtype, map)
+                                 : FlatTraffic(call, map);
+        sum.within_node += times * once.within_node;
+        sum.between_nodes += times * once.between_nodes;
       }
       for (size_t from = 0; from < members.size(); ++from) {
         for (const auto& [distance, bytes] : messages_of(members[from]).sends[kind]) {
