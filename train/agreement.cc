@@ -1,7 +1,5 @@
 #include "train/agreement.h"
 
-#include <algorithm>
-
 #include "config/schema.h"
 #include "core/build_id.h"
 

@@ -12,7 +12,6 @@
 #include "train/inputs.h"
 #include "train/resume.h"
 #include "train/start.h"
-#include "train/tokenizer.h"
 #include "train/validate.h"
 
 namespace lockstep {

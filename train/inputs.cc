@@ -1,7 +1,9 @@
 #include "train/inputs.h"
 
 #include "core/hash.h"
+#include "data/tokenizer_record.h"
 #include "model/hf/hf_config.h"
+#include "model/hf/hf_export.h"
 
 namespace lockstep {
 namespace {
@@ -19,6 +21,16 @@ StatusOr<std::pair<double, double>> SplitEnds(const DataSettings& data) {
   const double used = shares[0] + shares[1];
   const double total = shares.size() == 3 ? used + shares[2] : used;
   return std::pair(shares[0] / total, used / total);
+}
+
+void AddFiles(const Loader& loader, std::vector<TokenFile>& files) {
+  for (const Blend::Part& part : loader.blend().parts())
+    files.insert(files.end(), part.corpus.files().begin(), part.corpus.files().end());
+}
+
+StatusOr<ModelFiles> AgreeWithModel(const Job& job, const std::vector<TokenFile>& files) {
+  LS_ASSIGN(const ModelFiles own, TokenizerFiles(job.model));
+  return AgreeOnTokenizer(files, own, "the model " + job.settings.model.from, job.model.vocab);
 }
 
 }  // namespace
@@ -65,6 +77,28 @@ StatusOr<Inputs> Inputs::Open(const Job& job, int rank) {
   if (data.valid.empty() && !holds_out) return inputs;
   LS_ASSIGN(inputs.valid, OpenLoader(job, rank, /*training=*/false));
   return inputs;
+}
+
+StatusOr<ModelFiles> ChooseTokenizer(const Job& job, const Inputs& inputs,
+                                     const std::string& folder, const Manifest* checkpoint,
+                                     bool resumed) {
+  std::vector<TokenFile> files;
+  AddFiles(inputs.train, files);
+  if (inputs.valid) AddFiles(*inputs.valid, files);
+  LS_ASSIGN(ModelFiles chosen, AgreeWithModel(job, files));
+  if (checkpoint == nullptr) return chosen;
+  ModelFiles saved = checkpoint->files;
+  std::erase_if(saved, [](const auto& file) { return !IsTokenizerFile(file.first); });
+  if (saved.empty()) return chosen;
+  LS_ASSIGN(ModelFiles kept,
+            AgreeOnTokenizer(files, saved, "the checkpoint " + folder, job.model.vocab));
+  return resumed || !HasTokenizer(job.model) ? kept : chosen;
+}
+
+Status CheckTokenizer(const Job& job, const Loader& valid) {
+  std::vector<TokenFile> files;
+  AddFiles(valid, files);
+  return AgreeWithModel(job, files).status();
 }
 
 }  // namespace lockstep

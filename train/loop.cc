@@ -16,11 +16,13 @@ class Steps {
  public:
   explicit Steps(const Run& run)
       : run_(run),
-        s_(run.settings),
+        trainer_(run.trainer),
+        world_(run.cluster.world),
+        s_(trainer_.job().settings),
         now_(run.history.now),
         launch_(now_),
-        integrity_(run.trainer, run.world),
-        stragglers_(run.trainer, run.world),
+        integrity_(trainer_, world_),
+        stragglers_(trainer_, world_),
         power_(run.cluster) {}
 
   StatusOr<Ending> TakeAll() {
@@ -29,17 +31,15 @@ class Steps {
     ArmGuards();
     while (now_.step < last && stop_.empty()) {
       std::optional<Profile> profile;
-      if (now_.step + 1 == profiled) profile.emplace(run_.trainer.executor(), run_.world);
+      if (now_.step + 1 == profiled) profile.emplace(trainer_.executor(), world_);
       const Cursors before = now_.cursors;
       LS_ASSIGN(const StepRecord record, Step(before, /*watch_stragglers=*/!profile));
       if (profile) LS_TRY(profile->Finish(run_.folder.dir()));
       profile.reset();
       if (corruption_) return Corrupt();
-      if (!record.result.skipped && now_.losses.IsSpike(record.result.loss, s_.guard.spike)) {
-        LS_TRY(RollBack(record, before));
-      } else {
-        LS_TRY(AfterStep(record));
-      }
+      const StepResult& result = record.result;
+      const bool spikes = !result.skipped && now_.losses.IsSpike(result.loss, s_.guard.spike);
+      LS_TRY(spikes ? RollBack(record, before) : AfterStep(record));
     }
     if (stop_.empty()) return Ending{Ending::kDone, Cat("done at step ", now_.step)};
     return Ending{Ending::kStopped, Cat("stopped at step ", now_.step, " by ", stop_,
@@ -63,32 +63,32 @@ class Steps {
 
     StatusOr<Batch> batch = run_.inputs.train.Next(now_.cursors, record.batch);
     const double data_seconds = watch.seconds();
-    if (const Status read = run_.world.Agree(batch.status()); !read.ok()) {
+    if (const Status read = world_.Agree(batch.status()); !read.ok()) {
       now_.cursors = before;
-      if (absl::IsInvalidArgument(read) && run_.world.is_root())
+      if (absl::IsInvalidArgument(read) && world_.is_root())
         run_.inputs.train.AllowMending(before, record.batch, run_.history.files);
       return SaveAndFail(read);
     }
     if (record.checked) {
       corruption_ = integrity_.ComputeGradients(*batch);
-      LS_TRY(run_.world.Agree(run_.trainer.executor().health()));
+      LS_TRY(world_.Agree(trainer_.executor().health()));
       if (corruption_) return record;
     } else {
-      run_.trainer.ComputeGradients(*batch);
+      trainer_.ComputeGradients(*batch);
     }
     if (step == 1 && !s_.run.save_gradients.empty()) {
       run_.watchdog.EnterSlow("saving gradients");
-      LS_TRY(run_.trainer.SaveGradients(ExpandHome(s_.run.save_gradients)));
+      LS_TRY(trainer_.SaveGradients(ExpandHome(s_.run.save_gradients)));
     }
-    record.result = run_.trainer.Update(step, record.lr);
-    if (!s_.memory.offload_dir.empty()) LS_TRY(run_.world.Agree(run_.trainer.executor().health()));
+    record.result = trainer_.Update(step, record.lr);
+    if (!s_.memory.offload_dir.empty()) LS_TRY(world_.Agree(trainer_.executor().health()));
     integrity_.Seal(step);
 
     now_.step = step;
     record.tokens = now_.tokens += record.batch * s_.data.seq_len;
-    const Traffic own = run_.trainer.executor().TakeTraffic();
-    record.sent = {run_.world.Sum(own.within_node), run_.world.Sum(own.between_nodes)};
-    record.peak_bytes = run_.world.Max(run_.cluster.device->peak_bytes());
+    const Traffic own = trainer_.executor().TakeTraffic();
+    record.sent = {world_.Sum(own.within_node), world_.Sum(own.between_nodes)};
+    record.peak_bytes = world_.Max(run_.cluster.device->peak_bytes());
     record.slow = stragglers_.EndStep(watch.seconds(), data_seconds);
     record.watts = power_.Watts();
     record.seconds = watch.seconds();
@@ -100,7 +100,7 @@ class Steps {
     skips_ = result.skipped ? skips_ + 1 : 0;
     std::optional<LossTrend::Verdict> verdict;
     if (!result.skipped && !std::isnan(result.loss))
-      verdict = now_.losses.Note(result.loss, result.grad_norm, run_.trainer.job().model.vocab);
+      verdict = now_.losses.Note(result.loss, result.grad_norm, trainer_.job().model.vocab);
     const Status reported = Record(record, verdict);
     if (!reported.ok()) return SaveAndFail(reported);
     const auto symptom = [&] {
@@ -117,7 +117,7 @@ class Steps {
     const bool stopping = AskedToStop();
     run_.watchdog.EnterSlow(Cat("saving after step ", record.step));
     if (const Status saved = run_.saves.AfterStep(stopping, result.skipped); !saved.ok())
-      return run_.world.Agree(run_.folder.Check()).ok() ? saved : SaveAndFail(saved);
+      return world_.Agree(run_.folder.Check()).ok() ? saved : SaveAndFail(saved);
 
     if (record.step < LastStep(s_.run)) return OkStatus();
     if (result.skipped || verdict == LossTrend::kDead)
@@ -128,7 +128,7 @@ class Steps {
 
   // Records a step in the metrics, and in the marks of the saves.
   Status Record(const StepRecord& record, std::optional<LossTrend::Verdict> verdict) {
-    LS_TRY(run_.world.OnRoot([&] {
+    LS_TRY(world_.OnRoot([&] {
       LS_TRY(run_.report->Step(record));
       return run_.folder.Check();
     }));
@@ -137,7 +137,7 @@ class Steps {
 
   // After the last step there is nothing to stop, and no later launch would validate.
   bool AskedToStop() {
-    if (stop_.empty() && now_.step < LastStep(s_.run)) stop_ = AgreeOnStop(s_.run, run_.world);
+    if (stop_.empty() && now_.step < LastStep(s_.run)) stop_ = AgreeOnStop(s_.run, world_);
     return !stop_.empty();
   }
 
@@ -149,11 +149,11 @@ class Steps {
                           /*slow=*/batch == 0);
       return true;
     };
-    LS_ASSIGN(const Loss total, ValidationLoss(run_.trainer, *run_.inputs.valid, run_.validation,
-                                               run_.world, goes_on));
+    LS_ASSIGN(const Loss total,
+              ValidationLoss(trainer_, *run_.inputs.valid, run_.validation, world_, goes_on));
     if (!stop_.empty()) return 0;
-    run_.trainer.executor().TakeTraffic();  // or the next step would count it
-    LS_TRY(run_.world.OnRoot([&] { return run_.report->Validation(now_.step, total); }));
+    trainer_.executor().TakeTraffic();  // or the next step would count it
+    LS_TRY(world_.OnRoot([&] { return run_.report->Validation(now_.step, total); }));
     return total.mean();
   }
 
@@ -167,13 +167,13 @@ class Steps {
     run_.watchdog.EnterSlow(Cat("going back from step ", record.step));
     LS_TRY(run_.saves.Finish());
     Spike spike = {record, now_.losses.Usual()};
-    LS_TRY(run_.world.OnRoot([&] {
+    LS_TRY(world_.OnRoot([&] {
       LS_TRY(run_.folder.Check());
       LS_ASSIGN(spike.batch, InspectBatch(run_.inputs.train, before, record.batch, /*json=*/true));
       return OkStatus();
     }));
     if (run_.history.Rollbacks() >= s_.guard.rollbacks) {
-      LS_ASSIGN(const std::string evidence, run_.world.FromRoot([&] {
+      LS_ASSIGN(const std::string evidence, world_.FromRoot([&] {
         return run_.report->KeepEvidence(spike, run_.history.saves.usable);
       }));
       return Diverged(Cat("at step ", record.step, " the loss spikes from ", spike.usual, " to ",
@@ -181,13 +181,13 @@ class Steps {
                           "), after guard.rollbacks=", s_.guard.rollbacks,
                           " rollbacks; raise that or guard.spike if it is no fault"));
     }
-    run_.trainer.executor().Clear();
-    LS_TRY(GoBack(run_.trainer, run_.history, run_.world));
+    trainer_.executor().Clear();
+    LS_TRY(GoBack(trainer_, run_.history, world_));
     if (now_.step == launch_.step) now_.losses = launch_.losses;  // which an old checkpoint lacks
-    run_.trainer.executor().TakeTraffic();
+    trainer_.executor().TakeTraffic();
     ArmGuards();
     LS_TRY(run_.saves.Rewind());
-    return run_.world.OnRoot([&] { return run_.report->RolledBack(spike, now_); });
+    return world_.OnRoot([&] { return run_.report->RolledBack(spike, now_); });
   }
 
   // Saves, and then fails. Only for trouble that leaves the model sound.
@@ -220,6 +220,8 @@ class Steps {
   }
 
   const Run& run_;
+  Trainer& trainer_;
+  const World& world_;
   const Settings& s_;
   Position& now_;
   Position launch_;

@@ -11,8 +11,6 @@ namespace lockstep {
 
 // What the loop works with. Only the root has a report.
 struct Run {
-  const Settings& settings;
-  const World& world;
   const Cluster& cluster;
   Trainer& trainer;
   Inputs& inputs;

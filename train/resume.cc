@@ -8,7 +8,7 @@
 #include "core/io/file.h"
 #include "core/log.h"
 #include "train/history/past.h"
-#include "train/tokenizer.h"
+#include "train/inputs.h"
 
 namespace lockstep {
 namespace {
@@ -26,7 +26,7 @@ Status CheckSameOptimizer(const Checkpoint& checkpoint, const Settings& settings
 StatusOr<Candidates> AgreeOnCandidates(const Settings& settings, const World& world) {
   LS_ASSIGN(Candidates candidates,
             world.Agree(world.is_root() ? FindCandidates(settings) : Candidates()));
-  candidates.own = world.Max(candidates.own ? 1 : 0) == 1;
+  candidates.own = world.Any(candidates.own);
   constexpr std::string_view kNoPathHasIt("\0", 1);
   candidates.folders = absl::StrSplit(world.Broadcast(Join(candidates.folders, kNoPathHasIt)), '\0',
                                       absl::SkipEmpty());

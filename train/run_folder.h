@@ -1,11 +1,12 @@
 #pragma once
 
-#include <memory>
+#include <optional>
 #include <string>
+#include <thread>
 
 #include "checkpoint/checkpoint_dir.h"
+#include "core/io/disk.h"
 #include "dist/world.h"
-#include "train/run_lock.h"
 
 namespace lockstep {
 
@@ -15,8 +16,13 @@ class RunFolder {
  public:
   RunFolder(std::string dir, const World& world) : dir_(std::move(dir)), world_(world) {}
   RunFolder(const RunFolder&) = delete;
+  ~RunFolder();
 
-  // Collective.
+  static std::string LockPath(const std::string& dir) { return dir + "/lock"; }
+
+  // Makes the folder if need be, and keeps other jobs out while this object lasts. File locks may
+  // be missing, or hold only on one host, so the holder also rewrites the lock's file each second,
+  // and a newcomer watches for that. Collective.
   Status Lock(bool only_if_it_exists);
   // Whether it has moved; dir() is then where it is now. Collective.
   bool Follow();
@@ -29,11 +35,15 @@ class RunFolder {
   }
 
  private:
+  Status Acquire();
+  void Beat(int64_t count) const;
+  std::string Whereabouts() const;
   Status CheckAt(const std::string& dir) const;
 
   std::string dir_;
   const World& world_;
-  std::unique_ptr<RunLock> lock_;
+  std::optional<File> lock_;
+  std::jthread heart_;
 };
 
 }  // namespace lockstep

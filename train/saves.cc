@@ -34,23 +34,19 @@ Saves::Saves(Trainer& trainer, const RunFolder& folder, RunHistory& history, con
       saver_(trainer.state(), trainer.executor(), world),
       first_step_(history.now.step) {}
 
-StatusOr<std::unique_ptr<Saves>> Saves::Create(Trainer& trainer, const RunFolder& folder,
-                                               RunHistory& history, const Files& tokenizer,
-                                               const World& world, Listener listener) {
-  std::unique_ptr<Saves> saves(new Saves(trainer, folder, history, world, std::move(listener)));
-  const Job& job = trainer.job();
-  if (saves->SavesAtAll()) LS_TRY(saves->Prepare());
-  LS_TRY(world.OnRoot([&] {
-    LS_ASSIGN(saves->files_, HuggingFaceFiles(job.model, {history.LongestSequence(),
-                                                          job.settings.data.eos, tokenizer}));
-    LS_ASSIGN(saves->pruner_, Pruner::Open(folder.checkpoints(), job.settings.checkpoint.keep));
+Status Saves::Open(const Files& tokenizer) {
+  if (SavesAtAll()) LS_TRY(Prepare());
+  return world_.OnRoot([&] {
+    const Settings& s = job_.settings;
+    LS_ASSIGN(files_,
+              HuggingFaceFiles(job_.model, {history_.LongestSequence(), s.data.eos, tokenizer}));
+    LS_ASSIGN(pruner_, Pruner::Open(folder_.checkpoints(), s.checkpoint.keep));
     return OkStatus();
-  }));
-  return saves;
+  });
 }
 
 Status Saves::Prepare() {
-  LS_TRY(world_.Agree(Exists(RunLock::PathIn(folder_.dir()))
+  LS_TRY(world_.Agree(Exists(RunFolder::LockPath(folder_.dir()))
                           ? OkStatus()
                           : BadInput("run.dir ", job_.settings.run.dir,
                                      " is not the folder that rank 0 sees; checkpoints need one "

@@ -18,10 +18,11 @@ class Saves {
   using Listener = std::function<Status(const Saved&)>;
   using Files = std::map<std::string, std::string>;
 
-  // The folder must be locked. It and the history must outlive this. The root gives the tokenizer.
-  static StatusOr<std::unique_ptr<Saves>> Create(Trainer& trainer, const RunFolder& folder,
-                                                 RunHistory& history, const Files& tokenizer,
-                                                 const World& world, Listener listener);
+  // The folder must be locked. It and the history must outlive this.
+  Saves(Trainer& trainer, const RunFolder& folder, RunHistory& history, const World& world,
+        Listener listener);
+  // Comes before all else. The root gives the tokenizer.
+  Status Open(const Files& tokenizer);
 
   // The verdict on the step just taken speaks for the checkpoints before it.
   Status Vouch(LossTrend::Verdict verdict);
@@ -38,8 +39,6 @@ class Saves {
   Status Rewind();
 
  private:
-  Saves(Trainer& trainer, const RunFolder& folder, RunHistory& history, const World& world,
-        Listener listener);
   bool SavesAtAll() const;
   Status Prepare();
   Status Start(bool background);

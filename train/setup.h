@@ -26,6 +26,8 @@ struct Setup {
 std::string SetupLine(const Job& job, const Setup& setup);
 // Prints the facts of SetupLine for people.
 void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs);
+// A line for each reason that keeps a kernel of the training step off a GPU's fast path.
+std::vector<std::string> SlowPaths(const Program& program, const Target& target);
 
 // The metrics' form of the tokens read by source, and of the fields `changes` and `notes`.
 nlohmann::ordered_json ToJson(const Cursors& cursors);

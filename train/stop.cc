@@ -70,7 +70,7 @@ int StopSignal() {
 
 std::string AgreeOnStop(const RunSettings& run, const World& world) {
   const std::string own = OwnReason(run, world);
-  const auto first = static_cast<int>(-world.Max(own.empty() ? -world.size() : -world.rank()));
+  const auto first = static_cast<int>(world.Min(own.empty() ? world.size() : world.rank()));
   return first == world.size() ? "" : world.Broadcast(own, first);
 }
 

@@ -10,7 +10,6 @@
 #include "train/agreement.h"
 #include "train/history/inherit.h"
 #include "train/loop.h"
-#include "train/slow_paths.h"
 #include "train/start.h"
 
 namespace lockstep {
@@ -110,8 +109,8 @@ Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) 
   const auto on_save = [&](const Saved& saved) {
     return world.OnRoot([&] { return report->Save(saved); });
   };
-  LS_ASSIGN(const auto saves,
-            Saves::Create(*trainer, folder, history, resume_point.tokenizer, world, on_save));
+  Saves saves(*trainer, folder, history, world, on_save);
+  LS_TRY(saves.Open(resume_point.tokenizer));
   const Setup setup = SetupOf(*trainer, cluster, resume_point);
   LS_TRY(world.OnRoot([&] {
     for (const std::string& line : SlowPaths(trainer->program(), job.hardware.target)) Log(line);
@@ -120,9 +119,8 @@ Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) 
     LS_TRY(KeepLandmarks(resume_point, settings, folder.checkpoints()));
     return history.Write(folder.dir());
   }));
-  return Conclude(Loop({settings, world, cluster, *trainer, inputs, validation, history, folder,
-                        *saves, watchdog, report}),
-                  folder, world);
+  const Run run = {cluster, *trainer, inputs, validation, history, folder, saves, watchdog, report};
+  return Conclude(Loop(run), folder, world);
 }
 
 // The root alone reads the run's folder.

@@ -36,11 +36,11 @@ ValidationSet ChooseValidation(const Settings& s, const Blend& blend, bool all_b
 Status CheckHasTargets(const Settings& settings, Loader& loader, const ValidationSet& set,
                        const World& world) {
   bool found = false;
-  LS_TRY(ForEachBatch(settings.data, loader, set, world,
-                      [&](const Stratum& /*stratum*/, const Batch& batch) {
-                        found = world.Max(std::ranges::max(batch.targets)) >= 0;
-                        return !found;
-                      }));
+  const auto lacks_target = [&](const Stratum& /*stratum*/, const Batch& batch) {
+    found = world.Max(std::ranges::max(batch.targets)) >= 0;
+    return !found;
+  };
+  LS_TRY(ForEachBatch(settings.data, loader, set, world, lacks_target));
   if (found) return OkStatus();
   return BadInput("the loss masks and data.ignore_ids leave no target in ",
                   set.has_all()
@@ -54,15 +54,15 @@ StatusOr<Loss> ValidationLoss(Trainer& trainer, Loader& loader, const Validation
   int64_t tokens = 0;
   double weighted_sum = 0;
   double weighted_tokens = 0;
-  LS_TRY(ForEachBatch(trainer.job().settings.data, loader, set, world,
-                      [&](const Stratum& stratum, const Batch& batch) {
-                        if (!goes_on(batches++)) return false;
-                        const Loss loss = trainer.Evaluate(batch);
-                        tokens += loss.tokens;
-                        weighted_sum += stratum.weight * loss.sum;
-                        weighted_tokens += stratum.weight * static_cast<double>(loss.tokens);
-                        return true;
-                      }));
+  const auto add = [&](const Stratum& stratum, const Batch& batch) {
+    if (!goes_on(batches++)) return false;
+    const Loss loss = trainer.Evaluate(batch);
+    tokens += loss.tokens;
+    weighted_sum += stratum.weight * loss.sum;
+    weighted_tokens += stratum.weight * static_cast<double>(loss.tokens);
+    return true;
+  };
+  LS_TRY(ForEachBatch(trainer.job().settings.data, loader, set, world, add));
   return Loss{weighted_sum / weighted_tokens * static_cast<double>(tokens), tokens};
 }
 

@@ -1,4 +1,4 @@
-#include "train/slow_paths.h"
+#include "train/setup.h"
 
 #include <gmock/gmock.h>
 

@@ -178,7 +178,7 @@ std::optional<Corruption> Integrity::ComputeGradients(const Batch& batch) {
     mark = first.FirstDifference(ReplayChecksums::Of(trainer_, batch));
   if (repeatability_ == Repeatability::kUntried) {
     repeatability_ = Repeatability::kSeen;
-    if (world_.Max(mark != nullptr ? 1 : 0) > 0) TryRepeatability(batch);
+    if (world_.Any(mark != nullptr)) TryRepeatability(batch);
   }
 
   Evidence own = {cpu::HostName(), StateChecksums()};

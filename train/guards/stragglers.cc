@@ -21,16 +21,13 @@ void StragglerDetector::BeginStep(int64_t step) {
   if (trainer_.job().settings.guard.slow == 0 || world_.size() == 1) return;
   if (step % kStepsBetweenSamples != 3 && !suspicious_) return;  // not the first, nor a round one
   stamps_ = NewStamps(trainer_.job().device());
-  observation_ =
-      trainer_.executor().Observe({.before =
-                                       [this](const Instruction& instruction, Stream& stream) {
-                                         if (!instruction.communicates())
-                                           stamps_->Begin(stream, instruction.name());
-                                       },
-                                   .after =
-                                       [this](const Instruction& instruction, Stream& stream) {
-                                         if (!instruction.communicates()) stamps_->End(stream);
-                                       }});
+  const auto before = [this](const Instruction& instruction, Stream& stream) {
+    if (!instruction.communicates()) stamps_->Begin(stream, instruction.name());
+  };
+  const auto after = [this](const Instruction& instruction, Stream& stream) {
+    if (!instruction.communicates()) stamps_->End(stream);
+  };
+  observation_ = trainer_.executor().Observe({before, after});
 }
 
 std::vector<SlowRank> StragglerDetector::EndStep(double step_seconds, double data_seconds) {

@@ -1,18 +1,108 @@
 #include "train/history/migration.h"
 
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
+#include <filesystem>
+#include <map>
 #include <numeric>
+#include <set>
 
 #include "checkpoint/checkpoint_dir.h"
 #include "core/json.h"
 #include "data/ledger.h"
 #include "model/hf/pretrained.h"
-#include "train/history/old_sources.h"
 #include "train/inputs.h"
 #include "train/metrics/metrics_file.h"
 
 namespace lockstep {
 namespace {
+
+using Paths = std::vector<std::string>;
+
+constexpr int64_t kMostOpens = 50000;  // to find the files that a source had before others joined
+
+// A checkpoint of Lockstep 0.1 knows each source of data only by its name, and by one fingerprint
+// of all its files. These are those files, found again.
+struct OldSources {
+  std::vector<Source> sources;     // where they are now
+  std::vector<std::string> names;  // as the checkpoint and the metrics have them
+  size_t in_blend = 0;  // the first so many are the last blend, unless a part of that is gone
+};
+
+std::string NameOf(const Source& source) { return AsUtf8(Join(source.paths)); }
+
+// The job's training data, if these were its sources.
+StatusOr<Blend> OpenBlend(Job job, std::vector<Source> sources) {
+  job.settings.data.train = std::move(sources);
+  LS_ASSIGN(const Loader loader, OpenLoader(job, 0, /*training=*/true));
+  return loader.blend();
+}
+
+// What each of today's sources may have been, by fingerprint: all its files, or all but the newest.
+std::multimap<uint64_t, Paths> EarlierForms(const Job& then, const std::vector<Source>& now) {
+  const auto is_older = [](const std::string& a, const std::string& b) {
+    std::error_code ignored;
+    return std::filesystem::last_write_time(a, ignored) <
+           std::filesystem::last_write_time(b, ignored);
+  };
+  std::multimap<uint64_t, Paths> forms;
+  int64_t opens = 0;
+  for (const Source& source : now) {
+    for (Paths paths = source.paths; !paths.empty();) {
+      const StatusOr<Blend> blend = OpenBlend(then, {{paths}});
+      if (!blend.ok()) break;
+      const Corpus& corpus = blend->parts()[0].corpus;
+      forms.emplace(corpus.fingerprint(), std::exchange(paths, {}));
+      for (const TokenFile& file : corpus.files()) paths.push_back(file.path());
+      opens += std::ssize(paths);
+      if (paths.empty() || opens > kMostOpens) break;
+      paths.erase(std::ranges::max_element(paths, is_older));
+    }
+  }
+  return forms;
+}
+
+// `then` is the job with the checkpoint's settings, and `now` the sources that are named today. A
+// source that is gone is left out, and one that has changed under its name is refused.
+StatusOr<OldSources> FindOldSources(const std::vector<TokensRead>& cursors, const Job& then,
+                                    const std::vector<Source>& now) {
+  std::map<std::string, uint64_t> fingerprints;
+  for (const TokensRead& cursor : cursors) fingerprints[cursor.source] = cursor.fingerprint;
+  std::set<std::string> named_now;
+  for (const Source& source : now) named_now.insert(NameOf(source));
+  std::optional<std::multimap<uint64_t, Paths>> forms;
+
+  OldSources found;
+  const auto find = [&](const std::string& name, Paths paths) {
+    const uint64_t fingerprint = fingerprints.extract(name).mapped();
+    const StatusOr<Blend> blend = OpenBlend(then, {{paths}});
+    if (!blend.ok() || blend->parts()[0].corpus.fingerprint() != fingerprint) {
+      if (!forms) forms = EarlierForms(then, now);
+      const auto form = forms->extract(fingerprint);
+      if (!form && !named_now.contains(name)) return OkStatus();
+      if (!form) {
+        return Damaged(name,
+                       " is not what the checkpoint was trained on, so nothing tells which of its "
+                       "tokens were read; take one step with its files as they were, after which "
+                       "files may join or leave, or name them otherwise to read them as new data");
+      }
+      paths = form.mapped();
+    }
+    found.sources.push_back({std::move(paths)});
+    found.names.push_back(name);
+    return OkStatus();
+  };
+  for (const Source& source : then.settings.data.train) {
+    if (fingerprints.contains(NameOf(source))) LS_TRY(find(NameOf(source), source.paths));
+  }
+  found.in_blend = found.sources.size();
+  while (!fingerprints.empty()) {
+    const std::string name = fingerprints.begin()->first;
+    LS_TRY(find(name, absl::StrSplit(name, ", ")));
+  }
+  return found;
+}
 
 // A cursor at the start of each of these sources.
 Status AddCursors(const Job& then, const OldSources& read, const std::vector<size_t>& chosen,
@@ -127,8 +217,8 @@ StatusOr<RunHistory> MigrateHistory(const Manifest& checkpoint, const std::strin
   Job then = job;
   LS_ASSIGN(then.settings, ParseSavedSettings(checkpoint, "the checkpoint's settings"));
   const Settings& s = then.settings;
-  then.settings.data.format =
-      job.settings.data.format;  // which may have to settle a guess of 0.1's
+  // Today's format may have to settle a guess of 0.1's.
+  then.settings.data.format = job.settings.data.format;
   const Progress& progress = checkpoint.progress;
   LS_ASSIGN(const OldSources read, FindOldSources(progress.cursors, then, job.settings.data.train));
   LS_ASSIGN(RunHistory history, Migrate(then, read, progress.step, run_dir));
@@ -160,7 +250,7 @@ StatusOr<RunHistory> MigrateHistory(const Manifest& checkpoint, const std::strin
 
 StatusOr<RunHistory> MigrateHistory(const std::string& run_dir, const Job& job) {
   OldSources read = {job.settings.data.train, {}, job.settings.data.train.size()};
-  for (const Source& source : read.sources) read.names.push_back(AsUtf8(Join(source.paths)));
+  for (const Source& source : read.sources) read.names.push_back(NameOf(source));
   return Migrate(job, read, INT64_MAX, run_dir);
 }
 

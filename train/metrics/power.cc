@@ -3,11 +3,11 @@
 #include <absl/strings/str_split.h>
 
 #include <cmath>
-#include <condition_variable>
 #include <set>
 
 #include "core/stopwatch.h"
 #include "dist/topology/nvml.h"
+#include "dist/watchdog/deadline.h"
 
 namespace lockstep {
 
@@ -44,19 +44,15 @@ Power::Power(const Cluster& cluster) : cluster_(cluster) {
 
 // Reads the energy counter, which moves ten times a second: closer readings would be noise.
 void Power::Poll(const std::stop_token& stop, const std::string& bus_id) {
-  constexpr std::chrono::seconds kPause(1);
   const Nvml nvml;
   void* card = nullptr;
   if (!nvml.Call("nvmlDeviceGetHandleByPciBusId_v2", bus_id.c_str(), &card)) return;
   const Stopwatch watch;
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  for (std::condition_variable_any stopped; !stop.stop_requested();) {
+  do {
     uint64_t millijoules = 0;
     if (nvml.Call("nvmlDeviceGetTotalEnergyConsumption", card, &millijoules))
       meter_.Note(watch.seconds(), static_cast<double>(millijoules) / 1e3);
-    stopped.wait_for(lock, stop, kPause, [] { return false; });
-  }
+  } while (SleepUnlessStopped(stop, /*seconds=*/1));
 }
 
 std::optional<double> Power::Watts() {

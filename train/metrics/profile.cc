@@ -32,13 +32,12 @@ double CopyBandwidth(Executor& executor) {
 
 Profile::Profile(Executor& executor, const World& world)
     : executor_(executor), world_(world), stamps_(NewStamps(executor.stream().device().kind())) {
-  observation_ = executor.Observe({.before =
-                                       [this](const Instruction& instruction, Stream& stream) {
-                                         instructions_.push_back(&instruction);
-                                         stamps_->Begin(stream, instruction.name());
-                                       },
-                                   .after = [this](const Instruction& /*instruction*/,
-                                                   Stream& stream) { stamps_->End(stream); }});
+  const auto before = [this](const Instruction& instruction, Stream& stream) {
+    spans_.push_back({&instruction});
+    stamps_->Begin(stream, instruction.name());
+  };
+  const auto after = [this](const Instruction&, Stream& stream) { stamps_->End(stream); };
+  observation_ = executor.Observe({before, after});
   world.Sum(0);  // so that the ranks' clocks start together
 }
 
@@ -55,15 +54,13 @@ Status Profile::Finish(const std::string& dir) {
 std::vector<Span> Profile::Spans() {
   executor_.stream().Synchronize();
   const std::vector<double> seconds = stamps_->Seconds();
-  std::vector<Span> spans(instructions_.size());
-  for (size_t i = 0; i < spans.size(); ++i)
-    spans[i] = {instructions_[i], seconds[2 * i], seconds[2 * i + 1]};
-  return spans;
+  for (size_t i = 0; i < spans_.size(); ++i)
+    spans_[i] = {spans_[i].instruction, seconds[2 * i], seconds[2 * i + 1]};
+  return spans_;
 }
 
 std::string Profile::Table() {
   const double bandwidth = CopyBandwidth(executor_);
-  const std::vector<double> seconds = stamps_->Seconds();
   struct Line {
     int calls = 0;
     double seconds = 0;
@@ -72,21 +69,21 @@ std::string Profile::Table() {
     double speed = 1;  // the peak of its GEMMs over that in bf16
   };
   std::map<std::string, Line> lines;
-  for (size_t i = 0; i < instructions_.size(); ++i) {
-    const Instruction& instruction = *instructions_[i];
-    Line& line = lines[LabelOf(instruction)];
+  double step = 0;
+  for (const auto& [instruction, start, end] : Spans()) {
+    step = std::max(step, end);
+    Line& line = lines[LabelOf(*instruction)];
     ++line.calls;
-    line.seconds += seconds[2 * i + 1] - seconds[2 * i];
-    if (instruction.communicates()) continue;
-    line.flops += instruction.kernel->flops();
-    if (IsFp8(instruction.operands[0].tensor.dtype)) line.speed = 2;
-    line.bytes += static_cast<double>(instruction.kernel->bytes(instruction.operands));
+    line.seconds += end - start;
+    if (instruction->communicates()) continue;
+    line.flops += instruction->kernel->flops();
+    if (IsFp8(instruction->operands[0].tensor.dtype)) line.speed = 2;
+    line.bytes += static_cast<double>(instruction->kernel->bytes(instruction->operands));
   }
   std::vector<std::pair<std::string, Line>> sorted(lines.begin(), lines.end());
   std::ranges::sort(sorted, {}, [](const auto& entry) { return -entry.second.seconds; });
 
   const double peak = executor_.stream().device().PeakFlops();
-  const double step = std::ranges::max(seconds);
   std::string table = absl::StrFormat(
       "rank 0: %.2f ms; bounds are %.4g TFLOP/s, twice that in fp8, and %.4g GB/s as a copy "
       "moves\n%9s %6s %6s %9s "

@@ -22,7 +22,7 @@ class Profile {
   Executor& executor_;
   const World& world_;
   std::unique_ptr<Stamps> stamps_;
-  std::vector<const Instruction*> instructions_;  // in the order of their stamps
+  std::vector<Span> spans_;  // in the order of their stamps
   Executor::Observation observation_;
 };
 

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "checkpoint/logical.h"
+#include "core/log.h"
 
 namespace lockstep {
 namespace {
@@ -182,40 +183,52 @@ void Redraw(Trainer& trainer, uint64_t seed) {
 
 }  // namespace
 
-StatusOr<PrecisionGap> MeasurePrecisionGap(Trainer& narrow, Trainer& fp32,
-                                           const std::function<Status()>& next_gradients,
-                                           int64_t most_batches, const World& world) {
-  PrecisionGap gap;
+Status CheckPrecisionGap(Trainer& narrow, Trainer& fp32,
+                         const std::function<Status()>& next_gradients, int64_t most_batches,
+                         const World& world) {
+  const Job& job = narrow.job();
+  const char* precision = job.fp8()                     ? "fp8"
+                          : job.dtype() == DType::kBf16 ? "bf16"
+                                                        : "bf16 transport";
+  const std::string differs = Cat(precision, " differs from fp32 by more than rounding");
+  const auto too_far = [](const std::string& what, double error, double allowed) {
+    return Failure(
+        absl::StrFormat("%s is off by %.1e; rounding allows %.1e", what, error, allowed));
+  };
+
+  WorstError noise;  // a tensor's distance from fp32's, over its norm
   Survey training(narrow, fp32);
   for (int64_t step = 1; step <= 2; ++step) {
     LS_TRY(next_gradients());
     training.Sample();
     const double loss = narrow.Update(step, kLearningRate).loss;
     const double expected = fp32.Update(step, kLearningRate).loss;
-    if (!std::isnan(expected)) gap.noise.Note(std::abs(loss / expected - 1), "the loss");
+    if (!std::isnan(expected)) noise.Note(std::abs(loss / expected - 1), "the loss");
   }
-  gap.noise.Note(training.Noise().error, training.Noise().name);
-  const double most_noise = narrow.job().fp8() ? 0.5 : 0.1;
-  if (world.Max(gap.noise.error <= most_noise ? 0 : 1) > 0) {
-    gap.verdict = Failure(absl::StrFormat("%s is off by %.1e; rounding allows %.1e", gap.noise.name,
-                                          gap.noise.error, most_noise));
-    return gap;
-  }
+  noise.Note(training.Noise().error, training.Noise().name);
+  const double most_noise = job.fp8() ? 0.5 : 0.1;
+  if (world.Any(!(noise.error <= most_noise)))
+    return Within(differs, world.Agree(too_far(noise.name, noise.error, most_noise)));
 
   Survey survey(narrow, fp32);
-  for (bool settled = false; !settled && gap.batches < most_batches;) {
-    Redraw(narrow, gap.batches);
-    Redraw(fp32, gap.batches);
+  int64_t batches = 0;
+  for (bool settled = false; !settled && batches < most_batches;) {
+    Redraw(narrow, batches);
+    Redraw(fp32, batches);
     LS_TRY(next_gradients());
     survey.Sample();
-    settled = ++gap.batches >= kFewestBatches && survey.Settle(world);
+    settled = ++batches >= kFewestBatches && survey.Settle(world);
   }
-  gap.scale = survey.Scale();
-  if (!(gap.scale.error <= kScaleAllowed)) {
-    gap.verdict = Failure(absl::StrFormat("the scale of %s is off by %.1e; rounding allows %.1e",
-                                          gap.scale.name, gap.scale.error, kScaleAllowed));
-  }
-  return gap;
+  const auto [error, name] = survey.Scale();
+  const Status verdict =
+      error <= kScaleAllowed ? OkStatus() : too_far("the scale of " + name, error, kScaleAllowed);
+  LS_TRY(Within(differs, world.Agree(verdict)));
+  if (!world.is_root()) return OkStatus();
+  Print(absl::StrFormat(
+      "%s differs from fp32 by rounding alone: the widest gap is %.1e in %s; over %d batches the "
+      "largest error of scale is %.1e",
+      precision, noise.error, noise.name, batches, error));
+  return OkStatus();
 }
 
 }  // namespace lockstep

@@ -21,17 +21,10 @@ struct WorstError {
   std::string name = "none";
 };
 
-// The result of the comparison, which only the root has.
-struct PrecisionGap {
-  WorstError noise;  // a tensor's distance from fp32's, over its norm
-  WorstError scale;  // by how much a tensor is too large or too small
-  int64_t batches = 0;
-  Status verdict;
-};
-
-// `next_gradients` leaves the gradients of a new batch in both Trainers. Collective.
-StatusOr<PrecisionGap> MeasurePrecisionGap(Trainer& narrow, Trainer& fp32,
-                                           const std::function<Status()>& next_gradients,
-                                           int64_t most_batches, const World& world);
+// Fails if they differ by more than rounding, and else prints by how much. `next_gradients` leaves
+// the gradients of a new batch in both Trainers. Collective.
+Status CheckPrecisionGap(Trainer& narrow, Trainer& fp32,
+                         const std::function<Status()>& next_gradients, int64_t most_batches,
+                         const World& world);
 
 }  // namespace lockstep

@@ -124,18 +124,8 @@ Status VerifyPrecision(const Trial& trial, Device& device, const World& world,
     LS_TRY(narrow.NextGradients(world, inspect));
     return fp32.NextGradients(world);
   };
-  LS_ASSIGN(const PrecisionGap gap, MeasurePrecisionGap(*narrow.trainer, *fp32.trainer,
-                                                        next_gradients, trial.most_batches, world));
-  const std::string precision = trial.narrow->fp8()                     ? "fp8"
-                                : trial.narrow->dtype() == DType::kBf16 ? "bf16"
-                                                                        : "bf16 transport";
-  LS_TRY(Within(precision + " differs from fp32 by more than rounding", world.Agree(gap.verdict)));
-  if (!world.is_root()) return OkStatus();
-  Print(absl::StrFormat(
-      "%s differs from fp32 by rounding alone: the widest gap is %.1e in %s; over %d batches the "
-      "largest error of scale is %.1e",
-      precision, gap.noise.error, gap.noise.name, gap.batches, gap.scale.error));
-  return OkStatus();
+  return CheckPrecisionGap(*narrow.trainer, *fp32.trainer, next_gradients, trial.most_batches,
+                           world);
 }
 
 }  // namespace
@@ -163,7 +153,7 @@ Status Verify(const Settings& settings, const World& launched) {
   const World& world = cluster.world;
   Device* device = cluster.device.get();
   const int sharers = device->kind() == DeviceKind::kCpu ? world.Host().size() : 1;
-  LS_ASSIGN(const Trial trial, ShrinkToFit(asked, -world.Max(-device->FreeBytes()),
+  LS_ASSIGN(const Trial trial, ShrinkToFit(asked, world.Min(device->FreeBytes()),
                                            static_cast<int>(world.Max(sharers))));
   if (world.is_root() && !trial.changes.empty()) Print("shrunk for one rank: " + trial.changes);
   return VerifyTrial(trial, *device, world);
