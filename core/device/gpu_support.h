@@ -12,7 +12,7 @@ namespace lockstep {
 // no visible GPU, passes.
 Status CheckDriver();
 
-// Checks the device that this thread has opened. A CPU passes.
+// A CPU passes.
 Status CheckGpu(const Device& device);
 Status CheckComputeCapability(const std::string& card, int major, int minor);
 

@@ -28,11 +28,4 @@ Status CheckDriver() {
                   ", or set run.device=cpu");
 }
 
-Status CheckGpu(const Device& device) {
-  if (device.kind() != DeviceKind::kCuda) return OkStatus();
-  return CheckComputeCapability(Cat(device.name(), " on ", cpu::HostName()),
-                                cuda::Attribute(cudaDevAttrComputeCapabilityMajor),
-                                cuda::Attribute(cudaDevAttrComputeCapabilityMinor));
-}
-
 }  // namespace lockstep
