@@ -1,10 +1,11 @@
 #include "kernels/attention.h"
 
+#include <dnnl.h>
+
 #include <array>
 #include <vector>
 
 #include "kernels/cpu/loops.h"
-#include "kernels/cpu/sgemm.h"
 #include "kernels/math.h"
 
 // Each thread takes whole heads, widened to f32, and works through a band of queries at a time.
@@ -20,6 +21,15 @@ Tensor Working(Slot slot, int64_t rows, int64_t cols) {
   thread_local std::vector<float> memory[kSlots];
   if (std::ssize(memory[slot]) < rows * cols) memory[slot].resize(rows * cols);
   return Tensor::Dense(DType::kF32, rows, cols, memory[slot].data());
+}
+
+// c = alpha · a · b + beta · c in f32, with 'T' for an operand that is transposed and 'N' for one
+// that is not. Inside a parallel loop it runs on the calling thread.
+void Sgemm(float alpha, const Tensor& a, char a_form, const Tensor& b, char b_form, float beta,
+           const Tensor& c) {
+  const int64_t depth = a_form == 'T' ? a.rows : a.cols;
+  LS_CHECK(dnnl_sgemm(a_form, b_form, c.rows, c.cols, depth, alpha, a.data<float>(), a.stride,
+                      b.data<float>(), b.stride, beta, c.data<float>(), c.stride) == dnnl_success);
 }
 
 Tensor Head(const Tensor& tensor, const AttentionShape& shape, int sequence, int head, int width) {

@@ -5,26 +5,22 @@
 namespace lockstep::kernels {
 
 void Add::OnCpu(Stream& /*stream*/) const {
-  WithFloatType(y.dtype, [&]<class T>() {
-    ParallelFor(y.rows, [&](int64_t row) {
-      const T* left = a.row<T>(row);
-      const T* right = b.row<T>(row);
-      T* out = y.row<T>(row);
+  ParallelRows(y, [&]<class T>(int64_t row) {
+    const T* left = a.row<T>(row);
+    const T* right = b.row<T>(row);
+    T* out = y.row<T>(row);
 #pragma omp simd
-      for (int64_t i = 0; i < y.cols; ++i) out[i] = left[i] + right[i];
-    });
+    for (int64_t i = 0; i < y.cols; ++i) out[i] = left[i] + right[i];
   });
 }
 
 void ScaleRows::OnCpu(Stream& /*stream*/) const {
-  WithFloatType(y.dtype, [&]<class T>() {
-    ParallelFor(y.rows, [&](int64_t row) {
-      const T* in = x.row<T>(row);
-      const float factor = *factors.row<float>(row);
-      T* out = y.row<T>(row);
+  ParallelRows(y, [&]<class T>(int64_t row) {
+    const T* in = x.row<T>(row);
+    const float factor = *factors.row<float>(row);
+    T* out = y.row<T>(row);
 #pragma omp simd
-      for (int64_t i = 0; i < y.cols; ++i) out[i] = in[i] * factor;
-    });
+    for (int64_t i = 0; i < y.cols; ++i) out[i] = in[i] * factor;
   });
 }
 

@@ -5,15 +5,13 @@
 namespace lockstep::kernels {
 
 void EmbeddingForward::OnCpu(Stream& /*stream*/) const {
-  WithFloatType(y.dtype, [&]<class T>() {
-    ParallelFor(y.rows, [&](int64_t row) {
-      const int64_t id = *ids.row<int>(row) - first_id;
-      if (id >= 0 && id < table.rows) {
-        std::copy_n(table.row<T>(id), y.cols, y.row<T>(row));
-      } else {
-        std::fill_n(y.row<T>(row), y.cols, T(0));
-      }
-    });
+  ParallelRows(y, [&]<class T>(int64_t row) {
+    const int64_t id = *ids.row<int>(row) - first_id;
+    if (id >= 0 && id < table.rows) {
+      std::copy_n(table.row<T>(id), y.cols, y.row<T>(row));
+    } else {
+      std::fill_n(y.row<T>(row), y.cols, T(0));
+    }
   });
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/device/cpu/host.h"
+#include "core/tensor.h"
 #include "kernels/team.h"
 
 namespace lockstep::kernels {
@@ -53,6 +54,14 @@ template <class Body>
 void ParallelSpans(int64_t count, int64_t span, const Body& body) {
   ParallelFor((count + span - 1) / span,
               [&](int64_t i) { body(i * span, std::min(count, (i + 1) * span)); });
+}
+
+// Calls body.operator()<T>(row) for each row of a tensor of f32 or bf16, whose elements are T.
+template <class Body>
+void ParallelRows(const Tensor& tensor, const Body& body) {
+  WithFloatType(tensor.dtype, [&]<class T>() {
+    ParallelFor(tensor.rows, [&](int64_t row) { body.template operator()<T>(row); });
+  });
 }
 
 template <class K>

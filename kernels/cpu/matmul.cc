@@ -5,7 +5,6 @@
 #include <array>
 #include <map>
 
-#include "kernels/cpu/sgemm.h"
 #include "kernels/elementwise.h"
 
 namespace lockstep::kernels {
@@ -59,13 +58,6 @@ class OneDnn {
 };
 
 }  // namespace
-
-void Sgemm(float alpha, const Tensor& a, char a_form, const Tensor& b, char b_form, float beta,
-           const Tensor& c) {
-  const int64_t depth = a_form == 'T' ? a.rows : a.cols;
-  LS_CHECK(dnnl_sgemm(a_form, b_form, c.rows, c.cols, depth, alpha, a.data<float>(), a.stride,
-                      b.data<float>(), b.stride, beta, c.data<float>(), c.stride) == dnnl_success);
-}
 
 int64_t Matmul::WidenedBytes() const {
   if (a.dtype == DType::kF32 || HasBf16Gemms()) return 0;

@@ -51,10 +51,8 @@ void SpreadRows::OnCpu(Stream& /*stream*/) const {
 }
 
 void CollectRows::OnCpu(Stream& /*stream*/) const {
-  WithFloatType(to.dtype, [&]<class T>() {
-    ParallelFor(to.rows, [&](int64_t token) {
-      if (*slots.row<int>(token) != kVacant) CollectRow<T>(*this, token);
-    });
+  ParallelRows(to, [&]<class T>(int64_t token) {
+    if (*slots.row<int>(token) != kVacant) CollectRow<T>(*this, token);
   });
 }
 

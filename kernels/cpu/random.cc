@@ -11,16 +11,14 @@ void FillNormal::OnCpu(Stream& /*stream*/) const {
 }
 
 void Dropout::OnCpu(Stream& /*stream*/) const {
-  WithFloatType(y.dtype, [&]<class T>() {
-    ParallelFor(y.rows, [&](int64_t row) {
-      const int sample = *samples.row<int>(row);
-      const int position = *positions.row<int>(row);
-      RandomWords random{};
-      for (int64_t i = 0; i < y.cols; ++i) {
-        if (i % 4 == 0) random = mask.Draw(sample, position, 0, i / 4);
-        y.row<T>(row)[i] = x.row<T>(row)[i] * mask.Factor(random.word[i % 4]);
-      }
-    });
+  ParallelRows(y, [&]<class T>(int64_t row) {
+    const int sample = *samples.row<int>(row);
+    const int position = *positions.row<int>(row);
+    RandomWords random{};
+    for (int64_t i = 0; i < y.cols; ++i) {
+      if (i % 4 == 0) random = mask.Draw(sample, position, 0, i / 4);
+      y.row<T>(row)[i] = x.row<T>(row)[i] * mask.Factor(random.word[i % 4]);
+    }
   });
 }
 

@@ -60,10 +60,8 @@ void TurnRow(const Rope& k, int64_t row) {
 
 void Rope::OnCpu(Stream& stream) const {
   if (CopiesTheRest()) Copy{x, y}.OnCpu(stream);
-  WithFloatType(y.dtype, [&]<class T>() {
-    ParallelFor(y.rows, [&](int64_t row) {
-      interleaved ? TurnRow<T, true>(*this, row) : TurnRow<T, false>(*this, row);
-    });
+  ParallelRows(y, [&]<class T>(int64_t row) {
+    interleaved ? TurnRow<T, true>(*this, row) : TurnRow<T, false>(*this, row);
   });
 }
 
