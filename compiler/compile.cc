@@ -37,8 +37,7 @@ class Compiler {
                  .offload_dir = s_.memory.offload_dir},
         policies_(ResolvePolicies(s_, job.dtype(), job.model.graph->tensors)),
         graph_(Place(job, policies_, program_.groups)),
-        pipeline_(job.stages, job.BlocksByChunk(), job.layer_costs, job.mesh.StageOf(rank)),
-        reducer_(NewPlainSum(s_.parallel, program_)) {}
+        pipeline_(job.stages, job.BlocksByChunk(), job.layer_costs, job.mesh.StageOf(rank)) {}
 
   Compiled Run() && {
     program_.io = StepIo(program_.buffers, job_.micro_batches(), graph_);
@@ -53,7 +52,7 @@ class Compiler {
       SumMetrics(evaluate);
     }
 
-    for (Routine* routine : program_.routines()) OrderStreams(*routine, s_.parallel.overlap);
+    for (auto& [id, routine] : program_.named) OrderStreams(routine, s_.parallel.overlap);
     PlanMemory(program_, job_.hardware.target);
     return {std::move(program_), std::move(state_)};
   }
@@ -68,7 +67,7 @@ class Compiler {
     program_.Add(kGradients) = Gradients(job_.micro_batches());
 
     Routine& norm = program_.Add(kNorm);
-    AddGradientSquares(*reducer_, state_, program_.io, norm);
+    AddGradientSquares(state_, program_.io, norm);
     SumMetrics(norm);
 
     Routine& update = program_.Add(kUpdate) =
@@ -79,7 +78,7 @@ class Compiler {
 
   Routine Gradients(int64_t micro_batches) {
     Routine routine = Passes(micro_batches, /*training=*/true);
-    ReduceGradients(*reducer_, state_, s_.parallel.reshard, program_, routine);
+    ReduceGradients(s_.parallel, state_, program_, routine);
     Verify("gradient reduction", routine, program_.buffers);
     SkipZeroes(routine);
     if (s_.memory.Offloads("activations")) OffloadActivations(job_, program_.buffers, routine);
@@ -103,8 +102,7 @@ class Compiler {
       }
     }
     Routine routine = {Instruction::Of(kernels::Zero{program_.io.totals})};
-    Unroller unroller(tape, state_, program_);
-    pipeline_.Append(chunks, schedule, unroller, routine);
+    pipeline_.Append(chunks, schedule, tape, state_, program_, routine);
     Verify("fusion and the pipeline", routine, program_.buffers);
     GatherWeights(s_.parallel, state_, program_, routine);
     TransposeWeightsOnce(routine);
@@ -191,7 +189,6 @@ class Compiler {
   std::vector<Policy> policies_;
   Graph graph_;
   Pipeline pipeline_;
-  std::unique_ptr<GradientReducer> reducer_;
   State state_;
 };
 

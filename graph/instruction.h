@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <type_traits>
 #include <vector>
 
 #include "dist/collectives/collective.h"
@@ -30,7 +29,10 @@ struct Origin {
 // `after` keeps that meaning when communication runs on streams of its own.
 struct Instruction {
   template <class K>
-  static Instruction Of(K arguments);
+  static Instruction Of(const K& arguments) {
+    const auto erased = std::make_shared<KernelOf<K>>(arguments);
+    return {.kernel = erased, .operands = erased->OwnOperands()};
+  }
   static Instruction Of(Collective collective, Group group, const Tensor& in, const Tensor& out);
   // An all-to-all of only the first rows of each part. The counts are i32 on the host, one a
   // member.
@@ -60,13 +62,9 @@ struct Instruction {
 
   // The kernel with its present operands, if it is a K.
   template <class K>
-  std::unique_ptr<K> As() const;
-  // Takes another kernel, and keeps its origin.
-  template <class K>
-  void Become(const K& arguments) {
-    Instruction other = Of(arguments);
-    kernel = std::move(other.kernel);
-    operands = std::move(other.operands);
+  std::unique_ptr<K> As() const {
+    if (!kernel || !kernel->Is<K>()) return nullptr;
+    return std::make_unique<K>(static_cast<const KernelOf<K>&>(*kernel).With(operands));
   }
 
   std::shared_ptr<const Kernel> kernel;
@@ -80,21 +78,5 @@ struct Instruction {
 };
 
 using Routine = std::vector<Instruction>;
-
-template <class K>
-Instruction Instruction::Of(K arguments) {
-  Instruction instruction{.kernel = std::make_shared<KernelOf<K>>(arguments)};
-  const auto list = [&]<class Field>(const Field& field) {
-    if (field) instruction.operands.push_back({field, std::is_same_v<Field, kernels::Out>});
-  };
-  std::apply([&](const auto&... fields) { (list(fields), ...); }, arguments.operands());
-  return instruction;
-}
-
-template <class K>
-std::unique_ptr<K> Instruction::As() const {
-  if (!kernel || !kernel->Is<K>()) return nullptr;
-  return std::make_unique<K>(static_cast<const KernelOf<K>&>(*kernel).With(operands));
-}
 
 }  // namespace lockstep

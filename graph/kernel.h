@@ -81,7 +81,7 @@ class KernelOf final : public Kernel {
   explicit KernelOf(const K& arguments) : Kernel(&type_tag<K>, TraitsOf()), arguments_(arguments) {}
 
   const char* name() const override { return K::kName; }
-  std::string Scalars() const override { return ScalarText::Of(arguments_); }
+  std::string Scalars() const override { return ScalarText(arguments_); }
   std::vector<Operand> OwnOperands() const override {
     std::vector<Operand> operands;
     const auto list = [&]<class Field>(const Field& field) {

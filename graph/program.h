@@ -38,8 +38,12 @@ struct Program {
   const Routine& operator[](const std::string& name) const& { return Pick(name, 0); }
   Routine operator[](const std::string& name) && { return std::move(named.at({name, 0})); }
 
-  std::vector<Routine*> routines() { return AddressesOf<Routine>(named); }
-  std::vector<const Routine*> routines() const { return AddressesOf<const Routine>(named); }
+  std::vector<const Routine*> routines() const {
+    std::vector<const Routine*> all;
+    all.reserve(named.size());
+    for (const auto& [id, routine] : named) all.push_back(&routine);
+    return all;
+  }
   // The routines of a training step.
   auto step() const { return std::array{&Pick(kGradients, 0), &Pick(kNorm, 0), &Pick(kUpdate, 0)}; }
 
@@ -57,15 +61,6 @@ struct Program {
   int64_t lasting_bytes = 0;  // the start of the arena
   int64_t store_bytes = 0;
   std::array<int64_t, kRoleNames.size()> bytes_by_role{};
-
- private:
-  template <class R, class Map>
-  static std::vector<R*> AddressesOf(Map& map) {
-    std::vector<R*> all;
-    all.reserve(map.size());
-    for (auto& [id, routine] : map) all.push_back(&routine);
-    return all;
-  }
 };
 
 }  // namespace lockstep

@@ -1,51 +1,42 @@
 #pragma once
 
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
 
+#include "core/hash.h"
+
 namespace lockstep {
 
-// Prints the fields that a kernel lists in LS_SCALARS.
-class ScalarText {
- public:
-  template <class T>
-  static std::string Of(const T& fields) {
-    ScalarText text;
-    text.AddAll(fields);
-    return text.text_;
+// " name=value", or nothing for a zero. A table is given by its checksum, and a kernel or another
+// struct by the fields that it lists in LS_SCALARS.
+template <class T>
+std::string ScalarText(const T& value, const std::string& name = "") {
+  if constexpr (requires { value.scalars(); }) {
+    std::string text;
+    std::string_view names = value.scalars().first;
+    const auto add = [&](const auto& field) {
+      const std::string own(names.substr(0, names.find(',')));
+      names.remove_prefix(std::min(own.size() + 2, names.size()));
+      text += ScalarText(field, own);
+    };
+    std::apply([&](const auto&... fields) { (add(fields), ...); }, value.scalars().second);
+    return text;
+  } else if constexpr (std::is_class_v<T>) {
+    return "";
+  } else if constexpr (std::is_array_v<T>) {
+    return absl::StrFormat(" %s=#%016x", name,
+                           Checksum({reinterpret_cast<const char*>(value), sizeof value}));
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return value == 0 ? "" : absl::StrFormat(" %s=%.8g", name, value);
+  } else {
+    return value == T{} ? "" : absl::StrFormat(" %s=%d", name, static_cast<int64_t>(value));
   }
-
- private:
-  template <class T>
-  void AddAll(const T& fields) {
-    if constexpr (requires { fields.scalars(); }) {
-      std::string_view names = fields.scalars().first;
-      std::apply([&](const auto&... values) { (Add(TakeName(names), values), ...); },
-                 fields.scalars().second);
-    }
-  }
-  template <class T>
-  void Add(std::string_view name, const T& value) {
-    if constexpr (std::is_class_v<T>) {
-      AddAll(value);
-    } else if constexpr (std::is_array_v<T> || std::is_floating_point_v<T>) {
-      AddValue(name, value);
-    } else {
-      AddValue(name, static_cast<int64_t>(value));
-    }
-  }
-
-  static std::string_view TakeName(std::string_view& names);
-  void AddValue(std::string_view name, int64_t value);
-  void AddValue(std::string_view name, double value);
-  // A table is given by its checksum.
-  void AddValue(std::string_view name, std::span<const float> table);
-
-  std::string text_;
-};
+}
 
 }  // namespace lockstep

@@ -2,35 +2,22 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 namespace lockstep {
 
-UseDef::Lists::Lists(const Routine& routine, bool only_written) {
-  const auto for_each_use = [&](const auto& visit) {
-    for (int at = 0; at < std::ssize(routine); ++at) {
-      for (const Operand& operand : routine[at].operands) {
-        if (operand.written || !only_written) visit(operand.tensor.buffer, Use{at, &operand});
+UseDef::UseDef(const Routine& routine) {
+  for (int at = 0; at < std::ssize(routine); ++at) {
+    for (const Operand& operand : routine[at].operands) {
+      const int buffer = operand.tensor.buffer;
+      if (buffer >= std::ssize(uses_)) {
+        uses_.resize(buffer + 1);
+        defs_.resize(buffer + 1);
       }
+      uses_[buffer].push_back({at, &operand});
+      if (operand.written) defs_[buffer].push_back({at, &operand});
     }
-  };
-  for_each_use([&](size_t buffer, const Use& /*use*/) {
-    starts.resize(std::max(starts.size(), buffer + 2));
-    ++starts[buffer + 1];
-  });
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  all.resize(starts.empty() ? 0 : starts.back());
-  std::vector<size_t> ends = starts;
-  for_each_use([&](size_t buffer, const Use& use) { all[ends[buffer]++] = use; });
+  }
 }
-
-std::span<const UseDef::Use> UseDef::Lists::Of(int buffer) const {
-  if (buffer + 1 >= std::ssize(starts)) return {};
-  return std::span(all).subspan(starts[buffer], starts[buffer + 1] - starts[buffer]);
-}
-
-UseDef::UseDef(const Routine& routine)
-    : uses_(routine, /*only_written=*/false), defs_(routine, /*only_written=*/true) {}
 
 int UseDef::ReachingDef(const Tensor& tensor, int at) const {
   const std::span<const Use> defs = Defs(tensor.buffer);

@@ -24,8 +24,8 @@ class UseDef {
   explicit UseDef(const Routine& routine);
 
   // Both lists are in the routine's order.
-  std::span<const Use> Uses(int buffer) const { return uses_.Of(buffer); }
-  std::span<const Use> Defs(int buffer) const { return defs_.Of(buffer); }
+  std::span<const Use> Uses(int buffer) const { return Of(uses_, buffer); }
+  std::span<const Use> Defs(int buffer) const { return Of(defs_, buffer); }
 
   // The position of the last instruction before `at` that writes any of `tensor`, or kNone.
   int ReachingDef(const Tensor& tensor, int at) const;
@@ -35,14 +35,11 @@ class UseDef {
   std::set<int> LocalTo(const Routine& part, const Buffers& buffers) const;
 
  private:
-  // A list for each buffer, end to end.
-  struct Lists {
-    Lists(const Routine& routine, bool only_written);
-    std::span<const Use> Of(int buffer) const;
+  using Lists = std::vector<std::vector<Use>>;  // by buffer
 
-    std::vector<Use> all;
-    std::vector<size_t> starts;
-  };
+  static std::span<const Use> Of(const Lists& lists, int buffer) {
+    return buffer < std::ssize(lists) ? lists[buffer] : std::span<const Use>();
+  }
 
   Lists uses_;
   Lists defs_;

@@ -86,7 +86,9 @@ class Caster {
     kernels::Cast cast = *instruction.As<kernels::Cast>();
     cast.*form = form == &kernels::Cast::y ? tape_.buffers.New(type, x.rows, x.cols)
                                            : tape_.buffers.New(type, x.cols, x.rows);
-    instruction.Become(cast);
+    const Origin origin = instruction.origin;
+    instruction = Instruction::Of(cast);
+    instruction.origin = origin;
     return {cast.*form, amax};
   }
 

@@ -13,7 +13,7 @@
 #include "kernels/rope.h"
 
 // A rule only proposes one kernel for two instructions. Whether that keeps the routine's meaning is
-// decided for all rules alike, by Fuser::IsSound.
+// decided for all rules alike, by IsSound.
 namespace lockstep {
 namespace {
 
@@ -136,55 +136,43 @@ constexpr std::array kRules = {AddThenNorm,
                                ThenColumnSum<NormBackward>,
                                ThenColumnSum<MatmulActivationBackward>};
 
-class Fuser {
- public:
-  Fuser(const Routine& routine, const std::set<int>& local)
-      : routine_(routine), local_(local), use_def_(routine) {}
-
-  Routine Run() && {
-    for (int at = 0; at < std::ssize(routine_); ++at) {
-      if (!Absorb(at)) fused_.push_back(routine_[at]);
-    }
-    return std::move(fused_);
+// One kernel's threads keep no order, so the second must not write what the first still reads. A
+// value may stay unstored only if the second, which stands at `at`, is its one reader.
+bool IsSound(const Fusion& fusion, const Instruction& first, const Instruction& second, int at,
+             const UseDef& use_def, const std::set<int>& local) {
+  for (const auto& [tensor, written] : first.operands) {
+    if (!written && !first.Writes(tensor) && second.Writes(tensor)) return false;
   }
+  const Tensor& value = fusion.unstored;
+  if (!value) return true;
+  return local.contains(value.buffer) &&
+         use_def.UsesAfter(value, use_def.ReachingDef(value, at)) == 1;
+}
 
- private:
+}  // namespace
+
+void Fuse(Routine& routine, const std::set<int>& local) {
+  const UseDef use_def(routine);
+  Routine fused;
   // The instruction moves up past none that it conflicts with.
-  bool Absorb(int at) {
-    const Instruction& second = routine_[at];
-    const auto end = fused_.rbegin() + std::min<int64_t>(std::ssize(fused_), kReach);
-    const auto first = std::find_if(fused_.rbegin(), end,
+  const auto absorb = [&](const Instruction& second, int at) {
+    const auto end = fused.rbegin() + std::min<int64_t>(std::ssize(fused), kReach);
+    const auto first = std::find_if(fused.rbegin(), end,
                                     [&](const Instruction& i) { return second.ConflictsWith(i); });
     if (first == end) return false;
     for (const auto rule : kRules) {
       Proposal fusion = rule(*first, second);
-      if (!fusion || !IsSound(*fusion, *first, at)) continue;
+      if (!fusion || !IsSound(*fusion, *first, second, at, use_def, local)) continue;
       fusion->both.origin = first->origin;
       *first = std::move(fusion->both);
       return true;
     }
     return false;
+  };
+  for (int at = 0; at < std::ssize(routine); ++at) {
+    if (!absorb(routine[at], at)) fused.push_back(routine[at]);
   }
-
-  bool IsSound(const Fusion& fusion, const Instruction& first, int second) const {
-    // One kernel's threads keep no order, so the second must not write what the first still reads.
-    for (const auto& [tensor, written] : first.operands) {
-      if (!written && !first.Writes(tensor) && routine_[second].Writes(tensor)) return false;
-    }
-    const Tensor& value = fusion.unstored;
-    if (!value) return true;
-    return local_.contains(value.buffer) &&
-           use_def_.UsesAfter(value, use_def_.ReachingDef(value, second)) == 1;
-  }
-
-  const Routine& routine_;
-  const std::set<int>& local_;
-  UseDef use_def_;
-  Routine fused_;
-};
-
-}  // namespace
-
-void Fuse(Routine& routine, const std::set<int>& local) { routine = Fuser(routine, local).Run(); }
+  routine = std::move(fused);
+}
 
 }  // namespace lockstep

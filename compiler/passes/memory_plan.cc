@@ -108,8 +108,8 @@ void PlanMemory(Program& program, const Target& target) {
   }
   if (std::ranges::any_of(program.buffers, &Buffer::offloaded)) {
     int64_t passing = 0;
-    for (Routine* routine : program.routines()) {
-      passing = std::max(passing, PlacePassing(*routine, Role::kPassing, /*offloaded=*/true,
+    for (auto& [id, routine] : program.named) {
+      passing = std::max(passing, PlacePassing(routine, Role::kPassing, /*offloaded=*/true,
                                                program.store_bytes, target, program.buffers));
     }
     program.store_bytes += passing;
@@ -118,9 +118,9 @@ void PlanMemory(Program& program, const Target& target) {
   for (const Role role : {Role::kPassing, Role::kGathered, Role::kReducing, Role::kCounts}) {
     const bool on_host = role == Role::kCounts;
     int64_t& bytes = program.bytes_by_role[static_cast<int>(role)];
-    for (Routine* routine : program.routines()) {
+    for (auto& [id, routine] : program.named) {
       bytes =
-          std::max(bytes, PlacePassing(*routine, role, /*offloaded=*/false,
+          std::max(bytes, PlacePassing(routine, role, /*offloaded=*/false,
                                        on_host ? 0 : program.arena_bytes, target, program.buffers));
     }
     program.arena_bytes += on_host ? 0 : bytes;

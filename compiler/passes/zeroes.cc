@@ -64,20 +64,14 @@ void ZeroWhatIsLeft(const Tensor& zeros, const ByteRuns& overwritten, Routine& r
 
 void SkipZeroes(Routine& routine) {
   const UseDef use_def(routine);
-  std::map<int, ByteRuns> overwritten;  // by the position of a Zero
-  for (int at = 0; at < std::ssize(routine); ++at) {
-    const Tensor zeros = ZeroedBy(routine[at]);
-    if (!zeros) continue;
-    if (ByteRuns runs = OverwriteZeros(zeros, at, use_def, routine); !runs.empty())
-      overwritten[at] = std::move(runs);
-  }
-
   Routine edited;
   for (int at = 0; at < std::ssize(routine); ++at) {
-    if (const auto found = overwritten.find(at); found != overwritten.end()) {
-      ZeroWhatIsLeft(ZeroedBy(routine[at]), found->second, edited);
-    } else {
+    const Tensor zeros = ZeroedBy(routine[at]);
+    const ByteRuns overwritten = zeros ? OverwriteZeros(zeros, at, use_def, routine) : ByteRuns();
+    if (overwritten.empty()) {
       edited.push_back(std::move(routine[at]));
+    } else {
+      ZeroWhatIsLeft(zeros, overwritten, edited);
     }
   }
   routine = std::move(edited);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -16,6 +17,55 @@ struct TimelineEntry {
   int64_t time;
   Kind kind;
   PipelineStep step;
+};
+
+// Copies a Tape's instructions into a Program. Each micro-batch gets passing buffers of its own,
+// and all share the state.
+class Unroller {
+ public:
+  Unroller(const Tape& tape, const State& state, Program& program)
+      : tape_(tape), program_(program), lasting_(tape.buffers.size()) {
+    for (size_t p = 0; p < state.weights.size(); ++p) {
+      lasting_[tape.weights[p].buffer] = state.weights[p];
+      if (tape.gradients[p]) lasting_[tape.gradients[p].buffer] = state.gradients[p];
+      if (tape.amaxes[p]) lasting_[tape.amaxes[p].buffer] = state.amaxes[p];
+    }
+    lasting_[tape.io.tokens.buffer] = program.io.tokens;
+    lasting_[tape.io.scalars.buffer] = program.io.scalars;
+    lasting_[tape.io.totals.buffer] = program.io.totals;
+    if (tape.io.logits) lasting_[tape.io.logits.buffer] = program.io.logits;
+  }
+
+  // The Program's view for one of the Tape's.
+  Tensor Map(Tensor tensor, int micro_batch) {
+    const Buffer& buffer = tape_.buffers[tensor.buffer];
+    if (!Lasts(buffer.role)) {
+      const auto [entry, is_new] = passing_.try_emplace({micro_batch, tensor.buffer});
+      if (is_new) entry->second = program_.buffers.Add(buffer);
+      tensor.buffer = entry->second;
+      return tensor;
+    }
+    const Tensor& home = lasting_[tensor.buffer];
+    if (tensor.buffer == tape_.io.tokens.buffer) tensor.offset += micro_batch * buffer.bytes;
+    tensor.offset += home.offset;
+    tensor.buffer = home.buffer;
+    return tensor;
+  }
+
+  void Append(std::span<const Instruction> instructions, int micro_batch, Routine& routine) {
+    for (Instruction instruction : instructions) {
+      for (Operand& operand : instruction.operands)
+        operand.tensor = Map(operand.tensor, micro_batch);
+      instruction.origin.micro_batch = micro_batch;
+      routine.push_back(std::move(instruction));
+    }
+  }
+
+ private:
+  const Tape& tape_;
+  Program& program_;
+  std::vector<Tensor> lasting_;                 // by the Tape's buffer
+  std::map<std::pair<int, int>, int> passing_;  // by micro-batch and the Tape's buffer
 };
 
 }  // namespace
@@ -71,8 +121,8 @@ std::vector<Chunk> Pipeline::Cut(const Tape& tape, const Schedule& schedule) con
   return chunks;
 }
 
-void Pipeline::Append(const std::vector<Chunk>& chunks, Schedule schedule, Unroller& unroller,
-                      Routine& routine) const {
+void Pipeline::Append(const std::vector<Chunk>& chunks, Schedule schedule, const Tape& tape,
+                      const State& state, Program& program, Routine& routine) const {
   // By Phase, in tenths of the forward pass. Attention has no weight gradient, so the two halves of
   // the backward pass differ; taken as equal, they would tie transfers together that are far apart.
   const std::array<int64_t, 3> tenths = {10, schedule.defers_weight_gradients ? 12 : 20, 8};
@@ -91,6 +141,7 @@ void Pipeline::Append(const std::vector<Chunk>& chunks, Schedule schedule, Unrol
   std::ranges::stable_sort(entries, {},
                            [](const TimelineEntry& e) { return std::pair(e.time, e.kind); });
 
+  Unroller unroller(tape, state, program);
   // The transfers of one moment progress together.
   int64_t open_at = -1;
   for (const auto& [time, kind, step] : entries) {

@@ -4,9 +4,10 @@
 #include <span>
 #include <vector>
 
+#include "graph/program.h"
 #include "graph/tape.h"
 #include "parallel/pipeline/schedule.h"
-#include "parallel/pipeline/unroll.h"
+#include "parallel/zero/state.h"
 
 namespace lockstep {
 
@@ -36,8 +37,8 @@ class Pipeline {
 
   // Appends this stage's steps, and its transfers. All stages take the order of their transfers
   // from one timeline, so they cannot wait for each other in a circle.
-  void Append(const std::vector<Chunk>& chunks, Schedule schedule, Unroller& unroller,
-              Routine& routine) const;
+  void Append(const std::vector<Chunk>& chunks, Schedule schedule, const Tape& tape,
+              const State& state, Program& program, Routine& routine) const;
 
  private:
   int StageOf(int chunk) const { return map_.stage_of[chunk]; }
