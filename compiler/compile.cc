@@ -37,7 +37,8 @@ class Compiler {
                  .offload_dir = s_.memory.offload_dir},
         policies_(ResolvePolicies(s_, job.dtype(), job.model.graph->tensors)),
         graph_(Place(job, policies_, program_.groups)),
-        pipeline_(job.stages, job.BlocksByChunk(), job.layer_costs, job.mesh.StageOf(rank)) {}
+        pipeline_(job.stages, job.BlocksByChunk(), job.layer_costs, job.mesh.StageOf(rank)),
+        reducer_(NewPlainSum(s_.parallel, program_)) {}
 
   Compiled Run() && {
     program_.io = StepIo(program_.buffers, job_.micro_batches(), graph_);
@@ -67,7 +68,7 @@ class Compiler {
     program_.Add(kGradients) = Gradients(job_.micro_batches());
 
     Routine& norm = program_.Add(kNorm);
-    AddGradientSquares(state_, program_.io, norm);
+    AddGradientSquares(*reducer_, state_, program_.io, norm);
     SumMetrics(norm);
 
     Routine& update = program_.Add(kUpdate) =
@@ -78,7 +79,7 @@ class Compiler {
 
   Routine Gradients(int64_t micro_batches) {
     Routine routine = Passes(micro_batches, /*training=*/true);
-    ReduceGradients(s_.parallel, state_, program_, routine);
+    ReduceGradients(*reducer_, state_, s_.parallel.reshard, program_, routine);
     Verify("gradient reduction", routine, program_.buffers);
     SkipZeroes(routine);
     if (s_.memory.Offloads("activations")) OffloadActivations(job_, program_.buffers, routine);
@@ -189,6 +190,7 @@ class Compiler {
   std::vector<Policy> policies_;
   Graph graph_;
   Pipeline pipeline_;
+  std::unique_ptr<GradientReducer> reducer_;
   State state_;
 };
 
