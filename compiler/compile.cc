@@ -53,7 +53,7 @@ class Compiler {
       SumMetrics(evaluate);
     }
 
-    for (Routine* routine : program_.routines()) OrderStreams(*routine, s_.parallel.overlap);
+    for (auto& [id, routine] : program_.named) OrderStreams(routine, s_.parallel.overlap);
     PlanMemory(program_, job_.hardware.target);
     return {std::move(program_), std::move(state_)};
   }
@@ -103,8 +103,7 @@ class Compiler {
       }
     }
     Routine routine = {Instruction::Of(kernels::Zero{program_.io.totals})};
-    Unroller unroller(tape, state_, program_);
-    pipeline_.Append(chunks, schedule, unroller, routine);
+    pipeline_.Append(chunks, schedule, tape, state_, program_, routine);
     Verify("fusion and the pipeline", routine, program_.buffers);
     GatherWeights(s_.parallel, state_, program_, routine);
     TransposeWeightsOnce(routine);
