@@ -24,6 +24,18 @@ MODELS = [
     "mixtral-8x7b model.kv_heads=2 model.expert_ffn=32",
     "qwen3-30b-a3b model.kv_heads=2 model.experts=16 model.expert_ffn=32 model.dense_layers=1",
     "qwen3-30b-a3b model.kv_heads=2 model.experts=4 model.expert_ffn=32 model.top_k=1",
+    "qwen3-30b-a3b model.kv_heads=2 model.experts=16 model.expert_ffn=32 model.shared_experts=1 "
+    "model.router=sigmoid model.router_bias_rate=0.01",
+    "tests/reference/llama-yarn model.hidden=48 model.layers=4 model.ffn=64 model.vocab=257",
+    "tests/reference/mistral model.hidden=48 model.layers=4 model.ffn=64 model.vocab=257",
+    "smollm3-3b model.layers=5",
+    "olmo3-7b model.layers=5 model.window=24",
+    "gemma3-4b model.layers=7 model.kv_heads=2 model.head_dim=32 model.window=24",
+    "qwen1.5-moe-a2.7b model.experts=8 model.expert_ffn=32",
+    "gpt-oss-20b model.kv_heads=2 model.experts=8 model.expert_ffn=32 model.window=24",
+    "glm4.5 model.kv_heads=2 model.experts=16 model.expert_ffn=32 model.dense_layers=1 model.router_bias_rate=0.01",
+    "deepseek-v3 model.experts=16 model.expert_ffn=32 model.dense_layers=1 model.kv_latent=24 model.q_latent=0",
+    "kimi-k2 model.experts=16 model.expert_ffn=32 model.kv_latent=24 model.q_latent=32 model.mtp_layers=1",
 ]
 BATCH, SEQ, STEPS = 4, 128, 10
 TOLERANCE = 1e-5
@@ -44,7 +56,7 @@ def difference(name, scratch):
 
 def main():
     worst = 0.0
-    for name in MODELS:
+    for name in sys.argv[1:] or MODELS:
         with tempfile.TemporaryDirectory() as scratch:
             found = difference(name, scratch)
         print(f"{name}: the losses differ by {found:.1e}")

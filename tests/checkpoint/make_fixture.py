@@ -23,6 +23,8 @@ FIXTURES = {
     "format-1-adamw": "model.from=tiny model.kv_heads=2 parallel.tensor=2",
     "format-1-muon": "model.from=tiny model.kv_heads=1 model.experts=3 model.top_k=2 model.router_bias_rate=0.1 "
     "optimizer.name=muon parallel.zero=1",
+    "format-1-shared-experts": "model.from=tiny model.kv_heads=1 model.experts=3 model.shared_experts=1 "
+    "model.router=sigmoid model.router_bias_rate=0.1 parallel.zero=1",
     "format-2": "model.from=gpt2-124m model.hidden=4 parallel.zero=3",
 }
 

@@ -38,14 +38,22 @@ std::vector<float> Frequencies(const std::string& fields) {
 // The counts are those that transformers gives for the published configurations.
 TEST(Presets, HaveThePublishedParameterCounts) {
   const std::map<std::string, int64_t> counts = {
-      {"gpt2-124m", 124'439'808},        {"gpt2-1.5b", 1'557'611'200},
-      {"llama3-1b", 1'235'814'400},      {"llama3-3b", 3'212'749'824},
-      {"llama3-8b", 8'030'261'248},      {"llama3-70b", 70'553'706'496},
-      {"llama3-405b", 405'853'388'800},  {"qwen2.5-0.5b", 494'032'768},
-      {"qwen2.5-7b", 7'615'616'512},     {"qwen3-0.6b", 596'049'920},
-      {"qwen3-8b", 8'190'735'360},       {"mixtral-8x7b", 46'702'792'704},
-      {"qwen3-30b-a3b", 30'532'122'624}, {"qwen3-235b-a22b", 235'093'634'560},
-      {"mistral-7b", 7'248'023'552}};
+      {"gpt2-124m", 124'439'808},         {"gpt2-1.5b", 1'557'611'200},
+      {"llama3-1b", 1'235'814'400},       {"llama3-3b", 3'212'749'824},
+      {"llama3-8b", 8'030'261'248},       {"llama3-70b", 70'553'706'496},
+      {"llama3-405b", 405'853'388'800},   {"qwen2.5-0.5b", 494'032'768},
+      {"qwen2.5-7b", 7'615'616'512},      {"qwen3-0.6b", 596'049'920},
+      {"qwen3-8b", 8'190'735'360},        {"mixtral-8x7b", 46'702'792'704},
+      {"qwen3-30b-a3b", 30'532'122'624},  {"qwen3-235b-a22b", 235'093'634'560},
+      {"mistral-7b", 7'248'023'552},      {"smollm3-3b", 3'075'098'624},
+      {"olmo3-7b", 7'298'011'136},        {"olmo3-32b", 32'233'522'176},
+      {"gemma3-270m", 268'098'176},       {"gemma3-1b", 999'885'952},
+      {"gemma3-4b", 3'880'263'168},       {"gemma3-12b", 11'766'034'176},
+      {"gemma3-27b", 27'009'346'304},     {"qwen1.5-moe-a2.7b", 14'315'784'192},
+      {"qwen2-57b-a14b", 57'408'658'944}, {"gpt-oss-20b", 20'914'757'184},
+      {"gpt-oss-120b", 116'829'156'672},  {"glm4.5-air", 106'852'251'264},
+      {"glm4.5", 352'797'829'024},        {"deepseek-v3", 671'026'419'200},
+      {"kimi-k2", 1'026'408'232'448}};
   for (const auto& [name, count] : counts) {
     const Model model = Must(ResolveModel({.from = name}));
     int64_t sum = 0;
@@ -186,13 +194,26 @@ TEST(HuggingFaceConfig, AMixtureIsWrittenUnderATypeThatMeansIt) {
       {{.from = "qwen2.5-7b", .experts = 4}, "lockstep_moe"},
       {{.from = "qwen3-30b-a3b", .shared_experts = 1}, "lockstep_moe"},
       {{.from = "qwen3-30b-a3b", .router = RouterScore::kSigmoid}, "lockstep_moe"},
-      {{.from = "mixtral-8x7b", .router_bias_rate = 0.1}, "lockstep_moe"}};
+      {{.from = "mixtral-8x7b", .router_bias_rate = 0.1}, "lockstep_moe"},
+      {{.from = "qwen3-30b-a3b",
+        .shared_experts = 1,
+        .router = RouterScore::kSigmoid,
+        .router_bias_rate = 0.1},
+       "glm4_moe"}};
   for (const auto& [settings, type] : cases) {
     const Model model = Must(ResolveModel(settings));
     const std::string text = Must(HuggingFaceFiles(model, {8})).at("config.json");
     EXPECT_THAT(text, testing::HasSubstr(R"("model_type": ")" + type));
     EXPECT_EQ(Must(ParseHuggingFaceConfig(text, "")).Describe(), model.Describe());
   }
+}
+
+TEST(Presets, RefuseKeysForPartsThatTheyLack) {
+  EXPECT_TRUE(Refused(ResolveModel({.from = "tiny", .window = 4}), {"model.window"}));
+  EXPECT_TRUE(Refused(ResolveModel({.from = "tiny", .kv_latent = 4}), {"model.kv_latent"}));
+  EXPECT_TRUE(Refused(ResolveModel({.from = "deepseek-v3", .kv_heads = 4}), {"model.kv_heads"}));
+  EXPECT_TRUE(Refused(ResolveModel({.from = "gpt-oss-20b", .shared_experts = 1}),
+                      {"gpt-oss", "model.shared_experts=1"}));
 }
 
 TEST(HuggingFaceConfig, Gpt2AsksForDropout) {
@@ -202,8 +223,16 @@ TEST(HuggingFaceConfig, Gpt2AsksForDropout) {
 }
 
 TEST(HuggingFaceConfig, WhatCannotBeHonouredIsRefused) {
-  EXPECT_TRUE(
-      Refused(Read("llama", R"("rope_scaling": {"type": "yarn"})"), {"config.json", "yarn"}));
+  EXPECT_TRUE(Refused(Read("llama", R"("rope_scaling": {"type": "longrope"})"),
+                      {"config.json", "longrope"}));
+  EXPECT_TRUE(Refused(Read("llama", R"("rope_scaling": {"type": "yarn"})"), {"factor"}));
+  EXPECT_TRUE(Refused(Read("llama", R"("partial_rotary_factor": 0.5)"), {"partial_rotary_factor"}));
+  EXPECT_TRUE(Refused(Read("llama", R"("quantization_config": {"quant_method": "awq"})"),
+                      {"quantization_config"}));
+  EXPECT_TRUE(Refused(Read("deepseek_v3", R"("topk_method": "greedy")"), {"topk_method"}));
+  EXPECT_TRUE(Refused(Read("deepseek_v3", R"("n_group": 7)"), {"model.expert_groups (7)"}));
+  EXPECT_TRUE(Refused(Read("gemma3_text", R"("use_bidirectional_attention": true)"),
+                      {"use_bidirectional_attention"}));
   EXPECT_TRUE(Refused(Read("llama", R"("hidden_act": "relu")"), {"hidden_act"}));
   EXPECT_TRUE(Refused(Read("llama", R"("num_local_experts": 8)"), {"num_local_experts"}));
   EXPECT_TRUE(Refused(Read("qwen3", R"("num_experts": 8)"), {"num_experts"}));

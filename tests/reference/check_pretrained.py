@@ -3,26 +3,27 @@
 
     check_pretrained.py [MODEL ...]
 
-Needs torch and transformers, and downloads each model from the Hugging Face hub.
+Needs torch and transformers, and downloads each model from the Hugging Face hub. The largest needs 16 GB.
 """
 
 from __future__ import annotations
 
 import json
 import struct
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import torch
-from check_reference import program, run
+from check_reference import program
 from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM3-3B"]
 TEXT = Path(__file__).parents[2] / "LICENSE"
-BATCH, SEQ = 4, 512
-SETTINGS = "data.shuffle=false model.dropout=0 run.steps=1 run.precision=fp32"
+BATCH, SEQ = 1, 512
+SETTINGS = "eval.batches=0 run.precision=fp32"
 TOLERANCE = 1e-4
 
 
@@ -31,9 +32,8 @@ def lockstep_loss(folder: str, ids: list[int]) -> float:
         tokens = Path(scratch, "tokens.bin")
         header = struct.pack("<3i", 20240801, 7, len(ids)).ljust(1024, b"\0")
         tokens.write_bytes(header + struct.pack(f"<{len(ids)}I", *ids))
-        words = [f"model.from={folder}", f"data.train={tokens}", f"run.dir={scratch}", *SETTINGS.split()]
-        run([program(), "train", f"data.seq_len={SEQ}", f"data.global_batch={BATCH}", *words])
-        return float(json.loads(Path(scratch, "metrics.jsonl").read_text().splitlines()[1])["loss"])
+        words = [f"data.valid={tokens}", f"data.seq_len={SEQ}", f"data.global_batch={BATCH}", *SETTINGS.split()]
+        return float(json.loads(subprocess.check_output([program(), "eval", folder, "--json", *words]))["loss"])
 
 
 def check(name: str) -> bool:

@@ -1,5 +1,6 @@
 #include "tests/support/draws.h"
 
+#include <array>
 #include <cstdlib>
 
 #include "tests/support/dice.h"
@@ -8,13 +9,35 @@
 namespace lockstep::test {
 namespace {
 
+struct Preset {
+  enum Experts { kNever, kMay, kOwn, kGrouped };
+
+  const char* name;
+  Experts experts = kNever;
+  bool window = false;
+  bool latent = false;
+};
+
+constexpr std::array<Preset, 12> kPresets = {
+    {{"gpt2-124m"},
+     {"tiny", Preset::kMay},
+     {"llama3-8b", Preset::kMay},
+     {"qwen2.5-0.5b", Preset::kMay},
+     {"qwen3-0.6b", Preset::kMay},
+     {"smollm3-3b"},
+     {.name = "olmo3-7b", .window = true},
+     {.name = "gemma3-4b", .window = true},
+     {"qwen1.5-moe-a2.7b", Preset::kOwn},
+     {.name = "gpt-oss-20b", .experts = Preset::kOwn, .window = true},
+     {"glm4.5", Preset::kGrouped},
+     {.name = "deepseek-v3", .experts = Preset::kGrouped, .latent = true}}};
+
 // `<<` is evaluated from left to right, so the draws come in one order with every compiler.
-std::string DrawModel(Dice& dice, int data_ranks) {
-  const std::string from =
-      dice.OneOf({"gpt2-124m", "tiny", "llama3-8b", "qwen2.5-0.5b", "qwen3-0.6b"});
+std::string DrawModel(Dice& dice, const Preset& preset, int data_ranks) {
+  const std::string from = preset.name;
   const bool gpt2 = from == "gpt2-124m";
   const int kv_heads = dice.OneOf({1, 2, 3, 4, 6});
-  const int heads = kv_heads * (gpt2 ? 1 : dice.Between(1, 4));
+  const int heads = kv_heads * (gpt2 || preset.latent ? 1 : dice.Between(1, 4));
   const int head_dim = 2 * dice.Between(2, 5);
   const int micro_batch = dice.Between(1, 3);
   std::ostringstream words;
@@ -26,24 +49,38 @@ std::string DrawModel(Dice& dice, int data_ranks) {
         << " data.seq_len=" << dice.OneOf({7, 8, 12, 16, 24, 36})
         << " data.micro_batch=" << micro_batch
         << " data.global_batch=" << data_ranks * micro_batch * dice.Between(1, 7)
-        << " run.seed=" << dice.Between(0, 9999);
+        << " run.seed=" << dice.Between(0, 9999)
+        << " model.mtp_layers=" << (gpt2 ? 0 : dice.OneOf({0, 0, 0, 0, 1, 2}));
+  if (preset.window) words << " model.window=" << dice.OneOf({1, 2, 3, 5, 8, 13});
+  if (preset.latent)
+    words << " model.kv_latent=" << dice.Between(3, 20)
+          << " model.q_latent=" << dice.OneOf({0, 7, 12});
   return words.str();
 }
 
 // For half of the models that can have them.
-std::string DrawExperts(Dice& dice, const std::string& model) {
-  if (model.find("gpt2") != std::string::npos || dice.Between(0, 1) == 0) return "";
+std::string DrawExperts(Dice& dice, const Preset& preset) {
+  if (preset.experts == Preset::kNever || (preset.experts == Preset::kMay && dice.OneIn(2)))
+    return "";
   const int experts = dice.OneOf({2, 3, 4, 6, 12});
   std::ostringstream words;
   words << " model.experts=" << experts << " model.top_k=" << dice.Between(1, std::min(experts, 4))
         << " model.expert_ffn=" << dice.Between(5, 24)
-        << " model.shared_experts=" << dice.OneOf({0, 0, 1, 2})
-        << " model.dense_layers=" << dice.OneOf({0, 0, 1})
-        << " model.router=" << dice.OneOf({"softmax", "sigmoid"})
         << " model.capacity_factor=" << dice.OneOf({0.0, 0.0, 0.8, 1.25})
         << " model.router_aux_loss_coef=" << dice.OneOf({0.0, 0.1, 1.0})
-        << " model.router_z_loss_coef=" << dice.OneOf({0.0, 0.1})
+        << " model.router_z_loss_coef=" << dice.OneOf({0.0, 0.1});
+  // What a family's config.json cannot state is refused.
+  if (preset.experts == Preset::kOwn)
+    return words.str() + (preset.window ? "" : " model.shared_experts=2");
+  words << " model.shared_experts=" << dice.OneOf({0, 0, 1, 2})
+        << " model.dense_layers=" << dice.OneOf({0, 0, 1})
         << " model.router_bias_rate=" << dice.OneOf({0.0, 0.01});
+  if (preset.experts == Preset::kMay) {
+    words << " model.router=" << dice.OneOf({"softmax", "sigmoid"});
+  } else {
+    words << " model.expert_groups=" << dice.OneOf({1, 2, 3})
+          << " model.top_groups=" << dice.Between(1, 2);
+  }
   return words.str();
 }
 
@@ -128,9 +165,11 @@ bool Complete(Dice& dice, const Mesh& mesh, Draw& draw) {
 Draw DrawJob(uint64_t seed, int most_ranks) {
   Dice dice(seed);
   const Mesh mesh = DrawMesh(dice, 2, most_ranks);
-  while (true) {
-    Draw draw = {DrawModel(dice, mesh.data)};
-    draw.model += DrawExperts(dice, draw.model);
+  const Preset& preset = kPresets[seed % kPresets.size()];
+  for (int tries = 0;; ++tries) {
+    LS_CHECK(tries < 10'000);
+    Draw draw = {DrawModel(dice, preset, mesh.data)};
+    draw.model += DrawExperts(dice, preset);
     draw.model += DrawRecipe(dice);
     if (Complete(dice, mesh, draw)) return draw;
   }

@@ -11,7 +11,7 @@ struct Draw {
   int ranks = 1;
 };
 
-// A function of the seed alone.
+// A function of the seed alone. Successive seeds take the families in turn.
 Draw DrawJob(uint64_t seed, int most_ranks);
 
 // The same model at another layout, which may have one rank.
