@@ -47,25 +47,31 @@ class RedistributeOp : public Op {
   template <class Room>
   Tensor Move(Emitter& e, Placement from, Placement to, const Tensor& x, const Room& room) const {
     if (from == to) return x;
-    if (from == Placement::kReplicated) return OwnTokens(e, x, room);
-    Collective collective = Collective::kAllGather;
-    if (from == Placement::kPartial)
-      collective = to == Placement::kByToken ? Collective::kReduceScatter : Collective::kAllReduce;
+    const Membership& ranks = e.options().groups[Group::kTensor];
+    if (from == Placement::kReplicated && pieces_ == 1) return x.Part(ranks.index, ranks.size);
+    // Some columns of a fused linear's output, or of its gradient, go through dense copies.
     const Tensor y = room();
-    for (int64_t i = 0; i < pieces_; ++i)
-      e.Emit(Instruction::Of(collective, Group::kTensor, x.Part(i, pieces_), y.Part(i, pieces_)));
+    const Tensor dense_x = x.dense() ? x : e.TemporaryLike(x);
+    const Tensor dense_y = y.dense() ? y : e.TemporaryLike(y);
+    if (dense_x != x) e.Emit(kernels::Copy{x, dense_x});
+    MoveDense(e, from, to, dense_x, dense_y);
+    if (dense_y != y) e.Emit(kernels::Copy{dense_y, y});
     return y;
   }
 
-  template <class Room>
-  Tensor OwnTokens(Emitter& e, const Tensor& x, const Room& room) const {
-    const Membership& ranks = e.options().groups[Group::kTensor];
-    if (pieces_ == 1) return x.Part(ranks.index, ranks.size);
-    const Tensor y = room();
-    const int64_t own = y.size() / pieces_;
-    e.Emit(kernels::Copy{x.Reshaped(pieces_, own * ranks.size).Cols(own * ranks.index, own),
-                         y.Reshaped(pieces_, own)});
-    return y;
+  void MoveDense(Emitter& e, Placement from, Placement to, const Tensor& x, const Tensor& y) const {
+    if (from == Placement::kReplicated) {
+      const Membership& ranks = e.options().groups[Group::kTensor];
+      const int64_t own = y.size() / pieces_;
+      return e.Emit(
+          kernels::Copy{x.Reshaped(pieces_, own * ranks.size).Cols(own * ranks.index, own),
+                        y.Reshaped(pieces_, own)});
+    }
+    Collective collective = Collective::kAllGather;
+    if (from == Placement::kPartial)
+      collective = to == Placement::kByToken ? Collective::kReduceScatter : Collective::kAllReduce;
+    for (int64_t i = 0; i < pieces_; ++i)
+      e.Emit(Instruction::Of(collective, Group::kTensor, x.Part(i, pieces_), y.Part(i, pieces_)));
   }
 
   Placement from_;

@@ -12,6 +12,7 @@ from tests.checkpoint.make_fixture import FIXTURES, checksums
 from tests.support.command import LOCKSTEP, MPIRUN, CommandTest
 
 HERE = Path(__file__).parent
+SHARED_EXPERTS = "format-1-shared-experts"  # saved as lockstep_moe
 
 
 class Fixtures(CommandTest):
@@ -23,6 +24,11 @@ class Fixtures(CommandTest):
     def format_of(self, path):
         return json.loads(self.output(LOCKSTEP, "inspect", path, "--json"))["format"]
 
+    def assert_same_loss(self, *models):
+        words = ["data.valid=synthetic", "data.seq_len=8", "data.global_batch=2", "eval.batches=1", "--json"]
+        losses = (json.loads(self.output(LOCKSTEP, "eval", path, *words))["loss"] for path in models)
+        self.assertAlmostEqual(*losses, delta=1e-6)
+
     def test_each_exports_and_resumes_as_under_its_own_program_and_is_pruned_in_its_turn(self):
         for name in FIXTURES:
             with self.subTest(name):
@@ -32,7 +38,8 @@ class Fixtures(CommandTest):
                 if name.startswith("format-1"):  # release 0.1 did not write that a model has no such tokens
                     config = self.dir / f"{name}-out/config.json"
                     config.write_text(re.sub(r'  "[be]os_token_id": null,\n', "", config.read_text()))
-                self.assertEqual(checksums(self.dir / f"{name}-out"), expected["export"])
+                if name != SHARED_EXPERTS:
+                    self.assertEqual(checksums(self.dir / f"{name}-out"), expected["export"])
                 words = ["run.stop_after=0", "checkpoint.every=1", "checkpoint.keep=1"]
                 done = self.output(*MPIRUN, "-n", "2", LOCKSTEP, "train", f"{name}/settings.toml", *words)
                 self.assertRegex(done, "weights of .*step-00000002")
@@ -47,10 +54,15 @@ class Fixtures(CommandTest):
         self.output(LOCKSTEP, "train", f"{name}/settings.toml", *words, "data.micro_batch=2")
         self.assertAlmostEqual(self.steps("branch")[0][1], expected["losses"][2], delta=1e-6)
         self.output(LOCKSTEP, "export", name, "out")
-        words = ["data.valid=synthetic", "data.seq_len=8", "data.global_batch=2", "eval.batches=1", "--json"]
-        saved, exported = (json.loads(self.output(LOCKSTEP, "eval", path, *words))["loss"] for path in (name, "out"))
-        self.assertAlmostEqual(saved, exported, delta=1e-6)
+        self.assert_same_loss(name, "out")
         self.assertIn("step-00000002", self.launch(LOCKSTEP, "sample", name, "--tokens", "2").stderr)
+
+    def test_a_mixture_that_had_no_class_exports_as_one_that_fits(self):
+        self.copy(SHARED_EXPERTS)
+        self.output(LOCKSTEP, "export", SHARED_EXPERTS, "out")
+        self.assertEqual(json.loads((self.dir / "out/config.json").read_text())["model_type"], "glm4_moe")
+        self.assertIn(b"mlp.experts.2.down_proj.weight", (self.dir / "out/model.safetensors").read_bytes())
+        self.assert_same_loss(SHARED_EXPERTS, "out")
 
     def test_h5py_reads_the_checkpoint_that_it_opened_from_within_another(self):
         """The other has files of the same names."""

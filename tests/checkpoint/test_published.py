@@ -7,6 +7,7 @@ import struct
 
 from tests.checkpoint.folders import QUICK, REFERENCE, FolderTest, reference_weights, renamed, write_weights
 from tests.reference.check_reference import read_safetensors
+from tests.support import texts
 from tests.support.command import LOCKSTEP
 
 E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
@@ -122,7 +123,7 @@ class Published(FolderTest):
     def test_each_family_evaluates_and_samples_alike_from_its_checkpoint_and_its_export(self):
         for case in ("smollm3", "olmo3", "gemma3", "qwen2-moe", "gpt-oss", "glm4-moe", "deepseek-v3-mtp"):
             with self.subTest(case):
-                self.folder(case)
+                texts.write_tokenizer(self.folder(case), unused_ids=257 - len(texts.WORDS))
                 self.assert_transformers_loss(case)
                 self.output(LOCKSTEP, "export", "run", case)
                 words = [
@@ -135,7 +136,7 @@ class Published(FolderTest):
                 ]
                 losses = [json.loads(self.output(LOCKSTEP, "eval", path, *words))["loss"] for path in ("run", case)]
                 self.assertAlmostEqual(*losses, delta=1e-6)
-                texts = [
+                samples = [
                     self.output(LOCKSTEP, "sample", path, "--prompt=a", "--tokens=20", *QUICK) for path in ("run", case)
                 ]
-                self.assertEqual(*texts)
+                self.assertEqual(*samples)
