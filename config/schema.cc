@@ -82,7 +82,7 @@ std::vector<Key> ModelKeys(ModelSettings& s) {
 std::vector<Key> ExpertKeys(ModelSettings& s) {
   return {
       {"model.window", &s.window,
-       "The sliding window of the blocks that have one; 0 keeps the model's."},
+       "The sliding window of the blocks that have one, or else of all; 0 keeps the model's."},
       {"model.kv_latent", &s.kv_latent,
        "The width of latent attention's compressed keys and values; 0 keeps the model's.",
        kShapeOverride},

@@ -92,6 +92,12 @@ ModelChanges CompareModels(const ModelCard& saved, const ModelCard& now) {
     const bool grows = d.name == "model.vocab" && now.spec->vocab > saved.spec->vocab;
     if (d.effect == Traits::kFixed && !grows) changes.barring.push_back(changes.all.back());
   }
+  // MTP blocks change no other weight's function, so a branch may leave them behind.
+  if (const int64_t depth = now.spec->stored_mtp_layers, was = saved.spec->stored_mtp_layers;
+      depth != was) {
+    changes.all.push_back(Cat("model.mtp_layers is ", depth, " and was ", was));
+    if (depth > was) changes.barring.push_back(changes.all.back());
+  }
   return changes;
 }
 

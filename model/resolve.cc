@@ -36,8 +36,19 @@ void SetDepth(size_t depth, ModelSpec& m) {
   m.blocks.resize(depth);
 }
 
+// A model that has no sliding window gets one in every block.
+void AddWindow(ModelSpec& m) {
+  if (m.parts.Has(kSlidingAttention) || !m.parts.Has(kFullAttention)) return;
+  const AttentionSpec full = AttentionOf(m);
+  (m.parts.Edit<AttentionSpec>(kSlidingAttention) = full).window = 1;
+  for (BlockSpec& block : m.blocks) {
+    if (block.mixer.part == kFullAttention) block.mixer.part = kSlidingAttention;
+  }
+}
+
 void OverrideFrame(const ModelSettings& s, ModelSpec& m) {
   if (s.layers > 0) SetDepth(s.layers, m);
+  if (s.window > 0) AddWindow(m);
   if (s.hidden > 0) m.hidden = s.hidden;
   if (s.vocab > 0) m.vocab = s.vocab;
   m.set_dropout = s.dropout;
@@ -47,6 +58,7 @@ void OverrideFrame(const ModelSettings& s, ModelSpec& m) {
   if (s.init_stddev > 0) m.init_stddev = static_cast<float>(s.init_stddev);
   if (s.init != Init::kAuto) m.scaled_init = s.init == Init::kScaled;
   m.mtp_layers = s.mtp_layers;
+  if (!s.saved_files) m.stored_mtp_layers = s.mtp_layers;
   m.mtp_weight = static_cast<float>(s.mtp_weight);
   m.z_loss_weight = static_cast<float>(s.z_loss_coef);
 }
@@ -54,8 +66,8 @@ void OverrideFrame(const ModelSettings& s, ModelSpec& m) {
 // A key that concerns none of the model's parts must not seem to hold.
 Status RefuseIdleKeys(const ModelSettings& s, const ModelSpec& m) {
   const std::string& family = m.family->name;
-  if (s.window > 0 && !m.parts.Has(kSlidingAttention))
-    return BadInput("model.window is set, but this ", family, " has no sliding window");
+  if (s.window > 0 && (!m.parts.Has(kSlidingAttention) || !m.architecture.empty()))
+    return BadInput("model.window is set, but ", family, " has no sliding window");
   if ((s.kv_latent > 0 || s.q_latent) && !m.parts.Has(kLatentAttention))
     return BadInput("model.kv_latent or model.q_latent is set, but ", family,
                     " has no latent attention");

@@ -27,6 +27,7 @@ void Config(ConfigTable& t, ModelSpec& m) {
   BlockFields(t, m);
   Layout(m);
   AttentionBiasField(t, m);
+  t.Note("pad_token_id", nullptr);  // or else the class would take an ordinary token for padding
   AttentionSpec& attention = AttentionOf(m);
   t.Size("query_pre_attn_scalar", attention.score_dim, 256);
   t.Fraction("rms_norm_eps", m.norm.eps, 1e-6);

@@ -11,6 +11,7 @@ void Config(ConfigTable& t, ModelSpec& m) {
   FrameFields(t, m);
   BlockFields(t, m);
   AttentionBiasField(t, m);
+  t.Note("pad_token_id", nullptr);  // or else the class would take an ordinary token for padding
   t.Fraction("rms_norm_eps", m.norm.eps, 1e-5);
   t.Constant("hidden_act", {"silu", "swish"});
   AttentionOf(m).qk_norm = AttentionSpec::kAllHeads;

@@ -10,6 +10,7 @@ void Config(ConfigTable& t, ModelSpec& m) {
                  "tie_word_embeddings": true})");
   LlamaFields(t, m);
   AttentionBiasField(t, m);
+  t.Note("pad_token_id", nullptr);  // or else the class would take an ordinary token for padding
   t.Flag("mlp_bias", MlpOf(m).bias, false);
 
   // Despite its name, the list has a 1 for each block that does have them.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -19,6 +20,7 @@ class ConfigTable {
  public:
   // A JSON value that is no list or object.
   struct Literal {
+    Literal(std::nullptr_t) : json("null") {}
     Literal(bool value) : json(value ? "true" : "false") {}
     Literal(int value) : json(std::to_string(value)) {}
     Literal(const char* text) : json(Cat('"', text, '"')) {}

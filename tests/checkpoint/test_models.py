@@ -115,6 +115,14 @@ class Exports(CommandTest):
         for name, (_, values) in before.items():
             self.assertTrue(after[name][1][: len(values)] == values, name)
 
+    def test_only_a_branch_may_drop_mtp_blocks(self):
+        self.succeed("model.mtp_layers=1", ranks=1)
+        self.assert_refused(self.train("run.steps=5", ranks=1), "model.mtp_layers is 0 and was 1", "checkpoint.from")
+        branch = ["checkpoint.from=run", "run.dir=branch", "run.steps=5"]
+        self.assert_refused(self.train(*branch, "model.mtp_layers=2", ranks=1), "model.mtp_layers is 2 and was 1")
+        self.succeed(*branch, ranks=1)
+        self.assertNotIn("num_nextn_predict_layers", self.export("branch", "out"))
+
     def test_with_one_expert_for_each_token_the_router_learns(self):
         words = ["model.experts=4", "model.top_k=1", "model.router_aux_loss_coef=0", "run.save_gradients=gradients"]
         self.succeed(*words, ranks=1)

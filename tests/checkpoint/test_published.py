@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import shutil
 import struct
 
 from tests.checkpoint.folders import QUICK, REFERENCE, FolderTest, reference_weights, renamed, write_weights
@@ -114,6 +115,8 @@ class Published(FolderTest):
         self.folder(case, lambda t: t | {"model.layers.3.embed_tokens.weight": t["model.embed_tokens.weight"]})
         self.assert_transformers_loss(case, "model.mtp_layers=0")
         self.assertNotIn("mtp_loss", (self.dir / "run/metrics.jsonl").read_text())
+        self.assertEqual(self.exported_config()["num_nextn_predict_layers"], 0)
+        shutil.rmtree(self.dir / "out")
         self.folder("deepseek-v3")
         self.assert_transformers_loss("deepseek-v3", "model.mtp_layers=1")
         self.assertIn("mtp_loss", (self.dir / "run/metrics.jsonl").read_text())

@@ -186,8 +186,9 @@ TEST(HuggingFaceConfig, ExpertsAreReadAsTransformersReadsThem) {
   EXPECT_TRUE(Refused(ResolveModel({.from = "tiny", .top_k = 4}), {"model.experts"}));
 }
 
-TEST(HuggingFaceConfig, AMixtureIsWrittenUnderATypeThatMeansIt) {
+TEST(HuggingFaceConfig, AChangedModelIsWrittenUnderATypeThatMeansIt) {
   const std::vector<std::pair<ModelSettings, std::string>> cases = {
+      {{.from = "llama3-1b", .window = 4}, "mistral"},
       {{.from = "llama3-1b", .experts = 4, .expert_ffn = 64}, "mixtral"},
       {{.from = "qwen3-30b-a3b", .dense_layers = 2}, "qwen3_moe"},
       {{.from = "mixtral-8x7b", .dense_layers = 1}, "lockstep_moe"},
@@ -209,7 +210,8 @@ TEST(HuggingFaceConfig, AMixtureIsWrittenUnderATypeThatMeansIt) {
 }
 
 TEST(Presets, RefuseKeysForPartsThatTheyLack) {
-  EXPECT_TRUE(Refused(ResolveModel({.from = "tiny", .window = 4}), {"model.window"}));
+  EXPECT_TRUE(Refused(ResolveModel({.from = "deepseek-v3", .window = 4}), {"model.window"}));
+  EXPECT_TRUE(Refused(ResolveModel({.from = "gpt2-124m", .window = 4}), {"GPT-2", "window=4"}));
   EXPECT_TRUE(Refused(ResolveModel({.from = "tiny", .kv_latent = 4}), {"model.kv_latent"}));
   EXPECT_TRUE(Refused(ResolveModel({.from = "deepseek-v3", .kv_heads = 4}), {"model.kv_heads"}));
   EXPECT_TRUE(Refused(ResolveModel({.from = "gpt-oss-20b", .shared_experts = 1}),

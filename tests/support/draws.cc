@@ -18,12 +18,14 @@ struct Preset {
   bool latent = false;
 };
 
-constexpr std::array<Preset, 12> kPresets = {
+constexpr std::array<Preset, 14> kPresets = {
     {{"gpt2-124m"},
      {"tiny", Preset::kMay},
      {"llama3-8b", Preset::kMay},
      {"qwen2.5-0.5b", Preset::kMay},
      {"qwen3-0.6b", Preset::kMay},
+     {"./tests/support/llama-yarn"},
+     {.name = "mistral-7b", .window = true},
      {"smollm3-3b"},
      {.name = "olmo3-7b", .window = true},
      {.name = "gemma3-4b", .window = true},
