@@ -3,7 +3,7 @@
 
     check_pretrained.py [MODEL ...]
 
-Needs torch and transformers, and downloads each model from the Hugging Face hub. The largest needs 16 GB.
+Needs torch and transformers, and downloads each model from the Hugging Face hub. The largest needs 20 GB.
 """
 
 from __future__ import annotations
