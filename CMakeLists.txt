@@ -28,7 +28,7 @@ lockstep_list(optim/optimizers)
 
 # A folder uses only those above it.
 lockstep_folder(core
-  PUBLIC absl::status absl::statusor absl::strings absl::str_format nlohmann_json::nlohmann_json
+  PUBLIC absl::status absl::statusor absl::strings absl::str_format absl::time nlohmann_json::nlohmann_json
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::xxhash
   CUDA CUDA::cudart ${CMAKE_DL_LIBS})
 target_compile_definitions(lockstep_core PRIVATE LOCKSTEP_WITH_URING=$<BOOL:${uring_FOUND}>)

@@ -1,9 +1,11 @@
 #include "cli/bench/bench.h"
 #include "cli/subcommands.h"
+#include "launch/probe.h"
 #include "launch/submit.h"
 #include "launch/supervise.h"
 #include "launch/sweep.h"
 #include "study/pages.h"
+#include "study/run_status.h"
 #include "train/stop.h"
 
 namespace lockstep {
@@ -46,14 +48,35 @@ void AddSupervise(CLI::App& app, const Words& launcher, int& code) {
   sub->add_option("--hosts", o->hosts, "Hosts and their ranks, as in a:8,b:8; by default Slurm's")
       ->delimiter(',')
       ->allow_extra_args(false);
-  sub->add_option("--restarts", o->restarts, "The most restarts; 3 by default")
+  sub->add_option("--restarts", o->restarts,
+                  "The most restarts without a new checkpoint; 3 by default")
       ->check(CLI::Range(0, 1000000));
+  sub->add_option("--spares", o->spares, "Holds the last so many hosts in reserve")
+      ->check(CLI::Range(0, 1 << 16));
   sub->add_flag("--requeue", o->requeue,
                 "Requeues the Slurm job when the run stops with steps left");
   sub->callback([o, &code] {
     ListenForStop();
     code = Finish(Supervise(*o));
   });
+}
+
+// Only the supervisor runs it, so the help leaves it out.
+void AddProbe(CLI::App& app, int& code) {
+  const auto probe = std::make_shared<Probe>();
+  CLI::App* sub = app.add_subcommand("probe")->group("");
+  sub->add_option("--gpus", probe->gpus);
+  sub->add_option("--folder", probe->folder);
+  sub->callback([probe, &code] { code = Finish(probe->Run()); });
+}
+
+void AddStatus(CLI::App& app, int& code) {
+  const auto o = std::make_shared<std::pair<std::string, bool>>();
+  CLI::App* sub = app.add_subcommand(
+      "status", "Tells whether a run lives, how far it is, and when it will end");
+  sub->add_option("run", o->first, "A run's folder")->required()->check(NotUrl);
+  sub->add_flag("--json", o->second, "Prints one JSON object");
+  sub->callback([o, &code] { code = PrintOrFail(RunStatus(o->first, o->second)); });
 }
 
 void AddSlurmOptions(CLI::App& sub, SubmitOptions& o) {
@@ -71,7 +94,10 @@ void AddSlurmOptions(CLI::App& sub, SubmitOptions& o) {
   sub.add_option("-J,--name", o.name, "The job's name; by default that of run.dir");
   count("--warning", o.warning_s, 1, 65535,
         "Seconds before the limit to stop and save; by default 300, or a quarter of it");
-  count("--restarts", o.restarts, 0, 1000000, "The most restarts in an allocation; 3 by default");
+  count("--restarts", o.restarts, 0, 1000000,
+        "The most restarts without a new checkpoint; 3 by default");
+  count("--spares", o.spares, 0, 1 << 16, "Further nodes, which replace those that fail");
+  sub.add_option("--mpi", o.mpi, "What srun's --mpi gets; pmix by default");
 }
 
 void AddSubmit(CLI::App& app, const Words& extra, int& code) {
@@ -132,6 +158,8 @@ void AddClusterCommands(CLI::App& app, const Words& foreign, int& code) {
   AddPlan(app, code);
   AddSubmit(app, foreign, code);
   AddSupervise(app, foreign, code);
+  AddProbe(app, code);
+  AddStatus(app, code);
   AddSweep(app, foreign, code);
   AddReport(app, code);
   AddDoctor(app, code);

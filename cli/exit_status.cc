@@ -40,11 +40,12 @@ int CheckOutput(int code) {
 }
 
 int OnAllRanks(double timeout_s, const std::function<Status(const World&)>& command) {
-  if (const Status apart = CheckSlurmReachedMpi(0); !apart.ok()) return FailApart(apart);
+  if (const Status apart = CheckLaunchReachedMpi(0); !apart.ok()) return FailApart(apart);
   std::optional<Deadline> deadline(std::in_place, timeout_s, "MPI to start");
   const World world = World::Start();
   deadline.reset();
-  if (const Status apart = CheckSlurmReachedMpi(world.size()); !apart.ok()) return FailApart(apart);
+  if (const Status apart = CheckLaunchReachedMpi(world.size()); !apart.ok())
+    return FailApart(apart);
   const Status status = command(world);
   if (status.ok()) return 0;
   if (world.is_root()) Log(std::string(status.message()));

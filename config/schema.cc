@@ -368,6 +368,14 @@ std::vector<Key> PlanKeys(PlanSettings& s) {
        "`dgx-h100`, but `local` for `run.device=cpu` and at a launch."},
       {"plan.gpus", &s.gpus, "The ranks to plan for; 0 is the fewest that the layout needs.",
        AtMost(1 << 20)},
+      {"plan.storage_gb_s",
+       &s.storage_gb_s,
+       "The bandwidth at which the whole job writes and reads a checkpoint.",
+       {1e-3, 1e6}},
+      {"plan.mtbf_hours", &s.mtbf_hours,
+       "The mean time between failures, in GPU-hours; 0 plans for none."},
+      {"plan.restart_minutes", &s.restart_minutes,
+       "The time from a failure until the job starts to load its checkpoint."},
   };
 }
 

@@ -202,6 +202,9 @@ struct GuardSettings {
 struct PlanSettings {
   std::string cluster;
   int64_t gpus = 0;
+  double storage_gb_s = 10;
+  double mtbf_hours = 50'000;
+  double restart_minutes = 10;
 };
 
 struct Settings {

@@ -1,5 +1,8 @@
 #include "dist/world.h"
 
+#include <sys/resource.h>
+
+#include <algorithm>
 #include <cstdlib>
 
 #include "core/check.h"
@@ -13,6 +16,12 @@ World::World(std::shared_ptr<const MpiComm> comm, int node) : comm_(std::move(co
 }
 
 World World::Start() {
+  // Over TCP each peer takes a descriptor, as does each rank that the watchdog hears from, and the
+  // usual soft limit is 1,024.
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
   // Alone, Open MPI would start a daemon that serves only to spawn more processes.
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
   // A thread that waits for a message shares its core with threads that compute.
@@ -80,22 +89,32 @@ std::string World::Broadcast(std::string text, int root) const {
   return text;
 }
 
+// The texts climb a binomial tree, so that no rank talks to more than log2(size) others.
 std::vector<std::string> World::Gather(const std::string& text) const {
-  const int64_t length = std::ssize(text);
-  std::vector<int64_t> lengths(size_);
-  MPI_Gather(&length, 1, MPI_INT64_T, lengths.data(), 1, MPI_INT64_T, 0, comm_->handle);
-  if (!is_root()) {
-    ForPieces(length, kMpiPieceBytes, [&](int64_t first, int count) {
-      MPI_Ssend(&text[first], count, MPI_BYTE, 0, 0, comm_->handle);
-    });
-    return {};
-  }
+  MPI_Comm comm = comm_->handle;
   std::vector<std::string> texts = {text};
-  for (int from = 1; from < size_; ++from) {
-    std::string& received = texts.emplace_back(lengths[from], '\0');
-    ForPieces(lengths[from], kMpiPieceBytes, [&](int64_t first, int count) {
-      MPI_Recv(&received[first], count, MPI_BYTE, from, 0, comm_->handle, MPI_STATUS_IGNORE);
-    });
+  for (int span = 1; span < size_; span *= 2) {
+    const bool sends = (rank_ & span) != 0;
+    const int peer = rank_ ^ span;
+    if (peer >= size_) continue;
+    if (sends) {
+      for (const std::string& sent : texts) {
+        const int64_t length = std::ssize(sent);
+        MPI_Send(&length, 1, MPI_INT64_T, peer, 0, comm);
+        ForPieces(length, kMpiPieceBytes, [&](int64_t first, int count) {
+          MPI_Send(&sent[first], count, MPI_BYTE, peer, 0, comm);
+        });
+      }
+      return {};
+    }
+    for (int left = std::min(span, size_ - peer); left > 0; --left) {
+      int64_t length = 0;
+      MPI_Recv(&length, 1, MPI_INT64_T, peer, 0, comm, MPI_STATUS_IGNORE);
+      std::string& received = texts.emplace_back(length, '\0');
+      ForPieces(length, kMpiPieceBytes, [&](int64_t first, int count) {
+        MPI_Recv(&received[first], count, MPI_BYTE, peer, 0, comm, MPI_STATUS_IGNORE);
+      });
+    }
   }
   return texts;
 }

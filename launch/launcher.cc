@@ -62,12 +62,18 @@ StatusOr<Hosts> FindHosts(const Words& words) {
   return hosts;
 }
 
-Status CheckSlurmReachedMpi(int mpi_ranks) {
-  const int tasks =
-      NumberIn(IsSet("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS");
+Status CheckLaunchReachedMpi(int mpi_ranks) {
   const bool may_join = IsSet("PMIX_RANK") || IsSet("PMI_RANK") || IsSet("PMI_FD");
   const bool alone = mpi_ranks == 0 ? !may_join : mpi_ranks == 1;
-  if (tasks <= 1 || !alone || IsSet("OMPI_COMM_WORLD_SIZE")) return OkStatus();
+  if (!alone || IsSet("OMPI_COMM_WORLD_SIZE")) return OkStatus();
+  if (const int size = NumberIn("WORLD_SIZE"); size > 1 && IsSet("RANK")) {
+    return BadInput("WORLD_SIZE is ", size,
+                    ", as under torchrun, but MPI sees only this process; launch with mpirun or "
+                    "srun --mpi=pmix, or unset WORLD_SIZE if one rank is meant");
+  }
+  const int tasks =
+      NumberIn(IsSet("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS");
+  if (tasks <= 1) return OkStatus();
   return BadInput("Slurm reports ", tasks,
                   " tasks, but MPI sees only this one; launch with srun --mpi=pmix, and add "
                   "--ntasks=1 if one rank is meant");
@@ -90,9 +96,14 @@ Words Launcher::Command(const Hosts& hosts, int ranks, const Words& program) con
     left -= own;
     most = std::max(most, own);
   }
+  // A step with a hung task holds all of its nodes, and only one that may overlap it starts. Tasks
+  // fill a node's sockets in blocks, as they take its GPUs.
   const Words places = srun ? Words{Cat("--nodelist=", Join(used, ",")),
-                                    Cat("--nodes=", used.size()), Cat("--ntasks=", ranks),
-                                    Cat("--ntasks-per-node=", most), "--distribution=block,Pack"}
+                                    Cat("--nodes=", used.size()),
+                                    Cat("--ntasks=", ranks),
+                                    Cat("--ntasks-per-node=", most),
+                                    "--distribution=block:block,Pack",
+                                    "--overlap"}
                             : Words{"--host", Join(used, ","), "-n", Cat(ranks)};
   Words command = words_;
   for (const Words& more : {places, program})
@@ -100,17 +111,21 @@ Words Launcher::Command(const Hosts& hosts, int ranks, const Words& program) con
   return command;
 }
 
+StatusOr<std::string> Launcher::RunOnEach(Hosts hosts, const Words& program, double seconds) const {
+  for (Host& host : hosts) host.slots = 1;
+  return OutputOf(Command(hosts, Slots(hosts), program), seconds);
+}
+
 // Bisects, since most hosts are sound and a launcher starts a thousand as fast as one.
-Hosts Launcher::Answering(const Hosts& hosts, double seconds) const {
-  Hosts singly = hosts;
-  for (Host& host : singly) host.slots = 1;
-  if (hosts.empty() || OutputOf(Command(singly, Slots(singly), {"true"}), seconds).ok())
-    return hosts;
-  if (hosts.size() == 1) return {};
+std::map<std::string, std::string> Launcher::Failures(const Hosts& hosts, const Words& program,
+                                                      double seconds) const {
+  const Status status = hosts.empty() ? OkStatus() : RunOnEach(hosts, program, seconds).status();
+  if (status.ok()) return {};
+  if (hosts.size() == 1) return {{hosts[0].name, std::string(status.message())}};
   const auto middle = hosts.begin() + std::ssize(hosts) / 2;
-  Hosts sound = Answering({hosts.begin(), middle}, seconds);
-  for (const Host& host : Answering({middle, hosts.end()}, seconds)) sound.push_back(host);
-  return sound;
+  auto failures = Failures({hosts.begin(), middle}, program, seconds);
+  failures.merge(Failures({middle, hosts.end()}, program, seconds));
+  return failures;
 }
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "launch/process.h"
 
 namespace lockstep {
@@ -15,9 +17,9 @@ int Slots(const Hosts& hosts);
 // The hosts of NAME[:SLOTS] words or, without any, of the Slurm allocation around this process.
 StatusOr<Hosts> FindHosts(const Words& words);
 
-// Refuses a job that Slurm started in a way that MPI did not understand, as each task would train
-// alone. `mpi_ranks` is 0 before MPI starts, which some builds would abort in.
-Status CheckSlurmReachedMpi(int mpi_ranks);
+// Refuses a job that Slurm or torchrun started in a way that MPI did not understand, as each task
+// would train alone. `mpi_ranks` is 0 before MPI starts, which some builds would abort in.
+Status CheckLaunchReachedMpi(int mpi_ranks);
 
 // mpirun or srun, with the user's own options.
 class Launcher {
@@ -27,8 +29,11 @@ class Launcher {
 
   // The command that starts `ranks` ranks of the program, filling the hosts in order.
   Words Command(const Hosts& hosts, int ranks, const Words& program) const;
-  // The hosts on which the launcher can start a process within `seconds`.
-  Hosts Answering(const Hosts& hosts, double seconds) const;
+  // Runs the program once on each host, and returns all their output.
+  StatusOr<std::string> RunOnEach(Hosts hosts, const Words& program, double seconds) const;
+  // The hosts on which the program does not succeed within `seconds`, with what it printed there.
+  std::map<std::string, std::string> Failures(const Hosts& hosts, const Words& program,
+                                              double seconds) const;
 
  private:
   Words words_;

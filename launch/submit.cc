@@ -6,6 +6,7 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 
 #include "checkpoint/checkpoint_dir.h"
@@ -28,6 +29,28 @@ Status CheckRun(Job job) {
   return CheckResumePoint(job, inputs);
 }
 
+// Without plan.cluster the GPUs are unknown, and only a job that the largest could not hold is
+// refused.
+Status CheckFits(const Job& job) {
+  constexpr double kLargestGpuGib = 288;
+  const bool known = !job.settings.plan.cluster.empty();
+  if (!known && job.device() == DeviceKind::kCpu) return OkStatus();
+  LS_ASSIGN(ClusterSpec spec, ClusterOf(job.settings));
+  if (!known) {
+    spec.memory_gib = kLargestGpuGib;
+    spec.host_memory_gib = INFINITY;
+  }
+  Job on_cluster = job;
+  if (spec.kind == job.device()) on_cluster.hardware.target = spec.target();
+  const Plan plan = MakePlan(on_cluster, spec, Detail::kQuick);
+  if (plan.fits) return OkStatus();
+  return BadInput(
+      "the job does not fit ", known ? spec.name : "any GPU", ": a rank needs ",
+      HumanBytes(plan.largest().total()),
+      plan.largest().offloaded > 0 ? " and offloads " + HumanBytes(plan.largest().offloaded) : "",
+      "; `lockstep plan --search` with plan.gpus=", job.mesh.ranks(), " lists the layouts that do");
+}
+
 // Checks all that can be known without the nodes.
 Status CheckJob(const Settings& asked, const SubmitOptions& o) {
   LS_ASSIGN(const Settings settings, WithOverrides(asked, InheritedSettings(asked)));
@@ -44,6 +67,7 @@ Status CheckJob(const Settings& asked, const SubmitOptions& o) {
     return CheckRun(plans[0].job);
   }
   LS_ASSIGN(const Job job, ResolveJob(settings, model, hardware));
+  LS_TRY(CheckFits(job));
   return CheckRun(job);
 }
 
@@ -95,7 +119,7 @@ StatusOr<std::string> Directives(const SubmitOptions& o, const fs::path& dir) {
       {"account", o.account},
       {"partition", o.partition},
       {"time", o.time},
-      {"nodes", Cat(o.nodes)},
+      {"nodes", Cat(o.nodes + o.spares)},
       {"ntasks-per-node", Cat(o.RanksPerNode())},
       {"gpus-per-node", unless_zero(o.gpus_per_node)},
       {"cpus-per-task", unless_zero(o.cpus_per_rank)},
@@ -109,6 +133,12 @@ StatusOr<std::string> Directives(const SubmitOptions& o, const fs::path& dir) {
   }
   text += "#SBATCH --requeue\n#SBATCH --no-kill\n";
   if (o.cpus_per_rank == 0) text += "#SBATCH --exclusive\n";
+  // A whole node's memory does not come with its cores.
+  const auto sets_memory = [](const std::string& word) {
+    return word.starts_with("--mem") && !word.starts_with("--mem-bind");
+  };
+  if (o.cpus_per_rank == 0 && std::ranges::none_of(o.extra, sets_memory))
+    text += "#SBATCH --mem=0\n";
   for (size_t i = 0; i < o.extra.size(); ++i) {
     LS_ASSIGN(const std::string quoted, ForSbatch(o.extra[i]));
     const bool takes_next = i + 1 < o.extra.size() && !o.extra[i + 1].starts_with("-");
@@ -117,23 +147,39 @@ StatusOr<std::string> Directives(const SubmitOptions& o, const fs::path& dir) {
   return text;
 }
 
-StatusOr<std::string> Script(const SubmitOptions& o, const fs::path& dir) {
+// The keys that the user gave. The others stay out, since a resume inherits some that do.
+std::string GivenSettings(Settings settings) {
+  std::vector<Key> keys = Keys(settings);
+  std::erase_if(keys, [&](const Key& key) { return !settings.Gives(key.name.c_str()); });
+  return ToToml(keys);
+}
+
+StatusOr<std::string> Script(const SubmitOptions& o, const Settings& settings,
+                             const fs::path& dir) {
   LS_ASSIGN(const std::string directives, Directives(o, dir));
-  std::string settings;
-  for (const std::string& word : o.settings) settings += Cat("  ", ForShell(word), " \\\n");
   const std::string cores = o.cpus_per_rank > 0
                                 ? Cat("--cpus-per-task=", o.cpus_per_rank, " --cpu-bind=cores")
                                 : "--cpu-bind=none";
   return Cat("#!/bin/bash\n", directives, R"(
 # Load modules and set NCCL's variables here.
 
+cd )",
+             ForShell(fs::current_path()), R"( || exit
+
+# The job keeps its settings, whatever becomes of the recipe while it waits or is requeued.
+settings=)",
+             ForShell(dir), R"(/job-$SLURM_JOB_ID.toml
+cat > "$settings" <<'END_OF_SETTINGS' || exit
+)",
+             GivenSettings(settings), R"(END_OF_SETTINGS
+
 # The supervisor turns the signal into a saved stop and a requeue, and restarts on the nodes that
 # survive a failure. Every rank sees all GPUs of its node, as NCCL needs for NVLink; it takes one,
 # and moves to the cores near it among those that it was given.
-cd )",
-             ForShell(fs::current_path()), " || exit\nexec ", ForShell(OwnProgram()),
-             " supervise --requeue --restarts ", o.restarts, " \\\n", settings,
-             "  -- srun --mpi=pmix --kill-on-bad-exit ", cores,
+exec )",
+             ForShell(OwnProgram()), " supervise \"$settings\" --requeue --restarts ", o.restarts,
+             o.spares > 0 ? Cat(" --spares ", o.spares) : "", " \\\n  -- srun ",
+             ForShell("--mpi=" + o.mpi), " --kill-on-bad-exit ", cores,
              o.gpus_per_node > 0 ? " --gpu-bind=none" : "");
 }
 
@@ -144,7 +190,7 @@ StatusOr<Submission> Submit(const SubmitOptions& options) {
   LS_TRY(CheckJob(settings, options));
   const fs::path dir =
       (fs::absolute(ExpandHome(settings.run.dir)) / "").lexically_normal().parent_path();
-  LS_ASSIGN(std::string script, Script(options, dir));
+  LS_ASSIGN(std::string script, Script(options, settings, dir));
   if (options.dry_run) return Submission{script};
 
   std::error_code error;
@@ -152,7 +198,8 @@ StatusOr<Submission> Submit(const SubmitOptions& options) {
   if (error) return BadInput("cannot make run.dir ", dir.string(), ": ", error.message());
   // An existing script that differs may hold the user's edits.
   std::string path = dir / "job.sbatch";
-  for (int n = 1; Exists(path) && ReadText(path, 1 << 20).value_or("") != script + "\n"; ++n)
+  for (int n = 1; Exists(path) && ReadText(path, 2 * kMaxTomlBytes).value_or("") != script + "\n";
+       ++n)
     path = dir / Cat("job.", n, ".sbatch");
   LS_TRY(WriteText(path, script + "\n"));
   // A run that is named for its newest checkpoint will have one when the job starts.

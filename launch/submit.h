@@ -15,6 +15,7 @@ struct SubmitOptions {
   Words settings;  // as `lockstep train` takes them
   Words extra;     // for sbatch
   int nodes = 1;
+  int spares = 0;  // nodes beyond those
   int gpus_per_node = 0;
   int ranks_per_node = 0;  // by default one for each GPU, or else one
   int cpus_per_rank = 0;
@@ -22,7 +23,8 @@ struct SubmitOptions {
   std::string partition;
   std::string account;
   std::string name;
-  int warning_s = 0;  // by default 300, or a quarter of a shorter limit
+  std::string mpi = "pmix";  // for srun
+  int warning_s = 0;         // by default 300, or a quarter of a shorter limit
   int restarts = 3;
   bool dry_run = false;
 };

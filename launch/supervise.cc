@@ -1,17 +1,15 @@
 #include "launch/supervise.h"
 
-#include <algorithm>
 #include <csignal>
 #include <filesystem>
-#include <map>
 
+#include "checkpoint/checkpoint_dir.h"
 #include "compiler/job.h"
 #include "config/read_settings.h"
 #include "config/schema.h"
 #include "core/io/file.h"
 #include "core/log.h"
-#include "core/stopwatch.h"
-#include "launch/launcher.h"
+#include "launch/host_pool.h"
 #include "parallel/layout/nearest_layout.h"
 #include "train/ending.h"
 #include "train/history/inherit.h"
@@ -22,11 +20,6 @@ namespace {
 
 constexpr int kBadInputCode = 2;
 constexpr double kSecondsToLeave = 5;  // for a launcher whose ranks were lost
-constexpr double kSecondsToProbe = 60;
-
-bool SameHost(const std::string& a, const std::string& b) {
-  return a.substr(0, a.find('.')) == b.substr(0, b.find('.'));
-}
 
 class Supervisor {
  public:
@@ -36,32 +29,36 @@ class Supervisor {
         model_(std::move(model)),
         dir_(ExpandHome(asked_.run.dir)),
         launcher_(options.launcher),
-        hosts_(std::move(hosts)) {}
+        pool_(launcher_, std::move(hosts), options.spares, asked_.run) {}
 
   Status Run() {
     LS_ASSIGN(const Settings inherited, WithOverrides(asked_, InheritedSettings(asked_)));
     Settings pinned = asked_;
     pinned.data.global_batch = inherited.data.global_batch;
     if (!asked_.parallel.automatic) {
-      LS_ASSIGN(const Job job, ResolveJob(pinned, model_, {.ranks = Slots(hosts_)}));
+      LS_ASSIGN(const Job job, ResolveJob(pinned, model_, {.ranks = pool_.ranks()}));
       pinned.data.global_batch = job.settings.data.global_batch;
     } else if (pinned.data.global_batch == 0) {
-      pinned.data.global_batch = Slots(hosts_) * asked_.data.micro_batch;
+      pinned.data.global_batch = pool_.ranks() * asked_.data.micro_batch;
     }
-    Refit plan = {pinned, Slots(hosts_)};
+    Refit plan = {pinned, pool_.ranks()};
     for (int restart = 1;; ++restart) {
-      LS_ASSIGN(const Ending ending, Launch(plan));
-      if (ending.kind == Ending::kDone) return OkStatus();
-      if (ending.kind == Ending::kFailed)
+      const int64_t saved = NewestSave();
+      const StatusOr<Ending> ending = Launch(plan);
+      // One host's missing GPU or mount makes a launch refuse to start.
+      if (!ending.ok() && !pool_.DropUnfit()) return ending.status();
+      if (ending.ok() && ending->kind == Ending::kDone) return OkStatus();
+      if (ending.ok() && ending->kind == Ending::kFailed)
         return Failure("another launch would fail as this one did");
-      if (ending.kind == Ending::kStopped || StopSignal() != 0) return Requeue();
+      if ((ending.ok() && ending->kind == Ending::kStopped) || StopSignal() != 0) return Requeue();
+      if (NewestSave() > saved) restart = 1;
       if (restart > options_.restarts)
         return Failure("the job has failed after --restarts ", options_.restarts,
                        ", and stays down");
-      DropHosts(ending);
-      std::optional<Refit> next = FitToFewerRanks(pinned, model_, Slots(hosts_));
+      if (ending.ok()) pool_.DropAfter(*ending);
+      std::optional<Refit> next = FitToFewerRanks(pinned, model_, pool_.ranks());
       if (!next)
-        return Failure("the hosts that are left hold ", Slots(hosts_),
+        return Failure("the hosts that are left hold ", pool_.ranks(),
                        " ranks, which no layout suits");
       plan = *std::move(next);
       const Words changes = Differences(pinned, plan.settings);
@@ -72,19 +69,31 @@ class Supervisor {
   }
 
  private:
+  int64_t NewestSave() const {
+    const std::vector<int64_t> steps = CheckpointDir(dir_).Steps().value_or(std::vector<int64_t>());
+    return steps.empty() ? 0 : steps[0];
+  }
+
   StatusOr<Ending> Launch(const Refit& plan) {
     Words program = {OwnProgram(), "train"};
     for (const Words& more : {options_.settings, Differences(asked_, plan.settings)})
       program.insert(program.end(), more.begin(), more.end());
     Ending::Remove(dir_);
     // On Ctrl-C a launcher would kill its ranks before they have saved.
-    LS_ASSIGN(Process process, Process::Start(launcher_.Command(hosts_, plan.ranks, program),
+    LS_ASSIGN(Process process, Process::Start(launcher_.Command(pool_.hosts(), plan.ranks, program),
                                               /*output=*/-1, /*sheltered=*/true));
     const int code = Await(process);
-    const std::optional<Ending> ending = Ending::Read(dir_);
-    if (ending) return *ending;
+    // NFS remembers that the file was missing until its folder is opened again.
+    std::error_code ignored;
+    const std::filesystem::directory_iterator opened(dir_, ignored);
+    if (const std::optional<Ending> ending = Ending::Read(dir_)) return *ending;
     if (code == kBadInputCode) return BadInput("the launch was refused");
-    return Ending{code == 0 ? Ending::kDone : Ending::kLost};
+    if (code == 0) {
+      // Only the run can say that it is done, which takes a folder to say it in.
+      Log(Cat("the launcher succeeded, but ", dir_, " has no ending.json"));
+      std::filesystem::create_directories(dir_, ignored);
+    }
+    return Ending{Ending::kLost};
   }
 
   // A file passes a stop on, since a signal would kill ranks that have only just started.
@@ -104,29 +113,6 @@ class Supervisor {
     return *code;
   }
 
-  // A host goes if it no longer answers, has corrupted data, or has lost ranks twice. Suspicion
-  // alone never takes the last one.
-  void DropHosts(const Ending& ending) {
-    const double timeout = asked_.run.timeout_s;
-    const Hosts answering = launcher_.Answering(
-        hosts_, timeout > 0 ? std::clamp(timeout, 5.0, kSecondsToProbe) : kSecondsToProbe);
-    size_t left = answering.size();
-    std::erase_if(hosts_, [&](const Host& host) {
-      const bool blamed = std::ranges::any_of(
-          ending.hosts, [&](const std::string& name) { return SameHost(name, host.name); });
-      std::string reason;
-      if (std::ranges::count(answering, host.name, &Host::name) == 0) {
-        reason = "does not answer";
-      } else if (blamed && (ending.kind == Ending::kCorrupt || ++losses_[host.name] > 1) &&
-                 left > 1) {
-        reason = ending.kind == Ending::kCorrupt ? "has corrupted data" : "has lost ranks twice";
-        --left;
-      }
-      if (!reason.empty()) Log(Cat(host.name, " ", reason, ", and is left out"));
-      return !reason.empty();
-    });
-  }
-
   // SIGTERM is Slurm's own doing: a cancelled job stays so, and a preempted one it requeues itself.
   Status Requeue() const {
     const char* job = std::getenv("SLURM_JOB_ID");
@@ -141,8 +127,7 @@ class Supervisor {
   Model model_;
   std::string dir_;
   Launcher launcher_;
-  Hosts hosts_;
-  std::map<std::string, int> losses_;  // by host
+  HostPool pool_;
 };
 
 }  // namespace
@@ -153,6 +138,9 @@ Status Supervise(const SuperviseOptions& options) {
   LS_ASSIGN(Settings settings, ReadSettings(options.settings));
   LS_ASSIGN(Model model, ResolveModel(settings.model));
   LS_ASSIGN(Hosts hosts, FindHosts(options.hosts));
+  if (options.spares >= std::ssize(hosts))
+    return BadInput("--spares ", options.spares, " leaves none of the ", hosts.size(),
+                    " hosts to train on");
   return Supervisor(options, std::move(settings), std::move(model), std::move(hosts)).Run();
 }
 

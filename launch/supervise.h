@@ -8,7 +8,8 @@ struct SuperviseOptions {
   Words settings;  // as `lockstep train` takes them
   Words hosts;
   Words launcher;
-  int restarts = 3;
+  int restarts = 3;  // in a row, without a new checkpoint
+  int spares = 0;    // of the hosts
   bool requeue = false;
 };
 

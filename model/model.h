@@ -31,7 +31,7 @@ struct ModelCard {
 };
 
 // A model that is ready to compile.
-struct Model : ModelCard, Outline {
+struct Model : ModelCard, Outline {    // NOLINT(misc-multiple-inheritance): both are plain data
   std::shared_ptr<const Graph> graph;  // as for one token on one device
 };
 

@@ -3,6 +3,7 @@
 #include <absl/strings/str_format.h>
 
 #include "core/json.h"
+#include "plan/budget.h"
 #include "plan/search.h"
 
 namespace lockstep {
@@ -37,6 +38,19 @@ std::string MemoryTable(const Plan& plan) {
   return table;
 }
 
+std::string BudgetText(const Budget& b, int ranks) {
+  const auto share = [&](double seconds) {
+    return StrFormat("%.1f%%", 100 * seconds / b.total_s());
+  };
+  return Cat("storage  ", HumanBytes(b.checkpoint_bytes), " a checkpoint, written in ",
+             HumanSeconds(b.write_s), "; ", StrFormat("%.3g TB", b.storage_bytes / 1e12),
+             " at the most", "\nin all   ", StrFormat("%.3g days, ", b.total_s() / 86400),
+             HumanCount(b.total_s() / 3600 * ranks), " GPU-hours: goodput ", share(b.steps_s),
+             ", saves ", share(b.saves_s), ", validations ", share(b.validations_s), ", checks ",
+             share(b.checks_s), ", ", StrFormat("%.3g", b.failures), " failures ",
+             share(b.failures_s));
+}
+
 }  // namespace
 
 std::string LayoutText(const Job& job) {
@@ -55,12 +69,18 @@ std::string LayoutText(const Job& job) {
 std::string PlanText(const Plan& plan) {
   const Job& job = plan.job;
   const Settings& s = job.settings;
+  const Budget budget = Budget::Of(plan);
   const auto share = [&](double seconds) {
     return StrFormat("%.4g s (%.1f%%)", seconds, 100 * seconds / plan.step_s);
   };
   return Join(
       std::array{
-          Cat("model    ", s.model.from, " in ", ValueOf(s, "run.precision")),
+          Cat("model    ", s.model.from, " in ", ValueOf(s, "run.precision"), "; ",
+              HumanCount(static_cast<double>(budget.parameters)), " parameters",
+              job.model.routers.empty()
+                  ? ""
+                  : Cat(", ", HumanCount(static_cast<double>(budget.active_parameters)),
+                        " active")),
           Cat("cluster  ", job.mesh.ranks(), " x ", plan.spec.name, "; ",
               job.hardware.ranks_per_node, " a node"),
           Cat("layout   ", LayoutText(job), "; ", job.micro_batches(), " micro-batches of ",
@@ -77,7 +97,8 @@ std::string PlanText(const Plan& plan) {
           StrFormat("speed    %s tokens/s, MFU %.1f%%", HumanCount(plan.tokens_per_s()),
                     100 * plan.mfu()),
           StrFormat("run      %d steps, %s tokens: %.3g days, %s GPU-hours", s.run.steps,
-                    HumanCount(plan.tokens()), plan.days(), HumanCount(plan.gpu_hours()))},
+                    HumanCount(plan.tokens()), plan.days(), HumanCount(plan.gpu_hours())),
+          BudgetText(budget, job.mesh.ranks())},
       "\n");
 }
 
@@ -102,6 +123,19 @@ nlohmann::ordered_json PlanJson(const Plan& plan) {
                                  {"flops", plan.tokens() * plan.job.FlopsPerToken()},
                                  {"days", plan.days()},
                                  {"gpu_hours", plan.gpu_hours()}};
+  const Budget b = Budget::Of(plan);
+  json.update({{"parameters", b.parameters},
+               {"active_parameters", b.active_parameters},
+               {"checkpoint_bytes", b.checkpoint_bytes},
+               {"storage_bytes", b.storage_bytes},
+               {"write_s", b.write_s},
+               {"saves_s", b.saves_s},
+               {"validations_s", b.validations_s},
+               {"checks_s", b.checks_s},
+               {"failures", b.failures},
+               {"failures_s", b.failures_s},
+               {"total_s", b.total_s()},
+               {"goodput", b.goodput()}});
   for (int s = 0; const Plan::Stage& stage : plan.stages) {
     const auto [selectively, fully] = plan.job.Recomputing(s);
     nlohmann::ordered_json row = {{"blocks", plan.job.BlocksOf(s++)},

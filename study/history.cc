@@ -15,7 +15,7 @@ StatusOr<History> History::Read(const std::string& dir) {
     if (line.contains("valid_loss")) history.validations.emplace_back(at("step"), at("valid_loss"));
     if (line.contains("loss"))
       history.steps.push_back({at("step"), at("tokens"), at("loss"), at("step_s"),
-                               at("tokens_per_s"), at("mfu"), at("peak_bytes")});
+                               at("tokens_per_s"), at("mfu"), at("peak_bytes"), at("time")});
   }));
   if (history.setup.is_object()) return history;
   return BadInput(dir, "/metrics.jsonl has no setup line, so it is not a run's");

@@ -17,6 +17,7 @@ struct History {
     double tokens_per_s;
     double mfu;
     double peak_bytes;
+    double time;
   };
 
   static StatusOr<History> Read(const std::string& dir);

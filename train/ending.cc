@@ -30,6 +30,8 @@ std::optional<Ending> Ending::Read(const std::string& dir) {
   return ending;
 }
 
+std::string_view Ending::KindName() const { return kKinds[kind]; }
+
 void Ending::Remove(const std::string& dir) { unlink(EndingPath(dir).c_str()); }
 
 Status Ending::Write(const std::string& dir) const {

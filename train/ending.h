@@ -21,6 +21,7 @@ struct Ending {
   // Reads ending.json; nothing if the launch left none.
   static std::optional<Ending> Read(const std::string& dir);
   static void Remove(const std::string& dir);
+  std::string_view KindName() const;
   Status Write(const std::string& dir) const;
 
   Kind kind = kDone;

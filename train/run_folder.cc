@@ -35,6 +35,12 @@ RunFolder::~RunFolder() {
   if (lock_) std::ignore = ftruncate(lock_->descriptor(), 0);
 }
 
+std::string RunFolder::Holder(const std::string& dir) {
+  const std::string record = Record(LockPath(dir));
+  return !record.empty() && Changes(LockPath(dir), record) ? record.substr(0, record.find('\n'))
+                                                           : "";
+}
+
 Status RunFolder::Lock(bool only_if_it_exists) {
   return world_.OnRoot(
       [&] { return lock_ || (only_if_it_exists && !Exists(dir_)) ? OkStatus() : Acquire(); });

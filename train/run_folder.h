@@ -20,6 +20,10 @@ class RunFolder {
 
   static std::string LockPath(const std::string& dir) { return dir + "/lock"; }
 
+  // The host and process of the job that holds the lock; empty if none does. It takes no lock, and
+  // may watch for the holder's heartbeat for a few seconds.
+  static std::string Holder(const std::string& dir);
+
   // Makes the folder if need be, and keeps other jobs out while this object lasts. File locks may
   // be missing, or hold only on one host, so the holder also rewrites the lock's file each second,
   // and a newcomer watches for that. Collective.

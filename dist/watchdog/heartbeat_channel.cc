@@ -1,7 +1,5 @@
 #include "dist/watchdog/heartbeat_channel.h"
 
-#include <sys/resource.h>
-
 #include <atomic>
 #include <future>
 #include <iterator>
@@ -14,14 +12,6 @@ namespace lockstep {
 namespace {
 
 constexpr double kSecondsToConnect = 20;
-
-// Raises the limit on descriptors, usually 1,024: a monitor holds one for each rank.
-void AllowAllDescriptors() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 // Accepts each rank's link, which says "SECRET RANK HOST". Empty unless all come in time.
 std::vector<WatchedRank> AcceptAll(const Listener& listener, const std::string& secret, int ranks,
@@ -58,7 +48,6 @@ std::optional<HeartbeatChannel> HeartbeatChannel::Form(const World& world, int m
   std::future<std::vector<WatchedRank>> accepted;
   std::string invitation;
   if (world.rank() == monitor) {
-    AllowAllDescriptors();
     std::random_device random;
     const std::string secret = Cat(std::hex, random(), random(), random(), random());
     invitation = Cat(secret, " ", listener.emplace().port(), " ", cpu::HostName(), " ",

@@ -25,6 +25,14 @@ class Nodes(CommandTest):
         )
         self.assertNotIn("crosses", self.train("parallel.tensor=2", "run.dir=other").stderr)
 
+    def test_32_ranks_over_tcp_train_save_and_resume_under_a_soft_limit_of_32_files(self):
+        launcher = [*MPIRUN, "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo", "-n", "32"]
+        limited = ["sh", "-c", 'ulimit -Sn 32 && exec "$@"', "-", LOCKSTEP, "train", *SMALL]
+        words = ["data.global_batch=32", "parallel.zero=3", "model.hidden=32", "model.ffn=32", "run.steps=2"]
+        self.output(*launcher, *limited, *words, "run.stop_after=1")
+        self.output(*launcher, *limited, *words)
+        self.assertEqual((len(self.steps()), self.checkpoints()), (2, ["1", "2"]))
+
     def test_the_benchmark_covers_each_axis(self):
         done = self.launch(*MPIRUN, "-n", "6", *BENCH, "--bytes=6KB", "parallel.tensor=2")
         rows = [json.loads(line) for line in done.stdout.splitlines()]

@@ -1,5 +1,6 @@
-"""Jobs on a real, private Slurm of two nodes."""
+"""Jobs on a real, private Slurm."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -16,8 +17,8 @@ after_more_steps() { goal=$(($(steps) + $1)); while queued && [ "$(steps)" -lt $
 
 
 class Slurm(CommandTest):
-    def beside_slurm(self, script, run="run"):
-        return self.launch(SLURM, "bash", "-c", f"run={shlex.quote(run)}{AWAIT}{script}")
+    def beside_slurm(self, script, run="run", nodes=2):
+        return self.launch("env", f"NODES={nodes}", SLURM, "bash", "-c", f"run={shlex.quote(run)}{AWAIT}{script}")
 
     def test_a_job_that_is_requeued_twice_ends_with_the_weights_of_an_unbroken_run(self):
         run = """my "100%j" run's $HOME #1"""
@@ -54,6 +55,29 @@ class Slurm(CommandTest):
         self.assertIn("Restarts=0", done.stdout)
         self.assertEqual([step[0] for step in self.steps()], list(range(1, 301)))
 
+    def test_a_node_that_hangs_with_its_step_daemon_gives_way_to_a_spare_and_the_recipe_is_a_snapshot(self):
+        """The hung step still holds the sound node."""
+        (self.dir / "recipe.toml").write_text("run.steps = 200\ncheckpoint.every = 5\nrun.timeout_s = 5\n")
+        words = [word for word in SMALL if not word.startswith("run.steps")]
+        submit = [LOCKSTEP, "submit", "recipe.toml", *words, "--nodes=2", "--spares=1", "--ranks-per-node=1"]
+        done = self.beside_slurm(
+            f"""
+            {shlex.join([*submit, "--", "--hold"])}
+            echo 'run.steps = 1' > recipe.toml
+            scontrol release 1
+            after_more_steps 20
+            for pid in $(pgrep 'lockstep|slurmstepd|slurmd'); do
+              [ "$(nsenter --uts --target "$pid" hostname)" != n2 ] || kill -STOP "$pid"
+            done
+            until grep -qE 'step 200  saved|stays down|no layout' "$run/slurm-1.log"; do sleep 0.2; done""",
+            nodes=3,
+        )
+        log = (self.dir / "run/slurm-1.log").read_text()
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertEqual(re.findall(r"(\w+) does not answer", log), ["n2"], log)
+        self.assertIn("restart 1 of 3, on 2 ranks\n", log)
+        self.assertEqual({place["host"] for place in self.metrics("ranks.jsonl")}, {"n1", "n3"})
+
     def test_a_sweep_queues_each_point_once_and_collects_them(self):
         sweep = shlex.join([LOCKSTEP, "sweep", *SMALL, "--ranks=1,4", "--slurm", "--ranks-per-node=2", "--", "--hold"])
         done = self.beside_slurm(f"{sweep}; {sweep}; scontrol release 1,2; while queued; do sleep 0.2; done; {sweep}")
@@ -74,6 +98,21 @@ class Submit(CommandTest):
             self.assertIn(words, done.stdout)
         self.assertFalse((self.dir / "run").exists())
 
+    def test_whole_nodes_come_with_their_memory_unless_the_user_chose(self):
+        self.assertIn("#SBATCH --mem=0\n", self.output(*SUBMIT, "--dry-run"))
+        for words in (["--cpus-per-rank=1"], ["--", "--mem-per-cpu=1G"]):
+            self.assertNotIn("--mem=0", self.output(*SUBMIT, "--dry-run", *words))
+
+    def test_sruns_mpi_can_be_chosen(self):
+        self.assertIn("srun --mpi=pmi2 ", self.output(*SUBMIT, "--dry-run", "--mpi=pmi2"))
+
+    def test_a_job_that_cannot_fit_is_not_queued(self):
+        submit = [LOCKSTEP, "submit", "model.from=llama3-8b", "data.train=synthetic", "--gpus-per-node=8", "--dry-run"]
+        self.assert_refused(self.launch(*submit, "data.seq_len=131072"), "does not fit any GPU", "--search")
+        self.assert_refused(self.launch(*submit, "plan.cluster=dgx-h100"), "does not fit H100")
+        self.output(*submit)
+        self.output(*submit, "plan.cluster=dgx-h100", "parallel.zero=3")
+
     def test_the_warning_suits_the_time_limit(self):
         for limit, seconds in {"8": 120, "2:40": 40, "0:04:00": 60, "0-0:10": 150, "2-0": 300}.items():
             self.assertIn(f"USR1@{seconds}\n", self.launch(*SUBMIT, f"--time={limit}", "--dry-run").stdout)
@@ -92,3 +131,7 @@ class Submit(CommandTest):
     def test_slurms_count_of_tasks_is_believed_without_slurm_too(self):
         self.assert_refused(self.launch("env", "SLURM_NTASKS=4", *self.command(ranks=1)), "--mpi=pmix")
         self.assertEqual(self.launch("env", "SLURM_NTASKS=4", *self.command()).returncode, 0)
+
+    def test_torchruns_ranks_are_refused(self):
+        self.assert_refused(self.launch("env", "RANK=1", "WORLD_SIZE=2", *self.command(ranks=1)), "torchrun", "mpirun")
+        self.assertEqual(self.launch("env", "RANK=1", "WORLD_SIZE=2", *self.command()).returncode, 0)

@@ -1,5 +1,6 @@
 """Launches that go on after a loss."""
 
+import os
 import signal
 from pathlib import Path
 
@@ -47,6 +48,59 @@ class Supervise(CommandTest):
         self.assertEqual(done.stdout.count("chosen"), 2)
         self.assertEqual((self.metrics()[0]["setup"]["ranks"], self.steps()[0][4]), (1, 2 * 16))
 
+    def test_a_spare_keeps_the_job_whole(self):
+        words = ["run.steps=120", "checkpoint.every=10", "run.timeout_s=5", "parallel.zero=1"]
+        hosts = ["--hosts=host0,host1,host2", "--spares=1"]
+        job = self.start(CLUSTER, "1,1,1", "10gbit", "--", *SUPERVISE, *words, *hosts)
+        self.until_step(25, job)
+        os.kill(self.process_of(1), signal.SIGKILL)
+        done = self.finish(job)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertIn("host1 has lost ranks, and becomes the last spare", done.stderr)
+        self.assertIn("restart 1 of 3, on 2 ranks\n", done.stderr)
+        self.assertEqual([place["host"] for place in self.metrics("ranks.jsonl")], ["host0", "host2"])
+        self.succeed(*words, "run.dir=whole")
+        self.assertEqual(self.weights(), self.weights("whole"))
+
+    def launcher(self, script):
+        """A launcher that gets --host HOSTS -n RANKS PROGRAM..., and runs the script before it starts them here."""
+        path = self.dir / "launcher"
+        path.write_text(f'#!/bin/sh\nhosts=$2 ranks=$4\nshift 4\n{script}\nexec {" ".join(MPIRUN)} -n "$ranks" "$@"\n')
+        path.chmod(0o755)
+        return path
+
+    def test_a_host_that_has_lost_its_mount_is_named_and_left_out(self):
+        self.succeed("run.stop_after=2")
+        launcher = self.launcher("case $hosts in *b:*) mkdir -p bare && cd bare;; esac")
+        done = self.launch(*SUPERVISE, "--hosts=a,b", "--", launcher)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertIn("b cannot write in run: No such file or directory, and is left out", done.stderr)
+        self.assertEqual(len(self.steps()), 4)
+
+    def test_a_host_that_has_lost_a_gpu_is_named_and_left_out(self):
+        """The launcher pretends that host a has a GPU, and the real probe finds none on b."""
+        launcher = self.launcher(
+            'case "$hosts $2" in *gpus) echo 1; exit;; "a:1 probe") exit;; *b:*train) exit 2;; esac\n'
+            "export CUDA_VISIBLE_DEVICES="
+        )
+        done = self.launch(*SUPERVISE, "run.device=auto", "--hosts=a,b", "--", launcher)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertIn("b has 0 of its 1 GPUs, and is left out", done.stderr)
+
+    def test_only_the_run_can_say_that_it_is_done(self):
+        launcher = self.launcher('[ "$2" = train ] && mkdir once 2>/dev/null && exit')
+        done = self.launch(*SUPERVISE, "--hosts=a", "--", launcher)
+        self.assertEqual((done.returncode, len(self.steps())), (0, 4), done.stderr)
+
+    def test_restarts_renew_with_each_new_checkpoint(self):
+        """Each launch is lost after one more step."""
+        launcher = self.launcher(
+            '[ "$2" = train ] && echo >> launches && [ "$(wc -l < launches)" -lt 4 ] && {\n'
+            '"$@" run.stop_after="$(wc -l < launches)"; rm run/ending.json; exit 1; }'
+        )
+        done = self.launch(*SUPERVISE, "--restarts=1", "--hosts=a", "--", launcher)
+        self.assertEqual((done.returncode, done.stderr.count("restart 1 of 1")), (0, 3), done.stderr)
+
     def test_restarts_are_bounded(self):
         done = self.with_fault("sgemm rank1 kill", "--restarts=1")
         self.assertEqual((done.returncode, done.stderr.count("died")), (1, 2), done.stderr)
@@ -68,6 +122,7 @@ class Supervise(CommandTest):
             ("--hosts=a:0",): "`a:0`",
             ("--hosts=a,a",): "twice",
             ("--hosts=a:3",): "data.global_batch",
+            ("--hosts=a,b", "--spares=2"): "--spares 2",
             ("--hosts=a", "--requeue"): "Slurm",
             ("--hosts=a", "--", "no-such-launcher"): "cannot run no-such-launcher",
         }.items():

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs a command beside a private two-node Slurm (n1 and n2, four task slots each), in network and process
-# namespaces of its own, so that nothing is reachable from outside and nothing outlives it. Needs root and
+# Runs a command beside a private Slurm (nodes n1 to n$NODES, or two, with four task slots each), in network and
+# process namespaces of its own, so that nothing is reachable from outside and nothing outlives it. Needs root and
 # Debian's slurmctld, slurmd, slurm-client, munge, libpmix-dev and iproute2; exits with 77 without them.
 #
 #   slurm.sh srun --mpi=pmix -N2 -n4 PROGRAM
@@ -16,8 +16,8 @@ if [ -z "${SLURM_SANDBOX_DIR:-}" ]; then
   unshare --net --pid --fork --kill-child --mount-proc "$0" "$@"
   exit
 fi
-dir=$SLURM_SANDBOX_DIR host=$(hostname -s)
-chmod 755 "$dir"; mkdir "$dir"/{state,n1,n2}
+dir=$SLURM_SANDBOX_DIR host=$(hostname -s) nodes=${NODES:-2}
+chmod 755 "$dir"; mkdir "$dir/state"
 
 # Open MPI's TCP transport and Slurm's name look-ups both want an address that is not loopback.
 ip link set lo up
@@ -44,12 +44,11 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
-NodeName=n1 NodeAddr=127.0.0.1 Port=17001 CPUs=4
-NodeName=n2 NodeAddr=127.0.0.1 Port=17002 CPUs=4
+$(for n in $(seq "$nodes"); do echo "NodeName=n$n NodeAddr=127.0.0.1 Port=$((17000 + n)) CPUs=4"; done)
 PartitionName=main Nodes=ALL Default=YES State=UP
 CONF
 slurmctld
 # Open MPI names its shared memory after the host, so each node needs a name of its own.
-for node in n1 n2; do unshare --uts sh -c "hostname $node && slurmd -N $node"; done
-for _ in $(seq 50); do [ "$(sinfo -h -t idle -o %D)" = 2 ] && break; sleep 0.2; done
+for node in $(seq -f n%g "$nodes"); do mkdir "$dir/$node"; unshare --uts sh -c "hostname $node && slurmd -N $node"; done
+for _ in $(seq 50); do [ "$(sinfo -h -t idle -o %D)" = "$nodes" ] && break; sleep 0.2; done
 "$@"

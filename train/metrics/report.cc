@@ -1,6 +1,7 @@
 #include "train/metrics/report.h"
 
 #include <absl/strings/str_format.h>
+#include <absl/time/clock.h>
 
 #include <algorithm>
 #include <cmath>
@@ -22,6 +23,12 @@ using Line = nlohmann::ordered_json;
 
 constexpr double kSecondsBetweenLines = 2;
 constexpr int64_t kStepsBetweenWarnings = 500;
+
+// Adds the time, in seconds since 1970.
+std::string Stamped(Line line) {
+  line["time"] = static_cast<double>(absl::ToUnixMillis(absl::Now())) / 1e3;
+  return line.dump();
+}
 
 // The metrics that the model's Graph declares.
 Line ModelFields(const Job& job, int64_t tokens, const StepResult& result) {
@@ -80,7 +87,7 @@ StatusOr<Report> Report::Open(const Job& job, const Setup& setup, const Inputs& 
 }
 
 Status Report::Record(const Line& line) {
-  LS_TRY(metrics_.Append(line.dump()));
+  LS_TRY(metrics_.Append(Stamped(line)));
   return events_ ? events_->Add(line) : OkStatus();
 }
 
@@ -163,7 +170,7 @@ Status Report::RolledBack(const Spike& spike, const Position& now) {
                       {"cursors", ToJson(now.cursors)},
                       {"evidence", evidence}};
   if (events_) LS_TRY(events_->Rewind(now.step));
-  return metrics_.Rewind(now.step, Line{{"step", now.step}, {"rolled_back", facts}}.dump());
+  return metrics_.Rewind(now.step, Stamped({{"step", now.step}, {"rolled_back", facts}}));
 }
 
 Status Report::Validation(int64_t step, const Loss& loss) {
@@ -179,7 +186,7 @@ Status Report::Save(const Saved& saved) {
                       {"background", saved.background},
                       {"stall_s", saved.stall_seconds},
                       {"write_s", saved.write_seconds}};
-  return metrics_.Append(Line{{"step", saved.step}, {"checkpoint", facts}}.dump());
+  return metrics_.Append(Stamped({{"step", saved.step}, {"checkpoint", facts}}));
 }
 
 void Report::PrintProgress(const StepRecord& record, double tokens_per_s, double mfu) {

@@ -52,15 +52,23 @@ double PeakFlopsOfOneCore() {
   return per_cycle * 1e6 * static_cast<double>(megahertz > 0 ? megahertz : 3000);
 }
 
-int64_t AvailableMemory() {
-  int64_t available = Number(Field("/proc/meminfo", "MemAvailable")) * 1024;
-  const std::filesystem::path root = "/sys/fs/cgroup";
-  std::filesystem::path group = Field("/proc/self/cgroup", "0::/");
-  for (bool above_root = false; !above_root; group = group.parent_path()) {
-    const int64_t limit = Number(Field(root / group / "memory.max", ""));  // "max" reads as 0
-    const int64_t used = Number(Field(root / group / "memory.stat", "anon "));
-    if (limit > 0) available = std::min(available, limit - used);
-    above_root = group.empty();
+int64_t AvailableMemory(const std::string& root) {
+  int64_t available = Number(Field(root + "/proc/meminfo", "MemAvailable")) * 1024;
+  std::ifstream groups(root + "/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    // A line is ID:CONTROLLERS:/GROUP, and has no controllers under cgroup v2.
+    const size_t slash = line.find(":/");
+    const bool v2 = line.starts_with("0::/");
+    if (!v2 && line.substr(0, slash).find("memory") == std::string::npos) continue;
+    const std::filesystem::path top = root + (v2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory");
+    std::filesystem::path group = line.substr(slash + 2);
+    for (bool above_top = false; !above_top; group = group.parent_path()) {
+      const int64_t limit = Number(Field(
+          top / group / (v2 ? "memory.max" : "memory.limit_in_bytes"), ""));  // "max" reads as 0
+      const int64_t used = Number(Field(top / group / "memory.stat", v2 ? "anon " : "total_rss "));
+      if (limit > 0) available = std::min(available, limit - used);
+      above_top = group.empty();
+    }
   }
   return available;
 }

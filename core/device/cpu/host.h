@@ -12,8 +12,9 @@ std::string ProcessorName();
 // An estimate from the nominal clock and the vector unit, for bf16 where the processor has it.
 double PeakFlopsOfOneCore();
 
-// What the kernel could give without swapping, within this process's control group.
-int64_t AvailableMemory();
+// What the kernel could give without swapping, within this process's control group. /proc and /sys
+// are looked for below `root`.
+int64_t AvailableMemory(const std::string& root = "");
 
 std::string HostName();
 // Since they came up, by all interfaces but the loopback. RDMA traffic bypasses these counters.

@@ -1,0 +1,90 @@
+#include "plan/budget.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "optim/policy.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kForwardShare = 1.0 / 3;    // of a step's FLOPs
+constexpr double kMostFailuresPerSave = 30;  // beyond which no job ever finishes
+
+double TimesIn(int64_t steps, int64_t every) {
+  return every > 0 ? std::floor(static_cast<double>(steps) / static_cast<double>(every)) : 0;
+}
+
+void CountState(const Job& job, Budget& budget) {
+  const std::vector<LogicalTensor>& tensors = job.model.graph->tensors;
+  const std::vector<Policy> policies = ResolvePolicies(job.settings, job.dtype(), tensors);
+  int64_t of_experts = 0;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    budget.parameters += tensors[i].size();
+    of_experts += tensors[i].lives_with_experts() ? tensors[i].size() : 0;
+    budget.checkpoint_bytes +=
+        tensors[i].size() * SizeOf(DType::kF32) * (1 + std::ssize(policies[i].slots()));
+  }
+  budget.active_parameters = budget.parameters - of_experts;
+  if (job.model.routers.empty()) return;
+  const RoutingOptions& routing = job.model.routers[0].options;
+  budget.active_parameters += of_experts / routing.experts * routing.top_k;
+}
+
+// A save comes with each multiple of a number of steps, and after a time without one.
+double CountSaves(const Settings& s, double seconds) {
+  const CheckpointSettings& c = s.checkpoint;
+  const double by_steps =
+      std::max(TimesIn(s.run.steps, c.every), TimesIn(s.run.steps, c.milestone));
+  if (c.Minutes() == 0) return c.every + c.milestone > 0 ? std::max(by_steps, 1.0) : 0;
+  const double periods = std::max(by_steps, 1.0);
+  return periods * std::ceil(seconds / periods / (60 * c.Minutes()));
+}
+
+}  // namespace
+
+Budget Budget::Of(const Plan& plan) {
+  const Settings& s = plan.job.settings;
+  const double ranks = plan.job.mesh.ranks();
+  Budget b;
+  CountState(plan.job, b);
+  b.steps_s = plan.tokens() / plan.tokens_per_s();
+  b.checks_s = TimesIn(s.run.steps, s.guard.check_every) * plan.step_s;
+  if (s.data.Validates()) {
+    const int64_t batches = s.eval.batches.value_or(CeilDiv(s.eval.sequences, s.data.global_batch));
+    b.validations_s = std::max(TimesIn(s.run.steps, s.eval.every), 1.0) *
+                      static_cast<double>(batches) * kForwardShare * plan.step_s;
+  }
+
+  const auto bytes = static_cast<double>(b.checkpoint_bytes);
+  const double work_s = b.total_s();
+  const double saves = CountSaves(s, work_s);
+  // A save is whole before the one that it replaces goes.
+  const double kept =
+      static_cast<double>(s.checkpoint.keep) + 1 + TimesIn(s.run.steps, s.checkpoint.milestone);
+  b.storage_bytes = bytes * (s.checkpoint.keep > 0 ? std::min(saves, kept) : saves);
+  b.write_s = bytes / (1e9 * s.plan.storage_gb_s);
+  if (saves > 0) {
+    // A background save holds training for the copy to the host, and until the last one is written.
+    const double copy_s =
+        plan.spec.host_link_gb_s > 0 ? bytes / ranks / (1e9 * plan.spec.host_link_gb_s) : 0;
+    const double stall_s =
+        s.checkpoint.background ? std::max(copy_s, b.write_s - work_s / saves) : b.write_s;
+    b.saves_s = (saves - 1) * stall_s + b.write_s;
+  }
+  if (s.plan.mtbf_hours == 0) return b;
+
+  // Daly's expected time, for failures that come at random and also during restarts.
+  const double mtbf_s = 3600 * s.plan.mtbf_hours / ranks;
+  const double periods = std::max(saves, 1.0);
+  const double restart_s = 60 * s.plan.restart_minutes + (saves > 0 ? b.write_s : 0);
+  const auto failures_in = [&](double seconds) {
+    return std::min(seconds / mtbf_s, kMostFailuresPerSave);
+  };
+  b.failures =
+      periods * std::exp(failures_in(restart_s)) * std::expm1(failures_in(b.total_s() / periods));
+  b.failures_s = std::max(b.failures * mtbf_s - b.total_s(), 0.0);
+  return b;
+}
+
+}  // namespace lockstep
