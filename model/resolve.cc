@@ -7,6 +7,7 @@
 #include "model/find.h"
 #include "model/hf/hf_config.h"
 #include "model/hf/hf_weights.h"
+#include "model/mixers/attention.h"
 #include "model/mixers/latent_attention.h"
 #include "model/model.h"
 
