@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "kernels/alignment.h"
+#include "kernels/attention_hopper.h"
+#include "kernels/attention_pairs.h"
 #include "kernels/cudnn_staging.h"
 
 namespace lockstep::kernels {
@@ -38,29 +40,24 @@ Choice CudnnOrPlain(const Kernel& k, const Target& target) {
   return {Backend::kCudnn};
 }
 
-// The pairs of a query and a key that one head of one sequence scores, if it has one document. By
-// the custom of MFU, a causal block has at most half of the square.
 template <class Kernel>
-double ScoredPairs(const Kernel& k) {
-  const auto triangle = [](double side) { return side * (side + 1) / 2; };
-  const double length = k.shape.length;
-  const int window = LocalWindow(k);
-  if (window <= 0) return k.shape.causal ? 0 : triangle(LiveLength(k));
-  const double hidden = triangle(length - window);
-  return k.shape.causal ? std::min(triangle(length) - hidden, length * length / 2)
-                        : length * length - hidden;
+bool HopperServes(const Kernel& k, const Target& target) {
+  return target.hopper_kernels && k.q.dtype == DType::kBf16 && k.shape.options.dropout == 0 &&
+         k.shape.head_dim() % kWide == 0 && k.shape.value_dim() % kWide == 0 &&
+         AllWide({k.q, k.k, k.v, k.out});
 }
 
 template <class Kernel>
 double ForwardFlops(const Kernel& k) {
   const AttentionShape& s = k.shape;
-  return 2 * ScoredPairs(k) * s.sequences * s.heads * (s.head_dim() + s.value_dim());
+  return 2 * AttentionMask{k.shape, k.place}.Pairs() * s.sequences * s.heads *
+         (s.head_dim() + s.value_dim());
 }
 
 // The length of a causal sequence whose queries see as many keys in the mean.
 template <class Kernel>
 double EffectiveLength(const Kernel& k) {
-  return 2 * ScoredPairs(k) / k.shape.length;
+  return 2 * AttentionMask{k.shape, k.place}.Pairs() / k.shape.length;
 }
 
 template <class Kernel>
@@ -75,36 +72,35 @@ double CudnnShare(const Kernel& k) {
 double AttentionForward::flops() const { return ForwardFlops(*this); }
 
 Choice AttentionForward::Choose(const Target& target) const {
-  return target.cuda() ? CudnnOrPlain(*this, target) : Choice{};
+  if (!target.cuda()) return {};
+  return HopperServes(*this, target) ? Choice{Backend::kHopper} : CudnnOrPlain(*this, target);
 }
 
 Pricing AttentionForward::PricingOn(const Target& target) const {
   const Backend backend = Choose(target).backend;
   if (backend == Backend::kPlain) return {KernelKind::kPlainAttention};
-  return {KernelKind::kAttention, backend == Backend::kCudnn ? CudnnShare(*this) : 1};
+  return {KernelKind::kAttention, backend == Backend::kDefault ? 1 : CudnnShare(*this)};
 }
 
 int64_t AttentionForward::ScratchBytes(const Target& target) const {
   if (!target.cuda()) return 0;
-  const bool cudnn = Choose(target).backend == Backend::kCudnn;
-  return (cudnn ? CudnnStaging(*this).bytes() : 0) + 4096;
+  const Backend backend = Choose(target).backend;
+  if (backend == Backend::kHopper) return HopperScratch(*this).bytes();
+  return (backend == Backend::kCudnn ? CudnnStaging(*this).bytes() : 0) + 4096;
 }
 
 double AttentionBackward::flops() const { return 2 * ForwardFlops(*this); }
 
 Choice AttentionBackward::Choose(const Target& target) const {
   if (!target.cuda()) return {};
-  if (const Choice choice = CudnnOrPlain(*this, target); choice.backend == Backend::kPlain)
-    return choice;
-  if (!target.hopper_kernels) return {Backend::kCudnn, "Hopper's kernels are not at hand"};
-  if (deterministic) return {Backend::kCudnn, "Hopper's attention is not deterministic"};
-  if (LocalWindow(*this) < shape.length)
-    return {Backend::kCudnn, "Hopper's attention has no window"};
-  const int width = shape.head_dim();
-  if ((width != 64 && width != 128) || shape.value_dim() != width || shape.length % 128 != 0 ||
-      !AllWide({q, k, v, out, dout, dq, dk, dv}))
-    return {Backend::kCudnn, "Hopper's attention needs heads of 64 or 128, and whole tiles of 128"};
-  return {Backend::kHopper};
+  const Choice other = CudnnOrPlain(*this, target);
+  if (!HopperServes(*this, target) || !AllWide({dout, dq, dk, dv})) return other;
+  // Several passes compute the scores more often than cuDNN, which long runs of keys make up for.
+  const bool cudnn_is_faster =
+      !HopperHasOnePass(*this) && HopperTileWidth(shape) == 128 && EffectiveLength(*this) >= 4096;
+  // With documents, or in a fixed order, cuDNN needs memory in proportion to length².
+  const bool cudnn = other.backend == Backend::kCudnn && cudnn_is_faster && !ends && !deterministic;
+  return cudnn ? other : Choice{Backend::kHopper};
 }
 
 Pricing AttentionBackward::PricingOn(const Target& target) const {
@@ -117,11 +113,13 @@ Pricing AttentionBackward::PricingOn(const Target& target) const {
 }
 
 // cuDNN keeps dq in f32, and under GQA dk and dv for every query head. To be deterministic it also
-// keeps the gradient of all scores. Hopper's kernel, and the plain one if cuDNN refuses, need less.
+// keeps the gradient of all scores. If it refuses, the plain kernel needs less.
 int64_t AttentionBackward::ScratchBytes(const Target& target) const {
   const Backend backend = Choose(target).backend;
   if (backend == Backend::kDefault) return 0;
   if (backend == Backend::kPlain) return lse.bytes();
+  if (backend == Backend::kHopper)
+    return HopperHasOnePass(*this) ? HopperOnePassBytes(*this) : HopperScratch(*this).bytes();
   const int64_t length = RoundUp(shape.length, 128);
   const int64_t per_row = 4 * shape.head_dim() + 8 +
                           (shape.group() > 1 ? 2 * (shape.head_dim() + shape.value_dim()) : 0);

@@ -5,6 +5,7 @@
 #include "core/io/file.h"
 #include "data/inspect.h"
 #include "train/guards/integrity.h"
+#include "train/metrics/needed_flops.h"
 #include "train/metrics/power.h"
 #include "train/metrics/profile.h"
 #include "train/stop.h"
@@ -23,7 +24,8 @@ class Steps {
         launch_(now_),
         integrity_(trainer_, world_),
         stragglers_(trainer_, world_),
-        power_(run.cluster) {}
+        power_(run.cluster),
+        flops_(trainer_.job()) {}
 
   StatusOr<Ending> TakeAll() {
     const int64_t last = LastStep(s_.run);
@@ -33,7 +35,7 @@ class Steps {
       std::optional<Profile> profile;
       if (now_.step + 1 == profiled) profile.emplace(trainer_.executor(), world_);
       const Cursors before = now_.cursors;
-      LS_ASSIGN(const StepRecord record, Step(before, /*watch_stragglers=*/!profile));
+      LS_ASSIGN(const StepRecord record, Step(before, profile));
       if (profile) LS_TRY(profile->Finish(run_.folder.dir()));
       profile.reset();
       if (corruption_) return Corrupt();
@@ -48,7 +50,7 @@ class Steps {
 
  private:
   // `before` are the cursors as the step finds them.
-  StatusOr<StepRecord> Step(const Cursors& before, bool watch_stragglers) {
+  StatusOr<StepRecord> Step(const Cursors& before, std::optional<Profile>& profile) {
     const Stopwatch watch;
     const int64_t step = now_.step + 1;
     // The libraries compile and tune their kernels at first use.
@@ -59,7 +61,7 @@ class Steps {
     record.batch = s_.data.BatchAt(step);
     record.lr = LearningRate(s_.optimizer, step, s_.run.steps, anchor);
     record.checked = integrity_.Checks(step);
-    if (watch_stragglers && !record.checked) stragglers_.BeginStep(step);
+    if (!profile && !record.checked) stragglers_.BeginStep(step);
 
     StatusOr<Batch> batch = run_.inputs.train.Next(now_.cursors, record.batch);
     const double data_seconds = watch.seconds();
@@ -69,6 +71,7 @@ class Steps {
         run_.inputs.train.AllowMending(before, record.batch, run_.history.files);
       return SaveAndFail(read);
     }
+    if (profile) profile->CountFlopsOf(*batch, s_.data.seq_len);
     if (record.checked) {
       corruption_ = integrity_.ComputeGradients(*batch);
       LS_TRY(world_.Agree(trainer_.executor().health()));
@@ -88,6 +91,7 @@ class Steps {
     record.tokens = now_.tokens += record.batch * s_.data.seq_len;
     const Traffic own = trainer_.executor().TakeTraffic();
     record.sent = {world_.Sum(own.within_node), world_.Sum(own.between_nodes)};
+    record.flops_share = flops_.ShareOf(*batch, world_);
     record.peak_bytes = world_.Max(run_.cluster.device->peak_bytes());
     record.slow = stragglers_.EndStep(watch.seconds(), data_seconds);
     record.watts = power_.Watts();
@@ -228,6 +232,7 @@ class Steps {
   Integrity integrity_;
   StragglerDetector stragglers_;
   Power power_;
+  StepFlops flops_;
   bool warm_ = false;
   int64_t skips_ = 0;  // in a row
   std::string stop_;   // the reason, once there is one

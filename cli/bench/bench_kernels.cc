@@ -33,6 +33,7 @@ StatusOr<KernelSample> KernelSample::Take(Job job, Device& device, const World& 
     sample.trainer->ComputeGradients(batch);
     sample.trainer->Update(/*step=*/1, /*lr=*/0);
   }
+  if (sample.profile) sample.profile->CountFlopsOf(batch, job.settings.data.seq_len);
   return sample;
 }
 

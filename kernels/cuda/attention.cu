@@ -222,6 +222,7 @@ dim3 Grid(const AttentionShape& shape, int heads) {
 }  // namespace
 
 void AttentionForward::OnCuda(Stream& stream) const {
+  if (hopper::RunIfChosen(*this, stream)) return;
   if (Choose(stream.target()).backend == Backend::kCudnn && TryCudnn(stream, *this)) return;
   WithFloatType(q.dtype, [&]<class T>() {
     LaunchGrid(stream, Attend<T>, Grid(shape, shape.heads), {32, kWarps}, *this);

@@ -2,9 +2,11 @@
 
 #include <array>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "kernels/attention_sink.h"
+#include "kernels/cuda/cudnn_attention.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace lockstep::test {
@@ -16,6 +18,7 @@ struct Problem {
   AttentionShape shape;
   kernels::AttentionPlace place;
   Array q, k, v, samples, dout, ends, sinks;
+  bool on_cudnn = false;  // whatever the kernels would choose
 };
 
 // In float64, one query at a time.
@@ -91,8 +94,8 @@ class Attention : public KernelTest {
  protected:
   int Int(int low, int high) { return static_cast<int>(Between(low, high)); }
 
-  // In bf16 on CUDA, the wide rounds without dropout run on cuDNN. The last rounds suit Hopper's
-  // own backward kernel, and have more tasks than it has blocks.
+  // In bf16 on CUDA, the wide rounds without dropout leave the plain kernels. The last rounds suit
+  // Hopper's backward kernel of one pass, and have more tasks than it has blocks.
   void CheckRounds(bool masked) {
     int round = 0;
     const auto check = [&] {
@@ -141,6 +144,75 @@ class Attention : public KernelTest {
     });
   }
 
+  // Documents of up to `longest` tokens, which may end before a later block's queries begin.
+  void AddDocumentsOf(int longest, Problem& p) {
+    int end = 0;
+    p.ends = Filled(DType::kI32, p.shape.sequences, p.shape.length, [&](auto, int64_t key) {
+      if (key == 0 || key == end) end = static_cast<int>(key) + Int(2, longest);
+      return p.place.first_key + end;
+    });
+  }
+
+  bool hopper() { return fast() && stream().target().hopper_kernels; }
+
+  void ForWideRounds(int rounds, const std::function<void(int)>& body) {
+    int round = 0;
+    ForRounds(
+        [&] {
+          if (wide()) body(round++);
+        },
+        2 * rounds);
+  }
+
+  // For pairs of a key's and a value's width. A round's bits choose documents, a window, a ring's
+  // block, in which some queries see no key, and the backward pass. A third of the rounds have
+  // whole tiles, and a fifth more tasks than the card has SMs.
+  void CheckMasks(const std::array<std::pair<int, int>, 3>& widths) {
+    if (!hopper()) GTEST_SKIP() << "needs Hopper's kernels";
+    ForWideRounds(32, [&](int round) {
+      const bool many = round % 5 == 0;
+      const int length = round % 3 == 0 ? 128 * Int(2, many ? 2 : 5) : Int(9, many ? 260 : 600);
+      const auto [head_dim, value_dim] = widths[round % 3];
+      Problem p{.shape = {many ? 24 : Int(1, 2),
+                          length,
+                          0,
+                          many ? 3 : Int(1, 2),
+                          {head_dim, value_dim},
+                          /*causal=*/(round & 4) == 0}};
+      p.shape.heads = p.shape.kv_heads * (many ? 1 : Int(1, 3));
+      p.place.first_key = Int(0, 50);
+      p.place.first_query = p.place.first_key + (p.shape.causal ? 0 : length + Int(0, 9));
+      if ((round & 1) != 0) AddDocumentsOf(round < 16 ? 2 * length : 150, p);
+      if ((round & 2) != 0) p.shape.options.window = Int(2, (p.shape.causal ? 1 : 2) * length + 2);
+      // A single pair would have gradients of rounding alone.
+      if (kernels::LiveLength(p) == 1) p.shape.options.window += 3;
+      Check(p, /*deterministic=*/(round & 8) != 0);
+    });
+  }
+
+  template <class Kernel>
+  void Attend(const Problem& p, const Kernel& kernel) {
+    if constexpr (kWithCuda) {
+      if (p.on_cudnn) {
+        EXPECT_TRUE(kernels::TryCudnn(stream(), kernel));
+        return;
+      }
+    }
+    Run(kernel);
+  }
+
+  // Any lse that gives no weight in a merge stands for -infinity.
+  void ExpectLse(const Array& lse, const std::vector<double>& expected) {
+    const auto finite = [&](const std::vector<double>& values) {
+      return [&](auto i, auto j) {
+        const double value = values[i * lse.cols + j];
+        return value < -1e30 ? -std::numbers::pi : value;
+      };
+    };
+    const Array got = Read(lse);
+    ExpectNear(Filled(DType::kF32, lse.rows, lse.cols, finite(got.values)), finite(expected));
+  }
+
   void Check(Problem& p, bool deterministic) {
     const AttentionShape& shape = p.shape;
     const int64_t rows = shape.Row(shape.sequences, 0);
@@ -156,19 +228,21 @@ class Attention : public KernelTest {
     const Array dq = Blank(rows, p.q.cols);
     const Array dk = Blank(rows, p.k.cols);
     const Array dv = Blank(rows, p.v.cols);
-    Run(kernels::AttentionForward{p.q, p.k, p.v, p.samples, out, lse, shape, p.place, p.ends});
+    Attend(p,
+           kernels::AttentionForward{p.q, p.k, p.v, p.samples, out, lse, shape, p.place, p.ends});
     if (p.sinks) Run(kernels::AttentionSink{p.sinks, out, lse});
-    Run(kernels::AttentionBackward{p.q, p.k, p.v, p.samples, out, lse, p.dout, dq, dk, dv, shape,
-                                   p.place, p.ends, deterministic});
+    Attend(p, kernels::AttentionBackward{p.q, p.k, p.v, p.samples, out, lse, p.dout, dq, dk, dv,
+                                         shape, p.place, p.ends, deterministic});
 
-    // The backward pass starts from the rounded output, and cuDNN also rounds the probabilities.
+    // The backward pass starts from the rounded output, and the fast kernels also round the
+    // probabilities.
     const Reference expected(p);
     const auto expect = [&](const Array& got, const std::vector<double>& values, double slack) {
       const auto element = [&](auto i, auto j) { return values[i * got.cols + j]; };
       ExpectNear(got, element, slack);
     };
     expect(out, expected.out, 4);
-    expect(lse, expected.lse, 1);
+    ExpectLse(lse, expected.lse);
     expect(dq, expected.dq, 16);
     expect(dk, expected.dk, 16);
     expect(dv, expected.dv, 16);
@@ -212,7 +286,7 @@ TEST_P(Attention, SlidingWindow) {
   ForRounds(
       [&] {
         Problem p{.shape = DrawShape()};
-        if (round == 9) p.shape = {1, 256, 2, 1, {64}};  // which Hopper's kernel must decline
+        if (round == 9) p.shape = {1, 256, 2, 1, {64}};  // for Hopper's kernel of one pass
         p.shape.options.window = Int(2, round < 2 ? 5 : p.shape.length - 1);
         if (round / 2 == 2) p.shape.options.dropout = 0.2F;
         if (round / 2 % 2 == 1) AddDocuments(p);
@@ -242,6 +316,39 @@ TEST_P(Attention, SlidingWindowOverARingsBlock) {
         Check(p, /*deterministic=*/round % 6 == 0);
       },
       28);
+}
+
+TEST_P(Attention, EveryMaskOnTilesOf64) { CheckMasks({{{64, 64}, {64, 64}, {32, 56}}}); }
+TEST_P(Attention, EveryMaskOnTilesOf128) { CheckMasks({{{128, 128}, {128, 128}, {96, 72}}}); }
+TEST_P(Attention, EveryMaskOnTilesOf192) { CheckMasks({{{192, 128}, {192, 128}, {136, 64}}}); }
+TEST_P(Attention, EveryMaskOnTilesOf256) { CheckMasks({{{256, 256}, {160, 160}, {72, 224}}}); }
+
+// Later keys raise a row's highest score by far more than Hopper's kernel leaves room for.
+TEST_P(Attention, SharpSoftmax) {
+  if (!fast()) GTEST_SKIP() << "f32 cannot keep such scores within its tolerance";
+  for (const int width : {64, 256}) {
+    ForWideRounds(1, [&](int) {
+      Problem p{.shape = {1, 500, 2, 1, {.head_dim = width, .scale = 8 / std::sqrt(1.F * width)}}};
+      Check(p, /*deterministic=*/true);
+    });
+  }
+}
+
+// Other cards have only cuDNN, which Hopper would seldom choose for these.
+TEST_P(Attention, MasksOnCudnn) {
+  if (!hopper()) GTEST_SKIP() << "the other tests reach all that this device has";
+  ForWideRounds(6, [&](int round) {
+    Problem p{.shape = DrawShape(), .on_cudnn = true};
+    const int length = p.shape.length;
+    if (round >= 3) {
+      p.shape.causal = false;
+      p.place = {.first_query = 40 + length, .first_key = 40};
+    }
+    if (round % 3 != 0) p.shape.options.window = Int(3, length - 1);
+    if (round % 3 != 1) AddDocuments(p);
+    p.sinks = Filled(dtype(), p.shape.heads, 1, [&](auto, auto) { return std::log(length); });
+    Check(p, /*deterministic=*/round == 2);
+  });
 }
 
 TEST_P(Attention, MergeOfTwoBlocksWithoutKeys) {

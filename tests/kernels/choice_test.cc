@@ -23,16 +23,30 @@ TEST(KernelChoice, AttentionTakesTheFastestThatHasItsVariant) {
     return BackwardWith(options).Choose(target).backend;
   };
   EXPECT_EQ(on(kH100, {.head_dim = 128, .scale = 0.5, .window = 256}), Backend::kHopper);
-  EXPECT_EQ(on(kH100, {.head_dim = 128, .window = 255}), Backend::kCudnn);
+  EXPECT_EQ(on(kH100, {.head_dim = 128, .window = 255}), Backend::kHopper);
   EXPECT_EQ(on(kH100, {.head_dim = 128, .value_dim = 64}), Backend::kCudnn);
   EXPECT_EQ(on(kH100, {.head_dim = 192, .value_dim = 128}), Backend::kCudnn);
   EXPECT_EQ(on(kH100, {.head_dim = 256}), Backend::kCudnn);
-  EXPECT_EQ(on(kH100, {.head_dim = 256, .value_dim = 128}), Backend::kPlain);
+  EXPECT_EQ(on(kH100, {.head_dim = 256, .value_dim = 128}), Backend::kHopper);
   EXPECT_EQ(on(kH100, {.head_dim = 128, .dropout = 0.1F}), Backend::kPlain);
   EXPECT_EQ(on(Target::Gpu(90, false), {.head_dim = 128}), Backend::kCudnn);
   EXPECT_EQ(on(kA100, {.head_dim = 128}), Backend::kCudnn);
   EXPECT_EQ(on(kA100, {.head_dim = 256}), Backend::kPlain);
   EXPECT_EQ(BackwardWith({.head_dim = 256}).PricingOn(kA100).kind, KernelKind::kPlainAttention);
+}
+
+TEST(KernelChoice, HoppersAttentionNeedsScratchInProportionToTheLength) {
+  constexpr int kLength = 1 << 17;
+  for (int width = 8; width <= kMaxHeadDim; width += 8) {
+    for (const bool deterministic : {false, true}) {
+      AttentionBackward k = BackwardWith({width}, kLength);
+      k.ends = Tensor::Dense(DType::kI32, 1, kLength);
+      k.deterministic = deterministic;
+      const AttentionForward forward = {k.q, k.k, k.v, {}, k.dq, {}, k.shape, {}, k.ends};
+      EXPECT_LT(forward.ScratchBytes(kH100), 5 * kLength) << width;
+      EXPECT_LT(k.ScratchBytes(kH100), 5 * kLength * (width + 4)) << width;
+    }
+  }
 }
 
 TEST(KernelChoice, HopperDeclinesAGatedGelu) {

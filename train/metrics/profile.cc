@@ -76,7 +76,7 @@ std::string Profile::Table() {
     ++line.calls;
     line.seconds += end - start;
     if (instruction->communicates()) continue;
-    line.flops += instruction->kernel->flops();
+    line.flops += flops_.Of(*instruction);
     if (IsFp8(instruction->operands[0].tensor.dtype)) line.speed = 2;
     line.bytes += static_cast<double>(instruction->kernel->bytes(instruction->operands));
   }

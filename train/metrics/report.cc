@@ -88,7 +88,7 @@ Line Report::LineOf(const StepRecord& record) {
   const Settings& s = job_.settings;
   const int64_t tokens = record.batch * s.data.seq_len;
   const double tokens_per_s = static_cast<double>(tokens) / record.seconds;
-  const double mfu = tokens_per_s * job_.FlopsPerToken() / peak_flops_;
+  const double mfu = tokens_per_s * record.flops_share * job_.FlopsPerToken() / peak_flops_;
   Line line = {{"step", record.step},
                {"loss", record.result.loss},
                {"grad_norm", record.result.grad_norm},

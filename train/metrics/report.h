@@ -21,6 +21,7 @@ struct StepRecord {
   StepResult result;
   double lr = 0;
   double seconds = 0;
+  double flops_share = 1;  // of Job::FlopsPerToken, which masked documents lower
   int64_t peak_bytes = 0;
   Traffic sent;  // by all ranks
   std::optional<double> watts;

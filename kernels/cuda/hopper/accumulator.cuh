@@ -27,6 +27,13 @@ inline __device__ uint32_t ToBf16x2(float2 pair) {
   return BitCast<uint32_t>(__nv_bfloat162_raw(__float22bfloat162_rn(pair)));
 }
 
+// Rounds an accumulator to the A operand of a later WGMMA.
+template <size_t N>
+__device__ void ToOperand(const float (&acc)[N], uint32_t (&pairs)[N / 2]) {
+#pragma unroll
+  for (int i = 0; i < N / 2; ++i) pairs[i] = ToBf16x2({acc[2 * i], acc[2 * i + 1]});
+}
+
 // Transposes a quad's pairs(0) to pairs(3), so that of those 32 columns each lane has the 8 from
 // LanePackCol() on: 16 bytes of bf16, for one store. The whole warp must call it.
 template <class Pairs>

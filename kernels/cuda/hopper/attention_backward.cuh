@@ -2,6 +2,7 @@
 
 #include "kernels/attention.h"
 #include "kernels/cuda/hopper/accumulator.cuh"
+#include "kernels/cuda/hopper/attention_tiles.cuh"
 #include "kernels/cuda/hopper/pipeline.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
@@ -11,8 +12,8 @@
 // FlashAttention's backward pass, persistent and warp-specialised. A CTA's task is 128 keys, and
 // each step a tile of queries of one head that shares them (GQA). Each consumer keeps dK and dV of
 // 64 keys in its registers. dQ needs dS of both. It follows one step behind, so that one consumer
-// can issue WGMMAs while the other is at its softmax. With documents, a task stops at the last
-// query that sees one of its keys. Below, ' is a transpose, and delta is a query's O · dO.
+// can issue WGMMAs while the other is at its softmax. With documents or a window, a task stops at
+// the last query that sees one of its keys. Below, ' is a transpose, and delta is a query's O · dO.
 //
 //   producer   shared memory                     each consumer, in each step
 //   TMA -----> k and its Task, 2 stages -------> S' = K Q'      P' = exp(scale S' - lse)
@@ -30,7 +31,7 @@
 //   q empty    8 consumer warps, after the step's dV and dK  the producer
 //   ds_ready   8 consumer warps, once this step's dS is      consumers, before the next step's
 //              written, and the step before's has been read  stmatrix and dQ
-namespace lockstep::kernels::hopper::attention {
+namespace lockstep::kernels::hopper::attention::backward {
 
 constexpr int kKeys = 128;
 constexpr int kStepSize = 8192;  // elements of the queries of one step
@@ -54,29 +55,12 @@ inline __device__ int StatisticsIndex(int query) {
   return (query & ~14) | (query & 6) << 1 | (query & 8) >> 2;
 }
 
-// Stores a warpgroup's accumulator in bf16, times `scale`.
-template <size_t N>
-__device__ void StoreAccum(const float (&acc)[N], float scale, const Tensor& to, int64_t row,
-                           int col) {
-  Bf16* own = to.row<Bf16>(row + threadIdx.x / 32 % 4 * accum::kWarpRows + accum::LaneRow()) + col +
-              accum::LanePackCol();
-#pragma unroll
-  for (int i = 0; i < N / 8; ++i) {
-    const int lower = i / (N / 16);
-    const int pack = i % (N / 16);
-    *reinterpret_cast<uint4*>(own + lower * 8 * to.stride + pack * 32) =
-        accum::QuadTranspose([&](int j) {
-          const int at = accum::Register(lower, 4 * pack + j);
-          return float2{acc[at] * scale, acc[at + 1] * scale};
-        });
-  }
-}
-
 struct Task {
   int sequence;  // -1 after the last task
   int kv_head;
   int key;
-  // With documents: queries before `near` see all the task's keys, and from `far` on none.
+  // With documents or a window: queries before `near` see all the task's keys, and from `far` on
+  // none.
   int near, far;
 };
 
@@ -97,7 +81,7 @@ struct SharedStorage {
   cutlass::arch::ClusterBarrier ds_ready;
 };
 
-template <int kHeadDim, bool kDocuments>
+template <int kHeadDim, bool kMasked>
 class Cta {
  public:
   __device__ Cta(const Params& params, SharedStorage<kHeadDim>& shared)
@@ -170,9 +154,9 @@ class Cta {
     const int own = index - begin * key_tiles;
     const int which = begin + own % (end - begin);
     Task task = {which / shape_.kv_heads, which % shape_.kv_heads, own / (end - begin) * kKeys};
-    if constexpr (kDocuments) {
-      task.near = Reach(params_, task.sequence, task.key);
-      const int far = max(Reach(params_, task.sequence, task.key + kKeys - 1), 1);
+    if constexpr (kMasked) {
+      task.near = FirstBlindQuery(params_, task.sequence, task.key);
+      const int far = max(FirstBlindQuery(params_, task.sequence, task.key + kKeys - 1), 1);
       task.far = min((far + kQueries - 1) & -kQueries, shape_.length);
     }
     return task;
@@ -184,7 +168,7 @@ class Cta {
   __device__ void ForEachStep(const Task& task, const Body& body) {
     const int first = shape_.causal ? task.key : 0;
     const int stride = 2 * first < shape_.length ? -kQueries : kQueries;
-    const int end = kDocuments ? task.far : shape_.length;
+    const int end = kMasked ? task.far : shape_.length;
     int query = stride < 0 ? end - kQueries : first;
     int head = 0;
 #pragma unroll 1
@@ -219,7 +203,7 @@ class Cta {
     cute::warpgroup_wait<1>();
     FenceRegisters(scores);
     if (shape_.causal && query < task.key + kKeys) MaskCausal(task.key - query, scores);
-    if (kDocuments && query + kQueries > task.near) MaskDocuments(task, query, scores);
+    if (kMasked && query + kQueries > task.near) MaskMasked(task, query, scores);
     const float scale = params_.scale * kLog2E;
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
@@ -234,11 +218,8 @@ class Cta {
       dscores[i] = scores[i] * (dscores[i] - StatisticOf(statistics, i));
     uint32_t p[kScores / 2];
     uint32_t ds[kScores / 2];
-#pragma unroll
-    for (int i = 0; i < kScores / 2; ++i) {
-      p[i] = accum::ToBf16x2({scores[2 * i], scores[2 * i + 1]});
-      ds[i] = accum::ToBf16x2({dscores[2 * i], dscores[2 * i + 1]});
-    }
+    accum::ToOperand(scores, p);
+    accum::ToOperand(dscores, ds);
     FenceRegisters(p);
     FenceRegisters(ds);
     shared_.ds_ready.wait((step_ + 1) % 2);
@@ -276,11 +257,11 @@ class Cta {
     }
   }
 
-  __device__ void MaskDocuments(const Task& task, int query, float (&scores)[kScores]) const {
+  __device__ void MaskMasked(const Task& task, int query, float (&scores)[kScores]) const {
     const int key = task.key + threadIdx.x / 32 * accum::kWarpRows + accum::LaneRow();
     query += accum::LaneCol();
-    const int seen_by[2] = {Reach(params_, task.sequence, key) - query,
-                            Reach(params_, task.sequence, key + 8) - query};
+    const int seen_by[2] = {FirstBlindQuery(params_, task.sequence, key) - query,
+                            FirstBlindQuery(params_, task.sequence, key + 8) - query};
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
       if (accum::Col(i) >= seen_by[accum::Row(i) / 8]) scores[i] = -INFINITY;
@@ -348,7 +329,7 @@ class Cta {
   } prev_;
 };
 
-template <int kHeadDim, bool kDocuments>
+template <int kHeadDim, bool kMasked>
 __global__ void __launch_bounds__(kThreads, 1)
     FlashBackward(const __grid_constant__ Params params) {
   auto& shared = DynamicShared<SharedStorage<kHeadDim>>();
@@ -360,7 +341,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
   cutlass::arch::fence_barrier_init();
   __syncthreads();
-  RunWarpSpecialized<240>(Cta<kHeadDim, kDocuments>(params, shared));
+  RunWarpSpecialized<240>(Cta<kHeadDim, kMasked>(params, shared));
 }
 
-}  // namespace lockstep::kernels::hopper::attention
+}  // namespace lockstep::kernels::hopper::attention::backward

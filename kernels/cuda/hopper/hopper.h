@@ -15,7 +15,11 @@ void Run(const ActivatedMatmul<ExpertActivationBackward>& kernel, Stream& stream
 void Run(const MatmulActivation& kernel, Stream& stream);
 void Run(const MatmulActivationBackward& kernel, Stream& stream);
 void Run(const MatmulCrossEntropy& kernel, Stream& stream);
+void Run(const AttentionForward& kernel, Stream& stream);
 void Run(const AttentionBackward& kernel, Stream& stream);
+
+// The part of Run for a kernel that HopperHasOnePass declines.
+void RunInPasses(const AttentionBackward& kernel, Stream& stream);
 
 // False, with nothing launched, if the kernel chooses another implementation.
 template <class K>

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cute/tensor.hpp>
+// After the header above, on which it leans. It has the widths 48 and 80.
+#include <cute/arch/mma_sm90_gmma_ext.hpp>
 #include <utility>
 
 // WGMMA in bf16 on plain arrays of registers: one warpgroup's GEMM of 64 rows. An operand in shared
@@ -33,8 +35,29 @@ class SmemOperand {
 template <class T, size_t N>
 __device__ void FenceRegisters(T (&registers)[N]) {
 #pragma unroll
-  for (T& value : registers) cute::warpgroup_fence_operand(value);
+  for (int i = 0; i < N; ++i) cute::warpgroup_fence_operand(registers[i]);
 }
+
+// The instructions whose accumulator has `kCols` columns, with A in shared memory or in registers.
+template <int kCols>
+struct Wgmma;
+
+#define LS_WGMMA(cols)                                                            \
+  template <>                                                                     \
+  struct Wgmma<cols> {                                                            \
+    template <Major kA, Major kB>                                                 \
+    using SS = cute::SM90::GMMA::MMA_64x##cols##x16_F32BF16BF16_SS<kA, kB>;       \
+    template <Major kB>                                                           \
+    using RS = cute::SM90::GMMA::MMA_64x##cols##x16_F32BF16BF16_RS<Major::K, kB>; \
+  }
+LS_WGMMA(48);
+LS_WGMMA(64);
+LS_WGMMA(80);
+LS_WGMMA(96);
+LS_WGMMA(128);
+LS_WGMMA(192);
+LS_WGMMA(256);
+#undef LS_WGMMA
 
 template <class Instruction, size_t N, class... Operands>
 __device__ void IssueWgmma(float (&acc)[N], bool accumulate, const Operands&... operands) {
@@ -49,9 +72,7 @@ __device__ void IssueWgmma(float (&acc)[N], bool accumulate, const Operands&... 
 template <int kK, size_t N, Major kMajorA, int kRowsA, Major kMajorB, int kRowsB>
 __device__ void GemmSS(float (&acc)[N], SmemOperand<kMajorA, kRowsA> a,
                        SmemOperand<kMajorB, kRowsB> b) {
-  using Instruction =
-      std::conditional_t<N == 32, cute::SM90::GMMA::MMA_64x64x16_F32BF16BF16_SS<kMajorA, kMajorB>,
-                         cute::SM90::GMMA::MMA_64x128x16_F32BF16BF16_SS<kMajorA, kMajorB>>;
+  using Instruction = typename Wgmma<2 * N>::template SS<kMajorA, kMajorB>;
 #pragma unroll
   for (int slice = 0; slice < kK / 16; ++slice)
     IssueWgmma<Instruction>(acc, slice > 0, a.Descriptor(slice), b.Descriptor(slice));
@@ -61,9 +82,7 @@ __device__ void GemmSS(float (&acc)[N], SmemOperand<kMajorA, kRowsA> a,
 template <size_t N, size_t kPairs, Major kMajorB, int kRowsB>
 __device__ void GemmRS(float (&acc)[N], const uint32_t (&a)[kPairs],
                        SmemOperand<kMajorB, kRowsB> b) {
-  using Instruction =
-      std::conditional_t<N == 32, cute::SM90::GMMA::MMA_64x64x16_F32BF16BF16_RS<Major::K, kMajorB>,
-                         cute::SM90::GMMA::MMA_64x128x16_F32BF16BF16_RS<Major::K, kMajorB>>;
+  using Instruction = typename Wgmma<2 * N>::template RS<kMajorB>;
 #pragma unroll
   for (int i = 0; i < kPairs; i += 4)
     IssueWgmma<Instruction>(acc, true, a[i], a[i + 1], a[i + 2], a[i + 3], b.Descriptor(i / 4));

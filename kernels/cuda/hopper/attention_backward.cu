@@ -6,6 +6,7 @@ namespace lockstep::kernels::hopper {
 namespace {
 
 using namespace attention;
+using namespace attention::backward;
 
 // Writes each query's statistics, and zeroes the fp32 accumulator of dQ.
 template <int kHeadDim>
@@ -24,7 +25,7 @@ struct Preprocess : AttentionBackward {
     delta = WarpReduce(delta, Plus{}, kHeadDim / kWide);
     float* own = statistics + 2 * (at - query % kQueries) + StatisticsIndex(query % kQueries);
     if (col % kHeadDim < 2 * kWide)
-      own[col / kWide % 2 * kQueries] = col % kHeadDim == 0 ? own_lse * kLog2E : delta;
+      own[col / kWide % 2 * kQueries] = col % kHeadDim == 0 ? FiniteLse(own_lse) : delta;
   }
 
   float* statistics;
@@ -51,7 +52,7 @@ __global__ void __launch_bounds__(128)
 template <int kHeadDim>
 void RunWithHeadDim(const AttentionBackward& k, Stream& stream) {
   const int ctas = cuda::Attribute(cudaDevAttrMultiProcessorCount);
-  auto* scratch = reinterpret_cast<float*>(stream.Scratch(k.ScratchBytes(stream.target())));
+  auto* scratch = reinterpret_cast<float*>(stream.Scratch(HopperOnePassBytes(k)));
   const Params params = {
       .q = StackedTensorMap(k.q, 1, kStepSize / kHeadDim),
       .k = StackedTensorMap(k.k, 1, kKeys),
@@ -71,8 +72,9 @@ void RunWithHeadDim(const AttentionBackward& k, Stream& stream) {
       .section = std::max(2 * ctas / (k.shape.length / kKeys), 1)};
   stream.Zero(params.task_counter, sizeof(int));
   ForEachPack<kWide>(stream, k.out, Preprocess<kHeadDim>{k, params.statistics, params.dq_accum});
+  const bool masked = k.ends || LocalWindow(k) < k.shape.length;
   LaunchWithShared<SharedStorage<kHeadDim>>(
-      stream, k.ends ? FlashBackward<kHeadDim, true> : FlashBackward<kHeadDim, false>, ctas,
+      stream, masked ? FlashBackward<kHeadDim, true> : FlashBackward<kHeadDim, false>, ctas,
       kThreads, params);
   LaunchGrid(stream, ConvertDq<kHeadDim>, k.dq.size() / (64 * 64), 128, params.dq_accum,
              Tensor(k.dq), k.shape);
@@ -81,6 +83,7 @@ void RunWithHeadDim(const AttentionBackward& k, Stream& stream) {
 }  // namespace
 
 void Run(const AttentionBackward& k, Stream& stream) {
+  if (!HopperHasOnePass(k)) return RunInPasses(k, stream);
   k.shape.head_dim() == 64 ? RunWithHeadDim<64>(k, stream) : RunWithHeadDim<128>(k, stream);
 }
 

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <algorithm>
+#include <type_traits>
+
+#include "kernels/attention.h"
+
+// What the choice of a kernel and the memory plan must know of Hopper's attention.
+namespace lockstep::kernels {
+
+// The width of the tiles of queries and keys that hold these heads. Tiles of values are as wide,
+// but for 128 beside 192.
+inline int HopperTileWidth(const AttentionShape& shape) {
+  const int widest = std::max(shape.head_dim(), shape.value_dim());
+  if (widest <= 128) return widest <= 64 ? 64 : 128;
+  return shape.head_dim() <= 192 && shape.value_dim() <= 128 ? 192 : 256;
+}
+
+// Whether the backward kernel that finds all three gradients in one pass serves. If not, each side
+// has passes of its own.
+inline bool HopperHasOnePass(const AttentionBackward& k) {
+  const int width = k.shape.head_dim();
+  return !k.deterministic && (width == 64 || width == 128) && k.shape.value_dim() == width &&
+         k.shape.length % 128 == 0;
+}
+
+// Its scratch: dQ in f32, two numbers for each query of each head, and a task counter.
+inline int64_t HopperOnePassBytes(const AttentionBackward& k) {
+  return 4 * (k.q.size() + 2 * k.lse.size() + 1);
+}
+
+// The scratch of the forward kernel, and of the backward one in several passes: a task counter for
+// each launch, then with documents each query's first key, and then the statistics.
+struct HopperScratch {
+  static constexpr int kCounters = 4;
+
+  template <class Kernel>
+  explicit HopperScratch(const Kernel& k) {
+    if constexpr (std::is_same_v<Kernel, AttentionBackward>) {
+      statistics = Tensor::Dense(DType::kF32, int64_t{k.shape.sequences} * k.shape.heads,
+                                 2 * (RoundUp(k.shape.length, 128) + 128));
+    }
+    statistics.offset = RoundUp(4 * (kCounters + k.ends.size()), 256);
+  }
+
+  int64_t bytes() const { return statistics.offset + statistics.bytes(); }
+
+  // For each head, two numbers a query, and padding for a tile that passes the sequence's end.
+  Tensor statistics;
+};
+
+}  // namespace lockstep::kernels
