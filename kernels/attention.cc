@@ -15,6 +15,11 @@ namespace {
 constexpr double kHalfSpeedLength = 340;
 constexpr double kHalfSpeedLengthBackward = 1150;
 constexpr double kHalfSpeedWidth = 73;
+// From times on an H200: the speed of Hopper's forward kernel over cuDNN's at a width of 128, and
+// of its backward pass in two and in three launches over that in one.
+constexpr double kHopperGain = 1.09;
+constexpr double kSpeedOfTwoPasses = 0.77;
+constexpr double kSpeedOfThreePasses = 0.67;
 
 // The widths for which cuDNN has a sound backward pass.
 bool CudnnHasWidths(const Target& target, int head_dim, int value_dim) {
@@ -32,9 +37,11 @@ Choice CudnnOrPlain(const Kernel& k, const Target& target) {
   if (k.shape.options.dropout != 0) return {Backend::kPlain, "cuDNN cannot take attention dropout"};
   if (!CudnnHasWidths(target, k.shape.head_dim(), k.shape.value_dim()) ||
       !AllWide({k.q, k.k, k.v, k.out})) {
-    return {Backend::kPlain,
-            "cuDNN needs heads whose widths are multiples of 8 up to 128, or on Hopper up to 256; "
-            "wider ones must be alike for keys and values, or 192 and 128"};
+    return {Backend::kPlain, target.hopper_kernels
+                                 ? "the fast kernels need heads whose widths are multiples of 8"
+                                 : "cuDNN needs heads whose widths are multiples of 8 up to 128, "
+                                   "or on Hopper up to 256; "
+                                   "wider ones must be alike for keys and values, or 192 and 128"};
   }
   if (LiveLength(k) < std::min(k.shape.length, 2)) return {Backend::kPlain};  // next to no work
   return {Backend::kCudnn};
@@ -60,11 +67,24 @@ double EffectiveLength(const Kernel& k) {
   return 2 * AttentionMask{k.shape, k.place}.Pairs() / k.shape.length;
 }
 
+// The share of the best throughput at a width of 128 that a forward pass reaches at `width`.
 template <class Kernel>
-double CudnnShare(const Kernel& k) {
+double ForwardShare(const Kernel& k, double width) {
   const double length = EffectiveLength(k);
   return length / (length + kHalfSpeedLength) * (1 + kHalfSpeedWidth / 128) /
-         (1 + kHalfSpeedWidth / std::min(k.shape.head_dim(), 128));
+         (1 + kHalfSpeedWidth / width);
+}
+
+template <class Kernel>
+double CudnnShare(const Kernel& k) {
+  return ForwardShare(k, std::min(k.shape.head_dim(), 128));
+}
+
+// The share of Hopper's tiles that the heads fill.
+double HopperFill(const AttentionShape& shape) {
+  const HopperTiles tiles(shape);
+  return static_cast<double>(shape.head_dim() + shape.value_dim()) /
+         (tiles.head_dim + tiles.value_dim);
 }
 
 }  // namespace
@@ -73,13 +93,22 @@ double AttentionForward::flops() const { return ForwardFlops(*this); }
 
 Choice AttentionForward::Choose(const Target& target) const {
   if (!target.cuda()) return {};
-  return HopperServes(*this, target) ? Choice{Backend::kHopper} : CudnnOrPlain(*this, target);
+  const Choice other = CudnnOrPlain(*this, target);
+  if (!HopperServes(*this, target)) return other;
+  const bool cudnn_is_faster = HopperTiles(shape).head_dim == 64 && shape.length <= 1024 && !ends &&
+                               LocalWindow(*this) == shape.length;
+  return other.backend == Backend::kCudnn && cudnn_is_faster ? other : Choice{Backend::kHopper};
 }
 
 Pricing AttentionForward::PricingOn(const Target& target) const {
   const Backend backend = Choose(target).backend;
   if (backend == Backend::kPlain) return {KernelKind::kPlainAttention};
-  return {KernelKind::kAttention, backend == Backend::kDefault ? 1 : CudnnShare(*this)};
+  if (backend != Backend::kHopper)
+    return {KernelKind::kAttention, backend == Backend::kCudnn ? CudnnShare(*this) : 1};
+  const HopperTiles tiles(shape);
+  const double gain = tiles.head_dim > 64 ? kHopperGain : 1;
+  return {KernelKind::kAttention,
+          gain * HopperFill(shape) * ForwardShare(*this, (tiles.head_dim + tiles.value_dim) / 2.0)};
 }
 
 int64_t AttentionForward::ScratchBytes(const Target& target) const {
@@ -96,8 +125,8 @@ Choice AttentionBackward::Choose(const Target& target) const {
   const Choice other = CudnnOrPlain(*this, target);
   if (!HopperServes(*this, target) || !AllWide({dout, dq, dk, dv})) return other;
   // Several passes compute the scores more often than cuDNN, which long runs of keys make up for.
-  const bool cudnn_is_faster =
-      !HopperHasOnePass(*this) && HopperTileWidth(shape) == 128 && EffectiveLength(*this) >= 4096;
+  const bool cudnn_is_faster = !HopperHasOnePass(*this) && HopperTiles(shape).head_dim == 128 &&
+                               EffectiveLength(*this) > 4096;
   // With documents, or in a fixed order, cuDNN needs memory in proportion to length².
   const bool cudnn = other.backend == Backend::kCudnn && cudnn_is_faster && !ends && !deterministic;
   return cudnn ? other : Choice{Backend::kHopper};
@@ -107,9 +136,17 @@ Pricing AttentionBackward::PricingOn(const Target& target) const {
   const Backend backend = Choose(target).backend;
   if (backend == Backend::kDefault) return {KernelKind::kAttentionBackward};
   if (backend == Backend::kPlain) return {KernelKind::kPlainAttention};
-  if (deterministic) return {KernelKind::kOrderedAttentionBackward, CudnnShare(*this)};
+  if (backend == Backend::kCudnn && deterministic)
+    return {KernelKind::kOrderedAttentionBackward, CudnnShare(*this)};
   const double length = EffectiveLength(*this);
-  return {KernelKind::kAttentionBackward, length / (length + kHalfSpeedLengthBackward)};
+  double share = length / (length + kHalfSpeedLengthBackward);
+  if (backend == Backend::kHopper && !HopperHasOnePass(*this)) {
+    const auto [head_dim, value_dim] = HopperTiles(shape);
+    share *=
+        HopperFill(shape) *
+        (HopperTiles::HoldDkAndDv(head_dim, value_dim) ? kSpeedOfTwoPasses : kSpeedOfThreePasses);
+  }
+  return {KernelKind::kAttentionBackward, share};
 }
 
 // cuDNN keeps dq in f32, and under GQA dk and dv for every query head. To be deterministic it also

@@ -8,13 +8,20 @@
 // What the choice of a kernel and the memory plan must know of Hopper's attention.
 namespace lockstep::kernels {
 
-// The width of the tiles of queries and keys that hold these heads. Tiles of values are as wide,
-// but for 128 beside 192.
-inline int HopperTileWidth(const AttentionShape& shape) {
-  const int widest = std::max(shape.head_dim(), shape.value_dim());
-  if (widest <= 128) return widest <= 64 ? 64 : 128;
-  return shape.head_dim() <= 192 && shape.value_dim() <= 128 ? 192 : 256;
-}
+// The widths of the narrowest tiles that hold a head. They are alike, or MLA's 192 and 128.
+struct HopperTiles {
+  explicit HopperTiles(const AttentionShape& shape)
+      : head_dim(static_cast<int>(RoundUp(std::max(shape.head_dim(), shape.value_dim()), 64))),
+        value_dim(head_dim == 192 && shape.value_dim() <= 128 ? 128 : head_dim) {}
+
+  // Whether the registers hold the gradients of 64 keys and of their values at once.
+  static constexpr bool HoldDkAndDv(int head_dim, int value_dim) {
+    return head_dim + value_dim <= 320;
+  }
+
+  int head_dim;
+  int value_dim;
+};
 
 // Whether the backward kernel that finds all three gradients in one pass serves. If not, each side
 // has passes of its own.

@@ -144,11 +144,17 @@ class Attention : public KernelTest {
     });
   }
 
-  // Documents of up to `longest` tokens, which may end before a later block's queries begin.
+  // Documents of up to `longest` tokens. Where the queries come after the keys, the last one has
+  // many keys, and reaches over half of the queries or, in every second sequence, none.
   void AddDocumentsOf(int longest, Problem& p) {
+    const int length = p.shape.length;
     int end = 0;
-    p.ends = Filled(DType::kI32, p.shape.sequences, p.shape.length, [&](auto, int64_t key) {
-      if (key == 0 || key == end) end = static_cast<int>(key) + Int(2, longest);
+    p.ends = Filled(DType::kI32, p.shape.sequences, length, [&](int64_t sequence, int64_t key) {
+      if (key == 0 || key == end) {
+        end = static_cast<int>(key) + Int(2, longest);
+        if (!p.shape.causal && end > length / 2)
+          end = sequence % 2 == 0 ? length + Int(length / 2 + 10, length + 20) : length;
+      }
       return p.place.first_key + end;
     });
   }
@@ -171,7 +177,7 @@ class Attention : public KernelTest {
     if (!hopper()) GTEST_SKIP() << "needs Hopper's kernels";
     ForWideRounds(32, [&](int round) {
       const bool many = round % 5 == 0;
-      const int length = round % 3 == 0 ? 128 * Int(2, many ? 2 : 5) : Int(9, many ? 260 : 600);
+      const int length = round % 3 == 0 ? 128 * Int(2, many ? 2 : 4) : Int(9, many ? 200 : 500);
       const auto [head_dim, value_dim] = widths[round % 3];
       Problem p{.shape = {many ? 24 : Int(1, 2),
                           length,
@@ -183,9 +189,10 @@ class Attention : public KernelTest {
       p.place.first_key = Int(0, 50);
       p.place.first_query = p.place.first_key + (p.shape.causal ? 0 : length + Int(0, 9));
       if ((round & 1) != 0) AddDocumentsOf(round < 16 ? 2 * length : 150, p);
-      if ((round & 2) != 0) p.shape.options.window = Int(2, (p.shape.causal ? 1 : 2) * length + 2);
-      // A single pair would have gradients of rounding alone.
-      if (kernels::LiveLength(p) == 1) p.shape.options.window += 3;
+      // Tolerances follow a result's typical size, so most of its rows must be more than zeros.
+      if ((round & 2) != 0)
+        p.shape.options.window =
+            p.shape.causal ? Int(2, length) : Int(length * 3 / 4 + 10, 2 * length + 10);
       Check(p, /*deterministic=*/(round & 8) != 0);
     });
   }
@@ -321,7 +328,8 @@ TEST_P(Attention, SlidingWindowOverARingsBlock) {
 TEST_P(Attention, EveryMaskOnTilesOf64) { CheckMasks({{{64, 64}, {64, 64}, {32, 56}}}); }
 TEST_P(Attention, EveryMaskOnTilesOf128) { CheckMasks({{{128, 128}, {128, 128}, {96, 72}}}); }
 TEST_P(Attention, EveryMaskOnTilesOf192) { CheckMasks({{{192, 128}, {192, 128}, {136, 64}}}); }
-TEST_P(Attention, EveryMaskOnTilesOf256) { CheckMasks({{{256, 256}, {160, 160}, {72, 224}}}); }
+TEST_P(Attention, EveryMaskOnTilesOf192Twice) { CheckMasks({{{192, 192}, {160, 160}, {40, 136}}}); }
+TEST_P(Attention, EveryMaskOnTilesOf256) { CheckMasks({{{256, 256}, {224, 224}, {72, 200}}}); }
 
 // Later keys raise a row's highest score by far more than Hopper's kernel leaves room for.
 TEST_P(Attention, SharpSoftmax) {

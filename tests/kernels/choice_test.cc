@@ -24,9 +24,11 @@ TEST(KernelChoice, AttentionTakesTheFastestThatHasItsVariant) {
   };
   EXPECT_EQ(on(kH100, {.head_dim = 128, .scale = 0.5, .window = 256}), Backend::kHopper);
   EXPECT_EQ(on(kH100, {.head_dim = 128, .window = 255}), Backend::kHopper);
-  EXPECT_EQ(on(kH100, {.head_dim = 128, .value_dim = 64}), Backend::kCudnn);
-  EXPECT_EQ(on(kH100, {.head_dim = 192, .value_dim = 128}), Backend::kCudnn);
-  EXPECT_EQ(on(kH100, {.head_dim = 256}), Backend::kCudnn);
+  EXPECT_EQ(on(kH100, {.head_dim = 128, .value_dim = 64}), Backend::kHopper);
+  EXPECT_EQ(on(kH100, {.head_dim = 192, .value_dim = 128}), Backend::kHopper);
+  EXPECT_EQ(on(kH100, {.head_dim = 256}), Backend::kHopper);
+  EXPECT_EQ(BackwardWith({.head_dim = 128}, 8200).Choose(kH100).backend, Backend::kCudnn);
+  EXPECT_EQ(on(kH100, {.head_dim = 100}), Backend::kPlain);
   EXPECT_EQ(on(kH100, {.head_dim = 256, .value_dim = 128}), Backend::kHopper);
   EXPECT_EQ(on(kH100, {.head_dim = 128, .dropout = 0.1F}), Backend::kPlain);
   EXPECT_EQ(on(Target::Gpu(90, false), {.head_dim = 128}), Backend::kCudnn);

@@ -5,47 +5,44 @@
 #include "kernels/cuda/hopper/wgmma.cuh"
 #include "kernels/math.h"
 
-// FlashAttention's forward pass, persistent and warp-specialised. A CTA's task is a tile of queries
-// of one head, 64 for each consumer, and each step a tile of the keys that they see. P V follows
-// one step behind, also from one task into the next, so it runs during the consumer's own softmax.
-// The consumers take turns to issue their WGMMAs (ping-pong), so the others' GEMMs do too.
+// FlashAttention's forward pass, persistent and warp-specialised. A CTA's task is 128 queries of
+// one head, 64 for each consumer, and each step a tile of the keys that they see. P V follows one
+// step behind, also from one task into the next, so it runs during the consumer's own softmax. The
+// two consumers never wait for each other: making them take turns (ping-pong) gains nothing more.
 //
 //   producer   shared memory                        each consumer, in step n
 //   TMA -----> q and its task, 1 or 2 stages ---+
-//   TMA -----> k, 2 or more stages -------------+-> S[n] = Q K[n]'           in its turn
-//   TMA -----> v, as many ------------------------> O += P[n - 1] V[n - 1]   in its turn
+//   TMA -----> k, 2 or more stages -------------+-> S[n] = Q K[n]'
+//   TMA -----> v, as many ------------------------> O += P[n - 1] V[n - 1]
 //                                                   P[n] = exp(scale S[n] - top)
 //                                                   rescale O, or store it if step n began a task
 //
-//   Barrier   Who arrives                                  Who waits
+//   mbarrier  Who arrives                                  Who waits
 //   q full    the producer, with Q's bytes                 consumers, before a task
 //   q empty   each consumer warp, after the task's last S  the producer
 //   k full    the producer, with K's bytes                 consumers, before S
 //   k empty   each consumer warp, after S                  the producer
 //   v full    the producer, with V's bytes                 consumers, before P V
 //   v empty   each consumer warp, after P V                the producer
-//   turn c    the consumer before c, once it has issued    consumer c, before it issues. These are
-//             a step's WGMMAs                              named barriers, and the rest mbarriers
 namespace lockstep::kernels::hopper::attention::forward {
 
+constexpr int kQueries = 128;
+
+// A step has as many keys, and the rings as many stages, as shared memory holds.
 template <int kHeadDimOfTile, int kValueDimOfTile>
 struct Tiling {
   static constexpr int kHeadDim = kHeadDimOfTile;
   static constexpr int kValueDim = kValueDimOfTile;
-  static constexpr int kConsumers = 2;
-  static constexpr int kKeys = kHeadDim == 256 ? 80 : 128;
+  static constexpr int kKeys = kValueDim == 256 ? 80 : (kValueDim == 192 ? 96 : 128);
   static constexpr int kQStages = kHeadDim <= 128 ? 2 : 1;
   static constexpr int kStages = kHeadDim == 64 ? 4 : 2;
-  static constexpr bool kPingPong = true;
-  static constexpr bool kPin = true;
-  static constexpr float kHeadroom = 8;
 };
 
 template <class T>
 struct Params {
   CUtensorMap q, k, v;
   Mask mask;
-  TaskList<Side::kQueries, 64 * T::kConsumers, T::kKeys> tasks;
+  TaskList<Side::kQueries, kQueries, T::kKeys> tasks;
   Tensor out;
   float* lse;
   int group;
@@ -55,7 +52,7 @@ struct Params {
 
 template <class T>
 struct SharedStorage {
-  HeadTile<64 * T::kConsumers, T::kHeadDim> q[T::kQStages];
+  HeadTile<kQueries, T::kHeadDim> q[T::kQStages];
   HeadTile<T::kKeys, T::kHeadDim> k[T::kStages];
   HeadTile<T::kKeys, T::kValueDim> v[T::kStages];
   BandTask tasks[T::kQStages];
@@ -65,8 +62,9 @@ struct SharedStorage {
 };
 
 // The online softmax of a thread's two rows, in powers of 2.
-template <class T>
 struct Softmax {
+  static constexpr float kHeadroom = 8;
+
   // Turns scores into weights, and gives the factors by which the earlier weights shrink. `top`
   // moves only when a score passes it by kHeadroom, so that those are nearly always 1.
   template <size_t N>
@@ -78,7 +76,7 @@ struct Softmax {
     for (int row = 0; row < 2; ++row) {
       const float highest =
           scale * WarpReduce(fmaxf(most[2 * row], most[2 * row + 1]), Larger{}, 4);
-      const float moved = highest > top[row] + T::kHeadroom ? highest : top[row];
+      const float moved = highest > top[row] + kHeadroom ? highest : top[row];
       shrink[row] = Exp2(top[row] - moved);
       top[row] = moved;
       sum[row] *= shrink[row];
@@ -125,7 +123,6 @@ class Cta {
 
   __device__ void Consume(int warp) {
     consumer_ = warp / 4;
-    if (consumer_ == T::kConsumers - 1) PassTurn();
     float out[T::kValueDim / 2] = {};
     uint32_t p[T::kKeys / 4];
     float shrink[2];
@@ -135,10 +132,9 @@ class Cta {
 #pragma unroll 1
       while (left_ > 0) Step<true>(out, p, shrink, [&] { Rescale(out, shrink); });
       const TileCoord tile = tile_;
-      const Softmax<T> softmax = softmax_;
+      const Softmax softmax = softmax_;
       ++turn_;
       if (!BeginTask()) {
-        if (consumer_ == 0) AwaitTurn();  // leaves no arrival open
         IssuePv(out, p);
         FinishPv(out, p);
         return Store(out, softmax, tile);
@@ -157,14 +153,6 @@ class Cta {
                               TileCoord at) {
     pipeline.ProducerAcquire(step);
     tiles[step % T::kStages].Load(map, at, pipeline.ProducerExpect(step, sizeof tiles[0]));
-  }
-
-  __device__ void AwaitTurn() const {
-    if (T::kPingPong) cutlass::arch::NamedBarrier::sync(256, consumer_);
-  }
-  __device__ void PassTurn() const {
-    if (T::kPingPong)
-      cutlass::arch::NamedBarrier::arrive(256, consumer_ + 1 < T::kConsumers ? consumer_ + 1 : 0);
   }
 
   // False after the last task.
@@ -186,15 +174,13 @@ class Cta {
     float scores[T::kKeys / 2];
     const int stage = step_ % T::kStages;
     shared_.k_pipeline.ConsumerWait(step_);
-    AwaitTurn();
     cute::warpgroup_arrive();
-    GemmSS<T::kHeadDim>(scores,
-                        SmemOperand<Major::K, 64 * T::kConsumers>(shared_.q[q_stage()].bytes +
-                                                                  consumer_ * 64 * kBoxBytes),
-                        SmemOperand<Major::K, T::kKeys>(shared_.k[stage].bytes));
+    GemmSS<T::kHeadDim>(
+        scores,
+        SmemOperand<Major::K, kQueries>(shared_.q[q_stage()].bytes + consumer_ * 64 * kBoxBytes),
+        SmemOperand<Major::K, T::kKeys>(shared_.k[stage].bytes));
     cute::warpgroup_commit_batch();
     if constexpr (kWithPv) IssuePv(out, p);
-    PassTurn();
     cute::warpgroup_wait<kWithPv ? 1 : 0>();
     FenceRegisters(scores);
     shared_.k_pipeline.ConsumerReleaseStage(stage);
@@ -204,7 +190,7 @@ class Cta {
     FenceRegisters(scores);
     if constexpr (kWithPv) {
       // V is there already. The branch keeps ptxas from moving the next wait above the softmax.
-      if (T::kPin) shared_.v_pipeline.ConsumerWait(step_ - 1);
+      shared_.v_pipeline.ConsumerWait(step_ - 1);
       FinishPv(out, p);
     }
     accum::ToOperand(scores, p);
@@ -236,7 +222,7 @@ class Cta {
   }
 
   // Leaves `out` zero.
-  __device__ void Store(Out& out, const Softmax<T>& softmax, TileCoord tile) const {
+  __device__ void Store(Out& out, const Softmax& softmax, TileCoord tile) const {
     const AttentionShape& shape = params_.mask.shape;
     float scales[2];
 #pragma unroll
@@ -264,41 +250,21 @@ class Cta {
   int key_;   // the step's first
   int left_;  // steps of the task, with this one
   OwnSpans<Side::kQueries> spans_;
-  Softmax<T> softmax_;
+  Softmax softmax_;
 };
 
 template <class T>
-__global__ void __launch_bounds__(128 * (T::kConsumers + 1), 1)
+__global__ void __launch_bounds__(kThreads, 1)
     FlashForward(const __grid_constant__ Params<T> params) {
   auto& shared = DynamicShared<SharedStorage<T>>();
-  constexpr int kWarps = 4 * T::kConsumers;
-  if (threadIdx.x < T::kQStages) shared.q_pipeline.Init(threadIdx.x, kWarps);
+  if (threadIdx.x < T::kQStages) shared.q_pipeline.Init(threadIdx.x, kConsumerWarps);
   if (threadIdx.x < T::kStages) {
-    shared.k_pipeline.Init(threadIdx.x, kWarps);
-    shared.v_pipeline.Init(threadIdx.x, kWarps);
+    shared.k_pipeline.Init(threadIdx.x, kConsumerWarps);
+    shared.v_pipeline.Init(threadIdx.x, kConsumerWarps);
   }
   cutlass::arch::fence_barrier_init();
   __syncthreads();
-  RunWarpSpecialized<T::kConsumers == 2 ? 232 : 160, T::kConsumers>(Cta<T>(params, shared));
-}
-
-template <class T>
-void Launch(const AttentionForward& k, Stream& stream) {
-  const AttentionShape& shape = k.shape;
-  auto* counter = reinterpret_cast<int*>(stream.Scratch(HopperScratch(k).bytes()));
-  stream.Zero(counter, sizeof(int));
-  const Params<T> params = {.q = HeadsTensorMap(k.q, shape, shape.heads, 64 * T::kConsumers),
-                            .k = HeadsTensorMap(k.k, shape, shape.kv_heads, T::kKeys),
-                            .v = HeadsTensorMap(k.v, shape, shape.kv_heads, T::kKeys),
-                            .mask = MakeMask(stream, k, counter + HopperScratch::kCounters),
-                            .tasks = {shape, counter},
-                            .out = k.out,
-                            .lse = k.lse.data<float>(),
-                            .group = shape.group(),
-                            .value_dim = shape.value_dim(),
-                            .scale = shape.scale() * kLog2E};
-  LaunchWithShared<SharedStorage<T>>(stream, FlashForward<T>, params.tasks.ctas(),
-                                     128 * (T::kConsumers + 1), params);
+  RunWarpSpecialized<232>(Cta<T>(params, shared));
 }
 
 }  // namespace lockstep::kernels::hopper::attention::forward

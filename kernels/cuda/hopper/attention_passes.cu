@@ -10,7 +10,7 @@ using namespace attention::passes;
 constexpr int kLanesOfAQuery = 8;
 
 // Writes each query's lse · log2(e) and its delta, O · dO, and zeros past each sequence's end.
-// blockIdx.x runs over sequences, positions and heads.
+// Groups of lanes run over sequences, positions and heads, and fill every block.
 __global__ void __launch_bounds__(256)
     FindStatistics(const __grid_constant__ AttentionBackward k, Tensor statistics) {
   const AttentionShape& shape = k.shape;
@@ -75,10 +75,10 @@ void RunInPasses(const AttentionBackward& k, Stream& stream) {
     const auto launch = [&]<Gives... kGives>() {
       (LaunchPass<Pass<kHeadDim, kValueDim, kGives>>(k, stream, mask, statistics, counters++), ...);
     };
-    if constexpr (kHeadDim == 256) {  // dK and dV together would not fit the registers
-      launch.template operator()<Gives::kDq, Gives::kDk, Gives::kDv>();
-    } else {
+    if constexpr (HopperTiles::HoldDkAndDv(kHeadDim, kValueDim)) {
       launch.template operator()<Gives::kDq, Gives::kDkAndDv>();
+    } else {
+      launch.template operator()<Gives::kDq, Gives::kDk, Gives::kDv>();
     }
   });
 }

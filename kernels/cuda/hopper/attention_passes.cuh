@@ -38,9 +38,10 @@ struct Pass {
   static constexpr bool kDa1 = kGives != Gives::kDv;
   static constexpr bool kDa2 = kGives == Gives::kDv || kGives == Gives::kDkAndDv;
 
-  // A step is as wide as the registers allow, or for heads of 256 the shared memory.
+  // A step is as wide as the registers allow, or for wide values the shared memory.
   static constexpr int kCols = [] {
     if (kHeadDim == 256) return kDa1 ? 48 : 80;
+    if (kValueDim == 192) return kDa1 ? 64 : 96;
     if (kHeadDim == 192) return kDa2 ? 48 : 96;
     return kHeadDim == 128 && kDa2 ? 64 : 128;
   }();

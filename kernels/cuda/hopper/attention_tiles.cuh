@@ -97,16 +97,12 @@ __device__ void StoreTile(const float (&acc)[N], const float (&scales)[2], const
 // Calls `body.operator()<kHeadDim, kValueDim>()` with the narrowest tiles that hold the heads.
 template <class Body>
 void WithTileWidths(const AttentionShape& shape, const Body& body) {
-  switch (HopperTileWidth(shape)) {
-    case 64:
-      return body.template operator()<64, 64>();
-    case 128:
-      return body.template operator()<128, 128>();
-    case 192:
-      return body.template operator()<192, 128>();
-    default:
-      return body.template operator()<256, 256>();
-  }
+  const HopperTiles tiles(shape);
+  if (tiles.head_dim == 64) return body.template operator()<64, 64>();
+  if (tiles.head_dim == 128) return body.template operator()<128, 128>();
+  if (tiles.head_dim == 256) return body.template operator()<256, 256>();
+  if (tiles.value_dim == 128) return body.template operator()<192, 128>();
+  body.template operator()<192, 192>();
 }
 
 }  // namespace lockstep::kernels::hopper::attention

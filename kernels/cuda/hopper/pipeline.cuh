@@ -48,18 +48,17 @@ class Pipeline {
   cutlass::arch::ClusterBarrier empty_[kStages];
 };
 
-// Gives each warp its role. Every thread starts with 168 registers, or with three consumers 128,
-// and setmaxnreg moves the producer warpgroup's spare ones to the consumers.
-template <int kConsumerRegisters, int kConsumers = 2>
+// Gives each warp its role. Every thread starts with 168 registers, and setmaxnreg moves the
+// producer warpgroup's spare ones to the consumers.
+template <int kConsumerRegisters>
 __device__ void RunWarpSpecialized(auto cta) {
   const int warp = cutlass::canonical_warp_idx_sync();
-  constexpr int kRegisters = (kConsumers + 1) * (512 / (kConsumers + 1) / 8 * 8);
-  if (warp < 4 * kConsumers) {
+  if (warp < kConsumerWarps) {
     cutlass::arch::warpgroup_reg_alloc<kConsumerRegisters>();
     cta.Consume(warp);
   } else {
-    cutlass::arch::warpgroup_reg_dealloc<kRegisters - kConsumers * kConsumerRegisters>();
-    if (warp == 4 * kConsumers && cute::elect_one_sync()) cta.Produce();
+    cutlass::arch::warpgroup_reg_dealloc<3 * 168 - 2 * kConsumerRegisters>();
+    if (warp == kConsumerWarps && cute::elect_one_sync()) cta.Produce();
   }
 }
 

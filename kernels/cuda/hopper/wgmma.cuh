@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cute/tensor.hpp>
-// After the header above, on which it leans. It has the widths 48 and 80.
+// This one has the widths 48 and 80, and needs the one above.
 #include <cute/arch/mma_sm90_gmma_ext.hpp>
 #include <utility>
 
