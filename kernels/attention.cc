@@ -87,6 +87,12 @@ double HopperFill(const AttentionShape& shape) {
          (tiles.head_dim + tiles.value_dim);
 }
 
+double SpeedOfPasses(const AttentionBackward& k) {
+  if (HopperHasOnePass(k)) return 1;
+  const auto [head_dim, value_dim] = HopperTiles(k.shape);
+  return HopperTiles::HoldDkAndDv(head_dim, value_dim) ? kSpeedOfTwoPasses : kSpeedOfThreePasses;
+}
+
 }  // namespace
 
 double AttentionForward::flops() const { return ForwardFlops(*this); }
@@ -124,7 +130,7 @@ Choice AttentionBackward::Choose(const Target& target) const {
   if (!target.cuda()) return {};
   const Choice other = CudnnOrPlain(*this, target);
   if (!HopperServes(*this, target) || !AllWide({dout, dq, dk, dv})) return other;
-  // Several passes compute the scores more often than cuDNN, which long runs of keys make up for.
+  // Several passes compute the scores more often than cuDNN does, which tells on long sequences.
   const bool cudnn_is_faster = !HopperHasOnePass(*this) && HopperTiles(shape).head_dim == 128 &&
                                EffectiveLength(*this) > 4096;
   // With documents, or in a fixed order, cuDNN needs memory in proportion to length².
@@ -140,12 +146,7 @@ Pricing AttentionBackward::PricingOn(const Target& target) const {
     return {KernelKind::kOrderedAttentionBackward, CudnnShare(*this)};
   const double length = EffectiveLength(*this);
   double share = length / (length + kHalfSpeedLengthBackward);
-  if (backend == Backend::kHopper && !HopperHasOnePass(*this)) {
-    const auto [head_dim, value_dim] = HopperTiles(shape);
-    share *=
-        HopperFill(shape) *
-        (HopperTiles::HoldDkAndDv(head_dim, value_dim) ? kSpeedOfTwoPasses : kSpeedOfThreePasses);
-  }
+  if (backend == Backend::kHopper) share *= HopperFill(shape) * SpeedOfPasses(*this);
   return {KernelKind::kAttentionBackward, share};
 }
 

@@ -26,14 +26,12 @@ struct HopperTiles {
 // Whether the backward kernel that finds all three gradients in one pass serves. If not, each side
 // has passes of its own.
 inline bool HopperHasOnePass(const AttentionBackward& k) {
-  const int width = k.shape.head_dim();
-  return !k.deterministic && (width == 64 || width == 128) && k.shape.value_dim() == width &&
-         k.shape.length % 128 == 0;
+  return !k.deterministic && HopperTiles(k.shape).head_dim <= 128 && k.shape.length % 128 == 0;
 }
 
 // Its scratch: dQ in f32, two numbers for each query of each head, and a task counter.
 inline int64_t HopperOnePassBytes(const AttentionBackward& k) {
-  return 4 * (k.q.size() + 2 * k.lse.size() + 1);
+  return 4 * (k.q.rows * k.shape.heads * (HopperTiles(k.shape).head_dim + 2) + 1);
 }
 
 // The scratch of the forward kernel, and of the backward one in several passes: a task counter for

@@ -171,14 +171,14 @@ class Attention : public KernelTest {
   }
 
   // For pairs of a key's and a value's width. A round's bits choose documents, a window, a ring's
-  // block, in which some queries see no key, and the backward pass. A third of the rounds have
-  // whole tiles, and a fifth more tasks than the card has SMs.
-  void CheckMasks(const std::array<std::pair<int, int>, 3>& widths) {
+  // block, in which some queries see no key, and whole tiles. Some have more tasks than SMs.
+  void CheckMasks(const std::vector<std::pair<int, int>>& widths) {
     if (!hopper()) GTEST_SKIP() << "needs Hopper's kernels";
     ForWideRounds(32, [&](int round) {
-      const bool many = round % 5 == 0;
-      const int length = round % 3 == 0 ? 128 * Int(2, many ? 2 : 4) : Int(9, many ? 200 : 500);
-      const auto [head_dim, value_dim] = widths[round % 3];
+      const bool many = round % 9 == 0;
+      const int length =
+          (round & 8) != 0 ? 128 * Int(2, many ? 2 : 4) : (many ? Int(129, 150) : Int(9, 500));
+      const auto [head_dim, value_dim] = widths[round * widths.size() / 32];
       Problem p{.shape = {many ? 24 : Int(1, 2),
                           length,
                           0,
@@ -188,12 +188,12 @@ class Attention : public KernelTest {
       p.shape.heads = p.shape.kv_heads * (many ? 1 : Int(1, 3));
       p.place.first_key = Int(0, 50);
       p.place.first_query = p.place.first_key + (p.shape.causal ? 0 : length + Int(0, 9));
-      if ((round & 1) != 0) AddDocumentsOf(round < 16 ? 2 * length : 150, p);
+      if ((round & 1) != 0) AddDocumentsOf(round % 3 == 0 ? 2 * length : 150, p);
       // Tolerances follow a result's typical size, so most of its rows must be more than zeros.
       if ((round & 2) != 0)
         p.shape.options.window =
             p.shape.causal ? Int(2, length) : Int(length * 3 / 4 + 10, 2 * length + 10);
-      Check(p, /*deterministic=*/(round & 8) != 0);
+      Check(p, /*deterministic=*/round % 5 == 0);
     });
   }
 
@@ -325,11 +325,11 @@ TEST_P(Attention, SlidingWindowOverARingsBlock) {
       28);
 }
 
-TEST_P(Attention, EveryMaskOnTilesOf64) { CheckMasks({{{64, 64}, {64, 64}, {32, 56}}}); }
-TEST_P(Attention, EveryMaskOnTilesOf128) { CheckMasks({{{128, 128}, {128, 128}, {96, 72}}}); }
-TEST_P(Attention, EveryMaskOnTilesOf192) { CheckMasks({{{192, 128}, {192, 128}, {136, 64}}}); }
-TEST_P(Attention, EveryMaskOnTilesOf192Twice) { CheckMasks({{{192, 192}, {160, 160}, {40, 136}}}); }
-TEST_P(Attention, EveryMaskOnTilesOf256) { CheckMasks({{{256, 256}, {224, 224}, {72, 200}}}); }
+TEST_P(Attention, EveryMaskOnTilesOf64) { CheckMasks({{64, 64}, {32, 56}}); }
+TEST_P(Attention, EveryMaskOnTilesOf128) { CheckMasks({{128, 128}, {96, 72}}); }
+TEST_P(Attention, EveryMaskOnTilesOf192) { CheckMasks({{192, 128}, {136, 64}}); }
+TEST_P(Attention, EveryMaskOnTilesOf192Twice) { CheckMasks({{192, 192}, {160, 160}, {40, 136}}); }
+TEST_P(Attention, EveryMaskOnTilesOf256) { CheckMasks({{256, 256}, {224, 224}, {72, 200}}); }
 
 // Later keys raise a row's highest score by far more than Hopper's kernel leaves room for.
 TEST_P(Attention, SharpSoftmax) {
@@ -352,7 +352,7 @@ TEST_P(Attention, MasksOnCudnn) {
       p.shape.causal = false;
       p.place = {.first_query = 40 + length, .first_key = 40};
     }
-    if (round % 3 != 0) p.shape.options.window = Int(3, length - 1);
+    if (round % 3 != 0) p.shape.options.window = Int(round < 3 ? 3 : length * 3 / 4, length - 1);
     if (round % 3 != 1) AddDocuments(p);
     p.sinks = Filled(dtype(), p.shape.heads, 1, [&](auto, auto) { return std::log(length); });
     Check(p, /*deterministic=*/round == 2);

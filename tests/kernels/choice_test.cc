@@ -46,7 +46,7 @@ TEST(KernelChoice, HoppersAttentionNeedsScratchInProportionToTheLength) {
       k.deterministic = deterministic;
       const AttentionForward forward = {k.q, k.k, k.v, {}, k.dq, {}, k.shape, {}, k.ends};
       EXPECT_LT(forward.ScratchBytes(kH100), 5 * kLength) << width;
-      EXPECT_LT(k.ScratchBytes(kH100), 5 * kLength * (width + 4)) << width;
+      EXPECT_LT(k.ScratchBytes(kH100), 4 * kLength * (width + 64)) << width;
     }
   }
 }

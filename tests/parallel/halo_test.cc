@@ -61,5 +61,15 @@ TEST_P(RanksHalo, TrainsAsOneRank) {
   }
 }
 
+// On CUDA these shapes take the fast kernels, whose blocks have more keys than were sent.
+TEST_P(RanksHalo, InBf16) {
+  const std::string model =
+      Cat(kWindowed,
+          "model.head_dim=64 model.layers=1 model.window=100 data.seq_len=512 "
+          "data.global_batch=2 data.micro_batch=2 data.mask_documents=true data.eos=0 ");
+  const Outcome expected = Train(1, model);
+  ExpectSameTraining(Train(2, model + "run.precision=bf16 parallel.context=2"), expected, 0.04);
+}
+
 }  // namespace
 }  // namespace lockstep::test

@@ -43,7 +43,7 @@ TEST_P(RanksRecipe, AMaskedDocumentTrainsAsIfItStoodAlone) {
   }
 }
 
-// On CUDA these shapes take cuDNN and Hopper's kernel, with blocks in which queries see no key.
+// On CUDA these shapes take cuDNN or Hopper's kernels, with blocks in which queries see no key.
 TEST_P(RanksRecipe, MaskedDocumentsInBf16) {
   const std::string model =
       "model.head_dim=64 model.init_stddev=0.1 data.seq_len=512 data.global_batch=2 "

@@ -8,24 +8,29 @@ namespace {
 using namespace attention;
 using namespace attention::backward;
 
-// Writes each query's statistics, and zeroes the fp32 accumulator of dQ.
+// Writes each query's statistics, and zeroes the fp32 accumulator of dQ. It runs over the columns
+// of heads that are as wide as their tiles.
 template <int kHeadDim>
 struct Preprocess : AttentionBackward {
   __device__ void operator()(int64_t row, int64_t col) const {
     constexpr int kQueries = kStepSize / kHeadDim;
-    const auto values = Pack<Bf16, kWide>::Load(out, row, col);
-    const auto gradients = Pack<Bf16, kWide>::Load(dout, row, col);
+    const int width = shape.value_dim();
+    const int head = static_cast<int>(col) / kHeadDim;
+    const int feature = static_cast<int>(col) % kHeadDim;
+    const int from = head * width + min(feature, width - kWide);
+    const auto values = Pack<Bf16, kWide>::Load(out, row, from);
+    const auto gradients = Pack<Bf16, kWide>::Load(dout, row, from);
     const int query = static_cast<int>(row) % shape.length;
-    const int64_t at = shape.LseIndex(static_cast<int>(row) / shape.length, col / kHeadDim, query);
+    const int64_t at = shape.LseIndex(static_cast<int>(row) / shape.length, head, query);
     const float own_lse = lse.data<float>()[at];
     float4* zeros = dq_accum + 2 * int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
     zeros[0] = zeros[blockDim.x] = {};
     float delta = 0;
     for (int i = 0; i < kWide; ++i) delta += values[i] * gradients[i];
-    delta = WarpReduce(delta, Plus{}, kHeadDim / kWide);
+    delta = WarpReduce(feature < width ? delta : 0, Plus{}, kHeadDim / kWide);
     float* own = statistics + 2 * (at - query % kQueries) + StatisticsIndex(query % kQueries);
-    if (col % kHeadDim < 2 * kWide)
-      own[col / kWide % 2 * kQueries] = col % kHeadDim == 0 ? FiniteLse(own_lse) : delta;
+    if (feature < 2 * kWide)
+      own[feature / kWide * kQueries] = feature == 0 ? FiniteLse(own_lse) : delta;
   }
 
   float* statistics;
@@ -36,7 +41,7 @@ struct Preprocess : AttentionBackward {
 template <int kHeadDim>
 __global__ void __launch_bounds__(128)
     ConvertDq(const float4* dq_accum, Tensor dq, AttentionShape shape) {
-  const int across = dq.cols / 64;
+  const int across = shape.heads * kHeadDim / 64;
   const int col = blockIdx.x % across * 64;
   const int row = blockIdx.x / across * 64;
   const int64_t first =
@@ -46,37 +51,43 @@ __global__ void __launch_bounds__(128)
 #pragma unroll
   for (int i = 0; i < 8; ++i)
     reinterpret_cast<float4*>(own)[i] = __ldcs(dq_accum + first / 4 + 128 * i + threadIdx.x);
-  StoreAccum(own, shape.scale(), dq, row, col);
+  const int feature = col % kHeadDim;
+#pragma unroll
+  for (int lower = 0; lower < 2; ++lower) {
+    Bf16* to = dq.row<Bf16>(row + OwnRow() + 8 * lower) + col / kHeadDim * shape.head_dim();
+    StoreRow(own, lower, shape.scale(), to + feature, shape.head_dim() - feature);
+  }
 }
 
 template <int kHeadDim>
 void RunWithHeadDim(const AttentionBackward& k, Stream& stream) {
   const int ctas = cuda::Attribute(cudaDevAttrMultiProcessorCount);
   auto* scratch = reinterpret_cast<float*>(stream.Scratch(HopperOnePassBytes(k)));
+  const Tensor sums = Tensor::Dense(DType::kF32, k.q.rows, k.shape.heads * kHeadDim);  // of dQ
   const Params params = {
-      .q = StackedTensorMap(k.q, 1, kStepSize / kHeadDim),
-      .k = StackedTensorMap(k.k, 1, kKeys),
-      .v = StackedTensorMap(k.v, 1, kKeys),
-      .dout = StackedTensorMap(k.dout, 1, kStepSize / kHeadDim),
+      .q = HeadsTensorMap(k.q, k.shape, k.shape.heads, kStepSize / kHeadDim),
+      .k = HeadsTensorMap(k.k, k.shape, k.shape.kv_heads, kKeys),
+      .v = HeadsTensorMap(k.v, k.shape, k.shape.kv_heads, kKeys),
+      .dout = HeadsTensorMap(k.dout, k.shape, k.shape.heads, kStepSize / kHeadDim),
       .shape = k.shape,
       .place = k.place,
       .ends = k.ends,
       .dk = k.dk,
       .dv = k.dv,
-      .statistics = scratch + k.q.size(),
+      .statistics = scratch + sums.size(),
       .dq_accum = reinterpret_cast<float4*>(scratch),
-      .task_counter = reinterpret_cast<int*>(scratch + k.q.size() + 2 * k.lse.size()),
+      .task_counter = reinterpret_cast<int*>(scratch + sums.size() + 2 * k.lse.size()),
       .group = k.shape.group(),
       .scale = k.shape.scale(),
       // A section has two tasks for each CTA, a long and a short one.
       .section = std::max(2 * ctas / (k.shape.length / kKeys), 1)};
   stream.Zero(params.task_counter, sizeof(int));
-  ForEachPack<kWide>(stream, k.out, Preprocess<kHeadDim>{k, params.statistics, params.dq_accum});
+  ForEachPack<kWide>(stream, sums, Preprocess<kHeadDim>{k, params.statistics, params.dq_accum});
   const bool masked = k.ends || LocalWindow(k) < k.shape.length;
   LaunchWithShared<SharedStorage<kHeadDim>>(
       stream, masked ? FlashBackward<kHeadDim, true> : FlashBackward<kHeadDim, false>, ctas,
       kThreads, params);
-  LaunchGrid(stream, ConvertDq<kHeadDim>, k.dq.size() / (64 * 64), 128, params.dq_accum,
+  LaunchGrid(stream, ConvertDq<kHeadDim>, sums.size() / (64 * 64), 128, params.dq_accum,
              Tensor(k.dq), k.shape);
 }
 
@@ -84,7 +95,8 @@ void RunWithHeadDim(const AttentionBackward& k, Stream& stream) {
 
 void Run(const AttentionBackward& k, Stream& stream) {
   if (!HopperHasOnePass(k)) return RunInPasses(k, stream);
-  k.shape.head_dim() == 64 ? RunWithHeadDim<64>(k, stream) : RunWithHeadDim<128>(k, stream);
+  HopperTiles(k.shape).head_dim == 64 ? RunWithHeadDim<64>(k, stream)
+                                      : RunWithHeadDim<128>(k, stream);
 }
 
 }  // namespace lockstep::kernels::hopper

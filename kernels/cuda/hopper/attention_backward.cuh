@@ -68,10 +68,10 @@ template <int kHeadDim>
 struct SharedStorage {
   static constexpr int kQueries = kStepSize / kHeadDim;
 
-  alignas(1024) std::byte k[2][kKeys * kHeadDim * 2];
-  alignas(1024) std::byte v[kKeys * kHeadDim * 2];
-  alignas(1024) std::byte q[kStages][kStepSize * 2];
-  alignas(1024) std::byte dout[kStages][kStepSize * 2];
+  HeadTile<kKeys, kHeadDim> k[2];
+  HeadTile<kKeys, kHeadDim> v;
+  HeadTile<kQueries, kHeadDim> q[kStages];
+  HeadTile<kQueries, kHeadDim> dout[kStages];
   alignas(1024) std::byte ds[2][kKeys * kQueries * 2];  // a row for each key
   float4 statistics[kStages][2][kQueries / 4];
   Task tasks[2];
@@ -93,22 +93,22 @@ class Cta {
       shared_.k_pipeline.ProducerAcquire(turn);
       shared_.tasks[turn % 2] = task;
       if (task.sequence < 0) return shared_.k_pipeline.ProducerCommitWithoutLoad(turn);
-      const int row = task.sequence * shape_.length;
+      const TileCoord keys = {task.sequence, task.kv_head, task.key};
       uint64_t* k_full = shared_.k_pipeline.ProducerExpect(turn, sizeof shared_.k[0]);
-      LoadHead<kKeys>(params_.k, row + task.key, task.kv_head, shared_.k[turn % 2], k_full);
+      shared_.k[turn % 2].Load(params_.k, keys, k_full);
       ForEachStep(task, [&, first = step_](int head, int query) {
         shared_.q_pipeline.ProducerAcquire(step_);
         uint64_t* full = shared_.q_pipeline.ProducerExpect(
             step_, 2 * sizeof shared_.q[0] + sizeof shared_.statistics[0]);
-        LoadHead<kQueries>(params_.q, row + query, head, shared_.q[stage()], full);
-        LoadHead<kQueries>(params_.dout, row + query, head, shared_.dout[stage()], full);
+        shared_.q[stage()].Load(params_.q, {task.sequence, head, query}, full);
+        shared_.dout[stage()].Load(params_.dout, {task.sequence, head, query}, full);
         cute::SM90_BULK_COPY_G2S::copy(
             params_.statistics + 2 * shape_.LseIndex(task.sequence, head, query), full,
             shared_.statistics[stage()], sizeof shared_.statistics[0]);
         if (step_ != first) return;
         shared_.v_pipeline.ProducerAcquire(turn);
         uint64_t* v_full = shared_.v_pipeline.ProducerExpect(turn, sizeof shared_.v);
-        LoadHead<kKeys>(params_.v, row + task.key, task.kv_head, shared_.v, v_full);
+        shared_.v.Load(params_.v, keys, v_full);
       });
     }
   }
@@ -124,9 +124,9 @@ class Cta {
       float dk[kHeadDim / 2] = {};
       float dv[kHeadDim / 2] = {};
       ForEachStep(task, [&](int head, int query) { Step(task, turn % 2, head, query, dk, dv); });
-      const int64_t row = shape_.Row(task.sequence, task.key + 64 * warpgroup_);
-      StoreAccum(dk, params_.scale, params_.dk, row, task.kv_head * kHeadDim);
-      StoreAccum(dv, 1, params_.dv, row, task.kv_head * kHeadDim);
+      const TileCoord keys = {task.sequence, task.kv_head, task.key};
+      StoreTile(dk, {params_.scale, params_.scale}, params_.dk, shape_, keys, shape_.head_dim());
+      StoreTile(dv, {1, 1}, params_.dv, shape_, keys, shape_.value_dim());
     }
     float dq[32];
     shared_.ds_ready.wait((step_ + 1) % 2);
@@ -178,13 +178,6 @@ class Cta {
     }
   }
 
-  template <int kRows>
-  static __device__ void LoadHead(const CUtensorMap& map, int row, int head, std::byte* to,
-                                  uint64_t* full) {
-    for (int col = 0; col < kHeadDim; col += 64)
-      TmaLoad(map, full, to + col * kRows * 2, head * kHeadDim + col, {row});
-  }
-
   __device__ void Step(const Task& task, int k_stage, int head, int query,
                        float (&dk)[kHeadDim / 2], float (&dv)[kHeadDim / 2]) {
     const int own_keys = warpgroup_ * 64 * kBoxBytes;
@@ -192,10 +185,11 @@ class Cta {
     float dscores[kScores];
     shared_.q_pipeline.ConsumerWait(step_);
     cute::warpgroup_arrive();
-    GemmSS<kHeadDim>(scores, KvOperand(shared_.k[k_stage] + own_keys),
-                     QOperand(shared_.q[stage()]));
+    GemmSS<kHeadDim>(scores, KvOperand(shared_.k[k_stage].bytes + own_keys),
+                     QOperand(shared_.q[stage()].bytes));
     cute::warpgroup_commit_batch();
-    GemmSS<kHeadDim>(dscores, KvOperand(shared_.v + own_keys), QOperand(shared_.dout[stage()]));
+    GemmSS<kHeadDim>(dscores, KvOperand(shared_.v.bytes + own_keys),
+                     QOperand(shared_.dout[stage()].bytes));
     cute::warpgroup_commit_batch();
 
     float4 statistics[kScores / 8];
@@ -229,8 +223,8 @@ class Cta {
     FenceRegisters(dk);
     FenceRegisters(dv);
     IssueDq(dq);
-    GemmRS(dv, p, SmemOperand<Major::MN, kQueries>(shared_.dout[stage()]));
-    GemmRS(dk, ds, SmemOperand<Major::MN, kQueries>(shared_.q[stage()]));
+    GemmRS(dv, p, SmemOperand<Major::MN, kQueries>(shared_.dout[stage()].bytes));
+    GemmRS(dk, ds, SmemOperand<Major::MN, kQueries>(shared_.q[stage()].bytes));
     cute::warpgroup_commit_batch();
     cute::tma_store_fence();  // fence.proxy.async: WGMMA will read what stmatrix wrote
     __syncwarp();
@@ -302,7 +296,7 @@ class Cta {
     const int own = warpgroup_ * Transposed::kBytes;
     cute::warpgroup_arrive();
     GemmSS<kKeys>(dq, Transposed(shared_.ds[(step_ + 1) % 2] + (kHeadDim == 64 ? own : 0)),
-                  Transposed(shared_.k[prev_.k_stage] + (kHeadDim == 64 ? 0 : own)));
+                  Transposed(shared_.k[prev_.k_stage].bytes + (kHeadDim == 64 ? 0 : own)));
     cute::warpgroup_commit_batch();
   }
 

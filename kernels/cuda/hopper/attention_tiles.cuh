@@ -72,15 +72,6 @@ __device__ void StoreRow(const float (&acc)[N], int lower, float scale, Bf16* to
   }
 }
 
-// Stores the whole of a warpgroup's accumulator.
-template <size_t N>
-__device__ void StoreAccum(const float (&acc)[N], float scale, const Tensor& to, int64_t row,
-                           int col) {
-#pragma unroll
-  for (int lower = 0; lower < 2; ++lower)
-    StoreRow(acc, lower, scale, to.row<Bf16>(row + OwnRow() % 64 + 8 * lower) + col, 2 * N);
-}
-
 // Stores this thread's part of the CTA's tile of heads that are `width` wide. Each of its two rows
 // has a scale of its own.
 template <size_t N>
