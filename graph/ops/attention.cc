@@ -28,8 +28,9 @@ class AttentionOp : public Op, Blockwise {
     out.width = v.width;
     return ValueTypes{s.hidden.With(out)};
   }
+  // Even under a window of one token, dropout needs the positions that context parallelism gives.
   Reach reach() const override {
-    return options_.window > 0 ? Reach::Window(options_.window) : Reach::Sequence();
+    return options_.window > 0 ? Reach::Window(std::max(options_.window, 2)) : Reach::Sequence();
   }
   ShardingRules Rules(const Signature& s) const override { return {ByFeature(s)}; }
   const Blockwise* blockwise() const override { return this; }

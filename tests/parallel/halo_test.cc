@@ -61,6 +61,13 @@ TEST_P(RanksHalo, TrainsAsOneRank) {
   }
 }
 
+TEST_P(RanksHalo, AWindowOfOneTokenKeepsItsDropoutMask) {
+  for (const char* mode : {"ring", "ulysses"}) {
+    ExpectAsOneRank(Cat(kWindowed, "model.window=1 model.dropout=0.2 data.micro_batch=2"), 2,
+                    Cat("parallel.context=2 parallel.context_mode=", mode), 1e-4);
+  }
+}
+
 // On CUDA these shapes take the fast kernels, whose blocks have more keys than were sent.
 TEST_P(RanksHalo, InBf16) {
   const std::string model =

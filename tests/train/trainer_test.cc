@@ -90,13 +90,14 @@ TEST_P(RanksTrain, EvaluationHasNoDropoutAndChangesNothing) {
   });
 }
 
-TEST(DeterministicPrograms, HaveRoomForTheGradientOfAllScores) {
+TEST(DeterministicPrograms, HaveRoomForTheGradientOfAllScoresOnCudnn) {
   const auto bytes = [](const std::string& deterministic) {
     const std::string words =
         "run.precision=bf16 model.heads=4 data.seq_len=32768 data.global_batch=1 "
         "run.deterministic=";
-    return Compile(Must(SmallJob(words + deterministic, 1, DeviceKind::kCuda)), 0)
-        .program.arena_bytes;
+    Job job = Must(SmallJob(words + deterministic, 1, DeviceKind::kCuda));
+    job.hardware.target = Target::Gpu(80, /*hopper_kernels_built=*/true);
+    return Compile(job, 0).program.arena_bytes;
   };
   EXPECT_NEAR(static_cast<double>(bytes("true") - bytes("false")) / (4 * 2 * 0x1p30), 1, 0.02);
 }
