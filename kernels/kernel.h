@@ -24,8 +24,8 @@
 //   Choose(Target)        which of several implementations runs, and why: a pure function, which
 //                         the launch, the next two and the slow-path warning all read
 //   PricingOn(Target)     the kind and the speed of that implementation, if kTraits cannot say
-//   ScratchBytes(Target)  the most it asks of Stream::Scratch. Hopper's kernels and the portable
-//                         ones get the same room, so a memory plan holds with or without CUTLASS
+//   ScratchBytes(Target)  the most it asks of Stream::Scratch. Hopper's GEMMs and the portable ones
+//                         get the same room, but attention needs less with CUTLASS than without
 //
 // Some also have an optional `amax` or `sums`, and then do the work of a ComputeAmax or a ColumnSum
 // of their result() as they write it.
