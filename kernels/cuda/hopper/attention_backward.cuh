@@ -2,6 +2,7 @@
 
 #include "kernels/attention.h"
 #include "kernels/cuda/hopper/accumulator.cuh"
+#include "kernels/cuda/hopper/attention_tiles.cuh"
 #include "kernels/cuda/hopper/pipeline.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
@@ -11,8 +12,8 @@
 // FlashAttention's backward pass, persistent and warp-specialised. A CTA's task is 128 keys, and
 // each step a tile of queries of one head that shares them (GQA). Each consumer keeps dK and dV of
 // 64 keys in its registers. dQ needs dS of both. It follows one step behind, so that one consumer
-// can issue WGMMAs while the other is at its softmax. With documents, a task stops at the last
-// query that sees one of its keys. Below, ' is a transpose, and delta is a query's O · dO.
+// can issue WGMMAs while the other is at its softmax. With documents or a window, a task stops at
+// the last query that sees one of its keys. Below, ' is a transpose, and delta is a query's O · dO.
 //
 //   producer   shared memory                     each consumer, in each step
 //   TMA -----> k and its Task, 2 stages -------> S' = K Q'      P' = exp(scale S' - lse)
@@ -30,7 +31,7 @@
 //   q empty    8 consumer warps, after the step's dV and dK  the producer
 //   ds_ready   8 consumer warps, once this step's dS is      consumers, before the next step's
 //              written, and the step before's has been read  stmatrix and dQ
-namespace lockstep::kernels::hopper::attention {
+namespace lockstep::kernels::hopper::attention::backward {
 
 constexpr int kKeys = 128;
 constexpr int kStepSize = 8192;  // elements of the queries of one step
@@ -54,29 +55,12 @@ inline __device__ int StatisticsIndex(int query) {
   return (query & ~14) | (query & 6) << 1 | (query & 8) >> 2;
 }
 
-// Stores a warpgroup's accumulator in bf16, times `scale`.
-template <size_t N>
-__device__ void StoreAccum(const float (&acc)[N], float scale, const Tensor& to, int64_t row,
-                           int col) {
-  Bf16* own = to.row<Bf16>(row + threadIdx.x / 32 % 4 * accum::kWarpRows + accum::LaneRow()) + col +
-              accum::LanePackCol();
-#pragma unroll
-  for (int i = 0; i < N / 8; ++i) {
-    const int lower = i / (N / 16);
-    const int pack = i % (N / 16);
-    *reinterpret_cast<uint4*>(own + lower * 8 * to.stride + pack * 32) =
-        accum::QuadTranspose([&](int j) {
-          const int at = accum::Register(lower, 4 * pack + j);
-          return float2{acc[at] * scale, acc[at + 1] * scale};
-        });
-  }
-}
-
 struct Task {
   int sequence;  // -1 after the last task
   int kv_head;
   int key;
-  // With documents: queries before `near` see all the task's keys, and from `far` on none.
+  // With documents or a window: queries before `near` see all the task's keys, and from `far` on
+  // none.
   int near, far;
 };
 
@@ -84,10 +68,10 @@ template <int kHeadDim>
 struct SharedStorage {
   static constexpr int kQueries = kStepSize / kHeadDim;
 
-  alignas(1024) std::byte k[2][kKeys * kHeadDim * 2];
-  alignas(1024) std::byte v[kKeys * kHeadDim * 2];
-  alignas(1024) std::byte q[kStages][kStepSize * 2];
-  alignas(1024) std::byte dout[kStages][kStepSize * 2];
+  HeadTile<kKeys, kHeadDim> k[2];
+  HeadTile<kKeys, kHeadDim> v;
+  HeadTile<kQueries, kHeadDim> q[kStages];
+  HeadTile<kQueries, kHeadDim> dout[kStages];
   alignas(1024) std::byte ds[2][kKeys * kQueries * 2];  // a row for each key
   float4 statistics[kStages][2][kQueries / 4];
   Task tasks[2];
@@ -97,7 +81,7 @@ struct SharedStorage {
   cutlass::arch::ClusterBarrier ds_ready;
 };
 
-template <int kHeadDim, bool kDocuments>
+template <int kHeadDim, bool kMasked>
 class Cta {
  public:
   __device__ Cta(const Params& params, SharedStorage<kHeadDim>& shared)
@@ -109,22 +93,22 @@ class Cta {
       shared_.k_pipeline.ProducerAcquire(turn);
       shared_.tasks[turn % 2] = task;
       if (task.sequence < 0) return shared_.k_pipeline.ProducerCommitWithoutLoad(turn);
-      const int row = task.sequence * shape_.length;
+      const TileCoord keys = {task.sequence, task.kv_head, task.key};
       uint64_t* k_full = shared_.k_pipeline.ProducerExpect(turn, sizeof shared_.k[0]);
-      LoadHead<kKeys>(params_.k, row + task.key, task.kv_head, shared_.k[turn % 2], k_full);
+      shared_.k[turn % 2].Load(params_.k, keys, k_full);
       ForEachStep(task, [&, first = step_](int head, int query) {
         shared_.q_pipeline.ProducerAcquire(step_);
         uint64_t* full = shared_.q_pipeline.ProducerExpect(
             step_, 2 * sizeof shared_.q[0] + sizeof shared_.statistics[0]);
-        LoadHead<kQueries>(params_.q, row + query, head, shared_.q[stage()], full);
-        LoadHead<kQueries>(params_.dout, row + query, head, shared_.dout[stage()], full);
+        shared_.q[stage()].Load(params_.q, {task.sequence, head, query}, full);
+        shared_.dout[stage()].Load(params_.dout, {task.sequence, head, query}, full);
         cute::SM90_BULK_COPY_G2S::copy(
             params_.statistics + 2 * shape_.LseIndex(task.sequence, head, query), full,
             shared_.statistics[stage()], sizeof shared_.statistics[0]);
         if (step_ != first) return;
         shared_.v_pipeline.ProducerAcquire(turn);
         uint64_t* v_full = shared_.v_pipeline.ProducerExpect(turn, sizeof shared_.v);
-        LoadHead<kKeys>(params_.v, row + task.key, task.kv_head, shared_.v, v_full);
+        shared_.v.Load(params_.v, keys, v_full);
       });
     }
   }
@@ -140,9 +124,9 @@ class Cta {
       float dk[kHeadDim / 2] = {};
       float dv[kHeadDim / 2] = {};
       ForEachStep(task, [&](int head, int query) { Step(task, turn % 2, head, query, dk, dv); });
-      const int64_t row = shape_.Row(task.sequence, task.key + 64 * warpgroup_);
-      StoreAccum(dk, params_.scale, params_.dk, row, task.kv_head * kHeadDim);
-      StoreAccum(dv, 1, params_.dv, row, task.kv_head * kHeadDim);
+      const TileCoord keys = {task.sequence, task.kv_head, task.key};
+      StoreTile(dk, {params_.scale, params_.scale}, params_.dk, shape_, keys, shape_.head_dim());
+      StoreTile(dv, {1, 1}, params_.dv, shape_, keys, shape_.value_dim());
     }
     float dq[32];
     shared_.ds_ready.wait((step_ + 1) % 2);
@@ -170,9 +154,9 @@ class Cta {
     const int own = index - begin * key_tiles;
     const int which = begin + own % (end - begin);
     Task task = {which / shape_.kv_heads, which % shape_.kv_heads, own / (end - begin) * kKeys};
-    if constexpr (kDocuments) {
-      task.near = Reach(params_, task.sequence, task.key);
-      const int far = max(Reach(params_, task.sequence, task.key + kKeys - 1), 1);
+    if constexpr (kMasked) {
+      task.near = FirstBlindQuery(params_, task.sequence, task.key);
+      const int far = max(FirstBlindQuery(params_, task.sequence, task.key + kKeys - 1), 1);
       task.far = min((far + kQueries - 1) & -kQueries, shape_.length);
     }
     return task;
@@ -184,7 +168,7 @@ class Cta {
   __device__ void ForEachStep(const Task& task, const Body& body) {
     const int first = shape_.causal ? task.key : 0;
     const int stride = 2 * first < shape_.length ? -kQueries : kQueries;
-    const int end = kDocuments ? task.far : shape_.length;
+    const int end = kMasked ? task.far : shape_.length;
     int query = stride < 0 ? end - kQueries : first;
     int head = 0;
 #pragma unroll 1
@@ -194,13 +178,6 @@ class Cta {
     }
   }
 
-  template <int kRows>
-  static __device__ void LoadHead(const CUtensorMap& map, int row, int head, std::byte* to,
-                                  uint64_t* full) {
-    for (int col = 0; col < kHeadDim; col += 64)
-      TmaLoad(map, full, to + col * kRows * 2, head * kHeadDim + col, {row});
-  }
-
   __device__ void Step(const Task& task, int k_stage, int head, int query,
                        float (&dk)[kHeadDim / 2], float (&dv)[kHeadDim / 2]) {
     const int own_keys = warpgroup_ * 64 * kBoxBytes;
@@ -208,10 +185,11 @@ class Cta {
     float dscores[kScores];
     shared_.q_pipeline.ConsumerWait(step_);
     cute::warpgroup_arrive();
-    GemmSS<kHeadDim>(scores, KvOperand(shared_.k[k_stage] + own_keys),
-                     QOperand(shared_.q[stage()]));
+    GemmSS<kHeadDim>(scores, KvOperand(shared_.k[k_stage].bytes + own_keys),
+                     QOperand(shared_.q[stage()].bytes));
     cute::warpgroup_commit_batch();
-    GemmSS<kHeadDim>(dscores, KvOperand(shared_.v + own_keys), QOperand(shared_.dout[stage()]));
+    GemmSS<kHeadDim>(dscores, KvOperand(shared_.v.bytes + own_keys),
+                     QOperand(shared_.dout[stage()].bytes));
     cute::warpgroup_commit_batch();
 
     float4 statistics[kScores / 8];
@@ -219,7 +197,7 @@ class Cta {
     cute::warpgroup_wait<1>();
     FenceRegisters(scores);
     if (shape_.causal && query < task.key + kKeys) MaskCausal(task.key - query, scores);
-    if (kDocuments && query + kQueries > task.near) MaskDocuments(task, query, scores);
+    if (kMasked && query + kQueries > task.near) MaskMasked(task, query, scores);
     const float scale = params_.scale * kLog2E;
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
@@ -234,11 +212,8 @@ class Cta {
       dscores[i] = scores[i] * (dscores[i] - StatisticOf(statistics, i));
     uint32_t p[kScores / 2];
     uint32_t ds[kScores / 2];
-#pragma unroll
-    for (int i = 0; i < kScores / 2; ++i) {
-      p[i] = accum::ToBf16x2({scores[2 * i], scores[2 * i + 1]});
-      ds[i] = accum::ToBf16x2({dscores[2 * i], dscores[2 * i + 1]});
-    }
+    accum::ToOperand(scores, p);
+    accum::ToOperand(dscores, ds);
     FenceRegisters(p);
     FenceRegisters(ds);
     shared_.ds_ready.wait((step_ + 1) % 2);
@@ -248,8 +223,8 @@ class Cta {
     FenceRegisters(dk);
     FenceRegisters(dv);
     IssueDq(dq);
-    GemmRS(dv, p, SmemOperand<Major::MN, kQueries>(shared_.dout[stage()]));
-    GemmRS(dk, ds, SmemOperand<Major::MN, kQueries>(shared_.q[stage()]));
+    GemmRS(dv, p, SmemOperand<Major::MN, kQueries>(shared_.dout[stage()].bytes));
+    GemmRS(dk, ds, SmemOperand<Major::MN, kQueries>(shared_.q[stage()].bytes));
     cute::warpgroup_commit_batch();
     cute::tma_store_fence();  // fence.proxy.async: WGMMA will read what stmatrix wrote
     __syncwarp();
@@ -276,11 +251,11 @@ class Cta {
     }
   }
 
-  __device__ void MaskDocuments(const Task& task, int query, float (&scores)[kScores]) const {
+  __device__ void MaskMasked(const Task& task, int query, float (&scores)[kScores]) const {
     const int key = task.key + threadIdx.x / 32 * accum::kWarpRows + accum::LaneRow();
     query += accum::LaneCol();
-    const int seen_by[2] = {Reach(params_, task.sequence, key) - query,
-                            Reach(params_, task.sequence, key + 8) - query};
+    const int seen_by[2] = {FirstBlindQuery(params_, task.sequence, key) - query,
+                            FirstBlindQuery(params_, task.sequence, key + 8) - query};
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
       if (accum::Col(i) >= seen_by[accum::Row(i) / 8]) scores[i] = -INFINITY;
@@ -321,7 +296,7 @@ class Cta {
     const int own = warpgroup_ * Transposed::kBytes;
     cute::warpgroup_arrive();
     GemmSS<kKeys>(dq, Transposed(shared_.ds[(step_ + 1) % 2] + (kHeadDim == 64 ? own : 0)),
-                  Transposed(shared_.k[prev_.k_stage] + (kHeadDim == 64 ? 0 : own)));
+                  Transposed(shared_.k[prev_.k_stage].bytes + (kHeadDim == 64 ? 0 : own)));
     cute::warpgroup_commit_batch();
   }
 
@@ -348,7 +323,7 @@ class Cta {
   } prev_;
 };
 
-template <int kHeadDim, bool kDocuments>
+template <int kHeadDim, bool kMasked>
 __global__ void __launch_bounds__(kThreads, 1)
     FlashBackward(const __grid_constant__ Params params) {
   auto& shared = DynamicShared<SharedStorage<kHeadDim>>();
@@ -360,7 +335,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
   cutlass::arch::fence_barrier_init();
   __syncthreads();
-  RunWarpSpecialized<240>(Cta<kHeadDim, kDocuments>(params, shared));
+  RunWarpSpecialized<240>(Cta<kHeadDim, kMasked>(params, shared));
 }
 
-}  // namespace lockstep::kernels::hopper::attention
+}  // namespace lockstep::kernels::hopper::attention::backward
