@@ -21,12 +21,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
+from peer_model import Model
+from peer_workloads import WORKLOADS, Workload
 from torch.distributed import HashStore, init_process_group
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, fully_shard
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch_peer import WORKLOADS, Model, Workload
 
 SPARE_GIB = 3  # with less, the kernel may kill any process
 
