@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cmath>
+
+#include "kernels/alignment.h"
 #include "kernels/route.h"
 #include "kernels/rowwise.h"
 
@@ -9,28 +12,44 @@ namespace lockstep::kernels {
 
 // (up + 1) · gate · sigmoid(alpha · gate), with the gate at most `limit` and up within ±limit.
 struct ClampedSwiGlu {
+  // The function's value, and its slopes.
+  struct Point {
+    float value;
+    float by_gate;
+    float by_up;
+  };
+
+  // Comparisons let a NaN through, where fminf would hide it.
+  LS_PORTABLE Point At(float raw_gate, float raw_up) const {
+    const bool gate_clamped = raw_gate > limit;
+    const bool up_clamped = fabsf(raw_up) > limit;
+    const float gate = gate_clamped ? limit : raw_gate;
+    const float up = 1 + (up_clamped ? copysignf(limit, raw_up) : raw_up);
+    const float open = Sigmoid(alpha * gate);
+    const float glu = gate * open;
+    return {up * glu, gate_clamped ? 0 : up * (open + alpha * glu * (1 - open)),
+            up_clamped ? 0 : glu};
+  }
+
   float alpha = 0;
   float limit = 0;
 
   LS_SCALARS(alpha, limit)
 };
 
-// y = f(halves + the expert's bias) · weights[entry]. With `dhalves` it is the backward pass, as
-// ExpertActivationBackward describes. Rows with a negative entry are left alone.
+// y = f(halves + the expert's bias) · weights[entry]. Rows with a negative entry are left alone.
 struct ClampedActivation {
   static constexpr const char* kName = "clamped_activation";
   static constexpr Traits kTraits = {.kind = KernelKind::kActivation};
 
   In halves;
-  In bias;    // the experts', one below the other
+  In bias;    // dense: the experts', one below the other
   In starts;  // as in GroupedMatmul, with `first`
   In entries;
   In weights;
   Out y;
   int64_t first = 0;
   ClampedSwiGlu curve;
-  Out dhalves;
-  Out dweights;
 
   LS_PORTABLE int64_t ExpertOf(int64_t row) const {
     int64_t low = 0;
@@ -40,38 +59,31 @@ struct ClampedActivation {
     }
     return low;
   }
-
-  int64_t tasks() const { return y.rows; }
-  template <class Team>
-  LS_TASK void Task(int64_t row, Team team) const {
-    const int entry = *entries.row<int>(row);
-    if (entry < 0) return;
-    const float weight = weights.data<float>()[entry];
-    const int64_t own_bias = ExpertOf(row) * halves.cols;
-    float dweight = 0;
-    ForCols(y.cols, team, [&](int64_t i) {
-      const float raw_gate = LoadAt(halves, row, 2 * i) + Load(bias, own_bias + 2 * i);
-      const float raw_up = LoadAt(halves, row, 2 * i + 1) + Load(bias, own_bias + 2 * i + 1);
-      // Comparisons let a NaN through, where fminf would hide it.
-      const float gate = raw_gate > curve.limit ? curve.limit : raw_gate;
-      const float up = 1 + (fabsf(raw_up) > curve.limit ? copysignf(curve.limit, raw_up) : raw_up);
-      const float open = Sigmoid(curve.alpha * gate);
-      if (dhalves) {
-        const float dy = LoadAt(y, row, i);
-        const float slope = open + curve.alpha * gate * open * (1 - open);
-        dweight += dy * up * gate * open;
-        StoreAt(dhalves, row, 2 * i, raw_gate > curve.limit ? 0 : dy * weight * up * slope);
-        StoreAt(dhalves, row, 2 * i + 1,
-                fabsf(raw_up) > curve.limit ? 0 : dy * weight * gate * open);
-      }
-      StoreAt(y, row, i, up * gate * open * weight);
-    });
-    dweight = team.Sum(dweight);
-    if (dweights && team.index() == 0) dweights.data<float>()[entry] = dweight;
+  template <class T>
+  LS_PORTABLE const T* BiasOf(int64_t expert) const {
+    return bias.data<T>() + expert * halves.cols;
   }
+  bool wide() const { return AllWide({halves, bias.Reshaped(1, bias.size()), y}); }
 
   LS_SCALARS(first, curve)
-  auto operands() { return std::tie(halves, bias, starts, entries, weights, y, dhalves, dweights); }
+  auto operands() { return std::tie(halves, bias, starts, entries, weights, y); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+// As in ExpertActivationBackward, y comes as its gradient and leaves as itself.
+struct ClampedActivationBackward {
+  static constexpr const char* kName = "clamped_activation_backward";
+  static constexpr Traits kTraits = {.kind = KernelKind::kActivation};
+
+  ClampedActivation forward;
+  Out dhalves;   // may be the halves
+  Out dweights;  // only at these entries
+
+  bool wide() const { return forward.wide() && AllWide({dhalves}); }
+
+  LS_SCALARS(forward)
+  auto operands() { return std::tuple_cat(forward.operands(), std::tie(dhalves, dweights)); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };
@@ -79,28 +91,16 @@ struct ClampedActivation {
 // Adds the column sums of each group's rows to that group's part of `sums`, in a fixed order.
 struct GroupedColumnSum {
   static constexpr const char* kName = "grouped_column_sum";
-  static constexpr int64_t kColsOfATask = 32;
 
   In x;
   In starts;  // as in GroupedMatmul, with `first`
   Out sums;   // f32
   int64_t first = 0;
 
-  LS_PORTABLE int64_t runs() const { return (x.cols + kColsOfATask - 1) / kColsOfATask; }
-  int64_t tasks() const { return (starts.rows - 1) * runs(); }
-  template <class Team>
-  LS_TASK void Task(int64_t task, Team team) const {
-    const int64_t group = task / runs();
-    const int64_t begin = starts.data<int>()[group] - first;
-    const int64_t end = starts.data<int>()[group + 1] - first;
-    ForCols(kColsOfATask, team, [&](int64_t i) {
-      const int64_t col = task % runs() * kColsOfATask + i;
-      if (col >= x.cols) return;
-      float sum = 0;
-      for (int64_t row = begin < 0 ? 0 : begin; row < end && row < x.rows; ++row)
-        sum += LoadAt(x, row, col);
-      sums.data<float>()[group * x.cols + col] += sum;
-    });
+  // A group's first row in x, which is also the end of the group before.
+  LS_PORTABLE int64_t Begin(int64_t group) const {
+    const int64_t row = starts.data<int>()[group] - first;
+    return row < 0 ? 0 : (row < x.rows ? row : x.rows);
   }
 
   LS_SCALARS(first)

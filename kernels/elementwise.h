@@ -30,6 +30,37 @@ struct ScaleRows {
   void OnCuda(Stream& stream) const;
 };
 
+// y = factor · x
+struct Scale {
+  static constexpr const char* kName = "scale";
+
+  In x;
+  Out y;
+  float factor = 1;
+
+  LS_SCALARS(factor)
+  auto operands() { return std::tie(x, y); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+// y = cap · tanh(x / cap). With `backward`, it multiplies y, a gradient, by that function's slope.
+struct SoftCap {
+  static constexpr const char* kName = "soft_cap";
+  static constexpr Traits kTraits = {.kind = KernelKind::kActivation};
+
+  In x;
+  Out y;
+  float cap = 1;
+  bool backward = false;
+
+  int64_t extra_bytes() const { return backward ? y.bytes() : 0; }
+  LS_SCALARS(cap, backward)
+  auto operands() { return std::tie(x, y); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
 // to = from, or to += from. Converts between f32 and bf16; i32 keeps its bits.
 struct Copy {
   static constexpr const char* kName = "copy";

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <type_traits>
 
 #include "kernels/alignment.h"
 #include "kernels/grouped_matmul.h"
@@ -20,6 +19,7 @@ struct ExpertActivation {
   In weights;  // f32, dense
   Out y;
 
+  bool wide() const { return AllWide({halves, y}); }
   auto operands() { return std::tie(halves, entries, weights, y); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
@@ -36,18 +36,19 @@ struct ExpertActivationBackward {
   Out dhalves;   // may be `halves`
   Out dweights;  // only at these entries
 
+  bool wide() const { return AllWide({halves, y, dhalves}); }
   auto operands() { return std::tie(halves, entries, weights, y, dhalves, dweights); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };
 
-// A GEMM, and an ExpertActivation or its backward pass on the result. On Hopper they are one
-// kernel.
+// A GEMM, and on its result an ExpertActivation, a ClampedActivation or the backward pass of
+// either. On Hopper they are one kernel.
 template <class Activation>
 struct ActivatedMatmul {
   static constexpr const char* kName = "activated_grouped_matmul";
   static constexpr Traits kTraits = {.kind = KernelKind::kGroupedMatmul};
-  static constexpr bool kBackward = std::is_same_v<Activation, ExpertActivationBackward>;
+  static constexpr bool kBackward = requires(Activation k) { k.dhalves; };
   static constexpr int64_t kColsOfAPart = 256;  // of a weight's gradient, on Hopper
 
   GroupedMatmul gemm;
@@ -59,16 +60,15 @@ struct ActivatedMatmul {
     if (const Choice own = gemm.Choose(target); own.backend != Backend::kHopper) return own;
     if (gemm.form != (kBackward ? GroupedMatmul::kInputGradient : GroupedMatmul::kForward))
       return {Backend::kUnfused, "Hopper's kernels lack this epilogue"};
-    bool wide = AllWide({activation.halves, activation.y});
-    if constexpr (kBackward) wide = wide && AllWide({activation.dhalves});
-    if (!wide) return {Backend::kUnfused, "fused GEMMs need widths that are multiples of 8"};
+    if (!activation.wide())
+      return {Backend::kUnfused, "fused GEMMs need widths that are multiples of 8"};
     return {Backend::kHopper};
   }
   int64_t ScratchBytes(const Target& target) const {
     const int64_t parts = kBackward ? gemm.c.rows * CeilDiv(gemm.c.cols, kColsOfAPart) : 0;
     return std::max(gemm.ScratchBytes(target), 4 * (parts + 1));
   }
-  LS_SCALARS(gemm)
+  LS_SCALARS(gemm, activation)
   auto operands() { return std::tuple_cat(gemm.operands(), activation.operands()); }
   void RunUnfused(Stream& stream) const {
     Launch(stream, gemm);
@@ -77,10 +77,5 @@ struct ActivatedMatmul {
   void OnCpu(Stream& stream) const { RunUnfused(stream); }
   void OnCuda(Stream& stream) const;
 };
-
-template <>
-void ActivatedMatmul<ExpertActivation>::OnCuda(Stream& stream) const;
-template <>
-void ActivatedMatmul<ExpertActivationBackward>::OnCuda(Stream& stream) const;
 
 }  // namespace lockstep::kernels

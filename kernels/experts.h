@@ -53,10 +53,10 @@ struct Experts {
     if (!saved) run(SpreadRows{x, slots, rows, first});
     const Gemm widen = gemm(Gemm::kForward, rows, gate_up, halves);
     const Tensor raw = saved ? saved : halves;
+    const ClampedActivation clamped = {raw, bias, starts, own, weights, y, first, curve};
     if (!dy) {
       if (bias) {
-        run(widen);
-        run(ClampedActivation{halves, bias, starts, own, weights, y, first, curve});
+        run(ActivatedMatmul<ClampedActivation>{widen, clamped});
       } else {
         run(ActivatedMatmul<ExpertActivation>{widen, {halves, own, weights, y}});
       }
@@ -66,8 +66,7 @@ struct Experts {
       run(SpreadRows{dy, slots, rows, first});
       const Gemm back = gemm(Gemm::kInputGradient, rows, down, hidden);
       if (bias) {
-        run(back);
-        run(ClampedActivation{raw, bias, starts, own, weights, y, first, curve, halves, dweights});
+        run(ActivatedMatmul<ClampedActivationBackward>{back, {clamped, halves, dweights}});
         run(GroupedColumnSum{halves, starts, dbias, first});
       } else {
         run(ActivatedMatmul<ExpertActivationBackward>{back,

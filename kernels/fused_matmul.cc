@@ -25,14 +25,13 @@ Choice ChooseFused(const Target& target, const Matmul& gemm, bool has_variant,
 
 Choice MatmulActivation::Choose(const Target& target) const {
   const bool has_form = gemm.transpose_b && gemm.a.dtype != DType::kE5M2;
-  return ChooseFused(target, gemm, has_form && (!up || kind == Nonlinearity::kSilu), {x, up, y});
+  return ChooseFused(target, gemm, has_form, {x, up, y});
 }
 
 Choice MatmulActivationBackward::Choose(const Target& target) const {
   const bool has_form =
       !gemm.bias && gemm.a.dtype == (gemm.transpose_b ? DType::kE5M2 : DType::kBf16);
-  return ChooseFused(target, gemm, has_form && (!up || (kind == Nonlinearity::kSilu && !sums)),
-                     {x, up, dx, dup});
+  return ChooseFused(target, gemm, has_form && (!up || !sums), {x, up, dx, dup});
 }
 
 Choice MatmulCrossEntropy::Choose(const Target& target) const {

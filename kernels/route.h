@@ -121,21 +121,22 @@ struct Route {
   template <class Team>
   LS_TASK void Task(int64_t token, Team team) const {
     const Scores scores(logits, token, rule, team);
-    const uint32_t open = groups.count > 0 ? OpenGroups(scores, token, team) : 0;
+    const uint32_t open = groups.count > 0 ? OpenGroups(scores, token, team) : 1;
+    const int size = static_cast<int>(logits.cols) / (groups.count > 0 ? groups.count : 1);
     float last_merit = INFINITY;
     int last = -1;
     float sum = Scores::kTiny;
     for (int j = 0; j < choices.cols; ++j) {
       float merit = -INFINITY;
       int best = INT_MAX;
-      for (int e = team.index(); e < logits.cols; e += team.size()) {
-        if (groups.count > 0 &&
-            (open >> e / (static_cast<int>(logits.cols) / groups.count) & 1) == 0)
-          continue;
-        const float own = Merit(scores, token, e);
-        if (own > merit && (own < last_merit || (own == last_merit && e > last))) {
-          merit = own;
-          best = e;
+      for (int g = 0; g * size < logits.cols; ++g) {
+        const int end = (open >> g & 1) == 0 ? 0 : (g + 1) * size;
+        for (int e = g * size + team.index(); e < end; e += team.size()) {
+          const float own = Merit(scores, token, e);
+          if (own > merit && (own < last_merit || (own == last_merit && e > last))) {
+            merit = own;
+            best = e;
+          }
         }
       }
       last_merit = team.Max(merit);

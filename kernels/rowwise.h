@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cmath>
-
 #include "kernels/elementwise_update.h"
 #include "kernels/math.h"
 
@@ -21,50 +19,6 @@ template <class Team, class Body>
 LS_TASK void ForCols(int64_t cols, Team team, const Body& body) {
   for (int64_t col = team.index(); col < cols; col += team.size()) body(col);
 }
-
-// y = factor · x
-struct Scale {
-  static constexpr const char* kName = "scale";
-
-  In x;
-  Out y;
-  float factor = 1;
-
-  int64_t tasks() const { return y.rows; }
-  template <class Team>
-  LS_TASK void Task(int64_t row, Team team) const {
-    ForCols(y.cols, team, [&](int64_t i) { StoreAt(y, row, i, factor * LoadAt(x, row, i)); });
-  }
-
-  LS_SCALARS(factor)
-  auto operands() { return std::tie(x, y); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
-};
-
-// y = cap · tanh(x / cap). With `backward`, it multiplies y, a gradient, by that function's slope.
-struct SoftCap {
-  static constexpr const char* kName = "soft_cap";
-
-  In x;
-  Out y;
-  float cap = 1;
-  bool backward = false;
-
-  int64_t tasks() const { return y.rows; }
-  template <class Team>
-  LS_TASK void Task(int64_t row, Team team) const {
-    ForCols(y.cols, team, [&](int64_t i) {
-      const float t = tanhf(LoadAt(x, row, i) / cap);
-      StoreAt(y, row, i, backward ? LoadAt(y, row, i) * (1 - t * t) : cap * t);
-    });
-  }
-
-  LS_SCALARS(cap, backward)
-  auto operands() { return std::tie(x, y); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
-};
 
 // y = sigmoid(gate) · x, where `gate` has one column. Going backward `x` is the output's gradient,
 // y the input's, and `input` the forward pass's x.

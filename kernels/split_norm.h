@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "kernels/rowwise.h"
 
 // RMSNorm of rows whose columns lie on several ranks. Each pass is a RowDot, a sum of that over the

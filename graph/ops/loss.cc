@@ -7,7 +7,6 @@
 #include "kernels/elementwise.h"
 #include "kernels/matmul.h"
 #include "kernels/reduce.h"
-#include "kernels/rowwise.h"
 
 namespace lockstep {
 namespace {

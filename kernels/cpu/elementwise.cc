@@ -1,5 +1,7 @@
 #include "kernels/elementwise.h"
 
+#include <cmath>
+
 #include "kernels/cpu/loops.h"
 
 namespace lockstep::kernels {
@@ -21,6 +23,26 @@ void ScaleRows::OnCpu(Stream& /*stream*/) const {
     T* out = y.row<T>(row);
 #pragma omp simd
     for (int64_t i = 0; i < y.cols; ++i) out[i] = in[i] * factor;
+  });
+}
+
+void Scale::OnCpu(Stream& /*stream*/) const {
+  ParallelRows(y, [&]<class T>(int64_t row) {
+    const T* in = x.row<T>(row);
+    T* out = y.row<T>(row);
+#pragma omp simd
+    for (int64_t i = 0; i < y.cols; ++i) out[i] = in[i] * factor;
+  });
+}
+
+void SoftCap::OnCpu(Stream& /*stream*/) const {
+  ParallelRows(y, [&]<class T>(int64_t row) {
+    const T* in = x.row<T>(row);
+    T* out = y.row<T>(row);
+    for (int64_t i = 0; i < y.cols; ++i) {
+      const float t = std::tanh(in[i] / cap);
+      out[i] = backward ? out[i] * (1 - t * t) : cap * t;
+    }
   });
 }
 

@@ -8,12 +8,16 @@ namespace lockstep::kernels {
 
 // The hardware's tanh is one instruction, and its 11 bits are enough for bf16.
 template <class T>
+__device__ float Tanh(float x) {
+  if (std::is_same_v<T, float>) return tanhf(x);
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+template <class T>
 __device__ float Gate(const Curve& curve, float x) {
   if (std::is_same_v<T, float>) return curve.Gate(x);
-  asm("tanh.approx.f32 %0, %1;"
-      : "=f"(x)
-      : "f"(x * (curve.linear / 2 + curve.cubic / 2 * (x * x))));
-  return 0.5F * x + 0.5F;
+  return 0.5F * Tanh<T>(x * (curve.linear / 2 + curve.cubic / 2 * (x * x))) + 0.5F;
 }
 
 template <class T, int N>

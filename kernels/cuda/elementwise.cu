@@ -1,5 +1,6 @@
 #include "kernels/elementwise.h"
 
+#include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/launch.cuh"
 
 namespace lockstep::kernels {
@@ -16,10 +17,33 @@ struct AddPack : Add {
 };
 
 template <class T, int N>
-struct ScalePack : ScaleRows {
+struct ScaleRowsPack : ScaleRows {
   __device__ void operator()(int64_t row, int64_t col) const {
     auto values = Pack<T, N>::Load(x, row, col);
     for (int i = 0; i < N; ++i) values[i] *= *factors.row<float>(row);
+    values.Store(y, row, col);
+  }
+};
+
+template <class T, int N>
+struct ScalePack : Scale {
+  __device__ void operator()(int64_t row, int64_t col) const {
+    auto values = Pack<T, N>::Load(x, row, col);
+    for (int i = 0; i < N; ++i) values[i] *= factor;
+    values.Store(y, row, col);
+  }
+};
+
+template <class T, int N>
+struct SoftCapPack : SoftCap {
+  __device__ void operator()(int64_t row, int64_t col) const {
+    auto values = Pack<T, N>::Load(x, row, col);
+    const auto dy = backward ? Pack<T, N>::Load(y, row, col) : Pack<T, N>{};
+    const float inverse = 1 / cap;
+    for (int i = 0; i < N; ++i) {
+      const float t = Tanh<T>(values[i] * inverse);
+      values[i] = backward ? dy[i] * (1 - t * t) : cap * t;
+    }
     values.Store(y, row, col);
   }
 };
@@ -48,7 +72,17 @@ void Add::OnCuda(Stream& stream) const {
 
 void ScaleRows::OnCuda(Stream& stream) const {
   WithPacks(y.dtype, AllWide({x, y}),
+            [&]<class T, int N>() { ForEachPack<N>(stream, y, ScaleRowsPack<T, N>{*this}); });
+}
+
+void Scale::OnCuda(Stream& stream) const {
+  WithPacks(y.dtype, AllWide({x, y}),
             [&]<class T, int N>() { ForEachPack<N>(stream, y, ScalePack<T, N>{*this}); });
+}
+
+void SoftCap::OnCuda(Stream& stream) const {
+  WithPacks(y.dtype, AllWide({x, y}),
+            [&]<class T, int N>() { ForEachPack<N>(stream, y, SoftCapPack<T, N>{*this}); });
 }
 
 void Copy::OnCuda(Stream& stream) const {

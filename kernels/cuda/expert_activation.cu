@@ -43,12 +43,12 @@ struct BackwardTask : ExpertActivationBackward {
 }  // namespace
 
 void ExpertActivation::OnCuda(Stream& stream) const {
-  WithPacks(y.dtype, AllWide({halves, y}),
+  WithPacks(y.dtype, wide(),
             [&]<class T, int N>() { LaunchTasks<Warp>(stream, ForwardTask<T, N>{*this}); });
 }
 
 void ExpertActivationBackward::OnCuda(Stream& stream) const {
-  WithPacks(y.dtype, AllWide({halves, y, dhalves}),
+  WithPacks(y.dtype, wide(),
             [&]<class T, int N>() { LaunchTasks<Warp>(stream, BackwardTask<T, N>{*this}); });
 }
 

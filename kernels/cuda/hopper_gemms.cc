@@ -18,14 +18,14 @@ void GroupedMatmul::OnCuda(Stream& stream) const {
   if (!hopper::RunIfChosen(*this, stream)) OneByOne(stream);
 }
 
-template <>
-void ActivatedMatmul<ExpertActivation>::OnCuda(Stream& stream) const {
+template <class Activation>
+void ActivatedMatmul<Activation>::OnCuda(Stream& stream) const {
   if (!hopper::RunIfChosen(*this, stream)) RunUnfused(stream);
 }
 
-template <>
-void ActivatedMatmul<ExpertActivationBackward>::OnCuda(Stream& stream) const {
-  if (!hopper::RunIfChosen(*this, stream)) RunUnfused(stream);
-}
+template void ActivatedMatmul<ExpertActivation>::OnCuda(Stream&) const;
+template void ActivatedMatmul<ExpertActivationBackward>::OnCuda(Stream&) const;
+template void ActivatedMatmul<ClampedActivation>::OnCuda(Stream&) const;
+template void ActivatedMatmul<ClampedActivationBackward>::OnCuda(Stream&) const;
 
 }  // namespace lockstep::kernels

@@ -10,9 +10,11 @@
 
 namespace lockstep::kernels {
 
-// N consecutive elements of type T, widened in registers.
+// N consecutive elements of type T, widened in registers. Packs of 4 and 8 must be aligned.
 template <class T, int N>
 struct Pack {
+  using Words = std::conditional_t<N == 4, uint2, uint4>;  // of bf16
+
   float v[N];
 
   __device__ float& operator[](int i) { return v[i]; }
@@ -20,16 +22,16 @@ struct Pack {
 
   static __device__ Pack Load(const T* from) {
     Pack pack;
-    if constexpr (N == 1) {
-      pack[0] = *from;
+    if constexpr (N < 4) {
+      for (int i = 0; i < N; ++i) pack[i] = from[i];
     } else if constexpr (std::is_same_v<T, float>) {
 #pragma unroll
       for (int i = 0; i < N / 4; ++i) {
         reinterpret_cast<float4*>(pack.v)[i] = reinterpret_cast<const float4*>(from)[i];
       }
     } else {
-      const uint4 raw = *reinterpret_cast<const uint4*>(from);
-      const uint32_t pairs[] = {raw.x, raw.y, raw.z, raw.w};
+      const Words raw = *reinterpret_cast<const Words*>(from);
+      const auto* pairs = reinterpret_cast<const uint32_t*>(&raw);
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         pack[i] = __uint_as_float(i % 2 == 0 ? pairs[i / 2] << 16 : pairs[i / 2] & 0xFFFF0000);
@@ -39,8 +41,8 @@ struct Pack {
   }
 
   __device__ void Store(T* to) const {
-    if constexpr (N == 1) {
-      *to = v[0];
+    if constexpr (N < 4) {
+      for (int i = 0; i < N; ++i) to[i] = v[i];
     } else if constexpr (std::is_same_v<T, float>) {
 #pragma unroll
       for (int i = 0; i < N; i += 4) {
@@ -50,7 +52,11 @@ struct Pack {
       const auto pair = [&](int i) {
         return BitCast<uint32_t>(__nv_bfloat162_raw(__floats2bfloat162_rn(v[i], v[i + 1])));
       };
-      *reinterpret_cast<uint4*>(to) = {pair(0), pair(2), pair(4), pair(6)};
+      if constexpr (N == 4) {
+        *reinterpret_cast<Words*>(to) = {pair(0), pair(2)};
+      } else {
+        *reinterpret_cast<Words*>(to) = {pair(0), pair(2), pair(4), pair(6)};
+      }
     }
   }
 

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "kernels/attention.h"
+#include "kernels/experts.h"
 #include "kernels/fused_matmul.h"
 
 namespace lockstep::kernels {
@@ -35,14 +36,27 @@ TEST(KernelChoice, AttentionTakesTheFastestThatHasItsVariant) {
   EXPECT_EQ(BackwardWith({.head_dim = 256}).PricingOn(kA100).kind, KernelKind::kPlainAttention);
 }
 
-TEST(KernelChoice, HopperDeclinesAGatedGelu) {
+TEST(KernelChoice, HopperFusesBothGatedActivations) {
   const Tensor c = Bf16s(64, 128);
   MatmulActivation k = {{c.Cols(0, 64), c.Cols(64, 64), Bf16s(64, 64)},
                         {.a = Bf16s(64, 32), .b = Bf16s(128, 32), .c = c, .transpose_b = true}};
   EXPECT_EQ(k.Choose(kH100).backend, Backend::kHopper);
   EXPECT_EQ(k.Choose(kA100).backend, Backend::kUnfused);
   k.kind = Nonlinearity::kGeluTanh;
-  EXPECT_EQ(k.Choose(kH100).backend, Backend::kUnfused);
+  EXPECT_EQ(k.Choose(kH100).backend, Backend::kHopper);
+}
+
+TEST(KernelChoice, HopperFusesClampedExpertsOfAlignedWidths) {
+  const auto on_hopper = [](int64_t width) {
+    const Tensor starts = Tensor::Dense(DType::kI32, 3, 1);
+    const Tensor halves = Bf16s(64, 2 * width);
+    const ActivatedMatmul<ClampedActivation> k = {
+        {Bf16s(64, 32), Bf16s(4 * width, 32), starts, halves},
+        {.halves = halves, .bias = Bf16s(4 * width, 1), .starts = starts, .y = Bf16s(64, width)}};
+    return k.Choose(kH100).backend;
+  };
+  EXPECT_EQ(on_hopper(2880), Backend::kHopper);
+  EXPECT_EQ(on_hopper(2884), Backend::kUnfused);
 }
 
 TEST(AttentionFlops, CountOnlyThePairsInTheWindow) {

@@ -34,8 +34,9 @@ using AllKernels =
                NormBackward, SortChoices, AddressRows, SpreadRows, CollectRows, FillNormal, Dropout,
                ColumnSum, Sum, Rope, Route, RouteBackward, QueueChoices, TallyQueues, DropChoices,
                CountChoices, Rebalance, Scale, SoftCap, SigmoidGate, RowDot, SplitNorm, LatentKeys,
-               LatentKeysBackward, ClampedActivation, GroupedColumnSum, ScatterWeights,
-               GatherWeightGradients>;
+               LatentKeysBackward, ClampedActivation, ClampedActivationBackward,
+               ActivatedMatmul<ClampedActivation>, ActivatedMatmul<ClampedActivationBackward>,
+               GroupedColumnSum, ScatterWeights, GatherWeightGradients>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

@@ -31,20 +31,20 @@ struct Factors {
 
 class FusedMatmul : public KernelTest {
  protected:
-  // Each pair among a size's 8 rounds has another mix of gates and FP8.
-  void ForVariants(
-      const std::function<void(int64_t rows, int64_t width, bool gated, bool fp8)>& body) {
+  // Each pair among a size's 12 rounds has another mix of GELU, SwiGLU or GeGLU, and FP8.
+  void ForVariants(const std::function<void(int64_t rows, int64_t width, bool gated,
+                                            Nonlinearity kind, bool fp8)>& body) {
     int round = 0;
     const bool on_gpu = std::get<0>(GetParam()) == DeviceKind::kCuda;
     ForRounds(
         [&] {
-          const bool large = round >= 8 && wide();
-          const bool gated = round / 2 % 2 == 1;
-          const bool fp8 = round++ / 4 % 2 == 1 && dtype() == DType::kBf16;
-          body(large ? Between(2400, 2600) : Between(1, 300), (large ? 3072 : 0) + Side(250), gated,
-               fp8);
+          const bool large = round >= 12 && wide();
+          const int variant = round / 2 % 3;
+          const bool fp8 = round++ / 6 % 2 == 1 && dtype() == DType::kBf16;
+          body(large ? Between(2400, 2600) : Between(1, 300), (large ? 3072 : 0) + Side(250),
+               variant > 0, variant == 1 ? Nonlinearity::kSilu : Nonlinearity::kGeluTanh, fp8);
         },
-        on_gpu && dtype() == DType::kBf16 ? 16 : 8);
+        on_gpu && dtype() == DType::kBf16 ? 24 : 12);
   }
 
   Factors Draw(int64_t rows, int64_t cols, DType type, bool turned) {
@@ -76,48 +76,31 @@ class FusedMatmul : public KernelTest {
 LS_INSTANTIATE_KERNEL_SUITE(FusedMatmul);
 
 TEST_P(FusedMatmul, Activation) {
-  ForVariants([&](int64_t rows, int64_t width, bool gated, bool fp8) {
+  ForVariants([&](int64_t rows, int64_t width, bool gated, Nonlinearity kind, bool fp8) {
     const Array c = Blank(rows, gated ? 2 * width : width);
     const Array y = Blank(rows, width);
     Factors f = Draw(rows, c.cols, fp8 ? DType::kE4M3 : dtype(), /*turned=*/true);
     if (!gated || rows % 2 == 0)
       f.bias = Filled(dtype(), c.cols, 1, [&](auto, auto) { return Between(-1, 1); });
     const kernels::ActivationForward next = {c.Cols(0, width),
-                                             gated ? c.Cols(width, width) : Tensor{}, y,
-                                             gated ? Nonlinearity::kSilu : Nonlinearity::kGeluTanh};
+                                             gated ? c.Cols(width, width) : Tensor{}, y, kind};
     ExpectAsApart(kernels::MatmulActivation{next, f.Into(c)}, {c, y});
   });
 }
 
 TEST_P(FusedMatmul, ActivationBackward) {
-  ForVariants([&](int64_t rows, int64_t width, bool gated, bool fp8) {
+  ForVariants([&](int64_t rows, int64_t width, bool gated, Nonlinearity kind, bool fp8) {
     const Array x = Random(rows, gated ? 2 * width : width);
     const Array dx = Blank(rows, x.cols);
     const Array dy = Blank(rows, width);
     const Array sums = gated ? Array{} : Random(DType::kF32, width, 1);
     const Factors f = Draw(rows, width, fp8 ? DType::kE5M2 : dtype(), /*turned=*/fp8);
     const auto right = [&](const Tensor& t) { return gated ? t.Cols(width, width) : Tensor{}; };
-    const kernels::ActivationBackward next = {
-        x.Cols(0, width),  right(x),  dy,
-        dx.Cols(0, width), right(dx), gated ? Nonlinearity::kSilu : Nonlinearity::kGeluTanh};
+    const kernels::ActivationBackward next = {x.Cols(0, width),  right(x),  dy,
+                                              dx.Cols(0, width), right(dx), kind};
     ExpectAsApart(kernels::MatmulActivationBackward{next, f.Into(dy), sums}, {dx});
     if (sums) ExpectColumnSums(sums, dx);
   });
-}
-
-// Hopper's kernel has no such epilogue, and must decline it.
-TEST_P(FusedMatmul, GatedGelu) {
-  ForRounds(
-      [&] {
-        const int64_t width = Side(250);
-        const Array c = Blank(Between(1, 300), 2 * width);
-        const Array y = Blank(c.rows, width);
-        const Factors f = Draw(c.rows, c.cols, dtype(), /*turned=*/true);
-        const kernels::ActivationForward next = {c.Cols(0, width), c.Cols(width, width), y,
-                                                 Nonlinearity::kGeluTanh};
-        ExpectAsApart(kernels::MatmulActivation{next, f.Into(c)}, {c, y});
-      },
-      2);
 }
 
 // Row 1 has no target, and the logits of every third row lie hundreds apart.

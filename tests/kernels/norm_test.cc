@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/split_norm.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace lockstep::test {
@@ -13,7 +14,7 @@ constexpr double kEps = 1e-3;
 
 // In float64, over all runs end to end.
 struct NormReference {
-  NormReference(const Array& x, const Array& weight, const Array& dy, bool centred)
+  NormReference(const Array& x, const Array& weight, const Array& dy, bool centred, double offset)
       : dweight(weight.rows), dbias(weight.rows) {
     const int64_t n = weight.rows;
     for (int64_t start = 0; start < x.size(); start += n) {
@@ -28,7 +29,7 @@ struct NormReference {
       for (int64_t i = start; i < start + n; ++i)
         normal.push_back((x.values[i] - mean) / deviation);
 
-      const auto g = [&](int64_t i) { return dy.values[i] * weight(i % n); };
+      const auto g = [&](int64_t i) { return dy.values[i] * (weight(i % n) + offset); };
       const double shift = centred ? average(g) : 0;
       const double stretch = average([&](auto i) { return g(i) * normal[i]; });
       for (int64_t i = start; i < start + n; ++i) {
@@ -47,6 +48,7 @@ TEST_P(Norm, ForwardAndBackward) {
   const auto check = [&] {
     const bool centred = round / 2 % 2 == 1;
     const bool fused = round / 4 % 2 == 1;
+    const float offset = round % 3 == 0 ? 1 : 0;
     const int64_t n = 8 + Width(std::array{120, 3000, 20000}[round++ / 8]);
     const Array x = Random(Between(1, n < 200 ? 900 : 9), n * (n < 200 ? Between(1, 3) : 1));
     const Array weight = Random(n, 1);
@@ -55,14 +57,15 @@ TEST_P(Norm, ForwardAndBackward) {
     const Array sum = fused ? Blank(x.rows, x.cols) : Array{};
     const Array y = Blank(x.rows, x.cols);
     const Array statistics = Blank(DType::kF32, x.size() / n, 2, /*dense=*/true);
-    Run(kernels::NormForward{x, residual, weight, bias, sum, y, statistics, kEps});
+    Run(kernels::NormForward{x, residual, weight, bias, sum, y, statistics, kEps, {}, offset});
     if (fused) ExpectNear(sum, [&](auto i, auto j) { return x(i, j) + residual(i, j); });
 
     const Array input = fused ? Read(sum) : x;
     const Array dy = Random(x.rows, x.cols);
-    const NormReference expected(input, weight, dy, centred);
+    const NormReference expected(input, weight, dy, centred, offset);
     ExpectNear(y, [&](auto i, auto j) {
-      return expected.normal[i * x.cols + j] * weight(j % n) + (centred ? bias(j % n) : 0);
+      return expected.normal[i * x.cols + j] * (weight(j % n) + offset) +
+             (centred ? bias(j % n) : 0);
     });
 
     const Array dx = Blank(x.rows, x.cols);
@@ -70,7 +73,7 @@ TEST_P(Norm, ForwardAndBackward) {
     const Array dbias = centred ? Random(DType::kF32, n, 1) : Array{};
     const Array sums = centred && x.cols == n ? Random(DType::kF32, n, 1) : Array{};
     Run(kernels::NormBackward{
-        input, weight, statistics, dy, residual, dx, dweight, dbias, {}, sums});
+        input, weight, statistics, dy, residual, dx, dweight, dbias, {}, sums, offset});
     if (sums) ExpectColumnSums(sums, dx);
     const Elements total = [&](auto i, auto j) {
       return expected.dx[i * x.cols + j] + (fused ? residual(i, j) : 0);
@@ -80,6 +83,44 @@ TEST_P(Norm, ForwardAndBackward) {
     if (centred) ExpectNear(dbias, [&](auto i, auto) { return dbias(i) + expected.dbias[i]; });
   };
   ForRounds(check, 24);
+}
+
+// Two ranks hold the columns, and the test adds up their dots.
+TEST_P(Norm, SplitOverRanks) {
+  ForRounds([&] {
+    const int64_t half = 8 + Width(300);
+    const Array x = Random(Between(1, 20), 2 * half);
+    const Array dy = Random(x.rows, x.cols);
+    const Array weight = Random(x.cols, 1);
+    const auto own = [&](const Tensor& t, int64_t rank) { return t.Cols(rank * half, half); };
+    const auto summed = [&](const Array& other, bool weighted) {
+      std::vector<Array> dots;
+      for (const int rank : {0, 1}) {
+        const Array part = Blank(DType::kF32, x.rows, 1);
+        Run(kernels::RowDot{own(other, rank), own(x, rank),
+                            weighted ? weight.Part(rank, 2) : Tensor{}, part});
+        dots.push_back(Read(part));
+      }
+      return Filled(DType::kF32, x.rows, 1, [&](auto i, auto) { return dots[0](i) + dots[1](i); });
+    };
+    const Array squares = summed(x, /*weighted=*/false);
+    const Array dots = summed(dy, /*weighted=*/true);
+    const Array y = Blank(x.rows, x.cols);
+    const Array dx = Blank(x.rows, x.cols);
+    const Array terms = Blank(x.rows, x.cols);
+    const auto count = static_cast<float>(x.cols);
+    for (const int rank : {0, 1}) {
+      const Tensor gain = weight.Part(rank, 2);
+      Run(kernels::SplitNorm{own(x, rank), gain, squares, own(y, rank), count, kEps});
+      Run(kernels::SplitNorm{own(x, rank), gain, squares, own(dx, rank), count, kEps, own(dy, rank),
+                             dots, own(terms, rank)});
+    }
+
+    const NormReference expected(x, weight, dy, /*centred=*/false, /*offset=*/0);
+    ExpectNear(y, [&](auto i, auto j) { return expected.normal[i * x.cols + j] * weight(j); });
+    ExpectNear(dx, [&](auto i, auto j) { return expected.dx[i * x.cols + j]; });
+    ExpectNear(terms, [&](auto i, auto j) { return expected.normal[i * x.cols + j] * dy(i, j); });
+  });
 }
 
 }  // namespace

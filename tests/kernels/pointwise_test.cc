@@ -3,6 +3,7 @@
 
 #include "kernels/activation.h"
 #include "kernels/adamw.h"
+#include "kernels/elementwise.h"
 #include "kernels/random.h"
 #include "kernels/rope.h"
 #include "tests/kernels/kernel_test.h"
@@ -18,10 +19,13 @@ double Gelu(double x) {
 }
 
 TEST_P(Pointwise, Activations) {
+  int round = 0;
   ForRounds([&] {
-    const bool gated = Between(0, 1) == 1;
-    const auto kind = gated ? kernels::Nonlinearity::kSilu : kernels::Nonlinearity::kGeluTanh;
-    const auto f = gated ? Silu : Gelu;
+    const int variant = round++ / 2 % 3;  // GELU, SwiGLU, GeGLU
+    const bool gated = variant > 0;
+    const auto kind =
+        variant == 1 ? kernels::Nonlinearity::kSilu : kernels::Nonlinearity::kGeluTanh;
+    const auto f = variant == 1 ? Silu : Gelu;
     const Array x = Random(dtype(), Between(1, 30), Width(500), Between(0, 2) == 0 ? 40 : 2);
     const Array up = gated ? Random(x.rows, x.cols) : Array{};
     const Elements factor = [&](auto i, auto j) { return gated ? up(i, j) : 1; };
@@ -38,6 +42,29 @@ TEST_P(Pointwise, Activations) {
       return dy(i, j) * factor(i, j) * (f(x(i, j) + 1e-5) - f(x(i, j) - 1e-5)) / 2e-5;
     });
     if (gated) ExpectNear(dup, [&](auto i, auto j) { return dy(i, j) * f(x(i, j)); });
+  });
+}
+
+TEST_P(Pointwise, Scale) {
+  ForRounds([&] {
+    const Array x = Random(Between(1, 30), Width(500));
+    const Array y = Blank(x.rows, x.cols);
+    Run(kernels::Scale{x, y, -50.5});
+    ExpectNear(y, [&](auto i, auto j) { return -50.5 * x(i, j); });
+  });
+}
+
+TEST_P(Pointwise, SoftCap) {
+  ForRounds([&] {
+    const Array x = Random(dtype(), Between(1, 30), Width(500), Between(0, 1) == 0 ? 30 : 0.1);
+    const Array y = Blank(x.rows, x.cols);
+    const Array gradient = Random(x.rows, x.cols);
+    Run(kernels::SoftCap{x, y, 30});
+    Run(kernels::SoftCap{x, gradient, 30, /*backward=*/true});
+    ExpectNear(y, [&](auto i, auto j) { return 30 * std::tanh(x(i, j) / 30); });
+    ExpectNear(gradient, [&](auto i, auto j) {
+      return gradient(i, j) / std::pow(std::cosh(x(i, j) / 30), 2);
+    });
   });
 }
 

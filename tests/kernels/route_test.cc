@@ -40,6 +40,14 @@ Row WeightsOf(const Row& logits, const Row& choices, RouteRule rule) {
   return weights;
 }
 
+// The indices of `keys` from the largest down, and of equals the first.
+Row Ranking(const Row& keys) {
+  Row order(keys.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](double i) { return keys[std::lround(i)]; });
+  return order;
+}
+
 // The logits take few values, so there are many ties.
 TEST_P(Routing, TakesTheBestExpertsAndOfEqualsTheFirst) {
   ForRounds([&] {
@@ -61,13 +69,56 @@ TEST_P(Routing, TakesTheBestExpertsAndOfEqualsTheFirst) {
     for (int64_t token = 0; token < tokens; ++token) {
       Row keys = ScoresOf(RowOf(logits, token), rule);
       for (int64_t e = 0; bias && e < experts; ++e) keys[e] += bias(e);
-      std::vector<int> order(experts);
-      std::iota(order.begin(), order.end(), 0);
-      std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return keys[a] > keys[b]; });
+      const Row order = Ranking(keys);
       ASSERT_EQ(RowOf(chosen, token), Row(order.begin(), order.begin() + k));
     }
     ExpectNear(weights, [&](int64_t token, int64_t j) {
       return WeightsOf(RowOf(logits, token), RowOf(chosen, token), rule)[j];
+    });
+  });
+}
+
+// Scores are 0, 1/2 or 1 and biases are eighths, so all sums are exact and many are equal.
+TEST_P(Routing, ChoosesOnlyInTheBestGroups) {
+  ForRounds([&] {
+    const auto count = static_cast<int>(Between(2, wide() ? 8 : kMaxExpertGroups));
+    const ExpertGroups groups = {count, static_cast<int>(Between(1, count - 1))};
+    const int64_t size = Between(2, wide() ? 70 : 5);
+    const int64_t k = Between(1, std::min<int64_t>(groups.top * size, 8));
+    const Array logits = Filled(DType::kF32, Between(1, 40), count * size, [&](auto, auto) {
+      return Between(0, size) < 3 ? 200 * Between(0, 1) : -200;
+    });
+    const Array bias =
+        Filled(DType::kF32, logits.cols, 1, [&](auto, auto) { return Between(-9, 3) / 8.0; });
+    const Array choices = Filled(
+        DType::kI32, logits.rows, k, [](auto, auto) { return -7; }, true);
+    const Array weights = Blank(DType::kF32, logits.rows, k);
+    Run(Route{.logits = logits,
+              .bias = bias,
+              .choices = choices,
+              .weights = weights,
+              .rule = {.sigmoid = true, .normalize = false, .scale = 2.5},
+              .groups = groups});
+
+    const auto score = [&](int64_t token, int64_t e) { return 0.5 + logits(token, e) / 400; };
+    const Array chosen = Read(choices);
+    for (int64_t token = 0; token < logits.rows; ++token) {
+      Row merits;
+      for (int64_t e = 0; e < logits.cols; ++e) merits.push_back(score(token, e) + bias(e));
+      Row of_groups;
+      for (int64_t g = 0; g < count; ++g) {
+        Row own(merits.begin() + g * size, merits.begin() + (g + 1) * size);
+        std::ranges::sort(own, std::greater());
+        of_groups.push_back(own[0] + own[1]);
+      }
+      const Row best_groups = Ranking(of_groups);
+      for (int place = groups.top; place < count; ++place)
+        std::fill_n(merits.begin() + std::lround(best_groups[place]) * size, size, -INFINITY);
+      const Row best = Ranking(merits);
+      ASSERT_EQ(RowOf(chosen, token), Row(best.begin(), best.begin() + k));
+    }
+    ExpectNear(weights, [&](int64_t token, int64_t j) {
+      return 2.5 * score(token, std::lround(chosen(token, j)));
     });
   });
 }

@@ -22,8 +22,9 @@ __device__ float DequantScale(const Matmul& k) {
               : 1;
 }
 
-// If gated, a tile's left half is gate, and its right half the same columns of up.
-template <bool kFp8, bool kGated>
+// If gated, a tile's left half is gate, and its right half the same columns of up. The nonlinearity
+// is then kKind, so that SwiGLU pays nothing for GeGLU's cubic term.
+template <bool kFp8, bool kGated, Nonlinearity kKind>
 struct ActivationEpilogue {
   static constexpr int kHalf = kTileCols / 2;
 
@@ -44,7 +45,7 @@ struct ActivationEpilogue {
     constexpr int kPacks = kGated ? AccumFragment::kPacks / 2 : AccumFragment::kPacks;
     const float scale = DequantScale<kFp8>(k.gemm);
     if (k.gemm.bias) AddBias(acc, 1 / scale);
-    const Curve curve(kGated ? Nonlinearity::kSilu : k.kind);
+    const Curve curve(kGated ? kKind : k.kind);
     AmaxFinder<Bf16> finder;
 #pragma unroll
     for (int i = 0; i < AccumFragment::kRows * kPacks; ++i) {
@@ -67,7 +68,7 @@ struct ActivationEpilogue {
 };
 
 // For a bias's gradient, `k.sums`, each warp leaves its rows' column sums in a row of `parts`.
-template <bool kFp8, bool kGated>
+template <bool kFp8, bool kGated, Nonlinearity kKind>
 struct ActivationBackwardEpilogue {
   static constexpr int kCount = AccumFragment::kRows * AccumFragment::kPacks;
   static constexpr int kAhead = CpAsyncRing::kSlots / (kGated ? 2 : 1);  // packs in flight
@@ -98,7 +99,7 @@ struct ActivationBackwardEpilogue {
 
   __device__ void Finish(AccumFragment& acc, const CpAsyncRing& ring) const {
     const float scale = DequantScale<kFp8>(k.gemm);
-    const Curve curve(kGated ? Nonlinearity::kSilu : k.kind);
+    const Curve curve(kGated ? kKind : k.kind);
     AmaxFinder<Bf16> finder;
     Pack<float, kWide> sums[AccumFragment::kPacks] = {};
 #pragma unroll
@@ -142,12 +143,18 @@ struct ActivationBackwardEpilogue {
 };
 
 // After a GEMM in bf16, the result's amax is left to a kernel of its own.
-template <template <bool, bool> class Epilogue, class InBf16, class InFp8, class K, class... More>
+template <template <bool, bool, Nonlinearity> class Epilogue, class InBf16, class InFp8, class K,
+          class... More>
 void LaunchWith(const K& k, Stream& stream, const More&... more) {
-  LS_CHECK(!k.up || k.kind == Nonlinearity::kSilu);
+  using enum Nonlinearity;
   const auto launch = [&]<class Ops, bool kFp8>() {
-    k.up ? LaunchDenseGemm<Ops>(k.gemm, Epilogue<kFp8, true>{k, more...}, stream)
-         : LaunchDenseGemm<Ops>(k.gemm, Epilogue<kFp8, false>{k, more...}, stream);
+    if (!k.up) {
+      LaunchDenseGemm<Ops>(k.gemm, Epilogue<kFp8, false, kSilu>{k, more...}, stream);
+    } else if (k.kind == kSilu) {
+      LaunchDenseGemm<Ops>(k.gemm, Epilogue<kFp8, true, kSilu>{k, more...}, stream);
+    } else {
+      LaunchDenseGemm<Ops>(k.gemm, Epilogue<kFp8, true, kGeluTanh>{k, more...}, stream);
+    }
   };
   if (IsFp8(k.gemm.a.dtype)) {
     ResetAmax(k.amax, stream);

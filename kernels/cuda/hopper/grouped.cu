@@ -1,20 +1,35 @@
 #include "kernels/cuda/hopper/hopper.h"
 
+#include "kernels/cuda/hopper/clamped_epilogues.cuh"
 #include "kernels/cuda/hopper/grouped_gemm.cuh"
 
 namespace lockstep::kernels::hopper {
 namespace {
 
 // Adds up the tiles' shares of each routing weight's gradient.
-struct SumParts : SwiGluBackwardEpilogue {
+struct SumParts {
   __device__ void operator()(int64_t row, int64_t /*col*/) const {
-    const int entry = *k.entries.row<int>(row);
+    const int entry = *entries.row<int>(row);
     if (entry < 0) return;
     float sum = 0;
     for (int part = 0; part < parts.cols; ++part) sum += parts.row<float>(row)[part];
-    k.dweights.data<float>()[entry] = sum;
+    dweights.data<float>()[entry] = sum;
   }
+
+  Tensor entries;
+  Tensor parts;
+  Tensor dweights;
 };
+
+template <class Epilogue, class K>
+void RunBackward(const K& k, const Tensor& entries, Stream& stream) {
+  static_assert(K::kColsOfAPart == kGroupedTile);
+  const Tensor parts =
+      Tensor::Dense(DType::kF32, entries.rows, CeilDiv(k.gemm.c.cols, kGroupedTile),
+                    stream.Scratch(k.ScratchBytes(stream.target())) + sizeof(int));
+  LaunchGroupedGemm<Form::kInputGradient>(k.gemm, Epilogue{k.activation, parts}, stream);
+  ForEachPack<1>(stream, entries, SumParts{entries, parts, k.activation.dweights});
+}
 
 }  // namespace
 
@@ -34,13 +49,15 @@ void Run(const ActivatedMatmul<ExpertActivation>& k, Stream& stream) {
 }
 
 void Run(const ActivatedMatmul<ExpertActivationBackward>& k, Stream& stream) {
-  static_assert(ActivatedMatmul<ExpertActivationBackward>::kColsOfAPart == kGroupedTile);
-  const Tensor& y = k.activation.y;
-  std::byte* scratch = stream.Scratch(k.ScratchBytes(stream.target())) + sizeof(int);
-  const SwiGluBackwardEpilogue epilogue = {
-      k.activation, Tensor::Dense(DType::kF32, y.rows, CeilDiv(y.cols, kGroupedTile), scratch)};
-  LaunchGroupedGemm<Form::kInputGradient>(k.gemm, epilogue, stream);
-  ForEachPack<1>(stream, k.activation.entries, SumParts{epilogue});
+  RunBackward<SwiGluBackwardEpilogue>(k, k.activation.entries, stream);
+}
+
+void Run(const ActivatedMatmul<ClampedActivation>& k, Stream& stream) {
+  LaunchGroupedGemm<Form::kForward>(k.gemm, ClampedEpilogue{k.activation}, stream);
+}
+
+void Run(const ActivatedMatmul<ClampedActivationBackward>& k, Stream& stream) {
+  RunBackward<ClampedBackwardEpilogue>(k, k.activation.forward.entries, stream);
 }
 
 }  // namespace lockstep::kernels::hopper

@@ -20,6 +20,10 @@ inline constexpr int kStripRows = accum::kWarpRows;
 
 inline __device__ int Lane() { return threadIdx.x % 32; }
 
+inline __device__ void PrefetchToL2(const void* line) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+}
+
 // Some columns of a strip in shared memory, with TMA's 128-byte swizzle.
 struct StagingBox {
   __device__ std::byte* At(int row, int byte) { return bytes[row] + (byte ^ (row % 8 * 16)); }
@@ -104,14 +108,36 @@ struct WeightedStrip {
   // A row that may be read, even past the group's end.
   __device__ int SafeRow(int pass) const { return min(Row(pass), end - 1); }
   static __device__ int Col() { return Lane() % 8 * kWide; }
-  static __device__ Values Read(StagingBox& box, int pass) {
-    return Values::Load(
-        reinterpret_cast<Bf16*>(box.At(4 * pass + Lane() / 8, Col() * sizeof(Bf16))));
+  template <int N = kWide>
+  static __device__ Pack<Bf16, N> Read(StagingBox& box, int pass, int col = Col()) {
+    return Pack<Bf16, N>::Load(
+        reinterpret_cast<Bf16*>(box.At(4 * pass + Lane() / 8, col * sizeof(Bf16))));
+  }
+
+  // Adds up the lanes' terms of each row, into column `col` of `sums`.
+  __device__ void StoreSums(const float (&terms)[kPasses], const Tensor& sums, int col) const {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const float sum = WarpReduce(terms[pass], Plus{}, 8);
+      if (Col() == 0 && Row(pass) < end) sums.row<float>(Row(pass))[col] = sum;
+    }
   }
 
   int first;
   int end;
   float weights[kPasses];
+};
+
+// A pack as it lies in memory, where it takes half the registers.
+struct RawPack {
+  static __device__ RawPack Load(const Bf16* from) {
+    return {*reinterpret_cast<const uint4*>(from)};
+  }
+  __device__ WeightedStrip::Values Widened() const {
+    return WeightedStrip::Values::Load(reinterpret_cast<const Bf16*>(&words));
+  }
+
+  uint4 words;
 };
 
 // A tile's left half is gate, and its right half the same columns of up.
@@ -162,17 +188,17 @@ struct SwiGluBackwardEpilogue {
     // L2 fetches the whole strip of gate and up, while the first box of it is worked on.
     for (int pass = 0; pass < kPasses; ++pass) {
       const int col = min(tile.col + Lane() % 4 * strip.kCols, width - 1) + Lane() / 4 % 2 * width;
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(k.halves.row<Bf16>(strip.SafeRow(pass)) + col));
+      PrefetchToL2(k.halves.row<Bf16>(strip.SafeRow(pass)) + col);
     }
     float dweights[kPasses] = {};
 #pragma unroll
     for (int first = 0; first < kGroupedTile; first += strip.kCols) {
       const int col = tile.col + first + strip.Col();
-      uint4 halves[kPasses][2];
+      RawPack halves[kPasses][2];
 #pragma unroll
       for (int i = 0; i < 2 * kPasses; ++i) {
-        halves[i / 2][i % 2] = *reinterpret_cast<const uint4*>(
-            k.halves.row<Bf16>(strip.SafeRow(i / 2)) + min(col, width - kWide) + i % 2 * width);
+        halves[i / 2][i % 2] = RawPack::Load(k.halves.row<Bf16>(strip.SafeRow(i / 2)) +
+                                             min(col, width - kWide) + i % 2 * width);
       }
       __syncwarp();
       staging[0].Fill<Bf16>(acc, first);
@@ -180,19 +206,12 @@ struct SwiGluBackwardEpilogue {
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
         if (strip.Row(pass) >= strip.end || col >= width) continue;
-        const auto half = [&](int i) {
-          return WeightedStrip::Values::Load(reinterpret_cast<Bf16*>(&halves[pass][i]));
-        };
-        dweights[pass] += Differentiate(k, strip.Row(pass), col, strip.weights[pass], half(0),
-                                        half(1), strip.Read(staging[0], pass));
+        dweights[pass] +=
+            Differentiate(k, strip.Row(pass), col, strip.weights[pass], halves[pass][0].Widened(),
+                          halves[pass][1].Widened(), strip.Read(staging[0], pass));
       }
     }
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const float sum = WarpReduce(dweights[pass], Plus{}, 8);
-      if (strip.Col() == 0 && strip.Row(pass) < strip.end)
-        parts.row<float>(strip.Row(pass))[tile.col / kGroupedTile] = sum;
-    }
+    strip.StoreSums(dweights, parts, tile.col / kGroupedTile);
   }
 
   ExpertActivationBackward k;

@@ -90,7 +90,7 @@ class Cta {
       const Tile tile = shared_.tiles.Take(turn);
       if (tile.group < 0) return cute::tma_store_wait<0>();
       const int band = BandOf(tile, warp / 4);
-      if (kWgrad || tile.begin + band < tile.end) {
+      if (band < (kWgrad ? static_cast<int>(params_.k.a.cols) : tile.end - tile.begin)) {
         const auto strip = params_.epilogue.Begin(tile, band + warp % 4 * kStripRows);
         Mainloop(tile, warp / 4, acc);
         params_.epilogue.Finish(tile, strip, acc, shared_.staging[warp]);
@@ -135,7 +135,7 @@ class Cta {
     }
   }
 
-  // A band past the group's end has no work, but the producers count on its warps' arrivals.
+  // A band below the group's result has no work, but the producers count on its warps' arrivals.
   __device__ void SkipTile(const Tile& tile) {
     for (int k = 0; k < SizeK(tile); k += kBox) {
       shared_.pipeline.ConsumerWait(step_);

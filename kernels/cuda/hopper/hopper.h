@@ -2,6 +2,7 @@
 
 #include "core/device/cuda/runtime.h"
 #include "kernels/attention.h"
+#include "kernels/clamped_experts.h"
 #include "kernels/expert_activation.h"
 #include "kernels/fused_matmul.h"
 
@@ -12,6 +13,8 @@ namespace lockstep::kernels::hopper {
 void Run(const GroupedMatmul& kernel, Stream& stream);
 void Run(const ActivatedMatmul<ExpertActivation>& kernel, Stream& stream);
 void Run(const ActivatedMatmul<ExpertActivationBackward>& kernel, Stream& stream);
+void Run(const ActivatedMatmul<ClampedActivation>& kernel, Stream& stream);
+void Run(const ActivatedMatmul<ClampedActivationBackward>& kernel, Stream& stream);
 void Run(const MatmulActivation& kernel, Stream& stream);
 void Run(const MatmulActivationBackward& kernel, Stream& stream);
 void Run(const MatmulCrossEntropy& kernel, Stream& stream);
