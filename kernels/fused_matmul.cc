@@ -39,4 +39,9 @@ Choice MatmulCrossEntropy::Choose(const Target& target) const {
   return ChooseFused(target, gemm, has_form && !statistics, {logits});
 }
 
+Choice MatmulLatentKeys::Choose(const Target& target) const {
+  const bool has_form = gemm.transpose_b && gemm.a.dtype == DType::kBf16 && !gemm.bias;
+  return ChooseFused(target, gemm, has_form && sizes.wide(), {rotary, k, v});
+}
+
 }  // namespace lockstep::kernels

@@ -4,6 +4,7 @@
 
 #include "kernels/activation.h"
 #include "kernels/cross_entropy.h"
+#include "kernels/latent_keys.h"
 #include "kernels/matmul.h"
 #include "kernels/reduce.h"
 
@@ -85,6 +86,29 @@ struct MatmulCrossEntropy : CrossEntropy {
   }
   LS_SCALARS(gemm, slice, z_weight)
   auto operands() { return std::tuple_cat(gemm.operands(), CrossEntropy::operands()); }
+
+  void RunUnfused(Stream& stream) const {
+    Launch(stream, gemm);
+    Launch<Epilogue>(stream, *this);
+  }
+  void OnCpu(Stream& stream) const { RunUnfused(stream); }
+  void OnCuda(Stream& stream) const;
+};
+
+// kv is the GEMM's c, which may stay unwritten.
+struct MatmulLatentKeys : LatentKeys {
+  using Epilogue = LatentKeys;
+  static constexpr const char* kName = "matmul+latent_keys";
+  static constexpr Traits kTraits = {.kind = KernelKind::kFusedMatmul};
+
+  Matmul gemm;
+
+  double flops() const { return gemm.flops(); }
+  int64_t extra_bytes() const { return -2 * gemm.c.bytes(); }
+  Choice Choose(const Target& target) const;
+  int64_t ScratchBytes(const Target& target) const { return gemm.ScratchBytes(target); }
+  LS_SCALARS(gemm, sizes)
+  auto operands() { return std::tuple_cat(gemm.operands(), LatentKeys::operands()); }
 
   void RunUnfused(Stream& stream) const {
     Launch(stream, gemm);

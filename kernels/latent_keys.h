@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/alignment.h"
 #include "kernels/kernel.h"
 
 // In multi-head latent attention (MLA) a head's key is its own part, and then a rotary part that
@@ -9,6 +10,7 @@ namespace lockstep::kernels {
 struct LatentHeads {
   LS_PORTABLE int key() const { return own + shared; }
   LS_PORTABLE int latent() const { return own + value; }  // a head's columns of `kv`
+  bool wide() const { return (own | shared | value) % kWide == 0; }
 
   int heads = 0;
   int own = 0;

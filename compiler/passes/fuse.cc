@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "graph/use_def.h"
@@ -11,6 +12,7 @@
 #include "kernels/fused_matmul.h"
 #include "kernels/norm.h"
 #include "kernels/rope.h"
+#include "kernels/sandwich_norm.h"
 
 // A rule only proposes one kernel for two instructions. Whether that keeps the routine's meaning is
 // decided for all rules alike, by IsSound.
@@ -33,6 +35,7 @@ struct Fusion {
   Tensor unstored;
 };
 using Proposal = std::optional<Fusion>;
+using FusionRule = Proposal (*)(const Instruction& first, const Instruction& second);
 
 // A residual add and the norm of its sum.
 Proposal AddThenNorm(const Instruction& first, const Instruction& second) {
@@ -43,6 +46,17 @@ Proposal AddThenNorm(const Instruction& first, const Instruction& second) {
   norm->residual = add->b;
   norm->sum = add->y;
   return Fusion{Instruction::Of(*norm)};
+}
+
+// The norm of a branch, and a norm that has taken in that branch's residual add.
+Proposal TwoNorms(const Instruction& first, const Instruction& second) {
+  const auto after = first.As<NormForward>();
+  const auto before = after ? second.As<NormForward>() : nullptr;
+  if (!before || after->residual || after->amax || Tensor(before->residual) != after->y) return {};
+  for (const NormForward& norm : {*after, *before}) {
+    if (norm.bias || norm.weight.size() != norm.x.cols) return {};
+  }
+  return Fusion{Instruction::Of(kernels::SandwichNorm{*after, *before}), after->y};
 }
 
 // A norm's share of a gradient and its addition to the residual's share.
@@ -102,6 +116,13 @@ Proposal MatmulThenCrossEntropy(const Instruction& first, const Instruction& sec
                 next->scale ? Tensor{} : Tensor(next->logits)};
 }
 
+Proposal MatmulThenLatentKeys(const Instruction& first, const Instruction& second) {
+  const auto gemm = WithRoomForEpilogue(first, Phase::kForward);
+  const auto next = gemm && !IsFp8(gemm->a.dtype) ? second.As<kernels::LatentKeys>() : nullptr;
+  if (!next || Tensor(next->kv) != gemm->c) return {};
+  return Fusion{Instruction::Of(kernels::MatmulLatentKeys{*next, *gemm}), next->kv};
+}
+
 template <class K>
 Proposal ThenComputeAmax(const Instruction& first, const Instruction& second) {
   const auto find = second.As<kernels::ComputeAmax>();
@@ -126,6 +147,7 @@ constexpr std::array kRules = {AddThenNorm,
                                MatmulThenActivation,
                                MatmulThenActivationBackward,
                                MatmulThenCrossEntropy,
+                               MatmulThenLatentKeys,
                                ThenComputeAmax<NormForward>,
                                ThenComputeAmax<NormBackward>,
                                ThenComputeAmax<ActivationForward>,
@@ -135,6 +157,9 @@ constexpr std::array kRules = {AddThenNorm,
                                ThenComputeAmax<kernels::AdamW>,
                                ThenColumnSum<NormBackward>,
                                ThenColumnSum<MatmulActivationBackward>};
+
+// A later rule's second instruction is one that kRules made.
+constexpr std::array kLaterRules = {TwoNorms};
 
 // One kernel's threads keep no order, so the second must not write what the first still reads. A
 // value may stay unstored only if the second, which stands at `at`, is its one reader.
@@ -149,9 +174,7 @@ bool IsSound(const Fusion& fusion, const Instruction& first, const Instruction& 
          use_def.UsesAfter(value, use_def.ReachingDef(value, at)) == 1;
 }
 
-}  // namespace
-
-void Fuse(Routine& routine, const std::set<int>& local) {
+void FuseBy(std::span<const FusionRule> rules, Routine& routine, const std::set<int>& local) {
   const UseDef use_def(routine);
   Routine fused;
   // The instruction moves up past none that it conflicts with.
@@ -160,7 +183,7 @@ void Fuse(Routine& routine, const std::set<int>& local) {
     const auto first = std::find_if(fused.rbegin(), end,
                                     [&](const Instruction& i) { return second.ConflictsWith(i); });
     if (first == end) return false;
-    for (const auto rule : kRules) {
+    for (const FusionRule rule : rules) {
       Proposal fusion = rule(*first, second);
       if (!fusion || !IsSound(*fusion, *first, second, at, use_def, local)) continue;
       fusion->both.origin = first->origin;
@@ -173,6 +196,13 @@ void Fuse(Routine& routine, const std::set<int>& local) {
     if (!absorb(routine[at], at)) fused.push_back(routine[at]);
   }
   routine = std::move(fused);
+}
+
+}  // namespace
+
+void Fuse(Routine& routine, const std::set<int>& local) {
+  FuseBy(kRules, routine, local);
+  FuseBy(kLaterRules, routine, local);
 }
 
 }  // namespace lockstep

@@ -14,6 +14,10 @@ void MatmulCrossEntropy::OnCuda(Stream& stream) const {
   if (!hopper::RunIfChosen(*this, stream)) RunUnfused(stream);
 }
 
+void MatmulLatentKeys::OnCuda(Stream& stream) const {
+  if (!hopper::RunIfChosen(*this, stream)) RunUnfused(stream);
+}
+
 void GroupedMatmul::OnCuda(Stream& stream) const {
   if (!hopper::RunIfChosen(*this, stream)) OneByOne(stream);
 }

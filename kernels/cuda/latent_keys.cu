@@ -5,10 +5,6 @@
 namespace lockstep::kernels {
 namespace {
 
-bool InWholePacks(const LatentHeads& sizes) {
-  return (sizes.own | sizes.shared | sizes.value) % kWide == 0;
-}
-
 // Its columns count through each head's key and then its value, so `kv` is read in order.
 template <class T, int N>
 struct SplitLatentPack : LatentKeys {
@@ -55,16 +51,15 @@ struct SumRotaryPack : LatentKeysBackward {
 
 void LatentKeys::OnCuda(Stream& stream) const {
   const Tensor both = Tensor::Dense(k.dtype, k.rows, k.cols + v.cols);
-  WithPacks(k.dtype, AllWide({kv, rotary, k, v}) && InWholePacks(sizes),
+  WithPacks(k.dtype, AllWide({kv, rotary, k, v}) && sizes.wide(),
             [&]<class T, int N>() { ForEachPack<N>(stream, both, SplitLatentPack<T, N>{*this}); });
 }
 
 void LatentKeysBackward::OnCuda(Stream& stream) const {
-  WithPacks(dk.dtype, AllWide({dk, dv, dkv, drotary}) && InWholePacks(sizes),
-            [&]<class T, int N>() {
-              ForEachPack<N>(stream, dkv, JoinLatentPack<T, N>{*this});
-              ForEachPack<N>(stream, drotary, SumRotaryPack<T, N>{*this});
-            });
+  WithPacks(dk.dtype, AllWide({dk, dv, dkv, drotary}) && sizes.wide(), [&]<class T, int N>() {
+    ForEachPack<N>(stream, dkv, JoinLatentPack<T, N>{*this});
+    ForEachPack<N>(stream, drotary, SumRotaryPack<T, N>{*this});
+  });
 }
 
 }  // namespace lockstep::kernels

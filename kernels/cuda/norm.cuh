@@ -22,19 +22,25 @@ __device__ void ForOwnPacks(int width, const Body& body) {
   }
 }
 
-// Calls body.operator()<T, N, P>(block) with the fewest packs a thread that cover `width`.
+// Calls body.operator()<T, N, P>(block), with `packs` a thread (1, 2 or 4), or more if `width`
+// needs them. A block takes as many runs as fit into `threads`.
 template <class Body>
-void WithBlock(DType dtype, bool wide, int64_t width, int threads, const Body& body) {
-  const auto needed = static_cast<unsigned>(std::min<int64_t>(CeilDiv(width, kWide), kThreads));
+void WithBlock(DType dtype, bool wide, int64_t width, int packs, int threads, const Body& body) {
+  while (width > kThreads * kWide * packs) packs *= 2;
+  const bool in_packs = wide && packs <= 4;
+  const auto needed = static_cast<unsigned>(
+      std::min<int64_t>(CeilDiv(width, kWide * (in_packs ? packs : 1)), kThreads));
   const int x = needed < 32 ? std::bit_ceil(needed) : RoundUp(needed, 32);
   const dim3 block(x, std::max(1, threads / x));
   WithFloatType(dtype, [&]<class T>() {
-    if (wide && width <= kThreads * kWide) {
-      body.template operator()<T, kWide, 1>(block);
-    } else if (wide && width <= kThreads * kWide * 4) {
-      body.template operator()<T, kWide, 4>(block);
-    } else {
+    if (!in_packs) {
       body.template operator()<T, 1, kMaxNormWidth / kThreads>(block);
+    } else if (packs == 1) {
+      body.template operator()<T, kWide, 1>(block);
+    } else if (packs == 2) {
+      body.template operator()<T, kWide, 2>(block);
+    } else {
+      body.template operator()<T, kWide, 4>(block);
     }
   });
 }

@@ -9,12 +9,14 @@ namespace {
 using namespace norms;
 
 // What each thread will need for one of its next runs.
+template <int kPacks>
 struct Arrival {
-  uint4 inputs[3][kThreads];
+  uint4 inputs[3][kPacks][kThreads];
   float2 statistics[kThreads];
 };
 constexpr int kDepth = 2;
-using Arrivals = Arrival[kDepth];
+template <int P>
+using Arrivals = Arrival<P == 2 ? 2 : 1>[kDepth];
 
 // Sums of a gradient along two directions.
 struct Moments {
@@ -45,9 +47,9 @@ template <class T, int N, int P, bool kBias>
 __global__ void __launch_bounds__(kThreads, P == 1 ? 2 : 1)
     Differentiate(const __grid_constant__ NormBackward k, int n, Tensor parts) {
   using Values = Pack<T, N>;
-  // Where a thread has 16 bytes of each input, the next runs' are on their way while it works.
-  constexpr bool kAhead = P * N * sizeof(T) == sizeof(uint4);
-  auto& arrivals = DynamicShared<Arrivals>();
+  // Where a thread has one or two packs of bf16, the next runs' are on their way while it works.
+  constexpr bool kAhead = P <= 2 && N * sizeof(T) == sizeof(uint4);
+  auto& arrivals = DynamicShared<Arrivals<P>>();
   const int thread = threadIdx.y * blockDim.x + threadIdx.x;
   const int rows = k.x.rows;
   const int step = gridDim.x * blockDim.y;
@@ -60,12 +62,13 @@ __global__ void __launch_bounds__(kThreads, P == 1 ? 2 : 1)
   const auto statistics_of = [&](int row) {
     return k.statistics.data<float2>() + (row * gridDim.y + blockIdx.y);
   };
-  const auto fetch = [&](int row, Arrival& to) {
-    ForOwnPacks<N, P>(row < rows ? n : 0, [&](int /*p*/, int col) {
-      __pipeline_memcpy_async(&to.statistics[thread], statistics_of(row), sizeof(float2));
+  const auto fetch = [&](int row, auto& to) {
+    ForOwnPacks<N, P>(row < rows ? n : 0, [&](int p, int col) {
+      if (p == 0)
+        __pipeline_memcpy_async(&to.statistics[thread], statistics_of(row), sizeof(float2));
       for (int i = 0; i < 3; ++i) {
         if (i < 2 || k.residual)
-          __pipeline_memcpy_async(&to.inputs[i][thread], at(input(i), row, col), sizeof(uint4));
+          __pipeline_memcpy_async(&to.inputs[i][p][thread], at(input(i), row, col), sizeof(uint4));
       }
     });
     __pipeline_commit();
@@ -77,7 +80,7 @@ __global__ void __launch_bounds__(kThreads, P == 1 ? 2 : 1)
   AmaxFinder<T> finder;
   const float share = 1.F / n;
   for (unsigned first = blockIdx.x * blockDim.y, turn = 0; first < rows; first += step, ++turn) {
-    Arrival& arrival = arrivals[turn % kDepth];
+    auto& arrival = arrivals[turn % kDepth];
     const int row = first + threadIdx.y;
     const int width = row < rows ? n : 0;  // threads past the end still join the sums
     if (kAhead) __pipeline_wait_prior(kDepth - 1);
@@ -89,7 +92,7 @@ __global__ void __launch_bounds__(kThreads, P == 1 ? 2 : 1)
     Moments along = {};
     ForOwnPacks<N, P>(width, [&](int p, int col) {
       const auto load = [&](int i) {
-        return Values::Load(kAhead ? reinterpret_cast<T*>(&arrival.inputs[i][thread])
+        return Values::Load(kAhead ? reinterpret_cast<T*>(&arrival.inputs[i][p][thread])
                                    : at(input(i), row, col));
       };
       normal[p] = load(0);
@@ -135,14 +138,18 @@ void NormBackward::OnCuda(Stream& stream) const {
   const int n = weight.size();
   const bool wide = AllWide({x, AsRow(weight), dy, residual, dx});
   ResetAmax(amax, stream);
-  WithBlock(x.dtype, wide, n, kThreads, [&]<class T, int N, int P>(dim3 block) {
+  // Two packs a thread halve the cost of a long run's sum, but leave room for only one block on an
+  // SM.
+  const int packs = n <= 1024 ? 1 : 2;
+  WithBlock(x.dtype, wide, n, packs, kThreads, [&]<class T, int N, int P>(dim3 block) {
     const int64_t across = x.cols / n;
-    const dim3 grid(std::clamp<int64_t>(kCudaBlocks / across, 1, CeilDiv(x.rows, block.y)), across);
+    const int blocks = P == 2 ? kCudaBlocks / 2 : kCudaBlocks;
+    const dim3 grid(std::clamp<int64_t>(blocks / across, 1, CeilDiv(x.rows, block.y)), across);
     const Tensor parts = Tensor::Dense(DType::kF32, grid.x * grid.y, 3 * n,
                                        stream.Scratch(ScratchBytes(stream.target())));
-    LaunchWithShared<Arrivals>(stream,
-                               dbias ? Differentiate<T, N, P, true> : Differentiate<T, N, P, false>,
-                               grid, block, *this, n, parts);
+    LaunchWithShared<Arrivals<P>>(
+        stream, dbias ? Differentiate<T, N, P, true> : Differentiate<T, N, P, false>, grid, block,
+        *this, n, parts);
     AddParts(stream, parts, {dweight, dbias, sums});
   });
 }

@@ -60,6 +60,13 @@ struct Pack {
     }
   }
 
+  // The values that a Store and a Load would give.
+  __device__ Pack Rounded() const {
+    alignas(16) T stored[N];
+    Store(stored);
+    return Load(stored);
+  }
+
   static __device__ Pack Load(const Tensor& from, int64_t row, int64_t col) {
     return Load(from.row<T>(row) + col);
   }

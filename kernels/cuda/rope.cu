@@ -15,13 +15,17 @@ template <class T, int N, bool kInterleaved>
 __global__ void Turn(const __grid_constant__ Rope k, int tokens_of_a_block, int pairs_of_a_row) {
   __shared__ __align__(16) float sines[kMaxTokens * kMaxHeadDim / 2];
   __shared__ __align__(16) float cosines[kMaxTokens * kMaxHeadDim / 2];
+  // A warp reads a kernel's arguments one address at a time, so each is read only once.
+  __shared__ float frequencies[kMaxHeadDim / 2];
   const int pairs = k.pairs();
+  if (threadIdx.x < pairs) frequencies[threadIdx.x] = k.frequencies[threadIdx.x];
+  __syncthreads();
   const int64_t first = int64_t{blockIdx.x} * tokens_of_a_block;
   const int tokens = min(int64_t{tokens_of_a_block}, k.y.rows - first);
   for (int i = threadIdx.x; i < tokens * pairs; i += kThreads) {
     const auto position = static_cast<float>(*k.positions.row<int>(first + i / pairs));
     float sin, cos;
-    sincosf(position * k.frequencies[i % pairs], &sin, &cos);
+    sincosf(position * frequencies[i % pairs], &sin, &cos);
     sines[i] = k.amplitude() * sin;
     cosines[i] = k.amplitude() * cos;
   }

@@ -15,6 +15,18 @@ TEST(Compile, EveryResidualAddIsFusedWithANorm) {
   EXPECT_EQ(Count(ProgramOf("data.micro_batch=12")[kGradients], "norm"), 5);
 }
 
+TEST(Compile, SandwichNormsRunAsOneKernel) {
+  const Routine routine = ProgramOf("model.from=gemma3-270m data.micro_batch=12")[kGradients];
+  EXPECT_EQ(Count(routine, "sandwich_norm"), 4);
+}
+
+TEST(Compile, LatentKeysAreWrittenByTheirGemm) {
+  const Routine routine =
+      ProgramOf("model.from=deepseek-v3 model.head_dim=8 data.micro_batch=12")[kGradients];
+  EXPECT_EQ(Count(routine, "latent_keys"), 0);
+  EXPECT_EQ(Count(routine, "matmul+latent_keys"), 4);  // each block's runs again going backward
+}
+
 TEST(Compile, QueriesAndKeysTurnInOneKernel) {
   EXPECT_EQ(Count(ProgramOf("data.micro_batch=12")[kGradients], "rope"), 4);
 }

@@ -16,6 +16,7 @@
 #include "kernels/latent_keys.h"
 #include "kernels/momentum.h"
 #include "kernels/norm.h"
+#include "kernels/sandwich_norm.h"
 #include "kernels/split_norm.h"
 #include "kernels/tally.h"
 
@@ -30,13 +31,14 @@ using AllKernels =
                EmbeddingForward, EmbeddingBackward, ExpertActivation, ExpertActivationBackward,
                ActivatedMatmul<ExpertActivation>, ActivatedMatmul<ExpertActivationBackward>,
                Experts, ComputeAmax, Cast, Widen, MatmulActivation, MatmulActivationBackward,
-               MatmulCrossEntropy, GroupedMatmul, Matmul, Nesterov, Combine, Descend, NormForward,
-               NormBackward, SortChoices, AddressRows, SpreadRows, CollectRows, FillNormal, Dropout,
-               ColumnSum, Sum, Rope, Route, RouteBackward, QueueChoices, TallyQueues, DropChoices,
-               CountChoices, Rebalance, Scale, SoftCap, SigmoidGate, RowDot, SplitNorm, LatentKeys,
-               LatentKeysBackward, ClampedActivation, ClampedActivationBackward,
-               ActivatedMatmul<ClampedActivation>, ActivatedMatmul<ClampedActivationBackward>,
-               GroupedColumnSum, ScatterWeights, GatherWeightGradients>;
+               MatmulCrossEntropy, MatmulLatentKeys, SandwichNorm, GroupedMatmul, Matmul, Nesterov,
+               Combine, Descend, NormForward, NormBackward, SortChoices, AddressRows, SpreadRows,
+               CollectRows, FillNormal, Dropout, ColumnSum, Sum, Rope, Route, RouteBackward,
+               QueueChoices, TallyQueues, DropChoices, CountChoices, Rebalance, Scale, SoftCap,
+               SigmoidGate, RowDot, SplitNorm, LatentKeys, LatentKeysBackward, ClampedActivation,
+               ClampedActivationBackward, ActivatedMatmul<ClampedActivation>,
+               ActivatedMatmul<ClampedActivationBackward>, GroupedColumnSum, ScatterWeights,
+               GatherWeightGradients>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

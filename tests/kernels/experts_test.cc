@@ -207,16 +207,21 @@ TEST_P(ExpertRows, ActivateAlikeWithinAProduct) {
 
 // Some groups are empty, and the window cuts others. Rows of no group are NaN where they are read.
 TEST_P(ExpertRows, MultiplyByTheirGroupsMatrix) {
+  int round = 0;
   ForRounds([&] {
-    const int64_t groups = Between(1, 6);
-    const int64_t in = Width(150);
-    const int64_t out = Width(300);
+    // Two rounds have results with more rows of tiles than one of Hopper's panels.
+    const bool tall = round == 9;
+    const bool broad = round++ == 11;
+    const int64_t groups = tall || broad ? 2 : Between(1, 6);
+    const int64_t in = (tall || broad ? 256 : 0) + Width(tall || broad ? 16 : 150);
+    const int64_t out = broad ? 2400 : Width(tall ? 16 : 300);
     int64_t total = 0;
     const Array starts = Filled(DType::kI32, groups + 1, 1, [&](int64_t g, auto) {
+      if (tall || broad) return total += g == 0 ? 0 : (tall ? 2400 : 0) + Between(1, 40);
       return total += g == 0 || Between(0, 2) == 0 ? 0 : Between(1, 200);
     });
     const int64_t first = Between(0, 1) * Between(0, total);
-    const int64_t rows = Between(1, total - first + 20);
+    const int64_t rows = Between(tall ? total - first + 1 : 1, total - first + 20);
     const auto group = [&](int64_t row) {
       return std::ranges::upper_bound(starts.values, first + row) - starts.values.begin() - 1;
     };

@@ -52,7 +52,9 @@ class FusedMatmul : public KernelTest {
     const bool fp8 = IsFp8(type);
     const Elements whole = [&](auto, auto) { return Between(-2, 2); };
     const Elements small = [&](auto i, auto j) { return whole(i, j) / 32; };
-    Factors f{.a = Filled(type, rows, depth, whole), .turned = turned};
+    // Sums above 256 may lie midway between two bf16, and FP8's inexact scale would break the tie.
+    const Elements sign = [&](auto, auto) { return Between(-1, 1); };
+    Factors f{.a = Filled(type, rows, depth, fp8 ? sign : whole), .turned = turned};
     f.b = Filled(fp8 ? DType::kE4M3 : type, turned ? cols : depth, turned ? depth : cols,
                  fp8 ? whole : small);
     if (fp8) f.a_amax = Scalar(DType::kF32, MaxOf(type) / 4);
@@ -101,6 +103,36 @@ TEST_P(FusedMatmul, ActivationBackward) {
     ExpectAsApart(kernels::MatmulActivationBackward{next, f.Into(dy), sums}, {dx});
     if (sums) ExpectColumnSums(sums, dx);
   });
+}
+
+TEST_P(FusedMatmul, LatentKeys) {
+  ForRounds(
+      [&] {
+        const auto size = [&](int64_t most) { return static_cast<int>(Width(most)); };
+        const kernels::LatentHeads sizes = {static_cast<int>(Between(1, 6)), size(128), size(64),
+                                            size(128)};
+        const Array kv = Blank(Between(1, 300), int64_t{sizes.heads} * sizes.latent());
+        const Array rotary = Random(kv.rows, sizes.shared);
+        const Array k = Blank(kv.rows, int64_t{sizes.heads} * sizes.key());
+        const Array v = Blank(kv.rows, int64_t{sizes.heads} * sizes.value);
+        const Factors f = Draw(kv.rows, kv.cols, dtype(), /*turned=*/true);
+        Run(kernels::MatmulLatentKeys{{kv, rotary, k, v, sizes}, f.Into(kv)});
+
+        const auto product = [&](int64_t row, int64_t head, int64_t at) {
+          double sum = 0;
+          for (int64_t i = 0; i < f.a.cols; ++i)
+            sum += f.a(row, i) * f.b(head * sizes.latent() + at, i);
+          return sum;
+        };
+        ExpectNear(k, [&](auto i, auto j) {
+          const int64_t at = j % sizes.key();
+          return at < sizes.own ? product(i, j / sizes.key(), at) : rotary(i, at - sizes.own);
+        });
+        ExpectNear(v, [&](auto i, auto j) {
+          return product(i, j / sizes.value, sizes.own + j % sizes.value);
+        });
+      },
+      6);
 }
 
 // Row 1 has no target, and the logits of every third row lie hundreds apart.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/sandwich_norm.h"
 #include "kernels/split_norm.h"
 #include "tests/kernels/kernel_test.h"
 
@@ -49,8 +50,9 @@ TEST_P(Norm, ForwardAndBackward) {
     const bool centred = round / 2 % 2 == 1;
     const bool fused = round / 4 % 2 == 1;
     const float offset = round % 3 == 0 ? 1 : 0;
-    const int64_t n = 8 + Width(std::array{120, 3000, 20000}[round++ / 8]);
-    const Array x = Random(Between(1, n < 200 ? 900 : 9), n * (n < 200 ? Between(1, 3) : 1));
+    const int64_t n = 8 + Width(std::array{120, 3000, 8000, 20000}[round++ / 8]);
+    const Array x = Random(Between(1, n < 200 ? 900 : (n < 8200 && wide() ? 600 : 9)),
+                           n * (n < 200 ? Between(1, 3) : 1));
     const Array weight = Random(n, 1);
     const Array bias = centred ? Random(n, 1) : Array{};
     const Array residual = fused ? Random(x.rows, x.cols) : Array{};
@@ -82,7 +84,39 @@ TEST_P(Norm, ForwardAndBackward) {
     ExpectNear(dweight, [&](auto i, auto) { return dweight(i) + expected.dweight[i]; });
     if (centred) ExpectNear(dbias, [&](auto i, auto) { return dbias(i) + expected.dbias[i]; });
   };
-  ForRounds(check, 24);
+  ForRounds(check, 32);
+}
+
+TEST_P(Norm, Sandwich) {
+  int round = 0;
+  ForRounds([&] {
+    const Array x = Random(Between(1, 40), 8 + Width(std::array{120, 3000, 20000}[round++ / 4]));
+    const Array branch = Random(dtype(), x.rows, x.cols, 3);
+    const Array normed = Blank(x.rows, x.cols);
+    const Array sum = Blank(x.rows, x.cols);
+    const Array y = Blank(x.rows, x.cols);
+    const std::array weights = {Random(x.cols, 1), Random(x.cols, 1)};
+    const std::array statistics = {Blank(DType::kF32, x.rows, 2, /*dense=*/true),
+                                   Blank(DType::kF32, x.rows, 2, /*dense=*/true)};
+    Run(kernels::SandwichNorm{{branch, {}, weights[0], {}, {}, normed, statistics[0], kEps, {}, 1},
+                              {x, normed, weights[1], {}, sum, y, statistics[1], kEps, {}, 0}});
+
+    const std::array inputs = {branch, Read(sum)};
+    const auto normal = [&](int i) {
+      return NormReference(inputs[i], weights[i], x, false, 0).normal;
+    };
+    const std::array normals = {normal(0), normal(1)};
+    ExpectNear(
+        sum,
+        [&](auto i, auto j) { return x(i, j) + normals[0][i * x.cols + j] * (weights[0](j) + 1); },
+        /*slack=*/2);  // the branch's norm is rounded, and then the sum
+    ExpectNear(y, [&](auto i, auto j) { return normals[1][i * x.cols + j] * weights[1](j); });
+    for (const int norm : {0, 1}) {
+      ExpectNear(statistics[norm], [&](auto i, auto j) {
+        return j == 0 ? 0 : normals[norm][i * x.cols] / inputs[norm](i, 0);
+      });
+    }
+  });
 }
 
 // Two ranks hold the columns, and the test adds up their dots.

@@ -45,6 +45,10 @@ struct ClampedEpilogue {
 struct ClampedBackwardEpilogue {
   static __device__ int ColumnOf(const Tile& tile, int col) { return tile.col + col; }
   __device__ WeightedStrip Begin(const Tile& tile, int row) const { return {k.forward, tile, row}; }
+  __device__ void Prefetch(const Tile& tile, int row) const {
+    PrefetchStrip<Bf16, 2 * kGroupedTile * sizeof(Bf16)>(k.forward.halves, tile.begin + row,
+                                                         tile.end, 2 * tile.col);
+  }
 
   template <class Accum>
   __device__ void Finish(const Tile& tile, const WeightedStrip& strip, const Accum& acc,
@@ -52,11 +56,6 @@ struct ClampedBackwardEpilogue {
     constexpr int kPasses = WeightedStrip::kPasses;
     const Tensor& saved = k.forward.halves;
     const int width = saved.cols;
-    // L2 fetches the whole strip of halves, while the first box of it is worked on.
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const int col = min(2 * tile.col + Lane() % 8 * strip.kCols, width - 1);
-      PrefetchToL2(saved.row<Bf16>(strip.SafeRow(pass)) + col);
-    }
     float dweights[kPasses] = {};
 #pragma unroll
     for (int first = 0; first < kGroupedTile; first += strip.kCols) {

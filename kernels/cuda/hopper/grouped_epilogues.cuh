@@ -12,6 +12,7 @@
 // through two staging boxes of its own in shared memory. An epilogue has:
 //   ColumnOf(tile, col)                 the GEMM's column that column `col` of the tile holds
 //   Begin(tile, row)                    before the mainloop; what it returns goes to Finish
+//   Prefetch(tile, row)                 optional, shortly before the mainloop ends
 //   Finish(tile, strip, acc, staging)
 namespace lockstep::kernels::hopper {
 
@@ -20,8 +21,16 @@ inline constexpr int kStripRows = accum::kWarpRows;
 
 inline __device__ int Lane() { return threadIdx.x % 32; }
 
-inline __device__ void PrefetchToL2(const void* line) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+// Has L2 fetch `kBytes` of each row of a strip, as far as they lie before `end` and within a row.
+template <class T, int kBytes>
+__device__ void PrefetchStrip(const Tensor& t, int first_row, int end, int first_col) {
+  constexpr int kStep = 64 / sizeof(T);  // L2 fetches two sectors at a time
+  const T* row = t.row<T>(min(first_row + Lane() / 2, end - 1));
+#pragma unroll
+  for (int i = 0; i < kBytes / sizeof(T); i += 2 * kStep) {
+    const int col = min(first_col + i + Lane() % 2 * kStep, static_cast<int>(t.cols) - 1);
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(row + col));
+  }
 }
 
 // Some columns of a strip in shared memory, with TMA's 128-byte swizzle.
@@ -54,12 +63,20 @@ struct TmaStoreEpilogue {
   explicit TmaStoreEpilogue(const GroupedMatmul& k)
       : map(kStacked ? StackedTensorMap(k.c, k.groups(), kStripRows)
                      : RaggedTensorMap(k.c, kStripRows)),
+        c(k.c),
+        rows(k.a.cols),
         accumulate(k.accumulate) {}
 
   static __device__ int ColumnOf(const Tile& tile, int col) { return tile.col + col; }
   static __device__ BoxCoord Begin(const Tile& tile, int row) {
     return kStacked ? BoxCoord{row, tile.group}
                     : BoxCoord::Ragged(tile.begin + row, tile.end, kStripRows);
+  }
+
+  __device__ void Prefetch(const Tile& tile, int row) const requires kStacked {
+    if (!accumulate) return;
+    PrefetchStrip<T, kGroupedTile * sizeof(T)>(c, tile.group * rows + row, (tile.group + 1) * rows,
+                                               tile.col);
   }
 
   template <class Accum>
@@ -85,6 +102,8 @@ struct TmaStoreEpilogue {
   }
 
   CUtensorMap map;
+  Tensor c;
+  int rows;  // of one group's weight gradient
   bool accumulate;
 };
 
@@ -179,17 +198,18 @@ struct SwiGluEpilogue {
 struct SwiGluBackwardEpilogue {
   static __device__ int ColumnOf(const Tile& tile, int col) { return tile.col + col; }
   __device__ WeightedStrip Begin(const Tile& tile, int row) const { return {k, tile, row}; }
+  __device__ void Prefetch(const Tile& tile, int row) const {
+    for (int half = 0; half < 2; ++half) {
+      PrefetchStrip<Bf16, kGroupedTile * sizeof(Bf16)>(k.halves, tile.begin + row, tile.end,
+                                                       tile.col + half * k.y.cols);
+    }
+  }
 
   template <class Accum>
   __device__ void Finish(const Tile& tile, const WeightedStrip& strip, const Accum& acc,
                          StagingBox (&staging)[2]) const {
     constexpr int kPasses = WeightedStrip::kPasses;
     const int width = k.y.cols;
-    // L2 fetches the whole strip of gate and up, while the first box of it is worked on.
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const int col = min(tile.col + Lane() % 4 * strip.kCols, width - 1) + Lane() / 4 % 2 * width;
-      PrefetchToL2(k.halves.row<Bf16>(strip.SafeRow(pass)) + col);
-    }
     float dweights[kPasses] = {};
 #pragma unroll
     for (int first = 0; first < kGroupedTile; first += strip.kCols) {

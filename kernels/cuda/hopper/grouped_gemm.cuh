@@ -27,6 +27,8 @@ using Form = GroupedMatmul::Form;
 
 constexpr int kBox = 64;  // the side of a TMA box: the height of a band, and the depth of a K-tile
 constexpr int kStages = 4;
+constexpr int kPanel = 8;         // rows of tiles; the tiles that run at once then form a square
+constexpr int kPrefetchLead = 8;  // K-tiles, from an epilogue's prefetch to the mainloop's end
 
 struct SharedStorage {
   alignas(1024) Element a[kStages][2][kBox * kBox];
@@ -44,7 +46,8 @@ struct Params {
   int* tile_counter = nullptr;
 };
 
-// Turns rising indices into tiles: group after group, and row after row of each result.
+// Turns rising indices into tiles: group after group, and in each result panel after panel of rows,
+// which L2 holds while all of B goes by.
 class GroupedTileOrder {
  public:
   __device__ Tile TileAt(const GroupedMatmul& k, int index) {
@@ -54,11 +57,15 @@ class GroupedTileOrder {
       const int end = k.Clamped(k.starts.data<int>()[group_ + 1]);
       int rows = end - begin;
       if (k.form == GroupedMatmul::kWeightGradient && (rows > 0 || !k.accumulate)) rows = k.a.cols;
-      const int tiles = (rows + kGroupedTile - 1) / kGroupedTile * across;
-      if (const int own = index - earlier_; own < tiles) {
-        return {group_, begin, end, own / across * kGroupedTile, own % across * kGroupedTile};
+      const int down = (rows + kGroupedTile - 1) / kGroupedTile;
+      if (const int own = index - earlier_; own < down * across) {
+        const int first = own / (kPanel * across) * kPanel;
+        const int height = min(kPanel, down - first);
+        const int in_panel = own - first * across;
+        return {group_, begin, end, (first + in_panel % height) * kGroupedTile,
+                in_panel / height * kGroupedTile};
       }
-      earlier_ += tiles;
+      earlier_ += down * across;
     }
     return {-1};
   }
@@ -91,8 +98,9 @@ class Cta {
       if (tile.group < 0) return cute::tma_store_wait<0>();
       const int band = BandOf(tile, warp / 4);
       if (band < (kWgrad ? static_cast<int>(params_.k.a.cols) : tile.end - tile.begin)) {
-        const auto strip = params_.epilogue.Begin(tile, band + warp % 4 * kStripRows);
-        Mainloop(tile, warp / 4, acc);
+        const int row = band + warp % 4 * kStripRows;
+        const auto strip = params_.epilogue.Begin(tile, row);
+        Mainloop(tile, warp / 4, row, acc);
         params_.epilogue.Finish(tile, strip, acc, shared_.staging[warp]);
       } else {
         SkipTile(tile);
@@ -144,7 +152,7 @@ class Cta {
   }
 
   template <class Accum>
-  __device__ void Mainloop(const Tile& tile, int warpgroup, Accum& acc) {
+  __device__ void Mainloop(const Tile& tile, int warpgroup, int strip_row, Accum& acc) {
     using namespace cute;
     Mma mma;
     const auto a = mma.get_slice(0).partition_fragment_A(
@@ -152,6 +160,7 @@ class Cta {
     const auto b = mma.get_slice(0).partition_fragment_B(
         SwizzledOperands<Element, kMajorB, kGroupedTile, kStages>(shared_.b[0][0]));
     mma.accumulate_ = GMMA::ScaleOut::Zero;
+    const int prefetch_at = max((SizeK(tile) + kBox - 1) / kBox - kPrefetchLead, 0) * kBox;
     warpgroup_fence_operand(acc);
     for (int k = 0; k < SizeK(tile); k += kBox, ++step_) {
       shared_.pipeline.ConsumerWait(step_);
@@ -165,6 +174,9 @@ class Cta {
       warpgroup_commit_batch();
       warpgroup_wait<1>();
       if (k > 0) shared_.pipeline.ConsumerReleaseInCluster(step_ - 1);
+      if constexpr (requires { params_.epilogue.Prefetch(tile, strip_row); }) {
+        if (k == prefetch_at) params_.epilogue.Prefetch(tile, strip_row);
+      }
     }
     warpgroup_wait<0>();
     warpgroup_fence_operand(acc);

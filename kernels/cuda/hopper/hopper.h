@@ -15,6 +15,7 @@ void Run(const ActivatedMatmul<ExpertActivation>& kernel, Stream& stream);
 void Run(const ActivatedMatmul<ExpertActivationBackward>& kernel, Stream& stream);
 void Run(const ActivatedMatmul<ClampedActivation>& kernel, Stream& stream);
 void Run(const ActivatedMatmul<ClampedActivationBackward>& kernel, Stream& stream);
+void Run(const MatmulLatentKeys& kernel, Stream& stream);
 void Run(const MatmulActivation& kernel, Stream& stream);
 void Run(const MatmulActivationBackward& kernel, Stream& stream);
 void Run(const MatmulCrossEntropy& kernel, Stream& stream);
