@@ -205,6 +205,12 @@ TEST_P(ExpertRows, ActivateAlikeWithinAProduct) {
   });
 }
 
+double SumOver(int64_t count, const std::function<double(int64_t)>& term) {
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += term(i);
+  return sum;
+}
+
 // Some groups are empty, and the window cuts others. Rows of no group are NaN where they are read.
 TEST_P(ExpertRows, MultiplyByTheirGroupsMatrix) {
   int round = 0;
@@ -212,13 +218,16 @@ TEST_P(ExpertRows, MultiplyByTheirGroupsMatrix) {
     // Two rounds have results with more rows of tiles than one of Hopper's panels.
     const bool tall = round == 9;
     const bool broad = round++ == 11;
-    const int64_t groups = tall || broad ? 2 : Between(1, 6);
-    const int64_t in = (tall || broad ? 256 : 0) + Width(tall || broad ? 16 : 150);
+    const bool large = tall || broad;
+    const int64_t groups = large ? 2 : Between(1, 6);
+    const int64_t in = large ? 256 + Width(16) : Width(150);
     const int64_t out = broad ? 2400 : Width(tall ? 16 : 300);
+    const int64_t least = tall ? 2400 : 0;
     int64_t total = 0;
     const Array starts = Filled(DType::kI32, groups + 1, 1, [&](int64_t g, auto) {
-      if (tall || broad) return total += g == 0 ? 0 : (tall ? 2400 : 0) + Between(1, 40);
-      return total += g == 0 || Between(0, 2) == 0 ? 0 : Between(1, 200);
+      if (g == 0) return total;
+      if (large) return total += least + Between(1, 40);
+      return total += Between(0, 2) == 0 ? 0 : Between(1, 200);
     });
     const int64_t first = Between(0, 1) * Between(0, total);
     const int64_t rows = Between(tall ? total - first + 1 : 1, total - first + 20);
@@ -240,26 +249,22 @@ TEST_P(ExpertRows, MultiplyByTheirGroupsMatrix) {
     Run(GroupedMatmul{dy, w, starts, dx, GroupedMatmul::kInputGradient, first});
     Run(GroupedMatmul{dy, x, starts, dw, GroupedMatmul::kWeightGradient, first, rows, accumulate});
 
-    const auto sum = [](int64_t count, const auto& term) {
-      double result = 0;
-      for (int64_t i = 0; i < count; ++i) result += term(i);
-      return result;
-    };
     ExpectNear(y, [&](int64_t row, int64_t o) {
       const int64_t g = group(row);
       return g == groups ? Unset(row, o)
-                         : sum(in, [&](int64_t i) { return x(row, i) * w(g * out + o, i); });
+                         : SumOver(in, [&](int64_t i) { return x(row, i) * w(g * out + o, i); });
     });
     ExpectNear(dx, [&](int64_t row, int64_t i) {
       const int64_t g = group(row);
       return g == groups ? Unset(row, i)
-                         : sum(out, [&](int64_t o) { return dy(row, o) * w(g * out + o, i); });
+                         : SumOver(out, [&](int64_t o) { return dy(row, o) * w(g * out + o, i); });
     });
     ExpectNear(dw, [&](int64_t o, int64_t i) {
       const int64_t begin = std::clamp<int64_t>(std::lround(starts(o / out)) - first, 0, rows);
       const int64_t end = std::clamp<int64_t>(std::lround(starts(o / out + 1)) - first, 0, rows);
-      return (accumulate ? dw(o, i) : 0) +
-             sum(end - begin, [&](int64_t r) { return dy(begin + r, o % out) * x(begin + r, i); });
+      return (accumulate ? dw(o, i) : 0) + SumOver(end - begin, [&](int64_t r) {
+               return dy(begin + r, o % out) * x(begin + r, i);
+             });
     });
   });
 }
