@@ -12,6 +12,7 @@
 // through two staging boxes of its own in shared memory. An epilogue has:
 //   ColumnOf(tile, col)                 the GEMM's column that column `col` of the tile holds
 //   Begin(tile, row)                    before the mainloop; what it returns goes to Finish
+//   Prefetch(tile, row)                 optional, shortly before the mainloop ends
 //   Finish(tile, strip, acc, staging)
 namespace lockstep::kernels::hopper {
 
@@ -19,6 +20,18 @@ inline constexpr int kGroupedTile = 256;  // the side of a cluster's tile
 inline constexpr int kStripRows = accum::kWarpRows;
 
 inline __device__ int Lane() { return threadIdx.x % 32; }
+
+// Has L2 fetch `kBytes` of each row of a strip, as far as they lie before `end` and within a row.
+template <class T, int kBytes>
+__device__ void PrefetchStrip(const Tensor& t, int first_row, int end, int first_col) {
+  constexpr int kStep = 64 / sizeof(T);  // L2 fetches two sectors at a time
+  const T* row = t.row<T>(min(first_row + Lane() / 2, end - 1));
+#pragma unroll
+  for (int i = 0; i < kBytes / sizeof(T); i += 2 * kStep) {
+    const int col = min(first_col + i + Lane() % 2 * kStep, static_cast<int>(t.cols) - 1);
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(row + col));
+  }
+}
 
 // Some columns of a strip in shared memory, with TMA's 128-byte swizzle.
 struct StagingBox {
@@ -50,12 +63,20 @@ struct TmaStoreEpilogue {
   explicit TmaStoreEpilogue(const GroupedMatmul& k)
       : map(kStacked ? StackedTensorMap(k.c, k.groups(), kStripRows)
                      : RaggedTensorMap(k.c, kStripRows)),
+        c(k.c),
+        rows(k.a.cols),
         accumulate(k.accumulate) {}
 
   static __device__ int ColumnOf(const Tile& tile, int col) { return tile.col + col; }
   static __device__ BoxCoord Begin(const Tile& tile, int row) {
     return kStacked ? BoxCoord{row, tile.group}
                     : BoxCoord::Ragged(tile.begin + row, tile.end, kStripRows);
+  }
+
+  __device__ void Prefetch(const Tile& tile, int row) const requires kStacked {
+    if (!accumulate) return;
+    PrefetchStrip<T, kGroupedTile * sizeof(T)>(c, tile.group * rows + row, (tile.group + 1) * rows,
+                                               tile.col);
   }
 
   template <class Accum>
@@ -81,6 +102,8 @@ struct TmaStoreEpilogue {
   }
 
   CUtensorMap map;
+  Tensor c;
+  int rows;  // of one group's weight gradient
   bool accumulate;
 };
 
@@ -104,14 +127,36 @@ struct WeightedStrip {
   // A row that may be read, even past the group's end.
   __device__ int SafeRow(int pass) const { return min(Row(pass), end - 1); }
   static __device__ int Col() { return Lane() % 8 * kWide; }
-  static __device__ Values Read(StagingBox& box, int pass) {
-    return Values::Load(
-        reinterpret_cast<Bf16*>(box.At(4 * pass + Lane() / 8, Col() * sizeof(Bf16))));
+  template <int N = kWide>
+  static __device__ Pack<Bf16, N> Read(StagingBox& box, int pass, int col = Col()) {
+    return Pack<Bf16, N>::Load(
+        reinterpret_cast<Bf16*>(box.At(4 * pass + Lane() / 8, col * sizeof(Bf16))));
+  }
+
+  // Adds up the lanes' terms of each row, into column `col` of `sums`.
+  __device__ void StoreSums(const float (&terms)[kPasses], const Tensor& sums, int col) const {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const float sum = WarpReduce(terms[pass], Plus{}, 8);
+      if (Col() == 0 && Row(pass) < end) sums.row<float>(Row(pass))[col] = sum;
+    }
   }
 
   int first;
   int end;
   float weights[kPasses];
+};
+
+// A pack as it lies in memory, where it takes half the registers.
+struct RawPack {
+  static __device__ RawPack Load(const Bf16* from) {
+    return {*reinterpret_cast<const uint4*>(from)};
+  }
+  __device__ WeightedStrip::Values Widened() const {
+    return WeightedStrip::Values::Load(reinterpret_cast<const Bf16*>(&words));
+  }
+
+  uint4 words;
 };
 
 // A tile's left half is gate, and its right half the same columns of up.
@@ -153,26 +198,27 @@ struct SwiGluEpilogue {
 struct SwiGluBackwardEpilogue {
   static __device__ int ColumnOf(const Tile& tile, int col) { return tile.col + col; }
   __device__ WeightedStrip Begin(const Tile& tile, int row) const { return {k, tile, row}; }
+  __device__ void Prefetch(const Tile& tile, int row) const {
+    for (int half = 0; half < 2; ++half) {
+      PrefetchStrip<Bf16, kGroupedTile * sizeof(Bf16)>(k.halves, tile.begin + row, tile.end,
+                                                       tile.col + half * k.y.cols);
+    }
+  }
 
   template <class Accum>
   __device__ void Finish(const Tile& tile, const WeightedStrip& strip, const Accum& acc,
                          StagingBox (&staging)[2]) const {
     constexpr int kPasses = WeightedStrip::kPasses;
     const int width = k.y.cols;
-    // L2 fetches the whole strip of gate and up, while the first box of it is worked on.
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const int col = min(tile.col + Lane() % 4 * strip.kCols, width - 1) + Lane() / 4 % 2 * width;
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(k.halves.row<Bf16>(strip.SafeRow(pass)) + col));
-    }
     float dweights[kPasses] = {};
 #pragma unroll
     for (int first = 0; first < kGroupedTile; first += strip.kCols) {
       const int col = tile.col + first + strip.Col();
-      uint4 halves[kPasses][2];
+      RawPack halves[kPasses][2];
 #pragma unroll
       for (int i = 0; i < 2 * kPasses; ++i) {
-        halves[i / 2][i % 2] = *reinterpret_cast<const uint4*>(
-            k.halves.row<Bf16>(strip.SafeRow(i / 2)) + min(col, width - kWide) + i % 2 * width);
+        halves[i / 2][i % 2] = RawPack::Load(k.halves.row<Bf16>(strip.SafeRow(i / 2)) +
+                                             min(col, width - kWide) + i % 2 * width);
       }
       __syncwarp();
       staging[0].Fill<Bf16>(acc, first);
@@ -180,19 +226,12 @@ struct SwiGluBackwardEpilogue {
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
         if (strip.Row(pass) >= strip.end || col >= width) continue;
-        const auto half = [&](int i) {
-          return WeightedStrip::Values::Load(reinterpret_cast<Bf16*>(&halves[pass][i]));
-        };
-        dweights[pass] += Differentiate(k, strip.Row(pass), col, strip.weights[pass], half(0),
-                                        half(1), strip.Read(staging[0], pass));
+        dweights[pass] +=
+            Differentiate(k, strip.Row(pass), col, strip.weights[pass], halves[pass][0].Widened(),
+                          halves[pass][1].Widened(), strip.Read(staging[0], pass));
       }
     }
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const float sum = WarpReduce(dweights[pass], Plus{}, 8);
-      if (strip.Col() == 0 && strip.Row(pass) < strip.end)
-        parts.row<float>(strip.Row(pass))[tile.col / kGroupedTile] = sum;
-    }
+    strip.StoreSums(dweights, parts, tile.col / kGroupedTile);
   }
 
   ExpertActivationBackward k;
