@@ -20,38 +20,33 @@ constexpr double kHalfSpeedWidth = 73;
 constexpr double kHopperGain = 1.09;
 constexpr double kSpeedOfTwoPasses = 0.77;
 constexpr double kSpeedOfThreePasses = 0.67;
+// A guess at the speed of the mma.sync kernels over cuDNN's, as no card that takes them was at
+// hand.
+constexpr double kSpeedOfMma = 0.6;
 
 // The widths for which cuDNN has a sound backward pass.
 bool CudnnHasWidths(const Target& target, int head_dim, int value_dim) {
-  if (head_dim % 8 != 0 || value_dim % 8 != 0) return false;
   if (std::max(head_dim, value_dim) <= 128) return true;
   const bool mla = head_dim == 192 && value_dim == 128;
   return target.hopper() ? mla || head_dim == value_dim
                          : mla && target.compute_capability / 10 == 10;
 }
 
+// The choice on a card without Hopper's kernels, where the default is kernels/cuda/mma_attention.
 template <class Kernel>
-Choice CudnnOrPlain(const Kernel& k, const Target& target) {
-  if (k.q.dtype != DType::kBf16) return {Backend::kPlain, "cuDNN needs bf16"};
+Choice PortableChoice(const Kernel& k, const Target& target,
+                      std::initializer_list<Tensor> gradients = {}) {
+  if (k.q.dtype != DType::kBf16) return {Backend::kPlain, "the fast kernels need bf16"};
   // cuDNN's dropout mask would follow local indices, and so change with the layout.
-  if (k.shape.options.dropout != 0) return {Backend::kPlain, "cuDNN cannot take attention dropout"};
-  if (!CudnnHasWidths(target, k.shape.head_dim(), k.shape.value_dim()) ||
-      !AllWide({k.q, k.k, k.v, k.out})) {
-    return {Backend::kPlain, target.hopper_kernels
-                                 ? "the fast kernels need heads whose widths are multiples of 8"
-                                 : "cuDNN needs heads whose widths are multiples of 8 up to 128, "
-                                   "or on Hopper up to 256; "
-                                   "wider ones must be alike for keys and values, or 192 and 128"};
-  }
-  if (LiveLength(k) < std::min(k.shape.length, 2)) return {Backend::kPlain};  // next to no work
-  return {Backend::kCudnn};
-}
-
-template <class Kernel>
-bool HopperServes(const Kernel& k, const Target& target) {
-  return target.hopper_kernels && k.q.dtype == DType::kBf16 && k.shape.options.dropout == 0 &&
-         k.shape.head_dim() % kWide == 0 && k.shape.value_dim() % kWide == 0 &&
-         AllWide({k.q, k.k, k.v, k.out});
+  if (k.shape.options.dropout != 0)
+    return {Backend::kPlain, "the fast kernels have no attention dropout"};
+  if (k.shape.head_dim() % kWide != 0 || k.shape.value_dim() % kWide != 0 ||
+      !AllWide({k.q, k.k, k.v, k.out}) || !AllWide(gradients))
+    return {Backend::kPlain, "the fast kernels need heads whose widths are multiples of 8"};
+  // cuDNN would take documents as a bias of length² elements, and skip no tile for them.
+  const bool cudnn = !k.ends && CudnnHasWidths(target, k.shape.head_dim(), k.shape.value_dim()) &&
+                     LiveLength(k) >= std::min(k.shape.length, 2);
+  return {cudnn ? Backend::kCudnn : Backend::kDefault};
 }
 
 template <class Kernel>
@@ -99,9 +94,9 @@ double AttentionForward::flops() const { return ForwardFlops(*this); }
 
 Choice AttentionForward::Choose(const Target& target) const {
   if (!target.cuda()) return {};
-  const Choice other = CudnnOrPlain(*this, target);
-  if (!HopperServes(*this, target)) return other;
-  const bool cudnn_is_faster = HopperTiles(shape).head_dim == 64 && shape.length <= 1024 && !ends &&
+  const Choice other = PortableChoice(*this, target);
+  if (!target.hopper_kernels || other.backend == Backend::kPlain) return other;
+  const bool cudnn_is_faster = HopperTiles(shape).head_dim == 64 && shape.length <= 1024 &&
                                LocalWindow(*this) == shape.length;
   return other.backend == Backend::kCudnn && cudnn_is_faster ? other : Choice{Backend::kHopper};
 }
@@ -109,8 +104,10 @@ Choice AttentionForward::Choose(const Target& target) const {
 Pricing AttentionForward::PricingOn(const Target& target) const {
   const Backend backend = Choose(target).backend;
   if (backend == Backend::kPlain) return {KernelKind::kPlainAttention};
+  if (!target.cuda()) return {KernelKind::kAttention};
   if (backend != Backend::kHopper)
-    return {KernelKind::kAttention, backend == Backend::kCudnn ? CudnnShare(*this) : 1};
+    return {KernelKind::kAttention,
+            CudnnShare(*this) * (backend == Backend::kCudnn ? 1 : kSpeedOfMma)};
   const HopperTiles tiles(shape);
   const double gain = tiles.head_dim > 64 ? kHopperGain : 1;
   return {KernelKind::kAttention,
@@ -121,48 +118,49 @@ int64_t AttentionForward::ScratchBytes(const Target& target) const {
   if (!target.cuda()) return 0;
   const Backend backend = Choose(target).backend;
   if (backend == Backend::kHopper) return HopperScratch(*this).bytes();
-  return (backend == Backend::kCudnn ? CudnnStaging(*this).bytes() : 0) + 4096;
+  return (backend == Backend::kCudnn ? CudnnStagingBytes(*this) : 0) + 4096;
 }
 
 double AttentionBackward::flops() const { return 2 * ForwardFlops(*this); }
 
 Choice AttentionBackward::Choose(const Target& target) const {
   if (!target.cuda()) return {};
-  const Choice other = CudnnOrPlain(*this, target);
-  if (!HopperServes(*this, target) || !AllWide({dout, dq, dk, dv})) return other;
+  const Choice other = PortableChoice(*this, target, {dout, dq, dk, dv});
+  if (!target.hopper_kernels || other.backend == Backend::kPlain) return other;
   // Several passes compute the scores more often than cuDNN does, which tells on long sequences.
   const bool cudnn_is_faster = !HopperHasOnePass(*this) && HopperTiles(shape).head_dim == 128 &&
                                EffectiveLength(*this) > 4096;
-  // With documents, or in a fixed order, cuDNN needs memory in proportion to length².
-  const bool cudnn = other.backend == Backend::kCudnn && cudnn_is_faster && !ends && !deterministic;
+  // In a fixed order, cuDNN needs memory in proportion to length².
+  const bool cudnn = other.backend == Backend::kCudnn && cudnn_is_faster && !deterministic;
   return cudnn ? other : Choice{Backend::kHopper};
 }
 
 Pricing AttentionBackward::PricingOn(const Target& target) const {
   const Backend backend = Choose(target).backend;
-  if (backend == Backend::kDefault) return {KernelKind::kAttentionBackward};
+  if (!target.cuda()) return {KernelKind::kAttentionBackward};
   if (backend == Backend::kPlain) return {KernelKind::kPlainAttention};
   if (backend == Backend::kCudnn && deterministic)
     return {KernelKind::kOrderedAttentionBackward, CudnnShare(*this)};
   const double length = EffectiveLength(*this);
   double share = length / (length + kHalfSpeedLengthBackward);
   if (backend == Backend::kHopper) share *= HopperFill(shape) * SpeedOfPasses(*this);
+  if (backend == Backend::kDefault) share *= kSpeedOfMma;
   return {KernelKind::kAttentionBackward, share};
 }
 
 // cuDNN keeps dq in f32, and under GQA dk and dv for every query head. To be deterministic it also
 // keeps the gradient of all scores. If it refuses, the plain kernel needs less.
 int64_t AttentionBackward::ScratchBytes(const Target& target) const {
+  if (!target.cuda()) return 0;
   const Backend backend = Choose(target).backend;
-  if (backend == Backend::kDefault) return 0;
-  if (backend == Backend::kPlain) return lse.bytes();
+  if (backend == Backend::kDefault || backend == Backend::kPlain) return lse.bytes();
   if (backend == Backend::kHopper)
     return HopperHasOnePass(*this) ? HopperOnePassBytes(*this) : HopperScratch(*this).bytes();
   const int64_t length = RoundUp(shape.length, 128);
   const int64_t per_row = 4 * shape.head_dim() + 8 +
                           (shape.group() > 1 ? 2 * (shape.head_dim() + shape.value_dim()) : 0);
   return length * shape.sequences * shape.heads * (per_row + (deterministic ? 2 * length : 0)) +
-         CudnnStaging(*this).bytes() + 256;
+         CudnnStagingBytes(*this) + 256;
 }
 
 }  // namespace lockstep::kernels

@@ -5,10 +5,11 @@
 #include "kernels/cuda/cudnn_attention.h"
 #include "kernels/cuda/hopper/hopper.h"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/mma_attention.h"
 
-// The plain kernels, for what cuDNN cannot do. A warp owns one row (a query, or for dk and dv a
-// key). The block loads the other side a tile at a time; each lane scores one row of the tile, and
-// then accumulates its own columns of the result. No atomics, so the bits never vary.
+// The plain kernels, for what no tensor-core kernel can do. A warp owns one row (a query, or for dk
+// and dv a key). The block loads the other side a tile at a time; each lane scores one row of the
+// tile, and then accumulates its own columns of the result. No atomics, so the bits never vary.
 namespace lockstep::kernels {
 namespace {
 
@@ -223,7 +224,9 @@ dim3 Grid(const AttentionShape& shape, int heads) {
 
 void AttentionForward::OnCuda(Stream& stream) const {
   if (hopper::RunIfChosen(*this, stream)) return;
-  if (Choose(stream.target()).backend == Backend::kCudnn && TryCudnn(stream, *this)) return;
+  const Backend backend = Choose(stream.target()).backend;
+  if (backend == Backend::kDefault) return RunOnMma(stream, *this);
+  if (backend == Backend::kCudnn && TryCudnn(stream, *this)) return;
   WithFloatType(q.dtype, [&]<class T>() {
     LaunchGrid(stream, Attend<T>, Grid(shape, shape.heads), {32, kWarps}, *this);
   });
@@ -237,7 +240,9 @@ void AttentionMerge::OnCuda(Stream& stream) const {
 
 void AttentionBackward::OnCuda(Stream& stream) const {
   if (hopper::RunIfChosen(*this, stream)) return;
-  if (Choose(stream.target()).backend == Backend::kCudnn && TryCudnn(stream, *this)) return;
+  const Backend backend = Choose(stream.target()).backend;
+  if (backend == Backend::kDefault) return RunOnMma(stream, *this);
+  if (backend == Backend::kCudnn && TryCudnn(stream, *this)) return;
   auto* deltas = reinterpret_cast<float*>(stream.Scratch(lse.bytes()));
   WithFloatType(q.dtype, [&]<class T>() {
     LaunchGrid(stream, QueryGradients<T>, Grid(shape, shape.heads), {32, kWarps}, *this, deltas);

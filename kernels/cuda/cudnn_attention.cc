@@ -20,7 +20,6 @@ namespace fe = cudnn_frontend;
 using Attributes = fe::graph::Tensor_attributes;
 using Node = std::shared_ptr<Attributes>;
 
-constexpr int64_t kBiasUid = 100;
 constexpr int kNoWeight = 0xFE;  // each byte of an lse of -1.7e38
 
 // An operand of a graph, which is identified by its place in the graph's list, from 1.
@@ -59,8 +58,8 @@ struct Square {
 // Describes a kernel's operands to cuDNN as [sequence, head, position, feature].
 class Describer {
  public:
-  Describer(fe::graph::Graph& graph, const Square& square, const Ports& ports, const Tensor& bias)
-      : graph_(graph), square_(square), ports_(ports), bias_(bias) {
+  Describer(fe::graph::Graph& graph, const Square& square, const Ports& ports)
+      : graph_(graph), square_(square), ports_(ports) {
     graph.set_io_data_type(fe::DataType_t::BFLOAT16)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -77,15 +76,7 @@ class Describer {
   Options Scoring() const {
     Options options;
     options.set_causal_mask(square_.shape.causal).set_attn_scale(square_.shape.scale());
-    const int64_t live = square_.live;
-    if (square_.window < live) options.set_diagonal_band_left_bound(square_.window);
-    if (bias_) {
-      options.set_bias(graph_.tensor(
-          Attributes()
-              .set_uid(kBiasUid)
-              .set_dim({square_.shape.sequences, 1, live, live})
-              .set_stride({live * bias_.stride, live * bias_.stride, bias_.stride, 1})));
-    }
+    if (square_.window < square_.live) options.set_diagonal_band_left_bound(square_.window);
     return options;
   }
 
@@ -108,7 +99,6 @@ class Describer {
   fe::graph::Graph& graph_;
   const Square& square_;
   const Ports& ports_;
-  const Tensor& bias_;
 };
 
 void FillBytes(Stream& stream, const Tensor& t, int byte) {
@@ -131,8 +121,7 @@ class Cudnn {
   bool Run(Stream& stream, const Kernel& k, const Ports& ports, bool variant,
            const Define& define) {
     const Square square(k);
-    CudnnStaging staging(k);
-    Key key = {square, variant, {staging.bias.stride}};
+    Key key = {square, variant, {}};
     for (const Port& port : ports) std::get<2>(key).push_back(port.tensor.stride);
     LS_CHECK(cudnnSetStream(handle_, cuda::Native(stream)) == CUDNN_STATUS_SUCCESS);
 
@@ -140,7 +129,7 @@ class Cudnn {
     std::unique_ptr<fe::graph::Graph>& graph = entry->second;
     if (is_new) {
       graph = std::make_unique<fe::graph::Graph>();
-      define(*graph, Describer(*graph, square, ports, staging.bias));
+      define(*graph, Describer(*graph, square, ports));
       if (auto error = graph->build(handle_, {fe::HeurMode_t::A}); error.is_bad()) {
         Log(Cat("attention uses the plain kernel, since cuDNN refused: ", error.get_message()));
         graph.reset();
@@ -148,20 +137,16 @@ class Cudnn {
     }
     if (!graph) return false;
 
-    std::byte* scratch = stream.Scratch(staging.bytes() + graph->get_workspace_size());
-    staging.bias.base = staging.lse.base = scratch;
+    std::byte* scratch = stream.Scratch(CudnnStagingBytes(k) + graph->get_workspace_size());
+    Tensor staged_lse = CudnnStagedLse(k);
+    staged_lse.base = scratch;
     std::unordered_map<int64_t, void*> pointers;
     for (const Port& port : ports)
-      pointers.emplace(pointers.size() + 1, Prepare(stream, port, square, staging.lse));
-    if (staging.bias) {
-      FillDocumentBias(stream, k.ends.Cols(square.first_key(), square.live), k.place.first_query,
-                       staging.bias);
-      pointers.emplace(kBiasUid, staging.bias.data());
-    }
-    auto error = graph->execute(handle_, pointers, scratch + staging.bytes());
+      pointers.emplace(pointers.size() + 1, Prepare(stream, port, square, staged_lse));
+    auto error = graph->execute(handle_, pointers, scratch + CudnnStagingBytes(k));
     if (error.is_bad()) Die(__FILE__, __LINE__, error.get_message());
-    if (staging.lse && std::is_same_v<Kernel, AttentionForward>)
-      Copy{staging.lse, k.lse.Cols(0, square.live)}.OnCuda(stream);
+    if (staged_lse && std::is_same_v<Kernel, AttentionForward>)
+      Copy{staged_lse, k.lse.Cols(0, square.live)}.OnCuda(stream);
     return true;
   }
 

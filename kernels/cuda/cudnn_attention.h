@@ -8,7 +8,4 @@ namespace lockstep::kernels {
 bool TryCudnn(Stream& stream, const AttentionForward& kernel);
 bool TryCudnn(Stream& stream, const AttentionBackward& kernel);
 
-// A row for each query, with 0 for the keys of its own document.
-void FillDocumentBias(Stream& stream, const Tensor& ends, int first_query, const Tensor& bias);
-
 }  // namespace lockstep::kernels

@@ -7,6 +7,7 @@
 
 #include "kernels/attention_sink.h"
 #include "kernels/cuda/cudnn_attention.h"
+#include "kernels/cuda/mma_attention.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace lockstep::test {
@@ -18,7 +19,7 @@ struct Problem {
   AttentionShape shape;
   kernels::AttentionPlace place;
   Array q, k, v, samples, dout, ends, sinks;
-  bool on_cudnn = false;  // whatever the kernels would choose
+  enum { kAsChosen, kCudnn, kMma } runs_on = kAsChosen;
 };
 
 // In float64, one query at a time.
@@ -172,8 +173,8 @@ class Attention : public KernelTest {
 
   // For pairs of a key's and a value's width. A round's bits choose documents, a window, a ring's
   // block, in which some queries see no key, and whole tiles. Some have more tasks than SMs.
-  void CheckMasks(const std::vector<std::pair<int, int>>& widths) {
-    if (!hopper()) GTEST_SKIP() << "needs Hopper's kernels";
+  void CheckMasks(const std::vector<std::pair<int, int>>& widths, bool on_mma = false) {
+    if (!fast()) GTEST_SKIP() << "needs the tensor cores";
     ForWideRounds(32, [&](int round) {
       const bool many = round % 9 == 0;
       const int length =
@@ -193,6 +194,7 @@ class Attention : public KernelTest {
       if ((round & 2) != 0)
         p.shape.options.window =
             p.shape.causal ? Int(2, length) : Int(length * 3 / 4 + 10, 2 * length + 10);
+      if (on_mma) p.runs_on = Problem::kMma;
       Check(p, /*deterministic=*/round % 5 == 0);
     });
   }
@@ -200,7 +202,8 @@ class Attention : public KernelTest {
   template <class Kernel>
   void Attend(const Problem& p, const Kernel& kernel) {
     if constexpr (kWithCuda) {
-      if (p.on_cudnn) {
+      if (p.runs_on == Problem::kMma) return kernels::RunOnMma(stream(), kernel);
+      if (p.runs_on == Problem::kCudnn) {
         EXPECT_TRUE(kernels::TryCudnn(stream(), kernel));
         return;
       }
@@ -342,18 +345,23 @@ TEST_P(Attention, SharpSoftmax) {
   }
 }
 
-// Other cards have only cuDNN, which Hopper would seldom choose for these.
-TEST_P(Attention, MasksOnCudnn) {
+// Hopper never chooses these kernels.
+TEST_P(Attention, EveryMaskOnMmaOf64) { CheckMasks({{64, 64}, {32, 56}}, /*on_mma=*/true); }
+TEST_P(Attention, EveryMaskOnMmaOf128) { CheckMasks({{128, 128}, {96, 72}}, /*on_mma=*/true); }
+TEST_P(Attention, EveryMaskOnMmaOf192) { CheckMasks({{192, 128}, {136, 64}}, /*on_mma=*/true); }
+TEST_P(Attention, EveryMaskOnMmaOf256) { CheckMasks({{256, 256}, {72, 200}}, /*on_mma=*/true); }
+
+// Other cards take cuDNN for these, as Hopper seldom would.
+TEST_P(Attention, WindowsOnCudnn) {
   if (!hopper()) GTEST_SKIP() << "the other tests reach all that this device has";
   ForWideRounds(6, [&](int round) {
-    Problem p{.shape = DrawShape(), .on_cudnn = true};
+    Problem p{.shape = DrawShape(), .runs_on = Problem::kCudnn};
     const int length = p.shape.length;
     if (round >= 3) {
       p.shape.causal = false;
       p.place = {.first_query = 40 + length, .first_key = 40};
     }
     if (round % 3 != 0) p.shape.options.window = Int(round < 3 ? 3 : length * 3 / 4, length - 1);
-    if (round % 3 != 1) AddDocuments(p);
     p.sinks = Filled(dtype(), p.shape.heads, 1, [&](auto, auto) { return std::log(length); });
     Check(p, /*deterministic=*/round == 2);
   });

@@ -34,11 +34,12 @@ TEST(KernelChoice, AttentionTakesTheFastestThatHasItsVariant) {
   EXPECT_EQ(on(kH100, {.head_dim = 128, .dropout = 0.1F}), Backend::kPlain);
   EXPECT_EQ(on(Target::Gpu(90, false), {.head_dim = 128}), Backend::kCudnn);
   EXPECT_EQ(on(kA100, {.head_dim = 128}), Backend::kCudnn);
-  EXPECT_EQ(on(kA100, {.head_dim = 256}), Backend::kPlain);
-  EXPECT_EQ(BackwardWith({.head_dim = 256}).PricingOn(kA100).kind, KernelKind::kPlainAttention);
+  EXPECT_EQ(on(kA100, {.head_dim = 256}), Backend::kDefault);
+  EXPECT_EQ(on(kA100, {.head_dim = 192, .value_dim = 128}), Backend::kDefault);
+  EXPECT_EQ(BackwardWith({.head_dim = 100}).PricingOn(kA100).kind, KernelKind::kPlainAttention);
 }
 
-TEST(KernelChoice, HoppersAttentionNeedsScratchInProportionToTheLength) {
+TEST(KernelChoice, AttentionWithinDocumentsNeedsScratchInProportionToTheLength) {
   constexpr int kLength = 1 << 17;
   for (int width = 8; width <= kMaxHeadDim; width += 8) {
     for (const bool deterministic : {false, true}) {
@@ -46,8 +47,10 @@ TEST(KernelChoice, HoppersAttentionNeedsScratchInProportionToTheLength) {
       k.ends = Tensor::Dense(DType::kI32, 1, kLength);
       k.deterministic = deterministic;
       const AttentionForward forward = {k.q, k.k, k.v, {}, k.dq, {}, k.shape, {}, k.ends};
-      EXPECT_LT(forward.ScratchBytes(kH100), 5 * kLength) << width;
-      EXPECT_LT(k.ScratchBytes(kH100), 4 * kLength * (width + 64)) << width;
+      for (const Target& target : {kH100, kA100}) {
+        EXPECT_LT(forward.ScratchBytes(target), 5 * kLength) << width;
+        EXPECT_LT(k.ScratchBytes(target), 4 * kLength * (width + 64)) << width;
+      }
     }
   }
 }

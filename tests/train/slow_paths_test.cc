@@ -20,7 +20,7 @@ TEST(SlowPaths, AreNamedOnceEachWithTheirReason) {
   const std::string moe = "model.from=mixtral-8x7b run.precision=bf16 model.expert_ffn=";
   EXPECT_THAT(lines("run.precision=bf16"), ElementsAre());
   EXPECT_THAT(lines("", Target(DeviceKind::kCpu)), ElementsAre());
-  EXPECT_THAT(lines(""), ElementsAre("attention takes a slow path: cuDNN needs bf16"));
+  EXPECT_THAT(lines(""), ElementsAre("attention takes a slow path: the fast kernels need bf16"));
   EXPECT_THAT(lines("run.precision=fp8 data.micro_batch=1"),
               ElementsAre(HasSubstr("multiples of 16")));
   EXPECT_THAT(lines(moe + "16"), ElementsAre());
