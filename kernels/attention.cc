@@ -22,7 +22,7 @@ constexpr double kSpeedOfTwoPasses = 0.77;
 constexpr double kSpeedOfThreePasses = 0.67;
 // A guess at the speed of the mma.sync kernels over cuDNN's, as no card that takes them was at
 // hand.
-constexpr double kSpeedOfMma = 0.6;
+constexpr double kSpeedOfMma = 0.5;
 
 // The widths for which cuDNN has a sound backward pass.
 bool CudnnHasWidths(const Target& target, int head_dim, int value_dim) {

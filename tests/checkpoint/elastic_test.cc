@@ -55,7 +55,9 @@ TEST_P(RanksResume, BetweenRandomLayouts) {
   for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 15 : 1); ++seed) {
     const Draw first = DrawJob(1000 + seed, Everyone().size());
     const Draw second = DrawAgain(first, seed, Everyone().size());
-    ExpectChain(first.model, {{first.ranks, first.layout}, {second.ranks, second.layout}});
+    AllowingForATie(first.model, [&](const std::string& model) {
+      ExpectChain(model, {{first.ranks, first.layout}, {second.ranks, second.layout}});
+    });
   }
 }
 

@@ -27,7 +27,7 @@ TEST_P(RanksOffload, ChangesNoBitAtRandomLayouts) {
   const std::array kinds = {kAll, kAll, " memory.offload=optimizer", " memory.offload=weights",
                             " memory.offload=activations memory.offload_pace=30"};
   const Scratch folder;
-  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 12 : 4); ++seed) {
+  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 14 : 4); ++seed) {
     const Draw draw = DrawJob(seed, Everyone().size());
     ExpectSameBits(draw.ranks, Cat(draw.model, " ", draw.layout, " ", more[seed % more.size()]),
                    Cat(kinds[seed % kinds.size()],

@@ -103,19 +103,21 @@ LS_ON_BOTH_DEVICES(RanksMuon);
 
 TEST_P(RanksMuon, TakesOneRanksStepsAtRandomLayouts) {
   if (Everyone().size() < 2) GTEST_SKIP() << "needs 2 ranks";
-  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 12 : 4); ++seed) {
+  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 14 : 4); ++seed) {
     const Draw draw = DrawJob(seed, Everyone().size());
-    const std::string model = draw.model + " optimizer.name=muon optimizer.eps=1e-3 ";
-    SCOPED_TRACE(Cat(draw.ranks, " ranks: ", model, draw.layout));
-    const Outcome got = Train(draw.ranks, model + draw.layout, nullptr, 3);
-    const Outcome start = Train(1, model);
-    for (const auto& [name, expected] : Train(1, model, nullptr, 3).weights) {
-      if (!name.ends_with("proj.weight") && name.find(".c_") == std::string::npos &&
-          name.find("experts") == std::string::npos)
-        continue;
-      if (name.ends_with("bias")) continue;
-      EXPECT_LT(StepError(start.weights.at(name), got.weights.at(name), expected), 1e-3) << name;
-    }
+    AllowingForATie(draw.model, [&](const std::string& drawn) {
+      const std::string model = drawn + " optimizer.name=muon optimizer.eps=1e-3 ";
+      SCOPED_TRACE(Cat(draw.ranks, " ranks: ", model, draw.layout));
+      const Outcome got = Train(draw.ranks, model + draw.layout, nullptr, 3);
+      const Outcome start = Train(1, model);
+      for (const auto& [name, expected] : Train(1, model, nullptr, 3).weights) {
+        if (!name.ends_with("proj.weight") && name.find(".c_") == std::string::npos &&
+            name.find("experts") == std::string::npos)
+          continue;
+        if (name.ends_with("bias")) continue;
+        EXPECT_LT(StepError(start.weights.at(name), got.weights.at(name), expected), 1e-3) << name;
+      }
+    });
   }
 }
 

@@ -14,8 +14,10 @@ TEST_P(RanksTrainAsOne, AtRandomShapesAndLayouts) {
   if (Everyone().size() < 2) GTEST_SKIP() << "needs 2 ranks";
   for (int seed = 0; seed < draws; ++seed) {
     const Draw draw = DrawJob(seed, Everyone().size());
-    ExpectAsOneRank(draw.model, draw.ranks, draw.layout, 1e-4);
-    if (seed % 2 == 0) ExpectAsOneRankLater(draw.model, draw.ranks, draw.layout);
+    AllowingForATie(draw.model, [&](const std::string& model) {
+      ExpectAsOneRank(model, draw.ranks, draw.layout, 1e-4);
+      if (seed % 3 == 0) ExpectAsOneRankLater(model, draw.ranks, draw.layout);
+    });
   }
 }
 

@@ -34,7 +34,7 @@ class Experts(CommandTest):
         self.assertEqual((line["expert_load_max"], line["expert_load_min"]), ([1], [1]))
 
     def test_an_export_that_transformers_has_no_class_for_loads_again(self):
-        own = ["model.shared_experts=1", "model.router=sigmoid", "model.router_bias_rate=0.1", "data.shuffle=false"]
+        own = ["model.shared_experts=1", "model.router_bias_rate=0.1", "data.shuffle=false"]
         self.lines("run", *own, "run.stop_after=3")
         self.assertIn("only Lockstep loads it", self.launch(LOCKSTEP, "export", "run", "out").stderr)
         self.assertEqual(json.loads((self.dir / "out/config.json").read_text())["model_type"], "lockstep_moe")

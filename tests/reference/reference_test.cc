@@ -137,8 +137,10 @@ TEST_P(RanksReference, Precisions) {
 
 TEST_P(RanksReference, EachAxisAndSchedule) {
   if (OnCpu()) {
-    Each(dense_, axes_ + schedules_);
-    Each(sparse_, axes_);
+    const Launches axes = axes_ * Launches{With("data.micro_batch=12")};
+    Each(dense_, axes);
+    Each(sparse_, axes);
+    Widely(schedules_);
   } else {
     Each(llama_, (axes_ + schedules_) * Launches{With("data.micro_batch=12")} * precisions_);
   }
@@ -207,7 +209,15 @@ TEST_P(RanksReference, Fp8) {
 TEST_P(RanksReference, Experts) {
   const Launches split = {
       {1}, {2, "parallel.expert=2"}, Launch{4, "parallel.expert=4"} * hierarchical_};
-  Each(sparse_, split * Launches{With("data.micro_batch=6")} * precisions_);
+  const Launch micro_batch = With("data.micro_batch=6");
+  Each(sparse_, split * Launches{micro_batch});
+  // In bf16, deepseek-v3's routing flips so often that a step's gradient norm is off by up to 6% on
+  // a CPU, and by 3% in transformers' own autocast. deepseek-v3-mtp has the same parts.
+  Cases steady = sparse_;
+  std::erase_if(steady, [](const ReferenceCase& c) { return c.name == "deepseek-v3"; });
+  const Launch bf16 = micro_batch * With("run.precision=bf16");
+  Each(steady, {split[1] * bf16});
+  InTurn(steady, {split[0] * bf16, split[2] * bf16});
   RunAll();
 }
 
