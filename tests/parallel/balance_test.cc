@@ -50,7 +50,7 @@ TEST(BalanceBlocks, IsTheBestCutOrWithInterleavingWithinABlockOfIt) {
     layers.push_back(cuts.head);
     const std::vector<int64_t> counts = BalanceBlocks(layers, cuts.map, /*micro_batches=*/64);
     SCOPED_TRACE(Cat(Join(cuts.costs), " and ", cuts.head, " as ", Join(counts)));
-    ASSERT_EQ(std::accumulate(counts.begin(), counts.end(), size_t{0}), cuts.costs.size());
+    ASSERT_EQ(std::accumulate(counts.begin(), counts.end(), int64_t{0}), std::ssize(cuts.costs));
     EXPECT_EQ(std::count(counts.begin() + 1, counts.end() - 1, 0), 0);
     EXPECT_LE(cuts.Heaviest(counts),
               cuts.Best() + (own_chunks > 1 ? std::ranges::max(cuts.costs) : 0));

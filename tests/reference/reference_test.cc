@@ -79,25 +79,9 @@ class RanksReference : public OnDevice {
     if (!others.empty()) InTurn(others, launches);
   }
 
-  // The ranks form as many groups as they can, which share the runs of their size.
   void RunAll() {
     device_.reset();  // each run opens its own
-    const std::string common = Cat("run.device=", OnCpu() ? "cpu" : "cuda", " data.micro_batch=4 ");
-    for (const auto& [ranks, runs] : runs_) {
-      const int groups = std::max(Everyone().size() / ranks, 1);
-      OnRanks(groups * ranks, [&](const World& members) {
-        const int group = members.rank() / ranks;
-        const World world = members.Split(group);
-        for (size_t i = group; i < runs.size(); i += groups) {
-          const auto& [reference, words] = runs[i];
-          const std::string label = Cat(reference.name, " -n ", ranks, " ", common, words);
-          SCOPED_TRACE(label);
-          // A crash leaves no trace but this line.
-          if (world.is_root()) Print(Cat("from rank ", members.rank(), ": ", label));
-          ExpectAsTransformers(reference, common + words, world);
-        }
-      });
-    }
+    for (const auto& [ranks, runs] : runs_) RunInGroups(ranks, runs);
   }
 
   const Cases dense_ = CasesWithExperts(false);
@@ -118,7 +102,27 @@ class RanksReference : public OnDevice {
   const Launch hierarchical_ = With("parallel.collectives=hierarchical parallel.ranks_per_node=2");
 
  private:
-  std::map<int, std::vector<std::pair<ReferenceCase, std::string>>> runs_;  // by rank count
+  using Runs = std::vector<std::pair<ReferenceCase, std::string>>;
+
+  // The ranks form as many groups of `size` as they can, which share the runs.
+  static void RunInGroups(int size, const Runs& runs) {
+    const std::string common = Cat("run.device=", OnCpu() ? "cpu" : "cuda", " data.micro_batch=4 ");
+    const int groups = std::max(Everyone().size() / size, 1);
+    OnRanks(groups * size, [&](const World& members) {
+      const int group = members.rank() / size;
+      const World world = members.Split(group);
+      for (size_t i = group; i < runs.size(); i += groups) {
+        const auto& [reference, words] = runs[i];
+        const std::string label = Cat(reference.name, " -n ", size, " ", common, words);
+        SCOPED_TRACE(label);
+        // A crash leaves no trace but this line.
+        if (world.is_root()) Print(Cat("from rank ", members.rank(), ": ", label));
+        ExpectAsTransformers(reference, common + words, world);
+      }
+    });
+  }
+
+  std::map<int, Runs> runs_;  // by rank count
 };
 LS_ON_BOTH_DEVICES(RanksReference);
 
