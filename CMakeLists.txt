@@ -45,8 +45,8 @@ lockstep_folder(dist
   PUBLIC lockstep_config
   PRIVATE MPI::MPI_C PkgConfig::hwloc ${CMAKE_DL_LIBS}
   CUDA CUDA::cudart lockstep::nccl)
-lockstep_folder(data PUBLIC lockstep_config PRIVATE ZLIB::ZLIB)
-lockstep_folder(graph PUBLIC lockstep_kernels lockstep_dist lockstep_data)
+lockstep_folder(data PUBLIC lockstep_dist PRIVATE ZLIB::ZLIB)
+lockstep_folder(graph PUBLIC lockstep_kernels lockstep_data)
 lockstep_folder(model PUBLIC lockstep_graph)
 lockstep_folder(optim PUBLIC lockstep_graph)
 lockstep_folder(parallel PUBLIC lockstep_optim)

@@ -3,18 +3,25 @@
 #include <mpi.h>
 #include <oneapi/dnnl/dnnl.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <fstream>
 #include <map>
+#include <set>
 
 #include "cli/bench/rates.h"
 #include "cli/subcommands.h"
 #include "cli/versions.h"
+#include "core/device/cpu/host.h"
+#include "core/io/disk.h"
+#include "core/io/file.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/portable.h"
+#include "dist/topology/host_checks.h"
 #include "kernels/cudnn_version.h"
 
 namespace lockstep {
@@ -56,7 +63,23 @@ std::string AllowedCpus() {
   return status >> word ? word : "";
 }
 
-Row OwnRow(const Device& device, const Rates& rates) {
+// Whether this host can write where run.dir is or would be made, and sees there what rank 0 does.
+// Collective.
+Status CheckRunFolder(const std::string& dir, const World& world) {
+  std::error_code ignored;
+  std::filesystem::path folder = std::filesystem::absolute(ExpandHome(dir), ignored);
+  while (folder.has_relative_path() && !IsFolder(folder)) folder = folder.parent_path();
+  const std::string mark = folder / world.Broadcast(Cat(".doctor-", cpu::HostName(), getpid()));
+  const bool marked = world.OnRoot([&] { return WriteText(mark, ""); }).ok();
+  Status status = TryWritingIn(folder);
+  if (status.ok() && marked && !Exists(mark))
+    status = Failure("does not see rank 0's ", folder.string());
+  world.Sum(0);
+  if (world.is_root()) std::filesystem::remove(mark, ignored);
+  return status.ok() ? status : Failure(cpu::HostName(), " ", status.message(), ", for run.dir");
+}
+
+Row OwnRow(const Device& device, const Rates& rates, const std::vector<Status>& checks) {
   Row row = {{"cpus", AllowedCpus()},
              {"device", device.name()},
              {"free_bytes", device.FreeBytes()},
@@ -66,7 +89,10 @@ Row OwnRow(const Device& device, const Rates& rates) {
                              rates.between_nodes.bytes_per_s / 1e9};
   for (size_t i = 0; i < kRates.size(); ++i)
     row[kRates[i]] = values[i] > 0 ? Row(values[i]) : Row();
-  row["outliers"] = Row::array();
+  row["outliers"] = row["warnings"] = Row::array();
+  for (const Status& check : checks) {
+    if (!check.ok()) row["warnings"].push_back(check.message());
+  }
   return row;
 }
 
@@ -128,15 +154,24 @@ void PrintTable(const std::vector<Row>& rows) {
                            Join(row["outliers"].get<std::vector<std::string>>())));
   }
   Print(findings.empty() ? "no outliers" : Join(findings, "\n"));
+  std::set<std::string> seen;
+  for (const Row& row : rows) {
+    for (const std::string warning : row["warnings"]) {
+      if (seen.insert(warning).second) Print("warning: " + warning);
+    }
+  }
 }
 
 // Collective; all ranks return the same status.
 Status Doctor(const Settings& settings, bool json, const World& launched) {
   LS_ASSIGN(const Cluster cluster, Cluster::Join(settings, launched));
   if (cluster.device->kind() == DeviceKind::kCuda) LS_TRY(launched.Agree(kernels::CheckCudnn()));
+  std::vector<Status> checks = CheckHost(launched, cluster.device->kind());
+  checks.push_back(CheckRunFolder(settings.run.dir, launched));
   LS_ASSIGN(const Rates rates, Rates::Measure(cluster));
   std::vector<Row> rows;
-  for (const std::string& text : cluster.world.Gather(OwnRow(*cluster.device, rates).dump())) {
+  for (const std::string& text :
+       cluster.world.Gather(Dump(OwnRow(*cluster.device, rates, checks)))) {
     Row row = {{"rank", rows.size()}};
     row.update(Row::parse(ToJson(cluster.places[rows.size()])));
     row.update(Row::parse(text));
@@ -151,7 +186,8 @@ Status Doctor(const Settings& settings, bool json, const World& launched) {
 
 void AddDoctor(CLI::App& app, int& code) {
   const auto json = std::make_shared<bool>();
-  AddCommand(app, "doctor", "Lists each rank's versions, place and speeds, and marks outliers",
+  AddCommand(app, "doctor",
+             "Lists each rank's versions, place and speeds, and what would hinder a job",
              WithOptions(Doctor, json), code)
       ->add_flag("--json", *json, "Prints one JSON object for each rank");
 }

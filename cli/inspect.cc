@@ -58,7 +58,7 @@ StatusOr<std::string> Replay(const Job& job, RunHistory history, Position at, in
     return BadInput("--step needs data.global_batch, or the folder of a run that has started");
   LS_TRY(CheckRamp(data, 1));
   // The order of samples depends on no layout, so one rank will do.
-  LS_ASSIGN(Loader loader, OpenLoader(job, 0, /*training=*/true));
+  LS_ASSIGN(Loader loader, OpenLoader(job, /*training=*/true));
   LS_ASSIGN(Admission admission, Admit(loader.blend(), nullptr, history.files));
   const bool own_names = !job.settings.Gives("data.train");
   for (size_t i = 0; own_names && i < at.cursors.active.size(); ++i)

@@ -19,6 +19,9 @@ std::string PackValue(const T& value) {
   return PackValues<T>({&value, 1});
 }
 
+// A text goes with its length.
+inline std::string PackValue(const std::string& text) { return PackValue(text.size()) + text; }
+
 // Takes one value off the front of `bytes`, which must hold it.
 template <class T>
 T UnpackValue(std::string_view& bytes) {
@@ -26,6 +29,14 @@ T UnpackValue(std::string_view& bytes) {
   std::memcpy(&value, bytes.data(), sizeof value);
   bytes.remove_prefix(sizeof value);
   return value;
+}
+
+template <>
+inline std::string UnpackValue(std::string_view& bytes) {
+  const auto length = UnpackValue<size_t>(bytes);
+  std::string text(bytes.substr(0, length));
+  bytes.remove_prefix(length);
+  return text;
 }
 
 }  // namespace lockstep

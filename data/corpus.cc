@@ -1,7 +1,9 @@
 #include "data/corpus.h"
 
 #include <algorithm>
+#include <array>
 
+#include "core/bytes.h"
 #include "core/hash.h"
 #include "core/random.h"
 #include "data/file_list.h"
@@ -78,60 +80,71 @@ StatusOr<int64_t> CutBetweenDocuments(const TokenFile& file, double fraction, bo
                                                                                         : begin;
 }
 
-}  // namespace
-
-StatusOr<Corpus> Corpus::Open(const std::vector<std::string>& paths, CorpusOptions options) {
-  Corpus corpus;
-  corpus.options_ = std::move(options);
-  if (paths == SyntheticData()[0].paths) return corpus;
-  for (const std::string& pattern : paths) {
-    LS_ASSIGN(const auto matches, ListTokenFiles(ExpandHome(pattern)));
-    for (const std::string& path : matches) LS_TRY(corpus.Add(path));
-  }
-  LS_TRY(CheckOneKind(corpus.files_));
-  LS_TRY(corpus.Cut());
-  LS_TRY(corpus.TakeFingerprint());
-  return corpus;
-}
-
-Status Corpus::Add(const std::string& path) {
-  LS_ASSIGN(TokenFile file, TokenFile::Open(path, options_.format, options_.vocab));
-  if (file.format() == DataFormat::kText && !options_.accepts_text) {
+StatusOr<TokenFile> OpenForCorpus(const std::string& path, const CorpusOptions& options) {
+  LS_ASSIGN(TokenFile file, TokenFile::Open(path, options.format, options.vocab));
+  if (file.format() == DataFormat::kText && !options.accepts_text) {
     return BadInput(path,
                     " is text, but the model has its own tokenizer; turn the text into a "
                     "token file with `lockstep tokenize`");
   }
-  if (options_.finds_documents && options_.eos.empty() && file.documents() == 0) {
+  if (options.finds_documents && options.eos.empty() && file.documents() == 0) {
     return BadInput("data.mask_documents needs data.eos, since neither the model nor ", path,
                     " tells where documents end");
   }
-  files_.push_back(std::move(file));
-  return OkStatus();
+  return file;
 }
 
-Status Corpus::Cut() {
-  const bool alone = files_.size() == 1;
-  for (const TokenFile& file : files_) {
-    LS_ASSIGN(const int64_t first, CutBetweenDocuments(file, options_.from, alone, options_));
-    LS_ASSIGN(const int64_t end, CutBetweenDocuments(file, options_.to, alone, options_));
-    firsts_.push_back(first);
-    ends_.push_back((ends_.empty() ? 0 : ends_.back()) + std::max(first, end) - first);
+}  // namespace
+
+StatusOr<Corpus> Corpus::Open(const std::vector<std::string>& paths, CorpusOptions options) {
+  Corpus corpus;
+  const World* ranks = std::exchange(options.ranks, nullptr);
+  corpus.options_ = std::move(options);
+  if (paths == SyntheticData()[0].paths) return corpus;
+  const auto survey = [&] { return Survey(paths, corpus.options_); };
+  LS_ASSIGN(const std::string packed, ranks == nullptr ? survey() : ranks->FromRoot(survey));
+  int64_t tokens = 0;
+  for (std::string_view left = packed; !left.empty();) {
+    corpus.files_.push_back(TokenFile::Unpack(left));
+    const auto [first, end] = UnpackValue<std::array<int64_t, 2>>(left);
+    corpus.firsts_.push_back(first);
+    corpus.ends_.push_back(tokens += end - first);
   }
-  return OkStatus();
+  return corpus;
 }
 
-// Hashes every file's size, and the contents of at most 64 of the files.
-Status Corpus::TakeFingerprint() {
+StatusOr<std::string> Corpus::Survey(const std::vector<std::string>& paths,
+                                     const CorpusOptions& options) {
+  std::vector<TokenFile> files;
+  for (const std::string& pattern : paths) {
+    LS_ASSIGN(const auto matches, ListTokenFiles(ExpandHome(pattern)));
+    for (const std::string& path : matches) {
+      LS_ASSIGN(files.emplace_back(), OpenForCorpus(path, options));
+    }
+  }
+  LS_TRY(CheckOneKind(files));
+  const bool alone = files.size() == 1;
+  std::string packed;
+  for (const TokenFile& file : files) {
+    LS_ASSIGN(const int64_t first, CutBetweenDocuments(file, options.from, alone, options));
+    LS_ASSIGN(const int64_t end, CutBetweenDocuments(file, options.to, alone, options));
+    packed += file.Pack() + PackValue(std::array{first, std::max(first, end)});
+  }
+  return packed;
+}
+
+StatusOr<uint64_t> Corpus::Fingerprint() const {
   const int64_t stride = CeilDiv(std::ssize(files_), 64);
+  uint64_t fingerprint = 0;
   for (int64_t i = 0; i < std::ssize(files_); ++i) {
     uint64_t contents = 0;
     if (i % stride == 0) {
       LS_ASSIGN(const MappedFile file, MappedFile::Open(files_[i].path()));
       contents = file.Fingerprint();
     }
-    fingerprint_ = Hash(Cat(contents, " ", files_[i].size()), fingerprint_);
+    fingerprint = Hash(Cat(contents, " ", files_[i].size()), fingerprint);
   }
-  return OkStatus();
+  return fingerprint;
 }
 
 std::pair<int64_t, int64_t> Corpus::Locate(int64_t token) const {

@@ -5,6 +5,7 @@
 
 #include "data/cursor.h"
 #include "data/token_file.h"
+#include "dist/world.h"
 
 namespace lockstep {
 
@@ -19,6 +20,8 @@ struct CorpusOptions {
   // The part of each file that the corpus has, as fractions of it.
   double from = 0;
   double to = 1;
+  // With ranks, opening is collective: their root alone reads the headers, and tells the others.
+  const World* ranks = nullptr;
 };
 
 // A run of tokens, with two flags for each.
@@ -39,16 +42,17 @@ class Corpus {
   const std::vector<TokenFile>& files() const { return files_; }
   // How many tokens the corpus has of a file.
   int64_t TokensOf(int64_t file) const { return ends_[file] - (file == 0 ? 0 : ends_[file - 1]); }
-  uint64_t fingerprint() const { return fingerprint_; }
+  // A hash of every file's size, and of both ends of at most 64 of the files.
+  StatusOr<uint64_t> Fingerprint() const;
 
   // The file that holds a token, and the token's index in that file.
   std::pair<int64_t, int64_t> Locate(int64_t token) const;
   StatusOr<Passage> Read(OpenFiles& open, int64_t first, int64_t count) const;
 
  private:
-  Status Add(const std::string& path);
-  Status Cut();
-  Status TakeFingerprint();
+  // Each file, packed with the first and the end of the tokens that the corpus has of it.
+  static StatusOr<std::string> Survey(const std::vector<std::string>& paths,
+                                      const CorpusOptions& options);
   // Marks a document's start after each end token in [begin, end) of the passage.
   void MarkAfterEos(int64_t begin, int64_t end, Passage& passage) const;
 
@@ -56,7 +60,6 @@ class Corpus {
   std::vector<TokenFile> files_;
   std::vector<int64_t> firsts_;  // the token of each file at which the corpus's part starts
   std::vector<int64_t> ends_;    // the tokens up to the end of each file's part
-  uint64_t fingerprint_ = 0;
 };
 
 }  // namespace lockstep

@@ -1,10 +1,23 @@
 #include "data/loader.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 #include <unordered_map>
 
 namespace lockstep {
+namespace {
+
+// The header may have been read on another host, from another copy.
+Status CheckSize(const TokenFile& file) {
+  std::error_code unlinked;
+  const auto bytes = std::filesystem::file_size(file.path(), unlinked);
+  if (unlinked || std::cmp_equal(bytes, file.bytes())) return OkStatus();
+  return Damaged(file.path(), " has ", bytes, " bytes here, but had ", file.bytes(),
+                 " when rank 0 opened it");
+}
+
+}  // namespace
 
 struct Loader::Reader {
   std::vector<Pick> OwnShare(const std::vector<Pick>& all) const {
@@ -55,7 +68,7 @@ struct Loader::Reader {
   // Refuses a changed file. One that was only touched, or unlinked since it was opened, passes.
   Status CheckUnchanged(const TokenFile& file) {
     const auto found = watched.find(KnownFile::NameOf(file));
-    if (found == watched.end()) return OkStatus();
+    if (found == watched.end()) return CheckSize(file);
     KnownFile& known = found->second;
     if (FileStamp::Of(file).value_or(known.stamp) == known.stamp) return OkStatus();
     LS_ASSIGN(const KnownFile now, KnownFile::Of(file, /*whole=*/known.checksum != 0));

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <vector>
 
+#include "core/bytes.h"
 #include "data/formats/formats.h"
 
 namespace lockstep {
@@ -103,10 +104,22 @@ StatusOr<TokenFile> TokenFile::Open(const std::string& path, DataFormat format, 
 
   TokenFile tokens;
   tokens.path_ = file.path();
+  tokens.bytes_ = file.size();
   LS_ASSIGN(tokens.format_, ChooseFormat(file, format, indexed, vocab));
   LS_ASSIGN(tokens.layout_, LayoutOf(file, tokens.format_, prefix, vocab));
   LS_TRY(FindLossMask(prefix, tokens.layout_));
   return tokens;
+}
+
+std::string TokenFile::Pack() const {
+  return std::apply([](const auto&... field) { return (PackValue(field) + ...); }, Fields(*this));
+}
+
+TokenFile TokenFile::Unpack(std::string_view& bytes) {
+  TokenFile file;
+  std::apply([&]<class... T>(T&... field) { ((field = UnpackValue<T>(bytes)), ...); },
+             Fields(file));
+  return file;
 }
 
 std::vector<std::string> TokenFile::paths() const {
@@ -119,7 +132,10 @@ std::vector<std::string> TokenFile::paths() const {
 
 StatusOr<int64_t> TokenFile::StartOf(OpenFiles& files, int64_t document) const {
   if (document == documents()) return size();
-  LS_ASSIGN(const int64_t start, layout_.index.read_start(files, document));
+  const auto read = format_ == DataFormat::kMegatron    ? MegatronStart
+                    : format_ == DataFormat::kDatatrove ? DatatroveStart
+                                                        : LitDataStart;
+  LS_ASSIGN(const int64_t start, read(layout_, files, document));
   if (start >= 0 && start <= size()) return start;
   return BadInput(layout_.index.path, " is damaged: document ", document,
                   " lies outside the tokens");

@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "config/settings.h"
 #include "core/io/file.h"
+#include "data/open_files.h"
 #include "data/token_layout.h"
 
 namespace lockstep {
@@ -20,8 +22,13 @@ class TokenFile {
   // model's, or 0 if there is none. Opening path() with format() gives the same file again.
   static StatusOr<TokenFile> Open(const std::string& path, DataFormat format, int64_t vocab);
 
-  // The file with the ids.
+  // What Open found, as bytes for other ranks. Unpack takes one file off their front.
+  std::string Pack() const;
+  static TokenFile Unpack(std::string_view& bytes);
+
+  // The file with the ids, and its size when it was opened.
   const std::string& path() const { return path_; }
+  int64_t bytes() const { return bytes_; }
   // Every file that reading touches: path(), and then its index and loss mask.
   std::vector<std::string> paths() const;
   DataFormat format() const { return format_; }
@@ -44,7 +51,15 @@ class TokenFile {
   // The first document that starts at `token` or later, or documents() if none does.
   StatusOr<int64_t> FirstFrom(OpenFiles& files, int64_t token) const;
 
+  static auto Fields(auto& file) {
+    auto& [start, count, width, is_signed, index, mask, mask_start] = file.layout_;
+    auto& [index_path, documents, sequences] = index;
+    return std::tie(file.path_, file.bytes_, file.format_, start, count, width, is_signed,
+                    index_path, documents, sequences, mask, mask_start);
+  }
+
   std::string path_;
+  int64_t bytes_ = 0;
   DataFormat format_ = DataFormat::kAuto;
   TokenLayout layout_;
 };

@@ -1,10 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string>
-
-#include "data/open_files.h"
 
 namespace lockstep {
 
@@ -13,8 +10,7 @@ namespace lockstep {
 struct DocumentIndex {
   std::string path;  // empty if the format lists no documents
   int64_t documents = 0;
-  // A document's first token, as the table has it. A damaged table may give any number.
-  std::function<StatusOr<int64_t>(OpenFiles& files, int64_t document)> read_start;
+  int64_t sequences = 0;  // of Megatron's index, whose documents are runs of them
 };
 
 // What every format comes down to: where a file's ids lie, how each is stored, and what goes with

@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -17,6 +18,8 @@ struct MpiComm {
 
   MPI_Comm handle;
   std::shared_ptr<const MpiComm> parent;
+  // World's collectives on this communicator, each counted as it begins and as it ends.
+  mutable std::atomic<int64_t> half_exchanges = 0;
 };
 
 // MPI counts in int, so longer messages go in pieces.

@@ -1,14 +1,26 @@
 #include "dist/world.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/bytes.h"
 #include "core/check.h"
 #include "dist/mpi.h"
+#include "dist/topology/interfaces.h"
 
 namespace lockstep {
+namespace {
+
+// Counts a collective for World::exchanges, while the result lives.
+auto Exchange(const MpiComm& comm) {
+  ++comm.half_exchanges;
+  return absl::Cleanup([&comm] { ++comm.half_exchanges; });
+}
+
+}  // namespace
 
 World::World(std::shared_ptr<const MpiComm> comm, int node) : comm_(std::move(comm)), node_(node) {
   MPI_Comm_rank(comm_->handle, &rank_);
@@ -16,12 +28,14 @@ World::World(std::shared_ptr<const MpiComm> comm, int node) : comm_(std::move(co
 }
 
 World World::Start() {
-  // Over TCP each peer takes a descriptor, as does each rank that the watchdog hears from, and the
-  // usual soft limit is 1,024.
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
+  // Over TCP each peer takes a descriptor, and RDMA locks memory. Slurm hands a job the login's
+  // soft limits, which are low.
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+  }
   // Alone, Open MPI would start a daemon that serves only to spawn more processes.
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
   // A thread that waits for a message shares its core with threads that compute.
@@ -30,6 +44,7 @@ World World::Start() {
   // so the two directions take turns. These are its default flags without `put`, which makes it
   // send in fragments.
   setenv("OMPI_MCA_btl_tcp_flags", "313", 0);
+  HideHostOnlyInterfaces();
   // Communication threads call MPI during a step, and the main thread between steps.
   int granted = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &granted);
@@ -45,41 +60,53 @@ bool World::AllowsThreads() {
   return granted == MPI_THREAD_MULTIPLE;
 }
 
+std::pair<int64_t, bool> World::exchanges() const {
+  const int64_t halves = comm_->half_exchanges;
+  return {(halves + 1) / 2, halves % 2 == 1};
+}
+
 World World::Split(int colour) const {
+  const auto counted = Exchange(*comm_);
   MPI_Comm part = MPI_COMM_NULL;
   MPI_Comm_split(comm_->handle, colour, rank_, &part);
   return {std::make_shared<MpiComm>(part, comm_), node_};
 }
 
 World World::Rearranged(int key, int node) const {
+  const auto counted = Exchange(*comm_);
   MPI_Comm same = MPI_COMM_NULL;
   MPI_Comm_split(comm_->handle, 0, key, &same);
   return {std::make_shared<MpiComm>(same, comm_), node};
 }
 
 World World::Host() const {
+  const auto counted = Exchange(*comm_);
   MPI_Comm part = MPI_COMM_NULL;
   MPI_Comm_split_type(comm_->handle, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &part);
   return {std::make_shared<MpiComm>(part, comm_), node_};
 }
 
 std::vector<int64_t> World::AllGather(int64_t value) const {
+  const auto counted = Exchange(*comm_);
   std::vector<int64_t> all(size_);
   MPI_Allgather(&value, 1, MPI_INT64_T, all.data(), 1, MPI_INT64_T, comm_->handle);
   return all;
 }
 
 int64_t World::Sum(int64_t value) const {
+  const auto counted = Exchange(*comm_);
   MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_SUM, comm_->handle);
   return value;
 }
 
 int64_t World::Max(int64_t value) const {
+  const auto counted = Exchange(*comm_);
   MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MAX, comm_->handle);
   return value;
 }
 
 std::string World::Broadcast(std::string text, int root) const {
+  const auto counted = Exchange(*comm_);
   int64_t length = std::ssize(text);
   MPI_Bcast(&length, 1, MPI_INT64_T, root, comm_->handle);
   text.resize(length);
@@ -89,37 +116,46 @@ std::string World::Broadcast(std::string text, int root) const {
   return text;
 }
 
-// The texts climb a binomial tree, so that no rank talks to more than log2(size) others.
-std::vector<std::string> World::Gather(const std::string& text) const {
-  MPI_Comm comm = comm_->handle;
-  std::vector<std::string> texts = {text};
+void World::Send(std::string_view bytes, int to) const {
+  const int64_t length = std::ssize(bytes);
+  MPI_Send(&length, 1, MPI_INT64_T, to, 0, comm_->handle);
+  ForPieces(length, kMpiPieceBytes, [&](int64_t first, int count) {
+    MPI_Send(&bytes[first], count, MPI_BYTE, to, 0, comm_->handle);
+  });
+}
+
+std::string World::Receive(int from) const {
+  int64_t length = 0;
+  MPI_Recv(&length, 1, MPI_INT64_T, from, 0, comm_->handle, MPI_STATUS_IGNORE);
+  std::string bytes(length, '\0');
+  ForPieces(length, kMpiPieceBytes, [&](int64_t first, int count) {
+    MPI_Recv(&bytes[first], count, MPI_BYTE, from, 0, comm_->handle, MPI_STATUS_IGNORE);
+  });
+  return bytes;
+}
+
+// The texts climb a binomial tree.
+std::string World::Concatenate(std::string text) const {
+  const auto counted = Exchange(*comm_);
   for (int span = 1; span < size_; span *= 2) {
-    const bool sends = (rank_ & span) != 0;
-    const int peer = rank_ ^ span;
-    if (peer >= size_) continue;
-    if (sends) {
-      for (const std::string& sent : texts) {
-        const int64_t length = std::ssize(sent);
-        MPI_Send(&length, 1, MPI_INT64_T, peer, 0, comm);
-        ForPieces(length, kMpiPieceBytes, [&](int64_t first, int count) {
-          MPI_Send(&sent[first], count, MPI_BYTE, peer, 0, comm);
-        });
-      }
-      return {};
+    if ((rank_ & span) != 0) {
+      Send(text, rank_ - span);
+      return "";
     }
-    for (int left = std::min(span, size_ - peer); left > 0; --left) {
-      int64_t length = 0;
-      MPI_Recv(&length, 1, MPI_INT64_T, peer, 0, comm, MPI_STATUS_IGNORE);
-      std::string& received = texts.emplace_back(length, '\0');
-      ForPieces(length, kMpiPieceBytes, [&](int64_t first, int count) {
-        MPI_Recv(&received[first], count, MPI_BYTE, peer, 0, comm, MPI_STATUS_IGNORE);
-      });
-    }
+    if (rank_ + span < size_) text += Receive(rank_ + span);
   }
+  return text;
+}
+
+std::vector<std::string> World::Gather(const std::string& text) const {
+  const std::string all = Concatenate(PackValue(text));
+  std::vector<std::string> texts;
+  for (std::string_view left = all; !left.empty();) texts.push_back(UnpackValue<std::string>(left));
   return texts;
 }
 
 std::string World::Shift(std::string_view bytes, int distance) const {
+  const auto counted = Exchange(*comm_);
   MPI_Comm comm = comm_->handle;
   const int to = (rank_ + distance) % size_;
   const int from = (rank_ - distance + size_) % size_;

@@ -14,7 +14,7 @@ namespace lockstep {
 struct MpiComm;
 
 // A set of processes, and the small exchanges between their hosts that steer a run. Every method
-// but the accessors is collective.
+// but the accessors, Send and Receive is collective.
 class World {
  public:
   // Starts MPI, once a process. It ends with the last World.
@@ -28,6 +28,8 @@ class World {
   int node() const { return node_; }
   bool is_root() const { return rank_ == 0; }
   const MpiComm& comm() const { return *comm_; }
+  // How many collectives this rank has entered, and whether it is in one. Any thread may ask.
+  std::pair<int64_t, bool> exchanges() const;
 
   // The ranks that give the same colour, in their order here.
   World Split(int colour) const;
@@ -47,9 +49,13 @@ class World {
   std::string Broadcast(std::string text, int root = 0) const;
   // Every rank's text, on the root; nothing on the others.
   std::vector<std::string> Gather(const std::string& text) const;
+  // The ranks' texts joined end to end, on the root, which receives log2(size) messages.
+  std::string Concatenate(std::string text) const;
   // Sends bytes to the rank `distance` ahead in a ring, and returns those of the rank as far
   // behind.
   std::string Shift(std::string_view bytes, int distance) const;
+  void Send(std::string_view bytes, int to) const;
+  std::string Receive(int from) const;
 
   // If any rank failed, all get the first such rank's error, so that all stop together.
   Status Agree(const Status& status) const;

@@ -1,10 +1,7 @@
 #include "launch/probe.h"
 
-#include <unistd.h>
-
-#include <cstring>
-
 #include "core/device/device.h"
+#include "core/io/disk.h"
 
 namespace lockstep {
 namespace {
@@ -22,15 +19,8 @@ Words Probe::Command() const {
 Status Probe::Run() const {
   if (const int seen = gpus > 0 ? VisibleGpus() : 0; seen < gpus)
     return Failure(kFaultPrefix, "has ", seen, " of its ", gpus, " GPUs");
-  if (folder.empty()) return OkStatus();
-  // Permissions alone would not show a mount that has gone stale or read-only.
-  std::string path = folder + "/.probe-XXXXXX";
-  const int file = mkstemp(path.data());
-  if (file < 0)
-    return Failure(kFaultPrefix, "cannot write in ", folder, ": ", std::strerror(errno));
-  close(file);
-  unlink(path.c_str());
-  return OkStatus();
+  const Status writes = folder.empty() ? OkStatus() : TryWritingIn(folder);
+  return writes.ok() ? writes : Failure(kFaultPrefix, writes.message());
 }
 
 std::string Probe::FaultIn(const std::string& output) {

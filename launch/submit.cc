@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 
 // The source of a branch may be yet to come, as when one job waits for another.
 Status CheckRun(Job job) {
-  LS_ASSIGN(const Inputs inputs, Inputs::Open(job, 0));
+  LS_ASSIGN(const Inputs inputs, Inputs::Open(job));
   std::string& source = job.settings.checkpoint.from;
   if (!source.empty() && !FindCheckpoint(source).ok()) source.clear();
   return CheckResumePoint(job, inputs);

@@ -105,6 +105,60 @@ class Simulation {
   std::map<Channel, std::deque<Post>> waiting_;
 };
 
+// The root gathers one of each distinct trace. Collective.
+Status CheckOnRoot(const Trace& trace, const Groups& own_groups, const World& world) {
+  // Traces are told apart by a hash of their bytes, in which BytesOfRows allows no padding.
+  const std::string own(BytesOfRows<Message>(trace));
+  const std::vector<std::string> hashes = world.Gather(Cat(Hash(own)));
+  std::set<std::string> seen;
+  std::string wanted;  // a flag for each rank
+  for (const std::string& hash : hashes) wanted += seen.insert(hash).second ? '1' : '0';
+  const auto bytes = world.Gather(world.Broadcast(wanted)[world.rank()] == '1' ? own : "");
+  const auto memberships = world.Gather(PackValue(own_groups));
+
+  std::map<std::string, Trace> distinct;
+  std::vector<const Trace*> traces;
+  std::vector<Groups> groups;
+  for (size_t rank = 0; rank < hashes.size(); ++rank) {
+    if (wanted[rank] == '1') distinct[hashes[rank]] = RowsOfBytes<Message>(bytes[rank]);
+    traces.push_back(&distinct.at(hashes[rank]));
+    std::string_view membership = memberships[rank];
+    groups.push_back(UnpackValue<Groups>(membership));
+  }
+  return world.Agree(CheckTraces(traces, groups));
+}
+
+bool WithinReplica(Group group) { return group >= Group::kTensor && group <= Group::kEnds; }
+
+// A member's term of a sum that is zero if all of the `members` have the same hash.
+uint64_t ZeroSumShare(uint64_t hash, bool is_first, int members) {
+  return is_first ? -hash * (members - 1) : hash;
+}
+
+// A rank's term of a sum that is zero if each group, and each sender and its receiver, expect the
+// same messages in the same order.
+uint64_t UnmatchedHash(const Trace& trace, const Groups& groups) {
+  constexpr int kAll = -1;
+  std::map<std::tuple<Group, int, bool>, uint64_t> channels;  // by group, peer and direction
+  for (const Message& m : trace) {
+    const bool sends = (m.flags & Message::kSends) != 0;
+    uint64_t& hash = m.collective == Collective::kSendRecv ? channels[{m.group, m.peer, sends}]
+                                                           : channels[{m.group, kAll, false}];
+    hash = Hash(PackValue(m.count) + PackValue(m.collective) + PackValue(m.dtype), hash);
+  }
+  uint64_t term = 0;
+  for (const auto& [channel, messages] : channels) {
+    const auto [group, peer, sends] = channel;
+    const auto [leader, index, size] = groups[group];
+    const int own = peer == kAll ? kAll : index;
+    const std::array name = {static_cast<int>(group), leader, sends ? own : peer,
+                             sends ? peer : own};
+    const uint64_t hash = Hash(PackValue(name), messages);
+    term += peer == kAll ? ZeroSumShare(hash, index == 0, size) : ZeroSumShare(hash, sends, 2);
+  }
+  return term;
+}
+
 }  // namespace
 
 Trace TraceOf(const Program& program) {
@@ -129,26 +183,40 @@ Status CheckTraces(const std::vector<const Trace*>& traces, const std::vector<Gr
   return Simulation(traces, groups).Run();
 }
 
-Status CheckPrograms(const Program& program, const World& world) {
-  // Traces are told apart by a hash of their bytes, in which BytesOfRows allows no padding.
-  const std::string own(BytesOfRows<Message>(TraceOf(program)));
-  const std::vector<std::string> hashes = world.Gather(Cat(Hash(own)));
-  std::set<std::string> seen;
-  std::string wanted;  // a flag for each rank
-  for (const std::string& hash : hashes) wanted += seen.insert(hash).second ? '1' : '0';
-  const auto bytes = world.Gather(world.Broadcast(wanted)[world.rank()] == '1' ? own : "");
-  const auto memberships = world.Gather(PackValue(program.groups));
+bool PassesBySymmetry(const Trace& trace, const Groups& groups, const World& world) {
+  const int stage_ranks = groups[Group::kTensor].size * groups[Group::kContext].size;
+  const int replica_ranks = stage_ranks * groups[Group::kPipeline].size;
+  const int replicas = world.size() / replica_ranks;
+  const auto joins_replicas = [](const Message& m) {
+    return m.collective == Collective::kSendRecv && !WithinReplica(m.group);
+  };
+  if (replicas == 1 || world.Any(std::ranges::any_of(trace, joins_replicas))) return false;
 
-  std::map<std::string, Trace> distinct;
-  std::vector<const Trace*> traces;
-  std::vector<Groups> groups;
-  for (size_t rank = 0; rank < hashes.size(); ++rank) {
-    if (wanted[rank] == '1') distinct[hashes[rank]] = RowsOfBytes<Message>(bytes[rank]);
-    traces.push_back(&distinct.at(hashes[rank]));
-    std::string_view membership = memberships[rank];
-    groups.push_back(UnpackValue<Groups>(membership));
+  // A collective across replicas stays within a stage, or else takes all ranks. Making all of the
+  // stage's ranks meet there only adds waits.
+  Trace order = trace;
+  for (Message& m : order) m.count = 0;
+  Groups widened = groups;
+  const int own = world.rank() % replica_ranks;
+  for (int i = 0; i < kGroups; ++i) {
+    const auto group = static_cast<Group>(i);
+    const int size = group == Group::kWorld ? replica_ranks : stage_ranks;
+    if (!WithinReplica(group)) widened[group] = {own - own % size, own % size, size};
   }
-  return world.Agree(CheckTraces(traces, groups));
+
+  const bool is_first = world.rank() < replica_ranks;
+  const uint64_t term = UnmatchedHash(trace, groups) +
+                        ZeroSumShare(Hash(BytesOfRows<Message>(order), own), is_first, replicas);
+  constexpr uint64_t kLowBits = (uint64_t{1} << 44) - 1;  // so that half a million add up
+  if ((world.Sum(static_cast<int64_t>(term & kLowBits)) & kLowBits) != 0) return false;
+  const World first = world.Split(is_first ? 0 : 1);
+  return !world.Any(is_first && !CheckOnRoot(order, widened, first).ok());
+}
+
+Status CheckPrograms(const Program& program, const World& world) {
+  const Trace trace = TraceOf(program);
+  if (PassesBySymmetry(trace, program.groups, world)) return OkStatus();
+  return CheckOnRoot(trace, program.groups, world);
 }
 
 }  // namespace lockstep

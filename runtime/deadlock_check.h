@@ -29,7 +29,12 @@ Trace TraceOf(const Program& program);
 // Checks the ranks' queues against each other. `traces` and `groups` are by rank.
 Status CheckTraces(const std::vector<const Trace*>& traces, const std::vector<Groups>& groups);
 
-// Runs CheckTraces on the root, which gathers one of each distinct trace. Collective.
+// Whether the queues are sure to pass CheckTraces, by a test whose cost does not grow with the data
+// ranks. The root plays only the first model replica, and two sums show that the others do as that
+// one does and that all counts match. Transfers between replicas are beyond it. Collective.
+bool PassesBySymmetry(const Trace& trace, const Groups& groups, const World& world);
+
+// Tries PassesBySymmetry, and otherwise runs CheckTraces on the root. Collective.
 Status CheckPrograms(const Program& program, const World& world);
 
 }  // namespace lockstep

@@ -101,7 +101,8 @@ Executor::Executor(const Program& program, Device& device, Memory arena,
       host_threads_(host_threads),
       counts_(program.Bytes(Role::kCounts)),
       compute_(device.NewStream(Device::Purpose::kCompute)),
-      handover_(device.NewEvent()) {
+      handover_(device.NewEvent()),
+      recorder_(device, program.groups) {
   for (const Buffer& buffer : program.buffers) {
     std::byte* base = buffer.role == Role::kCounts ? counts_.data() : arena_.get();
     if (buffer.offloaded) base = store_->address();
@@ -154,10 +155,10 @@ void Executor::Run(const Routine& routine) {
   std::erase_if(observers_, [](const auto& observer) { return observer.expired(); });
   const std::vector<Observation> observers(observers_.begin(), observers_.end());
   for (const Instruction& instruction : routine) {
-    last_issued_.store(&instruction, std::memory_order_release);
+    recorder_.Issuing(instruction);
     CommStream& comm = comms_[static_cast<int>(instruction.group)];
     Stream& stream = instruction.communicates() ? *comm.stream : *compute_;
-    for (const int earlier : instruction.after) stream.Wait(*ends_.at(&routine[earlier]));
+    for (const int earlier : instruction.after) stream.Wait(recorder_.EndOf(routine[earlier]));
     if (instruction.communicates()) {
       compute_->Record(*handover_);
       stream.Wait(*handover_);
@@ -167,6 +168,7 @@ void Executor::Run(const Routine& routine) {
       if (hooks->before) hooks->before(instruction, stream);
     }
     if (instruction.communicates()) {
+      recorder_.Begin(instruction, stream);
       Communicate(instruction, comm);
     } else {
       const Buffer& scratch = instruction.scratch;
@@ -178,7 +180,7 @@ void Executor::Run(const Routine& routine) {
     for (const Observation& hooks : observers) {
       if (hooks->after) hooks->after(instruction, stream);
     }
-    if (instruction.communicates()) NoteIssued(instruction, stream);
+    if (instruction.communicates()) recorder_.End(instruction, stream);
   }
   for (const CommStream& comm : comms_) {
     if (!comm.stream) continue;
@@ -230,29 +232,10 @@ std::vector<Transfer> Executor::TransfersOf(const Instruction& instruction) cons
   return transfers;
 }
 
-void Executor::NoteIssued(const Instruction& communication, Stream& stream) {
-  std::unique_ptr<Event>& end = ends_[&communication];
-  if (!end) end = device_.NewEvent();
-  const std::scoped_lock lock(mutex_);
-  stream.Record(*end);
-  unawaited_.emplace_back(&communication, end.get());
-}
-
 Executor::Observation Executor::Observe(Hooks hooks) {
   auto observation = std::make_shared<const Hooks>(std::move(hooks));
   observers_.emplace_back(observation);
   return observation;
-}
-
-std::string Executor::Position() const {
-  // A GPU whose queue is full can block the thread that holds the mutex.
-  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
-    for (const auto& [communication, end] : unawaited_) {
-      if (!end->Reached()) return "waiting for " + communication->Describe();
-    }
-  }
-  const Instruction* last = last_issued_.load(std::memory_order_acquire);
-  return last == nullptr ? "" : "last issued " + last->Describe();
 }
 
 Tensor Executor::Bind(Tensor tensor) const {
@@ -275,8 +258,7 @@ void Executor::Download(void* to, const Tensor& from) {
   } else {
     compute_->Download(to, Bind(from).data(), from.bytes());
   }
-  const std::scoped_lock lock(mutex_);
-  unawaited_.clear();
+  recorder_.Drained();
 }
 
 void Executor::WithRows(const Tensor& tensor, bool writes,

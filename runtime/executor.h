@@ -1,12 +1,9 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <set>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -14,6 +11,7 @@
 #include "core/status.h"
 #include "dist/collectives/communicator.h"
 #include "graph/program.h"
+#include "runtime/flight_recorder.h"
 
 namespace lockstep {
 
@@ -59,9 +57,7 @@ class Executor {
 
   // The hooks are called, after those of earlier observers, while the result is kept.
   [[nodiscard]] Observation Observe(Hooks hooks);
-  // The communication that this rank has waited for longest, or else the instruction that it issued
-  // last. Any thread may ask.
-  std::string Position() const;
+  FlightRecorder& recorder() { return recorder_; }
 
  private:
   // A group's communicator and the stream that it works on.
@@ -80,7 +76,6 @@ class Executor {
     return program_.buffers[t.buffer].offset + t.offset;
   }
   std::vector<Transfer> TransfersOf(const Instruction& instruction) const;
-  void NoteIssued(const Instruction& communication, Stream& stream);
 
   const Program& program_;
   Device& device_;
@@ -93,12 +88,8 @@ class Executor {
   Traffic traffic_;
   std::array<CommStream, kGroups> comms_;
   std::unique_ptr<Event> handover_;
-  std::unordered_map<const Instruction*, std::unique_ptr<Event>> ends_;  // of communications
+  FlightRecorder recorder_;
   std::vector<std::weak_ptr<const Hooks>> observers_;
-
-  std::atomic<const Instruction*> last_issued_ = nullptr;
-  mutable std::mutex mutex_;  // guards unawaited_ and its events
-  std::vector<std::pair<const Instruction*, const Event*>> unawaited_;  // since the last Download
 };
 
 }  // namespace lockstep

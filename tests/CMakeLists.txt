@@ -3,7 +3,7 @@ set(LOCKSTEP_TEST_PYTHON ${PROJECT_SOURCE_DIR}/.deps/python/bin/python CACHE FIL
   "A Python with the packages that tests/run.sh installs")
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
-list(FILTER sources EXCLUDE REGEX /faults.cc$)
+list(FILTER sources EXCLUDE REGEX "/(counters|faults).cc$")
 add_executable(lockstep_tests ${sources})
 lockstep_unity(lockstep_tests ${sources})
 target_link_libraries(lockstep_tests PRIVATE lockstep_api GTest::gmock MPI::MPI_C HDF5::HDF5)
@@ -14,10 +14,14 @@ target_compile_options(lockstep_tests PRIVATE -O1)
 add_executable(checkpoint_index ${PROJECT_SOURCE_DIR}/benchmarks/checkpoint_index.cc)
 target_link_libraries(checkpoint_index PRIVATE lockstep_checkpoint HDF5::HDF5)
 
-add_library(lockstep_faults MODULE support/faults.cc)
-target_link_libraries(lockstep_faults PRIVATE lockstep_options ${CMAKE_DL_LIBS})
-set_target_properties(lockstep_faults PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} CXX_VISIBILITY_PRESET default)
+# Libraries for LD_PRELOAD.
+foreach(name IN ITEMS counters faults)
+  add_library(lockstep_${name} MODULE support/${name}.cc)
+  target_link_libraries(lockstep_${name} PRIVATE lockstep_options ${CMAKE_DL_LIBS})
+  set_target_properties(lockstep_${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} CXX_VISIBILITY_PRESET default)
+endforeach()
+target_link_libraries(lockstep_counters PRIVATE MPI::MPI_C)
 
 set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -n)
 
@@ -35,7 +39,10 @@ endfunction()
 # Suites named Ranks* need several ranks, and share a launch.
 lockstep_test(unit lockstep_tests --gtest_filter=-Ranks*:*Cuda*)
 lockstep_test(ranks ${mpirun} 8 $<TARGET_FILE:lockstep_tests> --gtest_filter=Ranks*-*Cuda*:RanksReference*)
-lockstep_test(reference ${mpirun} 16 $<TARGET_FILE:lockstep_tests> --gtest_filter=RanksReference*-*Cuda*)
+set(core_cases RanksReference.Precisions*:RanksReference.EachAxis*:RanksReference.Experts/*)
+lockstep_test(reference ${mpirun} 16 $<TARGET_FILE:lockstep_tests> --gtest_filter=${core_cases}-*Cuda*)
+lockstep_test(reference-wide ${mpirun} 16 $<TARGET_FILE:lockstep_tests>
+  --gtest_filter=RanksReference*-*Cuda*:${core_cases})
 lockstep_test(avx2 ${CMAKE_COMMAND} -E env ONEDNN_MAX_CPU_ISA=AVX2
   $<TARGET_FILE:lockstep_tests> --gtest_filter=*Matmul*Cpu*)
 file(GLOB_RECURSE scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
@@ -45,7 +52,10 @@ foreach(script IN LISTS scripts)
 endforeach()
 lockstep_test(gpu ${PROJECT_SOURCE_DIR}/tests/gpu.sh $<TARGET_FILE:lockstep_tests>)
 set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)
+# tests/slow.sh runs these, and tests/run.sh the others.
+set_tests_properties(reference-wide command-checkpoint-sequences command-launch-cluster
+  command-launch-hosts command-launch-slurm command-launch-supervise command-study-sweep PROPERTIES LABELS slow)
 # The longest start first.
-set_tests_properties(gpu ranks reference PROPERTIES COST 2000)
-set_tests_properties(unit command-checkpoint-resume command-checkpoint-sequences command-data-data
-  command-launch-slurm command-study-sweep command-train-guards PROPERTIES COST 1000)
+set_tests_properties(gpu ranks reference reference-wide command-launch-slurm PROPERTIES COST 2000)
+set_tests_properties(unit command-checkpoint-resume command-data-data command-launch-supervise
+  command-study-sweep command-train-guards PROPERTIES COST 1000)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds, and runs the tests.
+# Installs what is missing, builds, and runs the tests but for those of tests/slow.sh.
 #
 #   tests/run.sh [--build-only | CTEST_OPTION...]
 set -euo pipefail
@@ -19,4 +19,5 @@ fi
 cmake --preset test --log-level=WARNING
 cmake --build build --parallel "$(nproc)"
 # Two tests a core, as many of them wait for a launcher or a timeout.
-[ "${1:-}" = --build-only ] || ctest --test-dir build --parallel $((2 * $(nproc))) --output-on-failure "$@"
+[ "${1:-}" = --build-only ] ||
+  ctest --test-dir build --parallel $((2 * $(nproc))) --output-on-failure --label-exclude slow "$@"

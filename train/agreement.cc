@@ -2,6 +2,8 @@
 
 #include "config/schema.h"
 #include "core/build_id.h"
+#include "core/device/cpu/host.h"
+#include "core/portable.h"
 
 namespace lockstep {
 namespace {
@@ -19,13 +21,21 @@ Status CheckSame(const Facts& facts, const World& world) {
   return OkStatus();
 }
 
-std::string Describe(const Loader& loader) {
-  std::vector<std::string> parts;
+// Adds how this rank sees a few of the files, spread evenly. The loader notices a difference in the
+// others when it first reads them.
+void AddSample(const char* key, const Loader& loader, Facts& facts) {
+  constexpr int64_t kMostFiles = 8;
+  std::vector<const TokenFile*> files;
   for (const Blend::Part& part : loader.blend().parts()) {
-    parts.push_back(
-        Cat(part.corpus.size(), " tokens with fingerprint ", std::hex, part.corpus.fingerprint()));
+    for (const TokenFile& file : part.corpus.files()) files.push_back(&file);
   }
-  return Join(parts);
+  for (int64_t i = 0; i < std::ssize(files); i += CeilDiv(std::ssize(files), kMostFiles)) {
+    const StatusOr<MappedFile> own = MappedFile::Peek(files[i]->path());
+    facts.emplace_back(
+        Cat(files[i]->path(), " of ", key),
+        own.ok() ? Cat(own->size(), " bytes with fingerprint ", std::hex, own->Fingerprint())
+                 : Cat("unreadable on ", cpu::HostName(), " (", own.status().message(), ")"));
+  }
 }
 
 }  // namespace
@@ -41,13 +51,16 @@ Status CheckSameCommand(const Settings& settings, const World& world) {
 }
 
 Status CheckSameFiles(const Model& model, const Inputs& inputs, const World& world) {
-  Facts facts = {{kModel, model.Describe()}, {"data.train", Describe(inputs.train)}};
-  if (inputs.valid) facts.emplace_back("data.valid", Describe(*inputs.valid));
+  Facts facts = {{kModel, model.Describe()}};
+  AddSample("data.train", inputs.train, facts);
+  if (inputs.valid) AddSample("data.valid", *inputs.valid, facts);
   return CheckSame(facts, world);
 }
 
 Status CheckSameFiles(const Model& model, const Loader& valid, const World& world) {
-  return CheckSame({{kModel, model.Describe()}, {"data.valid", Describe(valid)}}, world);
+  Facts facts = {{kModel, model.Describe()}};
+  AddSample("data.valid", valid, facts);
+  return CheckSame(facts, world);
 }
 
 }  // namespace lockstep

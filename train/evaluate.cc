@@ -39,7 +39,7 @@ Status Evaluate(const Settings& settings, bool json, const World& launched) {
   Watchdog watchdog(world, settings.run.timeout_s, [](const Diagnosis& /*diagnosis*/) {});
   watchdog.EnterSlow("loading weights");
   start.job.purpose = Job::kEvaluate;
-  LS_ASSIGN(Loader loader, world.Agree(OpenLoader(start.job, world.rank(), /*training=*/false)));
+  LS_ASSIGN(Loader loader, OpenLoader(start.job, /*training=*/false, &world));
   LS_TRY(CheckSameFiles(start.job.model, loader, world));
   LS_TRY(world.OnRoot([&] { return CheckTokenizer(start.job, loader); }));
   const ValidationSet set =

@@ -35,7 +35,7 @@ StatusOr<ModelFiles> AgreeWithModel(const Job& job, const std::vector<TokenFile>
 
 }  // namespace
 
-StatusOr<Loader> OpenLoader(const Job& job, int rank, bool training) {
+StatusOr<Loader> OpenLoader(const Job& job, bool training, const World* ranks) {
   const DataSettings& data = job.settings.data;
   if (data.eos >= job.model.vocab)
     return BadInput("data.eos is outside the model's vocabulary of ", job.model.vocab);
@@ -53,7 +53,8 @@ StatusOr<Loader> OpenLoader(const Job& job, int rank, bool training) {
                                 .from = held_out ? ends.first : 0,
                                 .to = training   ? ends.first
                                       : held_out ? ends.second
-                                                 : 1};
+                                                 : 1,
+                                .ranks = ranks};
   auto blend = Blend::Open(training || held_out ? data.train : data.valid, corpus,
                            {.seq_len = data.seq_len,
                             .shuffle = training && data.shuffle,
@@ -63,19 +64,20 @@ StatusOr<Loader> OpenLoader(const Job& job, int rank, bool training) {
   const auto endless = [](const Blend::Part& part) { return part.corpus.synthetic(); };
   if (!training && job.settings.eval.batches == 0 && std::ranges::any_of(blend->parts(), endless))
     return BadInput("data.valid=synthetic has no end, so eval.batches cannot be 0");
+  const int rank = ranks == nullptr ? 0 : ranks->rank();
   return Loader(*std::move(blend),
                 {job.mesh.DataIndex(rank), job.mesh.data, data.mask_documents, data.ignore_ids});
 }
 
-StatusOr<Inputs> Inputs::Open(const Job& job, int rank) {
+StatusOr<Inputs> Inputs::Open(const Job& job, const World* ranks) {
   const DataSettings& data = job.settings.data;
   const bool holds_out = data.split.size() > 1 && data.split[1] > 0;
   if (holds_out && !data.valid.empty())
     return BadInput("data.split and data.valid both name data for validation; set one of them");
   Inputs inputs;
-  LS_ASSIGN(inputs.train, OpenLoader(job, rank, /*training=*/true));
+  LS_ASSIGN(inputs.train, OpenLoader(job, /*training=*/true, ranks));
   if (data.valid.empty() && !holds_out) return inputs;
-  LS_ASSIGN(inputs.valid, OpenLoader(job, rank, /*training=*/false));
+  LS_ASSIGN(inputs.valid, OpenLoader(job, /*training=*/false, ranks));
   return inputs;
 }
 

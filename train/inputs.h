@@ -8,12 +8,13 @@
 
 namespace lockstep {
 
-// Opens data.train, or data.valid, which is by default what data.split holds out.
-StatusOr<Loader> OpenLoader(const Job& job, int rank, bool training);
+// Opens data.train, or data.valid, which is by default what data.split holds out. With `ranks` that
+// is collective, and all fail alike. Without, the loader is rank 0's.
+StatusOr<Loader> OpenLoader(const Job& job, bool training, const World* ranks = nullptr);
 
 // One rank's view of a job's data.
 struct Inputs {
-  static StatusOr<Inputs> Open(const Job& job, int rank);
+  static StatusOr<Inputs> Open(const Job& job, const World* ranks = nullptr);
 
   Loader train;
   std::optional<Loader> valid;

@@ -2,6 +2,7 @@
 
 #include "checkpoint/pin.h"
 #include "config/schema.h"
+#include "core/device/cpu/host.h"
 #include "core/io/file.h"
 #include "data/adopt.h"
 #include "model/hf/hf_export.h"
@@ -51,7 +52,11 @@ Status Saves::Prepare() {
                           : BadInput("run.dir ", job_.settings.run.dir,
                                      " is not the folder that rank 0 sees; checkpoints need one "
                                      "that all ranks share, or set checkpoint.every=0")));
-  return world_.OnRoot([&] { return folder_.checkpoints().CheckWritable(); });
+  LS_TRY(world_.OnRoot([&] { return folder_.checkpoints().CheckWritable(); }));
+  const Status writes = world_.Host().is_root() ? TryWritingIn(folder_.dir()) : OkStatus();
+  return world_.Agree(writes.ok() ? writes
+                                  : BadInput("no checkpoint could be saved: ", cpu::HostName(), " ",
+                                             writes.message()));
 }
 
 bool Saves::SavesAtAll() const {

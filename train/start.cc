@@ -5,6 +5,7 @@
 #include "checkpoint/restore.h"
 #include "config/read_settings.h"
 #include "core/log.h"
+#include "dist/topology/host_checks.h"
 #include "plan/search.h"
 #include "train/agreement.h"
 #include "train/history/past.h"
@@ -40,12 +41,9 @@ StatusOr<Settings> WithBestLayout(const Settings& settings, const Model& model,
 // Each rank finds the recomputation that it needs, and its stage takes the most among its ranks.
 void FitRecomputation(const ClusterSpec& spec, const World& world, Job& job) {
   CompileToFit(job, world.rank(), Fabric(job, spec), spec);
-  const std::vector<int64_t> needs =
-      world.AllGather(job.recompute_steps[job.mesh.StageOf(world.rank())]);
-  for (int rank = 0; rank < world.size(); ++rank) {
-    int64_t& steps = job.recompute_steps[job.mesh.StageOf(rank)];
-    steps = std::max(steps, needs[rank]);
-  }
+  const int own = job.mesh.StageOf(world.rank());
+  for (int stage = 0; stage < job.mesh.pipeline; ++stage)
+    job.recompute_steps[stage] = world.Max(stage == own ? job.recompute_steps[own] : 0);
 }
 
 // The job on these ranks, with what was `auto` decided by the cluster's figures and the memory that
@@ -76,6 +74,10 @@ StatusOr<Start> StartJob(const Settings& settings, const World& launched) {
   LS_ASSIGN(Model model, launched.Agree(ResolveModel(settings.model)));
   KeepSavedRouting([&] { return FilesOfStartingPoint(settings); }, launched, model);
   LS_ASSIGN(Cluster cluster, Cluster::Join(settings, launched));
+  for (const Status& own : CheckHost(launched, cluster.device->kind())) {
+    const Status first = launched.Agree(own);
+    if (!first.ok() && launched.is_root()) Log(Cat("warning: ", first.message()));
+  }
   LS_ASSIGN(const Job job, ChooseJob(settings, model, cluster));
   if (job.fp8()) {
     LS_TRY(launched.Agree(

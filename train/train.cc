@@ -84,14 +84,14 @@ Status KeepLandmarks(const ResumePoint& resume_point, const Settings& settings,
 Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) {
   const Settings& settings = job.settings;
   const World& world = cluster.world;
-  LS_ASSIGN(Inputs inputs, world.Agree(Inputs::Open(job, world.rank())));
+  LS_ASSIGN(Inputs inputs, Inputs::Open(job, &world));
   LS_TRY(CheckSameFiles(job.model, inputs, world));
 
   // A folder is made only for a job that will run.
   RunFolder folder(ExpandHome(settings.run.dir), world);
   LS_TRY(folder.Lock(/*only_if_it_exists=*/true));
   LS_ASSIGN(const auto trainer, Trainer::Create(job, *cluster.device, world));
-  watchdog.Follow([&] { return trainer->executor().Position(); });
+  watchdog.Follow([&] { return trainer->executor().recorder().Read(); });
   const absl::Cleanup let_go = [&] { watchdog.Follow(nullptr); };
   watchdog.EnterSlow("loading weights");
   LS_ASSIGN(ResumePoint resume_point, Begin(*trainer, inputs, world));
@@ -147,8 +147,9 @@ Status Train(const Settings& settings, const World& launched) {
   const std::string dir = ExpandHome(settings.run.dir);
   Watchdog watchdog(start.cluster.world, settings.run.timeout_s, [&](const Diagnosis& diagnosis) {
     // Both sides of a cut link may report.
-    if (Ending::Read(dir).value_or(Ending()).kind != Ending::kLost)
-      Ending{Ending::kLost, diagnosis.report, diagnosis.hosts}.Write(dir).IgnoreError();
+    if (Ending::Read(dir).value_or(Ending()).kind == Ending::kLost) return;
+    WriteText(dir + "/last-collectives.txt", diagnosis.collectives).IgnoreError();
+    Ending{Ending::kLost, diagnosis.report, diagnosis.hosts}.Write(dir).IgnoreError();
   });
   deadline.reset();
   return TrainWatched(start.job, start.cluster, watchdog);

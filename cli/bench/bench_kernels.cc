@@ -21,7 +21,7 @@ Settings KernelSample::SettingsLike(Settings s) {
 StatusOr<KernelSample> KernelSample::Take(Job job, Device& device, const World& world, int steps) {
   constexpr int kWarmUp = 2;
   job.model.folder.clear();  // random weights will do
-  LS_ASSIGN(Inputs inputs, world.Agree(Inputs::Open(job, world.rank())));
+  LS_ASSIGN(Inputs inputs, Inputs::Open(job, &world));
   Cursors start;
   LS_ASSIGN(const Batch batch,
             world.Agree(inputs.train.Next(start, job.settings.data.global_batch)));

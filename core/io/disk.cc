@@ -78,6 +78,15 @@ Status SyncFolder(const std::string& path) {
   return fsync(folder.descriptor()) == 0 || errno == EINVAL ? OkStatus() : Cannot("sync", path);
 }
 
+Status TryWritingIn(const std::string& folder) {
+  std::string path = folder + "/.probe-XXXXXX";
+  const int file = mkstemp(path.data());
+  if (file < 0) return Cannot("write in", folder);
+  close(file);
+  unlink(path.c_str());
+  return OkStatus();
+}
+
 Status Rename(const std::string& from, const std::string& to) {
   if (std::rename(from.c_str(), to.c_str()) != 0) return Cannot("rename", from);
   return SyncFolder(std::filesystem::absolute(to).parent_path());

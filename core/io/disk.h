@@ -46,6 +46,9 @@ class File {
 // Makes a folder's entries durable.
 Status SyncFolder(const std::string& path);
 
+// Makes and removes a file. Permissions alone would not show a mount that is stale or read-only.
+Status TryWritingIn(const std::string& folder);
+
 // Renames atomically and durably, within one folder.
 Status Rename(const std::string& from, const std::string& to);
 

@@ -31,13 +31,7 @@ StatusOr<TokenLayout> IndexedLayout(const MappedFile& file, int64_t width) {
     return BadInput(index.path(), " ends at token ", tokens, ", but ", file.path(), " has ",
                     ids.count, " of ", width, " bytes; copy both again");
   }
-  const auto read_start = [path = index.path()](OpenFiles& files,
-                                                int64_t document) -> StatusOr<int64_t> {
-    int64_t end = 0;
-    if (document > 0) LS_TRY(files.Read(path, 8 * (document - 1), &end, sizeof end));
-    return end;
-  };
-  ids.index = {index.path(), index.size() / 8, read_start};
+  ids.index = {index.path(), index.size() / 8};
   return ids;
 }
 
@@ -48,6 +42,12 @@ StatusOr<TokenLayout> IdsOf(const MappedFile& file, int64_t vocab) {
 }
 
 }  // namespace
+
+StatusOr<int64_t> DatatroveStart(const TokenLayout& ids, OpenFiles& files, int64_t document) {
+  int64_t end = 0;
+  if (document > 0) LS_TRY(files.Read(ids.index.path, 8 * (document - 1), &end, sizeof end));
+  return end;
+}
 
 bool HasDatatroveCompanion(const std::string& path) {
   return Exists(path + ".index") || Exists(path + ".metadata");

@@ -6,10 +6,12 @@
 #include <vector>
 
 #include "core/io/file.h"
+#include "data/open_files.h"
 #include "data/token_layout.h"
 
 // The formats of docs/token-files.md. Each reads only headers, and checks them against the sizes.
-// `vocab` is the model's, or 0 if there is none.
+// `vocab` is the model's, or 0 if there is none. A format's Start reads a document's first token
+// from its index, which may give any number if it is damaged.
 namespace lockstep {
 
 // How much of a file's start is looked at to tell what it holds.
@@ -19,6 +21,7 @@ bool HasLlmcMagic(const MappedFile& file);
 StatusOr<TokenLayout> LlmcLayout(const MappedFile& file);
 
 StatusOr<TokenLayout> MegatronLayout(const MappedFile& ids, const std::string& index_path);
+StatusOr<int64_t> MegatronStart(const TokenLayout& ids, OpenFiles& files, int64_t document);
 // Whether an index is there, and lists any sequence.
 bool MegatronIndexHasEntries(const std::string& index_path);
 
@@ -34,11 +37,13 @@ StatusOr<TokenLayout> NumpyLayout(const MappedFile& file);
 // Whether an .index or a .metadata lies beside the file.
 bool HasDatatroveCompanion(const std::string& path);
 StatusOr<TokenLayout> DatatroveLayout(const MappedFile& file, int64_t vocab);
+StatusOr<int64_t> DatatroveStart(const TokenLayout& ids, OpenFiles& files, int64_t document);
 // The tokenizer's name or path in the .metadata beside the file, or empty.
 StatusOr<std::string> DatatroveTokenizer(const std::string& path);
 
 bool IsLitDataChunk(const MappedFile& file);
 StatusOr<TokenLayout> LitDataLayout(const MappedFile& file);
+StatusOr<int64_t> LitDataStart(const TokenLayout& ids, OpenFiles& files, int64_t document);
 // The paths that a folder's index.json lists, in its order. Empty if litData wrote none there.
 StatusOr<std::vector<std::string>> LitDataChunks(const std::string& folder);
 

@@ -138,14 +138,14 @@ StatusOr<TokenLayout> LitDataLayout(const MappedFile& file) {
   if (ids.count * ids.width != bytes)
     return BadInput(file.path(), " has ", bytes, " bytes of ids, but litData's ", promise,
                     "; copy both again");
-  const auto read_start = [chunk = file.path(), start = ids.start, width = ids.width](
-                              OpenFiles& files, int64_t document) -> StatusOr<int64_t> {
-    uint32_t offset = 0;
-    LS_TRY(files.Read(chunk, 4 + 4 * document, &offset, sizeof offset));
-    return std::cmp_less(offset, start) ? -1 : (offset - start) / width;
-  };
-  ids.index = {file.path(), file.At<uint32_t>(0), read_start};
+  ids.index = {file.path(), file.At<uint32_t>(0)};
   return ids;
+}
+
+StatusOr<int64_t> LitDataStart(const TokenLayout& ids, OpenFiles& files, int64_t document) {
+  uint32_t offset = 0;
+  LS_TRY(files.Read(ids.index.path, 4 + 4 * document, &offset, sizeof offset));
+  return std::cmp_less(offset, ids.start) ? -1 : (offset - ids.start) / ids.width;
 }
 
 StatusOr<std::vector<std::string>> LitDataChunks(const std::string& folder) {

@@ -46,21 +46,22 @@ StatusOr<TokenLayout> MegatronLayout(const MappedFile& ids, const std::string& i
   const auto start = file.At<int64_t>(offsets_at + 8 * (sequences - 1));
   if (start < 0 || start > ids.size() - length * width)
     return ids.CutShort(Cat(index_path, " puts ", length, " tokens at byte ", start));
-  const int64_t tokens = start / width + length;
-
-  const auto read_start = [=](OpenFiles& files, int64_t document) -> StatusOr<int64_t> {
-    int64_t sequence = 0;
-    LS_TRY(files.Read(index_path, offsets_at + 8 * (sequences + document), &sequence, 8));
-    if (sequence == sequences) return tokens;
-    if (sequence < 0 || sequence > sequences) return -1;
-    int64_t offset = 0;
-    LS_TRY(files.Read(index_path, offsets_at + 8 * sequence, &offset, 8));
-    return offset < 0 ? -1 : offset / width;
-  };
-  return TokenLayout{.count = tokens,
+  return TokenLayout{.count = start / width + length,
                      .width = width,
                      .is_signed = type != 1 && type != 8,
-                     .index = {index_path, std::max<int64_t>(entries - 1, 0), read_start}};
+                     .index = {index_path, std::max<int64_t>(entries - 1, 0), sequences}};
+}
+
+StatusOr<int64_t> MegatronStart(const TokenLayout& ids, OpenFiles& files, int64_t document) {
+  const auto& [path, documents, sequences] = ids.index;
+  const int64_t offsets_at = kIndexHeader + 4 * sequences;
+  int64_t sequence = 0;
+  LS_TRY(files.Read(path, offsets_at + 8 * (sequences + document), &sequence, 8));
+  if (sequence == sequences) return ids.count;
+  if (sequence < 0 || sequence > sequences) return -1;
+  int64_t offset = 0;
+  LS_TRY(files.Read(path, offsets_at + 8 * sequence, &offset, 8));
+  return offset < 0 ? -1 : offset / ids.width;
 }
 
 }  // namespace lockstep

@@ -5,11 +5,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <fstream>
 
 #include "core/check.h"
 #include "core/portable.h"
+#include "dist/topology/launcher_binding.h"
 
 namespace lockstep {
 namespace {
@@ -62,12 +62,6 @@ std::string NearestNic(hwloc_topology_t topology, const std::string& gpu) {
     least = std::min(least, distance);
   }
   return name;
-}
-
-bool BoundByMpirunsDefault() {
-  const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
-  return is_set("OMPI_COMM_WORLD_SIZE") && !is_set("OMPI_MCA_hwloc_base_binding_policy") &&
-         !is_set("OMPI_MCA_rmaps_base_mapping_policy");
 }
 
 // A container's limit on CPU time, in cores.

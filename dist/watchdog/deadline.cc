@@ -11,6 +11,7 @@
 #include "core/device/cpu/host.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "dist/topology/interfaces.h"
 
 namespace lockstep {
 namespace {
@@ -56,8 +57,12 @@ Deadline::Deadline(double timeout_s, const std::string& awaited) {
   if (timeout_s == 0) return;
   thread_ = std::jthread([=](const std::stop_token& stop) {
     if (!SleepUnlessStopped(stop, std::max(timeout_s, 60.0))) return;
+    std::vector<std::string> interfaces;
+    for (const auto& [name, address] : OwnInterfaces())
+      interfaces.push_back(Cat(name, " ", address));
     Log(Cat("a rank on ", cpu::HostName(), " has waited too long for ", awaited,
-            "; see run.timeout_s"));
+            "; see run.timeout_s. An address that other hosts have too can cause this; here are ",
+            Join(interfaces)));
     AbandonJob();
   });
 }

@@ -1,113 +1,136 @@
 #include "dist/watchdog/failure_detector.h"
 
 #include <algorithm>
-#include <map>
+#include <numeric>
+#include <sstream>
 
+#include "core/hash.h"
 #include "core/stopwatch.h"
 
 namespace lockstep {
+namespace {
 
-FailureDetector::FailureDetector(std::vector<WatchedRank> watched, double patience, bool is_deputy)
-    : patience_(patience), is_deputy_(is_deputy) {
-  for (WatchedRank& peer : watched) members_.push_back({std::move(peer)});
+// The first letter of a line tells its kind. These go up the tree:
+constexpr char kBeat = 'b';    // POSITIONS SLOW QUIET of the subtree, and the sender's own position
+constexpr char kAlarm = 'a';   // the rank that is lost
+constexpr char kRecord = 'r';  // a FlightRecord
+// These go down, and the last both ways.
+constexpr const char* kMonitorLives = ".";
+constexpr const char* kRollCall = "?";
+constexpr const char* kEnd = "end";
+
+// A launcher soon kills the ranks that are left, so a roll call ends after this long with no
+// answer.
+constexpr double kSecondsToAnswer = 0.3;
+
+}  // namespace
+
+FailureDetector::FailureDetector(HeartbeatTree tree, double patience, bool is_deputy,
+                                 std::function<Self()> self)
+    : tree_(std::move(tree)),
+      patience_(patience),
+      is_deputy_(is_deputy),
+      self_(std::move(self)),
+      watches_(tree_.children.size()) {}
+
+std::vector<int> FailureDetector::descriptors() const {
+  std::vector<int> all;
+  if (tree_.parent) all.push_back(tree_.parent->descriptor());
+  for (const HeartbeatTree::Child& child : tree_.children) all.push_back(child.link.descriptor());
+  return all;
 }
 
-void FailureDetector::Ask() {
-  for (Member& member : members_) {
-    member.answered = false;
-    member.peer.link.Send(kQuestion);
+void FailureDetector::Listen(bool leaving) {
+  if (tree_.parent) {
+    for (const std::string& line : tree_.parent->Receive()) FromParent(line);
+  }
+  for (size_t i = 0; i < watches_.size(); ++i) {
+    auto& [subtree, host, link] = tree_.children[i];
+    Watch& watch = watches_[i];
+    for (const std::string& line : link.Receive()) FromChild(line, watch);
+    watch.dead = watch.dead || (!link.open() && !leaving);
+    if (told_to_end_ || (!watch.dead && watch.silent < patience_)) continue;
+    if (!std::exchange(watch.alarmed, true)) ToMonitor(Cat(kAlarm, subtree.first));
   }
 }
 
-bool FailureDetector::Listen(double seconds, int interruption) {
-  std::vector<int> descriptors;
-  descriptors.reserve(members_.size() + 1);
-  for (const Member& member : members_) descriptors.push_back(member.peer.link.descriptor());
-  descriptors.push_back(interruption);
-  bool calm = true;
-  for (const size_t i : AwaitAny(descriptors, seconds)) {
-    if (i == members_.size()) return false;
-    Member& member = members_[i];
-    for (const std::string& position : member.peer.link.Receive()) {
-      if (std::exchange(member.position, position) != position) still_ = 0;
-      member.silent = 0;
-      member.answered = true;
-    }
-    calm = calm && member.peer.link.open();
-  }
-  return calm;
+void FailureDetector::FromParent(const std::string& line) {
+  unheard_ = 0;
+  told_to_end_ = told_to_end_ || line == kEnd;
+  for (HeartbeatTree::Child& child : tree_.children) child.link.Send(line);
+  if (line == kRollCall) AnswerRollCall();
 }
 
-void FailureDetector::Round(double seconds, int interruption) {
-  Ask();
-  const Stopwatch watch;
-  while (watch.seconds() < seconds && Listen(seconds - watch.seconds(), interruption)) {
-  }
-  const double passed = std::min(watch.seconds(), 2 * seconds);
-  still_ += passed;
-  for (Member& member : members_) member.silent += passed;
+void FailureDetector::FromChild(const std::string& line, Watch& watch) {
+  watch.silent = 0;
+  told_to_end_ = told_to_end_ || line == kEnd;
+  if (!line.starts_with(kBeat)) return ToMonitor(line);
+  std::istringstream words(line.substr(1));
+  words >> watch.digest.positions >> watch.digest.slow >> watch.digest.quiet >> std::ws;
+  std::getline(words, watch.position);
 }
 
-std::optional<Diagnosis> FailureDetector::Diagnose(bool leaving) {
-  std::vector<const Member*> dead;
-  std::vector<const Member*> silent;
-  double longest = 0;
-  bool slow_work = false;
-  for (const Member& member : members_) {
-    if (!member.peer.link.open() && !leaving) dead.push_back(&member);
-    if (member.silent >= patience_ / 2) silent.push_back(&member);
-    longest = std::max(longest, member.silent);
-    slow_work = slow_work || member.position.starts_with(kSlowWork);
-  }
-  const auto matters = [&](const std::vector<const Member*>& lost) {
-    return !lost.empty() && (!is_deputy_ || lost[0]->peer.rank == 0);
-  };
-  if (matters(dead)) return Report("died", dead);
-  if (longest >= patience_ && matters(silent))
-    return Report("fell silent (stopped, or cut off) for run.timeout_s", silent);
-  if (is_deputy_ || !silent.empty() || still_ < (slow_work ? 10 : 1) * patience_)
-    return std::nullopt;
-  return Report(Cat("no rank has moved for ", slow_work ? "ten times " : "", "run.timeout_s"), {});
+void FailureDetector::ToMonitor(const std::string& line) {
+  if (tree_.parent) return tree_.parent->Send(line);
+  if (line.starts_with(kAlarm) && (!is_deputy_ || line.substr(1) == "0")) alarmed_ = true;
+  if (!line.starts_with(kRecord)) return;
+  roll_.push_back(FlightRecord::FromLine(line.substr(1)));
+  accounted_for_ += 1 + roll_.back().hidden;
 }
 
-Diagnosis FailureDetector::Report(const std::string& finding,
-                                  const std::vector<const Member*>& lost) {
-  constexpr double kSecondsToAnswer = 0.2;  // a launcher soon kills the ranks that are left
-  Ask();
-  const auto awaited = [&](const Member& m) {
-    return !m.answered && m.peer.link.open() && m.silent < patience_ / 2;
-  };
-  for (const Stopwatch watch;
-       watch.seconds() < kSecondsToAnswer && std::ranges::any_of(members_, awaited);) {
-    Listen(kSecondsToAnswer - watch.seconds(), -1);
+void FailureDetector::AnswerRollCall() {
+  ToMonitor(kRecord + self_().record.ToLine());
+  for (size_t i = 0; i < watches_.size(); ++i) {
+    const auto& [subtree, host, link] = tree_.children[i];
+    const Watch& watch = watches_[i];
+    if (!watch.dead && watch.silent < patience_ / 2) continue;
+    const FlightRecord lost = {.position = watch.position,
+                               .rank = subtree.first,
+                               .host = host,
+                               .state = watch.dead ? FlightRecord::kDead : FlightRecord::kSilent,
+                               .hidden = subtree.ranks - 1};
+    ToMonitor(kRecord + lost.ToLine());
   }
-
-  Diagnosis diagnosis;
-  std::map<std::string, std::vector<int>> by_host;
-  for (const Member* member : lost) by_host[member->peer.host].push_back(member->peer.rank);
-  std::vector<std::string> names;
-  for (const auto& [host, ranks] : by_host) {
-    diagnosis.hosts.push_back(host);
-    names.push_back(Cat(NameRanks(ranks), " on ", host));
-  }
-  diagnosis.report = Cat(Join(names, " and "), names.empty() ? "" : " ", finding,
-                         ", so the job ends. The ranks were last here:");
-
-  std::map<std::string, std::vector<int>> by_position;
-  for (const Member& member : members_) by_position[member.position].push_back(member.peer.rank);
-  std::map<int, std::string> lines;
-  for (const auto& [position, ranks] : by_position) {
-    lines[ranks[0]] = Cat("\n  ", NameRanks(ranks), ": ",
-                          position.substr(position.starts_with(kSlowWork) ? 1 : 0));
-  }
-  for (const auto& [rank, line] : lines) diagnosis.report += line;
-  return diagnosis;
 }
 
-void FailureDetector::EndOthers(int own_rank) const {
-  for (const Member& member : members_) {
-    if (member.peer.rank != own_rank) member.peer.link.Send(kOrderToEnd);
+void FailureDetector::Beat(double seconds_passed) {
+  const auto [record, slow] = self_();
+  Digest digest = {Hash(record.position), slow};
+  for (Watch& watch : watches_) {
+    watch.silent += seconds_passed;
+    digest = {Hash(Cat(watch.digest.positions), digest.positions), digest.slow || watch.digest.slow,
+              digest.quiet || watch.digest.quiet || watch.silent >= patience_ / 2};
   }
+  still_ = digest.positions == digest_.positions ? still_ + seconds_passed : 0;
+  digest_ = digest;
+  unheard_ += seconds_passed;
+  if (!tree_.parent) return FromParent(kMonitorLives);
+  tree_.parent->Send(
+      Cat(kBeat, digest.positions, " ", digest.slow, " ", digest.quiet, " ", record.position));
+}
+
+std::optional<Diagnosis> FailureDetector::Diagnose() {
+  const bool stalled = !tree_.parent && !is_deputy_ && !digest_.quiet &&
+                       still_ >= (digest_.slow ? 10 : 1) * patience_;
+  if (!alarmed_ && !stalled) return std::nullopt;
+  FromParent(kRollCall);
+  for (Stopwatch idle; accounted_for_ < tree_.own.ranks && idle.seconds() < kSecondsToAnswer;) {
+    const int before = accounted_for_;
+    AwaitAny(descriptors(), kSecondsToAnswer - idle.seconds());
+    Listen(/*leaving=*/true);
+    if (accounted_for_ > before) idle = {};
+  }
+  std::vector<int> ranks(tree_.own.ranks);
+  std::iota(ranks.begin(), ranks.end(), ranks.size() == 1 ? tree_.own.first : 0);
+  return Diagnosis::Of(
+      std::move(roll_), ranks,
+      alarmed_ ? "a rank was out of reach for run.timeout_s"
+               : Cat("no rank has moved for ", digest_.slow ? "ten times " : "", "run.timeout_s"));
+}
+
+void FailureDetector::PassOnEnd() {
+  if (tree_.parent) tree_.parent->Send(kEnd);
+  for (HeartbeatTree::Child& child : tree_.children) child.link.Send(kEnd);
 }
 
 }  // namespace lockstep

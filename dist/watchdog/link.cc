@@ -1,8 +1,6 @@
 #include "dist/watchdog/link.h"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <unistd.h>
@@ -19,7 +17,8 @@ namespace lockstep {
 namespace {
 
 constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
-constexpr size_t kMaxLineBytes = 4096;
+constexpr size_t kMaxLineBytes = 1 << 20;
+constexpr size_t kMostLinesAtOnce = 4096;
 
 // Accepted sockets inherit the option.
 Link NewSocket() {
@@ -85,14 +84,20 @@ void Link::Close() {
   if (open()) close(std::exchange(descriptor_, -1));
 }
 
-void Link::Send(const std::string& line) const {
+void Link::Send(const std::string& line) {
   const std::string text = line + '\n';
-  if (open()) send(descriptor_, text.data(), text.size(), MSG_NOSIGNAL);
+  for (std::string_view left = text; open() && !left.empty();) {
+    const ssize_t count = send(descriptor_, left.data(), left.size(), MSG_NOSIGNAL);
+    // A broken link stays open, so that Receive gets what the other end said last.
+    if (count < 0 && errno != EAGAIN) return;
+    if (count < 0 && Poll({descriptor_}, POLLOUT, 1).empty()) Close();
+    left.remove_prefix(std::max<ssize_t>(count, 0));
+  }
 }
 
 std::vector<std::string> Link::Receive() {
   std::vector<std::string> lines;
-  std::array<char, kMaxLineBytes> bytes{};
+  std::array<char, 4096> bytes{};
   while (open()) {
     const ssize_t count = recv(descriptor_, bytes.data(), bytes.size(), 0);
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) break;
@@ -104,7 +109,7 @@ std::vector<std::string> Link::Receive() {
         unfinished_ += bytes[i];
       }
     }
-    if (lines.size() > kMaxLineBytes) break;
+    if (lines.size() > kMostLinesAtOnce) break;
   }
   return lines;
 }
@@ -123,21 +128,5 @@ Listener::Listener() : socket_(NewSocket()) {
 }
 
 Link Listener::Accept() const { return Link(accept4(descriptor(), nullptr, nullptr, kFlags)); }
-
-std::vector<std::string> OwnAddresses() {
-  std::vector<std::string> addresses;
-  ifaddrs* all = nullptr;
-  if (getifaddrs(&all) != 0) return addresses;
-  for (const ifaddrs* at = all; at != nullptr; at = at->ifa_next) {
-    if (at->ifa_addr == nullptr || at->ifa_addr->sa_family != AF_INET) continue;
-    if ((at->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
-    std::array<char, INET_ADDRSTRLEN> text{};
-    inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in*>(at->ifa_addr)->sin_addr, text.data(),
-              text.size());
-    addresses.emplace_back(text.data());
-  }
-  freeifaddrs(all);
-  return addresses;
-}
 
 }  // namespace lockstep

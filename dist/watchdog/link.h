@@ -7,7 +7,7 @@
 // Lines of text over TCP, apart from MPI and NCCL, so that they still pass when those hang.
 namespace lockstep {
 
-// One end of a connection. Nothing here blocks, but for the time that is given.
+// One end of a connection. Nothing here blocks for more than a second, or the time that is given.
 class Link {
  public:
   // Connects to whichever of a host's IPv4 addresses answers first. Closed if none does.
@@ -23,8 +23,8 @@ class Link {
   bool open() const { return descriptor_ >= 0; }
   int descriptor() const { return descriptor_; }
 
-  // The line is lost if the other end has long stopped reading.
-  void Send(const std::string& line) const;
+  // Closes the link if the other end has long stopped reading.
+  void Send(const std::string& line);
   // The whole lines that have arrived. Closes the link if the other end has closed.
   std::vector<std::string> Receive();
 
@@ -52,8 +52,5 @@ class Listener {
   Link socket_;
   int port_ = 0;
 };
-
-// The IPv4 addresses of the interfaces that are up, other than the loopback.
-std::vector<std::string> OwnAddresses();
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "core/device/cpu/host.h"
 #include "core/log.h"
@@ -31,30 +32,26 @@ Watchdog::Watchdog(const World& world, double timeout_s, Listener listener)
       tick_s_(std::min(timeout_s / 40, 1.0)),
       listener_(std::move(listener)) {
   if (timeout_s == 0) return;
-  std::vector<HeartbeatChannel> channels;
+  std::vector<FailureDetector> detectors;
+  const auto watch = [&](HeartbeatTree tree) {
+    const bool is_deputy = !detectors.empty();
+    detectors.emplace_back(std::move(tree),
+                           timeout_s * (is_deputy ? kDeputysPatience : kRootsPatience), is_deputy,
+                           [this] { return Self(); });
+  };
   if (world.size() > 1) {
     for (const int monitor : {0, ChooseDeputy(world)}) {
-      std::optional<HeartbeatChannel> channel = HeartbeatChannel::Form(world, monitor);
-      if (!channel) break;
-      channels.push_back(*std::move(channel));
+      std::optional<HeartbeatTree> tree = HeartbeatTree::Form(world, monitor);
+      if (!tree) break;
+      watch(*std::move(tree));
     }
-    if (channels.empty() && world.is_root()) {
-      Log("warning: not all ranks can reach rank 0 over TCP, so a job that hangs will end without "
-          "naming the rank at fault");
+    if (detectors.empty() && world.is_root()) {
+      Log("warning: not all ranks can reach each other over TCP, so a job that hangs will end "
+          "without naming the rank at fault");
     }
   }
-  if (channels.empty()) channels.push_back(HeartbeatChannel::Alone(world.rank()));
-
-  std::vector<Link> links;
-  for (HeartbeatChannel& channel : channels) {
-    const bool is_deputy = !links.empty();
-    links.push_back(std::move(channel.to_monitor));
-    if (channel.watched.empty()) continue;
-    const double patience = timeout_s * (is_deputy ? kDeputysPatience : kRootsPatience);
-    threads_.emplace_back(&Watchdog::Monitor, this,
-                          FailureDetector(std::move(channel.watched), patience, is_deputy));
-  }
-  threads_.emplace_back(&Watchdog::Answer, this, std::move(links));
+  if (detectors.empty()) watch({{world.rank()}});
+  threads_.emplace_back(&Watchdog::Watch, this, std::move(detectors));
   threads_.emplace_back(&Watchdog::Look, this);
 }
 
@@ -66,64 +63,78 @@ Watchdog::~Watchdog() {
 }
 
 void Watchdog::Enter(const std::string& activity, bool slow) {
-  const std::scoped_lock lock(texts_);
-  activity_ = slow ? kSlowWork + activity : activity;
+  const std::scoped_lock lock(whereabouts_);
+  activity_ = activity;
+  slow_ = slow;
 }
 
-void Watchdog::Follow(std::function<std::string()> detail) {
+void Watchdog::Follow(std::function<FlightRecord()> detail) {
   const std::scoped_lock lock(following_);
   follow_ = std::move(detail);
+}
+
+FailureDetector::Self Watchdog::Self() {
+  const std::scoped_lock lock(whereabouts_);
+  FlightRecord record = detail_;
+  record.position = Cat(activity_, detail_.position.empty() ? "" : ", ", detail_.position);
+  record.rank = world_.rank();
+  record.host = cpu::HostName();
+  const auto [entered, inside] = world_.exchanges();
+  record.groups.push_back({.group = kHostsGroup,
+                           .index = world_.rank(),
+                           .done = inside ? entered - 1 : entered,
+                           .waits_in = inside ? "an exchange in the hosts group" : ""});
+  return {record, slow_};
 }
 
 // Polls this rank's position, on its own thread, since a call to the driver may hang with the GPU.
 void Watchdog::Look() {
   while (AwaitAny({bell_.second.descriptor()}, kSecondsBetweenLooks).empty()) {
     const std::scoped_lock following(following_);
-    std::string detail = follow_ ? follow_() : "";
-    const std::scoped_lock texts(texts_);
+    FlightRecord detail = follow_ ? follow_() : FlightRecord();
+    const std::scoped_lock whereabouts(whereabouts_);
     detail_ = std::move(detail);
   }
 }
 
-void Watchdog::Answer(std::vector<Link> links) {
-  for (double silent = 0; !done_;) {
+void Watchdog::Watch(std::vector<FailureDetector> detectors) {
+  const auto end = [&] {
+    for (FailureDetector& detector : detectors) detector.PassOnEnd();
+    AbandonJob();
+  };
+  for (Stopwatch since_beat; !done_;) {
     std::vector<int> descriptors = {bell_.second.descriptor()};
-    for (const Link& link : links) descriptors.push_back(link.descriptor());
-    const Stopwatch watch;
-    AwaitAny(descriptors, tick_s_);
-    silent += std::min(watch.seconds(), 2 * tick_s_);
+    for (const FailureDetector& detector : detectors)
+      std::ranges::copy(detector.descriptors(), std::back_inserter(descriptors));
+    AwaitAny(descriptors, tick_s_ - since_beat.seconds());
 
     // All links are read first: a rank that wakes from a stop must end before it says anything.
-    std::vector<const Link*> askers;
-    for (Link& link : links) {
-      const std::vector<std::string> lines = link.Receive();
-      if (std::ranges::count(lines, kOrderToEnd) > 0) AbandonJob();
-      if (!lines.empty()) askers.push_back(&link);
+    for (FailureDetector& detector : detectors) detector.Listen(leaving_);
+    if (std::ranges::any_of(detectors, &FailureDetector::told_to_end)) end();
+    if (const double passed = since_beat.seconds(); passed >= tick_s_) {
+      since_beat = {};
+      for (FailureDetector& detector : detectors) detector.Beat(std::min(passed, 2 * tick_s_));
     }
-    for (const Link* link : askers) {
-      const std::scoped_lock lock(texts_);
-      link->Send(detail_.empty() ? activity_ : Cat(activity_, ", ", detail_));
-      silent = 0;
+    for (FailureDetector& detector : detectors) {
+      const std::optional<Diagnosis> diagnosis = detector.Diagnose();
+      if (!diagnosis) continue;
+      alarm(kSecondsToReport);  // the log and the disk may hang too
+      Log(diagnosis->report);
+      listener_(*diagnosis);
+      end();
     }
-    if (silent >= timeout_s_ || (!leaving_ && std::ranges::none_of(links, &Link::open))) {
+    // An orphan leaves the monitors time to report its parents' death.
+    const auto has_lost_monitor = [&](const FailureDetector& detector) {
+      const bool orphaned = !detector.linked() && !leaving_;
+      return detector.unheard() >=
+             (orphaned ? std::min<double>(timeout_s_, kSecondsToReport) : timeout_s_);
+    };
+    if (std::ranges::all_of(detectors, has_lost_monitor)) {
       alarm(kSecondsToReport);
       Log(Cat("rank ", world_.rank(), " on ", cpu::HostName(),
               " has lost rank 0 and its deputy, and ends"));
       AbandonJob();
     }
-  }
-}
-
-void Watchdog::Monitor(FailureDetector detector) {
-  while (!done_) {
-    detector.Round(tick_s_, bell_.second.descriptor());
-    const std::optional<Diagnosis> diagnosis = detector.Diagnose(leaving_);
-    if (!diagnosis) continue;
-    alarm(kSecondsToReport);  // the log and the disk may hang too
-    Log(diagnosis->report);
-    listener_(*diagnosis);
-    detector.EndOthers(world_.rank());
-    AbandonJob();
   }
 }
 

@@ -10,8 +10,8 @@
 namespace lockstep {
 
 // Ends all ranks, with a diagnosis and exit status 1, if one dies or falls silent or if none moves.
-// Rank 0 monitors the job, and a deputy, on another host if there is one, monitors rank 0. A rank
-// that hears from neither ends by itself.
+// Rank 0 monitors the job, and a deputy, on another host if there is one, monitors rank 0, each
+// through a tree of its own. A rank that hears from neither ends by itself.
 class Watchdog {
  public:
   using Listener = std::function<void(const Diagnosis&)>;
@@ -26,12 +26,12 @@ class Watchdog {
   void Enter(const std::string& activity, bool slow);
   void EnterSlow(const std::string& activity) { Enter(activity, true); }
   // Sets the source of the position within the activity. Another thread calls `detail`.
-  void Follow(std::function<std::string()> detail);
+  void Follow(std::function<FlightRecord()> detail);
 
  private:
+  FailureDetector::Self Self();
   void Look();
-  void Answer(std::vector<Link> links);
-  void Monitor(FailureDetector detector);
+  void Watch(std::vector<FailureDetector> detectors);
 
   const World& world_;
   double timeout_s_;
@@ -42,10 +42,11 @@ class Watchdog {
   std::pair<Link, Link> bell_ = Link::Pair();  // the second end wakes the threads when done
 
   std::mutex following_;
-  std::function<std::string()> follow_;
-  std::mutex texts_;
-  std::string activity_ = Cat(kSlowWork, "starting");
-  std::string detail_;
+  std::function<FlightRecord()> follow_;
+  std::mutex whereabouts_;  // guards the next three
+  std::string activity_ = "starting";
+  bool slow_ = true;
+  FlightRecord detail_;
 
   std::vector<std::jthread> threads_;
 };

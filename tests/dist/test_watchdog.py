@@ -1,7 +1,9 @@
 """Ranks that die, stop or hang. LOCKSTEP_TEST_DEVICE=cuda runs the first tests over NCCL."""
 
 import os
+import re
 import signal
+import socket
 from pathlib import Path
 
 from tests.support.command import LOCKSTEP, MPIRUN, SMALL, CommandTest
@@ -21,7 +23,7 @@ class Diagnosed(CommandTest):
         self.assertIn(ending["message"], done.stderr)
         named = []
         for line in ending["message"].splitlines()[1:]:
-            self.assertRegex(line, r"step \d+, (waiting for|last issued) \w+")
+            self.assertRegex(line, r"step \d+, (waiting for|on its way to|last issued) \w+|no word")
             for run in line.split(":")[0].split(maxsplit=1)[1].split(", "):
                 named += range(int(run.split("-")[0]), int(run.split("-")[-1]) + 1)
         self.assertEqual(sorted(named), list(range(ranks)))
@@ -55,6 +57,41 @@ class Hangs(Diagnosed):
         self.assert_diagnosed(done, "no rank has moved", 2)
         self.assertRegex(done.stderr, r"rank 0: step \d+, waiting for all_reduce")
         self.assertRegex(done.stderr, r"rank 1: step \d+, last issued attention")
+        self.assertRegex(
+            done.stderr, r"At all_reduce .*, number \d+ of that group, rank 0 waits, but rank 1 on \S+ did not"
+        )
+        self.assertEqual(self.ending()["hosts"], [socket.gethostname()])
+        collectives = (self.dir / "run/last-collectives.txt").read_text()
+        first, second = re.findall(r"replicas group of rank 0: (.*)", collectives)
+        self.assertEqual((first.split(";")[0], "waits in all_reduce" in first), (second.split(";")[0], True))
+        self.assertNotIn("waits", second)
+
+    def test_a_hang_deep_in_the_tree_of_heartbeats(self):
+        words = [*ENDLESS, "data.global_batch=12", "parallel.pipeline=2", "parallel.tensor=2", "model.layers=2"]
+        done = self.train(*words, ranks=12, fault="sgemm rank11 hang 100")
+        self.assert_diagnosed(done, "no rank has moved", 12)
+        self.assertEqual(set(re.findall(r"but (.*?) on \S+ did not arrive", done.stderr)), {"rank 11"})
+
+    def test_a_rank_that_hangs_as_it_reads_its_data(self):
+        sound = self.command(*ENDLESS, ranks=1)
+        hung = self.command(*ENDLESS, ranks=1, fault="pread */text.txt hang 100")
+        done = self.launch(*MPIRUN, "-n", "1", *sound, ":", "-n", "1", *hung)
+        self.assertRegex(done.stderr, r"hosts group, .* rank 0 waits, but rank 1 on \S+ did not arrive")
+        self.assertEqual(self.ending()["hosts"], [])
+
+    def test_a_stopped_relay_is_named_and_the_rank_behind_it_is_not(self):
+        job = self.start(*self.command(*ENDLESS, "data.global_batch=12", ranks=12))
+        self.until_step(5, job)
+        os.kill(self.process_of(10), signal.SIGSTOP)
+        done = self.finish(job)
+        self.assert_diagnosed(done, r"lockstep: rank 10 on \S+ fell silent", 12)
+        self.assertIn("rank 11: no word", done.stderr)
+
+    def test_a_rank_that_dies_behind_a_relay(self):
+        job = self.start(*self.command(*ENDLESS, "data.global_batch=12", ranks=12))
+        self.until_step(5, job)
+        os.kill(self.process_of(11), signal.SIGKILL)
+        self.assert_diagnosed(self.finish(job), r"lockstep: rank 11 on \S+ died", 12)
 
     def test_a_cut_link(self):
         cluster = str(SUPPORT / "cluster.sh")

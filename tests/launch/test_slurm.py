@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from tests.support.command import LOCKSTEP, SMALL, CommandTest
+from tests.support.command import FAULTS, LOCKSTEP, SMALL, CommandTest
 
 SLURM = str(Path(__file__).resolve().parents[1] / "support/slurm.sh")
 SUBMIT = [LOCKSTEP, "submit", *SMALL, "--nodes=2", "--ranks-per-node=2"]
@@ -42,6 +42,35 @@ class Slurm(CommandTest):
         self.assertEqual((self.dir / run / "slurm-1.log").read_text().count("stopped at step"), 2)
         self.succeed(*words, "run.dir=whole", ranks=4)
         self.assertEqual(self.weights(run), self.weights("whole"))
+
+    def assert_saves_and_is_requeued(self, options, cause, signal):
+        """The job is slowed so that it cannot end first, and has no save but those of its stops."""
+        words = ["run.steps=100000", "checkpoint.every=1000000"]
+        slowed = f"--export=ALL,LD_PRELOAD={FAULTS},FAULT=sgemm rank0 slow"
+        done = self.beside_slurm(f"""
+            {shlex.join([*SUBMIT, *words, *options, "--", slowed])}
+            after_more_steps 3
+            {cause}
+            until scontrol show job 1 | grep -q Restarts=1 || ! queued; do sleep 0.2; done
+            until squeue -h -t running -o %i | grep -qx 1 || ! queued; do sleep 0.2; done
+            after_more_steps 3
+            scancel 1
+            while queued; do sleep 0.2; done""")
+        log = (self.dir / "run/slurm-1.log").read_text()
+        self.assertEqual(done.returncode, 0, done.stderr)
+        stops = re.findall(r"stopped at step (\d+) by (SIGTERM|the stop file)", log)
+        self.assertEqual(len(stops), 2, log)
+        self.assertIn(signal, log)
+        self.assertIn(f"weights of run/checkpoints/step-{int(stops[0][0]):08}", log)
+        self.succeed(*words, "run.dir=whole", f"run.stop_after={stops[1][0]}", ranks=4)
+        self.assertEqual(self.steps(), self.steps("whole"))
+
+    def test_the_time_limit_ends_in_a_save_and_a_requeue(self):
+        self.assert_saves_and_is_requeued(["--time=1"], "", "requeueing job 1")
+
+    def test_a_preemption_ends_in_a_save_and_a_requeue(self):
+        urgent = "sbatch --partition=urgent --nodes=2 --exclusive --wrap=true"
+        self.assert_saves_and_is_requeued([], urgent, "DUE TO PREEMPTION")
 
     def test_a_job_goes_on_within_its_allocation_when_a_node_fails(self):
         done = self.beside_slurm(f"""

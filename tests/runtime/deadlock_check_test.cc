@@ -103,5 +103,60 @@ TEST_P(RanksCheck, AFaultOnOneRankStopsAllBeforeTheyStart) {
   });
 }
 
+// Whether the symmetry test passes 2 replicas of 2 tensor ranks, each with `routine(rank)`.
+bool PassesAsReplicas(const World& world, const std::function<Routine(int)>& routine) {
+  Program program;
+  program.groups = Mesh{.data = 2, .tensor = 2}.GroupsOf(world.rank());
+  program.Add(kGradients) = routine(world.rank());
+  return PassesBySymmetry(TraceOf(program), program.groups, world);
+}
+
+TEST_P(RanksCheck, SymmetryPassesNoFaultInAnyReplica) {
+  const auto to_partner = [](int rank) {
+    return Instruction::SendRecv(Group::kTensor).Send(eight, 1 - rank % 2);
+  };
+  const auto from_partner = [](int rank, const Tensor& t = eight) {
+    return Instruction::SendRecv(Group::kTensor).Receive(t, 1 - rank % 2);
+  };
+  const auto sound = [&](int rank) -> Routine {
+    return {Sum(Group::kTensor), Sum(Group::kReplicas, eight.Rows(0, 7 + rank % 2)),
+            rank % 2 == 0 ? to_partner(rank) : from_partner(rank)};
+  };
+  const std::vector<std::function<void(int, Routine&)>> faults = {
+      [](int rank, Routine& r) { r[1] = rank == 2 ? Sum(Group::kReplicas) : r[1]; },
+      [&](int rank, Routine& r) { r[2] = rank == 3 ? from_partner(3, eight.Rows(0, 1)) : r[2]; },
+      [](int rank, Routine& r) { std::swap(r[0], r[rank == 3 ? 2 : 0]); },
+      [](int rank, Routine& r) { std::swap(r[0], r[rank % 2 == 1 ? 2 : 0]); },
+      [](int rank, Routine& r) { r.push_back(rank < 2 ? Send(rank + 2) : Send(rank - 2)); }};
+  OnRanks(4, [&](const World& world) {
+    EXPECT_TRUE(PassesAsReplicas(world, sound));
+    for (size_t i = 0; i < faults.size(); ++i) {
+      EXPECT_FALSE(PassesAsReplicas(world, [&](int rank) {
+        Routine routine = sound(rank);
+        faults[i](rank, routine);
+        return routine;
+      })) << i;
+    }
+  });
+}
+
+TEST_P(RanksCheck, SymmetryPassesDrawnLayoutsWithReplicas) {
+  int passed = 0;
+  for (int seed = 0; seed < Draws(40); ++seed) {
+    const Draw draw = DrawJob(seed, Everyone().size());
+    const Job job = Must(
+        SmallJob(Cat(draw.model, " data.valid=synthetic ", draw.layout, " optimizer.name=adamw"),
+                 draw.ranks));
+    if (job.mesh.data == 1) continue;
+    ++passed;
+    OnRanks(draw.ranks, [&](const World& world) {
+      const Program program = Compile(job, world.rank()).program;
+      EXPECT_TRUE(PassesBySymmetry(TraceOf(program), program.groups, world))
+          << draw.model << " " << draw.layout;
+    });
+  }
+  EXPECT_TRUE(passed > 0 || Everyone().size() == 1);
+}
+
 }  // namespace
 }  // namespace lockstep::test

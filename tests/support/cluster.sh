@@ -8,9 +8,9 @@
 #   cluster.sh SLOTS RATE -- COMMAND...    on host0, where a plain mpirun reaches host1 and the others
 #
 # SLOTS lists the ranks of each of 2 to 4 hosts. While it runs as process PID, a host can lose its link,
-# or its link and its processes:
+# or its link and its processes, and get its link back:
 #
-#   nsenter --target PID --mount cluster.sh --cut|--kill HOST
+#   nsenter --target PID --mount cluster.sh --cut|--kill|--heal HOST
 set -euo pipefail
 
 case ${1:-} in
@@ -18,6 +18,7 @@ case ${1:-} in
     ip -n switch link show "to-$2" | grep -q master || exit 255
     exec ip netns exec "$2" unshare --uts sh -c "hostname $2 && ${*:3}"
     ;;
+  --heal) exec ip -n switch link set "to-$2" master switch ;;
   --cut | --kill)
     ip -n switch link set "to-$2" nomaster
     [ "$1" = --cut ] || ip netns pids "$2" | xargs -r kill -KILL
@@ -66,5 +67,8 @@ OMPI_MCA_plm_rsh_agent="$(realpath "$0") --enter"
 export OMPI_MCA_plm_rsh_agent OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_if_base_do_not_resolve=1 \
   OMPI_MCA_rtc=^hwloc OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader,tcp OMPI_MCA_hwloc_base_binding_policy=none \
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+# Open MPI 5 has other names for some of those.
+export PRTE_MCA_plm_ssh_agent=$OMPI_MCA_plm_rsh_agent PRTE_MCA_plm_ssh_no_tree_spawn=1 \
+  PRTE_MCA_hwloc_default_binding_policy=none
 [ "$1" != -- ] || exec ip netns exec host0 "${@:2}"
 exec ip netns exec host0 mpirun -n "$ranks" --host "$(IFS=, && echo "${hosts[*]}")" "$@"

@@ -96,6 +96,9 @@ ssize_t pwrite(int file, const void* from, size_t bytes, off_t at) {
 ssize_t pwrite64(int file, const void* from, size_t bytes, off_t at) {
   return pwrite(file, from, bytes, at);
 }
+ssize_t pread(int file, void* to, size_t bytes, off_t at) {
+  return Call<ssize_t>("pread", PathOf(file), file, to, bytes, at);
+}
 int posix_fallocate(int file, off_t at, off_t bytes) {
   return Call<int>("posix_fallocate", PathOf(file), file, at, bytes) == 0 ? 0 : errno;
 }

@@ -40,7 +40,8 @@ double Flops(const Routine& routine) {
 
 Batch RandomBatch(const Job& job, int rank, int64_t step) {
   const DataSettings& data = job.settings.data;
-  Loader loader = Must(OpenLoader(job, rank, /*training=*/true));
+  Loader loader(Must(OpenLoader(job, /*training=*/true)).blend(),
+                {job.mesh.DataIndex(rank), job.mesh.data, data.mask_documents, data.ignore_ids});
   Cursors cursors;
   loader.blend().Take(cursors, data.SequencesUpTo(step - 1));
   return Must(loader.Next(cursors, data.BatchAt(step)));

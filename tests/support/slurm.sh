@@ -45,7 +45,10 @@ TaskPlugin=task/none
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 $(for n in $(seq "$nodes"); do echo "NodeName=n$n NodeAddr=127.0.0.1 Port=$((17000 + n)) CPUs=4"; done)
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 PartitionName=main Nodes=ALL Default=YES State=UP
+PartitionName=urgent Nodes=ALL PriorityTier=2 State=UP
 CONF
 slurmctld
 # Open MPI names its shared memory after the host, so each node needs a name of its own.

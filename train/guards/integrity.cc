@@ -157,6 +157,17 @@ std::vector<uint64_t> Integrity::StateChecksums() {
   return checksums.Take();
 }
 
+bool Integrity::ReplicasDiffer(const std::vector<uint64_t>& state) {
+  for (int part = static_cast<int>(replicas_.size()); part < kParts; ++part)
+    replicas_.push_back(world_.Split(FirstHolder(trainer_.job().mesh, world_.rank(), part)));
+  bool differ = false;
+  for (int part = 0; part < kParts; ++part) {
+    const auto checksum = static_cast<int64_t>(state[part]);
+    if (replicas_[part].Max(checksum) != checksum) differ = true;
+  }
+  return differ;
+}
+
 // After a passing fault further runs agree, and with a kernel that is not repeatable they do not.
 void Integrity::TryRepeatability(const Batch& batch) {
   const std::optional<ReplayChecksums::Mark> mark = ReplayChecksums::Disagreement(trainer_, batch);
@@ -187,6 +198,9 @@ std::optional<Corruption> Integrity::ComputeGradients(const Batch& batch) {
     own.difference = mark->kernel->Describe();
     own.received = mark->received;
   }
+  const bool replicas_differ = ReplicasDiffer(own.state);
+  if (!world_.Any(replicas_differ || own.changed != kParts || !own.difference.empty()))
+    return std::nullopt;
   std::vector<Evidence> all;
   for (const std::string& text : world_.Gather(Json(own).dump())) all.push_back(Json::parse(text));
   Corruption corruption = Jury(trainer_.job(), std::move(all)).Verdict();

@@ -32,10 +32,13 @@ class Integrity {
   enum class Repeatability { kUntried, kSeen, kDisproved };
 
   std::vector<uint64_t> StateChecksums();
+  // True on some of the ranks whose replicas have other checksums.
+  bool ReplicasDiffer(const std::vector<uint64_t>& state);
   void TryRepeatability(const Batch& batch);
 
   Trainer& trainer_;
   const World& world_;
+  std::vector<World> replicas_;  // of each part of the state, once a step is checked
   std::vector<uint64_t> seal_;
   Repeatability repeatability_;
 };

@@ -1,7 +1,9 @@
 #include "train/guards/stragglers.h"
 
 #include <algorithm>
-#include <cmath>
+#include <numeric>
+
+#include "core/bytes.h"
 
 namespace lockstep {
 namespace {
@@ -12,10 +14,25 @@ constexpr int kStrikes = 3;
 constexpr double kLeastShareOfStep = 0.05;
 constexpr double kLeastSeconds = 0.01;
 
+// Bisects to within a thousandth, so that no rank needs the others' values.
+int64_t LowerMedian(int64_t own, const World& world) {
+  int64_t low = world.Min(own);
+  int64_t high = world.Max(own);
+  while (high - low > high / 1000) {
+    const int64_t middle = std::midpoint(low, high);
+    const bool enough = 2 * world.Sum(own <= middle ? 1 : 0) >= world.size();
+    high = enough ? middle : high;
+    low = enough ? low : middle + 1;
+  }
+  return high;
+}
+
 }  // namespace
 
 StragglerDetector::StragglerDetector(Trainer& trainer, const World& world)
-    : trainer_(trainer), world_(world), strikes_(world.size()), best_(world.size(), INFINITY) {}
+    : trainer_(trainer),
+      world_(world),
+      stage_(world.Split(trainer.job().mesh.StageOf(world.rank()))) {}
 
 void StragglerDetector::BeginStep(int64_t step) {
   if (trainer_.job().settings.guard.slow == 0 || world_.size() == 1) return;
@@ -35,39 +52,26 @@ std::vector<SlowRank> StragglerDetector::EndStep(double step_seconds, double dat
   double own = data_seconds;
   const std::vector<double> stamps = std::exchange(stamps_, nullptr)->Seconds();
   for (size_t i = 0; i < stamps.size(); i += 2) own += stamps[i + 1] - stamps[i];
-  std::vector<double> seconds;
-  for (const int64_t nanoseconds : world_.AllGather(std::llround(1e9 * own)))
-    seconds.push_back(static_cast<double>(nanoseconds) / 1e9);
   const double least = std::max(kLeastSeconds, kLeastShareOfStep * world_.Longest(step_seconds));
 
-  const std::vector<double> usual = UsualSeconds(seconds);
+  const double usual = UsualSeconds(own);
+  const bool slow = own / usual > trainer_.job().settings.guard.slow && own - usual > least;
+  strikes_ = slow ? strikes_ + 1 : 0;
+  suspicious_ = world_.Any(slow && strikes_ < kStrikes);
+  const std::string all = world_.Concatenate(
+      strikes_ < kStrikes ? "" : PackValue(world_.rank()) + PackValue(own / usual));
   std::vector<SlowRank> found;
-  suspicious_ = false;
-  for (int rank = 0; rank < world_.size(); ++rank) {
-    const double ratio = seconds[rank] / usual[rank];
-    const bool slow =
-        ratio > trainer_.job().settings.guard.slow && seconds[rank] - usual[rank] > least;
-    strikes_[rank] = slow ? strikes_[rank] + 1 : 0;
-    if (strikes_[rank] >= kStrikes) found.push_back({rank, ratio});
-    suspicious_ = suspicious_ || (slow && strikes_[rank] < kStrikes);
-  }
+  for (std::string_view left = all; !left.empty();)
+    found.push_back({UnpackValue<int>(left), UnpackValue<double>(left)});
   return found;
 }
 
-std::vector<double> StragglerDetector::UsualSeconds(const std::vector<double>& seconds) {
-  const Mesh& mesh = trainer_.job().mesh;
-  std::vector<std::vector<double>> stages(mesh.pipeline);
-  for (int rank = 0; rank < mesh.ranks(); ++rank)
-    stages[mesh.StageOf(rank)].push_back(seconds[rank]);
-  for (std::vector<double>& stage : stages) std::ranges::sort(stage);
-  std::vector<double> usual;
-  for (int rank = 0; rank < mesh.ranks(); ++rank) {
-    const std::vector<double>& stage = stages[mesh.StageOf(rank)];
-    best_[rank] = std::min(best_[rank], seconds[rank]);
-    // For a rank in the slower half, the lower median of all is that of the others.
-    usual.push_back(stage.size() > 1 ? stage[(stage.size() - 1) / 2] : best_[rank]);
-  }
-  return usual;
+double StragglerDetector::UsualSeconds(double own) {
+  best_ = std::min(best_, own);
+  // For a rank in the slower half, the lower median of all is that of the others.
+  return stage_.size() == 1
+             ? best_
+             : 1e-9 * static_cast<double>(LowerMedian(std::llround(1e9 * own), stage_));
 }
 
 }  // namespace lockstep

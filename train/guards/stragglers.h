@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <vector>
 
 #include "core/device/stamps.h"
@@ -19,19 +20,20 @@ class StragglerDetector {
   StragglerDetector(Trainer& trainer, const World& world);
 
   void BeginStep(int64_t step);
-  // The ranks that have now been slow several times in a row.
+  // The ranks that have now been slow several times in a row, on the root.
   std::vector<SlowRank> EndStep(double step_seconds, double data_seconds);
 
  private:
-  // Each rank's usual time: the median of its stage's other ranks, or if alone, its own best.
-  std::vector<double> UsualSeconds(const std::vector<double>& seconds);
+  // This rank's usual time: the median of its stage's other ranks, or if alone, its own best.
+  double UsualSeconds(double own);
 
   Trainer& trainer_;
   const World& world_;
+  World stage_;
   std::unique_ptr<Stamps> stamps_;  // in a step that is timed
   Executor::Observation observation_;
-  std::vector<int> strikes_;  // by rank
-  std::vector<double> best_;  // by rank
+  int strikes_ = 0;
+  double best_ = INFINITY;
   bool suspicious_ = false;
 };
 

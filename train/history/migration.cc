@@ -35,7 +35,7 @@ std::string NameOf(const Source& source) { return AsUtf8(Join(source.paths)); }
 // The job's training data, if these were its sources.
 StatusOr<Blend> OpenBlend(Job job, std::vector<Source> sources) {
   job.settings.data.train = std::move(sources);
-  LS_ASSIGN(const Loader loader, OpenLoader(job, 0, /*training=*/true));
+  LS_ASSIGN(const Loader loader, OpenLoader(job, /*training=*/true));
   return loader.blend();
 }
 
@@ -53,7 +53,7 @@ std::multimap<uint64_t, Paths> EarlierForms(const Job& then, const std::vector<S
       const StatusOr<Blend> blend = OpenBlend(then, {{paths}});
       if (!blend.ok()) break;
       const Corpus& corpus = blend->parts()[0].corpus;
-      forms.emplace(corpus.fingerprint(), std::exchange(paths, {}));
+      forms.emplace(corpus.Fingerprint().value_or(0), std::exchange(paths, {}));
       for (const TokenFile& file : corpus.files()) paths.push_back(file.path());
       opens += std::ssize(paths);
       if (paths.empty() || opens > kMostOpens) break;
@@ -77,7 +77,7 @@ StatusOr<OldSources> FindOldSources(const std::vector<TokensRead>& cursors, cons
   const auto find = [&](const std::string& name, Paths paths) {
     const uint64_t fingerprint = fingerprints.extract(name).mapped();
     const StatusOr<Blend> blend = OpenBlend(then, {{paths}});
-    if (!blend.ok() || blend->parts()[0].corpus.fingerprint() != fingerprint) {
+    if (!blend.ok() || blend->parts()[0].corpus.Fingerprint().value_or(0) != fingerprint) {
       if (!forms) forms = EarlierForms(then, now);
       const auto form = forms->extract(fingerprint);
       if (!form && !named_now.contains(name)) return OkStatus();
@@ -139,7 +139,7 @@ void AddAllCursors(const Job& then, const OldSources& read, RunHistory& history)
 
 // Validation data that is gone needs no guarding, and some that was also trained on gets none.
 void AddHeldOut(const Job& then, std::vector<KnownFile>& known) {
-  const StatusOr<Loader> valid = OpenLoader(then, 0, /*training=*/false);
+  const StatusOr<Loader> valid = OpenLoader(then, /*training=*/false);
   if (!valid.ok()) return;
   for (const Blend::Part& part : valid->blend().parts()) {
     for (const TokenFile& file : part.corpus.files()) {

@@ -29,7 +29,7 @@ struct Run {
   static StatusOr<Run> Start(const Job& job, const CompileOptions& options, Device& device,
                              const World& world) {
     Run run;
-    LS_ASSIGN(run.inputs, world.Agree(Inputs::Open(job, world.rank())));
+    LS_ASSIGN(run.inputs, Inputs::Open(job, &world));
     LS_TRY(CheckSameFiles(job.model, run.inputs, world));
     LS_ASSIGN(run.trainer, Trainer::Create(job, device, world, options));
     LS_TRY(run.trainer->Initialize());

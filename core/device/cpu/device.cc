@@ -18,12 +18,24 @@
 namespace lockstep {
 namespace {
 
-struct HostEvent : Event {
+// Another thread may ask while it is recorded anew.
+class HostEvent : public Event {
+ public:
   bool Reached() const override {
-    return reached.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    return future().wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  }
+  std::shared_future<void> future() const {
+    const std::scoped_lock lock(mutex_);
+    return future_;
+  }
+  void Expect(std::promise<void>& promise) {
+    const std::scoped_lock lock(mutex_);
+    future_ = promise.get_future();
   }
 
-  std::shared_future<void> reached;
+ private:
+  mutable std::mutex mutex_;
+  std::shared_future<void> future_;
 };
 
 // Runs each piece of work at once, on the calling thread.
@@ -34,16 +46,16 @@ class InlineStream : public Stream {
   void Enqueue(std::function<void()> host_work) override { host_work(); }
   void Record(Event& event) override {
     auto promise = std::make_shared<std::promise<void>>();
-    static_cast<HostEvent&>(event).reached = promise->get_future();
+    static_cast<HostEvent&>(event).Expect(*promise);
     Enqueue([promise] { promise->set_value(); });
   }
   void Wait(Event& event) override {
-    Enqueue([reached = static_cast<HostEvent&>(event).reached] { reached.wait(); });
+    Enqueue([reached = static_cast<HostEvent&>(event).future()] { reached.wait(); });
   }
   void Synchronize() override {
     HostEvent event;
     Record(event);
-    event.reached.wait();
+    event.future().wait();
   }
 
   void Zero(void* to, int64_t bytes) override {

@@ -1,4 +1,5 @@
 #include "core/device/device.h"
+#include "core/device/peak_flops.h"
 
 #include <absl/strings/escaping.h>
 
@@ -83,20 +84,11 @@ class CudaDevice : public Device {
   }
   std::string name() const override { return properties_.name; }
 
-  // Dense bf16: the data sheet's figure, or for other cards an estimate from the clock.
   double PeakFlops() const override {
-    constexpr std::array<std::pair<const char*, double>, 6> kDataSheets = {{{"H100 PCIe", 756e12},
-                                                                            {" NVL", 835e12},
-                                                                            {"H100", 989e12},
-                                                                            {"H200", 989e12},
-                                                                            {"A100", 312e12},
-                                                                            {"B200", 2250e12}}};
-    for (const auto& [card, flops] : kDataSheets) {
-      if (name().find(card) != std::string::npos) return flops;
-    }
     int kilohertz = 0;
     LS_CUDA(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, index_));
-    return 1024e3 * kilohertz * properties_.multiProcessorCount;
+    return GpuPeakFlops(name(), target().compute_capability, properties_.multiProcessorCount,
+                        1e3 * kilohertz);
   }
 
   int64_t FreeBytes() const override {

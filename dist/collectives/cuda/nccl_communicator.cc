@@ -4,6 +4,7 @@
 
 #include "core/device/cuda/runtime.h"
 #include "dist/collectives/communicator.h"
+#include "dist/topology/host_checks.h"
 
 #define LS_NCCL(call)                                                           \
   do {                                                                          \
@@ -65,6 +66,14 @@ class NcclCommunicator : public Communicator {
 };
 
 }  // namespace
+
+Status CheckConcurrentNccl() {
+  int nccl = 0;
+  int driver = 0;
+  LS_NCCL(ncclGetVersion(&nccl));
+  LS_CUDA(cudaDriverGetVersion(&driver));
+  return CheckConcurrentNccl(nccl, driver);
+}
 
 std::unique_ptr<Communicator> ConnectNccl(const World& members) {
   return std::make_unique<NcclCommunicator>(members);
