@@ -46,7 +46,8 @@ class Soak(CommandTest):
         found = set()
         for pid in self.processes():
             with contextlib.suppress(OSError):
-                if Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:2] == [LOCKSTEP, "train"]:
+                trains = Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:2] == [LOCKSTEP, "train"]
+                if trains and os.getsid(pid) != pid:  # an abandoned rank leaves a child, to end its launcher
                     found.add(pid)
         return found
 
