@@ -53,6 +53,8 @@ void AddSupervise(CLI::App& app, const Words& launcher, int& code) {
       ->check(CLI::Range(0, 1000000));
   sub->add_option("--spares", o->spares, "Holds the last so many hosts in reserve")
       ->check(CLI::Range(0, 1 << 16));
+  sub->add_option("--min-ranks", o->min_ranks, "Gives up rather than restart on fewer ranks")
+      ->check(CLI::Range(1, 1 << 24));
   sub->add_flag("--requeue", o->requeue,
                 "Requeues the Slurm job when the run stops with steps left");
   sub->callback([o, &code] {
@@ -97,6 +99,7 @@ void AddSlurmOptions(CLI::App& sub, SubmitOptions& o) {
   count("--restarts", o.restarts, 0, 1000000,
         "The most restarts without a new checkpoint; 3 by default");
   count("--spares", o.spares, 0, 1 << 16, "Further nodes, which replace those that fail");
+  count("--min-ranks", o.min_ranks, 1, 1 << 24, "Gives up rather than restart on fewer ranks");
   sub.add_option("--mpi", o.mpi, "What srun's --mpi gets; pmix by default");
 }
 

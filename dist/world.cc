@@ -44,6 +44,8 @@ World World::Start() {
   // so the two directions take turns. These are its default flags without `put`, which makes it
   // send in fragments.
   setenv("OMPI_MCA_btl_tcp_flags", "313", 0);
+  // Open MPI 5 aborts a rank whose peer's socket closes, sooner than the watchdog can report that.
+  setenv("OMPI_MCA_opal_abort_delay", "2", 0);
   HideHostOnlyInterfaces();
   // Communication threads call MPI during a step, and the main thread between steps.
   int granted = 0;

@@ -48,6 +48,12 @@ void HostPool::Drop(const std::string& host, const std::string& reason) {
   std::erase_if(hosts_, [&](const Host& other) { return other.name == host; });
 }
 
+bool HostPool::Answer(int ranks) const {
+  Hosts used;
+  while (Slots(used) < ranks) used.push_back(hosts_[used.size()]);
+  return launcher_.RunOnEach(used, Probe().Command(), probe_s_).ok();
+}
+
 bool HostPool::DropUnfit() {
   if (hosts_.size() == 1) return false;
   const auto faults = Faults();

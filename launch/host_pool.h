@@ -18,6 +18,8 @@ class HostPool {
   // The ranks that the job can have: as many as at its start, while the spares last.
   int ranks() const { return std::min(full_ranks_, Slots(hosts_)); }
 
+  // Whether all the hosts of a launch of so many ranks still start a process.
+  bool Answer(int ranks) const;
   // Leaves out the hosts that fail the probe, unless all do. Returns whether any went.
   bool DropUnfit();
   // Also leaves out a host that has corrupted data, or has lost ranks twice. After its first loss a

@@ -178,7 +178,8 @@ cat > "$settings" <<'END_OF_SETTINGS' || exit
 # and moves to the cores near it among those that it was given.
 exec )",
              ForShell(OwnProgram()), " supervise \"$settings\" --requeue --restarts ", o.restarts,
-             o.spares > 0 ? Cat(" --spares ", o.spares) : "", " \\\n  -- srun ",
+             o.spares > 0 ? Cat(" --spares ", o.spares) : "",
+             o.min_ranks > 1 ? Cat(" --min-ranks ", o.min_ranks) : "", " \\\n  -- srun ",
              ForShell("--mpi=" + o.mpi), " --kill-on-bad-exit ", cores,
              o.gpus_per_node > 0 ? " --gpu-bind=none" : "");
 }

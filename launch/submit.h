@@ -16,6 +16,7 @@ struct SubmitOptions {
   Words extra;     // for sbatch
   int nodes = 1;
   int spares = 0;  // nodes beyond those
+  int min_ranks = 1;
   int gpus_per_node = 0;
   int ranks_per_node = 0;  // by default one for each GPU, or else one
   int cpus_per_rank = 0;

@@ -9,10 +9,12 @@
 #include "config/schema.h"
 #include "core/io/file.h"
 #include "core/log.h"
+#include "core/stopwatch.h"
 #include "launch/host_pool.h"
 #include "parallel/layout/nearest_layout.h"
 #include "train/ending.h"
 #include "train/history/inherit.h"
+#include "train/run_folder.h"
 #include "train/stop.h"
 
 namespace lockstep {
@@ -60,6 +62,9 @@ class Supervisor {
       if (!next)
         return Failure("the hosts that are left hold ", pool_.ranks(),
                        " ranks, which no layout suits");
+      if (next->ranks < options_.min_ranks)
+        return Failure("the hosts that are left would run fewer ranks than --min-ranks ",
+                       options_.min_ranks);
       plan = *std::move(next);
       const Words changes = Differences(pinned, plan.settings);
       Log(Cat("restart ", restart, " of ", options_.restarts, ", on ", plan.ranks,
@@ -82,7 +87,7 @@ class Supervisor {
     // On Ctrl-C a launcher would kill its ranks before they have saved.
     LS_ASSIGN(Process process, Process::Start(launcher_.Command(pool_.hosts(), plan.ranks, program),
                                               /*output=*/-1, /*sheltered=*/true));
-    const int code = Await(process);
+    const int code = Await(process, plan.ranks);
     // NFS remembers that the file was missing until its folder is opened again.
     std::error_code ignored;
     const std::filesystem::directory_iterator opened(dir_, ignored);
@@ -97,10 +102,12 @@ class Supervisor {
   }
 
   // A file passes a stop on, since a signal would kill ranks that have only just started.
-  int Await(Process& process) const {
+  int Await(Process& process, int ranks) const {
     std::error_code ignored;
     bool passed_on = false;
     std::optional<int> code;
+    std::string heartbeat;
+    Stopwatch quiet;
     while (!(code = process.Wait(0.25))) {
       if (StopSignal() != 0 && !std::exchange(passed_on, true)) {
         std::filesystem::create_directories(dir_, ignored);
@@ -108,6 +115,12 @@ class Supervisor {
       }
       const std::optional<Ending> ending = Ending::Read(dir_);
       if (ending && ending->kind == Ending::kLost && !process.Wait(kSecondsToLeave)) process.End();
+      // If no rank is left to report a lost host, mpirun waits for it for a quarter of an hour.
+      const std::string now = RunFolder::Heartbeat(dir_);
+      if (std::exchange(heartbeat, now) != now) quiet = {};
+      if (asked_.run.timeout_s == 0 || quiet.seconds() < asked_.run.timeout_s) continue;
+      if (!pool_.Answer(ranks)) process.End();
+      quiet = {};
     }
     if (passed_on) std::filesystem::remove(StopFileIn(dir_), ignored);
     return *code;

@@ -10,6 +10,7 @@ struct SuperviseOptions {
   Words launcher;
   int restarts = 3;  // in a row, without a new checkpoint
   int spares = 0;    // of the hosts
+  int min_ranks = 1;
   bool requeue = false;
 };
 

@@ -41,6 +41,8 @@ std::string RunFolder::Holder(const std::string& dir) {
                                                            : "";
 }
 
+std::string RunFolder::Heartbeat(const std::string& dir) { return Record(LockPath(dir)); }
+
 Status RunFolder::Lock(bool only_if_it_exists) {
   return world_.OnRoot(
       [&] { return lock_ || (only_if_it_exists && !Exists(dir_)) ? OkStatus() : Acquire(); });

@@ -23,6 +23,8 @@ class RunFolder {
   // The host and process of the job that holds the lock; empty if none does. It takes no lock, and
   // may watch for the holder's heartbeat for a few seconds.
   static std::string Holder(const std::string& dir);
+  // A text that changes each second while a job holds the lock.
+  static std::string Heartbeat(const std::string& dir);
 
   // Makes the folder if need be, and keeps other jobs out while this object lasts. File locks may
   // be missing, or hold only on one host, so the holder also rewrites the lock's file each second,

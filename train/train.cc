@@ -148,8 +148,8 @@ Status Train(const Settings& settings, const World& launched) {
   Watchdog watchdog(start.cluster.world, settings.run.timeout_s, [&](const Diagnosis& diagnosis) {
     // Both sides of a cut link may report.
     if (Ending::Read(dir).value_or(Ending()).kind == Ending::kLost) return;
-    WriteText(dir + "/last-collectives.txt", diagnosis.collectives).IgnoreError();
     Ending{Ending::kLost, diagnosis.report, diagnosis.hosts}.Write(dir).IgnoreError();
+    WriteText(dir + "/last-collectives.txt", diagnosis.collectives).IgnoreError();
   });
   deadline.reset();
   return TrainWatched(start.job, start.cluster, watchdog);

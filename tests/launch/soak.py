@@ -22,8 +22,7 @@ from tests.support.command import DEADLINE_S, LOCKSTEP, SMALL, CommandTest
 
 CLUSTER = str(Path(__file__).resolve().parents[1] / "support/cluster.sh")
 HOSTS = ["host0", "host1", "host2", "host3"]
-# Fewer than four ranks cannot run this layout, so every launch computes the same bits.
-JOB = ["model.layers=2", "parallel.tensor=2", "parallel.pipeline=2", "run.steps=1000000", "run.timeout_s=3"]
+JOB = ["model.layers=2", "parallel.zero=3", "parallel.pipeline=2", "run.steps=1000000", "run.timeout_s=3"]
 SAVES = ["checkpoint.every=3", "checkpoint.keep=2"]
 LATEST_FAULT_S = 2.5
 
@@ -39,7 +38,12 @@ class Soak(CommandTest):
     def supervise(self, *words):
         for host in HOSTS:
             self.output(CLUSTER, "--heal", host)
-        pool = ["--hosts=" + ",".join(f"{host}:2" for host in HOSTS), "--spares=2", f"--restarts={FAULTS}"]
+        pool = [
+            "--hosts=" + ",".join(f"{host}:2" for host in HOSTS),
+            "--spares=2",
+            "--min-ranks=4",
+            f"--restarts={FAULTS}",
+        ]
         return self.start(LOCKSTEP, "supervise", *SMALL, *JOB, *SAVES, *words, *pool)
 
     def ranks(self):
@@ -69,7 +73,7 @@ class Soak(CommandTest):
             self.until(lambda job=job: self.ranks() or job.poll() is not None, "no launch")
             if job.poll() is not None:
                 done = self.finish(job)
-                self.assertRegex("".join(done.stderr.splitlines()[-1:]), "which no layout suits", done.stderr[-4000:])
+                self.assertRegex("".join(done.stderr.splitlines()[-1:]), "hosts that are left", done.stderr[-4000:])
                 counts["commands after the hosts ran out"] += 1
                 job = self.supervise()
                 self.until(self.ranks, "no launch")

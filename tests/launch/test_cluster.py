@@ -78,17 +78,11 @@ class Hosts(CommandTest):
         self.assertIn("Open MPI", rows[0]["versions"])
 
     def test_uneven_hosts_in_round_robin_train_as_one_rank(self):
-        self.on_cluster(
-            "2,4",
-            "node",
-            LOCKSTEP,
-            "train",
-            *SMALL,
-            "data.global_batch=6",
-            "parallel.tensor=2",
-            "parallel.zero=3",
-            "parallel.collectives=hierarchical",
-        )
+        layout = ["parallel.tensor=2", "parallel.zero=3", "parallel.collectives=hierarchical"]
+        train = self.command("data.global_batch=6", *layout, ranks=1)
+        # Open MPI 5 cannot map uneven hosts by node, so each rank names its host.
+        ranks = [word for host in "010111" for word in (":", "--host", f"host{host}", "-n", "1", *train)]
+        self.output(CLUSTER, "2,4", "10gbit", "--", "mpirun", "--oversubscribe", *ranks[1:])
         self.assertEqual([place["host"] for place in self.metrics("ranks.jsonl")], ["host0"] * 2 + ["host1"] * 4)
         self.train("data.global_batch=6", "run.dir=one", ranks=1)
         self.assert_same_losses("one", delta=5e-5)

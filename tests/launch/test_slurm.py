@@ -135,6 +135,9 @@ class Submit(CommandTest):
     def test_sruns_mpi_can_be_chosen(self):
         self.assertIn("srun --mpi=pmi2 ", self.output(*SUBMIT, "--dry-run", "--mpi=pmi2"))
 
+    def test_the_least_size_reaches_the_supervisor(self):
+        self.assertIn(" --min-ranks 4 ", self.output(*SUBMIT, "--dry-run", "--min-ranks=4"))
+
     def test_a_job_that_cannot_fit_is_not_queued(self):
         submit = [LOCKSTEP, "submit", "model.from=llama3-8b", "data.train=synthetic", "--gpus-per-node=8", "--dry-run"]
         self.assert_refused(self.launch(*submit, "data.seq_len=131072"), "does not fit any GPU", "--search")

@@ -62,6 +62,16 @@ class Supervise(CommandTest):
         self.succeed(*words, "run.dir=whole")
         self.assertEqual(self.weights(), self.weights("whole"))
 
+    def test_the_loss_of_every_rank_at_once_is_noticed_and_the_job_does_not_shrink_below_its_least(self):
+        """No rank is left to report the loss, and mpirun would wait for the host."""
+        words = ["run.steps=100000", "run.timeout_s=3", "--hosts=host1:2,host2:1", "--spares=1", "--min-ranks=2"]
+        job = self.start(CLUSTER, "1,2,1", "10gbit", "--", *SUPERVISE, *words)
+        self.until_step(5, job)
+        self.launch("nsenter", f"--target={job.pid}", "--mount", CLUSTER, "--kill", "host1")
+        done = self.finish(job)
+        self.assertIn("host1 does not answer", done.stderr)
+        self.assertIn("fewer ranks than --min-ranks 2", done.stderr)
+
     def launcher(self, script):
         """A launcher that gets --host HOSTS -n RANKS PROGRAM..., and runs the script before it starts them here."""
         path = self.dir / "launcher"
