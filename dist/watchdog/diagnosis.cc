@@ -157,12 +157,14 @@ std::string ListCollectives(const std::vector<FlightRecord>& records) {
 }  // namespace
 
 Diagnosis Diagnosis::Of(std::vector<FlightRecord> records, const std::vector<int>& ranks,
-                        const std::string& stall) {
+                        std::optional<int> first_lost, const std::string& stall) {
   std::ranges::sort(records, {}, &FlightRecord::rank);
+  const auto first = std::ranges::find(records, first_lost.value_or(-1), &FlightRecord::rank);
   Records dead;
   Records silent;
   for (const FlightRecord& record : records) {
-    if (record.state == FlightRecord::kDead) dead.push_back(&record);
+    if (record.state == FlightRecord::kDead && first != records.end() && record.host == first->host)
+      dead.push_back(&record);
     if (record.state == FlightRecord::kSilent) silent.push_back(&record);
   }
   const Records& lost = dead.empty() ? silent : dead;

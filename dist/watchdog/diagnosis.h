@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,9 +11,10 @@ namespace lockstep {
 // Why a job cannot go on.
 struct Diagnosis {
   // From the records that arrived, in any order, and the `ranks` that were asked. `stall` is the
-  // finding if none of them is lost.
+  // finding if none of them is lost. Deaths on other hosts than that of the `first_lost` rank may
+  // be the launcher's doing, and do not count.
   static Diagnosis Of(std::vector<FlightRecord> records, const std::vector<int>& ranks,
-                      const std::string& stall);
+                      std::optional<int> first_lost, const std::string& stall);
 
   std::string report;              // for people, with where each rank was
   std::vector<std::string> hosts;  // at fault

@@ -72,7 +72,10 @@ void FailureDetector::FromChild(const std::string& line, Watch& watch) {
 
 void FailureDetector::ToMonitor(const std::string& line) {
   if (tree_.parent) return tree_.parent->Send(line);
-  if (line.starts_with(kAlarm) && (!is_deputy_ || line.substr(1) == "0")) alarmed_ = true;
+  if (line.starts_with(kAlarm) && !first_lost_) {
+    const int rank = std::stoi(line.substr(1));
+    if (!is_deputy_ || rank == 0) first_lost_ = rank;
+  }
   if (!line.starts_with(kRecord)) return;
   roll_.push_back(FlightRecord::FromLine(line.substr(1)));
   accounted_for_ += 1 + roll_.back().hidden;
@@ -112,7 +115,7 @@ void FailureDetector::Beat(double seconds_passed) {
 std::optional<Diagnosis> FailureDetector::Diagnose() {
   const bool stalled = !tree_.parent && !is_deputy_ && !digest_.quiet &&
                        still_ >= (digest_.slow ? 10 : 1) * patience_;
-  if (!alarmed_ && !stalled) return std::nullopt;
+  if (!first_lost_ && !stalled) return std::nullopt;
   FromParent(kRollCall);
   for (Stopwatch idle; accounted_for_ < tree_.own.ranks && idle.seconds() < kSecondsToAnswer;) {
     const int before = accounted_for_;
@@ -122,10 +125,10 @@ std::optional<Diagnosis> FailureDetector::Diagnose() {
   }
   std::vector<int> ranks(tree_.own.ranks);
   std::iota(ranks.begin(), ranks.end(), ranks.size() == 1 ? tree_.own.first : 0);
-  return Diagnosis::Of(
-      std::move(roll_), ranks,
-      alarmed_ ? "a rank was out of reach for run.timeout_s"
-               : Cat("no rank has moved for ", digest_.slow ? "ten times " : "", "run.timeout_s"));
+  return Diagnosis::Of(std::move(roll_), ranks, first_lost_,
+                       first_lost_ ? "a rank was out of reach for run.timeout_s"
+                                   : Cat("no rank has moved for ", digest_.slow ? "ten times " : "",
+                                         "run.timeout_s"));
 }
 
 void FailureDetector::PassOnEnd() {

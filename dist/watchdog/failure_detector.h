@@ -71,7 +71,7 @@ class FailureDetector {
   bool told_to_end_ = false;
 
   // Only the monitor has these.
-  bool alarmed_ = false;
+  std::optional<int> first_lost_;
   std::vector<FlightRecord> roll_;
   int accounted_for_ = 0;
 };

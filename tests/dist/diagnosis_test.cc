@@ -29,12 +29,12 @@ class Stall : public testing::Test {
     records_[rank].groups[kind].peers = peers;
   }
 
-  Diagnosis Diagnose() const {
+  Diagnosis Diagnose(std::optional<int> first_lost = {}) const {
     std::vector<FlightRecord> sent;
     sent.reserve(records_.size());
     for (const FlightRecord& record : records_)
       sent.push_back(FlightRecord::FromLine(record.ToLine()));
-    return Diagnosis::Of(sent, {0, 1, 2, 3}, "stalled");
+    return Diagnosis::Of(sent, {0, 1, 2, 3}, first_lost, "stalled");
   }
 
   std::vector<FlightRecord> records_;
@@ -78,6 +78,12 @@ TEST_F(Stall, BlamesNoHostForWorkBetweenStepsSinceTheDiskMayBeAtFault) {
   for (const int rank : {1, 2, 3}) Wait(rank, kHosts);
   EXPECT_THAT(Diagnose().report, testing::HasSubstr("ranks 1-3 wait, but rank 0 on host0 did not"));
   EXPECT_THAT(Diagnose().hosts, testing::IsEmpty());
+}
+
+TEST_F(Stall, ALaterDeathOnAnotherHostIsNotBlamed) {
+  records_[1].state = records_[2].state = FlightRecord::kDead;
+  EXPECT_THAT(Diagnose(2).report, testing::StartsWith("rank 2 on host2 died, so"));
+  EXPECT_THAT(Diagnose(2).hosts, testing::ElementsAre("host2"));
 }
 
 }  // namespace
