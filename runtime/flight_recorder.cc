@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "core/text.h"
+
 namespace lockstep {
 
 void FlightRecorder::Lane::Land() {
