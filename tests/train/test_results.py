@@ -10,6 +10,17 @@ from tests.support.texts import WORDS, write_tokenizer
 
 
 class Results(CommandTest):
+    def test_a_full_disk_tears_no_line_of_the_metrics_and_loses_none(self):
+        words = ["run.steps=100", "log.tensorboard=false", "checkpoint.every=0"]
+        limited = ["sh", "-c", 'trap "" XFSZ; exec prlimit --fsize=16000 "$@"', "-"]
+        self.assert_refused(self.launch(*limited, *self.command(*words, ranks=1)), "metrics.jsonl", status=1)
+        self.assertGreater(len(self.steps()), 10)
+
+        done = self.train("run.dir=saved", ranks=1, fault="pwrite */metrics.jsonl full 2 2")
+        self.assert_refused(done, "No space left", "step 2 is saved", status=1)
+        self.succeed("run.dir=saved", ranks=1)
+        self.assertEqual([step[0] for step in self.steps("saved")], [1, 2, 3, 4])
+
     def test_eval_gives_the_runs_own_loss_at_any_layout_and_writes_nothing(self):
         self.succeed("data.valid=valid.txt", "eval.batches=0", "model.layers=2", "parallel.zero=1")
         expected = next(line for line in self.metrics() if "valid_loss" in line)

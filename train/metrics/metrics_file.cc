@@ -1,8 +1,11 @@
 #include "train/metrics/metrics_file.h"
 
-#include <filesystem>
+#include <unistd.h>
 
-#include "core/io/disk.h"
+#include <filesystem>
+#include <fstream>
+#include <tuple>
+
 #include "core/io/file.h"
 #include "core/json.h"
 
@@ -49,7 +52,7 @@ StatusOr<MetricsFile> MetricsFile::Start(const std::string& dir, const std::stri
   }
   LS_TRY(WriteText(MetricsPath(dir), setup + "\n"));
   MetricsFile metrics(dir, setup);
-  metrics.file_.open(MetricsPath(dir), std::ios::app);
+  LS_ASSIGN(metrics.file_, File::Open(MetricsPath(dir), File::kWrite));
   return metrics;
 }
 
@@ -82,13 +85,20 @@ Status MetricsFile::Rewrite(int64_t step,
   }));
   kept += last_line(earlier_setup) + "\n";
   LS_TRY(WriteText(MetricsPath(dir_), kept));
-  file_ = std::ofstream(MetricsPath(dir_), std::ios::app);
+  LS_ASSIGN(file_, File::Open(MetricsPath(dir_), File::kWrite));
   return OkStatus();
 }
 
 Status MetricsFile::Append(const std::string& line) {
-  if (file_ << line << '\n' << std::flush) return OkStatus();
-  return Failure("cannot write ", MetricsPath(dir_), ": ", std::strerror(errno));
+  unwritten_ += line + '\n';
+  const int64_t size = file_->Size();
+  Status written = file_->WriteAt(size, unwritten_.data(), std::ssize(unwritten_));
+  if (written.ok()) {
+    unwritten_.clear();
+  } else {
+    std::ignore = ftruncate(file_->descriptor(), size);
+  }
+  return written;
 }
 
 }  // namespace lockstep

@@ -2,10 +2,11 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include <fstream>
 #include <functional>
+#include <optional>
 #include <string>
 
+#include "core/io/disk.h"
 #include "core/status.h"
 
 namespace lockstep {
@@ -29,6 +30,7 @@ class MetricsFile {
   // Forgets the lines after `step`, and adds this one.
   Status Rewind(int64_t step, const std::string& line);
 
+  // A line that finds no room leaves no part of itself, and goes before the next one.
   Status Append(const std::string& line);
 
  private:
@@ -39,7 +41,8 @@ class MetricsFile {
 
   std::string dir_;
   std::string setup_;
-  std::ofstream file_;
+  std::optional<File> file_;
+  std::string unwritten_;
 };
 
 }  // namespace lockstep
