@@ -51,7 +51,8 @@ class Soak(CommandTest):
         for pid in self.processes():
             with contextlib.suppress(OSError):
                 trains = Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:2] == [LOCKSTEP, "train"]
-                if trains and os.getsid(pid) != pid:  # an abandoned rank leaves a child, to end its launcher
+                # An abandoned rank leaves a child of one thread, to end its launcher.
+                if trains and len(os.listdir(f"/proc/{pid}/task")) > 1:
                     found.add(pid)
         return found
 
