@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/rows.h"
+#include "core/bytes.h"
 #include "core/status.h"
 
 // Lockstep's use of HDF5's C interface. The library may not be thread-safe, so only one thread at a

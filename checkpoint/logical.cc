@@ -1,11 +1,11 @@
 #include "checkpoint/logical.h"
 
 #include <algorithm>
-#include <cstring>
 #include <optional>
 
 #include "checkpoint/mean_row.h"
 #include "checkpoint/window.h"
+#include "core/bytes.h"
 #include "core/hash.h"
 #include "kernels/random.h"
 
@@ -36,15 +36,11 @@ MeanRow MeanRowOf(const StoredTensor& table) {
 
 // In a message to the root, its Rectangle goes before the values of each rect.
 void Unpack(std::string_view message, const FileOrder& order, std::vector<float>& whole) {
-  const auto take = [&](auto& value) {
-    std::memcpy(&value, message.data(), sizeof value);
-    message.remove_prefix(sizeof value);
-  };
-  for (Rectangle r{}; !message.empty();) {
-    take(r);
+  while (!message.empty()) {
+    const auto r = UnpackValue<Rectangle>(message);
     for (int64_t row = r.first_row; row < r.first_row + r.rows; ++row) {
       for (int64_t col = r.first_col; col < r.first_col + r.cols; ++col) {
-        take(whole[order.At(row, col)]);
+        whole[order.At(row, col)] = UnpackValue<float>(message);
       }
     }
   }
@@ -97,7 +93,7 @@ std::vector<float> GatherTensor(const State& state, int tensor, const StateView&
     if (rect.tensor != tensor || !rect.counted()) continue;
     const Rectangle place = {rect.first_row, rect.first_col, rect.rows, rect.cols};
     const int64_t bytes = place.size() * SizeOf(DType::kF32);
-    own.append(reinterpret_cast<const char*>(&place), sizeof place).append(bytes, '\0');
+    own.append(PackValue(place)).append(bytes, '\0');
     if (!which(rect.state)) continue;
     LS_CHECK(rect.Of(which).dtype == DType::kF32);
     executor.Download(&own[own.size() - bytes], rect.Of(which));

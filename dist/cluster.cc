@@ -7,7 +7,6 @@
 #include "core/bytes.h"
 #include "core/device/cpu/host.h"
 #include "core/device/gpu_support.h"
-#include "core/rows.h"
 #include "dist/topology/placement.h"
 
 namespace lockstep {
@@ -37,7 +36,7 @@ StatusOr<Cluster> Cluster::Join(const Settings& settings, const World& launched)
   int common = 0;
   for (const auto& [node, size] : sizes) common = std::gcd(common, size);
 
-  seats = RowsOfBytes<Seat>(launched.Broadcast(PackValues<Seat>(seats)));
+  seats = RowsOfBytes<Seat>(launched.Broadcast(std::string(BytesOfRows<Seat>(seats))));
   const auto [rank, node] = seats[launched.rank()];
   return Cluster{launched.Rearranged(rank, node), std::move(device), std::move(places),
                  static_cast<int>(launched.Max(common))};

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/rows.h"
+#include "core/bytes.h"
 #include "dist/world.h"
 
 namespace lockstep {

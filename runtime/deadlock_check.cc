@@ -6,7 +6,6 @@
 
 #include "core/bytes.h"
 #include "core/hash.h"
-#include "core/rows.h"
 
 namespace lockstep {
 namespace {
