@@ -3,29 +3,21 @@
 #include "checkpoint/shard.h"
 
 namespace lockstep {
-namespace {
-
-StatusOr<std::string> IndexBytes(const std::string& folder) {
-  LS_ASSIGN(const File file, File::Open(folder + "/" + kIndexName, File::kRead));
-  return file.ReadAll();
-}
-
-}  // namespace
 
 StatusOr<Checkpoint> Checkpoint::Open(const std::string& folder) {
   Pin pin(folder);
-  LS_ASSIGN(const std::string index, IndexBytes(folder));
+  LS_ASSIGN(const std::string index, ReadBytes(IndexPath(folder)));
   return Parse(folder, std::move(pin), index, 0, 1);
 }
 
 StatusOr<Checkpoint> Checkpoint::Open(const std::string& folder, const World& world) {
   Pin pin = world.is_root() ? Pin(folder) : Pin();
-  LS_ASSIGN(const std::string index, world.FromRoot([&] { return IndexBytes(folder); }));
+  LS_ASSIGN(const std::string index, world.FromRoot([&] { return ReadBytes(IndexPath(folder)); }));
   return world.Agree(Parse(folder, std::move(pin), index, world.rank(), world.size()));
 }
 
 StatusOr<Manifest> Checkpoint::ReadManifest(const std::string& folder) {
-  LS_ASSIGN(const std::string bytes, IndexBytes(folder));
+  LS_ASSIGN(const std::string bytes, ReadBytes(IndexPath(folder)));
   LS_ASSIGN(Index index, ParseIndex(bytes, folder));
   return std::move(index.manifest);
 }

@@ -119,7 +119,7 @@ StatusOr<std::string> FindCheckpoint(const std::string& path) {
   const fs::path name = fs::path(folder).filename();
   std::string above = name == folder ? "." : fs::path(folder).parent_path().string();
   if (name == kIndexName) return above;
-  if (Exists(folder + "/" + kIndexName) || Exists(folder + "/" + ShardName(0))) return folder;
+  if (Exists(IndexPath(folder)) || Exists(folder + "/" + ShardName(0))) return folder;
   const CheckpointDir checkpoints(
       name == "checkpoints" && !Exists(folder + "/checkpoints") ? above : folder);
   LS_ASSIGN(const auto steps, checkpoints.Steps());
@@ -129,7 +129,7 @@ StatusOr<std::string> FindCheckpoint(const std::string& path) {
 
 std::string CheckpointId(const std::string& folder) {
   std::string seal;
-  std::getline(std::ifstream(folder + "/" + kIndexName), seal);
+  std::getline(std::ifstream(IndexPath(folder)), seal);
   return seal.substr(seal.rfind(' ') + 1, 16);
 }
 

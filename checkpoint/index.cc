@@ -138,7 +138,7 @@ Status WriteIndex(const std::string& folder, const Manifest& manifest,
       return Failure("no rank writes ", array.name);
     ++i;
   }
-  const std::string path = folder + "/" + kIndexName;
+  const std::string path = IndexPath(folder);
   LS_TRY(hdf5::Create(path, kSealBytes, [&](hid_t file) { Write(file, manifest, tables); }));
   LS_ASSIGN(File file, File::Open(path, File::kWrite));
   LS_ASSIGN(const std::string bytes, file.ReadAll());
@@ -147,7 +147,7 @@ Status WriteIndex(const std::string& folder, const Manifest& manifest,
 }
 
 StatusOr<Index> ParseIndex(std::string_view bytes, const std::string& folder) {
-  const std::string path = folder + "/" + kIndexName;
+  const std::string path = IndexPath(folder);
   if (bytes.size() <= kSealBytes || !bytes.starts_with(SealOf(bytes))) {
     return Damaged(path, " does not match its checksum");
   }

@@ -119,6 +119,7 @@ inline Status Contradictory(const std::string& path) {
 
 inline constexpr std::string_view kWeightsGroup = "weights/";
 inline constexpr const char* kIndexName = "index.h5";
+inline std::string IndexPath(const std::string& folder) { return folder + "/" + kIndexName; }
 std::string ShardName(int64_t number);
 std::string CatalogName(int64_t number);
 // The name of a block in its shard.

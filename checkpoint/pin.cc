@@ -26,7 +26,7 @@ constexpr std::chrono::hours kLongestRead(24);
 std::string OwnPrefix() { return kReader + cpu::HostName() + "@"; }
 
 int OpenIndex(const std::string& folder, int mode) {
-  return open((folder + "/" + kIndexName).c_str(), mode | O_CLOEXEC | O_NONBLOCK);
+  return open(IndexPath(folder).c_str(), mode | O_CLOEXEC | O_NONBLOCK);
 }
 
 // The folder's time goes on telling when the checkpoint was saved.

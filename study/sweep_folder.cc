@@ -73,7 +73,7 @@ StatusOr<Paths> FilesOf(const Settings& s, bool simulated) {
   }
   if (!s.checkpoint.from.empty()) {  // whose index holds the checksums of all else
     LS_ASSIGN(const std::string checkpoint, FindCheckpoint(s.checkpoint.from));
-    paths.push_back(Cat(checkpoint, "/", kIndexName));
+    paths.push_back(IndexPath(checkpoint));
   }
   return paths;
 }

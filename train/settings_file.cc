@@ -14,8 +14,7 @@ std::string WithChecksum(std::string_view toml) {
 }
 
 bool IsAsWritten(const std::string& path) {
-  const StatusOr<File> file = File::Open(path, File::kRead);
-  const std::string text = file.ok() ? file->ReadAll().value_or("") : "";
+  const std::string text = ReadBytes(path).value_or("");
   // Lockstep 0.1 wrote no comment, and listed every key.
   if (text.starts_with("[run]\ndir = ") && text.ends_with("\n[plan]\ncluster = \"\"\ngpus = 0\n") &&
       text.find('#') == std::string::npos)
@@ -30,8 +29,7 @@ Status WriteSettingsFile(const std::string& run_dir, const Settings& settings) {
   if (Exists(path) && !IsAsWritten(path)) {
     std::string kept = run_dir + "/settings.kept.toml";
     for (int n = 2; Exists(kept); ++n) kept = Cat(run_dir, "/settings.kept-", n, ".toml");
-    LS_ASSIGN(const File file, File::Open(path, File::kRead));
-    LS_ASSIGN(const std::string text, file.ReadAll());
+    LS_ASSIGN(const std::string text, ReadBytes(path));
     LS_TRY(WriteText(kept, text));
     Log(Cat(path, " now holds the resolved settings, and what it held is kept as ", kept));
   }

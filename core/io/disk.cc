@@ -72,6 +72,11 @@ Status File::Close() {
   return close(std::exchange(descriptor_, -1)) == 0 ? OkStatus() : Cannot("write", path_);
 }
 
+StatusOr<std::string> ReadBytes(const std::string& path) {
+  LS_ASSIGN(const File file, File::Open(path, File::kRead));
+  return file.ReadAll();
+}
+
 Status SyncFolder(const std::string& path) {
   LS_ASSIGN(const File folder, File::Open(path, File::kRead));
   // Some file systems have nothing to sync for a folder, and say EINVAL.

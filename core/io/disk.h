@@ -43,6 +43,9 @@ class File {
   int descriptor_;
 };
 
+// All of a file's bytes, as they are.
+StatusOr<std::string> ReadBytes(const std::string& path);
+
 // Makes a folder's entries durable.
 Status SyncFolder(const std::string& path);
 

@@ -153,12 +153,8 @@ StatusOr<RunHistory> RunHistory::Parse(std::string_view text, const std::string&
 
 StatusOr<std::optional<RunHistory>> RunHistory::Read(const std::string& run_dir) {
   if (!Exists(PathIn(run_dir))) return std::nullopt;
-  const auto read = [&]() -> StatusOr<RunHistory> {
-    LS_ASSIGN(const File file, File::Open(PathIn(run_dir), File::kRead));
-    LS_ASSIGN(const std::string text, file.ReadAll());
-    return Parse(text, file.path());
-  };
-  StatusOr<RunHistory> history = read();
+  const StatusOr<std::string> text = ReadBytes(PathIn(run_dir));
+  StatusOr<RunHistory> history = text.ok() ? Parse(*text, PathIn(run_dir)) : text.status();
   if (history.ok()) return *std::move(history);
   return BadInput(history.status().message(),
                   "; if you move that file away, the run goes by its newest checkpoint's copy");
