@@ -11,6 +11,10 @@
 #include "core/json.h"
 
 namespace lockstep {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TokensRead, source, fingerprint, tokens)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Array, name, shape)
+
 namespace {
 
 constexpr int64_t kSealBytes = 512;
@@ -24,20 +28,13 @@ std::string SealOf(std::string_view file) {
 }
 
 void Write(hid_t file, const Manifest& m, const std::vector<CatalogTable>& tables) {
-  Json cursors = Json::array();
-  for (const TokensRead& c : m.progress.cursors) {
-    cursors.push_back({{"source", c.source}, {"fingerprint", c.fingerprint}, {"tokens", c.tokens}});
-  }
-  Json arrays = Json::array();
-  for (const Array& array : m.arrays)
-    arrays.push_back({{"name", array.name}, {"shape", array.shape}});
   hdf5::WriteAttribute(file, "format", kCheckpointFormat);
   hdf5::WriteAttribute(file, "version", m.version);
   hdf5::WriteAttribute(file, "step", m.progress.step);
   hdf5::WriteAttribute(file, "tokens", m.progress.tokens);
   hdf5::WriteAttribute(file, "settings", m.settings);
-  hdf5::WriteAttribute(file, "cursors", Dump(cursors));
-  hdf5::WriteAttribute(file, "arrays", arrays.dump());
+  hdf5::WriteAttribute(file, "cursors", Dump(Json(m.progress.cursors)));
+  hdf5::WriteAttribute(file, "arrays", Json(m.arrays).dump());
   if (!m.history.empty())
     hdf5::WriteDataset(file, "history", H5T_NATIVE_UINT8, {m.history.size()}, m.history.data());
   hdf5::WriteTable(file, "tables", tables);
@@ -53,12 +50,8 @@ Manifest Read(hid_t file) {
       .version = hdf5::TextAttribute(file, "version"),
       .progress = {hdf5::IntegerAttribute(file, "step"), hdf5::IntegerAttribute(file, "tokens")},
       .settings = hdf5::TextAttribute(file, "settings")};
-  for (const Json& c : Json::parse(hdf5::TextAttribute(file, "cursors"))) {
-    m.progress.cursors.push_back({c.at("source"), c.at("fingerprint"), c.at("tokens")});
-  }
-  for (const Json& array : Json::parse(hdf5::TextAttribute(file, "arrays"))) {
-    m.arrays.push_back({array.at("name"), array.at("shape")});
-  }
+  Json::parse(hdf5::TextAttribute(file, "cursors")).get_to(m.progress.cursors);
+  Json::parse(hdf5::TextAttribute(file, "arrays")).get_to(m.arrays);
   for (const std::string& name : hdf5::Members(file, "files")) {
     m.files[name] = hdf5::ReadDataset(file, "files/" + name, H5T_NATIVE_UINT8);
   }

@@ -99,6 +99,8 @@ void from_json(const Json& json, Stage& s) {
 }
 // NOLINTEND(misc-use-internal-linkage,misc-use-anonymous-namespace)
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunHistory, origin, files, stages, now, saves)
+
 namespace {
 
 // Readers index and divide by these numbers.
@@ -128,10 +130,8 @@ bool MakesSense(const RunHistory& h) {
 }  // namespace
 
 std::string RunHistory::ToJson() const {
-  Json json = {{"format", kFormat}, {"origin", origin}, {"saves", saves}};
-  json["files"] = files;
-  json["stages"] = stages;
-  json["now"] = now;
+  Json json = *this;
+  json["format"] = kFormat;
   return Dump(json);
 }
 
@@ -142,8 +142,7 @@ StatusOr<RunHistory> RunHistory::Parse(std::string_view text, const std::string&
                     ", and this Lockstep reads up to ", kFormat, "; use a newer one");
   }
   try {
-    RunHistory history = {json.at("origin"), json.at("files"), json.at("stages"), json.at("now"),
-                          json.at("saves")};
+    auto history = json.get<RunHistory>();
     if (MakesSense(history)) return history;
   } catch (const std::exception& error) {
     return Damaged(source, " is not a run's history: ", error.what());
