@@ -20,36 +20,30 @@ std::string CheckpointDir::PathOf(int64_t step) const {
   return absl::StrFormat("%s/step-%08d", folder_, step);
 }
 
-StatusOr<std::vector<std::string>> CheckpointDir::Names(const std::string& suffix_pattern) const {
-  std::vector<std::string> names;
+StatusOr<std::vector<std::string>> CheckpointDir::Paths(const std::string& suffix_pattern) const {
+  std::vector<std::string> paths;
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(folder_, error)) {
     const std::string name = entry.path().filename();
     if (fnmatch(("step-+([0-9])" + suffix_pattern).c_str(), name.c_str(), FNM_EXTMATCH) == 0)
-      names.push_back(name);
+      paths.push_back(Cat(folder_, "/", name));
   }
   if (error && error != std::errc::no_such_file_or_directory &&
       error != std::errc::not_a_directory) {
     return Failure("cannot read ", folder_, ": ", error.message());
   }
-  return names;
+  return paths;
 }
 
 StatusOr<std::vector<int64_t>> CheckpointDir::Steps() const {
-  LS_ASSIGN(const auto names, Names(""));
+  LS_ASSIGN(const auto paths, Paths(""));
   std::vector<int64_t> steps;
-  for (const std::string& name : names) {
-    const int64_t step = std::strtoll(&name[5], nullptr, 10);
-    if (PathOf(step) == folder_ + "/" + name) steps.push_back(step);
+  for (const std::string& path : paths) {
+    const int64_t step = std::strtoll(&path[path.rfind('-') + 1], nullptr, 10);
+    if (PathOf(step) == path) steps.push_back(step);
   }
   std::ranges::sort(steps, std::greater());
   return steps;
-}
-
-StatusOr<std::vector<std::string>> CheckpointDir::Damaged() const {
-  LS_ASSIGN(auto paths, Names(".damaged*"));
-  for (std::string& name : paths) name.insert(0, folder_ + "/");
-  return paths;
 }
 
 Status CheckpointDir::CheckWritable() const {
@@ -69,10 +63,8 @@ Status CheckpointDir::CheckWritable() const {
 void CheckpointDir::Sweep() const {
   if (!CheckOwned().ok()) return;
   std::error_code ignored;
-  for (const std::string& name :
-       Names(".@(partial|removed)").value_or(std::vector<std::string>())) {
-    fs::remove_all(folder_ + "/" + name, ignored);
-  }
+  for (const std::string& path : Paths(".@(partial|removed)").value_or(std::vector<std::string>()))
+    fs::remove_all(path, ignored);
 }
 
 Status CheckpointDir::StartDraft(int64_t step) const {

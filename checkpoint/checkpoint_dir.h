@@ -27,7 +27,7 @@ class CheckpointDir {
   // Newest first.
   StatusOr<std::vector<int64_t>> Steps() const;
   // The paths of those that were set aside.
-  StatusOr<std::vector<std::string>> Damaged() const;
+  StatusOr<std::vector<std::string>> Damaged() const { return Paths(".damaged*"); }
 
   // Removes what an interrupted run left half written or half removed.
   void Sweep() const;
@@ -38,7 +38,7 @@ class CheckpointDir {
   StatusOr<std::string> Retire(int64_t step) const;
 
  private:
-  StatusOr<std::vector<std::string>> Names(const std::string& suffix_pattern) const;
+  StatusOr<std::vector<std::string>> Paths(const std::string& suffix_pattern) const;
 
   std::string folder_;
   std::function<Status()> check_owned_;
