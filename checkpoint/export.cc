@@ -27,10 +27,6 @@ using Entry = SafetensorsWriter::Entry;
 
 constexpr std::array kTorchNames = {"float32", "bfloat16", "float16"};
 
-int64_t BytesOf(const Entry& entry) {
-  return Array{.shape = entry.shape}.whole().size() * WidthOf(entry.type);
-}
-
 // Small differences between routing biases choose the experts, so they are never rounded.
 std::vector<std::vector<Entry>> SplitIntoFiles(const Manifest& manifest,
                                                const ExportOptions& options) {
@@ -40,12 +36,12 @@ std::vector<std::vector<Entry>> SplitIntoFiles(const Manifest& manifest,
     if (!array.name.starts_with(kWeightsGroup)) continue;
     const Entry entry = {array.name.substr(kWeightsGroup.size()), array.shape,
                          array.name.ends_with(kRouterBiasName) ? StoredTensor::kF32 : options.type};
-    if (BytesOf(entry) > room) {
+    if (entry.bytes() > room) {
       shards.emplace_back();
       room = options.shard_bytes;
     }
     shards.back().push_back(entry);
-    room -= BytesOf(entry);
+    room -= entry.bytes();
   }
   // With the widest type first, every tensor is aligned.
   for (std::vector<Entry>& shard : shards)
@@ -83,7 +79,7 @@ Status WriteWeights(Checkpoint& checkpoint, const ModelCard& model, const Export
     for (Entry& entry : exported) {
       entry.name = ExportedName(model, entry.name);
       places[entry.name] = file;
-      total += BytesOf(entry);
+      total += entry.bytes();
     }
     SafetensorsWriter writer(folder.NewFile(file), exported);
     for (const Entry& entry : entries) LS_TRY(CopyTensor(checkpoint, entry, writer));

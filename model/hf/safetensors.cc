@@ -76,8 +76,6 @@ StoredTensor StoredTensor::Part(int64_t index, int64_t count,
   return part;
 }
 
-int64_t WidthOf(StoredTensor::Type type) { return kWidths[type]; }
-
 bool SameValues(const StoredTensor& a, const StoredTensor& b) {
   if (a.shape != b.shape) return false;
   if (a.dtype == b.dtype && !a.decode && !b.decode) return a.raw() == b.raw();
@@ -122,16 +120,19 @@ StatusOr<StoredTensors> ReadSafetensors(const std::string& path) {
   return tensors;
 }
 
+int64_t SafetensorsWriter::Entry::bytes() const {
+  return std::accumulate(shape.begin(), shape.end(), kWidths[type], std::multiplies());
+}
+
 SafetensorsWriter::SafetensorsWriter(const std::string& path, const std::vector<Entry>& entries)
     : file_(AtomicFile::Create(path)) {
   Json header = {{"__metadata__", {{"format", "pt"}}}};
   int64_t at = 0;
-  for (const auto& [name, shape, type] : entries) {
-    int64_t bytes = kWidths[type];
-    for (const int64_t extent : shape) bytes *= extent;
-    header[name] = {
-        {"dtype", kTypeNames[type]}, {"shape", shape}, {"data_offsets", {at, at + bytes}}};
-    at += bytes;
+  for (const Entry& entry : entries) {
+    header[entry.name] = {{"dtype", kTypeNames[entry.type]},
+                          {"shape", entry.shape},
+                          {"data_offsets", {at, at + entry.bytes()}}};
+    at += entry.bytes();
   }
   std::string text = header.dump();
   text.resize(RoundUp(std::ssize(text), 8), ' ');

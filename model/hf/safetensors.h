@@ -32,9 +32,6 @@ struct StoredTensor {
   std::function<float(int64_t index)> decode;  // gives the elements of a quantised tensor
 };
 
-// The bytes of one element. The type must not be kOther.
-int64_t WidthOf(StoredTensor::Type type);
-
 // Whether both have one shape and the same values, in whichever types.
 bool SameValues(const StoredTensor& a, const StoredTensor& b);
 
@@ -50,6 +47,8 @@ StatusOr<StoredTensors> ReadSafetensors(const std::string& path);
 class SafetensorsWriter {
  public:
   struct Entry {
+    int64_t bytes() const;
+
     std::string name;
     std::vector<int64_t> shape;
     StoredTensor::Type type = StoredTensor::kF32;  // or kBf16 or kF16
