@@ -50,6 +50,13 @@ StatusOr<Blend> Blend::Open(const std::vector<Source>& sources, const CorpusOpti
   return blend;
 }
 
+std::vector<TokenFile> Blend::Files() const {
+  std::vector<TokenFile> files;
+  for (const Part& part : parts_)
+    files.insert(files.end(), part.corpus.files().begin(), part.corpus.files().end());
+  return files;
+}
+
 void Blend::Follow(const Cursors& cursors, const std::vector<KnownFile>& known) {
   std::vector<Route> routes = Route::OfEach(cursors, known);
   for (size_t p = 0; p < parts_.size(); ++p) {

@@ -43,6 +43,8 @@ class Blend {
 
   const std::vector<Part>& parts() const { return parts_; }
   int64_t seq_len() const { return seq_len_; }
+  // The files of all parts, in order.
+  std::vector<TokenFile> Files() const;
 
   // Prepares to resume from cursors that were adopted for these sources.
   void Follow(const Cursors& cursors, const std::vector<KnownFile>& known);

@@ -25,14 +25,11 @@ Status CheckSame(const Facts& facts, const World& world) {
 // others when it first reads them.
 void AddSample(const char* key, const Loader& loader, Facts& facts) {
   constexpr int64_t kMostFiles = 8;
-  std::vector<const TokenFile*> files;
-  for (const Blend::Part& part : loader.blend().parts()) {
-    for (const TokenFile& file : part.corpus.files()) files.push_back(&file);
-  }
+  const std::vector<TokenFile> files = loader.blend().Files();
   for (int64_t i = 0; i < std::ssize(files); i += CeilDiv(std::ssize(files), kMostFiles)) {
-    const StatusOr<MappedFile> own = MappedFile::Peek(files[i]->path());
+    const StatusOr<MappedFile> own = MappedFile::Peek(files[i].path());
     facts.emplace_back(
-        Cat(files[i]->path(), " of ", key),
+        Cat(files[i].path(), " of ", key),
         own.ok() ? Cat(own->size(), " bytes with fingerprint ", std::hex, own->Fingerprint())
                  : Cat("unreadable on ", cpu::HostName(), " (", own.status().message(), ")"));
   }

@@ -1,5 +1,7 @@
 #include "train/inputs.h"
 
+#include <algorithm>
+
 #include "core/hash.h"
 #include "data/tokenizer_record.h"
 #include "model/hf/hf_config.h"
@@ -21,11 +23,6 @@ StatusOr<std::pair<double, double>> SplitEnds(const DataSettings& data) {
   const double used = shares[0] + shares[1];
   const double total = shares.size() == 3 ? used + shares[2] : used;
   return std::pair(shares[0] / total, used / total);
-}
-
-void AddFiles(const Loader& loader, std::vector<TokenFile>& files) {
-  for (const Blend::Part& part : loader.blend().parts())
-    files.insert(files.end(), part.corpus.files().begin(), part.corpus.files().end());
 }
 
 StatusOr<ModelFiles> AgreeWithModel(const Job& job, const std::vector<TokenFile>& files) {
@@ -84,9 +81,8 @@ StatusOr<Inputs> Inputs::Open(const Job& job, const World* ranks) {
 StatusOr<ModelFiles> ChooseTokenizer(const Job& job, const Inputs& inputs,
                                      const std::string& folder, const Manifest* checkpoint,
                                      bool resumed) {
-  std::vector<TokenFile> files;
-  AddFiles(inputs.train, files);
-  if (inputs.valid) AddFiles(*inputs.valid, files);
+  std::vector<TokenFile> files = inputs.train.blend().Files();
+  if (inputs.valid) std::ranges::move(inputs.valid->blend().Files(), std::back_inserter(files));
   LS_ASSIGN(ModelFiles chosen, AgreeWithModel(job, files));
   if (checkpoint == nullptr) return chosen;
   ModelFiles saved = checkpoint->files;
@@ -98,9 +94,7 @@ StatusOr<ModelFiles> ChooseTokenizer(const Job& job, const Inputs& inputs,
 }
 
 Status CheckTokenizer(const Job& job, const Loader& valid) {
-  std::vector<TokenFile> files;
-  AddFiles(valid, files);
-  return AgreeWithModel(job, files).status();
+  return AgreeWithModel(job, valid.blend().Files()).status();
 }
 
 }  // namespace lockstep

@@ -141,12 +141,10 @@ void AddAllCursors(const Job& then, const OldSources& read, RunHistory& history)
 void AddHeldOut(const Job& then, std::vector<KnownFile>& known) {
   const StatusOr<Loader> valid = OpenLoader(then, /*training=*/false);
   if (!valid.ok()) return;
-  for (const Blend::Part& part : valid->blend().parts()) {
-    for (const TokenFile& file : part.corpus.files()) {
-      const StatusOr<KnownFile> held_out = KnownFile::Of(file, /*whole=*/false);
-      if (held_out.ok() && std::ranges::count(known, held_out->ends, &KnownFile::ends) == 0)
-        known.push_back(*held_out);
-    }
+  for (const TokenFile& file : valid->blend().Files()) {
+    const StatusOr<KnownFile> held_out = KnownFile::Of(file, /*whole=*/false);
+    if (held_out.ok() && std::ranges::count(known, held_out->ends, &KnownFile::ends) == 0)
+      known.push_back(*held_out);
   }
 }
 
