@@ -133,20 +133,6 @@ StatusOr<std::string> Corpus::Survey(const std::vector<std::string>& paths,
   return packed;
 }
 
-StatusOr<uint64_t> Corpus::Fingerprint() const {
-  const int64_t stride = CeilDiv(std::ssize(files_), 64);
-  uint64_t fingerprint = 0;
-  for (int64_t i = 0; i < std::ssize(files_); ++i) {
-    uint64_t contents = 0;
-    if (i % stride == 0) {
-      LS_ASSIGN(const MappedFile file, MappedFile::Open(files_[i].path()));
-      contents = file.Fingerprint();
-    }
-    fingerprint = Hash(Cat(contents, " ", files_[i].size()), fingerprint);
-  }
-  return fingerprint;
-}
-
 std::pair<int64_t, int64_t> Corpus::Locate(int64_t token) const {
   const auto i = std::ranges::upper_bound(ends_, token) - ends_.begin();
   return {i, firsts_[i] + token - (ends_[i] - TokensOf(i))};

@@ -42,8 +42,6 @@ class Corpus {
   const std::vector<TokenFile>& files() const { return files_; }
   // How many tokens the corpus has of a file.
   int64_t TokensOf(int64_t file) const { return ends_[file] - (file == 0 ? 0 : ends_[file - 1]); }
-  // A hash of every file's size, and of both ends of at most 64 of the files.
-  StatusOr<uint64_t> Fingerprint() const;
 
   // The file that holds a token, and the token's index in that file.
   std::pair<int64_t, int64_t> Locate(int64_t token) const;

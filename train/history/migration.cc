@@ -9,6 +9,7 @@
 #include <set>
 
 #include "checkpoint/checkpoint_dir.h"
+#include "core/hash.h"
 #include "core/json.h"
 #include "data/ledger.h"
 #include "model/hf/pretrained.h"
@@ -39,8 +40,24 @@ StatusOr<Blend> OpenBlend(Job job, std::vector<Source> sources) {
   return loader.blend();
 }
 
+// A hash of every file's size, and of both ends of at most 64 of the files.
+StatusOr<uint64_t> FingerprintOfSource(const std::vector<TokenFile>& files) {
+  const int64_t stride = CeilDiv(std::ssize(files), 64);
+  uint64_t fingerprint = 0;
+  for (int64_t i = 0; i < std::ssize(files); ++i) {
+    uint64_t contents = 0;
+    if (i % stride == 0) {
+      LS_ASSIGN(const MappedFile file, MappedFile::Open(files[i].path()));
+      contents = file.Fingerprint();
+    }
+    fingerprint = Hash(Cat(contents, " ", files[i].size()), fingerprint);
+  }
+  return fingerprint;
+}
+
 // What each of today's sources may have been, by fingerprint: all its files, or all but the newest.
-std::multimap<uint64_t, Paths> EarlierForms(const Job& then, const std::vector<Source>& now) {
+StatusOr<std::multimap<uint64_t, Paths>> EarlierForms(const Job& then,
+                                                      const std::vector<Source>& now) {
   const auto is_older = [](const std::string& a, const std::string& b) {
     std::error_code ignored;
     return std::filesystem::last_write_time(a, ignored) <
@@ -52,9 +69,10 @@ std::multimap<uint64_t, Paths> EarlierForms(const Job& then, const std::vector<S
     for (Paths paths = source.paths; !paths.empty();) {
       const StatusOr<Blend> blend = OpenBlend(then, {{paths}});
       if (!blend.ok()) break;
-      const Corpus& corpus = blend->parts()[0].corpus;
-      forms.emplace(corpus.Fingerprint().value_or(0), std::exchange(paths, {}));
-      for (const TokenFile& file : corpus.files()) paths.push_back(file.path());
+      const std::vector<TokenFile> files = blend->Files();
+      LS_ASSIGN(const uint64_t fingerprint, FingerprintOfSource(files));
+      forms.emplace(fingerprint, std::exchange(paths, {}));
+      for (const TokenFile& file : files) paths.push_back(file.path());
       opens += std::ssize(paths);
       if (paths.empty() || opens > kMostOpens) break;
       paths.erase(std::ranges::max_element(paths, is_older));
@@ -77,8 +95,11 @@ StatusOr<OldSources> FindOldSources(const std::vector<TokensRead>& cursors, cons
   const auto find = [&](const std::string& name, Paths paths) {
     const uint64_t fingerprint = fingerprints.extract(name).mapped();
     const StatusOr<Blend> blend = OpenBlend(then, {{paths}});
-    if (!blend.ok() || blend->parts()[0].corpus.Fingerprint().value_or(0) != fingerprint) {
-      if (!forms) forms = EarlierForms(then, now);
+    LS_ASSIGN(const uint64_t today, blend.ok() ? FingerprintOfSource(blend->Files()) : 0);
+    if (!blend.ok() || today != fingerprint) {
+      if (!forms) {
+        LS_ASSIGN(forms, EarlierForms(then, now));
+      }
       const auto form = forms->extract(fingerprint);
       if (!form && !named_now.contains(name)) return OkStatus();
       if (!form) {
