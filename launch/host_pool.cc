@@ -49,9 +49,7 @@ void HostPool::Drop(const std::string& host, const std::string& reason) {
 }
 
 bool HostPool::Answer(int ranks) const {
-  Hosts used;
-  while (Slots(used) < ranks) used.push_back(hosts_[used.size()]);
-  return launcher_.RunOnEach(used, Probe().Command(), probe_s_).ok();
+  return launcher_.RunOnEach(Occupied(hosts_, ranks), Probe().Command(), probe_s_).ok();
 }
 
 bool HostPool::DropUnfit() {

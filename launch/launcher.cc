@@ -44,6 +44,13 @@ int Slots(const Hosts& hosts) {
   return slots;
 }
 
+Hosts Occupied(const Hosts& hosts, int ranks) {
+  Hosts used;
+  for (auto host = hosts.begin(); ranks > 0; ranks -= used.back().slots, ++host)
+    used.push_back({host->name, std::min(host->slots, ranks)});
+  return used;
+}
+
 StatusOr<Hosts> FindHosts(const Words& words) {
   if (words.empty()) return AllocatedHosts();
   Hosts hosts;
@@ -88,13 +95,10 @@ Launcher::Launcher(Words words) : words_(std::move(words)) {
 Words Launcher::Command(const Hosts& hosts, int ranks, const Words& program) const {
   const bool srun = std::filesystem::path(words_[0]).filename() == "srun";
   Words used;
-  int left = ranks;
   int most = 0;
-  for (auto host = hosts.begin(); left > 0; ++host) {
-    const int own = std::min(host->slots, left);
-    used.push_back(srun ? host->name : Cat(host->name, ":", own));
-    left -= own;
-    most = std::max(most, own);
+  for (const auto& [name, slots] : Occupied(hosts, ranks)) {
+    used.push_back(srun ? name : Cat(name, ":", slots));
+    most = std::max(most, slots);
   }
   // A step with a hung task holds all of its nodes, and only one that may overlap it starts. Tasks
   // fill a node's sockets in blocks, as they take its GPUs.

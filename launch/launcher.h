@@ -14,6 +14,9 @@ using Hosts = std::vector<Host>;
 
 int Slots(const Hosts& hosts);
 
+// The hosts that so many ranks fill in order, each with the slots that they take of it.
+Hosts Occupied(const Hosts& hosts, int ranks);
+
 // The hosts of NAME[:SLOTS] words or, without any, of the Slurm allocation around this process.
 StatusOr<Hosts> FindHosts(const Words& words);
 
