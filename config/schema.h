@@ -59,5 +59,7 @@ std::vector<std::string> Differences(Settings from, const Settings& to);
 
 std::string ToToml(const std::vector<Key>& keys);
 inline std::string ToToml(Settings settings) { return ToToml(Keys(settings)); }
+// Only the keys that the user gave, since a resume inherits some of those that are left out.
+std::string GivenToToml(Settings settings);
 
 }  // namespace lockstep

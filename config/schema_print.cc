@@ -98,4 +98,10 @@ std::string ToToml(const std::vector<Key>& keys) {
   return text;
 }
 
+std::string GivenToToml(Settings settings) {
+  std::vector<Key> keys = Keys(settings);
+  std::erase_if(keys, [&](const Key& key) { return !settings.Gives(key.name.c_str()); });
+  return ToToml(keys);
+}
+
 }  // namespace lockstep

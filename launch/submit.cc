@@ -147,13 +147,6 @@ StatusOr<std::string> Directives(const SubmitOptions& o, const fs::path& dir) {
   return text;
 }
 
-// The keys that the user gave. The others stay out, since a resume inherits some that do.
-std::string GivenSettings(Settings settings) {
-  std::vector<Key> keys = Keys(settings);
-  std::erase_if(keys, [&](const Key& key) { return !settings.Gives(key.name.c_str()); });
-  return ToToml(keys);
-}
-
 StatusOr<std::string> Script(const SubmitOptions& o, const Settings& settings,
                              const fs::path& dir) {
   LS_ASSIGN(const std::string directives, Directives(o, dir));
@@ -171,7 +164,7 @@ settings=)",
              ForShell(dir), R"(/job-$SLURM_JOB_ID.toml
 cat > "$settings" <<'END_OF_SETTINGS' || exit
 )",
-             GivenSettings(settings), R"(END_OF_SETTINGS
+             GivenToToml(settings), R"(END_OF_SETTINGS
 
 # The supervisor turns the signal into a saved stop and a requeue, and restarts on the nodes that
 # survive a failure. Every rank sees all GPUs of its node, as NCCL needs for NVLink; it takes one,

@@ -26,11 +26,8 @@ Status Simulate(Grid::Cell& cell) {
 // The words for `lockstep train`. They name a copy of the point's settings, since the recipe may be
 // edited before the point's turn comes.
 StatusOr<Words> WriteRecipe(Settings settings, const std::string& dir) {
-  std::vector<Key> keys = Keys(settings);
-  std::erase_if(keys, [&](const Key& key) {
-    return key.name == "run.dir" || !settings.Gives(key.name.c_str());
-  });
-  LS_TRY(WriteText(dir + "/recipe.toml", ToToml(keys)));
+  std::erase(settings.given, "run.dir");
+  LS_TRY(WriteText(dir + "/recipe.toml", GivenToToml(settings)));
   return Words{dir + "/recipe.toml", "run.dir=" + dir};
 }
 
