@@ -11,6 +11,10 @@
 namespace lockstep {
 namespace {
 
+void AddCount(CLI::App& sub, const char* name, int& value, int least, int most, const char* help) {
+  sub.add_option(name, value, help)->check(CLI::Range(least, most));
+}
+
 void AddBench(CLI::App& app, int& code) {
   const auto options = std::make_shared<BenchOptions>();
   CLI::App* bench = app.add_subcommand("bench", "Measures this cluster")->require_subcommand(1);
@@ -22,20 +26,18 @@ void AddBench(CLI::App& app, int& code) {
       ->allow_extra_args(false)
       ->transform(CLI::AsSizeValue(false))
       ->check(CLI::Range(int64_t{1}, int64_t{1} << 36));
-  sub->add_option("--repeats", options->repeats, "Timed calls of each collective")
-      ->check(CLI::Range(1, 1000000));
+  AddCount(*sub, "--repeats", options->repeats, 1, 1000000, "Timed calls of each collective");
   sub->add_flag("--json", options->json, "Prints one JSON object for each row");
 
-  AddCommand(*bench, "kernels", "Times each kernel at a model's shapes, against its roofline",
-             WithOptions(BenchKernels, options), code)
-      ->add_option("--repeats", options->repeats, "Timed steps")
-      ->check(CLI::Range(1, 1000));
+  sub = AddCommand(*bench, "kernels", "Times each kernel at a model's shapes, against its roofline",
+                   WithOptions(BenchKernels, options), code);
+  AddCount(*sub, "--repeats", options->repeats, 1, 1000, "Timed steps");
 
   sub = AddCommand(*bench, "machine", "Measures the cluster that plans call `local`",
                    WithOptions(BenchMachine, options), code);
   sub->add_option("--out", options->out, "Writes the cluster to this file, and not as `local`")
       ->check(NotUrl);
-  sub->add_option("--repeats", options->repeats, "Timed steps")->check(CLI::Range(1, 1000));
+  AddCount(*sub, "--repeats", options->repeats, 1, 1000, "Timed steps");
 }
 
 void AddSupervise(CLI::App& app, const Words& launcher, int& code) {
@@ -48,13 +50,11 @@ void AddSupervise(CLI::App& app, const Words& launcher, int& code) {
   sub->add_option("--hosts", o->hosts, "Hosts and their ranks, as in a:8,b:8; by default Slurm's")
       ->delimiter(',')
       ->allow_extra_args(false);
-  sub->add_option("--restarts", o->restarts,
-                  "The most restarts without a new checkpoint; 3 by default")
-      ->check(CLI::Range(0, 1000000));
-  sub->add_option("--spares", o->spares, "Holds the last so many hosts in reserve")
-      ->check(CLI::Range(0, 1 << 16));
-  sub->add_option("--min-ranks", o->min_ranks, "Gives up rather than restart on fewer ranks")
-      ->check(CLI::Range(1, 1 << 24));
+  AddCount(*sub, "--restarts", o->restarts, 0, 1000000,
+           "The most restarts without a new checkpoint; 3 by default");
+  AddCount(*sub, "--spares", o->spares, 0, 1 << 16, "Holds the last so many hosts in reserve");
+  AddCount(*sub, "--min-ranks", o->min_ranks, 1, 1 << 24,
+           "Gives up rather than restart on fewer ranks");
   sub->add_flag("--requeue", o->requeue,
                 "Requeues the Slurm job when the run stops with steps left");
   sub->callback([o, &code] {
@@ -82,24 +82,23 @@ void AddStatus(CLI::App& app, int& code) {
 }
 
 void AddSlurmOptions(CLI::App& sub, SubmitOptions& o) {
-  const auto count = [&](const char* name, int& value, int least, int most, const char* help) {
-    sub.add_option(name, value, help)->check(CLI::Range(least, most));
-  };
-  count("--gpus-per-node", o.gpus_per_node, 0, 1 << 12, "GPUs on each node; none by default");
-  count("--ranks-per-node", o.ranks_per_node, 1, 1 << 12,
-        "Ranks on each node; by default one for each GPU, or else one");
-  count("--cpus-per-rank", o.cpus_per_rank, 1, 1 << 12,
-        "Cores for each rank; by default, whole nodes");
+  AddCount(sub, "--gpus-per-node", o.gpus_per_node, 0, 1 << 12,
+           "GPUs on each node; none by default");
+  AddCount(sub, "--ranks-per-node", o.ranks_per_node, 1, 1 << 12,
+           "Ranks on each node; by default one for each GPU, or else one");
+  AddCount(sub, "--cpus-per-rank", o.cpus_per_rank, 1, 1 << 12,
+           "Cores for each rank; by default, whole nodes");
   sub.add_option("-t,--time", o.time, "The time limit of one allocation, such as 4:00:00");
   sub.add_option("-p,--partition", o.partition, "The Slurm partition");
   sub.add_option("-A,--account", o.account, "The Slurm account");
   sub.add_option("-J,--name", o.name, "The job's name; by default that of run.dir");
-  count("--warning", o.warning_s, 1, 65535,
-        "Seconds before the limit to stop and save; by default 300, or a quarter of it");
-  count("--restarts", o.restarts, 0, 1000000,
-        "The most restarts without a new checkpoint; 3 by default");
-  count("--spares", o.spares, 0, 1 << 16, "Further nodes, which replace those that fail");
-  count("--min-ranks", o.min_ranks, 1, 1 << 24, "Gives up rather than restart on fewer ranks");
+  AddCount(sub, "--warning", o.warning_s, 1, 65535,
+           "Seconds before the limit to stop and save; by default 300, or a quarter of it");
+  AddCount(sub, "--restarts", o.restarts, 0, 1000000,
+           "The most restarts without a new checkpoint; 3 by default");
+  AddCount(sub, "--spares", o.spares, 0, 1 << 16, "Further nodes, which replace those that fail");
+  AddCount(sub, "--min-ranks", o.min_ranks, 1, 1 << 24,
+           "Gives up rather than restart on fewer ranks");
   sub.add_option("--mpi", o.mpi, "What srun's --mpi gets; pmix by default");
 }
 
@@ -109,7 +108,7 @@ void AddSubmit(CLI::App& app, const Words& extra, int& code) {
       app.add_subcommand("submit", "Checks a job, and queues it with Slurm until it is done");
   sub->footer("Words after -- become #SBATCH lines, such as --qos=high.");
   sub->add_option("settings", o->settings, "[CONFIG.toml] [key=value ...]");
-  sub->add_option("-N,--nodes", o->nodes, "Nodes; 1 by default")->check(CLI::Range(1, 1 << 16));
+  AddCount(*sub, "-N,--nodes", o->nodes, 1, 1 << 16, "Nodes; 1 by default");
   AddSlurmOptions(*sub, *o);
   sub->add_flag("--dry-run", o->dry_run, "Prints the script, and writes nothing");
   sub->callback([o, &code] {
