@@ -3,7 +3,6 @@
 #include <absl/cleanup/cleanup.h>
 #include <sys/resource.h>
 
-#include <algorithm>
 #include <cstdlib>
 
 #include "core/bytes.h"
@@ -18,6 +17,20 @@ namespace {
 auto Exchange(const MpiComm& comm) {
   ++comm.half_exchanges;
   return absl::Cleanup([&comm] { ++comm.half_exchanges; });
+}
+
+std::shared_ptr<const MpiComm> SplitComm(const std::shared_ptr<const MpiComm>& comm, int colour,
+                                         int key) {
+  const auto counted = Exchange(*comm);
+  MPI_Comm part = MPI_COMM_NULL;
+  MPI_Comm_split(comm->handle, colour, key, &part);
+  return std::make_shared<MpiComm>(part, comm);
+}
+
+int64_t Combined(const MpiComm& comm, int64_t value, MPI_Op op) {
+  const auto counted = Exchange(comm);
+  MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, op, comm.handle);
+  return value;
 }
 
 }  // namespace
@@ -67,25 +80,18 @@ std::pair<int64_t, bool> World::exchanges() const {
   return {(halves + 1) / 2, halves % 2 == 1};
 }
 
-World World::Split(int colour) const {
-  const auto counted = Exchange(*comm_);
-  MPI_Comm part = MPI_COMM_NULL;
-  MPI_Comm_split(comm_->handle, colour, rank_, &part);
-  return {std::make_shared<MpiComm>(part, comm_), node_};
-}
+World World::Split(int colour) const { return {SplitComm(comm_, colour, rank_), node_}; }
 
-World World::Rearranged(int key, int node) const {
-  const auto counted = Exchange(*comm_);
-  MPI_Comm same = MPI_COMM_NULL;
-  MPI_Comm_split(comm_->handle, 0, key, &same);
-  return {std::make_shared<MpiComm>(same, comm_), node};
-}
+World World::Rearranged(int key, int node) const { return {SplitComm(comm_, 0, key), node}; }
 
 World World::Host() const {
-  const auto counted = Exchange(*comm_);
-  MPI_Comm part = MPI_COMM_NULL;
-  MPI_Comm_split_type(comm_->handle, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &part);
-  return {std::make_shared<MpiComm>(part, comm_), node_};
+  if (!host_) {
+    const auto counted = Exchange(*comm_);
+    MPI_Comm part = MPI_COMM_NULL;
+    MPI_Comm_split_type(comm_->handle, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &part);
+    host_ = std::make_shared<MpiComm>(part, comm_);
+  }
+  return {host_, node_};
 }
 
 std::vector<int64_t> World::AllGather(int64_t value) const {
@@ -95,17 +101,9 @@ std::vector<int64_t> World::AllGather(int64_t value) const {
   return all;
 }
 
-int64_t World::Sum(int64_t value) const {
-  const auto counted = Exchange(*comm_);
-  MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_SUM, comm_->handle);
-  return value;
-}
+int64_t World::Sum(int64_t value) const { return Combined(*comm_, value, MPI_SUM); }
 
-int64_t World::Max(int64_t value) const {
-  const auto counted = Exchange(*comm_);
-  MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MAX, comm_->handle);
-  return value;
-}
+int64_t World::Max(int64_t value) const { return Combined(*comm_, value, MPI_MAX); }
 
 std::string World::Broadcast(std::string text, int root) const {
   const auto counted = Exchange(*comm_);

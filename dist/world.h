@@ -73,6 +73,7 @@ class World {
   World(std::shared_ptr<const MpiComm> comm, int node);
 
   std::shared_ptr<const MpiComm> comm_;
+  mutable std::shared_ptr<const MpiComm> host_;  // made by the first call of Host
   int rank_ = 0;
   int size_ = 0;
   int node_ = 0;
