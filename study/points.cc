@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
+#include <absl/time/time.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -19,7 +20,7 @@ constexpr int kFormat = 2;
 double WrittenAt(const std::string& path) {
   struct stat file {};
   stat(path.c_str(), &file);
-  return static_cast<double>(file.st_mtim.tv_sec) + static_cast<double>(file.st_mtim.tv_nsec) / 1e9;
+  return absl::ToDoubleSeconds(absl::DurationFromTimespec(file.st_mtim));
 }
 
 void TakePlan(Point& p) {

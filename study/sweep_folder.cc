@@ -1,10 +1,10 @@
 #include "study/sweep_folder.h"
 
 #include <absl/strings/str_format.h>
+#include <absl/time/clock.h>
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <chrono>
 #include <filesystem>
 #include <vector>
 
@@ -78,10 +78,6 @@ StatusOr<Paths> FilesOf(const Settings& s, bool simulated) {
   return paths;
 }
 
-double Seconds(const timespec& time) {
-  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
-}
-
 }  // namespace
 
 SweepFolder::InputsId SweepFolder::InputsOf(const Settings& settings, bool simulated) {
@@ -95,7 +91,8 @@ SweepFolder::InputsId SweepFolder::InputsOf(const Settings& settings, bool simul
     struct stat file {};
     if (stat(path.c_str(), &file) != 0) return {};
     bytes += file.st_size;
-    id.changed_at = std::max(id.changed_at, Seconds(file.st_ctim));
+    id.changed_at =
+        std::max(id.changed_at, absl::ToDoubleSeconds(absl::DurationFromTimespec(file.st_ctim)));
     by_times = Hash(Cat(file.st_size, " ", file.st_mtim.tv_sec), by_times);
     key = Hash(Cat(path, " ", file.st_ctim.tv_sec, " ", file.st_ctim.tv_nsec), key + by_times);
   }
@@ -142,8 +139,7 @@ StatusOr<std::string> SweepFolder::Place(Grid::Cell& cell) {
   const InputsId inputs = InputsOf(cell.settings, record.simulated);
   if (!inputs.hash.empty()) LS_TRY(Upgrade(cell, inputs));
   record.inputs = inputs.hash;
-  record.made_at =
-      std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+  record.made_at = absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch());
 
   // With files missing nothing can run, and the latest result stands.
   const std::pair<const std::string, PointRecord>* found = nullptr;

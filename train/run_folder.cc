@@ -17,13 +17,10 @@ namespace {
 constexpr std::chrono::duration<double> kBeat(1);
 constexpr int kMissedBeats = 5;
 
-// The holder's record in the lock's file. Empty if the last holder left in good order.
-std::string Record(const std::string& path) { return ReadText(path, 4096).value_or(""); }
-
-bool Changes(const std::string& path, const std::string& record) {
+bool Changes(const std::string& dir, const std::string& record) {
   for (int look = 0; look < 4 * kMissedBeats; ++look) {
     std::this_thread::sleep_for(kBeat / 4);
-    if (const std::string now = Record(path); now != record) return !now.empty();
+    if (const std::string now = RunFolder::Heartbeat(dir); now != record) return !now.empty();
   }
   return false;
 }
@@ -36,12 +33,13 @@ RunFolder::~RunFolder() {
 }
 
 std::string RunFolder::Holder(const std::string& dir) {
-  const std::string record = Record(LockPath(dir));
-  return !record.empty() && Changes(LockPath(dir), record) ? record.substr(0, record.find('\n'))
-                                                           : "";
+  const std::string record = Heartbeat(dir);
+  return !record.empty() && Changes(dir, record) ? record.substr(0, record.find('\n')) : "";
 }
 
-std::string RunFolder::Heartbeat(const std::string& dir) { return Record(LockPath(dir)); }
+std::string RunFolder::Heartbeat(const std::string& dir) {
+  return ReadText(LockPath(dir), 4096).value_or("");
+}
 
 Status RunFolder::Lock(bool only_if_it_exists) {
   return world_.OnRoot(
@@ -57,9 +55,9 @@ Status RunFolder::Acquire() {
 
   const bool locked = flock(file->descriptor(), LOCK_EX | LOCK_NB) == 0;
   const bool held = !locked && errno == EWOULDBLOCK;
-  const std::string record = Record(file->path());
+  const std::string record = Heartbeat(dir_);
   const bool surely_free = record.empty() || (locked && record.starts_with(cpu::HostName() + ","));
-  if (held || (!surely_free && Changes(file->path(), record))) {
+  if (held || (!surely_free && Changes(dir_, record))) {
     return BadInput("run.dir ", dir_, " is in use by another job (",
                     record.substr(0, record.find('\n')), "); stop that, or set another run.dir");
   }

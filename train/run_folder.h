@@ -23,7 +23,8 @@ class RunFolder {
   // The host and process of the job that holds the lock; empty if none does. It takes no lock, and
   // may watch for the holder's heartbeat for a few seconds.
   static std::string Holder(const std::string& dir);
-  // A text that changes each second while a job holds the lock.
+  // The holder's record in the lock's file, which changes each second. Empty if the last holder
+  // left in good order.
   static std::string Heartbeat(const std::string& dir);
 
   // Makes the folder if need be, and keeps other jobs out while this object lasts. File locks may

@@ -1,9 +1,9 @@
 #include "train/metrics/event_file.h"
 
+#include <absl/time/clock.h>
 #include <unistd.h>
 
 #include <bit>
-#include <chrono>
 #include <cstring>
 #include <filesystem>
 
@@ -48,11 +48,6 @@ std::string Scalar(const std::string& tag, const nlohmann::ordered_json& value) 
   return value.is_number() ? Field(1, Field(1, tag) + Field(2, value.get<float>())) : "";
 }
 
-std::chrono::microseconds Now() {
-  return duration_cast<std::chrono::microseconds>(
-      std::chrono::system_clock::now().time_since_epoch());
-}
-
 }  // namespace
 
 StatusOr<EventFile> EventFile::Start(const std::string& folder, int64_t step) {
@@ -60,7 +55,8 @@ StatusOr<EventFile> EventFile::Start(const std::string& folder, int64_t step) {
   std::filesystem::create_directories(folder, ignored);
   EventFile events;
   // Readers take the files in the order of their names.
-  events.path_ = Cat(folder, "/events.out.tfevents.", Now().count(), ".", getpid());
+  events.path_ =
+      Cat(folder, "/events.out.tfevents.", absl::ToUnixMicros(absl::Now()), ".", getpid());
   events.file_.open(events.path_, std::ios::binary);
   LS_TRY(events.Write(0, Field(kFileVersion, "brain.Event:2")));
   LS_TRY(events.Rewind(step));
@@ -84,7 +80,8 @@ Status EventFile::Rewind(int64_t step) {
 
 Status EventFile::Write(int64_t step, const std::string& fields) {
   const std::string event =
-      Field(kWallTime, static_cast<double>(Now().count()) / 1e6) + Field(kStep, step) + fields;
+      Field(kWallTime, static_cast<double>(absl::ToUnixMicros(absl::Now())) / 1e6) +
+      Field(kStep, step) + fields;
   const std::string length = PackValue<uint64_t>(event.size());
   if (file_ << length << MaskedCrc32c(length) << event << MaskedCrc32c(event) << std::flush)
     return OkStatus();
