@@ -1,10 +1,9 @@
-#include "model/decoder.h"
-
 #include <cmath>
 
 #include "graph/ops/linear.h"
 #include "graph/ops/pointwise.h"
 #include "graph/ops/table.h"
+#include "model/family.h"
 
 namespace lockstep {
 namespace {

@@ -5,10 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "model/decoder.h"
 #include "model/hf/config_table.h"
+#include "model/spec.h"
 
 namespace lockstep {
+
+// The forward pass of every built-in family: an embedding, the blocks, a norm, and the loss.
+void Decoder(const Builder& b, const ModelSpec& m);
 
 // A published size: the fields of its config.json, as JSON.
 struct Preset {

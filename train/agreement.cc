@@ -1,8 +1,12 @@
 #include "train/agreement.h"
 
+#include <dlfcn.h>
+#include <link.h>
+
 #include "config/schema.h"
-#include "core/build_id.h"
 #include "core/device/cpu/host.h"
+#include "core/hash.h"
+#include "core/io/file.h"
 #include "core/portable.h"
 
 namespace lockstep {
@@ -19,6 +23,24 @@ Status CheckSame(const Facts& facts, const World& world) {
         own == first ? OkStatus() : BadInput(name, " is ", own, ", but on rank 0 it is ", first)));
   }
   return OkStatus();
+}
+
+// The shared library that holds this function. The loader gives the program itself an empty name.
+std::string OwnLibrary() {
+  Dl_info symbol{};
+  void* object = nullptr;
+  if (dladdr1(reinterpret_cast<void*>(&OwnLibrary), &symbol, &object, RTLD_DL_LINKMAP) == 0)
+    return "";
+  return static_cast<const link_map*>(object)->l_name;
+}
+
+// The version, and a hash of the code that runs: the program, and liblockstep.so if it uses that.
+std::string BuildId() {
+  uint64_t hash = 0;
+  for (const std::string& path : {std::string("/proc/self/exe"), OwnLibrary()}) {
+    if (const auto file = MappedFile::Open(path); file.ok()) hash = Hash(file->bytes(), hash);
+  }
+  return Cat(LOCKSTEP_VERSION, " with hash ", std::hex, hash);
 }
 
 // Adds how this rank sees a few of the files, spread evenly. The loader notices a difference in the

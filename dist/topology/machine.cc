@@ -1,15 +1,16 @@
 #include "dist/topology/machine.h"
 
+#include <dlfcn.h>
 #include <hwloc.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <fstream>
 
 #include "core/check.h"
 #include "core/portable.h"
-#include "dist/topology/launcher_binding.h"
 
 namespace lockstep {
 namespace {
@@ -21,6 +22,42 @@ CpuSet BindingOf(hwloc_topology_t topology, pid_t process) {
   CpuSet set = NewCpuSet();
   hwloc_get_proc_cpubind(topology, process, set.get(), HWLOC_CPUBIND_PROCESS);
   return set;
+}
+
+// A text that the launcher keeps about the job, or empty. The structs follow PMIx's standard ABI,
+// so that Lockstep needs no PMIx to build.
+std::string JobAttribute(const char* key) {
+  constexpr uint32_t kAllRanks = UINT32_MAX - 1;
+  constexpr uint16_t kString = 3;
+  struct Process {
+    std::array<char, 256> job{};
+    uint32_t rank = kAllRanks;
+  };
+  struct Value {
+    uint16_t type;
+    const char* text;
+  };
+  using Get = int (*)(const Process*, const char*, const void*, size_t, Value**);
+  const auto get = reinterpret_cast<Get>(dlsym(RTLD_DEFAULT, "PMIx_Get"));
+  const char* job = std::getenv("PMIX_NAMESPACE");
+  if (get == nullptr || job == nullptr) return "";
+  Process all;
+  std::string(job).copy(all.job.data(), all.job.size() - 1);
+  Value* value = nullptr;
+  return get(&all, key, nullptr, 0, &value) == 0 && value->type == kString ? value->text : "";
+}
+
+// Whether Open MPI's mpirun has bound this rank as it does when the user asks for nothing. MPI must
+// have started.
+bool BoundByMpirunsDefault() {
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) return false;
+  if (std::getenv("PRTE_LAUNCHED") == nullptr) {  // Open MPI 4
+    return std::getenv("OMPI_MCA_hwloc_base_binding_policy") == nullptr &&
+           std::getenv("OMPI_MCA_rmaps_base_mapping_policy") == nullptr;
+  }
+  const std::string mapping = JobAttribute("pmix.mapby");
+  return JobAttribute("pmix.bindto").ends_with(":IF-SUPPORTED") &&
+         (mapping.starts_with("BYCORE:") || mapping.starts_with("BYNUMA:"));
 }
 
 std::vector<hwloc_obj_t> Covering(hwloc_topology_t topology, hwloc_const_cpuset_t set,
