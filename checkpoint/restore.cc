@@ -4,7 +4,6 @@
 
 #include "checkpoint/mean_row.h"
 #include "checkpoint/state_slices.h"
-#include "core/io/file.h"
 #include "model/hf/hf_config.h"
 #include "model/hf/pretrained.h"
 

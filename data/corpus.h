@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "data/cursor.h"
 #include "data/token_file.h"
 #include "dist/world.h"
 

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "config/settings.h"
-#include "core/check.h"
 #include "core/status.h"
 #include "graph/builder.h"
 #include "model/traits.h"

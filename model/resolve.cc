@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <utility>
 
 #include "kernels/norm.h"
 #include "model/family.h"

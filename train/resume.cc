@@ -5,7 +5,6 @@
 #include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/restore.h"
 #include "config/schema.h"
-#include "core/io/file.h"
 #include "core/log.h"
 #include "train/history/past.h"
 #include "train/inputs.h"

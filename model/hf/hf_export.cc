@@ -6,7 +6,6 @@
 #include <iterator>
 
 #include "core/io/disk.h"
-#include "core/io/file.h"
 #include "core/json.h"
 #include "model/hf/hf_config.h"
 #include "model/hf/hf_weights.h"

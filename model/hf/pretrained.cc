@@ -28,7 +28,6 @@ class Matcher {
           const ModelSpec& described)
       : left_(std::move(stored)),
         tensors_(tensors),
-        stored_vocab_(described.vocab),
         described_(described),
         has_mtp_(std::ranges::any_of(
             left_, [](const auto& named) { return named.first.ends_with(".eh_proj.weight"); })),
@@ -106,13 +105,12 @@ class Matcher {
 
   bool IsGrownTable(const LogicalTensor& wanted, const StoredTensor& tensor) const {
     return (wanted.use == LogicalTensor::kEmbedding || wanted.use == LogicalTensor::kHead) &&
-           wanted.rows > stored_vocab_ && stored_vocab_ > 0 &&
-           tensor.shape == std::vector{stored_vocab_, wanted.cols};
+           wanted.rows > described_.vocab && described_.vocab > 0 &&
+           tensor.shape == std::vector{described_.vocab, wanted.cols};
   }
 
   StoredTensors left_;
   const std::vector<LogicalTensor>& tensors_;
-  int64_t stored_vocab_;
   const ModelSpec& described_;  // by the folder's config.json
   bool has_mtp_;
   StoredTensor stack_;  // the one whose members are being matched

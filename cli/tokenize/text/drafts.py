@@ -4,8 +4,6 @@ They are written in a hidden folder beside their place. Its file `owner` names t
 locked for as long as the writer lives.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Finds the files that `tokenize` is to read."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

@@ -1,7 +1,5 @@
 """Writes Megatron's .bin and .idx, and Lockstep's .mask and .sums, as docs/token-files.md lays them out."""
 
-from __future__ import annotations
-
 import shutil
 import struct
 import zlib

@@ -1,7 +1,5 @@
 """Hands a compressed file to its format's own reader."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import io
