@@ -1,10 +1,14 @@
+#include <absl/strings/str_format.h>
+
 #include "cli/subcommands.h"
 #include "config/read_settings.h"
 #include "core/io/file.h"
 #include "core/json.h"
+#include "dist/cluster.h"
 #include "graph/program_text.h"
 #include "plan/listing.h"
 #include "plan/search.h"
+#include "train/measure.h"
 
 namespace lockstep {
 namespace {
@@ -13,6 +17,8 @@ struct PlanOptions {
   Words settings;
   bool json = false;
   bool search = false;
+  bool measure = false;
+  int stage = -1;    // the only one to measure
   int program = -1;  // a rank
   std::string trace;
 };
@@ -31,6 +37,29 @@ StatusOr<std::string> Search(const Settings& settings, bool as_json) {
   return Dump(list);
 }
 
+StatusOr<std::string> Measure(const Plan& plan, const PlanOptions& options) {
+  const int stages = plan.job.mesh.pipeline;
+  if (options.stage >= stages)
+    return BadInput("--stage ", options.stage, " is not among the ", stages, " stages");
+  const World world = World::Start();
+  if (world.size() > 1) return BadInput("--measure runs one rank's work; start it without mpirun");
+  const Settings local = {.run = plan.job.settings.run};
+  LS_ASSIGN(const Cluster cluster, Cluster::Join(local, world));
+  nlohmann::ordered_json json = PlanJson(plan);
+  json["measured_on"] = cluster.device->name();
+  std::string text = Cat(PlanText(plan), "\n\nEach stage by itself, on ", cluster.device->name(),
+                         " with stand-ins for its peers:\nstage  simulated s  measured s");
+  for (int stage = 0; stage < stages; ++stage) {
+    if (options.stage >= 0 && stage != options.stage) continue;
+    LS_ASSIGN(const StageTimes times, MeasureStage(plan, stage, *cluster.device, world));
+    json["stages"][stage].update(
+        {{"alone_s", times.simulated_s}, {"measured_s", times.measured_s}});
+    text += absl::StrFormat("\n%5d  %11.4g  %10.4g  %+.1f%%", stage, times.simulated_s,
+                            times.measured_s, 100 * (times.measured_s / times.simulated_s - 1));
+  }
+  return options.json ? Dump(json) : text;
+}
+
 StatusOr<std::string> PlanCommand(const PlanOptions& options) {
   LS_ASSIGN(const Settings settings, ReadSettings(options.settings));
   if (options.search) return Search(settings, options.json);
@@ -40,6 +69,7 @@ StatusOr<std::string> PlanCommand(const PlanOptions& options) {
     const Status written = WriteText(ExpandHome(options.trace), PlanTrace(plan));
     if (!written.ok()) return BadInput("--trace: ", written.message());
   }
+  if (options.measure) return Measure(plan, options);
   if (options.program < 0) return options.json ? Dump(PlanJson(plan)) : PlanText(plan);
   if (options.program < plan.job.mesh.ranks())
     return ProgramText(Compile(plan.job, options.program).program);
@@ -57,9 +87,16 @@ void AddPlan(CLI::App& app, int& code) {
   CLI::Option* json =
       sub->add_flag("--json", o->json, "Prints one JSON object, or for a search a list of them");
   CLI::Option* search = sub->add_flag("--search", o->search, "Ranks the layouts that fit");
+  CLI::Option* measure =
+      sub->add_flag("--measure", o->measure,
+                    "Also runs each stage's Program here, with stand-ins for its communication")
+          ->excludes(search);
+  sub->add_option("--stage", o->stage, "Measures only this stage")
+      ->check(CLI::NonNegativeNumber)
+      ->needs(measure);
   sub->add_option("--program", o->program, "Prints this rank's instructions")
       ->check(CLI::NonNegativeNumber)
-      ->excludes(json, search);
+      ->excludes(json, search, measure);
   sub->add_option("--trace", o->trace, "Writes the simulated step to this file, for Perfetto")
       ->check(NotUrl)
       ->excludes(search);

@@ -1,11 +1,13 @@
 #include "compiler/compile.h"
 
 #include <map>
+#include <optional>
 #include <set>
 
 #include "compiler/autodiff.h"
 #include "compiler/passes/fp8.h"
 #include "compiler/passes/fuse.h"
+#include "compiler/passes/interleave.h"
 #include "compiler/passes/memory_plan.h"
 #include "compiler/passes/offload_activations.h"
 #include "compiler/passes/offload_state.h"
@@ -89,37 +91,67 @@ class Compiler {
 
   // This stage's forward and backward passes over all micro-batches of a step.
   Routine Passes(int64_t micro_batches, bool training) {
-    const Tape tape = OneMicroBatch(training);
+    const auto count = static_cast<int>(micro_batches);
     const Schedule schedule =
-        MakeSchedule(s_.parallel.schedule, job_.stages, static_cast<int>(micro_batches), training);
-    std::vector<Chunk> chunks = pipeline_.Cut(tape, schedule);
-    const UseDef use_def(tape.instructions);
-    for (Chunk& chunk : chunks) {
-      for (Routine& pass : chunk.passes) {
-        const std::set<int> local = use_def.LocalTo(pass, tape.buffers);
-        SplitGemms(s_.parallel.tensor_pieces, pass);
-        if (options_.fuse) Fuse(pass, local);
-        StartCollectivesEarly(pass);
-      }
+        training ? TrainingSchedule(s_.parallel.schedule, job_.stages, count, job_.overlap.passes)
+                 : ForwardSchedule(job_.stages, count);
+    const bool interleaves = training && job_.overlap.passes;
+    const Chunks own = ChunksOf(graph_, program_.groups, schedule, training);
+    std::optional<Chunks> leader;
+    if (const int rank = job_.mesh.RankFor(job_.mesh.StageOf(rank_));
+        interleaves && rank != rank_) {
+      const Groups groups = job_.mesh.GroupsOf(rank);
+      leader = ChunksOf(Place(job_, policies_, groups), groups, schedule, training);
     }
+    std::map<std::pair<int, int>, std::vector<Turn>> turns;
+    const auto turns_of = [&](int forward, int backward) -> const std::vector<Turn>& {
+      const auto [entry, is_new] = turns.try_emplace({forward, backward}, 1, Turn{SIZE_MAX});
+      if (is_new && interleaves)
+        entry->second = Interleave(own, leader ? *leader : own, forward, backward, job_);
+      return entry->second;
+    };
     Routine routine = {Instruction::Of(kernels::Zero{program_.io.totals})};
-    pipeline_.Append(chunks, schedule, tape, state_, program_, routine);
+    pipeline_.Append(own.chunks, schedule, turns_of, own.tape, state_, program_, routine);
     Verify("fusion and the pipeline", routine, program_.buffers);
-    GatherWeights(s_.parallel, state_, program_, routine);
+    GatherWeights(s_.parallel.reshard, (interleaves ? 2 : 1) * s_.parallel.prefetch, state_,
+                  program_, routine);
     TransposeWeightsOnce(routine);
     Verify("gathering weights", routine, program_.buffers);
     return routine;
   }
 
-  Tape OneMicroBatch(bool training) const {
-    Tape tape = Differentiate(graph_, {.training = training,
-                                       .deterministic = s_.run.deterministic,
-                                       .seed = static_cast<uint64_t>(s_.run.seed),
-                                       .loss_chunk = s_.memory.loss_chunk,
-                                       .groups = program_.groups,
-                                       .fixed_routing = options_.fixed_routing});
+  Chunks ChunksOf(const Graph& graph, const Groups& groups, const Schedule& schedule,
+                  bool training) const {
+    Chunks result = {OneMicroBatch(graph, groups, training)};
+    result.chunks = pipeline_.Cut(result.tape, schedule);
+    const UseDef use_def(result.tape.instructions);
+    for (Chunk& chunk : result.chunks) {
+      for (Routine& pass : chunk.passes) {
+        if (pass.empty()) continue;
+        const std::set<int> local = use_def.LocalTo(pass, result.tape.buffers);
+        SplitGemms(job_.overlap.tensor_pieces, pass);
+        if (options_.fuse) Fuse(pass, local);
+        StartCollectivesEarly(pass);
+      }
+    }
+    for (size_t p = 0; p < graph.parameters.size(); ++p) {
+      if (graph.TensorOf(graph.parameters[p]).form == LogicalTensor::kVector) continue;
+      result.matrices.insert({result.tape.weights[p].buffer, result.tape.gradients[p].buffer});
+    }
+    return result;
+  }
+
+  Tape OneMicroBatch(const Graph& graph, const Groups& groups, bool training) const {
+    const std::vector<Recompute> levels = RecomputeLevels();
+    Tape tape = Differentiate(graph, {.training = training,
+                                      .deterministic = s_.run.deterministic,
+                                      .seed = static_cast<uint64_t>(s_.run.seed),
+                                      .loss_chunk = s_.memory.loss_chunk,
+                                      .groups = groups,
+                                      .fixed_routing = options_.fixed_routing,
+                                      .recompute = levels});
     Verify("autodiff", tape.instructions, tape.buffers);
-    AddRecomputation(RecomputeLevels(), graph_, tape);
+    AddRecomputation(levels, graph, tape);
     Verify("activation checkpointing", tape.instructions, tape.buffers);
     CastOperands(tape);
     Verify("casts to FP8", tape.instructions, tape.buffers);

@@ -10,6 +10,7 @@
 #include "core/portable.h"
 #include "parallel/layout/layout.h"
 #include "parallel/pipeline/balance.h"
+#include "parallel/pipeline/schedule.h"
 
 namespace lockstep {
 namespace {
@@ -28,14 +29,6 @@ int64_t ChooseLossChunk(const Job& job) {
       std::bit_floor<uint64_t>(std::max<int64_t>({in_a_gib, job.model.hidden * 4 / element, 256})));
   const int64_t most = job.device() == DeviceKind::kCuda ? on_gpu : 512;
   return std::min(tokens, RoundUp(CeilDiv(tokens, CeilDiv(tokens, most)), 256));
-}
-
-// Two slices overlap. With more ranks, as many as keep a slice's worst case at half of a layer's
-// even load.
-int64_t ChooseExpertSlices(const Job& job) {
-  if (job.mesh.expert_group() == 1) return 1;
-  return std::clamp<int64_t>(
-      CeilDiv(int64_t{2} * job.mesh.expert, job.model.routers[0].options.top_k), 2, 256);
 }
 
 // A list on the command line may lack its quotes.
@@ -63,6 +56,19 @@ bool CanUpdateOnHost(const Settings& s) {
   return s.memory.Offloads("optimizer") && s.memory.offload_dir.empty() &&
          s.run.precision == Precision::kBf16 && s.optimizer.name == "adamw" &&
          s.optimizer.moments == Moments::kFp32;
+}
+
+// Two slices overlap, and with more ranks, more keep a slice's worst case at half of a layer's even
+// load. Interleaved passes overlap as it is. There each slice only costs another pass over the
+// experts' gradients, so a worst case may take a GiB.
+int64_t Job::ExpertSlices() const {
+  if (settings.parallel.expert_slices > 0) return settings.parallel.expert_slices;
+  if (mesh.expert_group() == 1) return 1;
+  const int64_t slices = std::clamp<int64_t>(
+      CeilDiv(int64_t{2} * mesh.expert, model.routers[0].options.top_k), 2, 256);
+  const int64_t worst_case =
+      mesh.expert_group() * micro_batch_tokens() / mesh.tensor * model.hidden * SizeOf(dtype());
+  return overlap.passes ? std::min(slices, CeilDiv(worst_case, int64_t{1} << 30)) : slices;
 }
 
 std::vector<int64_t> Job::BlocksByChunk() const {
@@ -98,7 +104,8 @@ StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Har
   LS_TRY(ResolveOffload(s));
   if (s.data.global_batch == 0) s.data.global_batch = mesh.data * s.data.micro_batch;
 
-  if (s.parallel.expert_slices == 0) s.parallel.expert_slices = ChooseExpertSlices(job);
+  job.overlap = {s.parallel.overlap && s.parallel.overlap_passes == Toggle::kOn,
+                 std::max<int64_t>(s.parallel.tensor_pieces, 1)};
   if (s.memory.loss_chunk == 0) s.memory.loss_chunk = ChooseLossChunk(job);
   if (job.micro_batches() * job.micro_batch_tokens() / s.memory.loss_chunk > kMaxLossChunks) {
     return BadInput("memory.loss_chunk=", s.memory.loss_chunk, " makes more than ", kMaxLossChunks,
@@ -109,7 +116,9 @@ StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Har
   job.layer_costs = LayerCosts(job);
   s.parallel.chunks = ChunksOfAStage(s.parallel);
   if (mesh.pipeline == 1) return job;
-  job.stages = StageMap::Loop(mesh.pipeline, static_cast<int>(s.parallel.chunks));
+  job.stages = IsVShaped(s.parallel.schedule)
+                   ? StageMap::V(mesh.pipeline)
+                   : StageMap::Loop(mesh.pipeline, static_cast<int>(s.parallel.chunks));
   if (s.parallel.layers.empty())
     s.parallel.layers = BalanceBlocks(job.layer_costs, job.stages, job.micro_batches());
   return job;

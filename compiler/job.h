@@ -20,6 +20,12 @@ struct Hardware {
   int full_node = ranks_per_node;  // the ranks of each node but the last, as plans take them
 };
 
+// How collectives hide behind kernels. What the settings leave open is off until a plan decides it.
+struct Overlap {
+  bool passes = false;  // a forward pass is interleaved with a backward pass
+  int64_t tensor_pieces = 1;
+};
+
 // All that decides a run's Programs. Its settings fit together, and hold no `auto` but
 // those that depend on the cluster's figures.
 struct Job {
@@ -43,6 +49,8 @@ struct Job {
   int64_t micro_batch_tokens() const {
     return settings.data.micro_batch * settings.data.seq_len / mesh.context;
   }
+  // parallel.expert_slices, or the number that suits the mesh and the overlap.
+  int64_t ExpertSlices() const;
   int64_t tokens_per_step() const { return settings.data.global_batch * settings.data.seq_len; }
   double FlopsPerToken() const {
     return std::accumulate(layer_flops.begin(), layer_flops.end(), 0.0);
@@ -55,6 +63,7 @@ struct Job {
   // With memory.recompute=auto, by stage: how many of its blocks recompute selectively, and past
   // the number of its blocks, fully.
   std::vector<int64_t> recompute_steps;
+  Overlap overlap;
   StageMap stages;
   // By layer: a token's FLOPs in GEMMs, forward and backward, with attention as causal and nothing
   // computed twice.

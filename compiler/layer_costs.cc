@@ -1,28 +1,15 @@
 #include "compiler/layer_costs.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "compiler/autodiff.h"
+#include "compiler/nominal_cost.h"
 #include "compiler/passes/fp8.h"
 #include "compiler/passes/fuse.h"
 #include "compiler/place.h"
 #include "graph/use_def.h"
 
 namespace lockstep {
-namespace {
-
-// The FLOPs that a device could do in the time of moving a byte, and of starting a kernel. Only the
-// ratios between layers matter, so round figures serve: 600 TFLOP/s, 3 TB/s and 5 µs for a GPU, and
-// 100 GFLOP/s, 10 GB/s and 2 µs for a CPU.
-struct Roofline {
-  double byte;
-  double launch;
-};
-constexpr Roofline kGpuRoofline = {200, 3e9};
-constexpr Roofline kCpuRoofline = {10, 2e5};
-
-}  // namespace
 
 std::vector<double> LayerFlops(const Job& job) {
   const int64_t length = job.settings.data.seq_len;
@@ -36,7 +23,6 @@ std::vector<double> LayerFlops(const Job& job) {
 // Blocks of different kinds differ in memory traffic and in their number of kernels too.
 std::vector<double> LayerCosts(const Job& job) {
   if (job.mesh.pipeline == 1 || std::ranges::max(job.model.alike) == 0) return job.layer_flops;
-  const Roofline device = job.device() == DeviceKind::kCuda ? kGpuRoofline : kCpuRoofline;
   const Groups groups = job.mesh.GroupsOf(0);
   const Graph graph =
       Place(job, ResolvePolicies(job.settings, job.dtype(), job.model.graph->tensors), groups);
@@ -49,9 +35,7 @@ std::vector<double> LayerCosts(const Job& job) {
     const auto [phase, layer, node, micro_batch] = i.origin;
     const bool repeated = job.settings.memory.recompute == Recompute::kFull &&
                           phase == Phase::kForward && layer > 0 && layer <= job.model.blocks;
-    const double work =
-        i.kernel ? std::hypot(i.kernel->flops(), device.byte * i.LikelyBytes(tape.buffers)) : 0;
-    costs[layer] += (repeated ? 2 : 1) * (device.launch + work);
+    costs[layer] += (repeated ? 2 : 1) * NominalKernelCost(i, tape.buffers, job);
   }
   return costs;
 }

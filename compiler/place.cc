@@ -32,11 +32,11 @@ Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& g
   const auto verify = [&](const char* pass) {
     CheckAfter(pass, VerifyGraph(graph, job.mesh.tensor > 1));
   };
-  SplitTensors({groups[Group::kTensor], s.parallel.sequence, s.parallel.tensor_pieces}, graph);
+  SplitTensors({groups[Group::kTensor], s.parallel.sequence, job.overlap.tensor_pieces}, graph);
   verify("tensor parallelism");
   SplitContext(s.parallel.context_mode, groups[Group::kContext], graph);
   verify("context parallelism");
-  SplitExperts({s.parallel.expert_slices, s.memory.expert_rows}, job.mesh, groups, graph);
+  SplitExperts({job.ExpertSlices(), s.memory.expert_rows}, job.mesh, groups, graph);
   verify("expert parallelism");
   PadVocabulary(graph);
   return graph;

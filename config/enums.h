@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 // The values of the settings that are choices. Most code needs these, and not config/settings.h.
 namespace lockstep {
 
@@ -23,7 +25,10 @@ enum class Moments { kFp32, kBf16 };
 enum class UpdatePlace { kAuto, kDevice, kHost };
 enum class RateSchedule { kConstant, kCosine, kWsd };
 enum class ContextMode { kRing, kUlysses };
-enum class PipelineSchedule { kGpipe, k1F1B, kInterleaved, kZeroBubble };
+enum class PipelineSchedule { kGpipe, k1F1B, kInterleaved, kZeroBubble, kZbv, kDualPipeV };
+inline constexpr std::array kScheduleNames = {"gpipe",       "1f1b", "interleaved",
+                                              "zero-bubble", "zbv",  "dualpipev"};
+enum class Toggle { kAuto, kOn, kOff };
 enum class Collectives { kAuto, kFlat, kHierarchical };
 enum class Transport { kFp32, kBf16 };
 enum class Recompute { kNone, kSelective, kFull, kAuto };

@@ -232,8 +232,9 @@ std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
        "Sequence parallelism: the tensor ranks also split the tokens of norms, dropout and "
        "residuals."},
       {"parallel.tensor_pieces", &s.tensor_pieces,
-       "Cuts tensor parallelism's collectives into this many pieces, which overlap their GEMMs.",
-       Between(1, 16)},
+       "Cuts tensor parallelism's collectives into this many pieces, which overlap their GEMMs; 0 "
+       "takes the number that plans fastest.",
+       AtMost(16)},
       {"parallel.context", &s.context, "The context parallel size: ranks that split each sequence.",
        kAxis},
       {"parallel.context_mode", Choice(&s.context_mode, {"ring", "ulysses"}),
@@ -241,10 +242,11 @@ std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
        "all-to-all."},
       {"parallel.pipeline", &s.pipeline,
        "The pipeline parallel size: stages that split the layers.", kAxis},
-      {"parallel.schedule", Choice(&s.schedule, {"gpipe", "1f1b", "interleaved", "zero-bubble"}),
+      {"parallel.schedule", Choice(&s.schedule, {kScheduleNames.begin(), kScheduleNames.end()}),
        "The pipeline schedule: the order of a stage's forward and backward passes."},
       {"parallel.chunks", &s.chunks,
-       "Model chunks (virtual stages) on each stage; 0 is 2 when interleaved, and otherwise 1.",
+       "Model chunks (virtual stages) on each stage; 0 is 2 for `interleaved`, `zbv` and "
+       "`dualpipev`, and otherwise 1.",
        AtMost(4096)},
       {"parallel.layers", &s.layers,
        "The blocks in each chunk, in the model's order; empty balances their cost. The first chunk "
@@ -292,6 +294,11 @@ std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
       {"parallel.bucket_mb", &s.bucket_mb,
        "The gradient bucket size: the most MiB in one all-reduce.", Between(1e-3, 1 << 20)},
       {"parallel.overlap", &s.overlap, "Overlaps communication with computation."},
+      {"parallel.overlap_passes", Choice(&s.overlap_passes, {"auto", "on", "off"}),
+       "Interleaves one micro-batch's forward pass with another's backward pass, so that each "
+       "one's "
+       "collectives hide behind the other's kernels. `auto` does so where it plans faster and "
+       "fits."},
       {"memory.recompute", Choice(&memory.recompute, {"none", "selective", "full", "auto"}),
        "Activation checkpointing: what the backward pass recomputes. `selective`: norms and "
        "activation functions. `full`: all but each block's input. `auto`: block by block, as "

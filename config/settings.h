@@ -139,7 +139,7 @@ struct ParallelSettings {
   bool automatic = false;
   int64_t tensor = 1;
   bool sequence = false;
-  int64_t tensor_pieces = 1;
+  int64_t tensor_pieces = 0;
   int64_t context = 1;
   ContextMode context_mode = ContextMode::kRing;
   int64_t pipeline = 1;
@@ -163,6 +163,7 @@ struct ParallelSettings {
   std::string switches;
   double bucket_mb = 128;
   bool overlap = true;
+  Toggle overlap_passes = Toggle::kAuto;
 };
 
 struct MemorySettings {

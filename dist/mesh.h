@@ -109,7 +109,7 @@ struct Shards {
 };
 
 // How the ranks are arranged. The axes that talk most are innermost, where ranks share a node:
-// rank = ((data · pipelines + stage) · contexts + context) · tensors + tensor.
+// rank = ((stage · datas + data) · contexts + context) · tensors + tensor.
 struct Mesh {
   int data = 1;
   int pipeline = 1;
@@ -126,9 +126,13 @@ struct Mesh {
   int ranks() const { return data * pipeline * context * tensor; }
   int replicas() const { return data * context; }
   int expert_group() const { return expert * expert_tensor; }
-  int expert_replicas() const { return ranks() / pipeline / expert_group(); }
-  int StageOf(int rank) const { return rank / (context * tensor) % pipeline; }
-  int DataIndex(int rank) const { return rank / (ranks() / data); }
+  int stage_ranks() const { return replicas() * tensor; }
+  int expert_replicas() const { return stage_ranks() / expert_group(); }
+  int StageOf(int rank) const { return rank / stage_ranks(); }
+  int DataIndex(int rank) const { return rank / (context * tensor) % data; }
+  // The last rank of a stage's first data replica. It has the largest share of what does not
+  // divide.
+  int RankFor(int stage) const { return stage * stage_ranks() + context * tensor - 1; }
   // How many neighbouring data and context ranks are sure to share a node.
   int ReplicasWithin(int ranks_per_node) const;
   // How many neighbouring ranks of a stage are sure to share a node.

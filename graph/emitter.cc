@@ -87,7 +87,9 @@ void Emitter::AllReduceOverTokens(const Tensor& tensor) {
 }
 
 void Emitter::Emit(Instruction instruction) {
+  const bool deferrable = instruction.origin.phase == Phase::kWeightGradient;
   instruction.origin = origin_;
+  if (deferrable) instruction.origin.phase = Phase::kWeightGradient;
   tape_.instructions.push_back(std::move(instruction));
 }
 

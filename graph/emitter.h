@@ -5,6 +5,7 @@
 #include <typeindex>
 #include <vector>
 
+#include "config/enums.h"
 #include "graph/graph.h"
 #include "graph/tape.h"
 
@@ -16,7 +17,8 @@ struct EmitOptions {
   uint64_t seed = 0;
   int64_t loss_chunk = 1;  // tokens
   Groups groups;
-  bool fixed_routing = false;  // as in CompileOptions
+  bool fixed_routing = false;        // as in CompileOptions
+  std::vector<Recompute> recompute;  // by layer; empty is none
 };
 
 // What an Op sees while it emits its instructions. Indices count the current node's own inputs,
@@ -31,6 +33,10 @@ class Emitter {
   int64_t sequences() const { return graph_.sequences; }
   // The length of a whole sequence, however context ranks split it.
   int64_t seq_len() const { return graph_.seq_len * options_.groups[Group::kContext].size; }
+  // The activation checkpointing of this node's layer.
+  Recompute recompute() const {
+    return options_.recompute.empty() ? Recompute::kNone : options_.recompute[origin_.layer];
+  }
   // The key of this node's random values: a function of the seed and the node's name.
   uint64_t RandomKey() const;
 
@@ -72,6 +78,7 @@ class Emitter {
   // Sums over all ranks that split the node's sequences.
   void AllReduceOverTokens(const Tensor& tensor);
 
+  // An instruction whose origin has Phase::kWeightGradient keeps that, so a schedule may defer it.
   void Emit(Instruction instruction);
   template <class K>
   void Emit(K kernel) {

@@ -12,11 +12,15 @@ Instruction Instruction::Of(Collective collective, Group group, const Tensor& in
   return {.operands = {{in, false}, {out, true}}, .collective = collective, .group = group};
 }
 
-Instruction Instruction::Uneven(Group group, const Tensor& in, const Tensor& out,
-                                const Tensor& in_counts, const Tensor& out_counts) {
-  Instruction instruction = Of(Collective::kAllToAll, group, in, out);
-  instruction.operands.insert(instruction.operands.end(), {{in_counts}, {out_counts}});
-  return instruction;
+Instruction Instruction::Uneven(Group group) {
+  return {.collective = Collective::kAllToAll, .group = group};
+}
+
+Instruction& Instruction::Carry(const Tensor& in, const Tensor& out, const Tensor& in_counts,
+                                const Tensor& out_counts) {
+  LS_CHECK(in.dense() && out.dense() && in.dtype == out.dtype);
+  operands.insert(operands.end(), {{in}, {out, true}, {in_counts}, {out_counts}});
+  return *this;
 }
 
 Instruction Instruction::Fetch(const Tensor& stored, const Tensor& to) {
@@ -57,9 +61,20 @@ std::string Instruction::Describe() const {
 }
 
 double Instruction::LikelyBytes(const Buffers& buffers) const {
-  auto bytes = static_cast<double>(kernel->bytes(operands));
-  for (const auto& [tensor, written] : operands)
-    bytes -= static_cast<double>(tensor.bytes()) * (1 - buffers[tensor.buffer].fill);
+  const auto whole = [](const Operand& o) { return static_cast<double>(o.tensor.bytes()); };
+  const auto likely = [&](const Operand& o) { return whole(o) * buffers[o.tensor.buffer].fill; };
+  double bytes = kernel ? static_cast<double>(kernel->bytes(operands)) : 0;
+  for (const Operand& operand : operands) {
+    if (kernel) {
+      bytes -= whole(operand) - likely(operand);
+    } else if (uneven()) {
+      bytes += operand.written ? likely(operand) : 0;
+    } else if (collective == Collective::kSendRecv) {
+      bytes += operand.written ? 0 : whole(operand);
+    } else {
+      bytes = std::max(bytes, whole(operand));
+    }
+  }
   return std::max(bytes, 0.0);
 }
 

@@ -34,10 +34,11 @@ struct Instruction {
     return {.kernel = erased, .operands = erased->OwnOperands()};
   }
   static Instruction Of(Collective collective, Group group, const Tensor& in, const Tensor& out);
-  // An all-to-all of only the first rows of each part. The counts are i32 on the host, one a
-  // member.
-  static Instruction Uneven(Group group, const Tensor& in, const Tensor& out,
-                            const Tensor& in_counts, const Tensor& out_counts);
+  // An all-to-all of only the first rows of each part. It starts empty, and Carry adds to it. The
+  // counts are i32 on the host, one a member.
+  static Instruction Uneven(Group group);
+  Instruction& Carry(const Tensor& in, const Tensor& out, const Tensor& in_counts,
+                     const Tensor& out_counts);
   // Dense copies out of the store and into it.
   static Instruction Fetch(const Tensor& stored, const Tensor& to);
   static Instruction Put(const Tensor& from, const Tensor& stored);
@@ -49,11 +50,12 @@ struct Instruction {
   // Whether it runs on its group's stream, as moves and the host's kernels do too.
   bool communicates() const { return kernel == nullptr || IsLocal(group); }
   bool meets_others() const { return kernel == nullptr && !IsLocal(group); }
-  bool uneven() const { return collective == Collective::kAllToAll && operands.size() == 4; }
+  bool uneven() const { return collective == Collective::kAllToAll && operands.size() >= 4; }
   const char* name() const;
   // For people, such as "all_reduce in the tensor group (forward, layer 3, micro-batch 0)".
   std::string Describe() const;
-  // What a kernel reads and writes, if experts are loaded evenly.
+  // If experts are loaded evenly: what a kernel reads and writes, the larger side of a collective,
+  // or what a send/recv sends.
   double LikelyBytes(const Buffers& buffers) const;
   bool Touches(const Tensor& tensor) const;
   bool Writes(const Tensor& tensor) const;

@@ -80,12 +80,13 @@ struct Copy {
 // Copies to the host, which waits for it.
 struct Download {
   static constexpr const char* kName = "download";
+  static constexpr Traits kTraits = {.downloads = true};
 
   In from;  // dense
-  Out to;   // in host memory
+  Out to;   // in memory from Device::AllocateOnHost
 
   auto operands() { return std::tie(from, to); }
-  void OnCpu(Stream& stream) const { stream.Download(to.data(), from.data(), from.bytes()); }
+  void OnCpu(Stream& stream) const { stream.Copy(to.data(), from.data(), from.bytes()); }
   void OnCuda(Stream& stream) const { OnCpu(stream); }
 };
 

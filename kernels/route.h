@@ -198,6 +198,14 @@ struct RouteBackward {
     const float pull = rule.factor() *
                        sum_over(choices.cols, [&](int j) { return dweight[j] * picked(j); }) /
                        picked_sum;
+    // The gradient of choice j's score. Differences come first, since a saturated router's terms
+    // cancel.
+    const auto through_sum = [&](int j) {
+      if (!rule.normalize) return dweight[j];
+      float sum = dweight[j] * Scores::kTiny;
+      for (int i = 0; i < choices.cols; ++i) sum += (dweight[j] - dweight[i]) * picked(i);
+      return sum / picked_sum / picked_sum;
+    };
 
     const bool counted = !IsPadding(padding, token);
     const float weight = counted ? *scale.data<float>() : 0;
@@ -214,8 +222,7 @@ struct RouteBackward {
     for (int e = team.index(); e < logits.cols; e += team.size()) {
       float dscore = weight * balance_weight * (load(e) - balance) / all;
       for (int j = 0; j < choices.cols; ++j) {
-        if (chosen[j] == e)
-          dscore += (rule.factor() * dweight[j] - (rule.normalize ? pull : 0)) / picked_sum;
+        if (chosen[j] == e) dscore += rule.factor() * through_sum(j);
       }
       // A softmax takes away Σ score · dscore, which is zero for whatever was normalized.
       const float through =

@@ -31,6 +31,8 @@ struct Traits {
   bool zeroes = false;
   // Where its first result is offloaded, the host may run the kernel in the device's place.
   bool runs_on_host = false;
+  // The kernel only starts a copy to the host, which waits for it where it first needs the result.
+  bool downloads = false;
 };
 
 enum class Backend : uint8_t {

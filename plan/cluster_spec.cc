@@ -10,7 +10,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int kFormat = 1;
 constexpr const char* kDefault = "dgx-h100";
 
 const std::map<std::string, std::string>& Presets() {
@@ -23,11 +22,11 @@ const std::map<std::string, std::string>& Presets() {
 StatusOr<ClusterSpec> Parse(const std::string& text, const std::string& source) {
   ClusterSpec spec;
   std::string like = text == Presets().at(kDefault) ? "" : kDefault;
-  int64_t format = kFormat;
+  int64_t format = ClusterSpec::kFormat;
   std::vector<Key> keys = spec.Keys();
   keys.insert(keys.end(), {{"node.like", &like}, {"format", &format}});
   LS_TRY(ReadUserKeys(keys, text, source));
-  if (format > kFormat)
+  if (format > ClusterSpec::kFormat)
     return BadInput(source, " has format ", format, ", which needs a later lockstep");
   if (like.empty()) return spec;
   if (!Presets().contains(like)) return BadInput(source, ": node.like=", like, " is no preset");
@@ -61,8 +60,10 @@ std::vector<Key> ClusterSpec::Keys() {
                            {"device.epilogues", &epilogues},
                            {"within.gb_s", &within.gb_s, "", kPositive},
                            {"within.latency_us", &within.latency_us},
+                           {"within.peer_gib", &within.peer_gib},
                            {"between.gb_s", &between.gb_s, "", kPositive},
                            {"between.latency_us", &between.latency_us},
+                           {"between.peer_gib", &between.peer_gib},
                            {"host.link_gb_s", &host_link_gb_s, "", kPositive},
                            {"host.copy_gb_s", &host_copy_gb_s, "", kPositive},
                            {"host.memory_gib", &host_memory_gib},

@@ -29,7 +29,10 @@ struct ClusterSpec {
   struct Tier {
     double gb_s = 0;
     double latency_us = 0;
+    double peer_gib = 0;  // of NCCL's buffers, for each such rank that a rank sends to
   };
+
+  static constexpr int kFormat = 2;
 
   std::vector<Key> Keys();
   // A cluster without epilogues runs none of Hopper's kernels.

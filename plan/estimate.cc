@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <set>
 
 #include "compiler/compile.h"
 #include "parallel/layout/layout.h"
+#include "parallel/pipeline/schedule.h"
 #include "plan/kernel_cost.h"
 #include "plan/memory.h"
-#include "plan/traffic.h"
+#include "plan/overlap.h"
 
 namespace lockstep {
 namespace {
@@ -22,13 +22,19 @@ double ExposedShare(const Instruction& i) {
 }
 
 // Of a stage, in micro-batches: the idle time, and the most that are held at once.
-std::pair<double, double> BubbleAndHeld(const ParallelSettings& p, double micro_batches) {
+std::pair<double, double> BubbleAndHeld(const ParallelSettings& p, double micro_batches,
+                                        bool paired) {
   const auto stages = static_cast<double>(p.pipeline);
   const auto chunks = static_cast<double>(ChunksOfAStage(p));
   if (p.schedule == PipelineSchedule::kZeroBubble)
     return {(stages - 1) / 2.5, 1.2 * std::min(stages, micro_batches)};
-  return {(stages - 1) / chunks,
-          std::min(stages + (chunks > 1 ? (stages - 1) / chunks : 0), micro_batches)};
+  if (p.pipeline > 1 && IsVShaped(p.schedule)) {
+    return {(stages - 1) / (p.schedule == PipelineSchedule::kZbv ? 5 : 2.5),
+            std::min(stages + 1, micro_batches)};
+  }
+  const double ahead =
+      (chunks > 1 ? (stages - 1) / chunks : 0) + (paired && stages > 1 ? 1 / chunks : 0);
+  return {(stages - 1) / chunks, std::min(stages + ahead, micro_batches)};
 }
 
 }  // namespace
@@ -50,27 +56,21 @@ Estimator::Estimator(const Model& model, const ClusterSpec& spec) : model_(model
   if (!sampled) samples_ = {{model, share, share}};
 }
 
-Estimator::Cost Estimator::Measure(Settings s, Hardware hardware, const Model& sample) const {
-  ParallelSettings& p = s.parallel;
-  p.pipeline = p.chunks = 1;
-  p.zero = p.shard_group = s.data.global_batch = 0;
-  s.data.valid.clear();
-  s.data.split.clear();
-  s.data.DropRamp();
-  s.memory = {.recompute = s.memory.recompute, .loss_chunk = s.memory.loss_chunk};
-  s.optimizer = {};
-  hardware.ranks = static_cast<int>(std::lcm(p.tensor * p.context, p.expert * p.expert_tensor));
-  if (sample.routers.empty()) p.expert = p.expert_tensor = 1;
-  const Job job = *ResolveJob(s, sample, hardware);
+Estimator::Cost Estimator::Measure(const Settings& s, const Hardware& hardware, const Model& sample,
+                                   bool paired) const {
+  Job job = SampleJob(s, sample, hardware);
+  job.overlap.passes = paired;
   const auto [program, state] = Compile(job, 0);
   const Fabric fabric(job, spec_);
   Cost cost = {.activations = static_cast<double>(program.Bytes(Role::kPassing))};
   for (const Instruction& i : program[kGradients]) {
-    cost.seconds +=
-        i.communicates()
-            ? ExposedShare(i) *
-                  fabric.Price(i.collective, i.group, BytesOf(i, program.buffers)).seconds
-            : KernelSeconds(i, program.buffers, spec_);
+    if (!i.communicates()) {
+      cost.kernels += KernelSeconds(i, program.buffers, spec_);
+    } else if (i.origin.layer >= 0) {
+      const Work work = fabric.Price(i.collective, i.group, i.LikelyBytes(program.buffers));
+      (work.resource == Resource::kWithin ? cost.within : cost.between) += work.seconds;
+      cost.exposed += ExposedShare(i) * work.seconds;
+    }
   }
   for (const FlatBucket& bucket : state.buckets)
     (bucket.routed ? cost.routed : cost.dense) +=
@@ -79,17 +79,18 @@ Estimator::Cost Estimator::Measure(Settings s, Hardware hardware, const Model& s
 }
 
 const Estimator::Parts& Estimator::PartsOf(const Settings& settings, const Hardware& hardware,
-                                           Recompute level) {
+                                           Recompute level, bool paired) {
   const ParallelSettings& p = settings.parallel;
   const auto [entry, is_new] =
       parts_.try_emplace({p.tensor, p.context, static_cast<int64_t>(p.context_mode), p.expert,
-                          settings.data.micro_batch, static_cast<int64_t>(level)});
+                          settings.data.micro_batch, static_cast<int64_t>(level), paired ? 1 : 0});
   if (!is_new) return entry->second;
   Settings s = settings;
   s.memory.recompute = level;
   for (const auto& [sample, in_block, in_ends] : samples_) {
-    const Cost cost = Measure(s, hardware, sample);
-    for (const auto field : {&Cost::seconds, &Cost::activations, &Cost::dense, &Cost::routed}) {
+    const Cost cost = Measure(s, hardware, sample, paired);
+    for (const auto field : {&Cost::kernels, &Cost::within, &Cost::between, &Cost::exposed,
+                             &Cost::activations, &Cost::dense, &Cost::routed}) {
       entry->second.block.*field += in_block * cost.*field;
       entry->second.ends.*field += in_ends * cost.*field;
     }
@@ -98,14 +99,23 @@ const Estimator::Parts& Estimator::PartsOf(const Settings& settings, const Hardw
 }
 
 Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardware& hardware) {
-  const std::array parts = {PartsOf(s, hardware, Recompute::kNone),
-                            PartsOf(s, hardware, Recompute::kSelective),
-                            PartsOf(s, hardware, Recompute::kFull)};
-  const auto& [block, ends] = parts[0];
-  const double micro_batches = static_cast<double>(s.data.global_batch) /
-                               static_cast<double>(mesh.data * s.data.micro_batch);
-  const auto [bubble, held] = BubbleAndHeld(s.parallel, micro_batches);
-  const double head = ends.seconds / block.seconds;  // in blocks
+  const int64_t count = s.data.global_batch / (mesh.data * s.data.micro_batch);
+  const auto micro_batches = static_cast<double>(count);
+  const bool paired = MayOverlapPasses(s.parallel, count);
+  const auto block_at = [&](int level) {
+    return PartsOf(s, hardware, static_cast<Recompute>(level), paired).block;
+  };
+  const auto [block, ends] = PartsOf(s, hardware, Recompute::kNone, paired);
+  const auto [bubble, held] = BubbleAndHeld(s.parallel, micro_batches, paired);
+  const double paired_share = paired ? std::max(1 - held / micro_batches, 0.0) : 0;
+  const auto seconds_of = [&](const Cost& cost) {
+    const double talking = cost.within + cost.between;
+    const double alone =
+        cost.kernels + cost.exposed + spec_.overlap_cost * (talking - cost.exposed);
+    return std::lerp(alone, std::max(cost.kernels + spec_.overlap_cost * talking, talking),
+                     paired_share);
+  };
+  const double head = ends.kernels / block.kernels;  // in blocks
   const double even = (static_cast<double>(model_.blocks) + head) / mesh.pipeline;
   const double load = mesh.pipeline == 1 ? even : std::max(std::ceil(even), head);
   const double blocks = std::min(load, static_cast<double>(model_.blocks));
@@ -141,14 +151,15 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
   if (s.memory.limit_gib > 0) room = std::min(room, s.memory.limit_gib);
   room = std::max(room * kGib, 1.0);
   // Each level goes as far as it must.
-  double seconds = block.seconds;
+  double seconds = seconds_of(block);
   bytes += held * blocks * block.activations;
-  for (size_t level = 1; level < parts.size() && bytes > room; ++level) {
-    const Cost& before = parts[level - 1].block;
-    const double saving = held * blocks * (before.activations - parts[level].block.activations);
+  for (int level = 1; level <= static_cast<int>(Recompute::kFull) && bytes > room; ++level) {
+    const Cost before = block_at(level - 1);
+    const Cost after = block_at(level);
+    const double saving = held * blocks * (before.activations - after.activations);
     const double share = saving > 0 ? std::min((bytes - room) / saving, 1.0) : 1;
     bytes -= share * saving;
-    seconds += share * (parts[level].block.seconds - before.seconds);
+    seconds += share * (seconds_of(after) - seconds_of(before));
   }
   const double pass =
       std::max(load * seconds + spec_.overlap_cost * each_micro_batch, each_micro_batch);

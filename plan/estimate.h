@@ -24,7 +24,10 @@ class Estimator {
  private:
   // What one micro-batch costs one rank.
   struct Cost {
-    double seconds = 0;
+    double kernels = 0;  // seconds, as are the next three
+    double within = 0;   // of messages
+    double between = 0;
+    double exposed = 0;      // of those, unless passes are interleaved
     double activations = 0;  // bytes
     double dense = 0;        // parameters
     double routed = 0;
@@ -34,8 +37,10 @@ class Estimator {
     Cost ends;   // the embedding and the head, and what the passes need for a moment
   };
 
-  const Parts& PartsOf(const Settings& settings, const Hardware& hardware, Recompute level);
-  Cost Measure(Settings settings, Hardware hardware, const Model& sample) const;
+  const Parts& PartsOf(const Settings& settings, const Hardware& hardware, Recompute level,
+                       bool paired);
+  Cost Measure(const Settings& settings, const Hardware& hardware, const Model& sample,
+               bool paired) const;
 
   // A small model, and how much of its cost counts for the mean block and for the ends.
   struct Sample {
@@ -47,7 +52,7 @@ class Estimator {
   const Model& model_;
   const ClusterSpec& spec_;
   std::vector<Sample> samples_;
-  std::map<std::array<int64_t, 6>, Parts> parts_;
+  std::map<std::array<int64_t, 7>, Parts> parts_;
 };
 
 }  // namespace lockstep

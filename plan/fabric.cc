@@ -32,6 +32,11 @@ Fabric::Fabric(const Job& job, const ClusterSpec& spec)
   }
 }
 
+const Fabric::Members& Fabric::MembersOf(Group kind, int leader) const {
+  return *std::ranges::lower_bound(GroupsOf(kind), leader, {},
+                                   [](const Members& members) { return members[0]; });
+}
+
 NodeMap Fabric::MapOf(const Members& members) const {
   std::vector<int64_t> nodes(members.size());
   std::ranges::transform(members, nodes.begin(), [&](int rank) { return NodeOf(rank); });
@@ -96,13 +101,13 @@ Work Fabric::PriceLocal(Group group, double bytes) const {
 }
 
 Work Fabric::PriceBetweenStages(int from, int to, double bytes) const {
-  const bool crosses = std::ranges::any_of(GroupsOf(Group::kPipeline), [&](const Members& ranks) {
-    return NodeOf(ranks[from]) != NodeOf(ranks[to]);
-  });
+  const int ranks = job_.mesh.stage_ranks();
+  const bool crosses =
+      NodeOf(std::min(from, to) * ranks) != NodeOf((std::max(from, to) + 1) * ranks - 1);
   if (!crosses)
     return {Resource::kWithin,
             (spec_.launch_us + spec_.within.latency_us) / 1e6 + bytes / (1e9 * spec_.within.gb_s)};
-  const int senders = std::min(job_.hardware.full_node, job_.mesh.context * job_.mesh.tensor);
+  const int senders = std::min(job_.hardware.full_node, ranks);
   return {Resource::kBetween,
           (spec_.launch_us + spec_.between.latency_us) / 1e6 + bytes / ShareOfNode(senders, 1)};
 }

@@ -30,6 +30,8 @@ class Fabric {
 
   const std::vector<Members>& GroupsOf(Group kind) const { return groups_[static_cast<int>(kind)]; }
   int NodeOf(int rank) const { return rank / job_.hardware.full_node; }
+  // The ranks of the group of that kind with that leader.
+  const Members& MembersOf(Group kind, int leader) const;
   NodeMap MapOf(const Members& members) const;
   // Whether the collective would be hierarchical. `bytes` is the size of the larger tensor.
   bool IsHierarchical(Collective collective, int64_t bytes, const NodeMap& map) const;

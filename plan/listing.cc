@@ -63,6 +63,8 @@ std::string LayoutText(const Job& job) {
   if (m.expert_group() > 1) text += Cat(", experts over ", m.expert_group());
   if (job.settings.parallel.zero > 0) text += Cat(", ZeRO ", job.settings.parallel.zero);
   if (m.pipeline > 1) text += ", " + ValueOf(job.settings, "parallel.schedule");
+  if (job.overlap.passes) text += ", passes overlapped";
+  if (job.overlap.tensor_pieces > 1) text += Cat(", ", job.overlap.tensor_pieces, " tensor pieces");
   return text;
 }
 
@@ -117,6 +119,7 @@ nlohmann::ordered_json PlanJson(const Plan& plan) {
                                  {"compute_s", plan.compute_s},
                                  {"exposed_s", plan.exposed_s},
                                  {"bubble_s", plan.bubble_s},
+                                 {"slow_network_s", plan.slow_network_s},
                                  {"bytes_within_nodes", plan.sent.within_node},
                                  {"bytes_between_nodes", plan.sent.between_nodes},
                                  {"tokens", plan.tokens()},
@@ -157,9 +160,10 @@ std::string PlanTrace(const Plan& plan) {
 
 std::string SearchText(const std::vector<Plan>& plans, const Settings& asked) {
   std::string text = Cat("Simulated on ", plans[0].job.mesh.ranks(), " x ", plans[0].spec.name,
-                         "\n  step s  tokens/s    MFU    GiB  overrides");
+                         ", and with half its bandwidth between nodes"
+                         "\n  step s    halved  tokens/s    MFU    GiB  overrides");
   for (const Plan& plan : plans) {
-    text += StrFormat("\n%8.4g  %8s  %4.1f%%  %5.1f  %s", plan.step_s,
+    text += StrFormat("\n%8.4g  %8.4g  %8s  %4.1f%%  %5.1f  %s", plan.step_s, plan.slow_network_s,
                       HumanCount(plan.tokens_per_s()), 100 * plan.mfu(),
                       Gib(plan.largest().total()), Join(OverridesOf(plan, asked), " "));
   }

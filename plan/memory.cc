@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
+#include <vector>
 
 #include "dist/collectives/hierarchical.h"
+#include "graph/group_usage.h"
 
 namespace lockstep {
 namespace {
@@ -15,23 +16,31 @@ int64_t BytesOfGib(double gib) { return std::llround(gib * kGib); }
 
 Footprint Footprint::Of(const Program& program, const Job& job, const Fabric& fabric,
                         const ClusterSpec& spec) {
-  std::set<Group> used;
-  for (const Routine* routine : program.routines()) {
-    for (const Instruction& instruction : *routine) {
-      if (instruction.meets_others()) used.insert(instruction.group);
+  const int own = program.groups[Group::kWorld].index;
+  std::vector<Group> used;
+  double gib = spec.reserved_gib;
+  for (int i = 0; const GroupUsage& usage : UsageOfGroups(program)) {
+    const auto kind = static_cast<Group>(i++);
+    if (!usage.any || IsLocal(kind)) continue;
+    used.push_back(kind);
+    gib += spec.group_gib;
+    if (job.device() == DeviceKind::kCpu || program.groups[kind].size == 1) continue;
+    const Fabric::Members& members = fabric.MembersOf(kind, program.groups[kind].leader);
+    for (const int peer : usage.peers) {
+      const bool near = fabric.NodeOf(members[peer]) == fabric.NodeOf(own);
+      if (members[peer] != own) gib += (near ? spec.within : spec.between).peer_gib;
     }
   }
   // Replicas run the same Program, but uneven nodes may give them other communicators.
   int64_t staged = 0;
-  const int replica = job.mesh.ranks() / job.mesh.data;
-  for (int rank = program.groups[Group::kWorld].index % replica; rank < job.mesh.ranks();
-       rank += replica)
+  for (int replica = 0; replica < job.mesh.data; ++replica) {
+    const int rank = own + (replica - job.mesh.DataIndex(own)) * job.mesh.context * job.mesh.tensor;
     staged = std::max(
         staged, std::ranges::count_if(used, [&](Group kind) { return fabric.Stages(rank, kind); }));
-  const auto communicators = static_cast<double>(std::ssize(used) + 2 * staged);
+  }
   return {program.bytes_by_role, staged * kStagingBytes,
           program.arena_bytes + staged * kStagingBytes,
-          BytesOfGib(spec.reserved_gib + communicators * spec.group_gib), program.store_bytes};
+          BytesOfGib(gib + 2 * static_cast<double>(staged) * spec.group_gib), program.store_bytes};
 }
 
 bool Footprint::Fits(const Settings& settings, double memory_gib) const {

@@ -1,9 +1,13 @@
 #include "plan/plan.h"
 
 #include <algorithm>
+#include <array>
+#include <map>
 #include <numeric>
+#include <utility>
 
 #include "parallel/layout/layout.h"
+#include "plan/overlap.h"
 #include "plan/simulator.h"
 #include "plan/traffic.h"
 
@@ -41,9 +45,48 @@ void Time(const std::vector<Tasks>& tasks, Plan& plan) {
     ++s;
   }
   plan.step_s = EndOf(times);
+  plan.slow_network_s =
+      EndOf(Simulate(tasks, {.overlap_cost = plan.spec.overlap_cost, .network_slowness = 2}));
   if (tasks.size() > 1)
     plan.bubble_s = EndOf(Simulate(tasks, {.free_network = true})) - plan.compute_s;
   plan.exposed_s = std::max(plan.step_s - plan.compute_s - plan.bubble_s, 0.0);
+}
+
+Plan PlanOfChoices(const Job& job, const ClusterSpec& spec, Detail detail) {
+  Plan plan = {job, spec};
+  const Fabric fabric(job, spec);
+  const int part_ranks = job.mesh.context * job.mesh.tensor;  // of a replica, in one stage
+  const int replica = part_ranks * job.mesh.pipeline;
+  const int compiled = detail != Detail::kQuick && replica <= kMostRanksCompiled ? part_ranks : 1;
+  std::map<int, Messages> messages;  // by rank
+  std::vector<Tasks> tasks;
+  for (int s = 0; s < job.mesh.pipeline; ++s) {
+    Plan::Stage& stage = plan.stages.emplace_back();
+    stage.rank = job.mesh.RankFor(s);
+    if (job.settings.memory.recompute == Recompute::kAuto) {
+      for (int rank = stage.rank - compiled + 1; rank < stage.rank; ++rank)
+        CompileToFit(plan.job, rank, fabric, spec);
+    }
+    for (int rank = stage.rank; rank > stage.rank - compiled; --rank) {
+      Program program = CompileToFit(plan.job, rank, fabric, spec);
+      const Footprint memory = Footprint::Of(program, job, fabric, spec);
+      if (memory.tensors > stage.memory.tensors) stage.memory = memory;
+      plan.fits = plan.fits && memory.Fits(job.settings, spec.memory_gib);
+      if (job.settings.memory.offload_dir.empty())
+        plan.fits = plan.fits && static_cast<double>(memory.offloaded * job.hardware.full_node) <=
+                                     spec.host_memory_gib * kGib;
+      messages.emplace(rank, program);
+      if (rank != stage.rank) continue;
+      tasks.push_back(TasksOf(program, job, fabric, spec));
+      if (detail == Detail::kWithSpans)
+        stage.program = std::make_shared<Program>(std::move(program));
+    }
+  }
+  plan.sent = CountTraffic(fabric, [&](int rank) -> const Messages& {
+    return messages.lower_bound(rank - job.mesh.DataIndex(rank) * part_ranks)->second;
+  });
+  Time(tasks, plan);
+  return plan;
 }
 
 }  // namespace
@@ -76,43 +119,28 @@ StatusOr<Hardware> HardwareOf(const ClusterSpec& spec, const Settings& settings)
   return hardware;
 }
 
-Plan MakePlan(const Job& job, const ClusterSpec& spec, Detail detail) {
-  Plan plan = {job, spec};
-  ChooseUpdatePlace(spec, plan.job);
-  const Fabric fabric(job, spec);
-  const int stage_ranks = job.mesh.context * job.mesh.tensor;
-  const int replica = stage_ranks * job.mesh.pipeline;
-  // The last rank of a stage has the largest share of what does not divide.
-  const int compiled = detail != Detail::kQuick && replica <= kMostRanksCompiled ? stage_ranks : 1;
-  std::map<int, Messages> messages;  // by rank
-  std::vector<Tasks> tasks;
-  for (int s = 0; s < job.mesh.pipeline; ++s) {
-    Plan::Stage& stage = plan.stages.emplace_back();
-    stage.rank = (s + 1) * stage_ranks - 1;
-    if (job.settings.memory.recompute == Recompute::kAuto) {
-      for (int rank = stage.rank - compiled + 1; rank < stage.rank; ++rank)
-        CompileToFit(plan.job, rank, fabric, spec);
-    }
-    for (int rank = stage.rank; rank > stage.rank - compiled; --rank) {
-      Program program = CompileToFit(plan.job, rank, fabric, spec);
-      const Footprint memory = Footprint::Of(program, job, fabric, spec);
-      if (memory.tensors > stage.memory.tensors) stage.memory = memory;
-      plan.fits = plan.fits && memory.Fits(job.settings, spec.memory_gib);
-      if (job.settings.memory.offload_dir.empty())
-        plan.fits = plan.fits && static_cast<double>(memory.offloaded * job.hardware.full_node) <=
-                                     spec.host_memory_gib * kGib;
-      messages.emplace(rank, program);
-      if (rank != stage.rank) continue;
-      tasks.push_back(TasksOf(program, job, fabric, spec));
-      if (detail == Detail::kWithSpans)
-        stage.program = std::make_shared<Program>(std::move(program));
+std::vector<Span> SimulateAlone(const Program& program, const Job& job, ClusterSpec spec) {
+  spec.spread = 0;
+  Tasks tasks = TasksOf(program, job, Fabric(job, spec), spec);
+  for (Task& task : tasks) {
+    task.meeting = 0;
+    std::array<double, 2> seconds{};  // each way
+    for (const auto& [stage, is_send, work] : std::exchange(task.transfers, {})) {
+      seconds[is_send ? 1 : 0] += work.seconds;
+      task.work = {work.resource, std::ranges::max(seconds)};
     }
   }
-  plan.sent = CountTraffic(fabric, [&](int rank) -> const Messages& {
-    return messages.lower_bound(rank % replica)->second;
-  });
-  Time(tasks, plan);
-  return plan;
+  return SpansOf(program, Simulate({tasks}, {.overlap_cost = spec.overlap_cost})[0]);
+}
+
+Plan MakePlan(const Job& job, const ClusterSpec& spec, Detail detail) {
+  Job chosen = job;
+  ChooseUpdatePlace(spec, chosen);
+  ChooseOverlap(spec, /*room=*/true, chosen);
+  Plan plan = PlanOfChoices(chosen, spec, detail);
+  if (plan.fits || chosen.overlap.passes == job.overlap.passes) return plan;
+  ChooseOverlap(spec, /*room=*/false, chosen);
+  return PlanOfChoices(chosen, spec, detail);
 }
 
 }  // namespace lockstep

@@ -39,13 +39,17 @@ struct Plan {
 
   // step_s is the sum of compute_s, bubble_s and exposed_s.
   double step_s = 0;
-  double compute_s = 0;  // of the mean stage
-  double bubble_s = 0;   // that stages would idle even if messages took no time
-  double exposed_s = 0;  // that messages add
+  double compute_s = 0;       // of the mean stage
+  double bubble_s = 0;        // that stages would idle even if messages took no time
+  double exposed_s = 0;       // that messages add
+  double slow_network_s = 0;  // step_s, if messages between nodes took twice as long
 };
 
 // The hardware of plan.gpus ranks on the cluster.
 StatusOr<Hardware> HardwareOf(const ClusterSpec& spec, const Settings& settings);
+
+// The step of one stage's Program by itself on a typical device, as if its peers were always ready.
+std::vector<Span> SimulateAlone(const Program& program, const Job& job, ClusterSpec spec);
 
 // A quick plan compiles one rank of each stage. The others compile all ranks of a replica that has
 // at most 16, whose memory and traffic are then exact.

@@ -86,8 +86,13 @@ Choices Variants(const Settings& mesh, const Model& model, const Hardware& h, Sc
          });
   if (all && !choices.empty()) choices.resize(1);  // the smallest needs the least memory
   using enum PipelineSchedule;
-  constexpr std::array<std::pair<PipelineSchedule, int>, 5> kSchedules = {
-      {{k1F1B, 0}, {kZeroBubble, 0}, {kInterleaved, 2}, {kInterleaved, 4}, {kInterleaved, 8}}};
+  constexpr std::array<std::pair<PipelineSchedule, int>, 7> kSchedules = {{{k1F1B, 0},
+                                                                           {kZeroBubble, 0},
+                                                                           {kZbv, 0},
+                                                                           {kDualPipeV, 0},
+                                                                           {kInterleaved, 2},
+                                                                           {kInterleaved, 4},
+                                                                           {kInterleaved, 8}}};
   Branch(choices, kSchedules, [](Settings& s, const auto& schedule) {
     std::tie(s.parallel.schedule, s.parallel.chunks) = schedule;
     return s.parallel.pipeline > 1 || schedule.first == k1F1B;
@@ -160,6 +165,7 @@ Settings WithoutLayout(Settings s) {
   s.parallel.bucket_mb = asked.bucket_mb;
   s.parallel.prefetch = asked.prefetch;
   s.parallel.overlap = asked.overlap;
+  if (asked.overlap_passes == Toggle::kOff) s.parallel.overlap_passes = Toggle::kOff;
   s.memory.recompute = Recompute::kAuto;
   s.data.micro_batch = 1;
   return s;
@@ -214,7 +220,6 @@ std::vector<std::string> OverridesOf(const Plan& plan, const Settings& asked) {
   Settings s = asked;
   s.parallel = found.parallel;
   s.parallel.layers.clear();
-  s.parallel.expert_slices = 0;
   if (s.parallel.schedule != PipelineSchedule::kInterleaved) s.parallel.chunks = 0;
   s.data.global_batch = found.data.global_batch;
   s.data.micro_batch = found.data.micro_batch;

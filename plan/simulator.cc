@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <utility>
 
 namespace lockstep {
 namespace {
@@ -91,6 +92,7 @@ class Simulation {
 
   void AddFlow(Flow flow) {
     if (options_.free_network && flow.left.resource != Resource::kCompute) flow.left.seconds = 0;
+    if (flow.left.resource == Resource::kBetween) flow.left.seconds *= options_.network_slowness;
     ChangeFlows(flow.own.stage, [&](Stage& stage) { stage.flows.push_back(flow); });
   }
 
@@ -112,18 +114,28 @@ class Simulation {
     StartWhatIsReady(id.stage);
   }
 
+  // One collective's start may let the next start, on any stream.
   void StartWhatIsReady(int s) {
-    for (auto& [number, stream] : stages_[s].streams) {
-      if (stream.unfinished > 0 || stream.queue.empty()) continue;
-      const Id id = {s, stream.queue.front()};
-      const Task& task = At(id);
-      if (std::ranges::any_of(task.after, [&](int t) { return times_[s][t].end == kNotYet; }))
-        continue;
-      times_[s][id.task].start = now_;
-      stream.unfinished = std::max<size_t>(task.transfers.size(), 1);
-      for (const Task::Transfer& transfer : task.transfers) Post(id, transfer);
-      if (task.transfers.empty()) Meet(id);
+    for (bool again = true; std::exchange(again, false);) {
+      for (auto& [number, stream] : stages_[s].streams) {
+        if (stream.unfinished > 0 || stream.queue.empty()) continue;
+        const Id id = {s, stream.queue.front()};
+        if (!IsReady(id)) continue;
+        const Task& task = At(id);
+        times_[s][id.task].start = now_;
+        stream.unfinished = std::max<size_t>(task.transfers.size(), 1);
+        for (const Task::Transfer& transfer : task.transfers) Post(id, transfer);
+        if (task.transfers.empty()) Meet(id);
+        again = again || number > 0;
+      }
     }
+  }
+
+  bool IsReady(Id id) const {
+    const std::vector<Interval>& times = times_[id.stage];
+    const Task& task = At(id);
+    return (task.launched_after < 0 || times[task.launched_after].start != kNotYet) &&
+           std::ranges::none_of(task.after, [&](int t) { return times[t].end == kNotYet; });
   }
 
   // A transfer moves once both ends have posted it, on the sender's links.

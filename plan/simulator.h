@@ -9,6 +9,7 @@ namespace lockstep {
 struct SimulationOptions {
   double overlap_cost = 0;  // the share of speed that kernels lose beside a transfer
   bool free_network = false;
+  double network_slowness = 1;  // a factor on the time of messages between nodes
 };
 
 struct Interval {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <map>
 #include <unordered_map>
+#include <utility>
 
 #include "plan/kernel_cost.h"
-#include "plan/traffic.h"
 
 namespace lockstep {
 namespace {
@@ -21,7 +21,7 @@ Task Communication(const Instruction& i, const Program& program, const Job& job,
   // On the CPU, one thread serves all groups.
   Task task = {.stream = job.device() == DeviceKind::kCpu ? 1 : 1 + static_cast<int>(i.group)};
   if (i.group != Group::kPipeline || i.collective != Collective::kSendRecv) {
-    task.work = fabric.Price(i.collective, i.group, BytesOf(i, program.buffers));
+    task.work = fabric.Price(i.collective, i.group, i.LikelyBytes(program.buffers));
     if (i.group == Group::kWorld || i.group == Group::kPipeline) task.meeting = job.mesh.pipeline;
     if (i.group == Group::kEnds) task.meeting = 2;
     return task;
@@ -44,6 +44,7 @@ Tasks TasksOf(const Program& program, const Job& job, const Fabric& fabric,
   std::unordered_map<const Kernel*, double> prices;
   Tasks tasks;
   std::map<int, int> last_of_stream;
+  int last_collective = -1;
   const auto add = [&](Task task) {
     last_of_stream[task.stream] = static_cast<int>(tasks.size());
     tasks.push_back(std::move(task));
@@ -54,6 +55,8 @@ Tasks TasksOf(const Program& program, const Job& job, const Fabric& fabric,
       Task task;
       if (i.communicates()) {
         task = Communication(i, program, job, fabric);
+        if (i.meets_others() && job.device() == DeviceKind::kCuda)
+          task.launched_after = std::exchange(last_collective, static_cast<int>(tasks.size()));
         if (last_of_stream.contains(0)) task.after.push_back(last_of_stream[0]);
       } else {
         const auto [price, is_new] = prices.try_emplace(i.kernel.get());

@@ -18,6 +18,7 @@ struct Task {
   int stream = 0;  // 0 is the compute stream
   Work work;
   std::vector<int> after;           // the tasks that it waits for, beside its stream's earlier ones
+  int launched_after = -1;          // the task that must have started, by NCCL's launch order
   int meeting = 0;                  // for a collective among stages: how many take part
   std::vector<Transfer> transfers;  // for a send/recv between stages, in place of `work`
 };

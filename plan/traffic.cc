@@ -23,18 +23,6 @@ Traffic FlatTraffic(const Messages::Call& call, const NodeMap& map) {
 
 }  // namespace
 
-double BytesOf(const Instruction& communication, const Buffers& buffers) {
-  const std::vector<Operand>& operands = communication.operands;
-  if (communication.collective != Collective::kSendRecv) {
-    const auto bytes =
-        static_cast<double>(std::max(operands[0].tensor.bytes(), operands[1].tensor.bytes()));
-    return bytes * (communication.uneven() ? buffers[operands[1].tensor.buffer].fill : 1);
-  }
-  int64_t sent = 0;
-  for (const auto& [tensor, written] : operands) sent += written ? 0 : tensor.bytes();
-  return static_cast<double>(sent);
-}
-
 Messages::Messages(const Program& program) {
   for (const Routine* routine : program.step()) {
     for (const Instruction& i : *routine) {
@@ -42,7 +30,7 @@ Messages::Messages(const Program& program) {
       const auto kind = static_cast<int>(i.group);
       const auto& [leader, index, size] = program.groups[i.group];
       const DType dtype = i.operands[0].tensor.dtype;
-      const int64_t bytes = std::llround(BytesOf(i, program.buffers));
+      const int64_t bytes = std::llround(i.LikelyBytes(program.buffers));
       if (i.uneven()) {
         for (int distance = 1; distance < size; ++distance) sends[kind][distance] += bytes / size;
       } else if (i.collective != Collective::kSendRecv) {

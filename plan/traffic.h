@@ -8,10 +8,6 @@
 
 namespace lockstep {
 
-// The bytes of the larger tensor of a collective, or those that a send/recv sends, with routed rows
-// at their expected number.
-double BytesOf(const Instruction& communication, const Buffers& buffers);
-
 // A count of one rank's messages in a step.
 struct Messages {
   explicit Messages(const Program& program);

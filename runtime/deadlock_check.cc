@@ -196,14 +196,14 @@ bool PassesBySymmetry(const Trace& trace, const Groups& groups, const World& wor
   Trace order = trace;
   for (Message& m : order) m.count = 0;
   Groups widened = groups;
-  const int own = world.rank() % replica_ranks;
+  const int own = groups[Group::kPipeline].index * stage_ranks + world.rank() % stage_ranks;
   for (int i = 0; i < kGroups; ++i) {
     const auto group = static_cast<Group>(i);
     const int size = group == Group::kWorld ? replica_ranks : stage_ranks;
     if (!WithinReplica(group)) widened[group] = {own - own % size, own % size, size};
   }
 
-  const bool is_first = world.rank() < replica_ranks;
+  const bool is_first = groups[Group::kStage].index < stage_ranks;
   const uint64_t term = UnmatchedHash(trace, groups) +
                         ZeroSumShare(Hash(BytesOfRows<Message>(order), own), is_first, replicas);
   constexpr uint64_t kLowBits = (uint64_t{1} << 44) - 1;  // so that half a million add up

@@ -3,6 +3,7 @@
 #include "core/device/cpu/host.h"
 #include "core/io/file.h"
 #include "dist/topology/machine.h"
+#include "graph/group_usage.h"
 #include "graph/ops/routing.h"
 #include "runtime/deadlock_check.h"
 
@@ -41,43 +42,40 @@ StatusOr<std::unique_ptr<Store>> OpenStore(const Program& program, Device& devic
   return world.Agree(Store::InMemory(device, bytes));
 }
 
-// What a Program asks of one group.
-struct Usage {
-  bool any = false;
-  bool collectives = false;
-  std::set<int> peers;
-};
+// A host overcommits memory, and all of its ranks draw on that one pool. Collective.
+int64_t FreeForArena(const Program& program, const Device& device, const World& world) {
+  if (device.kind() != DeviceKind::kCpu) return device.FreeBytes();
+  const auto on_host = static_cast<double>(world.Host().Sum(program.arena_bytes));
+  return static_cast<int64_t>(static_cast<double>(program.arena_bytes) / on_host *
+                              static_cast<double>(device.FreeBytes()));
+}
 
-Usage UsageOf(const Program& program, Group group) {
-  Usage usage;
-  for (const Routine* routine : program.routines()) {
-    for (const Instruction& instruction : *routine) {
-      if (!instruction.communicates() || instruction.group != group) continue;
-      usage.any = true;
-      usage.collectives |= instruction.collective < Collective::kAllToAll;
-      usage.peers.insert(instruction.peers.begin(), instruction.peers.end());
-      if (instruction.collective != Collective::kAllToAll) continue;
-      for (int peer = 0; peer < program.groups[group].size; ++peer) usage.peers.insert(peer);
-    }
-  }
-  return usage;
+Device::Purpose PurposeOf(Group group) {
+  using enum Device::Purpose;
+  constexpr std::array kLocal = {kFetch, kPut, kHostWork};
+  return IsLocal(group) ? kLocal[static_cast<int>(group) - static_cast<int>(Group::kFetch)]
+                        : kCommunication;
 }
 
 }  // namespace
 
 StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Device& device,
-                                                     const World& world) {
+                                                     const World& world,
+                                                     std::shared_ptr<Connections> connections) {
   LS_TRY(CheckPrograms(program, world));
+  const int64_t free = FreeForArena(program, device, world);
+  LS_TRY(world.Agree(program.arena_bytes <= free ? OkStatus() : DoesNotFit(program, device, free)));
+  if (!connections) connections = std::make_shared<Connections>(device);
+  LS_TRY(connections->Connect(program, world));
+  return Over(std::move(connections), program, device, world);
+}
 
-  // A host overcommits memory, and all of its ranks draw on that one pool.
-  const int64_t on_host = world.Host().Sum(program.arena_bytes);
-  const int64_t free = device.FreeBytes();
-  const bool on_cpu = device.kind() == DeviceKind::kCpu;
-  const double share =
-      on_cpu ? static_cast<double>(program.arena_bytes) / static_cast<double>(on_host) : 1;
-  const auto own = static_cast<int64_t>(share * static_cast<double>(free));
-  Memory arena = program.arena_bytes <= own ? device.Allocate(program.arena_bytes) : nullptr;
-  LS_TRY(world.Agree(arena ? OkStatus() : DoesNotFit(program, device, own)));
+StatusOr<std::unique_ptr<Executor>> Executor::Over(std::shared_ptr<Connections> connections,
+                                                   const Program& program, Device& device,
+                                                   const World& world) {
+  const int64_t free = FreeForArena(program, device, world);
+  Memory arena = program.arena_bytes <= free ? device.Allocate(program.arena_bytes) : nullptr;
+  LS_TRY(world.Agree(arena ? OkStatus() : DoesNotFit(program, device, free)));
 
   std::unique_ptr<Store> store;
   int host_threads = 1;
@@ -86,27 +84,31 @@ StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Dev
     host_threads = Machine(/*with_devices=*/false).ShareOfCores(host);
     LS_ASSIGN(store, OpenStore(program, device, world, host));
   }
-  std::unique_ptr<Executor> executor(
-      new Executor(program, device, std::move(arena), std::move(store), host_threads));
-  executor->ConnectGroups(world);
-  return executor;
+  return std::unique_ptr<Executor>(new Executor(program, device, std::move(connections),
+                                                std::move(arena), std::move(store), host_threads));
 }
 
-Executor::Executor(const Program& program, Device& device, Memory arena,
-                   std::unique_ptr<Store> store, int host_threads)
+Executor::Executor(const Program& program, Device& device, std::shared_ptr<Connections> connections,
+                   Memory arena, std::unique_ptr<Store> store, int host_threads)
     : program_(program),
       device_(device),
+      connections_(std::move(connections)),
       arena_(std::move(arena)),
       store_(std::move(store)),
       host_threads_(host_threads),
-      counts_(program.Bytes(Role::kCounts)),
+      counts_(device.AllocateOnHost(std::max<int64_t>(program.Bytes(Role::kCounts), 1))),
       compute_(device.NewStream(Device::Purpose::kCompute)),
       handover_(device.NewEvent()),
       recorder_(device, program.groups) {
+  LS_CHECK(counts_ && "no host memory for the counts of routed rows");
   for (const Buffer& buffer : program.buffers) {
-    std::byte* base = buffer.role == Role::kCounts ? counts_.data() : arena_.get();
+    std::byte* base = buffer.role == Role::kCounts ? counts_.get() : arena_.get();
     if (buffer.offloaded) base = store_->address();
     addresses_.push_back(buffer.offset < 0 || base == nullptr ? nullptr : base + buffer.offset);
+  }
+  for (int i = 0; const GroupUsage& usage : UsageOfGroups(program)) {
+    if (usage.any) streams_[i] = device.NewStream(PurposeOf(static_cast<Group>(i)));
+    ++i;
   }
   compute_->Zero(arena_.get(), program.lasting_bytes);
 }
@@ -117,47 +119,14 @@ void Executor::Clear() {
   if (store_) store_->Clear();
 }
 
-void Executor::ConnectGroups(const World& world) {
-  for (int i = 0; i < kGroups; ++i) {
-    const auto group = static_cast<Group>(i);
-    const Usage usage = UsageOf(program_, group);
-    if (IsLocal(group) && usage.any) {
-      constexpr std::array kPurposes = {Device::Purpose::kFetch, Device::Purpose::kPut,
-                                        Device::Purpose::kHostWork};
-      comms_[i].stream = device_.NewStream(kPurposes[i - static_cast<int>(Group::kFetch)]);
-    }
-    if (IsLocal(group) || !world.Any(usage.any)) continue;
-    const World members = world.Split(program_.groups[group].leader);
-    if (!members.Any(usage.any)) continue;
-    comms_[i] = {Connect(members, program_.collectives, device_, traffic_),
-                 device_.NewStream(Device::Purpose::kCommunication)};
-    WarmUp(usage.peers, members.Any(usage.collectives), comms_[i]);
-  }
-  traffic_ = {};
-}
-
-// NCCL connects ranks when they first talk, and blocks the host to do so. Doing it now keeps that
-// out of a step.
-void Executor::WarmUp(const std::set<int>& peers, bool reduces, const CommStream& comm) {
-  const Tensor totals = Bind(program_.io.totals);
-  std::vector<Transfer> transfers;
-  for (const int peer : peers) {
-    transfers.push_back({peer, true, totals.Rows(0, 1)});
-    transfers.push_back({peer, false, totals.Rows(1, 1)});
-  }
-  compute_->Synchronize();
-  if (reduces) comm.communicator->AllReduce(totals, totals, *comm.stream);
-  if (!peers.empty()) comm.communicator->SendRecv(transfers, *comm.stream);
-  comm.stream->Synchronize();
-}
-
 void Executor::Run(const Routine& routine) {
   std::erase_if(observers_, [](const auto& observer) { return observer.expired(); });
   const std::vector<Observation> observers(observers_.begin(), observers_.end());
   for (const Instruction& instruction : routine) {
     recorder_.Issuing(instruction);
-    CommStream& comm = comms_[static_cast<int>(instruction.group)];
-    Stream& stream = instruction.communicates() ? *comm.stream : *compute_;
+    AwaitDownloads(instruction);
+    Stream& stream =
+        instruction.communicates() ? *streams_[static_cast<int>(instruction.group)] : *compute_;
     for (const int earlier : instruction.after) stream.Wait(recorder_.EndOf(routine[earlier]));
     if (instruction.communicates()) {
       compute_->Record(*handover_);
@@ -169,33 +138,51 @@ void Executor::Run(const Routine& routine) {
     }
     if (instruction.communicates()) {
       recorder_.Begin(instruction, stream);
-      Communicate(instruction, comm);
+      Communicate(instruction, stream);
     } else {
-      const Buffer& scratch = instruction.scratch;
-      if (scratch.bytes > 0)
-        stream.LendScratch({arena_.get() + scratch.offset, static_cast<size_t>(scratch.bytes)});
-      instruction.kernel->Launch(stream, instruction.operands, addresses_);
-      stream.LendScratch({});
+      Launch(instruction);
     }
     for (const Observation& hooks : observers) {
       if (hooks->after) hooks->after(instruction, stream);
     }
     if (instruction.communicates()) recorder_.End(instruction, stream);
   }
-  for (const CommStream& comm : comms_) {
-    if (!comm.stream) continue;
-    comm.stream->Record(*handover_);
+  for (const std::shared_ptr<Stream>& stream : streams_) {
+    if (!stream) continue;
+    stream->Record(*handover_);
     compute_->Wait(*handover_);
   }
 }
 
-void Executor::Communicate(const Instruction& instruction, const CommStream& comm) const {
-  if (IsLocal(instruction.group)) return RunLocally(instruction, *comm.stream);
-  if (instruction.collective == Collective::kSendRecv || instruction.uneven()) {
-    return comm.communicator->SendRecv(TransfersOf(instruction), *comm.stream);
+void Executor::Launch(const Instruction& kernel) {
+  if (const Buffer& scratch = kernel.scratch; scratch.bytes > 0)
+    compute_->LendScratch({arena_.get() + scratch.offset, static_cast<size_t>(scratch.bytes)});
+  kernel.kernel->Launch(*compute_, kernel.operands, addresses_);
+  compute_->LendScratch({});
+  if (kernel.kernel->traits().downloads)
+    compute_->Record(*(downloads_[kernel.operands.back().tensor.buffer] = device_.NewEvent()));
+}
+
+void Executor::AwaitDownloads(const Instruction& instruction) {
+  for (const Operand& operand : instruction.operands) {
+    if (const auto download = downloads_.extract(operand.tensor.buffer))
+      download.mapped()->Synchronize();
   }
-  comm.communicator->Run(instruction.collective, Bind(instruction.operands[0].tensor),
-                         Bind(instruction.operands[1].tensor), *comm.stream);
+}
+
+void Executor::Communicate(const Instruction& instruction, Stream& stream) const {
+  if (IsLocal(instruction.group)) return RunLocally(instruction, stream);
+  Communicator& communicator = (*connections_)[instruction.group];
+  if (instruction.collective == Collective::kSendRecv || instruction.uneven())
+    return communicator.SendRecv(TransfersOf(instruction), stream);
+  communicator.Run(instruction.collective, Bind(instruction.operands[0].tensor),
+                   Bind(instruction.operands[1].tensor), stream);
+}
+
+FlightRecord Executor::Whereabouts() {
+  FlightRecord record = recorder_.Read();
+  record.fault = connections_->Fault();
+  return record;
 }
 
 // Enqueues offloading's work: a fetch, a put, or a kernel on the host.
@@ -223,10 +210,9 @@ std::vector<Transfer> Executor::TransfersOf(const Instruction& instruction) cons
   }
   const int members = instruction.uneven() ? program_.groups[instruction.group].size : 0;
   for (int peer = 0; peer < members; ++peer) {
-    for (const size_t side : {0, 1}) {
-      const Tensor rows =
-          operand(side).Part(peer, members).Rows(0, operand(2 + side).data<int>()[peer]);
-      if (rows) transfers.push_back({peer, side == 0, rows});
+    for (size_t i = 0; i < instruction.operands.size(); i += i % 4 == 0 ? 1 : 3) {  // in, out
+      const Tensor rows = operand(i).Part(peer, members).Rows(0, operand(i + 2).data<int>()[peer]);
+      if (rows) transfers.push_back({peer, !instruction.operands[i].written, rows});
     }
   }
   return transfers;

@@ -2,15 +2,14 @@
 
 #include <array>
 #include <functional>
+#include <map>
 #include <memory>
-#include <set>
-#include <utility>
 #include <vector>
 
 #include "core/device/store.h"
 #include "core/status.h"
-#include "dist/collectives/communicator.h"
 #include "graph/program.h"
+#include "runtime/connections.h"
 #include "runtime/flight_recorder.h"
 
 namespace lockstep {
@@ -25,16 +24,21 @@ class Executor {
   };
   using Observation = std::shared_ptr<const Hooks>;
 
-  // Checks the ranks' Programs against each other, takes all the memory that this one needs, and
-  // connects its groups. Collective.
-  static StatusOr<std::unique_ptr<Executor>> Create(const Program& program, Device& device,
-                                                    const World& world);
+  // Checks the ranks' Programs against each other, connects its groups, and takes all the memory
+  // that this one needs. Collective.
+  static StatusOr<std::unique_ptr<Executor>> Create(
+      const Program& program, Device& device, const World& world,
+      std::shared_ptr<Connections> connections = nullptr);
+  // Takes the memory, and trusts that the connections are all that the Program needs. Collective.
+  static StatusOr<std::unique_ptr<Executor>> Over(std::shared_ptr<Connections> connections,
+                                                  const Program& program, Device& device,
+                                                  const World& world);
 
   // Issues the routine. Later work on stream() follows all of it.
   void Run(const Routine& routine);
 
   // The bytes sent since the last call.
-  Traffic TakeTraffic() { return std::exchange(traffic_, {}); }
+  Traffic TakeTraffic() { return connections_->TakeTraffic(); }
 
   Stream& stream() { return *compute_; }
   // Memory that holds nothing between routines.
@@ -57,20 +61,16 @@ class Executor {
 
   // The hooks are called, after those of earlier observers, while the result is kept.
   [[nodiscard]] Observation Observe(Hooks hooks);
-  FlightRecorder& recorder() { return recorder_; }
+  // Where this rank is, and whether its connections hold. Any thread may ask.
+  FlightRecord Whereabouts();
 
  private:
-  // A group's communicator and the stream that it works on.
-  struct CommStream {
-    std::unique_ptr<Communicator> communicator;
-    std::shared_ptr<Stream> stream;
-  };
-
-  Executor(const Program& program, Device& device, Memory arena, std::unique_ptr<Store> store,
-           int host_threads);
-  void ConnectGroups(const World& world);
-  void WarmUp(const std::set<int>& peers, bool reduces, const CommStream& comm);
-  void Communicate(const Instruction& instruction, const CommStream& comm) const;
+  Executor(const Program& program, Device& device, std::shared_ptr<Connections> connections,
+           Memory arena, std::unique_ptr<Store> store, int host_threads);
+  void Launch(const Instruction& kernel);
+  // Blocks the host until the downloads that the instruction uses have arrived.
+  void AwaitDownloads(const Instruction& instruction);
+  void Communicate(const Instruction& instruction, Stream& stream) const;
   void RunLocally(const Instruction& instruction, Stream& stream) const;
   int64_t StoreOffset(const Tensor& t) const {
     return program_.buffers[t.buffer].offset + t.offset;
@@ -79,15 +79,16 @@ class Executor {
 
   const Program& program_;
   Device& device_;
+  std::shared_ptr<Connections> connections_;
   Memory arena_;
   std::unique_ptr<Store> store_;  // null if nothing is offloaded
   int host_threads_;              // of the kernels that update on the host
-  std::vector<std::byte> counts_;
+  Memory counts_;
   std::vector<std::byte*> addresses_;  // by buffer
   std::shared_ptr<Stream> compute_;
-  Traffic traffic_;
-  std::array<CommStream, kGroups> comms_;
+  std::array<std::shared_ptr<Stream>, kGroups> streams_;  // of the groups in use
   std::unique_ptr<Event> handover_;
+  std::map<int, std::unique_ptr<Event>> downloads_;  // on their way, by the buffer that they fill
   FlightRecorder recorder_;
   std::vector<std::weak_ptr<const Hooks>> observers_;
 };

@@ -55,8 +55,8 @@ class FlightRecorder {
   std::unordered_map<const Instruction*, Marks> marks_;
   std::atomic<const Instruction*> last_issued_ = nullptr;
   int64_t serial_ = 0;
-  std::mutex
-      mutex_;  // guards the lanes; a GPU whose queue is full blocks Record, so that is outside
+  // The mutex guards the lanes. A GPU whose queue is full blocks Record, so that is called outside.
+  std::mutex mutex_;
   std::array<Lane, kGroups> lanes_;
 };
 

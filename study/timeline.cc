@@ -4,6 +4,8 @@
 #include <cmath>
 #include <map>
 
+#include "parallel/pipeline/schedule.h"
+
 namespace lockstep {
 namespace {
 
@@ -27,7 +29,14 @@ void Add(Timeline::Pass kernel, bool deferred, std::vector<Timeline::Pass>& pass
 StatusOr<Timeline> Timeline::Measured(const std::string& dir, const Json& setup) {
   LS_ASSIGN(Json trace, ReadJsonObject(dir + "/trace.json"));
   const Json parallel = setup.value("parallel", Json());
-  const double stage_ranks = NumberAt(parallel, "tensor") * NumberAt(parallel, "context");
+  // The distance between stages' ranks. Runs that do not give it had the data ranks outermost.
+  const double stage_ranks = parallel.contains("stage_ranks")
+                                 ? NumberAt(parallel, "stage_ranks")
+                                 : NumberAt(parallel, "tensor") * NumberAt(parallel, "context");
+  const auto schedule =
+      std::find(kScheduleNames.begin(), kScheduleNames.end(), TextAt(parallel, "schedule"));
+  const bool deferred =
+      DefersWeightGradients(static_cast<PipelineSchedule>(schedule - kScheduleNames.begin()));
   std::map<double, std::vector<Pass>> by_stage;
   double busy = 0;
   double end = 0;
@@ -43,8 +52,8 @@ StatusOr<Timeline> Timeline::Measured(const std::string& dir, const Json& setup)
         kPhaseNames.begin();
     const auto micro_batch =
         static_cast<int>(std::fmin(std::fmax(NumberAt(origin, "micro_batch"), -1), INT32_MAX));
-    Add({static_cast<Phase>(phase), micro_batch, start, start + seconds},
-        TextAt(parallel, "schedule") == "zero-bubble", by_stage[stage]);
+    Add({static_cast<Phase>(phase), micro_batch, start, start + seconds}, deferred,
+        by_stage[stage]);
     busy += seconds;
     end = std::max(end, start + seconds);
   }
@@ -61,7 +70,7 @@ Timeline Timeline::Simulated(const Plan& plan) {
                                    {"exposed communication", plan.exposed_s},
                                    {"bubble", plan.bubble_s}},
                        .simulated = true};
-  const bool deferred = plan.job.settings.parallel.schedule == PipelineSchedule::kZeroBubble;
+  const bool deferred = DefersWeightGradients(plan.job.settings.parallel.schedule);
   for (const Plan::Stage& stage : plan.stages) {
     std::vector<Pass>& passes = timeline.stages.emplace_back();
     for (const auto& [i, start, end] : stage.spans) {

@@ -95,6 +95,9 @@ Line ToJson(const Amendment& amendment) {
 
 std::string SetupLine(const Job& job, const Setup& setup) {
   Settings settings = job.settings;
+  settings.parallel.tensor_pieces = job.overlap.tensor_pieces;
+  settings.parallel.overlap_passes = job.overlap.passes ? Toggle::kOn : Toggle::kOff;
+  settings.parallel.expert_slices = job.ExpertSlices();
   Line parallel = {{"data", job.mesh.data}};
   for (const Key& key : Keys(settings)) {
     if (key.name.starts_with("parallel.") && key.name != "parallel.switches")
@@ -104,7 +107,8 @@ std::string SetupLine(const Job& job, const Setup& setup) {
   if (settings.parallel.shard_group == 0) parallel["shard_group"] = job.mesh.replicas();
   if (settings.parallel.ranks_per_node == 0)
     parallel["ranks_per_node"] = job.hardware.ranks_per_node;
-  parallel.update({{"weight_shards", shards.weights},
+  parallel.update({{"stage_ranks", job.mesh.stage_ranks()},
+                   {"weight_shards", shards.weights},
                    {"gradient_shards", shards.gradients},
                    {"optimizer_shards", shards.optimizer}});
   Line memory;

@@ -4,8 +4,10 @@
 
 #include "checkpoint/restore.h"
 #include "config/read_settings.h"
+#include "core/bytes.h"
 #include "core/log.h"
 #include "dist/topology/host_checks.h"
+#include "plan/overlap.h"
 #include "plan/search.h"
 #include "train/agreement.h"
 #include "train/history/past.h"
@@ -13,15 +15,19 @@
 namespace lockstep {
 namespace {
 
+double LeastFreeGib(const Cluster& cluster) {
+  const Device& device = *cluster.device;
+  const int sharers = device.kind() == DeviceKind::kCpu ? cluster.world.Host().size() : 1;
+  return static_cast<double>(cluster.world.Min(device.FreeBytes() / sharers)) / kGib;
+}
+
 StatusOr<ClusterSpec> SpecOf(const Cluster& cluster, const std::string& name) {
   const Device& device = *cluster.device;
   StatusOr<ClusterSpec> spec = FindCluster(name.empty() ? "local" : name);
   if (absl::IsNotFound(spec.status()) || (spec.ok() && spec->kind != device.kind()))
     spec = NominalCluster(device, cluster.ranks_per_node);
   LS_TRY(cluster.world.Agree(spec.status()));
-  const int sharers = device.kind() == DeviceKind::kCpu ? cluster.world.Host().size() : 1;
-  const int64_t least_free = cluster.world.Min(device.FreeBytes() / sharers);
-  spec->memory_gib = static_cast<double>(least_free) / kGib;
+  spec->memory_gib = LeastFreeGib(cluster);
   if (spec->fp8_tflops == 0) spec->fp8_tflops = spec->bf16_tflops;
   return spec;
 }
@@ -38,47 +44,85 @@ StatusOr<Settings> WithBestLayout(const Settings& settings, const Model& model,
   return WithOverrides(settings, absl::StrSplit(words, '\n'));
 }
 
-// Each rank finds the recomputation that it needs, and its stage takes the most among its ranks.
-void FitRecomputation(const ClusterSpec& spec, const World& world, Job& job) {
-  CompileToFit(job, world.rank(), Fabric(job, spec), spec);
+// Hosts may have measured `local` apart, so all take the root's choice.
+void AgreeOnOverlap(const ClusterSpec& spec, bool room, const World& world, Job& job) {
+  if (world.is_root()) ChooseOverlap(spec, room, job);
+  const std::string bytes = world.Broadcast(PackValue(job.overlap));
+  std::string_view unread = bytes;
+  job.overlap = UnpackValue<Overlap>(unread);
+}
+
+// Whether the job fits on all ranks. Each finds the recomputation that it needs, and its stage
+// takes the most among its ranks.
+bool FitOnAll(const ClusterSpec& spec, const World& world, Job& job) {
+  const Fabric fabric(job, spec);
+  std::ranges::fill(job.recompute_steps, 0);
+  const Program program = CompileToFit(job, world.rank(), fabric, spec);
   const int own = job.mesh.StageOf(world.rank());
   for (int stage = 0; stage < job.mesh.pipeline; ++stage)
     job.recompute_steps[stage] = world.Max(stage == own ? job.recompute_steps[own] : 0);
+  return !world.Any(!Footprint::Of(program, job, fabric, spec).Fits(job.settings, spec.memory_gib));
 }
 
-// The job on these ranks, with what was `auto` decided by the cluster's figures and the memory that
-// is free. Collective.
-StatusOr<Job> ChooseJob(const Settings& settings, const Model& model, const Cluster& cluster) {
-  const World& world = cluster.world;
-  const Hardware hardware = {cluster.device->target(), world.size(), cluster.ranks_per_node};
-  if (!settings.parallel.automatic && settings.memory.recompute != Recompute::kAuto &&
-      settings.memory.offload.empty())
-    return world.Agree(ResolveJob(settings, model, hardware));
+// Connects the job's groups, and puts the memory that they leave in the place of their prices.
+Status ConnectAndMeasure(Start& start, ClusterSpec& spec) {
+  const World& world = start.cluster.world;
+  Job brief = start.job;  // which has the same messages, and compiles sooner
+  brief.settings.data.global_batch = brief.mesh.data * brief.settings.data.micro_batch;
+  start.connections = std::make_shared<Connections>(*start.cluster.device);
+  LS_TRY(start.connections->Connect(Compile(brief, world.rank()).program, world));
+  spec.memory_gib = LeastFreeGib(start.cluster);
+  spec.group_gib = spec.within.peer_gib = spec.between.peer_gib = 0;
+  return OkStatus();
+}
 
-  LS_ASSIGN(const ClusterSpec spec, SpecOf(cluster, settings.plan.cluster));
-  LS_ASSIGN(const Settings chosen, settings.parallel.automatic
-                                       ? WithBestLayout(settings, model, hardware, spec, world)
-                                       : settings);
-  LS_ASSIGN(Job job, world.Agree(ResolveJob(chosen, model, hardware)));
+// Resolves the job on these ranks, with what was `auto` decided by the cluster's figures and the
+// memory that is free. Collective.
+Status ChooseJob(Settings settings, const Model& model, bool connects, Start& start) {
+  const World& world = start.cluster.world;
+  const Hardware hardware = {start.cluster.device->target(), world.size(),
+                             start.cluster.ranks_per_node};
+  if (settings.parallel.automatic) {
+    LS_ASSIGN(const ClusterSpec spec, SpecOf(start.cluster, settings.plan.cluster));
+    LS_ASSIGN(settings, WithBestLayout(settings, model, hardware, spec, world));
+    settings.memory.recompute = Recompute::kAuto;  // less may be free than the search took to be
+  }
+  Job& job = start.job;
+  LS_ASSIGN(job, world.Agree(ResolveJob(settings, model, hardware)));
+  const bool recomputes_to_fit = settings.memory.recompute == Recompute::kAuto;
+  if (!recomputes_to_fit && settings.memory.offload.empty() && !HasOverlapChoice(job))
+    return OkStatus();
+
+  LS_ASSIGN(ClusterSpec spec, SpecOf(start.cluster, settings.plan.cluster));
   ChooseUpdatePlace(spec, job);
-  UpdatePlace& place = job.settings.memory.update_on;  // hosts may have measured `local` apart
+  UpdatePlace& place = job.settings.memory.update_on;
   place = static_cast<UpdatePlace>(world.Max(static_cast<int>(place)));
-  if (chosen.memory.recompute == Recompute::kAuto) FitRecomputation(spec, world, job);
-  return job;
+  AgreeOnOverlap(spec, /*room=*/true, world, job);
+  const bool may_unpair = job.overlap.passes && settings.parallel.overlap_passes == Toggle::kAuto;
+  if (!recomputes_to_fit && !may_unpair) return OkStatus();
+
+  if (connects) LS_TRY(ConnectAndMeasure(start, spec));
+  if (!FitOnAll(spec, world, job) && may_unpair) {
+    AgreeOnOverlap(spec, /*room=*/false, world, job);
+    FitOnAll(spec, world, job);
+  }
+  return OkStatus();
 }
 
 }  // namespace
 
-StatusOr<Start> StartJob(const Settings& settings, const World& launched) {
+StatusOr<Start> StartJob(const Settings& settings, const World& launched, bool connects) {
   LS_TRY(CheckSameCommand(settings, launched));
   LS_ASSIGN(Model model, launched.Agree(ResolveModel(settings.model)));
   KeepSavedRouting([&] { return FilesOfStartingPoint(settings); }, launched, model);
-  LS_ASSIGN(Cluster cluster, Cluster::Join(settings, launched));
-  for (const Status& own : CheckHost(launched, cluster.device->kind())) {
+  LS_ASSIGN(Cluster joined, Cluster::Join(settings, launched));
+  for (const Status& own : CheckHost(launched, joined.device->kind())) {
     const Status first = launched.Agree(own);
     if (!first.ok() && launched.is_root()) Log(Cat("warning: ", first.message()));
   }
-  LS_ASSIGN(const Job job, ChooseJob(settings, model, cluster));
+  Start start = {std::move(joined)};
+  LS_TRY(ChooseJob(settings, model, connects, start));
+  const auto& [cluster, job, connections] = start;
   if (job.fp8()) {
     LS_TRY(launched.Agree(
         cluster.device->HasFp8()
@@ -91,7 +135,7 @@ StatusOr<Start> StartJob(const Settings& settings, const World& launched) {
             " crosses nodes, which is slow; sizes that divide ", cluster.ranks_per_node,
             " do not"));
   }
-  return Start{std::move(cluster), job};
+  return start;
 }
 
 }  // namespace lockstep

@@ -81,7 +81,9 @@ Status KeepLandmarks(const ResumePoint& resume_point, const Settings& settings,
   return OkStatus();
 }
 
-Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) {
+Status TrainWatched(const Start& start, Watchdog& watchdog) {
+  const Job& job = start.job;
+  const Cluster& cluster = start.cluster;
   const Settings& settings = job.settings;
   const World& world = cluster.world;
   LS_ASSIGN(Inputs inputs, Inputs::Open(job, &world));
@@ -90,8 +92,9 @@ Status TrainWatched(const Job& job, const Cluster& cluster, Watchdog& watchdog) 
   // A folder is made only for a job that will run.
   RunFolder folder(ExpandHome(settings.run.dir), world);
   LS_TRY(folder.Lock(/*only_if_it_exists=*/true));
-  LS_ASSIGN(const auto trainer, Trainer::Create(job, *cluster.device, world));
-  watchdog.Follow([&] { return trainer->executor().recorder().Read(); });
+  LS_ASSIGN(const auto trainer,
+            Trainer::Create(job, *cluster.device, world, {}, start.connections));
+  watchdog.Follow([&] { return trainer->executor().Whereabouts(); });
   const absl::Cleanup let_go = [&] { watchdog.Follow(nullptr); };
   watchdog.EnterSlow("loading weights");
   LS_ASSIGN(ResumePoint resume_point, Begin(*trainer, inputs, world));
@@ -129,7 +132,7 @@ StatusOr<Start> StartWithInherited(const Settings& asked, const World& world) {
       absl::StrSplit(world.Broadcast(world.is_root() ? Join(InheritedSettings(asked), "\n") : ""),
                      '\n', absl::SkipEmpty());
   LS_ASSIGN(const Settings settings, WithOverrides(asked, words));
-  StatusOr<Start> start = StartJob(settings, world);
+  StatusOr<Start> start = StartJob(settings, world, /*connects=*/true);
   const std::string message(start.status().message());
   if (settings.data.global_batch == asked.data.global_batch ||
       message.find("data.global_batch") == std::string::npos)
@@ -152,7 +155,7 @@ Status Train(const Settings& settings, const World& launched) {
     WriteText(dir + "/last-collectives.txt", diagnosis.collectives).IgnoreError();
   });
   deadline.reset();
-  return TrainWatched(start.job, start.cluster, watchdog);
+  return TrainWatched(start, watchdog);
 }
 
 }  // namespace lockstep

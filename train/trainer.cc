@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <random>
+#include <utility>
 
 #include "checkpoint/logical.h"
 #include "checkpoint/restore.h"
@@ -19,17 +21,26 @@ std::vector<std::vector<double>> StepResult::ExpertLoads() const {
   return loads;
 }
 
-Trainer::Trainer(const Job& job, const World& world, const CompileOptions& options)
-    : job_(job), world_(world), compiled_(Compile(job, world.rank(), options)) {}
+Trainer::Trainer(const Job& job, int rank, const World& world, const CompileOptions& options)
+    : job_(job), world_(world), compiled_(Compile(job, rank, options)) {}
 
 StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Job& job, Device& device,
                                                    const World& world,
-                                                   const CompileOptions& options) {
+                                                   const CompileOptions& options,
+                                                   std::shared_ptr<Connections> connections) {
   if (job.device() == DeviceKind::kCuda) LS_TRY(world.Agree(kernels::CheckCudnn()));
-  std::unique_ptr<Trainer> t(new Trainer(job, world, options));
-  LS_ASSIGN(t->executor_, Executor::Create(t->program(), device, world));
+  std::unique_ptr<Trainer> t(new Trainer(job, world.rank(), world, options));
+  LS_ASSIGN(t->executor_, Executor::Create(t->program(), device, world, std::move(connections)));
   if (job.purpose == Job::kTrain && job.settings.run.deterministic)
     LS_TRY(CheckRepeatability(*t, world));
+  return t;
+}
+
+StatusOr<std::unique_ptr<Trainer>> Trainer::AsRank(int rank, const Job& job, Device& device,
+                                                   const World& alone,
+                                                   std::shared_ptr<Connections> connections) {
+  std::unique_ptr<Trainer> t(new Trainer(job, rank, alone, {.fixed_routing = true}));
+  LS_ASSIGN(t->executor_, Executor::Over(std::move(connections), t->program(), device, alone));
   return t;
 }
 
@@ -127,6 +138,19 @@ std::map<std::string, std::vector<double>> Trainer::ReadMetrics() {
     first += metric.size;
   }
   return metrics;
+}
+
+Batch RandomTokens(const Job& job, int rank) {
+  const DataSettings& data = job.settings.data;
+  const int64_t sequences = data.global_batch / job.mesh.data;
+  Batch batch = {.first_sample = job.mesh.DataIndex(rank) * sequences};
+  std::mt19937_64 random(batch.first_sample);
+  for (int64_t i = 0; i < sequences * data.seq_len; ++i) {
+    batch.ids.push_back(static_cast<int32_t>(random() % job.model.vocab));
+    batch.targets.push_back(static_cast<int32_t>(random() % job.model.vocab));
+  }
+  if (data.mask_documents) batch.ends.assign(batch.ids.size(), static_cast<int32_t>(data.seq_len));
+  return batch;
 }
 
 }  // namespace lockstep

@@ -39,9 +39,13 @@ class Trainer {
  public:
   // Initialize or Restore must follow. The device must outlive the Trainer. With run.deterministic,
   // refuses a job whose step does not give the same bits twice.
-  static StatusOr<std::unique_ptr<Trainer>> Create(const Job& job, Device& device,
-                                                   const World& world,
-                                                   const CompileOptions& options = {});
+  static StatusOr<std::unique_ptr<Trainer>> Create(
+      const Job& job, Device& device, const World& world, const CompileOptions& options = {},
+      std::shared_ptr<Connections> connections = nullptr);
+  // One rank of a larger job, with even routing, whose peers the connections imitate.
+  static StatusOr<std::unique_ptr<Trainer>> AsRank(int rank, const Job& job, Device& device,
+                                                   const World& alone,
+                                                   std::shared_ptr<Connections> connections);
 
   // Starts from the weights in the model's folder if there are any, else from random ones.
   Status Initialize();
@@ -69,7 +73,7 @@ class Trainer {
   Executor& executor() { return *executor_; }
 
  private:
-  Trainer(const Job& job, const World& world, const CompileOptions& options);
+  Trainer(const Job& job, int rank, const World& world, const CompileOptions& options);
   void Feed(const Batch& batch);
   void Write(const Tensor& scalar, double value);
   // The sums of the metrics, by name.
@@ -82,5 +86,8 @@ class Trainer {
   bool pretrained_ = false;
   std::map<const TokenField*, int64_t> counts_;  // over the global batch that was fed last
 };
+
+// A rank's batch of random tokens.
+Batch RandomTokens(const Job& job, int rank);
 
 }  // namespace lockstep

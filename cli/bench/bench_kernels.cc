@@ -39,7 +39,7 @@ StatusOr<KernelSample> KernelSample::Take(Job job, Device& device, const World& 
 
 Status BenchKernels(const Settings& settings, const BenchOptions& options, const World& launched) {
   LS_ASSIGN(const Start start, StartJob(KernelSample::SettingsLike(settings), launched));
-  const auto& [cluster, job] = start;
+  const auto& [cluster, job, connections] = start;
   LS_ASSIGN(const KernelSample sample,
             KernelSample::Take(job, *cluster.device, cluster.world, options.repeats));
   if (cluster.world.is_root()) {

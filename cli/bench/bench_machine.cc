@@ -31,7 +31,7 @@ void TakeRates(const Rates& rates, const World& world, ClusterSpec& spec) {
   const auto tier = [&](const Rates::Link& link, int64_t ranks, const ClusterSpec::Tier& nominal) {
     return ClusterSpec::Tier{
         Mean(world, static_cast<double>(ranks) * link.bytes_per_s / 1e9, nominal.gb_s),
-        Mean(world, 1e6 * link.latency_s, nominal.latency_us)};
+        Mean(world, 1e6 * link.latency_s, nominal.latency_us), nominal.peer_gib};
   };
   spec.links = std::min(spec.links, spec.ranks_per_node);
   spec.within = tier(rates.within_node, 1, spec.within);
@@ -102,7 +102,8 @@ Status BenchMachine(const Settings& settings, const BenchOptions& options, const
         options.out.empty() ? LocalClusterPath() : ExpandHome(options.out);
     const std::string text = Cat(
         "# By `lockstep bench machine` on ", world.size(), world.size() == 1 ? " rank" : " ranks",
-        ". What they could not measure is nominal.\nformat = 1\n\n", ToToml(spec.Keys()));
+        ". What they could not measure is nominal.\nformat = ", ClusterSpec::kFormat, "\n\n",
+        ToToml(spec.Keys()));
     std::error_code ignored;
     std::filesystem::create_directories(path.parent_path(), ignored);
     Print(text);

@@ -13,6 +13,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/matmul.h"
 #include "kernels/random.h"
+#include "kernels/stand_in.h"
 
 namespace lockstep {
 namespace {
@@ -96,6 +97,33 @@ class Meter {
       stream_->Synchronize();
     }
     return flops / watch.seconds();
+  }
+
+  // The same share for one device, beside a stand-in for NCCL's kernels. What a GEMM loses depends
+  // on its length and on the collective's, so this is the mean of four cases.
+  double SpeedBesideStandIns() {
+    const auto network = device_.NewStream(Device::Purpose::kCommunication);
+    const auto event = device_.NewEvent();
+    double kept = 0;
+    for (const int64_t parts : {1, 8}) {
+      kernels::Matmul gemm = Gemm(DType::kBf16);
+      gemm.a = gemm.a.Cols(0, gemm.a.cols / parts);
+      gemm.b = gemm.b.Cols(0, gemm.b.cols / parts);
+      const auto seconds_beside = [&](double held) {
+        return 1 / CallsPerSecond([&] {
+                 stream_->Record(*event);
+                 network->Wait(*event);
+                 if (held > 0) kernels::Launch(*network, kernels::StandIn{.seconds = held});
+                 network->Record(*event);
+                 for (int64_t i = 0; i < parts; ++i) kernels::Launch(*stream_, gemm);
+                 stream_->Wait(*event);
+               });
+      };
+      const double alone = seconds_beside(0);
+      for (const double held : {0.3 * alone, 0.9 * alone})
+        kept += (1 - (seconds_beside(held) - alone) / held) / 4;
+    }
+    return kept;
   }
 
   // `ring` holds this rank. Its edges take turns, so that no rank has two partners at once.
@@ -215,6 +243,8 @@ StatusOr<Rates> Rates::Measure(const Cluster& cluster) {
   Rates rates = {.copy = meter.Copy()};
   rates.fp32 = meter.Matmul(DType::kF32);
   rates.bf16 = meter.Matmul(DType::kBf16);
+  if (world.size() == 1 && cluster.device->kind() == DeviceKind::kCuda)
+    rates.beside_messages = meter.SpeedBesideStandIns();
   if (world.size() == 1) return rates;
   Traffic traffic;
   const auto communicator = ConnectFlat(world, cluster.device->kind(), traffic);

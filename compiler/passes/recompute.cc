@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -54,10 +55,27 @@ class Recomputer {
       }
       begin = end;
     }
-    tape_.instructions = std::move(edited);
+    tape_.instructions = WithoutIdleRepeats(std::move(edited));
   }
 
  private:
+  // A node is repeated for what it saves, and its own result may be of no use: the experts' second
+  // GEMM and the way back from them, for one.
+  Routine WithoutIdleRepeats(Routine routine) const {
+    std::vector<bool> used(tape_.buffers.size(), true);
+    for (const auto& [original, again] : again_) used[again] = false;
+    Routine kept;
+    for (Instruction& i : std::views::reverse(routine)) {
+      const auto is_needed = [&](const Operand& o) { return o.written && used[o.tensor.buffer]; };
+      const bool sends = !i.kernel && i.collective == Collective::kSendRecv;
+      if (!sends && std::ranges::none_of(i.operands, is_needed)) continue;
+      for (const Operand& operand : i.operands) used[operand.tensor.buffer] = true;
+      kept.push_back(std::move(i));
+    }
+    std::ranges::reverse(kept);
+    return kept;
+  }
+
   // Any use counts: the loss reads its input only in the backward pass.
   void KeepWhatCrossesLayers(const Graph& graph, const UseDef& use_def) {
     for (int buffer = 0; buffer < std::ssize(writers_); ++buffer) {

@@ -25,6 +25,8 @@ class Event {
 
   // Whether the stream has got there. Any thread may ask.
   virtual bool Reached() const = 0;
+  // Blocks the host until it has.
+  virtual void Synchronize() const = 0;
 };
 
 // A queue of work that runs in order.

@@ -30,6 +30,7 @@ class Meter : public Communicator {
     for (const Transfer& t : transfers) Count(t.peer, t.is_send ? t.tensor.bytes() : 0);
     inner_->SendRecv(transfers, stream);
   }
+  std::string Fault() const override { return inner_->Fault(); }
 
  private:
   void CountRing(int64_t bytes) { Count((rank() + 1) % size(), bytes * (size() - 1) / size()); }

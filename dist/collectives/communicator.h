@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "config/enums.h"
@@ -41,6 +42,9 @@ class Communicator {
   // Part i of `in` goes to member i, and part i of `out` comes from it.
   virtual void AllToAll(const Tensor& in, const Tensor& out, Stream& stream);
 
+  // What the library reports of a connection that has failed, or nothing. Any thread may ask.
+  virtual std::string Fault() const { return ""; }
+
   // Runs any of the four collectives.
   void Run(Collective collective, const Tensor& in, const Tensor& out, Stream& stream);
 
@@ -48,7 +52,8 @@ class Communicator {
   int size() const { return size_; }
 
  protected:
-  explicit Communicator(const World& members) : rank_(members.rank()), size_(members.size()) {}
+  Communicator(int rank, int size) : rank_(rank), size_(size) {}
+  explicit Communicator(const World& members) : Communicator(members.rank(), members.size()) {}
 
  private:
   int rank_;

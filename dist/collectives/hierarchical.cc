@@ -63,6 +63,10 @@ class Hierarchical : public Communicator {
       network_ = device.NewStream(Device::Purpose::kNetwork);
   }
 
+  std::string Fault() const override {
+    return flat_->Fault() + node_->Fault() + (rail_ ? rail_->Fault() : "");
+  }
+
   // Each rail sums its share of a piece.
   void AllReduce(const Tensor& in, const Tensor& out, Stream& stream) override {
     if (!Chosen(Collective::kAllReduce, in)) return flat_->AllReduce(in, out, stream);

@@ -162,10 +162,13 @@ Diagnosis Diagnosis::Of(std::vector<FlightRecord> records, const std::vector<int
   const auto first = std::ranges::find(records, first_lost.value_or(-1), &FlightRecord::rank);
   Records dead;
   Records silent;
+  Records cut_off;
   for (const FlightRecord& record : records) {
-    if (record.state == FlightRecord::kDead && first != records.end() && record.host == first->host)
+    if (record.state == FlightRecord::kDead && first != records.end() &&
+        (record.host == first->host || !first->fault.empty()))
       dead.push_back(&record);
     if (record.state == FlightRecord::kSilent) silent.push_back(&record);
+    if (!record.fault.empty()) cut_off.push_back(&record);
   }
   const Records& lost = dead.empty() ? silent : dead;
   std::set<std::string> hosts;
@@ -174,9 +177,15 @@ Diagnosis Diagnosis::Of(std::vector<FlightRecord> records, const std::vector<int
   Diagnosis diagnosis = {.hosts = {hosts.begin(), hosts.end()},
                          .collectives = ListCollectives(records)};
   const char* how = dead.empty() ? " fell silent (stopped, or cut off) for run.timeout_s" : " died";
-  diagnosis.report = Cat(lost.empty() ? stall : NameWithHosts(lost) + how, ", so the job ends.",
-                         lost.empty() ? FindCause(records, diagnosis.hosts) : "",
-                         " The ranks were last here:", ListPositions(records, ranks));
+  if (!lost.empty()) {
+    diagnosis.report = Cat(NameWithHosts(lost), how, ", so the job ends.");
+  } else if (!cut_off.empty()) {  // either end of the link may be at fault, so no host is blamed
+    diagnosis.report = Cat(NameWithHosts(cut_off), " lost a connection, so the job ends. On rank ",
+                           cut_off[0]->rank, ", ", cut_off[0]->fault, ".");
+  } else {
+    diagnosis.report = Cat(stall, ", so the job ends.", FindCause(records, diagnosis.hosts));
+  }
+  diagnosis.report += " The ranks were last here:" + ListPositions(records, ranks);
   return diagnosis;
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 // The first letter of a line tells its kind. These go up the tree:
 constexpr char kBeat = 'b';    // POSITIONS SLOW QUIET of the subtree, and the sender's own position
-constexpr char kAlarm = 'a';   // the rank that is lost
+constexpr char kAlarm = 'a';   // the rank that is lost, or whose connection has failed
 constexpr char kRecord = 'r';  // a FlightRecord
 // These go down, and the last both ways.
 constexpr const char* kMonitorLives = ".";
@@ -98,6 +98,7 @@ void FailureDetector::AnswerRollCall() {
 
 void FailureDetector::Beat(double seconds_passed) {
   const auto [record, slow] = self_();
+  if (!record.fault.empty() && !is_deputy_) ToMonitor(Cat(kAlarm, record.rank));
   Digest digest = {Hash(record.position), slow};
   for (Watch& watch : watches_) {
     watch.silent += seconds_passed;

@@ -5,7 +5,7 @@
 namespace lockstep {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GroupProgress, group, leader, index, done, last, waits_in, peers)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FlightRecord, position, groups, rank, host, state, hidden)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FlightRecord, position, groups, rank, host, state, hidden, fault)
 
 std::string FlightRecord::ToLine() const { return Dump(Json(*this)); }
 

@@ -36,7 +36,8 @@ struct FlightRecord {
   int rank = 0;
   std::string host;
   State state = kAnswers;
-  int hidden = 0;  // the ranks that report through this one, if it is lost
+  int hidden = 0;     // the ranks that report through this one, if it is lost
+  std::string fault;  // of one of its connections
 };
 
 }  // namespace lockstep

@@ -9,9 +9,10 @@
 
 namespace lockstep {
 
-// Ends all ranks, with a diagnosis and exit status 1, if one dies or falls silent or if none moves.
-// Rank 0 monitors the job, and a deputy, on another host if there is one, monitors rank 0, each
-// through a tree of its own. A rank that hears from neither ends by itself.
+// Ends all ranks, with a diagnosis and exit status 1, if one dies, falls silent or loses a
+// connection, or if none moves. Rank 0 monitors the job, and a deputy, on another host if there is
+// one, monitors rank 0, each through a tree of its own. A rank that hears from neither ends by
+// itself.
 class Watchdog {
  public:
   using Listener = std::function<void(const Diagnosis&)>;

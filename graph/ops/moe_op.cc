@@ -1,18 +1,40 @@
 #include "graph/ops/moe_op.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "kernels/elementwise.h"
 
 namespace lockstep {
 namespace {
 
-void GiveRoom(Emitter& e, int64_t rows, kernels::Experts& k) {
-  k.rows = e.Temporary(k.x.dtype, rows, k.x.cols);
-  k.halves = e.Temporary(k.x.dtype, rows, 2 * k.down.cols);
-  k.hidden = e.Temporary(k.x.dtype, rows, k.down.cols);
+// The overflow is rare, so its windows are shorter than the saved one.
+constexpr int64_t kOverflowWindows = 4;
+
+void GiveRoom(Emitter& e, LocalExperts::Size size, kernels::Experts& k) {
+  const double fill =
+      std::min(static_cast<double>(size.expected) / static_cast<double>(size.saved), 1.0);
+  const auto room = [&](int64_t cols) {
+    return e.PartlyFilled(e.Temporary(k.x.dtype, size.saved, cols), fill);
+  };
+  k.rows = room(k.x.cols);
+  if (k.dy) k.drows = room(k.x.cols);
+  k.results = k.dy || size.with_inputs ? room(k.x.cols) : k.rows;
+  k.halves = room(2 * k.down.cols);
+  k.hidden = room(k.down.cols);
 }
 
-void AppendFirstWindow(const kernels::Experts& k, const Tensor& saved, Routine& routine) {
-  k.Window(0, saved, [&](const auto& kernel) { routine.push_back(Instruction::Of(kernel)); });
+// The kernel for the rows after those of `k`, if there can be any.
+Routine OverflowOf(Emitter& e, kernels::Experts k) {
+  if (!k.total) return {};
+  k.first = k.rows.rows;
+  const int64_t rows = CeilDiv(k.first, kOverflowWindows);
+  GiveRoom(e, {rows, rows}, k);
+  return {Instruction::Of(k)};
+}
+
+auto AppendingTo(Routine& routine) {
+  return [&routine](const auto& kernel) { routine.push_back(Instruction::Of(kernel)); };
 }
 
 // The chosen experts' down biases, by their weights, are one small GEMM where the tokens are.
@@ -49,9 +71,10 @@ class AllExpertsHere : public TokenDispatcher {
   }
 
   void Backward(Emitter& e, const Tensor& dweights) const override {
-    for (const Instruction& i : e.Memo<LocalExperts>().Backward(
-             e, e.Input(moe::kX), e.OutputGradient(), e.InputGradient(moe::kX), dweights))
-      e.Emit(i);
+    const LocalExperts::Gradients gradients = e.Memo<LocalExperts>().Backward(
+        e, e.Input(moe::kX), e.OutputGradient(), e.InputGradient(moe::kX), dweights);
+    for (const Instruction& i : gradients.inputs) e.Emit(i);
+    for (const Instruction& i : gradients.weights) e.Emit(i);
   }
 };
 
@@ -124,19 +147,15 @@ Routine LocalExperts::Forward(Emitter& e, const Tensor& x, const Tensor& weights
   forward_.curve = e.Memo<kernels::ClampedSwiGlu>();
   forward_.result = y;
   forward_.expected_rows = size.expected;
-  GiveRoom(e, size.saved, forward_);
-  Routine routine;
-  AppendFirstWindow(forward_, {}, routine);
-  if (forward_.total) {
-    kernels::Experts overflow = forward_;
-    overflow.halves = e.TemporaryLike(forward_.halves);
-    routine.push_back(Instruction::Of(overflow));
-  }
+  GiveRoom(e, size_ = size, forward_);
+  Routine routine = {Instruction::Of(forward_.SpreadInputs())};
+  forward_.Forward(AppendingTo(routine));
+  std::ranges::move(OverflowOf(e, forward_), std::back_inserter(routine));
   return routine;
 }
 
-Routine LocalExperts::Backward(Emitter& e, const Tensor& x, const Tensor& dy, const Tensor& dx,
-                               const Tensor& dweights) const {
+LocalExperts::Gradients LocalExperts::Backward(Emitter& e, const Tensor& x, const Tensor& dy,
+                                               const Tensor& dx, const Tensor& dweights) const {
   kernels::Experts k = forward_;
   k.x = x;
   k.dy = dy;
@@ -145,11 +164,14 @@ Routine LocalExperts::Backward(Emitter& e, const Tensor& x, const Tensor& dy, co
   k.dgate_up = e.WeightGradient(moe::kGateUp);
   k.ddown = e.WeightGradient(moe::kDown);
   k.dbias = e.WeightGradient(moe::kGateUpBias);
-  GiveRoom(e, forward_.rows.rows, k);
-  Routine routine = {Instruction::Of(kernels::Zero{dweights})};
-  AppendFirstWindow(k, forward_.halves, routine);
-  if (k.total) routine.push_back(Instruction::Of(k));
-  return routine;
+  GiveRoom(e, size_, k);
+  if (size_.with_inputs) k.rows = forward_.rows;
+  Gradients gradients = {{Instruction::Of(kernels::Zero{dweights})}, OverflowOf(e, k)};
+  k.InputGradient(forward_.halves, AppendingTo(gradients.inputs));
+  if (!size_.with_inputs) gradients.inputs.push_back(Instruction::Of(k.SpreadInputs()));
+  k.WeightGradient(AppendingTo(gradients.weights));
+  for (Instruction& i : gradients.weights) i.origin.phase = Phase::kWeightGradient;
+  return gradients;
 }
 
 std::shared_ptr<const Op> NewMoeOp(const RoutingOptions& routing,

@@ -15,6 +15,13 @@ class LocalExperts {
   struct Size {
     int64_t expected;  // sorted rows, at an even load
     int64_t saved;     // those whose activations are saved
+    // Whether their inputs are saved too. If so, the backward pass reads x only for the overflow.
+    bool with_inputs = false;
+  };
+  struct Gradients {
+    Routine inputs;
+    Routine overflow;  // both gradients, of the rows that were not saved
+    Routine weights;   // of the saved rows; nothing waits for it
   };
 
   // `starts` is room for those of SortChoices, and `total` the host's copy of their last, which is
@@ -22,15 +29,15 @@ class LocalExperts {
   Instruction Sort(Emitter& e, const Tensor& choices, int64_t first_expert, const Tensor& starts,
                    const Tensor& total);
   Routine Forward(Emitter& e, const Tensor& x, const Tensor& weights, Size size, const Tensor& y);
-  Routine Backward(Emitter& e, const Tensor& x, const Tensor& dy, const Tensor& dx,
-                   const Tensor& dweights) const;
+  Gradients Backward(Emitter& e, const Tensor& x, const Tensor& dy, const Tensor& dx,
+                     const Tensor& dweights) const;
 
  private:
   kernels::Experts forward_;
+  Size size_{};
 };
 
-// Takes an MoE node's input through its experts, wherever those live, to its output, and back. The
-// experts' weight gradients are part of the way back: to put them off would keep every routed row.
+// Takes an MoE node's input through its experts, wherever those live, to its output, and back.
 class TokenDispatcher {
  public:
   virtual ~TokenDispatcher() = default;

@@ -97,6 +97,8 @@ class RingExchange final : public ZigzagExchange {
 //
 //   span    0     1     2     3     4     5
 //   rank    0 --> 1 --> 2     2 --> 1 --> 0     step 1
+//
+// A rank emits a step's send/recv even if that is empty, so that all ranks' passes have as many.
 class HaloExchange final : public ZigzagExchange {
  public:
   HaloExchange(Emitter& e, int64_t reach, const Tensor& dkv) : ZigzagExchange(e, reach, dkv) {}
@@ -135,7 +137,7 @@ class HaloExchange final : public ZigzagExchange {
       transfer.Receive(share, OwnerOf(reader));
       shares_on_their_way_.push_back({share, sum, /*accumulate=*/true});
     }
-    if (!transfer.peers.empty()) e_.Emit(transfer);
+    e_.Emit(transfer);
   }
 
   Tensor Gradient() override {
@@ -179,7 +181,7 @@ class HaloExchange final : public ZigzagExchange {
       transfer.Receive(packed, OwnerOf(span));
       if (!halo.dense()) keys_on_their_way_.push_back({packed, halo});
     }
-    if (!transfer.peers.empty()) e_.Emit(transfer);
+    e_.Emit(transfer);
     return halos;
   }
 

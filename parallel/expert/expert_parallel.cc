@@ -1,6 +1,8 @@
 #include "parallel/expert/expert_parallel.h"
 
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "graph/ops/moe_op.h"
 #include "kernels/elementwise.h"
@@ -9,7 +11,8 @@
 // The choices travel first, and the host reads all of a layer's counts at once. Then the rows
 // follow in slices: to a rank of each node that needs them, and from there to the node's other
 // ranks. Ranks that split an expert's width each get the row, and their outputs add up on the way
-// back. The backward pass sends the inputs again, so no received row is ever saved.
+// back. A rank saves the rows that it received, so the backward pass sends only gradients. Inputs
+// travel again under selective recomputation, and to a rank that got more rows than it could save.
 namespace lockstep {
 namespace {
 
@@ -29,18 +32,20 @@ struct LegRoute {
 struct Slice {
   Tensor Of(const Tensor& all) const { return all.Rows(first, count); }
 
-  std::vector<Tensor> Dispatch(Emitter& e, std::vector<Tensor> tensors, Chain& chain) const {
+  std::vector<Tensor> Dispatch(Emitter& e, std::vector<Tensor> tensors,
+                               const DispatchLeg::Overflow& only_for, Chain& chain) const {
     for (Tensor& tensor : tensors) tensor = Of(tensor);
-    for (const DispatchLeg& leg : legs) leg.Dispatch(e, tensors, chain);
+    for (const DispatchLeg& leg : legs) leg.Dispatch(e, tensors, only_for, chain);
     return tensors;
   }
 
+  // `meanwhile` runs beside the last leg, which is the slowest.
   void Combine(Emitter& e, std::vector<Tensor> answers, const std::vector<Tensor>& ends,
-               Chain& chain) const {
+               const Routine& meanwhile, Chain& chain) const {
     for (size_t h = legs.size(); h-- > 0;) {
       std::vector<Tensor> sums = ends;
       for (Tensor& sum : sums) sum = h == 0 ? Of(sum) : legs[h - 1].Parts(e, sum);
-      legs[h].Combine(e, answers, sums, chain);
+      legs[h].Combine(e, answers, sums, h == 0 ? meanwhile : Routine(), chain);
       answers = sums;
     }
   }
@@ -49,7 +54,12 @@ struct Slice {
   int64_t count = 0;
   std::vector<DispatchLeg> legs;
   LocalExperts experts;
+  DispatchLeg::Overflow overflow;  // absent if no rank can need only some inputs again
 };
+
+void Extend(Chain& chain, const Routine& routine) {
+  chain.insert(chain.end(), routine.begin(), routine.end());
+}
 
 // Each chain runs a stretch behind the one before, so one's rows travel while another's are
 // computed.
@@ -69,7 +79,8 @@ class AllToAllDispatcher : public TokenDispatcher {
         own_experts_(routing.experts / mesh.expert),
         copies_(mesh.expert_tensor),
         slices_(options.slices),
-        budget_(options.rows) {
+        budget_(options.rows),
+        shards_gradients_(mesh.expert_shards.gradients > 1) {
     const Membership& across = groups[Group::kExpertsAcross];
     const Membership& within = groups[Group::kExpertsWithin];
     const auto each = static_cast<int>(own_experts_);
@@ -94,11 +105,10 @@ class AllToAllDispatcher : public TokenDispatcher {
     for (Slice& slice : slices) {
       Chain& chain = chains.emplace_back();
       const std::vector<Tensor> here =
-          slice.Dispatch(e, {e.Input(moe::kX), router.weights()}, chain);
+          slice.Dispatch(e, {e.Input(moe::kX), router.weights()}, {}, chain);
       const Tensor y = e.TemporaryLike(here[0]);
-      const Routine work = slice.experts.Forward(e, here[0], here[1], SizeOf(slice), y);
-      chain.insert(chain.end(), work.begin(), work.end());
-      slice.Combine(e, {y}, {e.Output()}, chain);
+      Extend(chain, slice.experts.Forward(e, here[0], here[1], SizeOf(e, slice), y));
+      slice.Combine(e, {y}, {e.Output()}, {}, chain);
     }
     EmitStaggered(chains, e);
   }
@@ -107,21 +117,30 @@ class AllToAllDispatcher : public TokenDispatcher {
     std::vector<Chain> chains;
     for (const Slice& slice : e.Memo<std::vector<Slice>>()) {
       Chain& chain = chains.emplace_back();
-      const std::vector<Tensor> here =
-          slice.Dispatch(e, {e.Input(moe::kX), e.OutputGradient()}, chain);
+      std::vector<Tensor> here = {e.OutputGradient()};
+      if (slice.overflow.totals || !SizeOf(e, slice).with_inputs) here.push_back(e.Input(moe::kX));
+      here = slice.Dispatch(e, here, slice.overflow, chain);
       const std::vector answers = {e.TemporaryLike(here[0]), slice.legs.back().Parts(e, dweights)};
-      const Routine work = slice.experts.Backward(e, here[0], here[1], answers[0], answers[1]);
-      chain.insert(chain.end(), work.begin(), work.end());
-      slice.Combine(e, answers, {e.InputGradient(moe::kX), dweights}, chain);
+      auto [inputs, overflow, weights] =
+          slice.experts.Backward(e, here.back(), here[0], answers[0], answers[1]);
+      Extend(chain, inputs);
+      // The overflow adds to the same gradients, which ZeRO would then have to reduce twice.
+      if (shards_gradients_ && !overflow.empty()) {
+        for (Instruction& i : weights) i.origin = {};
+        Extend(chain, std::exchange(weights, {}));
+      }
+      Extend(chain, overflow);
+      slice.Combine(e, answers, {e.InputGradient(moe::kX), dweights}, weights, chain);
     }
     EmitStaggered(chains, e);
   }
 
  private:
-  LocalExperts::Size SizeOf(const Slice& slice) const {
+  LocalExperts::Size SizeOf(const Emitter& e, const Slice& slice) const {
     const int64_t even = slice.count * routing_.top_k * copies_;
-    return {even, std::min(MostRows(slice),
-                           static_cast<int64_t>(std::ceil(budget_ * static_cast<double>(even))))};
+    const auto budget = static_cast<int64_t>(std::ceil(budget_ * static_cast<double>(even)));
+    return {even, std::min(MostRows(slice), budget),
+            e.options().training && e.recompute() != Recompute::kSelective};
   }
   int64_t MostRows(const Slice& slice) const {
     int64_t rows = slice.count * std::min(routing_.top_k, own_experts_);
@@ -141,8 +160,17 @@ class AllToAllDispatcher : public TokenDispatcher {
   void SendChoices(Emitter& e, const Tensor& all_choices, std::vector<Slice>& slices) const {
     int64_t counts_each = own_experts_ + 1;
     for (const LegRoute& route : routes_) counts_each += 2 * route.members;
-    const Tensor counts = e.Temporary(DType::kI32, std::ssize(slices) * counts_each, 1);
-    const Tensor on_host = e.Temporary(DType::kI32, counts.rows, 1, Role::kCounts);
+    const auto can_overflow = [&](const Slice& s) { return SizeOf(e, s).saved < MostRows(s); };
+    // To know who needs inputs again, each rank gets the counts of all.
+    const bool shared =
+        SizeOf(e, slices[0]).with_inputs && std::ranges::any_of(slices, can_overflow);
+    const Groups& groups = e.options().groups;
+    const int64_t ranks =
+        shared ? groups[Group::kExpertsAcross].size * groups[Group::kExpertsWithin].size : 1;
+    const Tensor table = e.Temporary(DType::kI32, ranks, std::ssize(slices) * counts_each);
+    const Tensor host_table = e.Temporary(DType::kI32, ranks, table.cols, Role::kCounts);
+    const Tensor counts = table.Rows(shared ? MemberOf(groups) : 0, 1).Flat();
+    const Tensor on_host = host_table.Rows(shared ? MemberOf(groups) : 0, 1).Flat();
 
     std::vector<Chain> chains;
     int64_t at = 0;
@@ -155,14 +183,24 @@ class AllToAllDispatcher : public TokenDispatcher {
         choices = slice.legs.back().choices();
         at += 2 * members;
       }
-      const Tensor total =
-          SizeOf(slice).saved < MostRows(slice) ? on_host.Rows(at + own_experts_, 1) : Tensor{};
+      const Tensor total = can_overflow(slice) ? on_host.Rows(at + own_experts_, 1) : Tensor{};
+      if (total && shared)
+        slice.overflow = {host_table.Cols(at + own_experts_, 1), SizeOf(e, slice).saved};
       chain.push_back(
           slice.experts.Sort(e, choices, first_expert_, counts.Rows(at, own_experts_ + 1), total));
       at += own_experts_ + 1;
     }
     EmitStaggered(chains, e);
-    e.Emit(kernels::Download{counts, on_host});
+    if (shared) {
+      const Tensor of_node = groups.OwnPart(Group::kExpertsAcross, table);
+      for (const auto& [group, whole] :
+           {std::pair{Group::kExpertsWithin, of_node}, {Group::kExpertsAcross, table}}) {
+        if (groups[group].size > 1)
+          e.Emit(
+              Instruction::Of(Collective::kAllGather, group, groups.OwnPart(group, whole), whole));
+      }
+    }
+    e.Emit(kernels::Download{table, host_table});
   }
 
   RoutingOptions routing_;
@@ -170,6 +208,7 @@ class AllToAllDispatcher : public TokenDispatcher {
   int copies_;
   int64_t slices_;
   double budget_;
+  bool shards_gradients_;
   int64_t first_expert_ = 0;
   std::vector<LegRoute> routes_;
 };

@@ -5,6 +5,7 @@
 
 #include "config/schema.h"
 #include "parallel/layout/nearest_layout.h"
+#include "parallel/pipeline/schedule.h"
 
 namespace lockstep {
 namespace {
@@ -44,7 +45,7 @@ Status CheckTensor(const Settings& s, const Outline& model) {
                       " is more than the vocabulary, or the width of an MLP or of shared experts");
   }
   const int64_t tokens = s.data.micro_batch * s.data.seq_len / p.context;
-  const int64_t parts = (p.sequence ? p.tensor : 1) * p.tensor_pieces;
+  const int64_t parts = (p.sequence ? p.tensor : 1) * std::max<int64_t>(p.tensor_pieces, 1);
   if (p.tensor > 1 && tokens % parts != 0) {
     return BadInput(key, " with parallel.sequence=", p.sequence ? "true" : "false",
                     " and parallel.tensor_pieces=", p.tensor_pieces, " cuts a rank's ", tokens,
@@ -83,8 +84,17 @@ Status CheckContext(const Settings& s, const Outline& model) {
 }
 
 Status CheckPipeline(const ParallelSettings& p, const Outline& model) {
-  if (p.chunks > 1 && p.schedule != PipelineSchedule::kInterleaved) {
+  const std::string schedule =
+      Cat("parallel.schedule=", kScheduleNames[static_cast<int>(p.schedule)]);
+  if (IsVShaped(p.schedule)) {
+    if (ChunksOfAStage(p) != 2)
+      return BadInput(schedule, " has 2 chunks on each stage, but parallel.chunks=", p.chunks);
+  } else if (p.chunks > 1 && p.schedule != PipelineSchedule::kInterleaved) {
     return BadInput("parallel.chunks=", p.chunks, " needs parallel.schedule=interleaved");
+  }
+  if (p.overlap_passes == Toggle::kOn && p.pipeline > 1 && !CanPairPasses(p.schedule)) {
+    return BadInput("parallel.overlap_passes=on needs 1f1b, interleaved or dualpipev, but ",
+                    schedule);
   }
   const int64_t chunks = p.pipeline == 1 ? 1 : p.pipeline * ChunksOfAStage(p);
   if (chunks > model.blocks + 2) {
@@ -253,7 +263,8 @@ std::vector<int64_t> Divisors(int64_t number, int64_t most) {
 
 int64_t ChunksOfAStage(const ParallelSettings& parallel) {
   if (parallel.chunks > 0) return parallel.chunks;
-  return parallel.schedule == PipelineSchedule::kInterleaved ? 2 : 1;
+  return parallel.schedule == PipelineSchedule::kInterleaved || IsVShaped(parallel.schedule) ? 2
+                                                                                             : 1;
 }
 
 StatusOr<Mesh> MeshOfSizes(const ParallelSettings& parallel, int ranks) {

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "parallel/layout/layout.h"
+#include "parallel/pipeline/schedule.h"
 
 namespace lockstep {
 namespace {
@@ -13,11 +14,14 @@ namespace {
 // Each set bit of `changes` gives up one of the choices that restrict the sizes.
 void Relax(int changes, ParallelSettings& p) {
   if (changes & 1) p.sequence = false;
-  if (changes & 2) p.tensor_pieces = 1;
+  if (changes & 2) {
+    p.tensor_pieces = 0;
+    p.overlap_passes = Toggle::kAuto;
+  }
   if (changes & 4)
     p.context_mode =
         p.context_mode == ContextMode::kRing ? ContextMode::kUlysses : ContextMode::kRing;
-  if (changes & 8) p.chunks = 1;
+  if (changes & 8) p.chunks = IsVShaped(p.schedule) ? 2 : 1;
   if (changes & 16) p.layers.clear();
   if (changes & 32) p.shard_group = p.weight_shards = p.gradient_shards = p.optimizer_shards = 0;
 }

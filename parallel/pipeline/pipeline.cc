@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -10,14 +9,36 @@
 namespace lockstep {
 namespace {
 
-// Something that a stage does: a step at its start, or a transfer of a step's results at its end.
+// Something that a stage does at a time. A step's results leave at its end, but a paired forward
+// pass is done a little earlier, so its result leaves beside the tail of the backward pass.
 struct TimelineEntry {
-  enum Kind { kSend, kReceive, kStep };
+  enum Kind { kEarlySend, kEarlyReceive, kTail, kSend, kReceive, kStep };
 
   int64_t time;
   Kind kind;
-  PipelineStep step;
+  const PipelineStep* step;
+  Pass pass;
 };
+
+std::vector<TimelineEntry> TimelineOf(const Schedule& schedule, int stage) {
+  using enum TimelineEntry::Kind;
+  std::vector<TimelineEntry> entries;
+  for (int s = 0; s < schedule.map.stages; ++s) {
+    const bool own = s == stage;
+    for (const PipelineStep& step : schedule.steps[s]) {
+      const Pass last = step.backward.value_or(step.pass);
+      if (own) entries.push_back({step.start, kStep, &step, last});
+      if (own && step.backward) entries.push_back({step.end, kTail, &step, last});
+      if (step.backward)
+        entries.push_back({step.end, own ? kEarlySend : kEarlyReceive, &step, step.pass});
+      if (last.kind != Pass::kWeightGradient)
+        entries.push_back({step.end, own ? kSend : kReceive, &step, last});
+    }
+  }
+  std::ranges::stable_sort(entries, {},
+                           [](const TimelineEntry& e) { return std::pair(e.time, e.kind); });
+  return entries;
+}
 
 // Copies a Tape's instructions into a Program. Each micro-batch gets passing buffers of its own,
 // and all share the state.
@@ -40,9 +61,11 @@ class Unroller {
   Tensor Map(Tensor tensor, int micro_batch) {
     const Buffer& buffer = tape_.buffers[tensor.buffer];
     if (!Lasts(buffer.role)) {
-      const auto [entry, is_new] = passing_.try_emplace({micro_batch, tensor.buffer});
-      if (is_new) entry->second = program_.buffers.Add(buffer);
-      tensor.buffer = entry->second;
+      if (micro_batch >= std::ssize(passing_))
+        passing_.resize(micro_batch + 1, std::vector(tape_.buffers.size(), -1));
+      int& own = passing_[micro_batch][tensor.buffer];
+      if (own < 0) own = program_.buffers.Add(buffer);
+      tensor.buffer = own;
       return tensor;
     }
     const Tensor& home = lasting_[tensor.buffer];
@@ -54,6 +77,7 @@ class Unroller {
 
   void Append(std::span<const Instruction> instructions, int micro_batch, Routine& routine) {
     for (Instruction instruction : instructions) {
+      if (instruction.operands.empty()) continue;  // a send/recv in which this rank has no part
       for (Operand& operand : instruction.operands)
         operand.tensor = Map(operand.tensor, micro_batch);
       instruction.origin.micro_batch = micro_batch;
@@ -64,8 +88,8 @@ class Unroller {
  private:
   const Tape& tape_;
   Program& program_;
-  std::vector<Tensor> lasting_;                 // by the Tape's buffer
-  std::map<std::pair<int, int>, int> passing_;  // by micro-batch and the Tape's buffer
+  std::vector<Tensor> lasting_;            // by the Tape's buffer
+  std::vector<std::vector<int>> passing_;  // by micro-batch and the Tape's buffer
 };
 
 }  // namespace
@@ -95,8 +119,11 @@ std::vector<bool> Pipeline::OwnLayers() const {
 }
 
 std::vector<Chunk> Pipeline::Cut(const Tape& tape, const Schedule& schedule) const {
-  const Phase last =
-      schedule.defers_weight_gradients ? Phase::kWeightGradient : Phase::kInputGradient;
+  std::vector<std::array<bool, Pass::kKinds>> runs(map_.chunks());
+  for (const PipelineStep& step : schedule.steps[stage_]) {
+    for (const Pass& pass : {step.pass, step.backward.value_or(step.pass)})
+      runs[pass.chunk][pass.kind] = true;
+  }
   std::vector<Chunk> chunks(map_.chunks());
   std::vector<const Origin*> writers(tape.buffers.size());
   std::set<std::pair<int, int>> handed;  // a buffer, and a stage that gets it
@@ -112,51 +139,66 @@ std::vector<Chunk> Pipeline::Cut(const Tape& tape, const Schedule& schedule) con
       if (!handed.emplace(tensor.buffer, StageOf(chunk)).second) continue;
       Tensor whole = Tensor::Dense(tensor.dtype, buffer.bytes / SizeOf(tensor.dtype), 1);
       whole.buffer = tensor.buffer;
-      chunks[source].handovers[static_cast<int>(writer->phase)].push_back({whole, StageOf(chunk)});
+      chunks[source].handovers[writer->phase == Phase::kForward ? 0 : 1].push_back(
+          {whole, StageOf(chunk)});
     }
-    if (StageOf(chunk) != stage_) continue;
-    chunks[chunk].passes[static_cast<int>(std::min(instruction.origin.phase, last))].push_back(
-        instruction);
+    const auto add_to = [&](Pass::Kind kind) {
+      if (runs[chunk][kind]) chunks[chunk].passes[kind].push_back(instruction);
+    };
+    if (instruction.origin.phase == Phase::kForward) {
+      add_to(Pass::kForward);
+    } else {
+      add_to(Pass::kBackward);
+      add_to(instruction.origin.phase == Phase::kInputGradient ? Pass::kInputGradient
+                                                               : Pass::kWeightGradient);
+    }
   }
   return chunks;
 }
 
-void Pipeline::Append(const std::vector<Chunk>& chunks, Schedule schedule, const Tape& tape,
-                      const State& state, Program& program, Routine& routine) const {
-  // By Phase, in tenths of the forward pass. Attention has no weight gradient, so the two halves of
-  // the backward pass differ; taken as equal, they would tie transfers together that are far apart.
-  const std::array<int64_t, 3> tenths = {10, schedule.defers_weight_gradients ? 12 : 20, 8};
-  PlaceOnTimeline(
-      [&](const PipelineStep& s) { return costs_[s.chunk] * tenths[static_cast<int>(s.phase)]; },
-      schedule);
-
-  std::vector<TimelineEntry> entries;
-  for (const std::vector<PipelineStep>& steps : schedule.steps) {
-    for (const PipelineStep& step : steps) {
-      const bool own = StageOf(step.chunk) == stage_;
-      if (own) entries.push_back({step.start, TimelineEntry::kStep, step});
-      entries.push_back({step.end, own ? TimelineEntry::kSend : TimelineEntry::kReceive, step});
-    }
-  }
-  std::ranges::stable_sort(entries, {},
-                           [](const TimelineEntry& e) { return std::pair(e.time, e.kind); });
+void Pipeline::Append(const std::vector<Chunk>& chunks, Schedule schedule, const TurnsOf& turns_of,
+                      const Tape& tape, const State& state, Program& program,
+                      Routine& routine) const {
+  // By Pass::Kind, in tenths of the forward pass. Attention has no weight gradient, so the halves
+  // of the backward pass differ; taken as equal, they would tie transfers together that are far
+  // apart.
+  constexpr std::array<int64_t, Pass::kKinds> kTenths = {10, 20, 12, 8};
+  PlaceOnTimeline([&](const Pass& pass) { return costs_[pass.chunk] * kTenths[pass.kind]; },
+                  schedule);
 
   Unroller unroller(tape, state, program);
-  // The transfers of one moment progress together.
-  int64_t open_at = -1;
-  for (const auto& [time, kind, step] : entries) {
-    const auto phase = static_cast<int>(step.phase);
-    if (kind == TimelineEntry::kStep) {
-      unroller.Append(chunks[step.chunk].passes[phase], step.micro_batch, routine);
+  const auto run = [&](const Pass& pass, size_t& from, size_t to) {
+    const std::span all = chunks[pass.chunk].passes[pass.kind];
+    to = std::min(to, all.size());
+    unroller.Append(all.subspan(from, to - from), pass.micro_batch, routine);
+    from = to;
+  };
+  Turn done;                        // of the step that is under way
+  std::pair<int64_t, bool> moment;  // of the last transfers, which progress together
+  for (const auto& [time, kind, step, pass] : TimelineOf(schedule, stage_)) {
+    if (kind == TimelineEntry::kStep) done = {};
+    if (kind == TimelineEntry::kStep && step->backward) {
+      const std::vector<Turn>& turns = turns_of(step->pass.chunk, pass.chunk);
+      for (const Turn& turn : turns) {
+        run(step->pass, done.forward, turn.forward);
+        if (&turn != &turns.back()) run(pass, done.backward, turn.backward);
+      }
       continue;
     }
-    for (const auto& [result, stage] : chunks[step.chunk].handovers[phase]) {
-      if (kind == TimelineEntry::kReceive && stage != stage_) continue;
-      if (std::exchange(open_at, time) != time)
+    if (kind == TimelineEntry::kStep || kind == TimelineEntry::kTail) {
+      run(pass, done.backward, SIZE_MAX);
+      continue;
+    }
+    const bool sends = StageOf(pass.chunk) == stage_;
+    for (const auto& [result, stage] :
+         chunks[pass.chunk].handovers[pass.kind == Pass::kForward ? 0 : 1]) {
+      if (!sends && stage != stage_) continue;
+      const std::pair now = {time, kind < TimelineEntry::kTail};
+      if (std::exchange(moment, now) != now)
         routine.push_back(Instruction::SendRecv(Group::kPipeline));
-      const Tensor tensor = unroller.Map(result, step.micro_batch);
-      kind == TimelineEntry::kSend ? routine.back().Send(tensor, stage)
-                                   : routine.back().Receive(tensor, StageOf(step.chunk));
+      const Tensor tensor = unroller.Map(result, pass.micro_batch);
+      sends ? routine.back().Send(tensor, stage)
+            : routine.back().Receive(tensor, StageOf(pass.chunk));
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -19,9 +20,18 @@ struct Chunk {
     int stage = 0;
   };
 
-  std::array<Routine, 3> passes;                   // by Phase
-  std::array<std::vector<Handover>, 3> handovers;  // by the Phase that writes them
+  std::array<Routine, Pass::kKinds> passes;        // only of the kinds that the stage runs
+  std::array<std::vector<Handover>, 2> handovers;  // from its forward and its backward pass
 };
+
+// In a step of two passes, the forward pass goes on up to one place, and then the backward pass up
+// to another.
+struct Turn {
+  size_t forward = 0;
+  size_t backward = 0;
+};
+// The turns of two chunks' passes. The last ends both.
+using TurnsOf = std::function<const std::vector<Turn>&(int forward_chunk, int backward_chunk)>;
 
 // One stage's view of a model that is cut into chunks.
 class Pipeline {
@@ -37,8 +47,8 @@ class Pipeline {
 
   // Appends this stage's steps, and its transfers. All stages take the order of their transfers
   // from one timeline, so they cannot wait for each other in a circle.
-  void Append(const std::vector<Chunk>& chunks, Schedule schedule, const Tape& tape,
-              const State& state, Program& program, Routine& routine) const;
+  void Append(const std::vector<Chunk>& chunks, Schedule schedule, const TurnsOf& turns_of,
+              const Tape& tape, const State& state, Program& program, Routine& routine) const;
 
  private:
   int StageOf(int chunk) const { return map_.stage_of[chunk]; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 namespace lockstep {
@@ -10,6 +11,13 @@ struct StageMap {
   static StageMap Loop(int stages, int chunks_of_a_stage) {
     StageMap map = {stages, std::vector<int>(stages * chunks_of_a_stage)};
     for (int chunk = 0; chunk < map.chunks(); ++chunk) map.stage_of[chunk] = chunk % stages;
+    return map;
+  }
+
+  // Deals them down the stages and back up, so the first stage has both ends of the model.
+  static StageMap V(int stages) {
+    StageMap map = Loop(stages, 2);
+    std::reverse(map.stage_of.begin() + stages, map.stage_of.end());
     return map;
   }
 

@@ -1,6 +1,9 @@
 #include "parallel/zero/unshard_intervals.h"
 
+#include <algorithm>
+#include <array>
 #include <map>
+#include <utility>
 
 namespace lockstep {
 
@@ -9,8 +12,9 @@ std::vector<UnshardInterval> FindUnshardIntervals(const State& state, Tensor Fla
                                                   Routine& routine) {
   struct Latest {
     const FlatBucket* bucket;
-    int interval = -1;
-    std::tuple<int, int, bool> occasion;
+    // Interleaved passes may both use the bucket, so the forward one has an entry of its own.
+    std::array<int, 2> intervals = {-1, -1};
+    std::array<std::pair<int, int>, 2> occasions;
   };
   std::map<int, Latest> latest;     // by buffer
   std::map<bool, int64_t> largest;  // by FlatBucket::routed
@@ -23,14 +27,17 @@ std::vector<UnshardInterval> FindUnshardIntervals(const State& state, Tensor Fla
   std::vector<UnshardInterval> intervals;
   for (int at = 0; at < std::ssize(routine); ++at) {
     const Origin& origin = routine[at].origin;
-    const std::tuple now = {origin.micro_batch, origin.layer, origin.phase == Phase::kForward};
+    const std::pair now = {origin.micro_batch, origin.layer};
     for (Operand& operand : routine[at].operands) {
       const auto found = latest.find(operand.tensor.buffer);
       if (found == latest.end()) continue;
-      auto& [bucket, interval, occasion] = found->second;
+      const FlatBucket* bucket = found->second.bucket;
       Tensor whole = bucket->whole.*which;
       const bool split = whole != bucket->kept.*which;
       const bool brief = split && reshard && !bucket->vectors;
+      const int entry = brief && origin.phase == Phase::kForward ? 1 : 0;
+      int& interval = found->second.intervals[entry];
+      std::pair<int, int>& occasion = found->second.occasions[entry];
       if (interval < 0 || (brief && now != occasion)) {
         // Buffers of one size take each other's place, and leave no gaps.
         if (split)
@@ -44,7 +51,8 @@ std::vector<UnshardInterval> FindUnshardIntervals(const State& state, Tensor Fla
     }
   }
   for (const auto& [buffer, of_bucket] : latest) {
-    if (of_bucket.interval >= 0) intervals[of_bucket.interval].is_final = true;
+    if (const int last = std::ranges::max(of_bucket.intervals); last >= 0)
+      intervals[last].is_final = true;
   }
   return intervals;
 }

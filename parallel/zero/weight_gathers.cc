@@ -22,14 +22,14 @@ void Gather(const UnshardInterval& interval, const Program& program, Routine& ro
 
 }  // namespace
 
-void GatherWeights(const ParallelSettings& parallel, const State& state, Program& program,
+void GatherWeights(bool reshard, int64_t prefetch, const State& state, Program& program,
                    Routine& routine) {
   const auto is_whole = [](const FlatBucket& bucket) {
     return bucket.whole.weights == bucket.kept.weights;
   };
   if (std::ranges::all_of(state.buckets, is_whole)) return;
   std::vector<UnshardInterval> intervals =
-      FindUnshardIntervals(state, &Flat::weights, parallel.reshard, program.buffers, routine);
+      FindUnshardIntervals(state, &Flat::weights, reshard, program.buffers, routine);
   std::erase_if(intervals, [&](const UnshardInterval& v) { return is_whole(*v.bucket); });
   // The vectors stay for the whole routine, and do not count as a step ahead.
   const auto layers =
@@ -39,8 +39,7 @@ void GatherWeights(const ParallelSettings& parallel, const State& state, Program
   Routine edited;
   auto next = intervals.begin();
   for (int at = 0; at < std::ssize(routine); ++at) {
-    for (; next != intervals.end() &&
-           (next - layers <= parallel.prefetch || next[-parallel.prefetch].first <= at);
+    for (; next != intervals.end() && (next - layers <= prefetch || next[-prefetch].first <= at);
          ++next) {
       Gather(*next, program, edited);
     }

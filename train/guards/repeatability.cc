@@ -1,29 +1,12 @@
 #include "train/guards/repeatability.h"
 
 #include <optional>
-#include <random>
 
 #include "checkpoint/logical.h"
 #include "core/device/cpu/host.h"
 #include "train/guards/replay_checksums.h"
 
 namespace lockstep {
-namespace {
-
-Batch RandomTokens(const Job& job, int rank) {
-  const DataSettings& data = job.settings.data;
-  const int64_t sequences = data.global_batch / job.mesh.data;
-  Batch batch = {.first_sample = job.mesh.DataIndex(rank) * sequences};
-  std::mt19937_64 random(batch.first_sample);
-  for (int64_t i = 0; i < sequences * data.seq_len; ++i) {
-    batch.ids.push_back(static_cast<int32_t>(random() % job.model.vocab));
-    batch.targets.push_back(static_cast<int32_t>(random() % job.model.vocab));
-  }
-  if (data.mask_documents) batch.ends.assign(batch.ids.size(), static_cast<int32_t>(data.seq_len));
-  return batch;
-}
-
-}  // namespace
 
 Status CheckRepeatability(Trainer& trainer, const World& world) {
   Executor& executor = trainer.executor();

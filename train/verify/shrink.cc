@@ -77,6 +77,8 @@ bool Halve(const Job& job, Settings& s) {
 
 StatusOr<Trial> ShrinkToFit(const Job& job, int64_t free_bytes, int sharers) {
   Settings asked = job.settings;
+  asked.parallel.tensor_pieces = job.overlap.tensor_pieces;
+  asked.parallel.overlap_passes = job.overlap.passes ? Toggle::kOn : Toggle::kOff;
   asked.data.valid.clear();
   asked.data.split.clear();
   asked.data.DropRamp();

@@ -149,7 +149,7 @@ Status VerifyTrial(const Trial& trial, Device& device, const World& world, const
 
 Status Verify(const Settings& settings, const World& launched) {
   LS_ASSIGN(const Start start, StartJob(settings, launched));
-  const auto& [cluster, asked] = start;
+  const auto& [cluster, asked, connections] = start;
   const World& world = cluster.world;
   Device* device = cluster.device.get();
   const int sharers = device->kind() == DeviceKind::kCpu ? world.Host().size() : 1;

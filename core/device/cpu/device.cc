@@ -24,6 +24,7 @@ class HostEvent : public Event {
   bool Reached() const override {
     return future().wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   }
+  void Synchronize() const override { future().wait(); }
   std::shared_future<void> future() const {
     const std::scoped_lock lock(mutex_);
     return future_;
@@ -55,7 +56,7 @@ class InlineStream : public Stream {
   void Synchronize() override {
     HostEvent event;
     Record(event);
-    event.future().wait();
+    event.Synchronize();
   }
 
   void Zero(void* to, int64_t bytes) override {

@@ -22,6 +22,7 @@ struct CudaEvent : Event {
     cudaSetDevice(device);  // or a new thread would open the first GPU
     return cudaEventQuery(handle) == cudaSuccess;
   }
+  void Synchronize() const override { LS_CUDA(cudaEventSynchronize(handle)); }
 
   int device;
   cudaEvent_t handle = nullptr;

@@ -61,6 +61,14 @@ class NcclCommunicator : public Communicator {
     LS_NCCL(ncclGroupEnd());
   }
 
+  std::string Fault() const override {
+    ncclResult_t state = ncclSuccess;
+    ncclCommGetAsyncError(comm_, &state);
+    if (state == ncclSuccess || state == ncclInProgress) return "";
+    const std::string_view detail = ncclGetLastError(comm_);
+    return Cat("NCCL reports ", ncclGetErrorString(state), detail.empty() ? "" : ": ", detail);
+  }
+
  private:
   ncclComm_t comm_ = nullptr;
 };

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "dist/world.h"
+#include "plan/plan.h"
+
+namespace lockstep {
+
+// One stage's step with no others to wait for, so with no bubble.
+struct StageTimes {
+  double simulated_s = 0;
+  double measured_s = 0;
+};
+
+// Runs the Program of the stage on `device`, with random weights and tokens and even routing. Each
+// collective is a stand-in that holds the time that the simulator gives it. `alone` has one rank.
+StatusOr<StageTimes> MeasureStage(const Plan& plan, int stage, Device& device, const World& alone);
+
+}  // namespace lockstep
