@@ -178,18 +178,17 @@ class Compiler {
     return LayOutState(graph, policies_, pipeline_.OwnLayers(), groups, s_.memory, buffers);
   }
 
-  // What any rank of this stage updates. Ranks with the same share of the model share a Graph.
-  RectsOfRank RectsInStage() const {
-    return [this, graphs = std::map<std::array<int, 3>, Graph>()](int rank) mutable {
-      if (rank == rank_) return state_.rects;
+  StageRects RectsInStage() const {
+    auto shares_of =
+        [this, known = std::map<int, MatrixShares>()](int rank) mutable -> const MatrixShares& {
+      if (rank == rank_) return state_.matrices;
+      const auto [entry, is_new] = known.try_emplace(rank);
       const Groups groups = job_.mesh.GroupsOf(rank);
-      const auto [graph, is_new] =
-          graphs.try_emplace({groups[Group::kTensor].index, groups[Group::kExpertsAcross].index,
-                              groups[Group::kExpertsWithin].index});
-      if (is_new) graph->second = Place(job_, policies_, groups);
       Buffers unused;
-      return LayOut(graph->second, groups, unused).rects;
+      if (is_new) entry->second = LayOut(Place(job_, policies_, groups), groups, unused).matrices;
+      return entry->second;
     };
+    return {*job_.model.graph, std::move(shares_of)};
   }
 
   void SumMetrics(Routine& routine) const {

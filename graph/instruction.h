@@ -74,6 +74,7 @@ struct Instruction {
   Collective collective = Collective::kSendRecv;
   Group group = Group::kWorld;
   std::vector<int> peers;  // of a send/recv: for each operand, an index into the group
+  int round = 0;  // of a send/recv between replicas: a number that it shares with its partners
   Origin origin;
   std::vector<int> after;  // earlier communications, by position, that must end first
   Buffer scratch;          // a kernel's working memory, once memory is planned

@@ -223,23 +223,19 @@ class StateLayout {
           .matrix_first_row = section.first_row,
           .matrix_rows = whole_matrix ? section.axis.total * section.axis.width : 0};
       AddOwnRects(whole, at, bucket);
+      if (whole_matrix)
+        state_.matrices[{section.tensor, section.first_row}] = {whole, at, bucket.own.masters.rows};
       const int64_t size = whole.rows * whole.cols;
       if (copies && parameter.partial_gradient) AddShare({*copies, at, size}, bucket.shares);
       at += size;
     }
   }
 
-  // A run of a matrix's elements is up to three rectangles: the end of a row, whole rows, and a
-  // start.
   void AddOwnRects(const ShardRect& whole, int64_t at, const FlatBucket& bucket) {
     const int64_t own_start = OwnStart(bucket) - at;  // in the matrix's elements
-    const int64_t end = std::min(own_start + bucket.own.masters.rows, whole.rows * whole.cols);
-    for (int64_t i = std::max<int64_t>(own_start, 0); i < end;) {
-      ShardRect& rect = state_.rects.emplace_back(whole);
-      rect.first_row += i / whole.cols;
-      rect.first_col += i % whole.cols;
-      rect.cols = std::min(whole.cols - i % whole.cols, end - i);
-      rect.rows = rect.cols == whole.cols ? (end - i) / whole.cols : 1;
+    int64_t i = std::max<int64_t>(own_start, 0);
+    for (const ShardRect& cut : whole.Cut(own_start, bucket.own.masters.rows)) {
+      ShardRect& rect = state_.rects.emplace_back(cut);
       const int64_t size = rect.rows * rect.cols;
       rect.state = bucket.own.Rows(i - own_start, size);
       rect.state.slots.clear();
@@ -276,6 +272,20 @@ class StateLayout {
 };
 
 }  // namespace
+
+std::vector<ShardRect> ShardRect::Cut(int64_t first, int64_t count) const {
+  std::vector<ShardRect> rects;
+  const int64_t end = std::min(first + count, rows * cols);
+  for (int64_t i = std::max<int64_t>(first, 0); i < end;) {
+    ShardRect& rect = rects.emplace_back(*this);
+    rect.first_row += i / cols;
+    rect.first_col += i % cols;
+    rect.cols = std::min(cols - i % cols, end - i);
+    rect.rows = rect.cols == cols ? (end - i) / cols : 1;
+    i += rect.rows * rect.cols;
+  }
+  return rects;
+}
 
 State LayOutState(const Graph& graph, const std::vector<Policy>& policies,
                   const std::vector<bool>& own_layers, const Groups& groups,

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "dist/mesh.h"
@@ -24,6 +26,10 @@ struct ShardRect {
   // One of the views in `state`, as a matrix.
   Tensor Of(const StateView& view) const { return view(state).Reshaped(rows, cols); }
 
+  // The run of `count` elements from `first` on, clipped to this rect, as up to three rects: the
+  // end of a row, whole rows, and a start. They keep this one's views.
+  std::vector<ShardRect> Cut(int64_t first, int64_t count) const;
+
   // True on exactly one of the ranks that update it.
   bool counted() const { return original && replicas.index == 0; }
 
@@ -41,6 +47,15 @@ struct ShardRect {
   int64_t matrix_first_row = 0;
   int64_t matrix_rows = 0;
 };
+
+// A rank's share, before ZeRO cuts it, of a matrix that its optimizer needs whole.
+struct MatrixShare {
+  ShardRect rect;     // without views
+  int64_t at = 0;     // the element of its bucket at which it starts
+  int64_t shard = 0;  // the elements of that bucket that one rank updates
+};
+using MatrixId = std::pair<int, int64_t>;  // the tensor, and the matrix's first row in it
+using MatrixShares = std::map<MatrixId, MatrixShare>;
 
 // Flat views of a bucket's weights and gradients, or of this rank's part of each.
 struct Flat {
@@ -94,6 +109,7 @@ struct State {
   std::vector<FlatBucket> buckets;
   std::vector<Untrained> untrained;
   std::vector<ShardRect> rects;
+  MatrixShares matrices;
   // By the graph's parameter: its place in its bucket's `whole`.
   std::vector<Tensor> weights;
   std::vector<Tensor> gradients;

@@ -80,7 +80,7 @@ void CastWeights(const State& state,
 }
 
 // Updates, rect by rect, the buckets that one kernel cannot.
-void StepRects(const State& state, const Mesh& mesh, const RectsOfRank& rects_of, uint64_t seed,
+void StepRects(const State& state, const Mesh& mesh, const StageRects& stage, uint64_t seed,
                Program& program, Routine& routine) {
   Routine applications;
   for (const ShardRect& rect : state.rects) {
@@ -96,21 +96,21 @@ void StepRects(const State& state, const Mesh& mesh, const RectsOfRank& rects_of
     if (const WholeMatrixSteps* steps = policy.optimizer->whole_matrix())
       applications.push_back(steps->Apply(rect.state, in, rect.matrix_rows, tensor.cols));
   }
-  TransformWholeMatrices(mesh, state, rects_of, program, routine);
+  TransformWholeMatrices(mesh, state, stage, program, routine);
   routine.insert(routine.end(), applications.begin(), applications.end());
 }
 
 }  // namespace
 
-Routine UpdateRoutine(const State& state, const Mesh& mesh, const RectsOfRank& rects_of,
-                      uint64_t seed, Program& program) {
+Routine UpdateRoutine(const State& state, const Mesh& mesh, const StageRects& stage, uint64_t seed,
+                      Program& program) {
   Routine routine;
   const auto step = [&](const FlatBucket& bucket, const Trainable& run) {
     if (!bucket.policy) return;
     routine.push_back(
         bucket.policy->optimizer->Step(run, {program.io, bucket.policy->weight_decay}));
   };
-  StepRects(state, mesh, rects_of, seed, program, routine);
+  StepRects(state, mesh, stage, seed, program, routine);
   CastWeights(state, step, program, routine);
   for (const FlatBucket& bucket : state.buckets) {
     for (const Trainable& run : RunsOf(bucket, program.buffers)) {

@@ -7,8 +7,8 @@ namespace lockstep {
 
 // A step of each tensor's optimizer, after which all ranks have the new weights. `seed` keys random
 // rounding.
-Routine UpdateRoutine(const State& state, const Mesh& mesh, const RectsOfRank& rects_of,
-                      uint64_t seed, Program& program);
+Routine UpdateRoutine(const State& state, const Mesh& mesh, const StageRects& stage, uint64_t seed,
+                      Program& program);
 
 // Makes the weights from the masters.
 Routine RefreshWeightsRoutine(const State& state, Program& program);

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <vector>
 
 #include "kernels/elementwise.h"
 
 // The matrices go in rounds, the costliest first, and in a round each rank owns at most one. Only
 // the first of a rect's replicas talks to the owner; a sum with zeros then brings the result to
-// the others.
+// the others. The rounds follow from the model, and only a matrix's owner finds its holders.
 namespace lockstep {
 namespace {
 
@@ -20,45 +21,76 @@ struct Held {
 struct Matrix {
   int64_t Cost() const { return rows * cols * std::min(rows, cols); }
 
+  MatrixId id;
   int64_t rows = 0;
   int64_t cols = 0;
   const WholeMatrixSteps* steps = nullptr;
-  std::vector<Held> parts;
+  int expert = 0;  // for an expert's, its holders' place on the expert axis
 };
 
-std::vector<Matrix> FindMatrices(const Mesh& mesh, const State& state, const RectsOfRank& rects_of,
-                                 const Groups& own) {
-  std::map<std::pair<int, int64_t>, Matrix> found;  // by tensor and first row
-  for (int rank = 0; rank < mesh.ranks(); ++rank) {
-    if (mesh.StageOf(rank) != own[Group::kPipeline].index) continue;
-    const Groups groups = mesh.GroupsOf(rank);
-    const bool first_of_experts = groups[Group::kExpertReplicas].index == 0 &&
-                                  std::ranges::any_of(state.buckets, &FlatBucket::routed);
-    if (groups[Group::kReplicas].index != 0 && !first_of_experts) continue;
-    for (const ShardRect& rect : rects_of(rank)) {
-      if (rect.matrix_rows == 0 || rect.replicas.index != 0) continue;
-      Matrix& matrix = found[{rect.tensor, rect.matrix_first_row}];
-      matrix.rows = rect.matrix_rows;
-      matrix.cols = state.tensors[rect.tensor].cols;
-      matrix.steps = state.policies[rect.tensor].optimizer->whole_matrix();
-      matrix.parts.push_back({groups[Group::kStage].index, rect});
+std::vector<Matrix> FindMatrices(const Mesh& mesh, const State& state, const Graph& model) {
+  std::vector<Matrix> matrices;
+  for (size_t p = 0; p < model.parameters.size(); ++p) {
+    if (!state.weights[p]) continue;  // of another stage
+    const std::vector<Parameter::Section>& sections = model.parameters[p].sections;
+    for (size_t i = 0; i < sections.size(); ++i) {
+      const auto& [tensor, first_row, axis] = sections[i];
+      const Policy& policy = state.policies[tensor];
+      if (!policy.trained() || policy.optimizer->whole_matrix() == nullptr) continue;
+      matrices.push_back({{tensor, first_row},
+                          axis.size(),
+                          state.tensors[tensor].cols,
+                          policy.optimizer->whole_matrix(),
+                          static_cast<int>(i * mesh.expert / sections.size())});
     }
   }
-  std::vector<Matrix> matrices;
-  matrices.reserve(found.size());
-  for (auto& [key, matrix] : found) matrices.push_back(std::move(matrix));
-  std::ranges::stable_sort(matrices, std::greater(), &Matrix::Cost);
+  std::ranges::sort(matrices, {}, [](const Matrix& m) { return std::pair(-m.Cost(), m.id); });
   return matrices;
+}
+
+// Among the ranks with one share of the model, the index of the first that updates shard `shard`.
+// The shards nest with the weights' outermost, and the ranks with the weights' innermost.
+int HolderOfShard(int shard, const Shards& shards) {
+  const int of_weights = shards.optimizer / shards.weights;
+  const int of_gradients = shards.optimizer / shards.gradients;
+  return shard / of_weights + shard % of_weights / of_gradients * shards.weights +
+         shard % of_gradients * shards.gradients;
+}
+
+// The parts that other members hold, without their replicas. `own` is this rank in its stage.
+std::vector<Held> FindOthersParts(const Matrix& matrix, const Mesh& mesh, const State& state,
+                                  const StageRects& stage, const Membership& own) {
+  const bool routed = state.tensors[matrix.id.first].lives_with_experts();
+  const int stride = routed ? mesh.expert_group() : mesh.tensor;
+  const int shares = routed ? mesh.expert_tensor : mesh.tensor;
+  const int first = routed ? matrix.expert * shares : 0;
+  std::vector<Held> parts;
+  for (int share = first; share < first + shares; ++share) {
+    const auto& [whole, at, length] = stage.shares_of(own.leader + share).at(matrix.id);
+    for (int64_t shard = at / length; shard * length < at + whole.rows * whole.cols; ++shard) {
+      const int member = share + stride * HolderOfShard(static_cast<int>(shard),
+                                                        routed ? mesh.expert_shards : mesh.shards);
+      if (member == own.index) continue;
+      for (const ShardRect& rect : whole.Cut(shard * length - at, length))
+        parts.push_back({member, rect});
+    }
+  }
+  return parts;
 }
 
 class Round {
  public:
-  Round(int member, Buffers& buffers) : member_(member), buffers_(buffers) {}
+  Round(int number, int member, Buffers& buffers) : member_(member), buffers_(buffers) {
+    there_.round = 2 * number;
+    back_.round = 2 * number + 1;
+  }
 
-  void Own(const Matrix& matrix) {
+  void Own(const Matrix& matrix, const std::vector<ShardRect>& own, std::vector<Held> parts) {
+    for (const ShardRect& rect : own) parts.push_back({member_, rect});
+    std::ranges::stable_sort(parts, {}, &Held::member);
     const Tensor whole = buffers_.New(DType::kF32, matrix.rows, matrix.cols);
     Routine handing_out;
-    for (const auto& [holder, rect] : matrix.parts) {
+    for (const auto& [holder, rect] : parts) {
       const Tensor place = whole.Rows(rect.first_row - rect.matrix_first_row, rect.rows)
                                .Cols(rect.first_col, rect.cols);
       const bool near = holder == member_;
@@ -75,9 +107,8 @@ class Round {
     work_.insert(work_.end(), handing_out.begin(), handing_out.end());
   }
 
-  void Lend(const Matrix& matrix, int owner) {
-    for (const auto& [holder, rect] : matrix.parts) {
-      if (holder != member_) continue;
+  void Lend(const std::vector<ShardRect>& own, int owner) {
+    for (const ShardRect& rect : own) {
       if (rect.original) there_.Send(rect.state.gradients, owner);
       back_.Receive(rect.state.gradients, owner);
     }
@@ -97,10 +128,11 @@ class Round {
   Instruction back_ = Instruction::SendRecv(Group::kStage);
 };
 
+// Shards without a rect of a matrix are summed too, so that all replicas communicate in one order.
 void ShareWithReplicas(const State& state, const Groups& groups, Routine& routine) {
   std::set<int> buckets;
-  for (const ShardRect& rect : state.rects) {
-    if (rect.matrix_rows > 0 && rect.replicas.size > 1) buckets.insert(rect.bucket);
+  for (const auto& [id, share] : state.matrices) {
+    if (share.rect.replicas.size > 1) buckets.insert(share.rect.bucket);
   }
   for (const int index : buckets) {
     const FlatBucket& bucket = state.buckets[index];
@@ -114,22 +146,24 @@ void ShareWithReplicas(const State& state, const Groups& groups, Routine& routin
 
 }  // namespace
 
-void TransformWholeMatrices(const Mesh& mesh, const State& state, const RectsOfRank& rects_of,
+void TransformWholeMatrices(const Mesh& mesh, const State& state, const StageRects& stage,
                             Program& program, Routine& routine) {
-  const auto needs_them = [](const Policy& p) {
-    return p.trained() && p.optimizer->whole_matrix();
-  };
-  if (std::ranges::none_of(state.policies, needs_them)) return;
-  const Membership& stage = program.groups[Group::kStage];
-  const std::vector<Matrix> matrices = FindMatrices(mesh, state, rects_of, program.groups);
-  for (int first = 0; first < std::ssize(matrices); first += stage.size) {
-    Round round(stage.index, program.buffers);
-    const bool backwards =
-        first / stage.size % 2 == 1;  // or the first ranks would always have more
-    for (int i = 0; i < stage.size && first + i < std::ssize(matrices); ++i) {
-      const int owner = backwards ? stage.size - 1 - i : i;
-      owner == stage.index ? round.Own(matrices[first + i])
-                           : round.Lend(matrices[first + i], owner);
+  std::map<MatrixId, std::vector<ShardRect>> held;
+  for (const ShardRect& rect : state.rects) {
+    if (rect.matrix_rows > 0 && rect.replicas.index == 0)
+      held[{rect.tensor, rect.matrix_first_row}].push_back(rect);
+  }
+  const Membership& own = program.groups[Group::kStage];
+  const std::vector<Matrix> matrices = FindMatrices(mesh, state, stage.model);
+  for (int first = 0; first < std::ssize(matrices); first += own.size) {
+    Round round(first / own.size, own.index, program.buffers);
+    const bool backwards = first / own.size % 2 == 1;  // or the first ranks would always have more
+    for (int i = 0; i < own.size && first + i < std::ssize(matrices); ++i) {
+      const Matrix& matrix = matrices[first + i];
+      const int owner = backwards ? own.size - 1 - i : i;
+      owner == own.index
+          ? round.Own(matrix, held[matrix.id], FindOthersParts(matrix, mesh, state, stage, own))
+          : round.Lend(held[matrix.id], owner);
     }
     round.AppendTo(routine);
   }

@@ -7,12 +7,18 @@
 
 namespace lockstep {
 
-using RectsOfRank = std::function<std::vector<ShardRect>(int rank)>;
+// What the ranks of this stage hold.
+struct StageRects {
+  const Graph& model;  // before any axis is split
+  // Is asked only for ranks with a share of a matrix that this rank transforms, and not for the
+  // further ranks among which ZeRO cuts that share.
+  std::function<const MatrixShares&(int rank)> shares_of;
+};
 
 // Has each matrix of this stage transformed once, by one of the stage's ranks, and leaves the
 // result in place of the rects' gradients on all that hold them. Other gradients of their buckets
 // are lost.
-void TransformWholeMatrices(const Mesh& mesh, const State& state, const RectsOfRank& rects_of,
+void TransformWholeMatrices(const Mesh& mesh, const State& state, const StageRects& stage,
                             Program& program, Routine& routine);
 
 }  // namespace lockstep

@@ -1,7 +1,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/place.h"
 #include "kernels/elementwise_update.h"
+#include "parallel/zero/whole_matrices.h"
 #include "tests/support/draws.h"
 #include "tests/support/training.h"
 
@@ -131,6 +133,39 @@ TEST(MuonsWork, IsDoneOnceForEachMatrixAndSharedEvenly) {
       Flops(Compile(Must(SmallJob("optimizer.name=muon model.layers=8", 1)), 0).program[kUpdate]);
   EXPECT_EQ(std::accumulate(flops.begin(), flops.end(), 0.0), all);
   EXPECT_LT(std::ranges::max(flops), 1.05 * all / 8);
+}
+
+TEST(MuonsWork, IsFoundWithoutLayingOutEveryRank) {
+  // How often the owner of the costliest matrix asks what another rank holds.
+  const auto questions = [](const std::string& words, int ranks) {
+    const Job job = Must(SmallJob(
+        Cat("optimizer.name=muon parallel.zero=3 data.global_batch=", ranks, " ", words), ranks));
+    const auto policies = ResolvePolicies(job.settings, job.dtype(), job.model.graph->tensors);
+    Program program;
+    const auto lay_out = [&](int rank) {
+      const Groups groups = job.mesh.GroupsOf(rank);
+      return LayOutState(Place(job, policies, groups), policies,
+                         std::vector(job.model.graph->layers, true), groups, job.settings.memory,
+                         program.buffers);
+    };
+    int count = 0;
+    MatrixShares shares;
+    const auto shares_of = [&](int rank) -> const MatrixShares& {
+      ++count;
+      return shares = lay_out(rank).matrices;
+    };
+    program.groups = job.mesh.GroupsOf(0);
+    Routine routine;
+    TransformWholeMatrices(job.mesh, lay_out(0), {*job.model.graph, shares_of}, program, routine);
+    return count;
+  };
+  for (const int ranks : {256, 16384}) {
+    EXPECT_EQ(questions("parallel.tensor=2", ranks), 2);
+    EXPECT_EQ(questions("model.from=mixtral-8x7b model.heads=4 model.kv_heads=2 model.head_dim=8 "
+                        "model.expert_ffn=48 parallel.expert=8 parallel.expert_tensor=3",
+                        3 * ranks),
+              3);
+  }
 }
 
 TEST(NarrowMoments, RoundWithoutBias) {
