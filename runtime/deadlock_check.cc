@@ -129,21 +129,50 @@ Status CheckOnRoot(const Trace& trace, const Groups& own_groups, const World& wo
 
 bool WithinReplica(Group group) { return group >= Group::kTensor && group <= Group::kEnds; }
 
+bool JoinsReplicas(const Message& m) {
+  return m.collective == Collective::kSendRecv && !WithinReplica(m.group);
+}
+
+bool TakesAllRanks(const Message& m) {
+  return m.collective != Collective::kSendRecv && m.group == Group::kWorld;
+}
+
+// Whether the transfers between replicas come right after collectives of all ranks, in rising
+// rounds. If partners also agree on the collective and the round, those transfers cannot block: all
+// ranks start on them together, and the lowest round that is left finds all of its ranks ready.
+bool KeepsToRounds(const Trace& trace) {
+  bool may_follow = true;
+  int64_t last = -1;
+  for (const Message& m : trace) {
+    if (!JoinsReplicas(m)) {
+      may_follow = TakesAllRanks(m);
+      last = -1;
+    } else if ((m.flags & Message::kEndsEntry) != 0) {
+      if (!may_follow || m.round <= last) return false;
+      last = m.round;
+    }
+  }
+  return true;
+}
+
 // A member's term of a sum that is zero if all of the `members` have the same hash.
 uint64_t ZeroSumShare(uint64_t hash, bool is_first, int members) {
   return is_first ? -hash * (members - 1) : hash;
 }
 
 // A rank's term of a sum that is zero if each group, and each sender and its receiver, expect the
-// same messages in the same order.
+// same messages in the same order, and between replicas in the same round.
 uint64_t UnmatchedHash(const Trace& trace, const Groups& groups) {
   constexpr int kAll = -1;
   std::map<std::tuple<Group, int, bool>, uint64_t> channels;  // by group, peer and direction
+  int64_t meetings = 0;                                       // of all ranks, so far
   for (const Message& m : trace) {
+    meetings += TakesAllRanks(m) ? 1 : 0;
     const bool sends = (m.flags & Message::kSends) != 0;
     uint64_t& hash = m.collective == Collective::kSendRecv ? channels[{m.group, m.peer, sends}]
                                                            : channels[{m.group, kAll, false}];
     hash = Hash(PackValue(m.count) + PackValue(m.collective) + PackValue(m.dtype), hash);
+    if (JoinsReplicas(m)) hash = Hash(PackValue(meetings) + PackValue(m.round), hash);
   }
   uint64_t term = 0;
   for (const auto& [channel, messages] : channels) {
@@ -167,8 +196,9 @@ Trace TraceOf(const Program& program) {
       if (!i.meets_others()) continue;
       for (size_t n = 0; n < std::max<size_t>(i.peers.size(), 1); ++n) {
         const auto& [tensor, written] = i.operands[n];
-        trace.push_back({tensor.size(), i.peers.empty() ? 0 : i.peers[n], i.group, i.collective,
-                         tensor.dtype, written ? uint8_t{0} : uint8_t{Message::kSends}});
+        trace.push_back({tensor.size(), i.round, i.peers.empty() ? 0 : i.peers[n], i.group,
+                         i.collective, tensor.dtype,
+                         written ? uint8_t{0} : uint8_t{Message::kSends}});
       }
       trace.back().flags |= Message::kEndsEntry;
     }
@@ -186,14 +216,12 @@ bool PassesBySymmetry(const Trace& trace, const Groups& groups, const World& wor
   const int stage_ranks = groups[Group::kTensor].size * groups[Group::kContext].size;
   const int replica_ranks = stage_ranks * groups[Group::kPipeline].size;
   const int replicas = world.size() / replica_ranks;
-  const auto joins_replicas = [](const Message& m) {
-    return m.collective == Collective::kSendRecv && !WithinReplica(m.group);
-  };
-  if (replicas == 1 || world.Any(std::ranges::any_of(trace, joins_replicas))) return false;
+  if (replicas == 1 || world.Any(!KeepsToRounds(trace))) return false;
 
   // A collective across replicas stays within a stage, or else takes all ranks. Making all of the
   // stage's ranks meet there only adds waits.
   Trace order = trace;
+  std::erase_if(order, JoinsReplicas);
   for (Message& m : order) m.count = 0;
   Groups widened = groups;
   const int own = groups[Group::kPipeline].index * stage_ranks + world.rank() % stage_ranks;

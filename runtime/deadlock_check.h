@@ -13,6 +13,7 @@ namespace lockstep {
 // A collective, or one transfer of a send/recv.
 struct Message {
   int64_t count = 0;  // elements of the input
+  int64_t round = 0;  // Instruction::round
   int32_t peer = 0;   // an index into the group
   Group group = Group::kWorld;
   Collective collective = Collective::kSendRecv;
@@ -31,7 +32,8 @@ Status CheckTraces(const std::vector<const Trace*>& traces, const std::vector<Gr
 
 // Whether the queues are sure to pass CheckTraces, by a test whose cost does not grow with the data
 // ranks. The root plays only the first model replica, and two sums show that the others do as that
-// one does and that all counts match. Transfers between replicas are beyond it. Collective.
+// one does and that all counts match. Transfers between replicas must come right after a collective
+// of all ranks, in rising rounds. Collective.
 bool PassesBySymmetry(const Trace& trace, const Groups& groups, const World& world);
 
 // Tries PassesBySymmetry, and otherwise runs CheckTraces on the root. Collective.

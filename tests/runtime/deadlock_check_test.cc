@@ -91,6 +91,21 @@ TEST(Checker, PassesDrawnLayoutsUntilOneCommunicationIsRemoved) {
   }
 }
 
+// A holder knows its own rects, and a matrix's owner works them out.
+TEST(Checker, PassesMuonsTransfersAtDrawnLayouts) {
+  std::vector<std::pair<std::string, int>> jobs = {
+      {"parallel.weight_shards=2 parallel.gradient_shards=6 parallel.optimizer_shards=12 "
+       "data.global_batch=24",
+       24}};
+  for (int seed = 0; seed < Draws(20); ++seed) {
+    const Draw draw = DrawJob(seed, 48);
+    jobs.emplace_back(Cat(draw.model, " ", draw.layout), draw.ranks);
+  }
+  for (const auto& [words, ranks] : jobs)
+    EXPECT_EQ(Verdict(ProgramsOf(Must(SmallJob(words + " optimizer.name=muon", ranks)))), "OK")
+        << words;
+}
+
 using RanksCheck = OnDevice;
 INSTANTIATE_TEST_SUITE_P(, RanksCheck, testing::Values(DeviceKind::kCpu));
 
@@ -140,19 +155,66 @@ TEST_P(RanksCheck, SymmetryPassesNoFaultInAnyReplica) {
   });
 }
 
+TEST_P(RanksCheck, SymmetryPassesNoFaultInMuonsRounds) {
+  const Job job = Must(SmallJob("optimizer.name=muon parallel.tensor=2 parallel.zero=1", 4));
+  using Transfers = std::vector<Instruction*>;
+  const std::vector<std::function<void(const Transfers&, Routine&)>> faults = {
+      [](const Transfers& t, Routine&) { ++t[0]->operands[0].tensor.rows; },
+      [](const Transfers& t, Routine&) { t[0]->peers[0] = (t[0]->peers[0] + 1) % 3; },
+      [](const Transfers& t, Routine&) { std::swap(*t[0], *t[1]); },
+      // The rounds rise and each channel keeps its order, but two owners await each other's answer.
+      [](const Transfers& t, Routine&) {
+        const Instruction back = std::exchange(*t[1], Instruction::SendRecv(Group::kStage));
+        t[1]->round = back.round;
+        for (size_t n = 0; n < back.peers.size(); ++n) {
+          const auto& [tensor, written] = back.operands[n];
+          written ? t[0]->Receive(tensor, back.peers[n]) : t[1]->Send(tensor, back.peers[n]);
+        }
+      },
+      // The last transfers wait for a collective that their partners enter after them.
+      [](const Transfers& t, Routine& r) {
+        std::swap(*t.back(), *std::find_if(r.begin() + (t.back() - r.data()) + 1, r.end(),
+                                           std::mem_fn(&Instruction::meets_others)));
+      }};
+  OnRanks(4, [&](const World& world) {
+    const Program sound = Compile(job, world.rank()).program;
+    EXPECT_TRUE(PassesBySymmetry(TraceOf(sound), sound.groups, world));
+    for (size_t i = 0; i < faults.size(); ++i) {
+      Program program = sound;
+      Transfers transfers;
+      for (Instruction& instruction : program.Add(kUpdate)) {
+        if (!instruction.peers.empty()) transfers.push_back(&instruction);
+      }
+      if (world.rank() >= 2) faults[i](transfers, program.Add(kUpdate));
+      EXPECT_FALSE(CheckPrograms(program, world).ok()) << i;
+    }
+  });
+}
+
+TEST_P(RanksCheck, SymmetryPassesShardsThatHoldNoneOfMuonsMatrices) {
+  const Job job = Must(
+      SmallJob("optimizer.name=muon model.hidden=2 model.ffn=20 model.heads=1 model.kv_heads=1 "
+               "model.head_dim=2 parallel.zero=1 parallel.shard_group=4 data.global_batch=8",
+               8));
+  OnRanks(8, [&](const World& world) {
+    const Program program = Compile(job, world.rank()).program;
+    EXPECT_TRUE(PassesBySymmetry(TraceOf(program), program.groups, world));
+  });
+}
+
 TEST_P(RanksCheck, SymmetryPassesDrawnLayoutsWithReplicas) {
   int passed = 0;
-  for (int seed = 0; seed < Draws(40); ++seed) {
-    const Draw draw = DrawJob(seed, Everyone().size());
-    const Job job = Must(
-        SmallJob(Cat(draw.model, " data.valid=synthetic ", draw.layout, " optimizer.name=adamw"),
-                 draw.ranks));
+  for (int seed = 0; seed < 2 * Draws(40); ++seed) {
+    const Draw draw = DrawJob(seed / 2, Everyone().size());
+    const Job job = Must(SmallJob(Cat(draw.model, " data.valid=synthetic ", draw.layout,
+                                      " optimizer.name=", seed % 2 == 0 ? "adamw" : "muon"),
+                                  draw.ranks));
     if (job.mesh.data == 1) continue;
     ++passed;
     OnRanks(draw.ranks, [&](const World& world) {
       const Program program = Compile(job, world.rank()).program;
       EXPECT_TRUE(PassesBySymmetry(TraceOf(program), program.groups, world))
-          << draw.model << " " << draw.layout;
+          << seed << ": " << draw.model << " " << draw.layout;
     });
   }
   EXPECT_TRUE(passed > 0 || Everyone().size() == 1);
