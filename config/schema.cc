@@ -375,6 +375,9 @@ std::vector<Key> PlanKeys(PlanSettings& s) {
        "`dgx-h100`, but `local` for `run.device=cpu` and at a launch."},
       {"plan.gpus", &s.gpus, "The ranks to plan for; 0 is the fewest that the layout needs.",
        AtMost(1 << 20)},
+      {"plan.document_tokens", &s.document_tokens,
+       "The mean length of a document, at which a plan prices attention under "
+       "`data.mask_documents`. 0 takes each sequence for one document, which costs the most."},
       {"plan.storage_gb_s",
        &s.storage_gb_s,
        "The bandwidth at which the whole job writes and reads a checkpoint.",

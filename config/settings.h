@@ -203,6 +203,7 @@ struct GuardSettings {
 struct PlanSettings {
   std::string cluster;
   int64_t gpus = 0;
+  int64_t document_tokens = 0;
   double storage_gb_s = 10;
   double mtbf_hours = 50'000;
   double restart_minutes = 10;

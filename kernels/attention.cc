@@ -15,13 +15,14 @@ namespace {
 constexpr double kHalfSpeedLength = 340;
 constexpr double kHalfSpeedLengthBackward = 1150;
 constexpr double kHalfSpeedWidth = 73;
-// From times on an H200: the speed of Hopper's forward kernel over cuDNN's at a width of 128, and
-// of its backward pass in two and in three launches over that in one.
+// From times on an H200: the speed of Hopper's forward kernel over cuDNN's at a width of 128; and
+// over that of its backward pass in one launch, the speeds in two, in three and by cuDNN.
 constexpr double kHopperGain = 1.09;
 constexpr double kSpeedOfTwoPasses = 0.77;
 constexpr double kSpeedOfThreePasses = 0.67;
-// A guess at the speed of the mma.sync kernels over cuDNN's, as no card that takes them was at
-// hand.
+constexpr double kSpeedOfCudnnBackward = 0.81;
+// Assumed: the speed of the mma.sync kernels over cuDNN's, on a card that takes them. On an H200,
+// where only cuDNN's can reach the peak, it is about 0.35.
 constexpr double kSpeedOfMma = 0.5;
 
 // The widths for which cuDNN has a sound backward pass.
@@ -62,17 +63,30 @@ double EffectiveLength(const Kernel& k) {
   return 2 * AttentionMask{k.shape, k.place}.Pairs() / k.shape.length;
 }
 
+// The share of its pairs that a kernel visits. One without any still takes some time.
+template <class Kernel>
+double VisitedShare(const Kernel& k, int64_t document_tokens) {
+  return std::max(AttentionMask{k.shape, k.place}.LikelyShare(k.ends ? document_tokens : 0), 1e-9);
+}
+
+// The share of the best throughput that a pass reaches at its length. Pairs that it does not visit
+// count as done, so the share may pass 1.
+template <class Kernel>
+double LengthShare(const Kernel& k, double half_speed_length, double visited) {
+  const double length = EffectiveLength(k);
+  return length / (visited * length + half_speed_length);
+}
+
 // The share of the best throughput at a width of 128 that a forward pass reaches at `width`.
 template <class Kernel>
-double ForwardShare(const Kernel& k, double width) {
-  const double length = EffectiveLength(k);
-  return length / (length + kHalfSpeedLength) * (1 + kHalfSpeedWidth / 128) /
+double ForwardShare(const Kernel& k, double width, double visited) {
+  return LengthShare(k, kHalfSpeedLength, visited) * (1 + kHalfSpeedWidth / 128) /
          (1 + kHalfSpeedWidth / width);
 }
 
 template <class Kernel>
-double CudnnShare(const Kernel& k) {
-  return ForwardShare(k, std::min(k.shape.head_dim(), 128));
+double CudnnShare(const Kernel& k, double visited) {
+  return ForwardShare(k, std::min(k.shape.head_dim(), 128), visited);
 }
 
 // The share of Hopper's tiles that the heads fill.
@@ -101,17 +115,18 @@ Choice AttentionForward::Choose(const Target& target) const {
   return other.backend == Backend::kCudnn && cudnn_is_faster ? other : Choice{Backend::kHopper};
 }
 
-Pricing AttentionForward::PricingOn(const Target& target) const {
+Pricing AttentionForward::PricingOn(const Target& target, int64_t document_tokens) const {
   const Backend backend = Choose(target).backend;
   if (backend == Backend::kPlain) return {KernelKind::kPlainAttention};
-  if (!target.cuda()) return {KernelKind::kAttention};
+  const double visited = VisitedShare(*this, document_tokens);
+  if (!target.cuda()) return {KernelKind::kAttention, 1 / visited};
   if (backend != Backend::kHopper)
     return {KernelKind::kAttention,
-            CudnnShare(*this) * (backend == Backend::kCudnn ? 1 : kSpeedOfMma)};
+            CudnnShare(*this, visited) * (backend == Backend::kCudnn ? 1 : kSpeedOfMma)};
   const HopperTiles tiles(shape);
   const double gain = tiles.head_dim > 64 ? kHopperGain : 1;
-  return {KernelKind::kAttention,
-          gain * HopperFill(shape) * ForwardShare(*this, (tiles.head_dim + tiles.value_dim) / 2.0)};
+  const double width = (tiles.head_dim + tiles.value_dim) / 2.0;
+  return {KernelKind::kAttention, gain * HopperFill(shape) * ForwardShare(*this, width, visited)};
 }
 
 int64_t AttentionForward::ScratchBytes(const Target& target) const {
@@ -135,15 +150,18 @@ Choice AttentionBackward::Choose(const Target& target) const {
   return cudnn ? other : Choice{Backend::kHopper};
 }
 
-Pricing AttentionBackward::PricingOn(const Target& target) const {
+// The kind's efficiency is that of Hopper's kernel in one pass, or of cuDNN's where that is absent.
+Pricing AttentionBackward::PricingOn(const Target& target, int64_t document_tokens) const {
   const Backend backend = Choose(target).backend;
-  if (!target.cuda()) return {KernelKind::kAttentionBackward};
   if (backend == Backend::kPlain) return {KernelKind::kPlainAttention};
+  const double visited = VisitedShare(*this, document_tokens);
+  if (!target.cuda()) return {KernelKind::kAttentionBackward, 1 / visited};
   if (backend == Backend::kCudnn && deterministic)
-    return {KernelKind::kOrderedAttentionBackward, CudnnShare(*this)};
-  const double length = EffectiveLength(*this);
-  double share = length / (length + kHalfSpeedLengthBackward);
-  if (backend == Backend::kHopper) share *= HopperFill(shape) * SpeedOfPasses(*this);
+    return {KernelKind::kOrderedAttentionBackward, CudnnShare(*this, visited)};
+  double share = LengthShare(*this, kHalfSpeedLengthBackward, visited);
+  if (target.hopper_kernels)
+    share *= HopperFill(shape) *
+             (backend == Backend::kCudnn ? kSpeedOfCudnnBackward : SpeedOfPasses(*this));
   if (backend == Backend::kDefault) share *= kSpeedOfMma;
   return {KernelKind::kAttentionBackward, share};
 }

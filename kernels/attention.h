@@ -14,7 +14,7 @@
 //
 // `ends`, if present, is i32 [sequences, length]: for each key, the place in the whole sequence
 // where the next document starts. A query that sees no key gets a finite out, and an lse that gives
-// it no weight in a merge.
+// it no weight in a merge. A price takes the documents to have `document_tokens` in the mean.
 namespace lockstep::kernels {
 
 struct AttentionShape {
@@ -109,7 +109,7 @@ struct AttentionForward {
 
   double flops() const;
   Choice Choose(const Target& target) const;
-  Pricing PricingOn(const Target& target) const;
+  Pricing PricingOn(const Target& target, int64_t document_tokens = 0) const;
   int64_t ScratchBytes(const Target& target) const;
   LS_SCALARS(shape, place)
   auto operands() { return std::tie(q, k, v, samples, ends, out, lse); }
@@ -167,7 +167,7 @@ struct AttentionBackward {
 
   double flops() const;  // scores computed again do not count
   Choice Choose(const Target& target) const;
-  Pricing PricingOn(const Target& target) const;
+  Pricing PricingOn(const Target& target, int64_t document_tokens = 0) const;
   int64_t ScratchBytes(const Target& target) const;
   LS_SCALARS(shape, place, deterministic)
   auto operands() { return std::tie(q, k, v, samples, ends, out, lse, dout, dq, dk, dv); }

@@ -1,6 +1,8 @@
 #include "kernels/attention_pairs.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstdlib>
 
 namespace lockstep::kernels {
 
@@ -30,6 +32,22 @@ double AttentionMask::ShareWithinDocuments(std::span<const int32_t> ends, int64_
     sum += std::min(static_cast<double>(pairs), most);
   }
   return sum / most / static_cast<double>(sequences);
+}
+
+// A pair is left if no document ends between its key and its query. The sum goes by diagonals.
+double AttentionMask::LikelyShare(int64_t document_tokens) const {
+  const double most = Pairs();
+  if (most == 0 || document_tokens == 0) return 1;
+  const double goes_on = 1 - 1 / static_cast<double>(document_tokens);
+  const int nearest = shape.causal ? 0 : 1 - shape.length;
+  const int window = LocalWindow(*this);
+  double left = std::pow(goes_on, std::max(nearest + place.first_query - place.first_key, 0));
+  double pairs = 0;
+  for (int diagonal = nearest; diagonal < window && left > 1e-9; ++diagonal) {
+    pairs += left * (shape.length - std::abs(diagonal));
+    left *= goes_on;
+  }
+  return std::min(pairs / most, 1.0);
 }
 
 }  // namespace lockstep::kernels

@@ -64,6 +64,11 @@ struct ActivatedMatmul {
       return {Backend::kUnfused, "fused GEMMs need widths that are multiples of 8"};
     return {Backend::kHopper};
   }
+  Pricing PricingOn(const Target& target) const {
+    Pricing pricing = gemm.PricingOn(target);
+    if (target.cuda() && Choose(target).backend != Backend::kHopper) ++pricing.launches;
+    return pricing;
+  }
   int64_t ScratchBytes(const Target& target) const {
     const int64_t parts = kBackward ? gemm.c.rows * CeilDiv(gemm.c.cols, kColsOfAPart) : 0;
     return std::max(gemm.ScratchBytes(target), 4 * (parts + 1));

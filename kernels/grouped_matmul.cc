@@ -35,6 +35,11 @@ Choice GroupedMatmul::Choose(const Target& target) const {
   return {Backend::kHopper};
 }
 
+Pricing GroupedMatmul::PricingOn(const Target& target) const {
+  if (Choose(target).backend != Backend::kPlain) return {kTraits.kind};
+  return {.kind = kTraits.kind, .launches = groups(), .host_waits = true};
+}
+
 void GroupedMatmul::OneByOne(Stream& stream) const {
   std::vector<int> start(starts.rows);
   stream.Download(start.data(), starts.data(), starts.bytes());

@@ -35,6 +35,7 @@ struct GroupedMatmul {
   double flops() const { return Gemm(0, 0, 1).flops() * static_cast<double>(expected_rows); }
   int64_t extra_bytes() const { return accumulate ? c.bytes() : 0; }
   Choice Choose(const Target& target) const;
+  Pricing PricingOn(const Target& target) const;
   int64_t ScratchBytes(const Target& target) const {
     return Gemm(0, 0, a.rows).ScratchBytes(target);
   }

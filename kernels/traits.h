@@ -54,6 +54,8 @@ struct Choice {
 struct Pricing {
   KernelKind kind = KernelKind::kOther;
   double share = 1;  // the part of its kind's best throughput that this shape allows
+  int64_t launches = 1;
+  bool host_waits = false;  // for the device, before it launches them
 };
 
 }  // namespace kernels

@@ -65,7 +65,7 @@ Estimator::Cost Estimator::Measure(const Settings& s, const Hardware& hardware, 
   Cost cost = {.activations = static_cast<double>(program.Bytes(Role::kPassing))};
   for (const Instruction& i : program[kGradients]) {
     if (!i.communicates()) {
-      cost.kernels += KernelSeconds(i, program.buffers, spec_);
+      cost.kernels += KernelSeconds(i, program.buffers, spec_, s.plan.document_tokens);
     } else if (i.origin.layer >= 0) {
       const Work work = fabric.Price(i.collective, i.group, i.LikelyBytes(program.buffers));
       (work.resource == Resource::kWithin ? cost.within : cost.between) += work.seconds;

@@ -123,7 +123,7 @@ nlohmann::ordered_json PlanJson(const Plan& plan) {
                                  {"bytes_within_nodes", plan.sent.within_node},
                                  {"bytes_between_nodes", plan.sent.between_nodes},
                                  {"tokens", plan.tokens()},
-                                 {"flops", plan.tokens() * plan.job.FlopsPerToken()},
+                                 {"flops", plan.tokens() * LikelyFlopsPerToken(plan.job)},
                                  {"days", plan.days()},
                                  {"gpu_hours", plan.gpu_hours()}};
   const Budget b = Budget::Of(plan);

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "plan/kernel_cost.h"
 #include "plan/memory.h"
 #include "runtime/trace.h"
 
@@ -20,7 +21,7 @@ struct Plan {
 
   double tokens_per_s() const { return static_cast<double>(job.tokens_per_step()) / step_s; }
   double mfu() const {
-    return tokens_per_s() * job.FlopsPerToken() / (1e12 * spec.peak_tflops * job.mesh.ranks());
+    return tokens_per_s() * LikelyFlopsPerToken(job) / (1e12 * spec.peak_tflops * job.mesh.ranks());
   }
   // The tokens of the whole run.
   double tokens() const {

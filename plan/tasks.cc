@@ -60,7 +60,9 @@ Tasks TasksOf(const Program& program, const Job& job, const Fabric& fabric,
         if (last_of_stream.contains(0)) task.after.push_back(last_of_stream[0]);
       } else {
         const auto [price, is_new] = prices.try_emplace(i.kernel.get());
-        if (is_new) price->second = slowest * KernelSeconds(i, program.buffers, spec);
+        if (is_new)
+          price->second =
+              slowest * KernelSeconds(i, program.buffers, spec, job.settings.plan.document_tokens);
         task.work.seconds = price->second;
       }
       for (const int earlier : i.after) task.after.push_back(first + earlier);

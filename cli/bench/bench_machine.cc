@@ -76,10 +76,10 @@ Status TakeEfficiencies(Settings s, const Cluster& cluster, int steps, ClusterSp
   decltype(spec.efficiency) bounds{};
   decltype(spec.efficiency) times{};
   for (const auto& [kernel, start, end] : sample.profile->Spans()) {
-    const auto [kind, seconds] = BoundOf(*kernel, sample.trainer->program().buffers, spec);
+    const auto [kind, seconds, overhead] =
+        BoundOf(*kernel, sample.trainer->program().buffers, spec);
     bounds[static_cast<int>(kind)] += seconds;
-    times[static_cast<int>(kind)] +=
-        std::max(end - start - spec.launch_us / 1e6, (end - start) / 2);
+    times[static_cast<int>(kind)] += std::max(end - start - overhead, (end - start) / 2);
   }
   for (size_t i = 0; i < times.size(); ++i)
     spec.efficiency[i] = Mean(world, times[i] > 0 ? bounds[i] / times[i] : 0, spec.efficiency[i]);

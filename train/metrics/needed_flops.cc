@@ -1,23 +1,12 @@
 #include "train/metrics/needed_flops.h"
 
 #include <cmath>
-#include <optional>
 
 #include "compiler/autodiff.h"
 #include "kernels/attention_pairs.h"
+#include "plan/kernel_cost.h"
 
 namespace lockstep {
-namespace {
-
-// Nothing, unless the instruction is attention.
-std::optional<kernels::AttentionMask> AttentionMaskOf(const Instruction& i) {
-  const auto mask = [](const auto& k) { return kernels::AttentionMask{k.shape, k.place}; };
-  if (const auto k = i.As<kernels::AttentionForward>()) return mask(*k);
-  if (const auto k = i.As<kernels::AttentionBackward>()) return mask(*k);
-  return std::nullopt;
-}
-
-}  // namespace
 
 double KernelFlops::Of(const Instruction& instruction) {
   const double flops = instruction.kernel->flops();
