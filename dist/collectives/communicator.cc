@@ -70,6 +70,12 @@ std::unique_ptr<Communicator> ConnectFlat(const World& members, [[maybe_unused]]
   return std::make_unique<Meter>(members, ConnectMpi(members), traffic);
 }
 
+std::unique_ptr<Communicator> ConnectLevel(const World& members, Level level, DeviceKind device,
+                                           Traffic& traffic) {
+  if (device == DeviceKind::kCuda) return ConnectFlat(members, device, traffic);
+  return std::make_unique<Meter>(members, ConnectMpi(members, level), traffic);
+}
+
 Collectives ResolveCollectives(Collectives asked, DeviceKind device, const NodeMap& map) {
   const bool routes_itself = asked == Collectives::kAuto && device == DeviceKind::kCuda;  // NCCL
   return routes_itself || !map.has_two_levels() ? Collectives::kFlat : asked;

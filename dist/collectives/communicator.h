@@ -71,7 +71,14 @@ std::unique_ptr<Communicator> Connect(const World& members, Collectives algorith
 std::unique_ptr<Communicator> ConnectFlat(const World& members, DeviceKind device,
                                           Traffic& traffic);
 
+// The members of one level of a hierarchical collective.
+enum class Level { kNode, kRail };
+// Like ConnectFlat, but the CPU has algorithms of its own for each level.
+std::unique_ptr<Communicator> ConnectLevel(const World& members, Level level, DeviceKind device,
+                                           Traffic& traffic);
+
 std::unique_ptr<Communicator> ConnectMpi(const World& members);
+std::unique_ptr<Communicator> ConnectMpi(const World& members, Level level);
 std::unique_ptr<Communicator> ConnectNccl(const World& members);
 
 }  // namespace lockstep

@@ -1,6 +1,11 @@
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstring>
+#include <span>
+#include <thread>
 #include <utility>
+#include <vector>
 
 #include "dist/collectives/communicator.h"
 #include "dist/mpi.h"
@@ -106,18 +111,131 @@ class MpiCommunicator : public Communicator {
     });
   }
 
- private:
+ protected:
   MPI_Comm comm() const { return members_.comm().handle; }
   MPI_Op SumOf(DType dtype) const { return dtype == DType::kBf16 ? add_bf16_ : MPI_SUM; }
 
+ private:
   World members_;
   MPI_Op add_bf16_ = MPI_OP_NULL;
+};
+
+// A level of a hierarchical collective. Both levels wait at once, each on a thread of its own.
+class MpiLevel : public MpiCommunicator {
+ public:
+  using MpiCommunicator::MpiCommunicator;
+
+ protected:
+  int Ahead(int distance) const { return (rank() + 2 * size() + distance) % size(); }
+
+  MPI_Request Send(const Tensor& tensor, int to) const {
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Isend(tensor.data(), static_cast<int>(tensor.size()), TypeOf(tensor.dtype), to, 0, comm(),
+              &request);
+    return request;
+  }
+
+  void Receive(const Tensor& tensor, int from) const {
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Irecv(tensor.data(), static_cast<int>(tensor.size()), TypeOf(tensor.dtype), from, 0, comm(),
+              &request);
+    Await({&request, 1});
+  }
+
+  void ReceiveAndAdd(const Tensor& sums, int from) {
+    arrived_.resize(std::max<size_t>(arrived_.size(), sums.bytes()));
+    Receive(Tensor::Dense(sums.dtype, sums.size(), 1, arrived_.data()), from);
+    MPI_Reduce_local(arrived_.data(), sums.data(), static_cast<int>(sums.size()),
+                     TypeOf(sums.dtype), SumOf(sums.dtype));
+  }
+
+  // MPI_Waitall would spin, on a core that the other level or a peer may need.
+  static void Await(std::span<MPI_Request> requests) {
+    constexpr int kPollsBetweenNaps = 16;
+    for (int polls = 1, done = 0;; ++polls) {
+      MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE);
+      if (done != 0) return;
+      if (polls % kPollsBetweenNaps == 0)
+        std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+  }
+
+ private:
+  std::vector<std::byte> arrived_;
+};
+
+// MPI's own all-reduce goes in steps, each of which waits for a handshake and then for all of its
+// data. This ring passes each segment on as it arrives, and a segment needs no handshake.
+class MpiRail : public MpiLevel {
+ public:
+  using MpiLevel::MpiLevel;
+
+  void AllReduce(const Tensor& in, const Tensor& out, Stream& stream) override {
+    // With less than a segment for each member, the ring's hops would outnumber its messages.
+    if (in.bytes() < size() * kSegmentBytes) return MpiLevel::AllReduce(in, out, stream);
+    if (in.data() != out.data()) stream.Copy(out.data(), in.data(), in.bytes());
+    stream.Enqueue([=, this] { SumInPlace(out.Flat()); });
+  }
+
+ private:
+  static constexpr int64_t kSegmentBytes = 63 << 10;  // Open MPI's eager limit on TCP is 64 KiB
+
+  // Each member's part goes round once to be summed, and once more to be copied.
+  void SumInPlace(const Tensor& all) {
+    const int steps = 2 * (size() - 1);
+    std::vector<MPI_Request> sends;
+    for (int step = 0; step <= steps; ++step) {
+      std::vector<MPI_Request> earlier = std::exchange(sends, {});
+      const int part = Ahead(-step);
+      const int64_t first = all.rows * part / size();
+      ForPieces(all.rows * (part + 1) / size() - first, kSegmentBytes / SizeOf(all.dtype),
+                [&](int64_t at, int count) {
+                  const Tensor segment = all.Rows(first + at, count);
+                  if (step > 0 && step < size()) ReceiveAndAdd(segment, Ahead(-1));
+                  if (step >= size()) Receive(segment, Ahead(-1));
+                  if (step < steps) sends.push_back(Send(segment, Ahead(1)));
+                });
+      Await(earlier);
+    }
+  }
+};
+
+// Each member takes its parts straight from the others, so it waits for them once, and not at each
+// step of a ring or a tree. A part is at most kMpiPieceBytes.
+class MpiNode : public MpiLevel {
+ public:
+  using MpiLevel::MpiLevel;
+
+  void ReduceScatter(const Tensor& parts, const Tensor& out, Stream& stream) override {
+    stream.Enqueue([=, this] {
+      std::vector<MPI_Request> sends(size() - 1);
+      for (int i = 1; i < size(); ++i) sends[i - 1] = Send(parts.Part(Ahead(i), size()), Ahead(i));
+      std::memmove(out.data(), parts.Part(rank(), size()).data(), out.bytes());
+      for (int i = 1; i < size(); ++i) ReceiveAndAdd(out, Ahead(-i));
+      Await(sends);
+    });
+  }
+
+  void AllGather(const Tensor& in, const Tensor& parts, Stream& stream) override {
+    stream.Enqueue([=, this] {
+      std::vector<MPI_Request> sends(size() - 1);
+      for (int i = 1; i < size(); ++i) sends[i - 1] = Send(in, Ahead(i));
+      std::memmove(parts.Part(rank(), size()).data(), in.data(), in.bytes());
+      for (int i = 1; i < size(); ++i) Receive(parts.Part(Ahead(-i), size()), Ahead(-i));
+      Await(sends);
+    });
+  }
 };
 
 }  // namespace
 
 std::unique_ptr<Communicator> ConnectMpi(const World& members) {
   return std::make_unique<MpiCommunicator>(members);
+}
+
+std::unique_ptr<Communicator> ConnectMpi(const World& members, Level level) {
+  if (level == Level::kRail) return std::make_unique<MpiRail>(members);
+  return std::make_unique<MpiNode>(members);
 }
 
 }  // namespace lockstep

@@ -52,8 +52,11 @@ LS_ON_BOTH_DEVICES(RanksOnNodes);
 TEST_P(RanksOnNodes, CollectivesAreRightForAnyNodesAndCount) {
   std::vector<std::vector<int>> placements = {{0, 1, 0, 1}, {0, 1, 1, 0, 1}};
   if (GetParam() == DeviceKind::kCpu) {
-    placements.insert(placements.end(),
-                      {{0, 0, 1, 1}, {4, 4, 4, 2}, {0, 1, 2, 2, 1, 0}, {2, 0, 0, 1, 1, 1, 2, 0}});
+    placements.insert(placements.end(), {{0, 0, 1, 1},
+                                         {4, 4, 4, 2},
+                                         {0, 1, 2, 2, 1, 0},
+                                         {2, 0, 0, 1, 1, 1, 2, 0},
+                                         {0, 1, 2, 3, 3}});
   }
   for (const std::vector<int>& nodes : placements) {
     SCOPED_TRACE(Join(nodes));
@@ -62,7 +65,8 @@ TEST_P(RanksOnNodes, CollectivesAreRightForAnyNodesAndCount) {
         CheckAll(c, DType::kF32, 1, in_place);
         CheckAll(c, DType::kBf16, 77, in_place);
       }
-      CheckAll(c, DType::kF32, 700001, /*in_place=*/true);  // several pieces
+      CheckAll(c, DType::kBf16, 50001, /*in_place=*/false);  // several segments of a rail's ring
+      CheckAll(c, DType::kF32, 700001, /*in_place=*/true);   // several pieces
     });
   }
 }

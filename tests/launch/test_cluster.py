@@ -66,6 +66,12 @@ class Hosts(CommandTest):
                         row["interface_bytes"] / row["bytes"] / least[row["collective"]], 1.05, delta=0.05
                     )
 
+    def test_the_least_bytes_cross_between_three_hosts(self):
+        lines = self.on_cluster("2,2,2", "slot", *BENCH, "--bytes=4MB", "--repeats=2").splitlines()
+        row = next(row for row in map(json.loads, lines) if row["algorithm"] == "hierarchical")
+        self.assertEqual(row["collective"], "all_reduce")
+        self.assertAlmostEqual(row["interface_bytes"] / row["bytes"] / 4, 1.05, delta=0.05)
+
     def test_the_doctor_marks_the_host_whose_link_is_slow(self):
         throttle = "tc -n host2 qdisc change dev eth0 root tbf rate 100mbit burst 256kb limit 32mb"
         doctor = f"mpirun --host host0:2,host1:1,host2:1,host3:1 {shlex.quote(LOCKSTEP)} doctor run.device=cpu --json"
