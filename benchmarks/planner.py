@@ -3,6 +3,8 @@
 
 planner.py shapes       on an H100: models that the preset was not fitted to, with their memory
 planner.py cluster      as root: two hosts of the test cluster, after `lockstep bench machine` there
+planner.py overlap      as root: experts on those hosts, over a link that takes as long as the kernels
+planner.py rows         results of other software beside our plans for the same work; it runs nothing
 planner.py published    results of other software on H100 clusters; it runs nothing
 """
 
@@ -37,6 +39,24 @@ SMALL = "model.from=tiny model.hidden=256 model.heads=8 model.kv_heads=4 model.f
 SMALL += " data.micro_batch=8 data.global_batch=32 run.device=cpu run.threads=1"
 LAYOUTS = ["parallel.zero=0", "parallel.zero=3", "parallel.tensor=2", "parallel.context=2", "parallel.pipeline=2"]
 
+SPARSE = f"{SMALL} model.experts=8 model.top_k=2 model.expert_ffn=384 parallel.expert=2 data.global_batch=256"
+
+INTERLEAVED = "parallel.sequence=true parallel.zero=1 parallel.schedule=interleaved memory.recompute=auto"
+LLAMA_405B = f"llama3-405b run.precision=fp8 parallel.tensor=8 parallel.chunks=8 {INTERLEAVED}"
+ROWS = [  # the model and layout, GPUs, sequence length, batch, and published tokens/s for each H100
+    ("llama3-8b run.precision=fp8 parallel.zero=3", 8, 8192, 128, 14451),
+    (f"{LLAMA_405B} parallel.pipeline=8 parallel.context=2", 1024, 8192, 1536, 328),
+    (f"{LLAMA_405B} parallel.pipeline=16", 1024, 8192, 1536, 328),
+    ("qwen3-30b-a3b parallel.expert=16 parallel.zero=1", 16, 4096, 1024, 13000),
+    (
+        f"qwen3-235b-a22b parallel.tensor=2 parallel.pipeline=8 parallel.expert=32 parallel.chunks=4 {INTERLEAVED}",
+        256,
+        4096,
+        2048,
+        2132,
+    ),
+]
+
 LENGTH, VOCAB = 4096, 131072
 MEGATRON = [  # from Megatron-LM's README: heads, width, blocks, tensor, pipeline, GPUs, batch, TFLOP/s a GPU
     (16, 2048, 24, 1, 1, 48, 192, 409),
@@ -47,7 +67,7 @@ MEGATRON = [  # from Megatron-LM's README: heads, width, blocks, tensor, pipelin
 ]
 # What those sources leave open is the same for every row. Megatron overlaps tensor ranks' messages too.
 UNSTATED = "parallel.sequence=true parallel.tensor_pieces=4 parallel.zero=1 parallel.schedule=interleaved"
-UNSTATED += " memory.recompute=auto"
+UNSTATED += " parallel.overlap_passes=off memory.recompute=auto"
 
 
 def plan(*words: str) -> Any:
@@ -105,6 +125,31 @@ def cluster() -> None:
                 compare(f"{bandwidth} {layout}", planned["step_s"], measure(launcher, words))
 
 
+def overlap() -> None:
+    words = [*SPARSE.split(), "plan.gpus=2", "parallel.ranks_per_node=1"]
+    with tempfile.NamedTemporaryFile(suffix=".toml") as machine:
+
+        def launcher_at(bandwidth: str) -> list[str]:
+            launcher = [str(ROOT / "tests/support/cluster.sh"), "1,1", bandwidth]
+            output_of(*launcher, PROGRAM, "bench", "machine", *SPARSE.split(), "--out", machine.name)
+            return launcher
+
+        words.append(f"plan.cluster={machine.name}")
+        launcher_at("10gbit")
+        alone = plan(*words, "parallel.overlap=false")
+        bandwidth = f"{8 * alone['bytes_between_nodes'] / 2 / alone['compute_s'] / 1e6:.0f}mbit"
+        launcher = launcher_at(bandwidth)
+        for more in ("parallel.overlap=false", "parallel.overlap_passes=off", "parallel.overlap_passes=auto"):
+            compare(f"{bandwidth} {more}", plan(*words, more)["step_s"], measure(launcher, [*words, more]))
+
+
+def rows() -> None:
+    for model, gpus, length, batch, tokens_per_s in ROWS:
+        planned = plan(*f"model.from={model} plan.gpus={gpus} data.seq_len={length} data.global_batch={batch}".split())
+        name = f"{model.split()[0]}, {planned['layout']}{'' if planned['fits'] else ', DOES NOT FIT'}"
+        compare(name, planned["tokens_per_s"] / gpus, tokens_per_s, "tokens/s")
+
+
 def compare_published(machine: str) -> None:
     for heads, width, blocks, tensor, pipeline, gpus, batch, tflops in MEGATRON:
         with megatron_model(heads, width, blocks) as model:
@@ -127,7 +172,7 @@ def published() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (shapes, cluster, published)}
+    parts = {part.__name__: part for part in (shapes, cluster, overlap, rows, published)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parts[parser.parse_args().part]()

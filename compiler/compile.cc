@@ -5,7 +5,9 @@
 #include <set>
 
 #include "compiler/autodiff.h"
+#include "compiler/pace.h"
 #include "compiler/passes/fp8.h"
+#include "compiler/passes/fp8_gathers.h"
 #include "compiler/passes/fuse.h"
 #include "compiler/passes/interleave.h"
 #include "compiler/passes/memory_plan.h"
@@ -81,7 +83,8 @@ class Compiler {
 
   Routine Gradients(int64_t micro_batches) {
     Routine routine = Passes(micro_batches, /*training=*/true);
-    ReduceGradients(*reducer_, state_, s_.parallel.reshard, program_, routine);
+    ReduceGradients(*reducer_, state_, s_.parallel.reshard,
+                    PaceOf(routine, micro_batches, program_, job_), program_, routine);
     Verify("gradient reduction", routine, program_.buffers);
     SkipZeroes(routine);
     if (s_.memory.Offloads("activations")) OffloadActivations(job_, program_.buffers, routine);
@@ -133,6 +136,7 @@ class Compiler {
         if (options_.fuse) Fuse(pass, local);
         StartCollectivesEarly(pass);
       }
+      if (job_.overlap.passes && !chunk.handovers[1].empty()) SetFillerAside(chunk);
     }
     for (size_t p = 0; p < graph.parameters.size(); ++p) {
       if (graph.TensorOf(graph.parameters[p]).form == LogicalTensor::kVector) continue;
@@ -154,6 +158,7 @@ class Compiler {
     AddRecomputation(levels, graph, tape);
     Verify("activation checkpointing", tape.instructions, tape.buffers);
     CastOperands(tape);
+    GatherInFp8(graph, groups[Group::kTensor], tape);
     Verify("casts to FP8", tape.instructions, tape.buffers);
     return tape;
   }

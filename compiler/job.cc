@@ -58,9 +58,10 @@ bool CanUpdateOnHost(const Settings& s) {
          s.optimizer.moments == Moments::kFp32;
 }
 
-// Two slices overlap, and with more ranks, more keep a slice's worst case at half of a layer's even
-// load. Interleaved passes overlap as it is. There each slice only costs another pass over the
-// experts' gradients, so a worst case may take a GiB.
+// Each slice costs another pass over the experts' gradients, and shrinks the buffers that are sized
+// for the worst routing. Those need not be smaller than half of a layer's even load, or than 64
+// MiB. Two slices overlap each other. Interleaved passes need no second, and their buffers may take
+// 1 GiB.
 int64_t Job::ExpertSlices() const {
   if (settings.parallel.expert_slices > 0) return settings.parallel.expert_slices;
   if (mesh.expert_group() == 1) return 1;
@@ -68,7 +69,9 @@ int64_t Job::ExpertSlices() const {
       CeilDiv(int64_t{2} * mesh.expert, model.routers[0].options.top_k), 2, 256);
   const int64_t worst_case =
       mesh.expert_group() * micro_batch_tokens() / mesh.tensor * model.hidden * SizeOf(dtype());
-  return overlap.passes ? std::min(slices, CeilDiv(worst_case, int64_t{1} << 30)) : slices;
+  return std::min(slices, overlap.passes
+                              ? CeilDiv(worst_case, int64_t{1} << 30)
+                              : std::max<int64_t>(CeilDiv(worst_case, int64_t{64} << 20), 2));
 }
 
 std::vector<int64_t> Job::BlocksByChunk() const {

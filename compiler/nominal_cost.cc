@@ -1,5 +1,6 @@
 #include "compiler/nominal_cost.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace lockstep {
@@ -22,6 +23,22 @@ const Roofline& RooflineOf(const Job& job) {
   return job.device() == DeviceKind::kCuda ? kGpuRoofline : kCpuRoofline;
 }
 
+struct Spread {
+  double nodes;
+  double local;  // members on each
+};
+
+// How the first group of that kind lies on the nodes.
+Spread SpreadOf(Group group, const Job& job) {
+  const int members = job.mesh.GroupsOf(0)[group].size;
+  int stride = 1;  // as far as it matters
+  while (stride < std::min(job.hardware.ranks_per_node, job.mesh.ranks()) &&
+         job.mesh.GroupsOf(stride)[group].leader != 0)
+    ++stride;
+  const int local = std::clamp(job.hardware.ranks_per_node / stride, 1, members);
+  return {static_cast<double>(members) / local, static_cast<double>(local)};
+}
+
 }  // namespace
 
 double NominalKernelCost(const Instruction& kernel, const Buffers& buffers, const Job& job) {
@@ -33,19 +50,25 @@ double NominalKernelCost(const Instruction& kernel, const Buffers& buffers, cons
                                     device.memory * kernel.LikelyBytes(buffers));
 }
 
-bool CrossesNodes(Group group, const Job& job) {
-  const Mesh& mesh = job.mesh;
-  int span = mesh.ranks();  // of neighbouring ranks, among which the group lies
-  if (group == Group::kTensor || group == Group::kKeyValue) span = mesh.tensor;
-  if (group == Group::kContext) span = mesh.tensor * mesh.context;
-  if (group == Group::kExpertsWithin) span = mesh.experts_within;
-  return job.hardware.ranks_per_node % span != 0;
+bool CrossesNodes(Group group, const Job& job) { return SpreadOf(group, job).nodes > 1; }
+
+double NominalCollectiveCost(const Instruction& communication, const Buffers& buffers,
+                             const Job& job) {
+  const Roofline& device = RooflineOf(job);
+  const auto [nodes, local] = SpreadOf(communication.group, job);
+  const double members = nodes * local;
+  double bytes = communication.LikelyBytes(buffers);
+  if (communication.collective != Collective::kSendRecv) bytes *= 1 - 1 / members;
+  if (communication.collective == Collective::kAllReduce) bytes *= 2;
+  // A ring leaves a node by all its members' links.
+  const double links = communication.collective < Collective::kAllToAll ? local : 1;
+  return kLaunchesOfAMessage * device.launch +
+         bytes * std::max(device.within, nodes > 1 ? device.between / links : 0);
 }
 
-double NominalMessageCost(double bytes, bool crosses_nodes, const Job& job) {
+double NominalHandoverCost(int64_t bytes, const Job& job) {
   const Roofline& device = RooflineOf(job);
-  return kLaunchesOfAMessage * device.launch +
-         bytes * (crosses_nodes ? device.between : device.within);
+  return kLaunchesOfAMessage * device.launch + static_cast<double>(bytes) * device.between;
 }
 
 }  // namespace lockstep

@@ -10,7 +10,9 @@ namespace lockstep {
 double NominalKernelCost(const Instruction& kernel, const Buffers& buffers, const Job& job);
 
 bool CrossesNodes(Group group, const Job& job);
-// Of a rank's message of so many bytes.
-double NominalMessageCost(double bytes, bool crosses_nodes, const Job& job);
+double NominalCollectiveCost(const Instruction& communication, const Buffers& buffers,
+                             const Job& job);
+// Of a message between pipeline stages.
+double NominalHandoverCost(int64_t bytes, const Job& job);
 
 }  // namespace lockstep

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
+#include <utility>
 
 #include "compiler/compile.h"
 #include "parallel/layout/layout.h"
@@ -21,6 +23,24 @@ double ExposedShare(const Instruction& i) {
   return i.group == Group::kExpertsAcross || i.group == Group::kExpertsWithin ? 0.6 : 0;
 }
 
+// What the forward pass of one micro-batch leaves for the backward pass.
+double SavedBytes(const Program& program) {
+  std::set<int> forward;
+  double bytes = 0;
+  for (const Instruction& i : program[kGradients]) {
+    for (const auto& [tensor, written] : i.operands) {
+      const Buffer& buffer = program.buffers[tensor.buffer];
+      if (buffer.role != Role::kPassing) continue;
+      if (i.origin.phase == Phase::kForward) {
+        forward.insert(tensor.buffer);
+      } else if (forward.erase(tensor.buffer) > 0) {
+        bytes += static_cast<double>(buffer.bytes);
+      }
+    }
+  }
+  return bytes;
+}
+
 // Of a stage, in micro-batches: the idle time, and the most that are held at once.
 std::pair<double, double> BubbleAndHeld(const ParallelSettings& p, double micro_batches,
                                         bool paired) {
@@ -34,7 +54,8 @@ std::pair<double, double> BubbleAndHeld(const ParallelSettings& p, double micro_
   }
   const double ahead =
       (chunks > 1 ? (stages - 1) / chunks : 0) + (paired && stages > 1 ? 1 / chunks : 0);
-  return {(stages - 1) / chunks, std::min(stages + ahead, micro_batches)};
+  return {(stages - 1) / (micro_batches < stages ? 1 : chunks),
+          std::min(stages + ahead, micro_batches)};
 }
 
 }  // namespace
@@ -56,13 +77,14 @@ Estimator::Estimator(const Model& model, const ClusterSpec& spec) : model_(model
   if (!sampled) samples_ = {{model, share, share}};
 }
 
-Estimator::Cost Estimator::Measure(const Settings& s, const Hardware& hardware, const Model& sample,
-                                   bool paired) const {
+Estimator::Cost Estimator::Measure(const Settings& s, const Hardware& hardware,
+                                   const Model& sample) const {
   Job job = SampleJob(s, sample, hardware);
-  job.overlap.passes = paired;
+  job.overlap.passes = true;  // which takes the fewest slices
   const auto [program, state] = Compile(job, 0);
   const Fabric fabric(job, spec_);
-  Cost cost = {.activations = static_cast<double>(program.Bytes(Role::kPassing))};
+  Cost cost = {.saved = SavedBytes(program)};
+  cost.passing = static_cast<double>(program.Bytes(Role::kPassing)) - cost.saved;
   for (const Instruction& i : program[kGradients]) {
     if (!i.communicates()) {
       cost.kernels += KernelSeconds(i, program.buffers, spec_, s.plan.document_tokens);
@@ -78,24 +100,69 @@ Estimator::Cost Estimator::Measure(const Settings& s, const Hardware& hardware, 
   return cost;
 }
 
-const Estimator::Parts& Estimator::PartsOf(const Settings& settings, const Hardware& hardware,
-                                           Recompute level, bool paired) {
-  const ParallelSettings& p = settings.parallel;
-  const auto [entry, is_new] =
-      parts_.try_emplace({p.tensor, p.context, static_cast<int64_t>(p.context_mode), p.expert,
-                          settings.data.micro_batch, static_cast<int64_t>(level), paired ? 1 : 0});
+void Estimator::Cost::Add(double times, const Cost& other) {
+  for (const auto field : {&Cost::kernels, &Cost::within, &Cost::between, &Cost::exposed,
+                           &Cost::saved, &Cost::passing, &Cost::dense, &Cost::routed})
+    this->*field += times * other.*field;
+}
+
+const Estimator::Parts& Estimator::Measured(const Split& split, Settings s,
+                                            const Hardware& hardware) {
+  const auto [entry, is_new] = measured_.try_emplace(split);
   if (!is_new) return entry->second;
-  Settings s = settings;
-  s.memory.recompute = level;
+  ParallelSettings& p = s.parallel;
+  std::tie(p.tensor, p.context, p.context_mode, p.expert, s.data.micro_batch, s.data.seq_len,
+           s.memory.recompute) = split;
   for (const auto& [sample, in_block, in_ends] : samples_) {
-    const Cost cost = Measure(s, hardware, sample, paired);
-    for (const auto field : {&Cost::kernels, &Cost::within, &Cost::between, &Cost::exposed,
-                             &Cost::activations, &Cost::dense, &Cost::routed}) {
-      entry->second.block.*field += in_block * cost.*field;
-      entry->second.ends.*field += in_ends * cost.*field;
-    }
+    Cost cost = Measure(s, hardware, sample);
+    entry->second.ends.passing =
+        std::max(entry->second.ends.passing, std::exchange(cost.passing, 0));
+    entry->second.block.Add(in_block, cost);
+    entry->second.ends.Add(in_ends, cost);
   }
   return entry->second;
+}
+
+// What it changes to split the experts depends only on a rank's number of tokens. So that is
+// measured apart from the other axes, and not for each combination with them.
+Estimator::Parts Estimator::PartsOf(const Settings& s, const Hardware& hardware, Recompute level) {
+  const auto part = [&](const Split& split) -> const Parts& {
+    const auto found = measured_.find(split);
+    return found != measured_.end() ? found->second : Measured(split, s, hardware);
+  };
+  const ParallelSettings& p = s.parallel;
+  Parts parts =
+      part({p.tensor, p.context, p.context_mode, 1, s.data.micro_batch, s.data.seq_len, level});
+  if (p.expert == 1) return parts;
+  const int64_t common = std::gcd(s.data.micro_batch, p.tensor * p.context);
+  for (const auto& [expert, sign] : {std::pair{p.expert, 1.0}, {1, -1.0}}) {
+    const Parts& other = part({1, 1, ContextMode::kRing, expert, s.data.micro_batch / common,
+                               CeilDiv(s.data.seq_len * common, p.tensor * p.context), level});
+    parts.block.Add(sign, other.block);
+    parts.ends.Add(sign, other.ends);
+  }
+  return parts;
+}
+
+Estimator::Balance Estimator::BalanceOf(const Settings& s, const Hardware& hardware) {
+  const ParallelSettings& p = s.parallel;
+  const auto [entry, is_new] =
+      balances_.try_emplace({p.pipeline, ChunksOfAStage(p), IsVShaped(p.schedule)});
+  Balance& balance = entry->second;
+  if (!is_new) return balance;
+  const Job job = *ResolveJob(s, model_, hardware);
+  const std::vector<double>& costs = job.layer_costs;
+  std::vector<double> by_stage(p.pipeline);
+  by_stage[job.stages.stage_of.back()] = costs.back();
+  auto next = costs.begin() + 1;
+  for (int chunk = 0; const int64_t blocks : job.BlocksByChunk()) {
+    const int stage = job.stages.stage_of[chunk++];
+    by_stage[stage] += std::accumulate(next, next + blocks, 0.0);
+    next += blocks;
+    balance.blocks = std::max(balance.blocks, static_cast<double>(job.BlocksOf(stage)));
+  }
+  balance.heaviest = std::ranges::max(by_stage) / std::accumulate(costs.begin(), costs.end(), 0.0);
+  return balance;
 }
 
 Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardware& hardware) {
@@ -103,25 +170,23 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
   const auto micro_batches = static_cast<double>(count);
   const bool paired = MayOverlapPasses(s.parallel, count);
   const auto block_at = [&](int level) {
-    return PartsOf(s, hardware, static_cast<Recompute>(level), paired).block;
+    return PartsOf(s, hardware, static_cast<Recompute>(level)).block;
   };
-  const auto [block, ends] = PartsOf(s, hardware, Recompute::kNone, paired);
+  const auto [block, ends] = PartsOf(s, hardware, Recompute::kNone);
   const auto [bubble, held] = BubbleAndHeld(s.parallel, micro_batches, paired);
   const double paired_share = paired ? std::max(1 - held / micro_batches, 0.0) : 0;
   const auto seconds_of = [&](const Cost& cost) {
     const double talking = cost.within + cost.between;
     const double alone =
         cost.kernels + cost.exposed + spec_.overlap_cost * (talking - cost.exposed);
-    return std::lerp(alone, std::max(cost.kernels + spec_.overlap_cost * talking, talking),
-                     paired_share);
+    return std::lerp(
+        alone, std::max({cost.kernels + spec_.overlap_cost * talking, cost.within, cost.between}),
+        paired_share);
   };
-  const double head = ends.kernels / block.kernels;  // in blocks
-  const double even = (static_cast<double>(model_.blocks) + head) / mesh.pipeline;
-  const double load = mesh.pipeline == 1 ? even : std::max(std::ceil(even), head);
-  const double blocks = std::min(load, static_cast<double>(model_.blocks));
+  const auto [heaviest, blocks] = BalanceOf(s, hardware);
 
   // The state of the fullest stage, and the time to move it.
-  double bytes = ends.activations;
+  double bytes = ends.saved + (paired ? 2 : 1) * ends.passing;
   double each_micro_batch = 0;
   double once = 0;
   const auto add_state = [&](double parameters, double largest, const Shards& shards, int copies,
@@ -152,18 +217,29 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
   room = std::max(room * kGib, 1.0);
   // Each level goes as far as it must.
   double seconds = seconds_of(block);
-  bytes += held * blocks * block.activations;
+  bytes += held * blocks * block.saved;
+  const bool recomputes = bytes > room;
   for (int level = 1; level <= static_cast<int>(Recompute::kFull) && bytes > room; ++level) {
     const Cost before = block_at(level - 1);
     const Cost after = block_at(level);
-    const double saving = held * blocks * (before.activations - after.activations);
+    const double saving = held * blocks * (before.saved - after.saved);
     const double share = saving > 0 ? std::min((bytes - room) / saving, 1.0) : 1;
     bytes -= share * saving;
     seconds += share * (seconds_of(after) - seconds_of(before));
   }
+  if (mesh.pipeline > 1) {  // two handovers for each chunk
+    const int64_t handover = 2 * s.data.micro_batch * s.data.seq_len * model_.hidden /
+                             mesh.context / (s.parallel.sequence ? mesh.tensor : 1);
+    seconds +=
+        static_cast<double>(2 * ChunksOfAStage(s.parallel) * handover * hardware.ranks_per_node) /
+        (1e9 * spec_.between.gb_s) * std::lerp(1, spec_.overlap_cost, paired_share) /
+        (heaviest * static_cast<double>(model_.blocks));
+  }
   const double pass =
-      std::max(load * seconds + spec_.overlap_cost * each_micro_batch, each_micro_batch);
-  return {(micro_batches + bubble) * pass + once, bytes / room};
+      std::max(heaviest * (static_cast<double>(model_.blocks) * seconds + seconds_of(ends)) +
+                   spec_.overlap_cost * each_micro_batch,
+               each_micro_batch);
+  return {(micro_batches + bubble) * pass + once, bytes / room, recomputes};
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 
 #include "compiler/job.h"
 #include "plan/cluster_spec.h"
@@ -14,6 +15,7 @@ class Estimator {
   struct Guess {
     double step_s = 0;
     double fullness = 0;  // of memory, with as much recomputation as it takes or as there is
+    bool recomputes = false;
   };
 
   Estimator(const Model& model, const ClusterSpec& spec);
@@ -24,23 +26,34 @@ class Estimator {
  private:
   // What one micro-batch costs one rank.
   struct Cost {
+    void Add(double times, const Cost& other);
+
     double kernels = 0;  // seconds, as are the next three
     double within = 0;   // of messages
     double between = 0;
-    double exposed = 0;      // of those, unless passes are interleaved
-    double activations = 0;  // bytes
-    double dense = 0;        // parameters
+    double exposed = 0;  // of those, unless passes are interleaved
+    double saved = 0;    // bytes of activations
+    double passing = 0;  // and those that a pass needs for a moment
+    double dense = 0;    // parameters
     double routed = 0;
   };
   struct Parts {
     Cost block;  // the mean one
-    Cost ends;   // the embedding and the head, and what the passes need for a moment
+    Cost ends;   // the embedding and the head, and the most `passing` of any layer
   };
 
-  const Parts& PartsOf(const Settings& settings, const Hardware& hardware, Recompute level,
-                       bool paired);
-  Cost Measure(const Settings& settings, const Hardware& hardware, const Model& sample,
-               bool paired) const;
+  // Tensor, context and its mode, expert, micro-batch, sequence length, recomputation.
+  using Split = std::tuple<int64_t, int64_t, ContextMode, int64_t, int64_t, int64_t, Recompute>;
+
+  struct Balance {
+    double heaviest = 0;  // that stage's share of the model's cost
+    double blocks = 0;    // the most on a stage
+  };
+
+  Balance BalanceOf(const Settings& settings, const Hardware& hardware);
+  Parts PartsOf(const Settings& settings, const Hardware& hardware, Recompute level);
+  const Parts& Measured(const Split& split, Settings settings, const Hardware& hardware);
+  Cost Measure(const Settings& settings, const Hardware& hardware, const Model& sample) const;
 
   // A small model, and how much of its cost counts for the mean block and for the ends.
   struct Sample {
@@ -52,7 +65,8 @@ class Estimator {
   const Model& model_;
   const ClusterSpec& spec_;
   std::vector<Sample> samples_;
-  std::map<std::array<int64_t, 7>, Parts> parts_;
+  std::map<Split, Parts> measured_;
+  std::map<std::tuple<int64_t, int64_t, bool>, Balance> balances_;  // by stages, chunks and V shape
 };
 
 }  // namespace lockstep

@@ -106,6 +106,7 @@ std::string PlanText(const Plan& plan) {
 
 nlohmann::ordered_json PlanJson(const Plan& plan) {
   nlohmann::ordered_json json = {{"simulated", true},
+                                 {"extrapolated", plan.extrapolated},
                                  {"cluster", plan.spec.name},
                                  {"ranks", plan.job.mesh.ranks()},
                                  {"layout", LayoutText(plan.job)},

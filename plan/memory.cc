@@ -1,6 +1,7 @@
 #include "plan/memory.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <vector>
 
@@ -64,25 +65,27 @@ Program CompileToFit(Job& job, int rank, const Fabric& fabric, const ClusterSpec
     return Footprint::Of(program, job, fabric, spec)
         .Fits(job.settings, kComfortableShare * spec.memory_gib);
   };
-  Program best = Compile(job, rank).program;
-  if (job.settings.memory.recompute != Recompute::kAuto || fits(best)) return best;
+  if (job.settings.memory.recompute != Recompute::kAuto) return Compile(job, rank).program;
 
-  int64_t& steps = job.recompute_steps[job.mesh.StageOf(rank)];
-  int64_t too_few = steps;
-  int64_t enough = steps = 2 * job.BlocksOf(job.mesh.StageOf(rank));
-  best = Compile(job, rank).program;
-  if (!fits(best)) return best;
+  const int stage = job.mesh.StageOf(rank);
+  int64_t& steps = job.recompute_steps[stage];
+  const int64_t most = 2 * job.BlocksOf(stage);
+  int64_t too_few = steps - 1;
+  int64_t enough = most + 1;
+  // A bisection, which starts at the likely answers: about that of the stage before, none, and all.
+  const int64_t before = stage > 0 ? job.recompute_steps[stage - 1] : 0;
+  const std::array likely = {before - 1, before, before - 2, steps, most};
+  Program best;
   while (enough - too_few > 1) {
-    steps = (too_few + enough) / 2;
+    const auto guess =
+        std::ranges::find_if(likely, [&](int64_t n) { return n > too_few && n < enough; });
+    steps = guess != likely.end() ? *guess : (too_few + enough) / 2;
     Program trial = Compile(job, rank).program;
-    if (fits(trial)) {
-      enough = steps;
-      best = std::move(trial);
-    } else {
-      too_few = steps;
-    }
+    const bool suffices = fits(trial);
+    (suffices ? enough : too_few) = steps;
+    if (suffices || steps == most) best = std::move(trial);
   }
-  steps = enough;
+  steps = std::min(enough, most);
   return best;
 }
 

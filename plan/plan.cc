@@ -15,6 +15,7 @@ namespace lockstep {
 namespace {
 
 constexpr int kMostRanksCompiled = 16;
+constexpr int64_t kLongStep = 4096;  // in passes of a block over a micro-batch
 
 double EndOf(const std::vector<std::vector<Interval>>& times) {
   double end = 0;
@@ -52,12 +53,12 @@ void Time(const std::vector<Tasks>& tasks, Plan& plan) {
   plan.exposed_s = std::max(plan.step_s - plan.compute_s - plan.bubble_s, 0.0);
 }
 
-Plan PlanOfChoices(const Job& job, const ClusterSpec& spec, Detail detail) {
+Plan PlanOfChoices(const Job& job, const ClusterSpec& spec, Detail detail, bool only_if_it_fits) {
   Plan plan = {job, spec};
   const Fabric fabric(job, spec);
   const int part_ranks = job.mesh.context * job.mesh.tensor;  // of a replica, in one stage
   const int replica = part_ranks * job.mesh.pipeline;
-  const int compiled = detail != Detail::kQuick && replica <= kMostRanksCompiled ? part_ranks : 1;
+  const int compiled = detail > Detail::kQuick && replica <= kMostRanksCompiled ? part_ranks : 1;
   std::map<int, Messages> messages;  // by rank
   std::vector<Tasks> tasks;
   for (int s = 0; s < job.mesh.pipeline; ++s) {
@@ -75,6 +76,8 @@ Plan PlanOfChoices(const Job& job, const ClusterSpec& spec, Detail detail) {
       if (job.settings.memory.offload_dir.empty())
         plan.fits = plan.fits && static_cast<double>(memory.offloaded * job.hardware.full_node) <=
                                      spec.host_memory_gib * kGib;
+      if (rank == stage.rank) plan.instructions += std::ssize(program[kGradients]);
+      if (only_if_it_fits && !plan.fits) return plan;
       messages.emplace(rank, program);
       if (rank != stage.rank) continue;
       tasks.push_back(TasksOf(program, job, fabric, spec));
@@ -86,6 +89,41 @@ Plan PlanOfChoices(const Job& job, const ClusterSpec& spec, Detail detail) {
     return messages.lower_bound(rank - job.mesh.DataIndex(rank) * part_ranks)->second;
   });
   Time(tasks, plan);
+  return plan;
+}
+
+// In the steady state, each round of as many micro-batches as stages takes the same time.
+Plan PlanForRanking(const Job& job, const ClusterSpec& spec) {
+  const int64_t round = job.mesh.pipeline;
+  const int64_t few = std::max<int64_t>(2 * round, 3);
+  if (job.micro_batches() < 3 * few + 2 * round ||
+      job.micro_batches() * job.model.blocks < kLongStep)
+    return PlanOfChoices(job, spec, Detail::kQuick, /*only_if_it_fits=*/true);
+  const auto plan_of = [&](Job brief, int64_t micro_batches) {
+    brief.settings.data.DropRamp();
+    brief.settings.data.global_batch =
+        micro_batches * job.mesh.data * job.settings.data.micro_batch;
+    Plan plan = PlanOfChoices(brief, spec, Detail::kQuick, /*only_if_it_fits=*/true);
+    plan.job.settings.data = job.settings.data;
+    return plan;
+  };
+  Plan plan = plan_of(job, few + round);
+  if (!plan.fits) return plan;
+  Plan shorter = plan_of(plan.job, few);
+  if (!shorter.fits) return shorter;
+  const double rounds =
+      static_cast<double>(job.micro_batches() - few - round) / static_cast<double>(round);
+  const auto extend = [&]<class T>(T& value, T before) {
+    value += static_cast<T>(rounds * static_cast<double>(value - before));
+  };
+  for (const auto field :
+       {&Plan::step_s, &Plan::compute_s, &Plan::bubble_s, &Plan::exposed_s, &Plan::slow_network_s})
+    extend(plan.*field, shorter.*field);
+  for (const auto field : {&Traffic::within_node, &Traffic::between_nodes})
+    extend(plan.sent.*field, shorter.sent.*field);
+  for (int s = 0; s < round; ++s) extend(plan.stages[s].compute_s, shorter.stages[s].compute_s);
+  plan.instructions += shorter.instructions;
+  plan.extrapolated = true;
   return plan;
 }
 
@@ -137,10 +175,15 @@ Plan MakePlan(const Job& job, const ClusterSpec& spec, Detail detail) {
   Job chosen = job;
   ChooseUpdatePlace(spec, chosen);
   ChooseOverlap(spec, /*room=*/true, chosen);
-  Plan plan = PlanOfChoices(chosen, spec, detail);
-  if (plan.fits || chosen.overlap.passes == job.overlap.passes) return plan;
-  ChooseOverlap(spec, /*room=*/false, chosen);
-  return PlanOfChoices(chosen, spec, detail);
+  const auto plan_of_chosen = [&](bool only_if_it_fits) {
+    return detail == Detail::kForRanking ? PlanForRanking(chosen, spec)
+                                         : PlanOfChoices(chosen, spec, detail, only_if_it_fits);
+  };
+  if (chosen.overlap.passes != job.overlap.passes) {
+    if (Plan plan = plan_of_chosen(/*only_if_it_fits=*/true); plan.fits) return plan;
+    ChooseOverlap(spec, /*room=*/false, chosen);
+  }
+  return plan_of_chosen(/*only_if_it_fits=*/false);
 }
 
 }  // namespace lockstep

@@ -36,7 +36,9 @@ struct Plan {
   ClusterSpec spec;
   std::vector<Stage> stages;
   bool fits = true;
-  Traffic sent;  // by all ranks in a step
+  bool extrapolated = false;
+  int64_t instructions = 0;  // of the steps that were simulated, in one rank of each stage
+  Traffic sent;              // by all ranks in a step
 
   // step_s is the sum of compute_s, bubble_s and exposed_s.
   double step_s = 0;
@@ -53,8 +55,10 @@ StatusOr<Hardware> HardwareOf(const ClusterSpec& spec, const Settings& settings)
 std::vector<Span> SimulateAlone(const Program& program, const Job& job, ClusterSpec spec);
 
 // A quick plan compiles one rank of each stage. The others compile all ranks of a replica that has
-// at most 16, whose memory and traffic are then exact.
-enum class Detail { kQuick, kExact, kWithSpans };
+// at most 16, whose memory and traffic are then exact. A plan for ranking is a quick one that ends,
+// with no times, at the first stage that does not fit, and that extrapolates a long step from two
+// short ones.
+enum class Detail { kForRanking, kQuick, kExact, kWithSpans };
 
 Plan MakePlan(const Job& job, const ClusterSpec& spec, Detail detail = Detail::kExact);
 

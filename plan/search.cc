@@ -1,158 +1,118 @@
 #include "plan/search.h"
 
-#include <algorithm>
-#include <bit>
-#include <cmath>
-#include <future>
+#include <absl/strings/str_format.h>
 
+#include <algorithm>
+#include <future>
+#include <list>
+#include <tuple>
+#include <utility>
+
+#include "core/log.h"
+#include "core/stopwatch.h"
 #include "parallel/layout/layout.h"
-#include "plan/estimate.h"
+#include "plan/candidates.h"
 
 namespace lockstep {
 namespace {
 
-constexpr size_t kPlansWanted = 24;
-constexpr size_t kMostPlansTried = 96;
+constexpr size_t kFewestPlans = 24;
+constexpr size_t kMostPlansTried = 64;
 constexpr size_t kMostLastResorts = 8;
-constexpr int kMostOfOneMesh = 3;  // so that an error of the estimate cannot hide a whole family
-// In passes of a block over a micro-batch. It bounds the time in a way that all machines agree on.
-constexpr int64_t kMostWork = 150'000;
-constexpr int64_t kLargestMicroBatch = 64;
-constexpr int64_t kFewestTokensOfAContextRank = 1024;
+constexpr size_t kAtOnce =
+    4;  // whatever the number of cores, so that the result does not depend on it
+// In instructions compiled. It bounds the time in a way that all machines agree on.
+constexpr int64_t kMostWork = 10'000'000;
+constexpr int64_t kWorkOfAnyPlan = 50'000;
+constexpr double kPessimism = 1.05;  // an estimate is seldom further than this above the plan
+constexpr double kSecondsBetweenReports = 3;
 
-// The layouts that can be fast, or once none of those works, all that could.
-enum class Scope { kPromising, kAll };
+// Plans the most promising candidates. Estimates err alike for layouts that are alike, so half of
+// the plans go to meshes not yet tried, and half to the neighbours of the best plan so far.
+class Search {
+ public:
+  Search(const Settings& plain, const Model& model, const Hardware& hardware,
+         const ClusterSpec& spec)
+      : plain_(plain), model_(model), hardware_(hardware), spec_(spec) {}
 
-using Choices = std::vector<Settings>;
-
-// Each of `choices` at each value, where `apply` returns true.
-template <class Values, class Apply>
-void Branch(Choices& choices, const Values& values, const Apply& apply) {
-  Choices more;
-  for (const Settings& choice : choices) {
-    for (const auto& value : values) {
-      Settings s = choice;
-      if (apply(s, value)) more.push_back(std::move(s));
+  StatusOr<std::vector<Plan>> Run(const std::vector<Candidate>& candidates, size_t most_tried) && {
+    waiting_.assign(candidates.begin(), candidates.end());
+    while (!waiting_.empty() && tried_.size() < most_tried &&
+           (work_ < kMostWork || plans_.empty()) &&
+           (CouldWin(waiting_.front()) || plans_.size() < kFewestPlans)) {
+      LS_TRY(PlanSome());
+      Report(most_tried);
     }
+    std::ranges::stable_sort(plans_, {}, &Plan::step_s);
+    return std::move(plans_);
   }
-  choices = std::move(more);
-}
 
-Choices Meshes(const Settings& plain, const Model& model, const Hardware& h, Scope scope) {
-  const auto sizes = [&](int64_t promising) {
-    return Divisors(h.ranks, scope == Scope::kAll ? h.ranks : promising);
-  };
-  Choices choices = {plain};
-  Branch(choices, sizes(std::max(2 * h.ranks_per_node, 8)), [&](Settings& s, int64_t n) {
-    return model.Largest(Axis::kHeads) % (s.parallel.tensor = n) == 0;
-  });
-  Branch(choices, sizes(std::max<int64_t>(plain.data.seq_len / kFewestTokensOfAContextRank, 2)),
-         [](Settings& s, int64_t n) {
-           ParallelSettings& p = s.parallel;
-           p.context = n;
-           p.sequence = p.tensor > 1 && s.data.seq_len % (p.tensor * p.context) == 0;
-           return s.data.seq_len % n == 0;
-         });
-  Branch(choices, std::array{ContextMode::kRing, ContextMode::kUlysses},
-         [](Settings& s, ContextMode mode) {
-           return (s.parallel.context_mode = mode) == ContextMode::kRing || s.parallel.context > 1;
-         });
-  // The embedding and the head may each have a stage of their own.
-  Branch(choices, Divisors(h.ranks, model.blocks + 2), [&](Settings& s, int64_t n) {
-    s.parallel.pipeline = n;
-    const int64_t replica = RanksOfAReplica(s.parallel);
-    return h.ranks % replica == 0 && s.data.BatchUnit() % (h.ranks / replica) == 0;
-  });
-  Branch(choices, Divisors(model.ExpertDivisor(), h.ranks), [&](Settings& s, int64_t n) {
-    s.parallel.expert = n;
-    return MeshOfSizes(s.parallel, h.ranks).ok();
-  });
-  return choices;
-}
-
-// The ways to run on one mesh.
-Choices Variants(const Settings& mesh, const Model& model, const Hardware& h, Scope scope) {
-  const auto works = [&](const Settings& s) {
-    return CheckAxes(s, model, h.ranks).ok() && CheckBatch(s, model, h.ranks).ok();
-  };
-  Choices choices = {mesh};
-  const int64_t sequences = mesh.data.BatchUnit() / (h.ranks / RanksOfAReplica(mesh.parallel));
-  const bool all = scope == Scope::kAll;
-  Branch(choices, Divisors(sequences, all ? sequences : kLargestMicroBatch),
-         [&](Settings& s, int64_t n) {
-           s.data.micro_batch = n;
-           return works(s) && (all || std::has_single_bit<uint64_t>(n) ||
-                               std::has_single_bit<uint64_t>(sequences / n));
-         });
-  if (all && !choices.empty()) choices.resize(1);  // the smallest needs the least memory
-  using enum PipelineSchedule;
-  constexpr std::array<std::pair<PipelineSchedule, int>, 7> kSchedules = {{{k1F1B, 0},
-                                                                           {kZeroBubble, 0},
-                                                                           {kZbv, 0},
-                                                                           {kDualPipeV, 0},
-                                                                           {kInterleaved, 2},
-                                                                           {kInterleaved, 4},
-                                                                           {kInterleaved, 8}}};
-  Branch(choices, kSchedules, [](Settings& s, const auto& schedule) {
-    std::tie(s.parallel.schedule, s.parallel.chunks) = schedule;
-    return s.parallel.pipeline > 1 || schedule.first == k1F1B;
-  });
-  const int64_t replicas = h.ranks / (mesh.parallel.tensor * mesh.parallel.pipeline);
-  const int64_t near = MeshOfSizes(mesh.parallel, h.ranks)->ReplicasWithin(h.ranks_per_node);
-  const std::array<std::pair<int, int64_t>, 5> shardings = {
-      {{0, 0}, {1, 0}, {2, 0}, {3, 0}, {3, near}}};
-  Branch(choices, shardings, [&](Settings& s, const auto& sharding) {
-    const auto [zero, group] = sharding;
-    std::tie(s.parallel.zero, s.parallel.shard_group) = sharding;
-    return (zero == 0 || replicas > 1) && group != 1 && group < replicas && works(s);
-  });
-  return choices;
-}
-
-// The few best of each mesh, best first. The estimate of memory is rough, so a last resort may be
-// well over it.
-Choices Shortlist(const Settings& plain, const Model& model, const Hardware& h,
-                  Estimator& estimator, Scope scope) {
-  const double most_fullness = scope == Scope::kAll ? 2 : 1.1;
-  const double penalty = scope == Scope::kAll ? 64 : 4;
-  std::multimap<double, Settings> all;
-  for (const Settings& mesh : Meshes(plain, model, h, scope)) {
-    std::multimap<double, Settings> own;
-    for (const Settings& s : Variants(mesh, model, h, scope)) {
-      const auto [seconds, fullness] =
-          estimator.Of(s, *ChooseMesh(s, model, h.ranks, h.ranks_per_node), h);
-      if (fullness <= most_fullness)
-        own.emplace(seconds * std::pow(std::max(fullness, 1.0), penalty), s);
-    }
-    for (int i = 0; i < kMostOfOneMesh && !own.empty(); ++i) all.insert(own.extract(own.begin()));
+ private:
+  bool CouldWin(const Candidate& c) const {
+    return plans_.empty() || c.guess_s < kPessimism * best_s_;
   }
-  Choices choices;
-  for (const auto& [seconds, s] : all) choices.push_back(s);
-  return choices;
-}
 
-// In the order of `choices`, until there are enough.
-StatusOr<std::vector<Plan>> PlansThatFit(const Choices& choices, const Model& model,
-                                         const Hardware& hardware, const ClusterSpec& spec) {
-  // A few at a time, so that the choice does not depend on the number of cores.
-  constexpr size_t kAtOnce = 4;
-  std::vector<Plan> plans;
-  int64_t work = 0;
-  for (size_t next = 0; next < choices.size() && plans.size() < kPlansWanted &&
-                        (work < kMostWork || plans.empty());) {
+  Status PlanSome() {
     std::vector<std::future<Plan>> planned;
-    for (; next < choices.size() && planned.size() < kAtOnce; ++next) {
-      LS_ASSIGN(const Job job, ResolveJob(choices[next], model, hardware));
-      work += job.micro_batches() * model.blocks;
-      planned.push_back(std::async(std::launch::async,
-                                   [job, &spec] { return MakePlan(job, spec, Detail::kQuick); }));
+    while (!waiting_.empty() && planned.size() < kAtOnce) {
+      LS_ASSIGN(const Job job, ResolveJob(TakeNext().With(plain_), model_, hardware_));
+      planned.push_back(std::async(
+          std::launch::async, [job, this] { return MakePlan(job, spec_, Detail::kForRanking); }));
     }
-    for (std::future<Plan>& future : planned) {
-      if (Plan plan = future.get(); plan.fits) plans.push_back(std::move(plan));
+    for (size_t next = tried_.size() - planned.size(); std::future<Plan> & future : planned) {
+      Plan plan = future.get();
+      const Candidate& candidate = tried_[next++];
+      // To find how much a stage must recompute takes a few trials.
+      work_ += kWorkOfAnyPlan +
+               plan.instructions * (std::ranges::max(plan.job.recompute_steps) > 0 ? 2 : 1);
+      if (!plan.fits) continue;
+      if (plans_.empty() || plan.step_s < best_s_)
+        std::tie(best_, best_s_) = std::tie(candidate, plan.step_s);
+      plans_.push_back(std::move(plan));
     }
+    return OkStatus();
   }
-  return plans;
-}
+
+  const Candidate& TakeNext() {
+    const auto is_neighbour = [&](const Candidate& c) {
+      return CouldWin(c) && c.DistanceTo(best_) == 1;
+    };
+    const auto has_new_mesh = [&](const Candidate& c) {
+      return CouldWin(c) == CouldWin(waiting_.front()) &&
+             std::ranges::none_of(tried_, [&](const Candidate& old) { return c.HasMeshOf(old); });
+    };
+    auto next = waiting_.end();
+    if (!plans_.empty() && tried_.size() % 2 == 1)
+      next = std::ranges::find_if(waiting_, is_neighbour);
+    if (next == waiting_.end()) next = std::ranges::find_if(waiting_, has_new_mesh);
+    if (next == waiting_.end()) next = waiting_.begin();
+    tried_.push_back(std::move(*next));
+    waiting_.erase(next);
+    return tried_.back();
+  }
+
+  void Report(size_t most_tried) {
+    if (since_report_.seconds() < kSecondsBetweenReports) return;
+    since_report_ = {};
+    const auto done =
+        std::max(100 * work_ / kMostWork, static_cast<int64_t>(100 * tried_.size() / most_tried));
+    Log(Cat("searching, at least ", std::min<int64_t>(done, 100), "% done: ", tried_.size(),
+            " layouts planned",
+            plans_.empty() ? "" : absl::StrFormat(", the best at %.4g s a step", best_s_)));
+  }
+
+  const Settings& plain_;
+  const Model& model_;
+  const Hardware& hardware_;
+  const ClusterSpec& spec_;
+  std::list<Candidate> waiting_;
+  std::vector<Candidate> tried_;
+  std::vector<Plan> plans_;
+  Candidate best_;
+  double best_s_ = 0;
+  int64_t work_ = 0;
+  Stopwatch since_report_;
+};
 
 }  // namespace
 
@@ -176,19 +136,15 @@ StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const Model&
   Settings plain = WithoutLayout(settings);
   if (plain.data.global_batch == 0)
     plain.data.global_batch = hardware.ranks * settings.data.micro_batch;
-  // Thousands of layouts are tried, and none depends on the lists of files.
-  plain.data.train = plain.data.valid = {};
+  Settings bare = plain;  // thousands of layouts are tried, and none depends on the lists of files
+  bare.data.train = bare.data.valid = {};
   Estimator estimator(model, spec);
   std::vector<Plan> plans;
   for (const Scope scope : {Scope::kPromising, Scope::kAll}) {
-    Choices choices = Shortlist(plain, model, hardware, estimator, scope);
-    choices.resize(
-        std::min(choices.size(), scope == Scope::kAll ? kMostLastResorts : kMostPlansTried));
-    for (Settings& s : choices) {
-      s.data.train = settings.data.train;
-      s.data.valid = settings.data.valid;
-    }
-    LS_ASSIGN(plans, PlansThatFit(choices, model, hardware, spec));
+    Search search(plain, model, hardware, spec);
+    LS_ASSIGN(plans,
+              std::move(search).Run(FindCandidates(bare, model, hardware, estimator, scope),
+                                    scope == Scope::kAll ? kMostLastResorts : kMostPlansTried));
     if (!plans.empty()) break;
   }
   if (plans.empty()) {
@@ -199,7 +155,6 @@ StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const Model&
                     " and fits in memory; take more ranks, or a number that shares more factors "
                     "with the batch");
   }
-  std::ranges::stable_sort(plans, {}, &Plan::step_s);
   return plans;
 }
 

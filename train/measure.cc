@@ -82,6 +82,7 @@ Tensor DrawNoise(std::byte* memory, Stream& stream) {
 StatusOr<StageTimes> MeasureStage(const Plan& plan, int stage, Device& device, const World& alone) {
   Job job = plan.job;
   job.hardware.target = device.target();
+  job.settings.plan.document_tokens = 0;  // as in RandomTokens
   const int rank = job.mesh.RankFor(stage);
   const Memory noise = device.Allocate(6 * kNoiseElements);
   if (!noise) return Failure(device.name(), " has no free memory; is another job using it?");

@@ -14,7 +14,13 @@ namespace {
 
 // Messages are taken to cost at least this share of the kernels. An order that hides them then also
 // hides quicker ones, and suits a network that is slower than the nominal one.
-constexpr double kLeastMessageShare = 0.7;
+constexpr double kLeastMessageShare = 0.6;
+// Kernels slow down beside a message, so it takes less of their nominal time to hide it.
+constexpr double kMessageOverKernels = 0.8;
+// What a message that is under way counts, beside time that is lost already. Later kernels may hide
+// it, but one that is left at a step's end holds up two stages.
+constexpr double kUnderWay = 0.35;
+constexpr double kUnderWayAtTheEnd = 1.5;
 constexpr int kMessagesInFlight = 8;  // of a pass; an earlier one is taken to be over
 
 struct Chore {
@@ -37,10 +43,8 @@ struct Strand {
       if (!i.communicates()) {
         computing += chore.cost = NominalKernelCost(i, buffers, job);
       } else {
-        const bool crosses = CrossesNodes(i.group, job);
-        const double times = i.collective == Collective::kAllReduce ? 2 : 1;
-        chore.resource = crosses ? Chore::kBetween : Chore::kWithin;
-        talking += chore.cost = NominalMessageCost(times * i.LikelyBytes(buffers), crosses, job);
+        chore.resource = CrossesNodes(i.group, job) ? Chore::kBetween : Chore::kWithin;
+        talking += chore.cost = kMessageOverKernels * NominalCollectiveCost(i, buffers, job);
         ++messages;
       }
       progress.push_back(computing);
@@ -81,9 +85,9 @@ struct Clock {
     return next;
   }
 
-  // Lower is better. What is still on its way may or may not come to be waited for.
-  double Score() const {
-    return now + (std::max(link_free[0] - now, 0.0) + std::max(link_free[1] - now, 0.0)) / 2;
+  // Lower is better.
+  double Score(double weight) const {
+    return now + (std::max(link_free[0] - now, 0.0) + std::max(link_free[1] - now, 0.0)) * weight;
   }
 
   double now = 0;  // when the last kernel ends
@@ -114,6 +118,7 @@ std::vector<AlignmentRow> Align(const Strand& forward, const Strand& backward, c
         std::max<size_t>(place_at(forward.progress[f] - width), 1) - 1;
     const size_t last = std::min(place_at(f < chores ? forward.progress[f + 1] + width : 2),
                                  backward.chores.size());
+    const double weight = f < chores ? kUnderWay : kUnderWayAtTheEnd;
     std::vector<Clock> clocks;
     clocks.reserve(last + 1 - first);
     for (size_t b = first; b <= last; ++b) {
@@ -122,7 +127,7 @@ std::vector<AlignmentRow> Align(const Strand& forward, const Strand& backward, c
       if (from_forward) best = above[b - rows[f - 1].first].After(forward.chores[f - 1], 0);
       if (b > first) {
         const Clock other = clocks.back().After(backward.chores[b - 1], 1);
-        from_forward = from_forward && best.Score() < other.Score();
+        from_forward = from_forward && best.Score(weight) < other.Score(weight);
         if (!from_forward) best = other;
       }
       clocks.push_back(best);
@@ -138,16 +143,16 @@ std::vector<Turn> BestTurns(const Routine& forward, const Routine& backward, con
                             int64_t handover, const Job& job) {
   Strand first(forward, /*awaits_handover=*/false, buffers, job);
   Strand second(backward, /*awaits_handover=*/handover > 0, buffers, job);
-  const double factor = kLeastMessageShare * (first.computing + second.computing) /
-                        std::max(first.talking + second.talking, 1.0);
-  for (Strand* strand : {&first, &second}) strand->SlowMessages(std::max(factor, 1.0));
+  const double factor = std::max(kLeastMessageShare * (first.computing + second.computing) /
+                                     std::max(first.talking + second.talking, 1.0),
+                                 1.0);
+  for (Strand* strand : {&first, &second}) strand->SlowMessages(factor);
 
   // The backward pass's input is still arriving at the start, and the forward pass's output should
   // have left by the end.
   Clock start;
   if (handover > 0) {
-    const Chore transfer = {Chore::kBetween,
-                            NominalMessageCost(static_cast<double>(handover), true, job)};
+    const Chore transfer = {Chore::kBetween, factor * NominalHandoverCost(handover, job)};
     start = start.After(transfer, 1);
     first.chores.push_back(transfer);
     first.progress.push_back(1);
@@ -195,6 +200,20 @@ class Landmarks {
 };
 
 }  // namespace
+
+void SetFillerAside(Chunk& chunk) {
+  Routine& pass = chunk.passes[Pass::kBackward];
+  auto last = pass.end();
+  bool hides = false;
+  for (auto i = pass.begin(); i != pass.end(); ++i) {
+    if (i->communicates()) hides = true;
+    if (i->communicates() || i->kernel->flops() == 0) continue;
+    if (!std::exchange(hides, false) && i->origin.phase == Phase::kWeightGradient) last = i;
+  }
+  if (last == pass.end()) return;
+  chunk.filler = {*last};
+  pass.erase(last);
+}
 
 std::vector<Turn> Interleave(const Chunks& own, const Chunks& leader, int forward_chunk,
                              int backward_chunk, const Job& job) {

@@ -21,6 +21,9 @@ struct Chunks {
       matrices;  // the Tape's buffers for weights that are no vectors, and their gradients
 };
 
+// Makes the chunk's filler of its last weight gradient's GEMM that hides no collective already.
+void SetFillerAside(Chunk& chunk);
+
 // The turns for a chunk's forward pass and a chunk's whole backward pass. Each pass keeps its own
 // order, and they stay within about a layer of each other, so one frees what the other takes.
 //

@@ -35,6 +35,16 @@ void ForPiecesOf(const Tensor& tensor, const Body& body) {
             [&](int64_t first, int count) { body(first * element, count); });
 }
 
+// MPI_Waitall would spin, on a core that kernels, another level or a peer may need.
+void Await(std::span<MPI_Request> requests) {
+  constexpr int kPollsBetweenNaps = 16;
+  for (int polls = 1, done = 0;; ++polls) {
+    MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE);
+    if (done != 0) return;
+    if (polls % kPollsBetweenNaps == 0) std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+}
+
 class MpiCommunicator : public Communicator {
  public:
   explicit MpiCommunicator(World members) : Communicator(members), members_(std::move(members)) {
@@ -107,7 +117,7 @@ class MpiCommunicator : public Communicator {
           }
         });
       }
-      MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
+      Await(requests);
     });
   }
 
@@ -147,17 +157,6 @@ class MpiLevel : public MpiCommunicator {
     Receive(Tensor::Dense(sums.dtype, sums.size(), 1, arrived_.data()), from);
     MPI_Reduce_local(arrived_.data(), sums.data(), static_cast<int>(sums.size()),
                      TypeOf(sums.dtype), SumOf(sums.dtype));
-  }
-
-  // MPI_Waitall would spin, on a core that the other level or a peer may need.
-  static void Await(std::span<MPI_Request> requests) {
-    constexpr int kPollsBetweenNaps = 16;
-    for (int polls = 1, done = 0;; ++polls) {
-      MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE);
-      if (done != 0) return;
-      if (polls % kPollsBetweenNaps == 0)
-        std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
   }
 
  private:

@@ -32,13 +32,6 @@ struct LegRoute {
 struct Slice {
   Tensor Of(const Tensor& all) const { return all.Rows(first, count); }
 
-  std::vector<Tensor> Dispatch(Emitter& e, std::vector<Tensor> tensors,
-                               const DispatchLeg::Overflow& only_for, Chain& chain) const {
-    for (Tensor& tensor : tensors) tensor = Of(tensor);
-    for (const DispatchLeg& leg : legs) leg.Dispatch(e, tensors, only_for, chain);
-    return tensors;
-  }
-
   // `meanwhile` runs beside the last leg, which is the slowest.
   void Combine(Emitter& e, std::vector<Tensor> answers, const std::vector<Tensor>& ends,
                const Routine& meanwhile, Chain& chain) const {
@@ -54,6 +47,7 @@ struct Slice {
   int64_t count = 0;
   std::vector<DispatchLeg> legs;
   LocalExperts experts;
+  Tensor relayed;                  // the inputs that reached this node, if they are saved
   DispatchLeg::Overflow overflow;  // absent if no rank can need only some inputs again
 };
 
@@ -104,8 +98,11 @@ class AllToAllDispatcher : public TokenDispatcher {
     std::vector<Chain> chains;
     for (Slice& slice : slices) {
       Chain& chain = chains.emplace_back();
-      const std::vector<Tensor> here =
-          slice.Dispatch(e, {e.Input(moe::kX), router.weights()}, {}, chain);
+      std::vector here = {slice.Of(e.Input(moe::kX)), slice.Of(router.weights())};
+      for (const DispatchLeg& leg : slice.legs) {
+        if (&leg != slice.legs.data() && SavesRelayed(e, slice)) slice.relayed = here[0];
+        leg.Dispatch(e, here, {}, chain);
+      }
       const Tensor y = e.TemporaryLike(here[0]);
       Extend(chain, slice.experts.Forward(e, here[0], here[1], SizeOf(e, slice), y));
       slice.Combine(e, {y}, {e.Output()}, {}, chain);
@@ -117,9 +114,13 @@ class AllToAllDispatcher : public TokenDispatcher {
     std::vector<Chain> chains;
     for (const Slice& slice : e.Memo<std::vector<Slice>>()) {
       Chain& chain = chains.emplace_back();
-      std::vector<Tensor> here = {e.OutputGradient()};
-      if (slice.overflow.totals || !SizeOf(e, slice).with_inputs) here.push_back(e.Input(moe::kX));
-      here = slice.Dispatch(e, here, slice.overflow, chain);
+      std::vector here = {slice.Of(e.OutputGradient())};
+      if (!slice.relayed && (slice.overflow.totals || !SizeOf(e, slice).with_inputs))
+        here.push_back(slice.Of(e.Input(moe::kX)));
+      for (const DispatchLeg& leg : slice.legs) {
+        if (&leg != slice.legs.data() && slice.relayed) here.push_back(slice.relayed);
+        leg.Dispatch(e, here, slice.overflow, chain);
+      }
       const std::vector answers = {e.TemporaryLike(here[0]), slice.legs.back().Parts(e, dweights)};
       auto [inputs, overflow, weights] =
           slice.experts.Backward(e, here.back(), here[0], answers[0], answers[1]);
@@ -141,6 +142,11 @@ class AllToAllDispatcher : public TokenDispatcher {
     const auto budget = static_cast<int64_t>(std::ceil(budget_ * static_cast<double>(even)));
     return {even, std::min(MostRows(slice), budget),
             e.options().training && e.recompute() != Recompute::kSelective};
+  }
+  // Inputs that are not saved for each expert need not cross the network again, if it takes far
+  // less memory to save them for each node.
+  bool SavesRelayed(const Emitter& e, const Slice& slice) const {
+    return !SizeOf(e, slice).with_inputs && 2 * routes_[0].members <= routing_.top_k * copies_;
   }
   int64_t MostRows(const Slice& slice) const {
     int64_t rows = slice.count * std::min(routing_.top_k, own_experts_);

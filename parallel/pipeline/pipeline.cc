@@ -12,7 +12,7 @@ namespace {
 // Something that a stage does at a time. A step's results leave at its end, but a paired forward
 // pass is done a little earlier, so its result leaves beside the tail of the backward pass.
 struct TimelineEntry {
-  enum Kind { kEarlySend, kEarlyReceive, kTail, kSend, kReceive, kStep };
+  enum Kind { kEarlySend, kEarlyReceive, kTail, kSend, kReceive, kFiller, kStep };
 
   int64_t time;
   Kind kind;
@@ -28,7 +28,9 @@ std::vector<TimelineEntry> TimelineOf(const Schedule& schedule, int stage) {
     for (const PipelineStep& step : schedule.steps[s]) {
       const Pass last = step.backward.value_or(step.pass);
       if (own) entries.push_back({step.start, kStep, &step, last});
-      if (own && step.backward) entries.push_back({step.end, kTail, &step, last});
+      if (own && step.backward) {
+        for (const auto kind : {kTail, kFiller}) entries.push_back({step.end, kind, &step, last});
+      }
       if (step.backward)
         entries.push_back({step.end, own ? kEarlySend : kEarlyReceive, &step, step.pass});
       if (last.kind != Pass::kWeightGradient)
@@ -173,32 +175,42 @@ void Pipeline::Append(const std::vector<Chunk>& chunks, Schedule schedule, const
     unroller.Append(all.subspan(from, to - from), pass.micro_batch, routine);
     from = to;
   };
-  Turn done;                        // of the step that is under way
+  const auto fill = [&](const Pass& pass) {
+    if (pass.kind == Pass::kBackward)
+      unroller.Append(chunks[pass.chunk].filler, pass.micro_batch, routine);
+  };
   std::pair<int64_t, bool> moment;  // of the last transfers, which progress together
-  for (const auto& [time, kind, step, pass] : TimelineOf(schedule, stage_)) {
-    if (kind == TimelineEntry::kStep) done = {};
-    if (kind == TimelineEntry::kStep && step->backward) {
-      const std::vector<Turn>& turns = turns_of(step->pass.chunk, pass.chunk);
-      for (const Turn& turn : turns) {
-        run(step->pass, done.forward, turn.forward);
-        if (&turn != &turns.back()) run(pass, done.backward, turn.backward);
-      }
-      continue;
-    }
-    if (kind == TimelineEntry::kStep || kind == TimelineEntry::kTail) {
-      run(pass, done.backward, SIZE_MAX);
-      continue;
-    }
+  const auto transfer = [&](const Pass& pass, std::pair<int64_t, bool> now) {
     const bool sends = StageOf(pass.chunk) == stage_;
     for (const auto& [result, stage] :
          chunks[pass.chunk].handovers[pass.kind == Pass::kForward ? 0 : 1]) {
       if (!sends && stage != stage_) continue;
-      const std::pair now = {time, kind < TimelineEntry::kTail};
       if (std::exchange(moment, now) != now)
         routine.push_back(Instruction::SendRecv(Group::kPipeline));
       const Tensor tensor = unroller.Map(result, pass.micro_batch);
       sends ? routine.back().Send(tensor, stage)
             : routine.back().Receive(tensor, StageOf(pass.chunk));
+    }
+  };
+
+  Turn done;  // of the step that is under way
+  for (const auto& [time, kind, step, pass] : TimelineOf(schedule, stage_)) {
+    if (kind == TimelineEntry::kStep && step->backward) {
+      done = {};
+      const std::vector<Turn>& turns = turns_of(step->pass.chunk, pass.chunk);
+      for (const Turn& turn : turns) {
+        run(step->pass, done.forward, turn.forward);
+        if (&turn != &turns.back()) run(pass, done.backward, turn.backward);
+      }
+    } else if (kind == TimelineEntry::kStep) {
+      unroller.Append(chunks[pass.chunk].passes[pass.kind], pass.micro_batch, routine);
+      fill(pass);
+    } else if (kind == TimelineEntry::kTail) {
+      run(pass, done.backward, SIZE_MAX);
+    } else if (kind == TimelineEntry::kFiller) {
+      fill(pass);
+    } else {
+      transfer(pass, {time, kind < TimelineEntry::kTail});
     }
   }
 }

@@ -22,6 +22,8 @@ struct Chunk {
 
   std::array<Routine, Pass::kKinds> passes;        // only of the kinds that the stage runs
   std::array<std::vector<Handover>, 2> handovers;  // from its forward and its backward pass
+  // The end of the whole backward pass. In a step of two passes, it runs beside the handover.
+  Routine filler;
 };
 
 // In a step of two passes, the forward pass goes on up to one place, and then the backward pass up

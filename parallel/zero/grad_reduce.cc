@@ -1,5 +1,6 @@
 #include "parallel/zero/grad_reduce.h"
 
+#include <array>
 #include <map>
 #include <utility>
 
@@ -35,39 +36,88 @@ void AddSquares(GradientReducer& reducer, const State& state, const TotalOf& tot
   for (const Run& run : runs) routine.push_back(reducer.AddSquares(run.gradients, run.total));
 }
 
+// The last sums of one kind of bucket, which wait for their turn on the network.
+class Backlog {
+ public:
+  // What is summed among tensor ranks goes at once, since they do not share this pace.
+  void Add(Chain chain, Routine& routine) {
+    for (Instruction& i : chain) {
+      const bool among_tensor_ranks = i.group == Group::kTensor || i.group == Group::kKeyValue;
+      among_tensor_ranks ? routine.push_back(std::move(i)) : waiting_.push_back(std::move(i));
+    }
+  }
+
+  void IssueWhatIsDue(double now, const Pace& pace, Routine& routine) {
+    for (; !waiting_.empty() && now >= free_; waiting_.pop_front()) {
+      if (waiting_.front().communicates()) free_ = now + pace.duration(waiting_.front());
+      routine.push_back(std::move(waiting_.front()));
+    }
+  }
+
+  void Flush(Routine& routine) {
+    while (!waiting_.empty()) IssueStretch(waiting_, routine);
+  }
+
+ private:
+  Chain waiting_;
+  double free_ = 0;
+};
+
 }  // namespace
 
-void ReduceGradients(GradientReducer& reducer, const State& state, bool reshard, Program& program,
-                     Routine& routine) {
+void ReduceGradients(GradientReducer& reducer, const State& state, bool reshard,
+                     const std::optional<Pace>& pace, Program& program, Routine& routine) {
   // Only the first tensor rank adds a row-parallel linear's bias, so the ranks' last uses of the
   // vectors may differ. A last use that they share keeps their collectives in one order.
   for (const FlatBucket& bucket : state.buckets) {
     if (bucket.vectors && program.groups[Group::kTensor].size > 1)
       routine.push_back(Instruction::Of(kernels::Release{bucket.whole.gradients}));
   }
-  std::multimap<int, Instruction> openings;  // by the position that they precede
-  std::multimap<int, Chain> chains;          // by the position that they follow
+  std::multimap<int, Instruction> openings;              // by the position that they precede
+  std::multimap<int, Chain> chains;                      // by the position that they follow
+  std::multimap<int, std::pair<Backlog*, Chain>> paced;  // likewise
+  std::array<Backlog, 2> backlogs;                       // of dense and of routed buckets
   for (const UnshardInterval& interval :
        FindUnshardIntervals(state, &Flat::gradients, reshard, program.buffers, routine)) {
     openings.emplace(interval.first, reducer.Open(interval));
-    chains.emplace(interval.last, reducer.Reduce(interval));
+    // A bucket that ZeRO splits must not wait, as its whole gradient would take memory meanwhile.
+    const FlatBucket& bucket = *interval.bucket;
+    if (pace && interval.whole == bucket.kept.gradients) {
+      paced.emplace(interval.last,
+                    std::pair(&backlogs[bucket.routed ? 1 : 0], reducer.Reduce(interval)));
+    } else {
+      chains.emplace(interval.last, reducer.Reduce(interval));
+    }
   }
 
   Routine edited;
   for (const FlatBucket& bucket : state.buckets) reducer.BeginStep(bucket, edited);
+  // A chain goes on by a stretch for each layer, so that its collectives have that long.
   std::vector<Chain> open;
+  Occasion advanced;
   const auto advance = [&] {
     for (Chain& chain : open) IssueStretch(chain, edited);
     std::erase_if(open, [](const Chain& chain) { return chain.empty(); });
   };
+  double now = 0;
   for (int at = 0; at < std::ssize(routine); ++at) {
     while (auto opening = openings.extract(at)) edited.push_back(opening.mapped());
+    const double progress = pace ? pace->progress(routine[at]) : 0;
+    const Occasion occasion = OccasionOf(routine[at]);
     edited.push_back(std::move(routine[at]));
+    while (auto entry = paced.extract(at))
+      entry.mapped().first->Add(std::move(entry.mapped().second), edited);
+    now += progress;
+    for (Backlog& backlog : backlogs) {
+      if (pace && progress > 0) backlog.IssueWhatIsDue(now, *pace, edited);
+    }
     if (!chains.contains(at)) continue;
-    while (auto chain = chains.extract(at)) open.push_back(std::move(chain.mapped()));
-    advance();
+    if (std::exchange(advanced, occasion) != occasion) advance();
+    while (auto chain = chains.extract(at))
+      IssueStretch(open.emplace_back(std::move(chain.mapped())), edited);
   }
   while (!open.empty()) advance();
+  for (Backlog& backlog : backlogs) backlog.Flush(edited);
   for (const FlatBucket& bucket : state.buckets) reducer.EndStep(bucket, edited);
   routine = std::move(edited);
 }

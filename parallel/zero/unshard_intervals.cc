@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <utility>
 
 namespace lockstep {
 
@@ -14,7 +13,7 @@ std::vector<UnshardInterval> FindUnshardIntervals(const State& state, Tensor Fla
     const FlatBucket* bucket;
     // Interleaved passes may both use the bucket, so the forward one has an entry of its own.
     std::array<int, 2> intervals = {-1, -1};
-    std::array<std::pair<int, int>, 2> occasions;
+    std::array<Occasion, 2> occasions;
   };
   std::map<int, Latest> latest;     // by buffer
   std::map<bool, int64_t> largest;  // by FlatBucket::routed
@@ -27,7 +26,7 @@ std::vector<UnshardInterval> FindUnshardIntervals(const State& state, Tensor Fla
   std::vector<UnshardInterval> intervals;
   for (int at = 0; at < std::ssize(routine); ++at) {
     const Origin& origin = routine[at].origin;
-    const std::pair now = {origin.micro_batch, origin.layer};
+    const Occasion now = OccasionOf(routine[at]);
     for (Operand& operand : routine[at].operands) {
       const auto found = latest.find(operand.tensor.buffer);
       if (found == latest.end()) continue;
@@ -37,7 +36,7 @@ std::vector<UnshardInterval> FindUnshardIntervals(const State& state, Tensor Fla
       const bool brief = split && reshard && !bucket->vectors;
       const int entry = brief && origin.phase == Phase::kForward ? 1 : 0;
       int& interval = found->second.intervals[entry];
-      std::pair<int, int>& occasion = found->second.occasions[entry];
+      Occasion& occasion = found->second.occasions[entry];
       if (interval < 0 || (brief && now != occasion)) {
         // Buffers of one size take each other's place, and leave no gaps.
         if (split)

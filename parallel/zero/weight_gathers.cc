@@ -1,7 +1,9 @@
 #include "parallel/zero/weight_gathers.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
+#include <vector>
 
 #include "parallel/zero/unshard_intervals.h"
 
@@ -31,18 +33,27 @@ void GatherWeights(bool reshard, int64_t prefetch, const State& state, Program& 
   std::vector<UnshardInterval> intervals =
       FindUnshardIntervals(state, &Flat::weights, reshard, program.buffers, routine);
   std::erase_if(intervals, [&](const UnshardInterval& v) { return is_whole(*v.bucket); });
-  // The vectors stay for the whole routine, and do not count as a step ahead.
-  const auto layers =
+  // The vectors stay for the whole routine, and come first. A layer's other buckets go together.
+  const auto first_layer =
       std::stable_partition(intervals.begin(), intervals.end(),
                             [](const UnshardInterval& v) { return v.bucket->vectors; });
+  std::multimap<int, const UnshardInterval*> gathers;  // by the position that they precede
+  std::map<Occasion, int> due;
+  std::vector<int> starts;  // of the layers' passes
+  for (auto v = intervals.begin(); v != intervals.end(); ++v) {
+    int position = 0;
+    if (v >= first_layer) {
+      const auto [entry, is_new] = due.try_emplace(OccasionOf(routine[v->first]));
+      if (is_new) starts.push_back(v->first);
+      if (is_new && std::ssize(starts) > prefetch) entry->second = starts.end()[-1 - prefetch];
+      position = entry->second;
+    }
+    gathers.emplace(position, &*v);
+  }
 
   Routine edited;
-  auto next = intervals.begin();
   for (int at = 0; at < std::ssize(routine); ++at) {
-    for (; next != intervals.end() && (next - layers <= prefetch || next[-prefetch].first <= at);
-         ++next) {
-      Gather(*next, program, edited);
-    }
+    while (const auto gather = gathers.extract(at)) Gather(*gather.mapped(), program, edited);
     edited.push_back(std::move(routine[at]));
   }
   routine = std::move(edited);

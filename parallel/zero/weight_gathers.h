@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// Gathers the weights that ZeRO splits, `prefetch` uses before they are needed.
+// Gathers the weights that ZeRO splits, `prefetch` layers before they are needed.
 void GatherWeights(bool reshard, int64_t prefetch, const State& state, Program& program,
                    Routine& routine);
 

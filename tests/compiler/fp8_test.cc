@@ -45,6 +45,19 @@ TEST(Fp8Program, ZeroGathersTheBlocksWeightsAsBytes) {
   EXPECT_EQ(2 * gathered("fp8"), gathered("bf16"));
 }
 
+TEST(Fp8Program, TensorRanksGatherTheBlocksActivationsAsBytes) {
+  int gathers = 0;
+  for (const Instruction& i :
+       Fp8Program("parallel.tensor=2 parallel.sequence=true", 2)[kGradients]) {
+    const bool in_block = i.origin.layer == 1 || i.origin.layer == 2;
+    if (!in_block || i.collective != Collective::kAllGather || i.operands[0].tensor.size() == 1)
+      continue;
+    EXPECT_TRUE(IsFp8(i.operands[0].tensor.dtype)) << i.Describe();
+    ++gathers;
+  }
+  EXPECT_EQ(gathers, 6 * 2 * 6);
+}
+
 using RanksFp8 = Training;
 LS_ON_BOTH_DEVICES(RanksFp8);
 

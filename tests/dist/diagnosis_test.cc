@@ -80,6 +80,16 @@ TEST_F(Stall, BlamesNoHostForWorkBetweenStepsSinceTheDiskMayBeAtFault) {
   EXPECT_THAT(Diagnose().hosts, testing::IsEmpty());
 }
 
+TEST_F(Stall, AFailedConnectionNamesItsHostAndBlamesOnlyADeadPeer) {
+  records_[1].fault = "NCCL reports a timeout";
+  EXPECT_THAT(Diagnose(1).report,
+              testing::StartsWith("rank 1 on host1 lost a connection, so the job ends. On rank 1, "
+                                  "NCCL reports a timeout."));
+  EXPECT_THAT(Diagnose(1).hosts, testing::IsEmpty());
+  records_[3].state = FlightRecord::kDead;
+  EXPECT_THAT(Diagnose(1).hosts, testing::ElementsAre("host3"));
+}
+
 TEST_F(Stall, ALaterDeathOnAnotherHostIsNotBlamed) {
   records_[1].state = records_[2].state = FlightRecord::kDead;
   EXPECT_THAT(Diagnose(2).report, testing::StartsWith("rank 2 on host2 died, so"));

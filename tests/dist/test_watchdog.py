@@ -4,7 +4,9 @@ import os
 import re
 import signal
 import socket
+import unittest
 from pathlib import Path
+from unittest import mock
 
 from tests.support.command import LOCKSTEP, MPIRUN, SMALL, CommandTest
 
@@ -49,6 +51,25 @@ class Signals(Diagnosed):
 
     def test_a_stopped_root(self):
         self.assert_diagnosed(self.lose(0, signal.SIGSTOP), r"rank 0 on \S+ fell silent", 3)
+
+
+@unittest.skipUnless(DEVICE == "cuda", "needs a GPU")
+class Nccl(Diagnosed):
+    def on_gpu(self, *words, fault=""):
+        command = self.command(*words, "run.device=cuda", ranks=1, fault=fault)
+        return self.launch(str(SUPPORT / "mpirun-one-gpu.sh"), "2", *command)
+
+    def test_a_failed_link_ends_the_job_long_before_the_timeout(self):
+        done = self.on_gpu(*ENDLESS, "run.timeout_s=100000", fault="nccl rank1 cut 400")
+        self.assert_diagnosed(done, r"rank 1 on \S+ lost a connection.* NCCL reports", 2)
+
+    def test_nothing_connects_or_takes_memory_in_a_step(self):
+        self.enterContext(mock.patch.dict(os.environ, NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,ALLOC,NET,P2P"))
+        done = self.on_gpu("model.hidden=1024", "parallel.zero=1", "memory.recompute=auto", "checkpoint.every=0")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        start, steps = done.stdout.split("\nfolder  ")
+        self.assertIn("Connected all rings", start)
+        self.assertNotRegex(steps, "Connected all|Cuda (Host )?Alloc")
 
 
 class Hangs(Diagnosed):

@@ -30,15 +30,15 @@ using AllKernels =
                LogitStatistics, CrossEntropy, Add, ScaleRows, Copy, Download, Release, Zero,
                EmbeddingForward, EmbeddingBackward, ExpertActivation, ExpertActivationBackward,
                ActivatedMatmul<ExpertActivation>, ActivatedMatmul<ExpertActivationBackward>,
-               Experts, ComputeAmax, Cast, Widen, MatmulActivation, MatmulActivationBackward,
-               MatmulCrossEntropy, MatmulLatentKeys, SandwichNorm, GroupedMatmul, Matmul, Nesterov,
-               Combine, Descend, NormForward, NormBackward, SortChoices, AddressRows, SpreadRows,
-               CollectRows, FillNormal, Dropout, ColumnSum, Sum, Rope, Route, RouteBackward,
-               QueueChoices, TallyQueues, DropChoices, CountChoices, Rebalance, Scale, SoftCap,
-               SigmoidGate, RowDot, SplitNorm, LatentKeys, LatentKeysBackward, ClampedActivation,
-               ClampedActivationBackward, ActivatedMatmul<ClampedActivation>,
-               ActivatedMatmul<ClampedActivationBackward>, GroupedColumnSum, ScatterWeights,
-               GatherWeightGradients>;
+               Experts, SpreadForOverflow, ComputeAmax, Cast, Widen, MatmulActivation,
+               MatmulActivationBackward, MatmulCrossEntropy, MatmulLatentKeys, SandwichNorm,
+               GroupedMatmul, Matmul, Nesterov, Combine, Descend, NormForward, NormBackward,
+               SortChoices, AddressRows, SpreadRows, CollectRows, FillNormal, Dropout, ColumnSum,
+               Sum, Rope, Route, RouteBackward, QueueChoices, TallyQueues, DropChoices,
+               CountChoices, Rebalance, Scale, SoftCap, SigmoidGate, RowDot, SplitNorm, LatentKeys,
+               LatentKeysBackward, ClampedActivation, ClampedActivationBackward,
+               ActivatedMatmul<ClampedActivation>, ActivatedMatmul<ClampedActivationBackward>,
+               GroupedColumnSum, ScatterWeights, GatherWeightGradients>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

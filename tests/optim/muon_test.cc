@@ -107,8 +107,12 @@ TEST_P(RanksMuon, TakesOneRanksStepsAtRandomLayouts) {
   if (Everyone().size() < 2) GTEST_SKIP() << "needs 2 ranks";
   for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 14 : 4); ++seed) {
     const Draw draw = DrawJob(seed, Everyone().size());
+    // A token that sees only itself gives queries and keys no gradient, and Muon would scale up
+    // their rounding errors.
+    const char* window =
+        draw.model.find("model.window=1 ") == std::string::npos ? "" : "model.window=2 ";
     AllowingForATie(draw.model, [&](const std::string& drawn) {
-      const std::string model = drawn + " optimizer.name=muon optimizer.eps=1e-3 ";
+      const std::string model = drawn + " optimizer.name=muon optimizer.eps=1e-3 " + window;
       SCOPED_TRACE(Cat(draw.ranks, " ranks: ", model, draw.layout));
       const Outcome got = Train(draw.ranks, model + draw.layout, nullptr, 3);
       const Outcome start = Train(1, model);

@@ -142,6 +142,40 @@ TEST_P(RanksWithExperts, SendATokenOnceToANode) {
   EXPECT_NEAR(static_cast<double>(flat.between_nodes) / kThereAndBack, 2, 0.02);
 }
 
+// With top_k = experts, every token goes to the other rank, and the load is even.
+TEST_P(RanksWithExperts, SendInputsAgainOnlyToRanksThatCouldNotSaveThem) {
+  const auto trips = [&](const std::string& more) {
+    double sent = 0;
+    OnRanks(2, [&](const World& world) {
+      const auto trainer =
+          Start(Cat(kMoe,
+                    "model.experts=2 model.layers=1 model.hidden=1024 model.head_dim=8 "
+                    "parallel.expert=2 ",
+                    more),
+                world);
+      const auto observation =
+          trainer->executor().Observe({.after = [&](const Instruction& i, Stream& /*on*/) {
+            const Traffic traffic = trainer->executor().TakeTraffic();
+            if (i.uneven()) sent += static_cast<double>(traffic.within_node);
+          }});
+      trainer->ComputeGradients(RandomBatch(trainer->job(), world.rank()));
+      trainer->Update(1, 0);
+    });
+    return std::lround(sent / (6 * 24 * 1024 * 4));
+  };
+  const std::array got = {trips("memory.expert_rows=1"), trips("memory.expert_rows=0.9"),
+                          trips("memory.recompute=selective"), trips("memory.recompute=full")};
+  if (!IsSkipped() && Everyone().is_root()) {
+    EXPECT_EQ(got, (std::array<int64_t, 4>{4, 5, 5, 5}));
+  }
+}
+
+TEST_P(RanksWithExperts, MaySaveTheirInputsOnceForEachNode) {
+  ExpectAsOneRank(Cat(kMoe, "model.top_k=4"), 4,
+                  "parallel.expert=4 parallel.ranks_per_node=2 memory.recompute=selective "
+                  "memory.expert_rows=1");
+}
+
 Program Qwen(int ranks, const std::string& layout) {
   const std::string model =
       "model.from=qwen3-30b-a3b model.layers=4 model.hidden=0 model.vocab=256 data.seq_len=4096 "
@@ -153,6 +187,34 @@ TEST(ExpertPrograms, TheHostReadsCountsOnceALayerAndNeverAtSizeOne) {
   EXPECT_EQ(Count(Qwen(16, "")[kGradients], "download"), 0);
   EXPECT_EQ(Count(Qwen(16, "parallel.expert=16 parallel.ranks_per_node=8")[kGradients], "download"),
             4);
+}
+
+TEST(ExpertPrograms, SelectiveRecomputationSendsInputsAgainOnlyWithinANode) {
+  const auto bytes = [](Group group, const char* level) {
+    const Program program =
+        Qwen(16, Cat("parallel.expert=16 parallel.ranks_per_node=8 memory.recompute=", level));
+    double sum = 0;
+    for (const Instruction& i : program[kGradients])
+      sum += i.uneven() && i.group == group ? i.LikelyBytes(program.buffers) : 0;
+    return sum;
+  };
+  EXPECT_EQ(bytes(Group::kExpertsAcross, "selective"), bytes(Group::kExpertsAcross, "none"));
+  EXPECT_NEAR(bytes(Group::kExpertsWithin, "selective") / bytes(Group::kExpertsWithin, "none"),
+              1.25, 0.01);
+}
+
+// The second stage puts its weight gradients off by a micro-batch.
+TEST(ExpertPrograms, WeightGradientsAreDeferredLikeTheRest) {
+  const Job job = Must(SmallJob(
+      Cat(kMoe, "parallel.expert=2 parallel.pipeline=2 parallel.schedule=zero-bubble"), 4));
+  int latest = -1;  // the micro-batch whose input gradients came last
+  int deferred = 0;
+  for (const Instruction& i : Compile(job, 2).program[kGradients]) {
+    if (i.origin.phase == Phase::kInputGradient) latest = i.origin.micro_batch;
+    if (i.name() == std::string("grouped_matmul") && i.origin.phase == Phase::kWeightGradient)
+      deferred += i.origin.micro_batch < latest ? 1 : 0;
+  }
+  EXPECT_GT(deferred, 0);
 }
 
 TEST(ExpertPrograms, ExpertsHaveZeroGroupsOfTheirOwn) {
@@ -185,8 +247,8 @@ TEST(ExpertPrograms, RowsTravelBesideProducts) {
     ++all;
     hidden += Flops({routine.begin() + at, routine.begin() + completions[at]}) > 0 ? 1 : 0;
   }
-  EXPECT_EQ(all, 4 * 7);
-  EXPECT_GE(hidden, 3 * 7);
+  EXPECT_EQ(all, 4 * 4);
+  EXPECT_GE(hidden, 3 * 4);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 namespace lockstep::test {
 namespace {
 
-TEST(Mesh, TheTensorAxisIsInnermostAndTheDataAxisOutermost) {
+TEST(Mesh, TheTensorAxisIsInnermostAndThePipelineOutermost) {
   const Mesh mesh = {.data = 2, .pipeline = 3, .context = 2, .tensor = 4, .kv_copies = 2};
   const Groups groups = mesh.GroupsOf(47);
   const auto place = [&](Group g) {
@@ -15,9 +15,9 @@ TEST(Mesh, TheTensorAxisIsInnermostAndTheDataAxisOutermost) {
   EXPECT_EQ(place(Group::kKeyValue), (std::array{46, 1, 2}));
   EXPECT_EQ(place(Group::kTensor), (std::array{44, 3, 4}));
   EXPECT_EQ(place(Group::kContext), (std::array{43, 1, 2}));
-  EXPECT_EQ(place(Group::kPipeline), (std::array{31, 2, 3}));
-  EXPECT_EQ(place(Group::kEnds), (std::array{31, 1, 2}));
-  EXPECT_EQ(place(Group::kReplicas), (std::array{19, 3, 4}));
+  EXPECT_EQ(place(Group::kPipeline), (std::array{15, 2, 3}));
+  EXPECT_EQ(place(Group::kEnds), (std::array{15, 1, 2}));
+  EXPECT_EQ(place(Group::kReplicas), (std::array{35, 3, 4}));
 }
 
 TEST(Layout, FewerRanksKeepTheBatchAndIfTheyCanTheSplitOfTheModel) {

@@ -96,6 +96,11 @@ TEST(Search, RefusesWhereNothingFits) {
                       {"no layout of 4", "more ranks"}));
 }
 
+TEST(Cluster, AFileOfFormat2PricesPeers) {
+  const ClusterSpec spec = Must(FindCluster("tests/plan/cluster-format-2.toml"));
+  EXPECT_EQ(std::pair(spec.within.peer_gib, spec.between.peer_gib), std::pair(0.125, 0.25));
+}
+
 TEST(Cluster, AFileOfFormat1ChangesThePresetThatItIsLike) {
   const ClusterSpec spec = Must(FindCluster("tests/plan/cluster-format-1.toml"));
   EXPECT_EQ(

@@ -42,11 +42,22 @@ class Plans(CommandTest):
         self.assertEqual(list((self.dir / "disk").iterdir()), [])
         self.assertRegex(self.plan("plan.cluster=local", "plan.gpus=4"), r"4 x (?!.*a guess).+; 2 a node")
 
+    def test_each_stage_is_measured_beside_its_simulation(self):
+        words = ["model.layers=4", "model.experts=4", "parallel.expert=4", "parallel.tensor=2", "parallel.pipeline=2"]
+        words += ["parallel.schedule=dualpipev", "parallel.zero=1", "parallel.ranks_per_node=2", "plan.cluster=c.toml"]
+        (self.dir / "c.toml").write_text('[node]\nlike = "cpu"\n[between]\nlatency_us = 2000')
+        first, second = json.loads(self.plan(*words, "--measure", "--stage=1", "--json"))["stages"]
+        self.assertNotIn("measured_s", first)
+        # The stand-ins hold the slow network's time, which is most of the step.
+        self.assertGreater(second["alone_s"], 10 * second["compute_s"])
+        self.assertGreater(second["measured_s"], 0.8 * second["alone_s"])
+        self.assert_refused(self.launch(LOCKSTEP, "plan", *SMALL, *words, "--measure", "--stage=2"), "2 stages")
+
     def test_refusals(self):
         for text, cause in {
             "[between]\ngb_s = 0": "c.toml:2",
             "[node]\nrank = 2": "node.ranks",
-            "format = 2": "later",
+            "format = 3": "later",
         }.items():
             (self.dir / "c.toml").write_text(text)
             self.assert_refused(self.launch(LOCKSTEP, "plan", *SMALL, "plan.cluster=c.toml"), cause)

@@ -83,7 +83,7 @@ TEST(PlannedTraffic, RoutedRowsCountAtTheirExpectedNumber) {
     return static_cast<double>(PlanOn(Ideal(8, 50), SettingsOf(words + "8")).sent.within_node -
                                PlanOn(Ideal(8, 50), SettingsOf(words + "4")).sent.within_node);
   };
-  const double all_rows = 5 * 4 * 3 * 1024 * 4096.0 * 2;  // five trips, from 4 ranks to 3 others
+  const double all_rows = 4 * 4 * 3 * 1024 * 4096.0 * 2;  // four trips, from 4 ranks to 3 others
   EXPECT_NEAR(sent(4) / all_rows, 0.5, 0.005);
   EXPECT_NEAR(sent(8) / all_rows, 1 - 6.0 / 8 * 5 / 7, 0.005);
 }

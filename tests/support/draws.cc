@@ -106,11 +106,13 @@ std::string DrawExpertLayout(Dice& dice) {
 }
 
 std::string DrawLayout(Dice& dice, const Mesh& mesh) {
-  const std::string schedule = dice.OneOf({"gpipe", "1f1b", "interleaved", "zero-bubble"});
+  const std::string schedule =
+      dice.OneOf({"gpipe", "1f1b", "interleaved", "zero-bubble", "zbv", "dualpipev"});
   std::ostringstream words;
   words << "parallel.tensor=" << mesh.tensor << " parallel.context=" << mesh.context
         << " parallel.pipeline=" << mesh.pipeline << " parallel.schedule=" << schedule
-        << " parallel.chunks=" << (schedule == "interleaved" ? dice.Between(2, 3) : 1)
+        << " parallel.chunks=" << (schedule == "interleaved" ? dice.Between(2, 3) : 0)
+        << " parallel.overlap_passes=" << dice.OneOf({"off", "on"})
         << " parallel.sequence=" << dice.OneOf({"true", "false"})
         << " parallel.tensor_pieces=" << dice.OneOf({1, 1, 2, 3})
         << " parallel.context_mode=" << dice.OneOf({"ring", "ulysses"})

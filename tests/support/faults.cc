@@ -7,7 +7,8 @@
 // ACTION is taken: kill, stop or usr1 (signals), slow, hang, or trace, which prints the call; for
 // files, full (ENOSPC) or unsupported (ENOSYS); for products, nan or wrong, which change a result,
 // or noisy, which changes it a little and never alike. The call `driver`, whose place is a rank
-// too, is CUDA's start: its driver is none, old or mismatched.
+// too, is CUDA's start: its driver is none, old or mismatched. The call `nccl` asks a rank's
+// communicators whether they are sound, and `cut` makes them report a failed link.
 #include <dlfcn.h>
 #include <fnmatch.h>
 #include <sys/types.h>
@@ -132,6 +133,13 @@ int cudaGetDeviceCount(int* count) {
   const std::string action = Act("driver", Rank());
   if (action.empty()) return Real(cudaGetDeviceCount, "cudaGetDeviceCount")(count);
   return action == "mismatched" ? kSystemDriverMismatch : kInsufficientDriver;
+}
+int ncclCommGetAsyncError(void* communicator, int* state) {
+  constexpr int kRemoteError = 6;
+  if (Act("nccl", Rank()).empty())
+    return Real(ncclCommGetAsyncError, "ncclCommGetAsyncError")(communicator, state);
+  *state = kRemoteError;
+  return 0;
 }
 int cudaDriverGetVersion(int* version) {
   const std::string action = Act("driver", Rank());
