@@ -39,7 +39,7 @@ SMALL = "model.from=tiny model.hidden=256 model.heads=8 model.kv_heads=4 model.f
 SMALL += " data.micro_batch=8 data.global_batch=32 run.device=cpu run.threads=1"
 LAYOUTS = ["parallel.zero=0", "parallel.zero=3", "parallel.tensor=2", "parallel.context=2", "parallel.pipeline=2"]
 
-SPARSE = f"{SMALL} model.experts=8 model.top_k=2 model.expert_ffn=384 parallel.expert=2 data.global_batch=256"
+SPARSE = f"{SMALL} model.experts=8 model.top_k=2 model.expert_ffn=384 parallel.expert=2 data.global_batch=192 data.micro_batch=4"
 
 INTERLEAVED = "parallel.sequence=true parallel.zero=1 parallel.schedule=interleaved memory.recompute=auto"
 LLAMA_405B = f"llama3-405b run.precision=fp8 parallel.tensor=8 parallel.chunks=8 {INTERLEAVED}"

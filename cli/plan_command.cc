@@ -37,10 +37,18 @@ StatusOr<std::string> Search(const Settings& settings, bool as_json) {
   return Dump(list);
 }
 
+Status WriteTrace(const PlanOptions& options, const std::string& trace) {
+  if (options.trace.empty()) return OkStatus();
+  const Status written = WriteText(ExpandHome(options.trace), trace);
+  return written.ok() ? OkStatus() : BadInput("--trace: ", written.message());
+}
+
 StatusOr<std::string> Measure(const Plan& plan, const PlanOptions& options) {
   const int stages = plan.job.mesh.pipeline;
   if (options.stage >= stages)
     return BadInput("--stage ", options.stage, " is not among the ", stages, " stages");
+  if (!options.trace.empty() && stages > 1 && options.stage < 0)
+    return BadInput("--trace with --measure takes one stage; choose it with --stage");
   const World world = World::Start();
   if (world.size() > 1) return BadInput("--measure runs one rank's work; start it without mpirun");
   const Settings local = {.run = plan.job.settings.run};
@@ -51,7 +59,9 @@ StatusOr<std::string> Measure(const Plan& plan, const PlanOptions& options) {
                          " with stand-ins for its peers:\nstage  simulated s  measured s");
   for (int stage = 0; stage < stages; ++stage) {
     if (options.stage >= 0 && stage != options.stage) continue;
-    LS_ASSIGN(const StageTimes times, MeasureStage(plan, stage, *cluster.device, world));
+    LS_ASSIGN(const StageTimes times,
+              MeasureStage(plan, stage, !options.trace.empty(), *cluster.device, world));
+    LS_TRY(WriteTrace(options, times.trace));
     json["stages"][stage].update(
         {{"alone_s", times.simulated_s}, {"measured_s", times.measured_s}});
     text += absl::StrFormat("\n%5d  %11.4g  %10.4g  %+.1f%%", stage, times.simulated_s,
@@ -65,11 +75,8 @@ StatusOr<std::string> PlanCommand(const PlanOptions& options) {
   if (options.search) return Search(settings, options.json);
   LS_ASSIGN(const Plan plan,
             PlanOf(settings, options.trace.empty() ? Detail::kExact : Detail::kWithSpans));
-  if (!options.trace.empty()) {
-    const Status written = WriteText(ExpandHome(options.trace), PlanTrace(plan));
-    if (!written.ok()) return BadInput("--trace: ", written.message());
-  }
   if (options.measure) return Measure(plan, options);
+  if (!options.trace.empty()) LS_TRY(WriteTrace(options, PlanTrace(plan)));
   if (options.program < 0) return options.json ? Dump(PlanJson(plan)) : PlanText(plan);
   if (options.program < plan.job.mesh.ranks())
     return ProgramText(Compile(plan.job, options.program).program);

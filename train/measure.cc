@@ -10,6 +10,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/random.h"
 #include "kernels/stand_in.h"
+#include "train/metrics/profile.h"
 #include "train/trainer.h"
 
 namespace lockstep {
@@ -79,7 +80,8 @@ Tensor DrawNoise(std::byte* memory, Stream& stream) {
 
 }  // namespace
 
-StatusOr<StageTimes> MeasureStage(const Plan& plan, int stage, Device& device, const World& alone) {
+StatusOr<StageTimes> MeasureStage(const Plan& plan, int stage, bool traced, Device& device,
+                                  const World& alone) {
   Job job = plan.job;
   job.hardware.target = device.target();
   job.settings.plan.document_tokens = 0;  // as in RandomTokens
@@ -123,6 +125,10 @@ StatusOr<StageTimes> MeasureStage(const Plan& plan, int stage, Device& device, c
   int steps = 0;
   for (; watch.seconds() < kLeastSecondsMeasured; ++steps) LS_TRY(step());
   times.measured_s = watch.seconds() / steps;
+  if (!traced) return times;
+  Profile profile(executor, alone);
+  LS_TRY(step());
+  times.trace = TraceFile({TraceEvents(0, spans), TraceEvents(1, profile.Spans())});
   return times;
 }
 

@@ -167,6 +167,10 @@ void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs) {
               mesh.context, " x tensor ", mesh.tensor, mesh.pipeline > 1 ? "; blocks " : "",
               Join(s.parallel.layers, " + ")));
   }
+  if (const auto [passes, pieces] = job.overlap; passes || pieces > 1) {
+    Print(Cat("overlap ", passes ? "interleaved" : "separate", " forward and backward passes",
+              pieces > 1 ? Cat("; tensor collectives in ", pieces, " pieces") : ""));
+  }
   if (const Shards& shards = job.mesh.shards; shards.optimizer > 1) {
     Print(Cat("shards  weights ", shards.weights, ", gradients ", shards.gradients,
               ", optimizer state ", shards.optimizer));

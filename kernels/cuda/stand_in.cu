@@ -41,7 +41,13 @@ __device__ void Repeat(const std::byte* source, int64_t period, const StandIn::R
   }
 }
 
-__global__ void __launch_bounds__(kThreads)
+#if __CUDA_ARCH__ < 900 && defined(__CUDA_ARCH__)
+#define LS_NCCL_CLUSTER
+#else
+#define LS_NCCL_CLUSTER __cluster_dims__(4)
+#endif
+
+__global__ void LS_NCCL_CLUSTER __launch_bounds__(kThreads)
     StandInKernel(const __grid_constant__ Results results, const std::byte* source, int64_t period,
                   uint64_t nanoseconds) {
   const uint64_t end = Nanoseconds() + nanoseconds;

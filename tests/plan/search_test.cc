@@ -10,13 +10,13 @@ TEST(Recipes, AllFitTheClustersThatTheyName) {
   for (const auto& entry : std::filesystem::directory_iterator("examples")) {
     if (entry.path().extension() != ".toml") continue;
     Settings settings = Must(ReadSettings({entry.path()}));
-    // Under 1F1B a stage is full once it has as many micro-batches as there are stages, and more
-    // would only make the plan slow.
+    // A stage is full once it has twice as many micro-batches as there are stages, and more would
+    // only make the plan slow.
     const ParallelSettings& p = settings.parallel;
-    if (p.pipeline > 1 && p.schedule == PipelineSchedule::k1F1B) {
+    if (p.pipeline > 1) {
       const int64_t replicas = settings.plan.gpus / (p.pipeline * p.tensor * p.context);
-      settings.data.global_batch = std::min(
-          settings.data.global_batch, (p.pipeline + 1) * replicas * settings.data.micro_batch);
+      settings.data.global_batch = std::min(settings.data.global_batch,
+                                            2 * p.pipeline * replicas * settings.data.micro_batch);
     }
     recipes += settings.plan.gpus > 1 ? 1 : 0;
     EXPECT_TRUE(Must(PlanOf(settings)).fits) << entry.path();
