@@ -39,7 +39,8 @@ SMALL = "model.from=tiny model.hidden=256 model.heads=8 model.kv_heads=4 model.f
 SMALL += " data.micro_batch=8 data.global_batch=32 run.device=cpu run.threads=1"
 LAYOUTS = ["parallel.zero=0", "parallel.zero=3", "parallel.tensor=2", "parallel.context=2", "parallel.pipeline=2"]
 
-SPARSE = f"{SMALL} model.experts=8 model.top_k=2 model.expert_ffn=384 parallel.expert=2 data.global_batch=192 data.micro_batch=4"
+SPARSE = f"{SMALL} model.layers=2 model.experts=8 model.top_k=2 model.expert_ffn=384 parallel.expert=2"
+SPARSE += " data.micro_batch=4 data.global_batch=80"
 
 INTERLEAVED = "parallel.sequence=true parallel.zero=1 parallel.schedule=interleaved memory.recompute=auto"
 LLAMA_405B = f"llama3-405b run.precision=fp8 parallel.tensor=8 parallel.chunks=8 {INTERLEAVED}"
@@ -139,7 +140,7 @@ def overlap() -> None:
         alone = plan(*words, "parallel.overlap=false")
         bandwidth = f"{8 * alone['bytes_between_nodes'] / 2 / alone['compute_s'] / 1e6:.0f}mbit"
         launcher = launcher_at(bandwidth)
-        for more in ("parallel.overlap=false", "parallel.overlap_passes=off", "parallel.overlap_passes=auto"):
+        for more in ("parallel.overlap=false", "parallel.overlap=true"):
             compare(f"{bandwidth} {more}", plan(*words, more)["step_s"], measure(launcher, [*words, more]))
 
 

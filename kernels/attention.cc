@@ -97,7 +97,10 @@ double HopperFill(const AttentionShape& shape) {
 }
 
 double SpeedOfPasses(const AttentionBackward& k) {
-  if (HopperHasOnePass(k)) return 1;
+  if (HopperHasOnePass(k)) {  // with too few tasks, the longest sets the time
+    const double enough = OnePassTasks::kEnough / (k.shape.causal ? 1.0 : 2.0);
+    return std::min(OnePassTasks(k.shape).count / enough, 1.0);
+  }
   const auto [head_dim, value_dim] = HopperTiles(k.shape);
   return HopperTiles::HoldDkAndDv(head_dim, value_dim) ? kSpeedOfTwoPasses : kSpeedOfThreePasses;
 }
@@ -173,7 +176,7 @@ int64_t AttentionBackward::ScratchBytes(const Target& target) const {
   const Backend backend = Choose(target).backend;
   if (backend == Backend::kDefault || backend == Backend::kPlain) return lse.bytes();
   if (backend == Backend::kHopper)
-    return HopperHasOnePass(*this) ? HopperOnePassBytes(*this) : HopperScratch(*this).bytes();
+    return HopperHasOnePass(*this) ? OnePassScratch(*this).bytes() : HopperScratch(*this).bytes();
   const int64_t length = RoundUp(shape.length, 128);
   const int64_t per_row = 4 * shape.head_dim() + 8 +
                           (shape.group() > 1 ? 2 * (shape.head_dim() + shape.value_dim()) : 0);

@@ -29,10 +29,40 @@ inline bool HopperHasOnePass(const AttentionBackward& k) {
   return !k.deterministic && HopperTiles(k.shape).head_dim <= 128 && k.shape.length % 128 == 0;
 }
 
-// Its scratch: dQ in f32, two numbers for each query of each head, and a task counter.
-inline int64_t HopperOnePassBytes(const AttentionBackward& k) {
-  return 4 * (k.q.rows * k.shape.heads * (HopperTiles(k.shape).head_dim + 2) + 1);
-}
+// Its tasks: 128 keys of one KV head, with the query heads that share them. A tensor rank may have
+// so few KV heads that SMs would idle. Each head's query heads are then split among several tasks,
+// whose shares of dK and dV are summed afterwards.
+struct OnePassTasks {
+  static constexpr int kEnough = 256;  // about a long and a short one for each SM
+
+  explicit OnePassTasks(const AttentionShape& shape) {
+    const int whole = shape.sequences * shape.kv_heads * (shape.length / 128);
+    while (splits < shape.group() && (whole * splits < kEnough || shape.group() % splits != 0))
+      ++splits;
+    count = whole * splits;
+  }
+
+  int splits = 1;
+  int count = 0;
+};
+
+// Its scratch: dQ in f32, two numbers for each query of each head, a task counter, and the shares.
+struct OnePassScratch {
+  explicit OnePassScratch(const AttentionBackward& k) {
+    const int splits = OnePassTasks(k.shape).splits;
+    const int64_t rows = splits > 1 ? k.k.rows : 0;
+    dk = Tensor::Dense(DType::kBf16, rows, k.dk.cols * splits);
+    dv = Tensor::Dense(DType::kBf16, rows, k.dv.cols * splits);
+    dk.offset =
+        RoundUp(4 * (k.q.rows * k.shape.heads * (HopperTiles(k.shape).head_dim + 2) + 1), 256);
+    dv.offset = dk.offset + dk.bytes();
+  }
+
+  int64_t bytes() const { return dv.offset + dv.bytes(); }
+
+  Tensor dk;  // absent without splits
+  Tensor dv;
+};
 
 // The scratch of the forward kernel, and of the backward one in several passes: a task counter for
 // each launch, then with documents each query's first key, and then the statistics.

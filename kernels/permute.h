@@ -48,9 +48,10 @@ struct Destinations {
   int first_member = 0;
   int span = 1;
 
-  LS_PORTABLE bool Holds(int64_t d, int expert) const {
-    const int64_t ahead = expert / experts * copies - (first_member + d * span);
-    return expert >= 0 && ahead > -copies && ahead < span;
+  // Destination d holds the experts from its first to before its end.
+  LS_PORTABLE int FirstExpert(int d) const { return (first_member + d * span) / copies * experts; }
+  LS_PORTABLE int EndOfExperts(int d) const {
+    return (first_member + (d + 1) * span + copies - 1) / copies * experts;
   }
 
   LS_SCALARS(experts, copies, first_member, span)
@@ -72,12 +73,14 @@ struct AddressRows {
   template <class Team>
   LS_TASK void Task(int64_t d, Team team) const {
     const auto part = static_cast<int>(d * choices.rows);
+    const int low = to.FirstExpert(static_cast<int>(d));
+    const int high = to.EndOfExperts(static_cast<int>(d));
     int count = 0;
     for (int64_t first = 0; first < choices.rows; first += team.size()) {
       const int64_t token = first + team.index();
       const int* chosen = token < choices.rows ? choices.row<int>(token) : nullptr;
       bool goes = false;
-      for (int j = 0; chosen && j < choices.cols; ++j) goes = goes || to.Holds(d, chosen[j]);
+      for (int j = 0; chosen && j < choices.cols; ++j) goes |= chosen[j] >= low && chosen[j] < high;
       const Headcount going = team.Count(goes);
       const int slot = part + count + going.before;
       count += going.total;

@@ -7,7 +7,9 @@
 
 #include "checkpoint/logical.h"
 #include "checkpoint/restore.h"
+#include "compiler/passes/spare_sms.h"
 #include "compiler/tokens.h"
+#include "core/device/spare_sms.h"
 #include "kernels/cudnn_version.h"
 #include "model/hf/pretrained.h"
 #include "train/guards/repeatability.h"
@@ -31,6 +33,7 @@ StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Job& job, Device& devic
   if (job.device() == DeviceKind::kCuda) LS_TRY(world.Agree(kernels::CheckCudnn()));
   std::unique_ptr<Trainer> t(new Trainer(job, world.rank(), world, options));
   LS_ASSIGN(t->executor_, Executor::Create(t->program(), device, world, std::move(connections)));
+  t->LeaveSmsToCollectives();
   if (job.purpose == Job::kTrain && job.settings.run.deterministic)
     LS_TRY(CheckRepeatability(*t, world));
   return t;
@@ -41,7 +44,13 @@ StatusOr<std::unique_ptr<Trainer>> Trainer::AsRank(int rank, const Job& job, Dev
                                                    std::shared_ptr<Connections> connections) {
   std::unique_ptr<Trainer> t(new Trainer(job, rank, alone, {.fixed_routing = true}));
   LS_ASSIGN(t->executor_, Executor::Over(std::move(connections), t->program(), device, alone));
+  t->LeaveSmsToCollectives();
   return t;
+}
+
+void Trainer::LeaveSmsToCollectives() {
+  if (program().Has(kGradients) && NeedsSpareSms(program()[kGradients], program().buffers, job_))
+    executor_->stream().State<SpareSms>().count = SpareSms::kForNccl;
 }
 
 Status Trainer::Initialize() {

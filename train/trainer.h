@@ -74,6 +74,7 @@ class Trainer {
 
  private:
   Trainer(const Job& job, int rank, const World& world, const CompileOptions& options);
+  void LeaveSmsToCollectives();
   void Feed(const Batch& batch);
   void Write(const Tensor& scalar, double value);
   // The sums of the metrics, by name.

@@ -5,6 +5,7 @@
 #include <map>
 #include <thread>
 
+#include "core/device/spare_sms.h"
 #include "core/device/store.h"
 #include "core/io/file.h"
 #include "core/stopwatch.h"
@@ -76,10 +77,13 @@ class Meter {
   // Follows Matmul of the same type.
   double MatmulBesideMessages(DType dtype, Communicator& communicator) {
     const auto network = device_.NewStream(Device::Purpose::kCommunication);
+    const auto sparing = SparingStream();
     const Tensor message = Matrix(3);
     const auto reduce = [&](int64_t times) {
       for (int64_t i = 0; i < times; ++i) communicator.AllReduce(message, message, *network);
     };
+    kernels::Launch(*sparing, Gemm(dtype));  // its first sets the library up
+    sparing->Synchronize();
     double each = 0;
     for (int i = 0; i < 2; ++i) {  // the first also connects
       const Stopwatch watch;
@@ -93,37 +97,43 @@ class Meter {
     const Stopwatch watch;
     double flops = 0;
     for (; !reduced->Reached(); flops += Gemm(dtype).flops()) {
-      kernels::Launch(*stream_, Gemm(dtype));
-      stream_->Synchronize();
+      kernels::Launch(*sparing, Gemm(dtype));
+      sparing->Synchronize();
     }
     return flops / watch.seconds();
   }
 
   // The same share for one device, beside a stand-in for NCCL's kernels. What a GEMM loses depends
-  // on its length and on the collective's, so this is the mean of four cases.
+  // on its length and on the collective's, so this sums four cases.
   double SpeedBesideStandIns() {
     const auto network = device_.NewStream(Device::Purpose::kCommunication);
+    const auto sparing = SparingStream();
     const auto event = device_.NewEvent();
-    double kept = 0;
+    double lost = 0;
+    double held = 0;
     for (const int64_t parts : {1, 8}) {
       kernels::Matmul gemm = Gemm(DType::kBf16);
       gemm.a = gemm.a.Cols(0, gemm.a.cols / parts);
       gemm.b = gemm.b.Cols(0, gemm.b.cols / parts);
-      const auto seconds_beside = [&](double held) {
-        return 1 / CallsPerSecond([&] {
-                 stream_->Record(*event);
-                 network->Wait(*event);
-                 if (held > 0) kernels::Launch(*network, kernels::StandIn{.seconds = held});
-                 network->Record(*event);
-                 for (int64_t i = 0; i < parts; ++i) kernels::Launch(*stream_, gemm);
-                 stream_->Wait(*event);
-               });
+      const auto multiply = [&](Stream& stream) {
+        for (int64_t i = 0; i < parts; ++i) kernels::Launch(stream, gemm);
       };
-      const double alone = seconds_beside(0);
-      for (const double held : {0.3 * alone, 0.9 * alone})
-        kept += (1 - (seconds_beside(held) - alone) / held) / 4;
+      const double alone = 1 / CallsPerSecond([&] { multiply(*stream_); });
+      for (const double seconds : {0.3 * alone, 0.9 * alone}) {
+        const auto together = [&] {
+          network->Wait(*event);
+          kernels::Launch(*network, kernels::StandIn{.seconds = seconds});
+          network->Record(*event);
+          multiply(*sparing);
+          sparing->Wait(*event);
+          sparing->Record(*event);
+          stream_->Wait(*event);
+        };
+        lost += 1 / CallsPerSecond(together) - alone;
+        held += seconds;
+      }
     }
-    return kept;
+    return 1 - lost / held;
   }
 
   // `ring` holds this rank. Its edges take turns, so that no rank has two partners at once.
@@ -147,6 +157,13 @@ class Meter {
   Tensor Matrix(int index, DType dtype = DType::kF32) const {
     return Tensor::Dense(dtype, Side(device_), Side(device_),
                          memory_ + index * Bytes(device_) / kMatrices);
+  }
+
+  // A compute stream as a job has it that overlaps much.
+  std::shared_ptr<Stream> SparingStream() const {
+    auto stream = device_.NewStream(Device::Purpose::kCompute);
+    stream->State<SpareSms>().count = SpareSms::kForNccl;
+    return stream;
   }
 
   kernels::Matmul Gemm(DType dtype) const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/device/cuda/runtime.h"
+#include "core/device/spare_sms.h"
 #include "core/device/stamps.h"
 #include "core/fp8.h"
 
@@ -51,6 +52,8 @@ class Plan {
     if (k.bias) Set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     // The FP8 units' own sums keep about 14 bits, which is enough for a result in bf16.
     if (k.a_amax) Set<int8_t>(CUBLASLT_MATMUL_DESC_FAST_ACCUM, k.c.dtype == DType::kBf16 ? 1 : 0);
+    if (stream.State<SpareSms>().count > 0 && k.flops() >= kWorthTiming)
+      Set<int32_t>(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, cuda::UsableSms(stream));
     SetPointers(k);
     LS_CUBLAS(cublasLtMatrixLayoutInit(&first_, TypeOf(k.b), k.b.cols, k.b.rows, k.b.stride));
     LS_CUBLAS(cublasLtMatrixLayoutInit(&second_, TypeOf(k.a), k.a.cols, k.a.rows, k.a.stride));

@@ -334,6 +334,18 @@ TEST_P(Attention, EveryMaskOnTilesOf192) { CheckMasks({{192, 128}, {136, 64}}); 
 TEST_P(Attention, EveryMaskOnTilesOf192Twice) { CheckMasks({{192, 192}, {160, 160}, {40, 136}}); }
 TEST_P(Attention, EveryMaskOnTilesOf256) { CheckMasks({{256, 256}, {224, 224}, {72, 200}}); }
 
+// The other tests have so few tasks that each query head gets its own.
+TEST_P(Attention, TasksOfSeveralQueryHeads) {
+  if (!fast()) GTEST_SKIP() << "only Hopper's backward pass has such tasks";
+  for (const auto& [sequences, heads] :
+       {std::pair{64, 8}, {32, 16}}) {  // unsplit, and split in two
+    ForWideRounds(1, [&](int) {
+      Problem p{.shape = {sequences, 128, heads, 4, {32}}};
+      Check(p, /*deterministic=*/false);
+    });
+  }
+}
+
 // Later keys raise a row's highest score by far more than Hopper's kernel leaves room for.
 TEST_P(Attention, SharpSoftmax) {
   if (!fast()) GTEST_SKIP() << "f32 cannot keep such scores within its tolerance";

@@ -1,3 +1,4 @@
+#include "compiler/passes/spare_sms.h"
 #include "plan/simulator.h"
 #include "tests/plan/planning.h"
 
@@ -60,6 +61,19 @@ TEST(Overlap, IsChosenWhereItPlansFasterAndFits) {
   const Overlap none = PlanOn(greedy, SettingsOf(words)).job.overlap;
   EXPECT_FALSE(none.passes);
   EXPECT_EQ(none.tensor_pieces, 1);
+}
+
+TEST(Overlap, KernelsSpareSmsOnlyBesideMuchCommunication) {
+  const auto spares = [](const std::string& layout) {
+    const Plan plan = OnH100s(
+        "model.from=llama3-70b model.layers=4 parallel.sequence=true data.global_batch=8 " + layout,
+        Detail::kWithSpans);
+    const Program& program = *plan.stages[0].program;
+    return NeedsSpareSms(program[kGradients], program.buffers, plan.job);
+  };
+  EXPECT_TRUE(spares("parallel.tensor=8"));
+  EXPECT_FALSE(spares("parallel.tensor=8 parallel.overlap=false"));
+  EXPECT_FALSE(spares("parallel.tensor=2"));
 }
 
 TEST(PlannedMemory, NcclTakesBuffersForEachPeer) {

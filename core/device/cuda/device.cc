@@ -3,10 +3,12 @@
 
 #include <absl/strings/escaping.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "core/device/cuda/runtime.h"
+#include "core/device/spare_sms.h"
 
 namespace lockstep {
 namespace {
@@ -136,6 +138,11 @@ int cuda::Attribute(cudaDeviceAttr attribute) {
   LS_CUDA(cudaGetDevice(&device));
   LS_CUDA(cudaDeviceGetAttribute(&value, attribute, device));
   return value;
+}
+
+int cuda::UsableSms(Stream& stream) {
+  const int all = Attribute(cudaDevAttrMultiProcessorCount);
+  return std::max(all - stream.State<SpareSms>().count, all / 2);
 }
 
 int VisibleGpus() {

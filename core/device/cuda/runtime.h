@@ -20,4 +20,7 @@ cudaStream_t Native(Stream& stream);
 // An attribute of the GPU that this thread uses.
 int Attribute(cudaDeviceAttr attribute);
 
+// The SMs that a persistent kernel on this stream may take.
+int UsableSms(Stream& stream);
+
 }  // namespace lockstep::cuda

@@ -59,25 +59,49 @@ __global__ void __launch_bounds__(128)
   }
 }
 
+// Adds up the splits' shares of each KV head's gradient.
+struct SumSplits {
+  __device__ void operator()(int64_t row, int64_t col) const {
+    const int64_t first = col / width * splits * width + col % width;
+    Pack<Bf16, kWide> sum = {};
+    for (int split = 0; split < splits; ++split) {
+      const auto share = Pack<Bf16, kWide>::Load(shares, row, first + split * width);
+      for (int i = 0; i < kWide; ++i) sum[i] += share[i];
+    }
+    sum.Store(gradient, row, col);
+  }
+
+  Tensor shares;
+  Tensor gradient;
+  int splits;
+  int width;
+};
+
 template <int kHeadDim>
 void RunWithHeadDim(const AttentionBackward& k, Stream& stream) {
-  const int ctas = cuda::Attribute(cudaDevAttrMultiProcessorCount);
-  auto* scratch = reinterpret_cast<float*>(stream.Scratch(HopperOnePassBytes(k)));
+  const int ctas = cuda::UsableSms(stream);
+  OnePassScratch shares(k);
+  shares.dk.base = shares.dv.base = stream.Scratch(shares.bytes());
+  auto* scratch = reinterpret_cast<float*>(shares.dk.base);
+  const int splits = OnePassTasks(k.shape).splits;
+  AttentionShape split = k.shape;
+  split.kv_heads *= splits;
   const Tensor sums = Tensor::Dense(DType::kF32, k.q.rows, k.shape.heads * kHeadDim);  // of dQ
   const Params params = {
       .q = HeadsTensorMap(k.q, k.shape, k.shape.heads, kStepSize / kHeadDim),
       .k = HeadsTensorMap(k.k, k.shape, k.shape.kv_heads, kKeys),
       .v = HeadsTensorMap(k.v, k.shape, k.shape.kv_heads, kKeys),
       .dout = HeadsTensorMap(k.dout, k.shape, k.shape.heads, kStepSize / kHeadDim),
-      .shape = k.shape,
+      .shape = split,
       .place = k.place,
       .ends = k.ends,
-      .dk = k.dk,
-      .dv = k.dv,
+      .dk = splits > 1 ? shares.dk : Tensor(k.dk),
+      .dv = splits > 1 ? shares.dv : Tensor(k.dv),
       .statistics = scratch + sums.size(),
       .dq_accum = reinterpret_cast<float4*>(scratch),
       .task_counter = reinterpret_cast<int*>(scratch + sums.size() + 2 * k.lse.size()),
-      .group = k.shape.group(),
+      .group = split.group(),
+      .splits = splits,
       .scale = k.shape.scale(),
       // A section has two tasks for each CTA, a long and a short one.
       .section = std::max(2 * ctas / (k.shape.length / kKeys), 1)};
@@ -89,6 +113,9 @@ void RunWithHeadDim(const AttentionBackward& k, Stream& stream) {
       kThreads, params);
   LaunchGrid(stream, ConvertDq<kHeadDim>, sums.size() / (64 * 64), 128, params.dq_accum,
              Tensor(k.dq), k.shape);
+  if (splits == 1) return;
+  ForEachPack<kWide>(stream, k.dk, SumSplits{shares.dk, k.dk, splits, k.shape.head_dim()});
+  ForEachPack<kWide>(stream, k.dv, SumSplits{shares.dv, k.dv, splits, k.shape.value_dim()});
 }
 
 }  // namespace

@@ -39,13 +39,14 @@ constexpr int kStages = 3;
 
 struct Params {
   CUtensorMap q, k, v, dout;
-  AttentionShape shape;
+  AttentionShape shape;  // in which each split of a KV head counts as one
   AttentionPlace place;
   Tensor ends, dk, dv;
   float* statistics;  // for each step of each head, its queries' lse · log2(e) and then their delta
   float4* dq_accum;   // for each step of each head, in the order of the accumulators' registers
   int* task_counter;
   int group;
+  int splits;  // as in OnePassTasks
   float scale;
   int section;  // how many KV heads, over all sequences, are worked on together
 };
@@ -93,7 +94,7 @@ class Cta {
       shared_.k_pipeline.ProducerAcquire(turn);
       shared_.tasks[turn % 2] = task;
       if (task.sequence < 0) return shared_.k_pipeline.ProducerCommitWithoutLoad(turn);
-      const TileCoord keys = {task.sequence, task.kv_head, task.key};
+      const TileCoord keys = {task.sequence, task.kv_head / params_.splits, task.key};
       uint64_t* k_full = shared_.k_pipeline.ProducerExpect(turn, sizeof shared_.k[0]);
       shared_.k[turn % 2].Load(params_.k, keys, k_full);
       ForEachStep(task, [&, first = step_](int head, int query) {

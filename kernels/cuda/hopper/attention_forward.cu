@@ -16,7 +16,7 @@ void RunWithTiling(const AttentionForward& k, Stream& stream) {
                             .k = HeadsTensorMap(k.k, shape, shape.kv_heads, T::kKeys),
                             .v = HeadsTensorMap(k.v, shape, shape.kv_heads, T::kKeys),
                             .mask = MakeMask(stream, k, counter + HopperScratch::kCounters),
-                            .tasks = {shape, counter},
+                            .tasks = {shape, cuda::UsableSms(stream), counter},
                             .out = k.out,
                             .lse = k.lse.data<float>(),
                             .group = shape.group(),

@@ -110,12 +110,12 @@ template <Side kRows, int kTileRows, int kStepCols>
 class TaskList {
  public:
   // `counter` must be 0 at the launch.
-  TaskList(const AttentionShape& shape, int* counter)
+  TaskList(const AttentionShape& shape, int sms, int* counter)
       : counter_(counter),
         heads_(kRows == Side::kKeys ? shape.kv_heads : shape.heads),
         all_heads_(shape.sequences * heads_),
         tiles_(CeilDiv(shape.length, kTileRows)),
-        ctas_(std::min(cuda::Attribute(cudaDevAttrMultiProcessorCount), all_heads_ * tiles_)) {
+        ctas_(std::min(sms, all_heads_ * tiles_)) {
     constexpr int64_t kSectionBytes = 16 << 20;
     const int64_t head_bytes = int64_t{2} * shape.length * (shape.head_dim() + shape.value_dim());
     const int64_t cached = kRows == Side::kKeys ? kSectionBytes / head_bytes / shape.group()

@@ -66,12 +66,12 @@ __device__ void RunCluster(const auto& params, auto& shared, int readers) {
   cute::cluster_sync();  // the other CTA may still arrive at this one's mbarriers
 }
 
-// Launches a CTA on each SM. The tile counter is the first word of the stream's scratch.
+// Launches a CTA on each usable SM. The tile counter is the first word of the stream's scratch.
 template <class SharedStorage, class Params>
 void LaunchPersistent(Stream& stream, void (*kernel)(Params), Params params) {
   params.tile_counter = reinterpret_cast<int*>(stream.Scratch(sizeof(int)));
   stream.Zero(params.tile_counter, sizeof(int));
-  const int ctas = cuda::Attribute(cudaDevAttrMultiProcessorCount) / 2 * 2;
+  const int ctas = cuda::UsableSms(stream) / 2 * 2;
   LaunchWithShared<SharedStorage>(stream, kernel, ctas, kThreads, params);
 }
 
