@@ -40,22 +40,20 @@ SMALL += " data.micro_batch=8 data.global_batch=32 run.device=cpu run.threads=1"
 LAYOUTS = ["parallel.zero=0", "parallel.zero=3", "parallel.tensor=2", "parallel.context=2", "parallel.pipeline=2"]
 
 SPARSE = f"{SMALL} model.layers=2 model.experts=8 model.top_k=2 model.expert_ffn=384 parallel.expert=2"
-SPARSE += " data.micro_batch=4 data.global_batch=80"
+SPARSE += " data.micro_batch=4 data.global_batch=128"
 
 INTERLEAVED = "parallel.sequence=true parallel.zero=1 parallel.schedule=interleaved memory.recompute=auto"
 LLAMA_405B = f"llama3-405b run.precision=fp8 parallel.tensor=8 parallel.chunks=8 {INTERLEAVED}"
+QWEN_235B = f"qwen3-235b-a22b parallel.tensor=2 parallel.pipeline=8 parallel.expert=32 parallel.chunks=4 {INTERLEAVED}"
+LLAMA_8B = "llama3-8b run.precision=fp8 parallel.zero=3 memory.recompute=auto"
 ROWS = [  # the model and layout, GPUs, sequence length, batch, and published tokens/s for each H100
-    ("llama3-8b run.precision=fp8 parallel.zero=3", 8, 8192, 128, 14451),
+    (LLAMA_8B, 8, 8192, 128, 14451),
+    (f"{LLAMA_8B} data.micro_batch=2", 8, 8192, 128, 14451),
     (f"{LLAMA_405B} parallel.pipeline=8 parallel.context=2", 1024, 8192, 1536, 328),
     (f"{LLAMA_405B} parallel.pipeline=16", 1024, 8192, 1536, 328),
     ("qwen3-30b-a3b parallel.expert=16 parallel.zero=1", 16, 4096, 1024, 13000),
-    (
-        f"qwen3-235b-a22b parallel.tensor=2 parallel.pipeline=8 parallel.expert=32 parallel.chunks=4 {INTERLEAVED}",
-        256,
-        4096,
-        2048,
-        2132,
-    ),
+    (QWEN_235B, 256, 4096, 2048, 2132),
+    (f"{QWEN_235B} memory.expert_rows=1.25", 256, 4096, 2048, 2132),
 ]
 
 LENGTH, VOCAB = 4096, 131072
@@ -131,7 +129,8 @@ def overlap() -> None:
     with tempfile.NamedTemporaryFile(suffix=".toml") as machine:
 
         def launcher_at(bandwidth: str) -> list[str]:
-            launcher = [str(ROOT / "tests/support/cluster.sh"), "1,1", bandwidth]
+            # A link that has been idle lets a burst pass at once, which must be small beside a slice's message.
+            launcher = ["env", "CLUSTER_BURST=32kb", str(ROOT / "tests/support/cluster.sh"), "1,1", bandwidth]
             output_of(*launcher, PROGRAM, "bench", "machine", *SPARSE.split(), "--out", machine.name)
             return launcher
 

@@ -60,8 +60,8 @@ bool CanUpdateOnHost(const Settings& s) {
 
 // Each slice costs another pass over the experts' gradients, and shrinks the buffers that are sized
 // for the worst routing. Those need not be smaller than half of a layer's even load, or than 64
-// MiB. Two slices overlap each other. Interleaved passes need no second, and their buffers may take
-// 1 GiB.
+// MiB. Two slices overlap each other. On a GPU, interleaved passes gain less from a second than it
+// costs, and their buffers may take 1 GiB.
 int64_t Job::ExpertSlices() const {
   if (settings.parallel.expert_slices > 0) return settings.parallel.expert_slices;
   if (mesh.expert_group() == 1) return 1;
@@ -69,9 +69,9 @@ int64_t Job::ExpertSlices() const {
       CeilDiv(int64_t{2} * mesh.expert, model.routers[0].options.top_k), 2, 256);
   const int64_t worst_case =
       mesh.expert_group() * micro_batch_tokens() / mesh.tensor * model.hidden * SizeOf(dtype());
-  return std::min(slices, overlap.passes
-                              ? CeilDiv(worst_case, int64_t{1} << 30)
-                              : std::max<int64_t>(CeilDiv(worst_case, int64_t{64} << 20), 2));
+  if (overlap.passes && device() == DeviceKind::kCuda)
+    return std::min(slices, CeilDiv(worst_case, int64_t{1} << 30));
+  return std::clamp<int64_t>(CeilDiv(worst_case, int64_t{64} << 20), 2, slices);
 }
 
 std::vector<int64_t> Job::BlocksByChunk() const {

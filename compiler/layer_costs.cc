@@ -8,6 +8,7 @@
 #include "compiler/passes/fuse.h"
 #include "compiler/place.h"
 #include "graph/use_def.h"
+#include "parallel/layout/layout.h"
 
 namespace lockstep {
 
@@ -24,8 +25,10 @@ std::vector<double> LayerFlops(const Job& job) {
 std::vector<double> LayerCosts(const Job& job) {
   if (job.mesh.pipeline == 1 || std::ranges::max(job.model.alike) == 0) return job.layer_flops;
   const Groups groups = job.mesh.GroupsOf(0);
+  Job likely = job;  // a plan has yet to decide, but seldom does otherwise
+  likely.overlap.passes |= MayOverlapPasses(job.settings.parallel, job.micro_batches());
   const Graph graph =
-      Place(job, ResolvePolicies(job.settings, job.dtype(), job.model.graph->tensors), groups);
+      Place(likely, ResolvePolicies(job.settings, job.dtype(), job.model.graph->tensors), groups);
   Tape tape =
       Differentiate(graph, {.loss_chunk = job.settings.memory.loss_chunk, .groups = groups});
   CastOperands(tape);

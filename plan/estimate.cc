@@ -153,15 +153,22 @@ Estimator::Balance Estimator::BalanceOf(const Settings& s, const Hardware& hardw
   const Job job = *ResolveJob(s, model_, hardware);
   const std::vector<double>& costs = job.layer_costs;
   std::vector<double> by_stage(p.pipeline);
-  by_stage[job.stages.stage_of.back()] = costs.back();
+  double heaviest_chunk = 0;
   auto next = costs.begin() + 1;
   for (int chunk = 0; const int64_t blocks : job.BlocksByChunk()) {
     const int stage = job.stages.stage_of[chunk++];
-    by_stage[stage] += std::accumulate(next, next + blocks, 0.0);
+    const bool last = chunk == job.stages.chunks();
+    const double cost = std::accumulate(next, next + blocks, last ? costs.back() : 0);
+    by_stage[stage] += cost;
+    heaviest_chunk = std::max(heaviest_chunk, cost);
     next += blocks;
     balance.blocks = std::max(balance.blocks, static_cast<double>(job.BlocksOf(stage)));
   }
-  balance.heaviest = std::ranges::max(by_stage) / std::accumulate(costs.begin(), costs.end(), 0.0);
+  // Neighbouring stages wait for a chunk that is heavier than theirs, about half of the time.
+  const double total = std::accumulate(costs.begin(), costs.end(), 0.0);
+  const double waits =
+      ChunksOfAStage(p) > 1 ? (heaviest_chunk - total / job.stages.chunks()) / 2 : 0;
+  balance.heaviest = (std::ranges::max(by_stage) + waits) / total;
   return balance;
 }
 

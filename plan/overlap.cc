@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compiler/compile.h"
+#include "parallel/layout/layout.h"
 #include "parallel/pipeline/schedule.h"
 #include "plan/simulator.h"
 
@@ -49,14 +50,6 @@ double PassesSeconds(Job sample, int64_t micro_batches, const ClusterSpec& spec)
 }
 
 }  // namespace
-
-bool MayOverlapPasses(const ParallelSettings& p, int64_t micro_batches) {
-  // Plain 1F1B would hold twice as many micro-batches.
-  const bool suits =
-      p.pipeline == 1 || (CanPairPasses(p.schedule) && p.schedule != PipelineSchedule::k1F1B);
-  return p.overlap && p.overlap_passes == Toggle::kAuto && suits && micro_batches > 1 &&
-         p.tensor * p.context * p.expert * p.expert_tensor > 1;
-}
 
 bool HasOverlapChoice(const Job& job) {
   return MayCutPieces(job) || MayOverlapPasses(job.settings.parallel, job.micro_batches());

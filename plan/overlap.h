@@ -5,9 +5,6 @@
 
 namespace lockstep {
 
-// Whether parallel.overlap_passes=auto could interleave the passes of such a job.
-bool MayOverlapPasses(const ParallelSettings& parallel, int64_t micro_batches);
-
 // A job of the same tensor, context and expert split, for a sample of the model's blocks: one
 // micro-batch on as few ranks as it takes, with no pipeline and no ZeRO.
 Job SampleJob(Settings settings, const Model& sample, Hardware hardware);

@@ -22,7 +22,7 @@ constexpr size_t kMostLastResorts = 8;
 constexpr size_t kAtOnce =
     4;  // whatever the number of cores, so that the result does not depend on it
 // In instructions compiled. It bounds the time in a way that all machines agree on.
-constexpr int64_t kMostWork = 10'000'000;
+constexpr int64_t kMostWork = 7'000'000;
 constexpr int64_t kWorkOfAnyPlan = 50'000;
 constexpr double kPessimism = 1.05;  // an estimate is seldom further than this above the plan
 constexpr double kSecondsBetweenReports = 3;

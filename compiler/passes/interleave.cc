@@ -15,6 +15,7 @@ namespace {
 // Messages are taken to cost at least this share of the kernels. An order that hides them then also
 // hides quicker ones, and suits a network that is slower than the nominal one.
 constexpr double kLeastMessageShare = 0.6;
+constexpr double kLeastMessageShareOnCpus = 1;  // whose networks vary far more
 // Kernels slow down beside a message, so it takes less of their nominal time to hide it.
 constexpr double kMessageOverKernels = 0.8;
 // What a message that is under way counts, beside time that is lost already. Later kernels may hide
@@ -143,9 +144,11 @@ std::vector<Turn> BestTurns(const Routine& forward, const Routine& backward, con
                             int64_t handover, const Job& job) {
   Strand first(forward, /*awaits_handover=*/false, buffers, job);
   Strand second(backward, /*awaits_handover=*/handover > 0, buffers, job);
-  const double factor = std::max(kLeastMessageShare * (first.computing + second.computing) /
-                                     std::max(first.talking + second.talking, 1.0),
-                                 1.0);
+  const double share =
+      job.device() == DeviceKind::kCpu ? kLeastMessageShareOnCpus : kLeastMessageShare;
+  const double factor = std::max(
+      share * (first.computing + second.computing) / std::max(first.talking + second.talking, 1.0),
+      1.0);
   for (Strand* strand : {&first, &second}) strand->SlowMessages(factor);
 
   // The backward pass's input is still arriving at the start, and the forward pass's output should

@@ -11,7 +11,7 @@ namespace lockstep {
 // On an H100, spare SMs gained 4% on the 70B and 235B recipes, which are above this share, and
 // nothing on the 405B.
 bool NeedsSpareSms(const Routine& routine, const Buffers& buffers, const Job& job) {
-  constexpr double kLeastShare = 0.25;
+  constexpr double kLeastShare = 0.2;
   if (job.device() != DeviceKind::kCuda) return false;
   std::vector<double> clock = {0};  // of the kernels, before each instruction
   for (const Instruction& i : routine)

@@ -65,6 +65,7 @@ void ZeroWhatIsLeft(const Tensor& zeros, const ByteRuns& overwritten, Routine& r
 void SkipZeroes(Routine& routine) {
   const UseDef use_def(routine);
   Routine edited;
+  edited.reserve(routine.size() * 9 / 8);
   for (int at = 0; at < std::ssize(routine); ++at) {
     const Tensor zeros = ZeroedBy(routine[at]);
     const ByteRuns overwritten = zeros ? OverwriteZeros(zeros, at, use_def, routine) : ByteRuns();

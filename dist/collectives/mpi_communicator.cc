@@ -41,7 +41,9 @@ void Await(std::span<MPI_Request> requests) {
   for (int polls = 1, done = 0;; ++polls) {
     MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE);
     if (done != 0) return;
-    if (polls % kPollsBetweenNaps == 0) std::this_thread::sleep_for(std::chrono::microseconds(50));
+    const int microseconds = std::clamp(polls / 2, 50, 250);  // a long wait can bear longer naps
+    if (polls % kPollsBetweenNaps == 0)
+      std::this_thread::sleep_for(std::chrono::microseconds(microseconds));
   }
 }
 

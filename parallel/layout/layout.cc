@@ -267,6 +267,14 @@ int64_t ChunksOfAStage(const ParallelSettings& parallel) {
                                                                                              : 1;
 }
 
+bool MayOverlapPasses(const ParallelSettings& p, int64_t micro_batches) {
+  // Plain 1F1B would hold twice as many micro-batches.
+  const bool suits =
+      p.pipeline == 1 || (CanPairPasses(p.schedule) && p.schedule != PipelineSchedule::k1F1B);
+  return p.overlap && p.overlap_passes == Toggle::kAuto && suits && micro_batches > 1 &&
+         p.tensor * p.context * p.expert * p.expert_tensor > 1;
+}
+
 StatusOr<Mesh> MeshOfSizes(const ParallelSettings& parallel, int ranks) {
   if (ranks % RanksOfAReplica(parallel) != 0) {
     return BadInput("parallel.tensor=", parallel.tensor, " x parallel.context=", parallel.context,

@@ -31,6 +31,8 @@ StatusOr<Mesh> MeshOfSizes(const ParallelSettings& parallel, int ranks);
 
 // parallel.chunks, with its default filled in.
 int64_t ChunksOfAStage(const ParallelSettings& parallel);
+// Whether parallel.overlap_passes=auto could interleave the passes of such a job.
+bool MayOverlapPasses(const ParallelSettings& parallel, int64_t micro_batches);
 
 // `round` is a micro-batch for each data rank.
 Status CheckRamp(const DataSettings& data, int64_t round);

@@ -9,10 +9,13 @@
 namespace lockstep {
 namespace {
 
-// Something that a stage does at a time. A step's results leave at its end, but a paired forward
-// pass is done a little earlier, so its result leaves beside the tail of the backward pass.
+// Something that a stage does at a time. Results leave at a step's end, but between two steps of
+// two passes the order is finer, so that each message has kernels beside it:
+//
+//   the forward result leaves | the backward pass's tail | its result leaves |
+//   the next forward pass, up to its first GEMM | the filler | the rest of the next step
 struct TimelineEntry {
-  enum Kind { kEarlySend, kEarlyReceive, kTail, kSend, kReceive, kFiller, kStep };
+  enum Kind { kEarlySend, kEarlyReceive, kTail, kSend, kReceive, kPrologue, kFiller, kStep };
 
   int64_t time;
   Kind kind;
@@ -29,6 +32,7 @@ std::vector<TimelineEntry> TimelineOf(const Schedule& schedule, int stage) {
       const Pass last = step.backward.value_or(step.pass);
       if (own) entries.push_back({step.start, kStep, &step, last});
       if (own && step.backward) {
+        entries.push_back({step.start, kPrologue, &step, step.pass});
         for (const auto kind : {kTail, kFiller}) entries.push_back({step.end, kind, &step, last});
       }
       if (step.backward)
@@ -171,7 +175,7 @@ void Pipeline::Append(const std::vector<Chunk>& chunks, Schedule schedule, const
   Unroller unroller(tape, state, program);
   const auto run = [&](const Pass& pass, size_t& from, size_t to) {
     const std::span all = chunks[pass.chunk].passes[pass.kind];
-    to = std::min(to, all.size());
+    to = std::clamp(to, from, all.size());
     unroller.Append(all.subspan(from, to - from), pass.micro_batch, routine);
     from = to;
   };
@@ -195,8 +199,13 @@ void Pipeline::Append(const std::vector<Chunk>& chunks, Schedule schedule, const
 
   Turn done;  // of the step that is under way
   for (const auto& [time, kind, step, pass] : TimelineOf(schedule, stage_)) {
-    if (kind == TimelineEntry::kStep && step->backward) {
+    if (kind == TimelineEntry::kPrologue) {
+      const Routine& forward = chunks[pass.chunk].passes[pass.kind];
+      const auto is_gemm = [](const Instruction& i) { return i.kernel && i.kernel->flops() > 0; };
       done = {};
+      if (!chunks[step->backward->chunk].filler.empty())
+        run(pass, done.forward, std::ranges::find_if(forward, is_gemm) - forward.begin());
+    } else if (kind == TimelineEntry::kStep && step->backward) {
       const std::vector<Turn>& turns = turns_of(step->pass.chunk, pass.chunk);
       for (const Turn& turn : turns) {
         run(step->pass, done.forward, turn.forward);

@@ -22,7 +22,8 @@ struct Chunk {
 
   std::array<Routine, Pass::kKinds> passes;        // only of the kinds that the stage runs
   std::array<std::vector<Handover>, 2> handovers;  // from its forward and its backward pass
-  // The end of the whole backward pass. In a step of two passes, it runs beside the handover.
+  // The end of the whole backward pass. In a step of two passes, it runs beside the handover and
+  // the next step's first collectives.
   Routine filler;
 };
 

@@ -91,6 +91,7 @@ void ReduceGradients(GradientReducer& reducer, const State& state, bool reshard,
   }
 
   Routine edited;
+  edited.reserve(routine.size() * 9 / 8);
   for (const FlatBucket& bucket : state.buckets) reducer.BeginStep(bucket, edited);
   // A chain goes on by a stretch for each layer, so that its collectives have that long.
   std::vector<Chain> open;

@@ -52,6 +52,7 @@ void GatherWeights(bool reshard, int64_t prefetch, const State& state, Program& 
   }
 
   Routine edited;
+  edited.reserve(routine.size() * 9 / 8);
   for (int at = 0; at < std::ssize(routine); ++at) {
     while (const auto gather = gathers.extract(at)) Gather(*gather.mapped(), program, edited);
     edited.push_back(std::move(routine[at]));

@@ -59,18 +59,18 @@ TEST(VSchedules, ZbvHasNoBubble) {
   }
 }
 
-// DeepSeek's (PP/2 - 1)(F&B + B - 3W) and PP + 1, where PP counts the chunks. The formula takes
-// F for W; a shorter W leaves a little less than it says.
+// DeepSeek's (PP/2 - 1)(F&B + B - 3W) and PP + 1, where PP counts the chunks. An input gradient
+// that takes longer than the forward pass leaves less than the formula says.
 TEST(VSchedules, DualPipeVMeetsItsFormula) {
   for (const int p : {2, 3, 4, 8}) {
     for (const int m : {2 * p, 2 * p + 1, 5 * p}) {
       for (const auto& [f, i, w] :
-           {std::array<int64_t, 3>{7, 7, 7}, {8, 12, 8}, {10, 12, 8}, {10, 15, 5}}) {
+           {std::array<int64_t, 3>{7, 7, 7}, {10, 10, 6}, {10, 12, 8}, {10, 15, 5}}) {
         SCOPED_TRACE(Cat(p, " stages, ", m, " micro-batches, W = ", w));
         const TimedV dual(PipelineSchedule::kDualPipeV, p, m, {f, i, w});
         const int64_t b = i + w;
         const int64_t formula = (p - 1) * ((f + b) + b - 3 * w);
-        EXPECT_EQ(dual.bubble, formula - (p - 1) * (f - w));
+        EXPECT_EQ(dual.bubble, formula - (p - 1) * (i - f));
         EXPECT_EQ(dual.MostHeld(), 2 * p + 1);
       }
     }

@@ -66,7 +66,9 @@ TEST(Overlap, IsChosenWhereItPlansFasterAndFits) {
 TEST(Overlap, KernelsSpareSmsOnlyBesideMuchCommunication) {
   const auto spares = [](const std::string& layout) {
     const Plan plan = OnH100s(
-        "model.from=llama3-70b model.layers=4 parallel.sequence=true data.global_batch=8 " + layout,
+        "model.from=llama3-70b model.layers=4 model.vocab=256 parallel.sequence=true "
+        "data.global_batch=8 " +
+            layout,
         Detail::kWithSpans);
     const Program& program = *plan.stages[0].program;
     return NeedsSpareSms(program[kGradients], program.buffers, plan.job);

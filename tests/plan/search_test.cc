@@ -19,7 +19,7 @@ TEST(Recipes, AllFitTheClustersThatTheyName) {
                                             2 * p.pipeline * replicas * settings.data.micro_batch);
     }
     recipes += settings.plan.gpus > 1 ? 1 : 0;
-    EXPECT_TRUE(Must(PlanOf(settings)).fits) << entry.path();
+    EXPECT_TRUE(Must(PlanOf(settings, Detail::kQuick)).fits) << entry.path();
   }
   EXPECT_GE(recipes, 4);
   EXPECT_FALSE(

@@ -7,8 +7,9 @@
 #   cluster.sh 4,4 1gbit --map-by node build/lockstep bench collectives
 #   cluster.sh SLOTS RATE -- COMMAND...    on host0, where a plain mpirun reaches host1 and the others
 #
-# SLOTS lists the ranks of each of 2 to 4 hosts. While it runs as process PID, a host can lose its link,
-# or its link and its processes, and get its link back:
+# SLOTS lists the ranks of each of 2 to 4 hosts. An idle link lets CLUSTER_BURST pass at once, 256kb by
+# default. While it runs as process PID, a host can lose its link, or its link and its processes, and get
+# its link back:
 #
 #   nsenter --target PID --mount cluster.sh --cut|--kill|--heal HOST
 set -euo pipefail
@@ -57,7 +58,7 @@ for i in "${!slots[@]}"; do
   ip -n "$host" address add "10.77.0.$((i + 1))/24" dev eth0
   ip -n "$host" link set eth0 up
   ip -n "$host" link set lo up
-  tc -n "$host" qdisc add dev eth0 root tbf rate "$rate" burst 256kb limit 32mb
+  tc -n "$host" qdisc add dev eth0 root tbf rate "$rate" burst "${CLUSTER_BURST:-256kb}" limit 32mb
   hosts+=("$host:${slots[i]}")
   ranks=$((ranks + slots[i]))
 done
