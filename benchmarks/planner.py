@@ -39,8 +39,9 @@ SMALL = "model.from=tiny model.hidden=256 model.heads=8 model.kv_heads=4 model.f
 SMALL += " data.micro_batch=8 data.global_batch=32 run.device=cpu run.threads=1"
 LAYOUTS = ["parallel.zero=0", "parallel.zero=3", "parallel.tensor=2", "parallel.context=2", "parallel.pipeline=2"]
 
-SPARSE = f"{SMALL} model.layers=2 model.experts=8 model.top_k=2 model.expert_ffn=384 parallel.expert=2"
-SPARSE += " data.micro_batch=4 data.global_batch=128"
+SPARSE = f"{SMALL} model.layers=2 model.top_k=2 model.expert_ffn=1536 parallel.expert=2"
+SPARSE += " data.micro_batch=4 data.global_batch=96 run.steps=4"
+EXPERTS = [2, 8]  # Top-2 routing of two experts is even, as a plan assumes. An untrained router of eight is not.
 
 INTERLEAVED = "parallel.sequence=true parallel.zero=1 parallel.schedule=interleaved memory.recompute=auto"
 LLAMA_405B = f"llama3-405b run.precision=fp8 parallel.tensor=8 parallel.chunks=8 {INTERLEAVED}"
@@ -75,7 +76,7 @@ def plan(*words: str) -> Any:
 
 def measure(launcher: list[str], words: list[str]) -> float:
     with tempfile.TemporaryDirectory() as run:
-        output_of(*launcher, PROGRAM, "train", *words, *BRIEFLY, f"run.dir={run}")
+        output_of(*launcher, PROGRAM, "train", *BRIEFLY, *words, f"run.dir={run}")
         return float(statistics.median(line["step_s"] for line in metrics_with("loss", run) if line["step"] > 1))
 
 
@@ -124,14 +125,15 @@ def cluster() -> None:
                 compare(f"{bandwidth} {layout}", planned["step_s"], measure(launcher, words))
 
 
-def overlap() -> None:
-    words = [*SPARSE.split(), "plan.gpus=2", "parallel.ranks_per_node=1"]
+def compare_overlap(experts: int) -> None:
+    model = [*SPARSE.split(), f"model.experts={experts}"]
+    words = [*model, "plan.gpus=2", "parallel.ranks_per_node=1"]
     with tempfile.NamedTemporaryFile(suffix=".toml") as machine:
 
         def launcher_at(bandwidth: str) -> list[str]:
             # A link that has been idle lets a burst pass at once, which must be small beside a slice's message.
             launcher = ["env", "CLUSTER_BURST=32kb", str(ROOT / "tests/support/cluster.sh"), "1,1", bandwidth]
-            output_of(*launcher, PROGRAM, "bench", "machine", *SPARSE.split(), "--out", machine.name)
+            output_of(*launcher, PROGRAM, "bench", "machine", *model, "--out", machine.name)
             return launcher
 
         words.append(f"plan.cluster={machine.name}")
@@ -140,7 +142,13 @@ def overlap() -> None:
         bandwidth = f"{8 * alone['bytes_between_nodes'] / 2 / alone['compute_s'] / 1e6:.0f}mbit"
         launcher = launcher_at(bandwidth)
         for more in ("parallel.overlap=false", "parallel.overlap=true"):
-            compare(f"{bandwidth} {more}", plan(*words, more)["step_s"], measure(launcher, [*words, more]))
+            name = f"{experts} experts, {bandwidth}, {more}"
+            compare(name, plan(*words, more)["step_s"], measure(launcher, [*words, more]))
+
+
+def overlap() -> None:
+    for experts in EXPERTS:
+        compare_overlap(experts)
 
 
 def rows() -> None:
