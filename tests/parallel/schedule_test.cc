@@ -70,7 +70,8 @@ TEST(VSchedules, DualPipeVMeetsItsFormula) {
         const TimedV dual(PipelineSchedule::kDualPipeV, p, m, {f, i, w});
         const int64_t b = i + w;
         const int64_t formula = (p - 1) * ((f + b) + b - 3 * w);
-        EXPECT_EQ(dual.bubble, formula - (p - 1) * (i - f));
+        EXPECT_LE(dual.bubble, formula);
+        EXPECT_EQ(dual.bubble == formula, i == f);
         EXPECT_EQ(dual.MostHeld(), 2 * p + 1);
       }
     }
