@@ -24,6 +24,7 @@ CLUSTER = str(Path(__file__).resolve().parents[1] / "support/cluster.sh")
 HOSTS = ["host0", "host1", "host2", "host3"]
 JOB = ["model.layers=2", "parallel.zero=3", "parallel.pipeline=2", "run.steps=1000000", "run.timeout_s=3"]
 SAVES = ["checkpoint.every=3", "checkpoint.keep=2"]
+RANKS = 4
 LATEST_FAULT_S = 2.5
 
 
@@ -41,7 +42,7 @@ class Soak(CommandTest):
         pool = [
             "--hosts=" + ",".join(f"{host}:2" for host in HOSTS),
             "--spares=2",
-            "--min-ranks=4",
+            f"--min-ranks={RANKS}",
             f"--restarts={FAULTS}",
         ]
         return self.start(LOCKSTEP, "supervise", *SMALL, *JOB, *SAVES, *words, *pool)
@@ -55,6 +56,10 @@ class Soak(CommandTest):
                 if trains and len(os.listdir(f"/proc/{pid}/task")) > 1:
                     found.add(pid)
         return found
+
+    def has_all_ranks(self):
+        """A rank that started later would outlive the others, and be taken for the next launch."""
+        return len(self.ranks()) == RANKS
 
     def inject(self, fault, ranks):
         victim = self.dice.choice(sorted(ranks))
@@ -71,13 +76,13 @@ class Soak(CommandTest):
         job = self.supervise()
         counts = Counter()
         for number in range(FAULTS):
-            self.until(lambda job=job: self.ranks() or job.poll() is not None, "no launch")
+            self.until(lambda job=job: self.has_all_ranks() or job.poll() is not None, "no launch")
             if job.poll() is not None:
                 done = self.finish(job)
                 self.assertRegex("".join(done.stderr.splitlines()[-1:]), "hosts that are left", done.stderr[-4000:])
                 counts["commands after the hosts ran out"] += 1
                 job = self.supervise()
-                self.until(self.ranks, "no launch")
+                self.until(self.has_all_ranks, "no launch")
             time.sleep(self.dice.uniform(0, LATEST_FAULT_S))
             ranks = self.ranks()
             self.assertTrue(ranks, "a launch ended by itself: " + (self.dir / "err").read_text()[-4000:])
@@ -98,7 +103,7 @@ class Soak(CommandTest):
         last = max(int(name) for name in self.checkpoints() if name.isdigit()) + 10
         done = self.finish(self.supervise(f"run.stop_after={last}"))
         self.assertEqual(done.returncode, 0, done.stderr)
-        whole = self.command(*JOB, f"run.stop_after={last}", "run.dir=whole", "run.timeout_s=0", ranks=4)
+        whole = self.command(*JOB, f"run.stop_after={last}", "run.dir=whole", "run.timeout_s=0", ranks=RANKS)
         subprocess.run(whole, cwd=self.dir, stdout=subprocess.DEVNULL, check=True)
         self.assertEqual(self.weights(), self.weights("whole"))
         self.assertEqual(self.steps(), self.steps("whole"))
