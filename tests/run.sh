@@ -11,10 +11,11 @@ if [ "$(id -u)" -eq 0 ] && ! command -v sbatch >/dev/null; then
   packages+=(slurmctld slurmd slurm-client munge libpmix-dev)
 fi
 launch/setup.sh "${packages[@]}"
-if [ ! -e .deps/python/ready ]; then
+modules=(h5py jinja2 pyarrow tensorboard tokenizers)
+if [ "$(cat .deps/python/ready 2>/dev/null)" != "${modules[*]}" ]; then
   /usr/bin/python3 -m venv --clear .deps/python
-  .deps/python/bin/pip install --quiet h5py tokenizers pyarrow tensorboard
-  touch .deps/python/ready
+  .deps/python/bin/pip install --quiet "${modules[@]}"
+  echo "${modules[*]}" >.deps/python/ready
 fi
 cmake --preset test --log-level=WARNING
 cmake --build build --parallel "$(nproc)"

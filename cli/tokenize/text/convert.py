@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import pieces
+from chat import ChatTemplate, mask_of
 from drafts import Draft, paths_of, publish
 from formats import FORMATS, Opener
 from inputs import Finder
@@ -27,6 +28,8 @@ from vocabulary import Vocabulary
 BATCH = 1 << 21  # characters, of which each piece is taken to have 64 more
 SECONDS_BETWEEN_LINES = 5
 MOST_WARNINGS = 10
+
+Encoded = tuple[list[int], bytes, bool]  # the ids, their loss mask, and whether they start a document
 
 
 class Parser(argparse.ArgumentParser):
@@ -68,15 +71,29 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--valid-out", type=prefix, metavar="PREFIX", help="holds some documents out, and writes them here")
     add("--valid-every", type=positive, default=100, metavar="N", help="holds out every Nth document; 100 by default")
     add("--format", choices=FORMATS, help="the inputs' format; by default a file's suffix or first line tells")
-    add("--field", help="the key or column with a record's text; `text` by default")
+    add("--field", help="the key or column with a record's text; `text` by default, or `messages` with --chat")
     add("--prompt-field", metavar="FIELD", help="a field to put before the text, with no loss; writes PREFIX.mask")
+    add("--chat", action="store_true", help="the field lists messages; only the assistant's turns have a loss")
+    add("--chat-template", type=local, metavar="FILE", help="a Jinja template in place of the tokenizer's")
     add("--split", choices=["file", "paragraph", "line"], help="what makes a document of plain text; `file` by default")
     add("--encoding", type=encoding, default="utf-8", help="the encoding of files with no byte-order mark")
     add("--eos", metavar="TOKEN", help="the token that ends each document, or `none`; by default the tokenizer's")
     add("--threads", type=positive, metavar="N", help="threads to tokenize on; all cores by default")
     add("--skip-bad", action="store_true", help="leaves out bad records, and counts them")
     add("--overwrite", action="store_true", help="replaces earlier output")
-    return parser.parse_intermixed_args(words)
+    options = parser.parse_intermixed_args(words)
+    if options.chat_template and not options.chat:
+        parser.error("--chat-template needs --chat")
+    if options.chat and (options.prompt_field or options.split):
+        parser.error("--chat takes whole conversations, so it has no --prompt-field and no --split")
+    return options
+
+
+def read_template(path: str) -> bytes:
+    try:
+        return Path(path).expanduser().read_text(encoding="utf-8-sig").encode()
+    except (OSError, ValueError) as error:
+        raise Refusal(f"--chat-template {path} cannot be read as UTF-8 text: {error}") from error
 
 
 class Conversion:
@@ -90,7 +107,9 @@ class Conversion:
     ) -> None:
         self.options, self.vocabulary, self.writers = options, vocabulary, writers
         self.closing = [vocabulary.id_of(end)] if end else []
-        self.reader = Reader(opener, bool(options.field or options.prompt_field), options.split or "file", self.on_bad)
+        only_records = bool(options.field or options.prompt_field or options.chat)
+        chat = ChatTemplate(vocabulary) if options.chat else None
+        self.reader = Reader(opener, only_records, options.split or "file", self.on_bad, chat)
         self.documents = self.skipped = 0
         self.began = self.reported = time.monotonic()
 
@@ -108,7 +127,8 @@ class Conversion:
         batch: list[Piece] = []
         weight, before, total = 0, 0, max(sum(sizes), 1)
         for number, path in enumerate(files):
-            for piece in pieces.recut(self.vocabulary, self.reader.read(path)):
+            parts = self.reader.read(path)
+            for piece in parts if self.options.chat else pieces.recut(self.vocabulary, parts):
                 batch.append(piece)
                 weight += len(piece.text) + len(piece.prompt) + 64
                 if weight > BATCH:
@@ -118,17 +138,22 @@ class Conversion:
             before += sizes[number]
         yield batch
 
-    def encode(self, batch: list[Piece]) -> list[tuple[Piece, list[int], list[int]]]:
+    def encode(self, batch: list[Piece]) -> list[Encoded]:
         texts = pieces.encode(self.vocabulary, batch)
         prompts = self.vocabulary.encode([piece.prompt for piece in batch]) if self.options.prompt_field else None
-        return [(piece, prompts[i] if prompts else [], texts[i]) for i, piece in enumerate(batch)]
+        return [self.dressed(piece, prompts[i] if prompts else [], texts[i]) for i, piece in enumerate(batch)]
 
-    def write(self, encoded: list[tuple[Piece, list[int], list[int]]]) -> None:
-        for piece, prompt, text in encoded:
-            self.documents += piece.first
-            writer = self.writers[-1 if self.documents % self.options.valid_every == 0 else 0]
-            start = self.vocabulary.opening + prompt if piece.first else []
-            writer.add(start + text + (self.closing if piece.last else []), len(start), piece.first)
+    def dressed(self, piece: Piece, prompt: list[int], text: list[int]) -> Encoded:
+        closing = self.closing if piece.last else []
+        if self.options.chat:  # whose template writes its own start
+            return text + closing, mask_of(self.vocabulary, piece, text) + bytes(len(closing)), True
+        start = self.vocabulary.opening + prompt if piece.first else []
+        return start + text + closing, bytes(len(start)) + b"\1" * (len(text) + len(closing)), piece.first
+
+    def write(self, encoded: list[Encoded]) -> None:
+        for ids, mask, first in encoded:
+            self.documents += first
+            self.writers[-1 if self.documents % self.options.valid_every == 0 else 0].add(ids, mask, first)
 
     def on_bad(self, message: str) -> None:
         if not self.options.skip_bad:
@@ -159,17 +184,21 @@ def main(words: list[str]) -> None:
     prefixes = [options.out, *([options.valid_out] if options.valid_out else [])]
     if len({name.resolve() for name in prefixes}) < len(prefixes):
         raise Refusal("--valid-out must differ from --out")
-    fields = [options.field or "text", *([options.prompt_field] if options.prompt_field else [])]
+    fields = [options.field or ("messages" if options.chat else "text")]
+    fields += [options.prompt_field] if options.prompt_field else []
     opener = Opener(options.format, options.encoding, fields)
     outputs = [path for name in prefixes for path in paths_of(name).values()]
     files = Finder(opener, outputs, wants_text=bool(options.split)).find(options.inputs)
     vocabulary = Vocabulary(options.tokenizer, options.threads)
-    end = vocabulary.end_token(options.eos)
+    if options.chat_template:  # which the tokenizer's record then has too
+        vocabulary.files["chat_template.jinja"] = read_template(options.chat_template)
+    end = vocabulary.end_token(options.eos or ("none" if options.chat else None))
+    masked = bool(options.prompt_field or options.chat)
     with ExitStack() as stack:
         drafts = [Draft(name, stack) for name in prefixes]
         for draft in drafts:
             check_unused(draft, files, options.overwrite)
-        writers = [Writer(draft.folder, vocabulary.size, bool(options.prompt_field), stack) for draft in drafts]
+        writers = [Writer(draft.folder, vocabulary.size, masked, stack) for draft in drafts]
         conversion = Conversion(options, opener, vocabulary, end, writers)
         conversion.run(files)
         if not all(writer.tokens for writer in writers):

@@ -33,8 +33,8 @@ class Writer:
         if masked:
             self.files["mask"].write(MASK_HEADER)
 
-    def add(self, ids: list[int], unlearnt: int, starts_document: bool) -> None:
-        """Adds one sequence, whose first `unlearnt` tokens have no loss."""
+    def add(self, ids: list[int], mask: bytes, starts_document: bool) -> None:
+        """Adds one sequence. Its mask is 1 where a token has a loss."""
         if starts_document:
             self.files["firsts"].write(struct.pack("<q", self.sequences))
             self.documents += 1
@@ -45,7 +45,7 @@ class Writer:
         self.files["lengths"].write(struct.pack("<i", len(ids)))
         self.files["offsets"].write(struct.pack("<q", self.tokens * values.itemsize))
         if "mask" in self.files:
-            self.files["mask"].write(bytes(unlearnt) + b"\1" * (len(ids) - unlearnt))
+            self.files["mask"].write(mask)
         self.tokens += len(ids)
         self.sequences += 1
 

@@ -27,6 +27,7 @@ class Piece(NamedTuple):
     first: bool = True  # of its document
     last: bool = True
     context: str = ""  # what comes just before the text
+    turns: tuple[int, ...] = ()  # in a conversation, where each of the assistant's starts and ends
 
 
 def ends_token(vocabulary: Vocabulary, text: str, at: int) -> bool:

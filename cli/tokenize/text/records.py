@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from chat import ChatTemplate
 from formats import Opener
 from pieces import PIECE, Piece
-from refusal import Refusal, need
+from refusal import BadRecord, Refusal, need
 
 LONGEST_RECORD = 1 << 26  # characters
 csv.field_size_limit(LONGEST_RECORD)
@@ -55,6 +56,7 @@ class Reader:
     only_records: bool  # the user named a field
     split: str
     on_bad: Callable[[str], None]  # raises, or lets the record be skipped
+    chat: ChatTemplate | None = None
     share_read: Callable[[], float] = float  # of the current file
 
     def __post_init__(self) -> None:
@@ -77,8 +79,8 @@ class Reader:
         for line, whole in self.valid_lines(path, lines):
             if self.only_records and not line.isspace():
                 raise Refusal(
-                    f"{path} is plain text, which has no --field or --prompt-field; tokenize it without them, or name "
-                    "its --format"
+                    f"{path} is plain text, which has no fields for --field, --prompt-field or --chat; tokenize it "
+                    "without them, or name its --format"
                 )
             blank = whole and line.isspace()
             if self.split == "file" or not blank:
@@ -174,10 +176,10 @@ class Reader:
 
     def parquet(self, path: Path) -> Iterator[Piece]:
         table = need("pyarrow.parquet", "Parquet").ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
-        self.check_columns(path, table.schema_arrow.names)
+        columns = self.check_columns(path, table.schema_arrow.names)
         row = 0
         self.share_read = lambda: row / max(table.metadata.num_rows, 1)
-        for batch in table.iter_batches(batch_size=256, columns=self.fields):
+        for batch in table.iter_batches(batch_size=256, columns=columns):
             for record in batch.to_pylist():
                 row += 1
                 yield from self.document(f"{path}: row {row}", record)
@@ -190,12 +192,13 @@ class Reader:
             batches = map(table.get_batch, range(table.num_record_batches))
         else:
             batches = table = ipc.open_stream(file)
-        self.check_columns(path, table.schema.names)
-        records = (record for batch in batches for record in batch.select(self.fields).to_pylist())
+        columns = self.check_columns(path, table.schema.names)
+        records = (record for batch in batches for record in batch.select(columns).to_pylist())
         for row, record in enumerate(records, 1):
             yield from self.document(f"{path}: row {row}", record)
 
-    def check_columns(self, path: Path, names: list[str]) -> None:
+    def check_columns(self, path: Path, names: list[str]) -> list[str]:
+        """Returns the columns to read."""
         for name in self.fields:
             if name not in names:
                 raise Refusal(
@@ -203,20 +206,28 @@ class Reader:
                 )
             if names.count(name) > 1:
                 raise Refusal(f"{path} has {names.count(name)} columns named `{name}`; rename all but one")
+        return [*self.fields, *(["tools"] if self.chat and "tools" in names else [])]
 
     def document(self, place: str, record: Any) -> Iterator[Piece]:
-        fault = next(filter(None, (fault_of(record, name) for name in self.fields)), None)
-        if fault:
+        try:
+            piece = self.piece_of(record)
+        except BadRecord as fault:
             self.on_bad(f"{place}: {fault}")
-        elif record[self.fields[0]]:
-            yield Piece(*(record[name] for name in self.fields))
+            return
+        if piece.text:
+            yield piece
 
-
-def fault_of(record: Any, name: str) -> str | None:
-    if not isinstance(record, dict):
-        return "this is not a JSON object"
-    if name not in record:
-        return f"there is no field `{name}`, only {json.dumps(list(record))[:200]}; {OTHER_FIELD}"
-    if not isinstance(record[name], str):
-        return f"`{name}` is not a string"
-    return None if is_valid(record[name].replace("\0", "")) else f"`{name}` is not valid Unicode; see --encoding"
+    def piece_of(self, record: Any) -> Piece:
+        if not isinstance(record, dict):
+            raise BadRecord("this is not a JSON object")
+        for name in self.fields:
+            if name not in record:
+                raise BadRecord(f"there is no field `{name}`, only {json.dumps(list(record))[:200]}; {OTHER_FIELD}")
+            if not self.chat and not isinstance(record[name], str):
+                hint = "; --chat takes a list of messages" if isinstance(record[name], list) else ""
+                raise BadRecord(f"`{name}` is not a string{hint}")
+        piece = self.chat.piece_of(record, self.fields[0]) if self.chat else Piece(*map(record.__getitem__, self.fields))
+        for name, text in ((self.fields[0], piece.text), (self.fields[-1], piece.prompt)):
+            if not is_valid(text.replace("\0", "")):
+                raise BadRecord(f"`{name}` is not valid Unicode; see --encoding")
+        return piece

@@ -121,8 +121,8 @@ class Vocabulary:
         """Encodes on all cores."""
         return [list(encoding.ids) for encoding in self.tokenizer.encode_batch(texts, add_special_tokens=False)]
 
-    def decode(self, ids: list[int]) -> str:
-        return str(self.tokenizer.decode(ids))
+    def decode(self, ids: list[int], with_special: bool = False) -> str:
+        return str(self.tokenizer.decode(ids, skip_special_tokens=not with_special))
 
     def id_of(self, token: str) -> int:
         return int(self.tokenizer.token_to_id(token))
