@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_split.h>
 
+#include <algorithm>
+
 #include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/restore.h"
 #include "config/schema.h"
@@ -12,8 +14,15 @@
 namespace lockstep {
 namespace {
 
-// Muon leaves no second moments, and its momentum is not AdamW's first moment.
+// An optimizer needs its own state: Muon leaves no second moments, and its momentum is not AdamW's
+// first moment.
 Status CheckSameOptimizer(const Checkpoint& checkpoint, const Settings& settings) {
+  const auto is_weights = [](const Array& array) { return array.name.starts_with(kWeightsGroup); };
+  if (std::ranges::all_of(checkpoint.manifest().arrays, is_weights)) {
+    return BadInput(checkpoint.folder(),
+                    " holds weights alone, as an average does; to train from "
+                    "them, branch with checkpoint.from and checkpoint.with_optimizer=false");
+  }
   LS_ASSIGN(const Settings saved, ParseSavedSettings(checkpoint.manifest(), checkpoint.folder()));
   if (saved.optimizer.name == settings.optimizer.name) return OkStatus();
   return BadInput(
