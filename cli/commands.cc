@@ -5,25 +5,18 @@
 
 #include <sstream>
 
+#include "checkpoint/average.h"
 #include "checkpoint/export.h"
 #include "cli/subcommands.h"
 #include "cli/tokenize/text_tool.h"
 #include "core/device/device.h"
 #include "core/log.h"
-#include "train/evaluate.h"
 #include "train/stop.h"
 #include "train/train.h"
 #include "train/verify/verify.h"
 
 namespace lockstep {
 namespace {
-
-void AddEval(CLI::App& app, int& code) {
-  const auto json = std::make_shared<bool>();
-  AddSavedCommand(app, "eval", "Computes the loss and perplexity on data.valid, at any layout",
-                  WithOptions(Evaluate, json), code)
-      ->add_flag("--json", *json, "Prints one JSON object");
-}
 
 void AddExport(CLI::App& app, int& code) {
   struct Arguments {
@@ -48,6 +41,21 @@ void AddExport(CLI::App& app, int& code) {
     a->options.type = types.at(a->dtype);
     const auto source = Export(a->from, a->to, a->options);
     code = PrintOrFail(source.ok() ? Cat("exported ", *source, " to ", a->to) : source);
+  });
+}
+
+void AddAverage(CLI::App& app, int& code) {
+  const auto out = std::make_shared<std::string>();
+  const auto sources = std::make_shared<Words>();
+  CLI::App* sub = app.add_subcommand("average", "Writes a checkpoint of mean weights");
+  sub->add_option("out", *out, "The folder to write")->required()->check(NotUrl);
+  sub->add_option("checkpoints", *sources, "Checkpoints of one model, or runs for their newest")
+      ->required()
+      ->check(NotUrl);
+  sub->callback([out, sources, &code] {
+    const auto folders = Average(*sources, *out);
+    code = PrintOrFail(folders.ok() ? Cat("wrote the mean of ", Join(*folders), " to ", *out)
+                                    : StatusOr<std::string>(folders.status()));
   });
 }
 
@@ -95,6 +103,7 @@ int Main(int argc, char** argv) {
   AddSample(app, code);
   AddInspect(app, code);
   AddExport(app, code);
+  AddAverage(app, code);
   AddClusterCommands(app, foreign, code);
   app.add_subcommand("settings", "Prints the reference of all settings")->callback([] {
     PrintLines(SettingsPage());

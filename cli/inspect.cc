@@ -1,19 +1,11 @@
-#include <algorithm>
+#include "checkpoint/inspect.h"
 
 #include "checkpoint/checkpoint_dir.h"
-#include "checkpoint/inspect.h"
-#include "cli/saved_settings.h"
+#include "cli/step_batch.h"
 #include "cli/subcommands.h"
-#include "config/read_settings.h"
 #include "core/io/file.h"
-#include "data/file_layout.h"
 #include "data/file_list.h"
 #include "data/inspect.h"
-#include "data/ledger.h"
-#include "parallel/layout/layout.h"
-#include "train/history/inherit.h"
-#include "train/history/migration.h"
-#include "train/inputs.h"
 
 namespace lockstep {
 namespace {
@@ -24,84 +16,6 @@ struct InspectRequest {
   bool quick = false;
   bool json = false;
 };
-
-// The latest position before `step` whose cursors the history records.
-Position PositionBefore(const RunHistory& history, int64_t step) {
-  if (history.now.step < step) return history.now;
-  Position at;
-  for (const Stage& stage : history.stages) {
-    if (stage.step < step && stage.cursors) at = {.step = stage.step, .cursors = *stage.cursors};
-  }
-  return at;
-}
-
-// Names the sources' files as the run knew them: a glob may match others now, and files may move.
-Status NameFilesAsKnown(const RunHistory& history, const Cursors& cursors,
-                        std::vector<Source>& sources) {
-  if (sources.size() != cursors.active.size())
-    return BadInput(
-        "the run's history does not tell which files this step read; if it came before a branch, "
-        "inspect the run that it branched from");
-  for (size_t i = 0; Source & source : sources) {
-    source.paths.clear();
-    const Cursor& cursor = cursors.all[cursors.active[i++]];
-    for (const PlacedFile& placed : FileLayout::Expand(cursor.layout, history.files).files)
-      source.paths.push_back(history.files[placed.file].path);
-  }
-  return OkStatus();
-}
-
-StatusOr<std::string> Replay(const Job& job, RunHistory history, Position at, int64_t step,
-                             bool json) {
-  const DataSettings& data = job.settings.data;
-  if (data.global_batch == 0)
-    return BadInput("--step needs data.global_batch, or the folder of a run that has started");
-  LS_TRY(CheckRamp(data, 1));
-  // The order of samples depends on no layout, so one rank will do.
-  LS_ASSIGN(Loader loader, OpenLoader(job, /*training=*/true));
-  LS_ASSIGN(Admission admission, Admit(loader.blend(), nullptr, history.files));
-  const bool own_names = !job.settings.Gives("data.train");
-  for (size_t i = 0; own_names && i < at.cursors.active.size(); ++i)
-    admission.sources[i].name = at.cursors.all[at.cursors.active[i]].source;
-  Adopt(admission.sources, history.files, at.cursors);
-  loader.Follow(at.cursors, history.files);
-  while (++at.step < step) loader.blend().Take(at.cursors, data.BatchAt(at.step));
-  return InspectBatch(loader, at.cursors, data.BatchAt(step), json);
-}
-
-// The batch of one step, for the words `[RUN | CONFIG.toml] [key=value ...]`.
-StatusOr<std::string> InspectStep(const Words& words, int64_t step, bool json) {
-  Words read = words;
-  const bool names_run = IsFolder(ExpandHome(words[0]));
-  if (names_run) read[0] = ExpandHome(words[0]) + "/settings.toml";
-  LS_ASSIGN(const Settings asked, ReadRunSettings(read));
-  Job job;
-  LS_ASSIGN(job.settings, WithOverrides(asked, InheritedSettings(asked)));
-  LS_ASSIGN(job.model, ResolveModel(job.settings.model));
-  const std::string dir = ExpandHome(asked.run.dir);
-  LS_ASSIGN(std::optional<RunHistory> history, RunHistory::Read(dir));
-  if (!history) {
-    LS_ASSIGN(history, MigrateHistory(dir, job));
-  } else if (names_run || step <= history->now.step) {
-    // Such a step had the run's settings of the time, whatever a file says now.
-    LS_ASSIGN(Settings then, history->SettingsOf(step));
-    LS_TRY(NameFilesAsKnown(*history, PositionBefore(*history, step).cursors, then.data.train));
-    then.given.clear();
-    LS_ASSIGN(
-        job.settings,
-        WithOverrides(then, {words.begin() + (names_run ? 1 : std::ssize(words)), words.end()}));
-  }
-  Position at = PositionBefore(*history, step);
-  // A length that is given for a past step is the one that the step had, unknown to Lockstep 0.1.
-  const int64_t length = job.settings.data.seq_len;
-  if (names_run && step <= history->now.step && job.settings.Gives("data.seq_len")) {
-    for (Cursor& cursor : at.cursors.all) {
-      if (std::exchange(cursor.seq_len, length) != length)
-        cursor.turn = CeilDiv(cursor.tokens, length);
-    }
-  }
-  return Replay(job, *history, std::move(at), step, json);
-}
 
 StatusOr<std::string> Inspect(const InspectRequest& r) {
   if (r.step > 0) return InspectStep(r.words, r.step, r.json);

@@ -52,6 +52,7 @@ inline CLI::App* AddSavedCommand(CLI::App& app, const char* name, const char* he
   return sub;
 }
 
+void AddEval(CLI::App& app, int& code);
 void AddSample(CLI::App& app, int& code);
 void AddInspect(CLI::App& app, int& code);
 void AddPlan(CLI::App& app, int& code);

@@ -114,6 +114,8 @@ class Compiler {
       return entry->second;
     };
     Routine routine = {Instruction::Of(kernels::Zero{program_.io.totals})};
+    if (!training && program_.io.losses)
+      routine.push_back(Instruction::Of(kernels::Zero{program_.io.losses}));
     pipeline_.Append(own.chunks, schedule, turns_of, own.tape, state_, program_, routine);
     Verify("fusion and the pipeline", routine, program_.buffers);
     GatherWeights(s_.parallel.reshard, (interleaves ? 2 : 1) * s_.parallel.prefetch, state_,

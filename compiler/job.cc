@@ -50,6 +50,19 @@ Status ResolveOffload(Settings& s) {
   return OkStatus();
 }
 
+// The global batch must be known.
+Status ResolveSchedule(Settings& s) {
+  if (s.run.tokens) s.run.steps = s.data.StepReaching(*s.run.tokens, s.run.outset);
+  if (s.run.steps > INT32_MAX)
+    return BadInput("run.tokens takes ", s.run.steps, " steps, and the limit is ", INT32_MAX);
+  if (s.optimizer.schedule != RateSchedule::kWsd &&
+      (s.optimizer.decay_steps || s.optimizer.decay_shape != DecayShape::kLinear)) {
+    return BadInput(s.optimizer.decay_steps ? "optimizer.decay_steps" : "optimizer.decay_shape",
+                    " needs optimizer.schedule=wsd");
+  }
+  return OkStatus();
+}
+
 }  // namespace
 
 bool CanUpdateOnHost(const Settings& s) {
@@ -104,8 +117,11 @@ StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Har
     s.run.precision = cuda ? Precision::kBf16 : Precision::kFp32;
   }
   if (s.optimizer.betas.size() != 2) return BadInput("optimizer.betas must hold two numbers");
+  if (s.guard.norm_spike > 0 && s.guard.norm_spike <= 1)
+    return BadInput("guard.norm_spike must be above 1, or it would drop the usual updates");
   LS_TRY(ResolveOffload(s));
   if (s.data.global_batch == 0) s.data.global_batch = mesh.data * s.data.micro_batch;
+  LS_TRY(ResolveSchedule(s));
 
   job.overlap = {s.parallel.overlap && s.parallel.overlap_passes == Toggle::kOn,
                  std::max<int64_t>(s.parallel.tensor_pieces, 1)};

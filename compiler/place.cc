@@ -23,6 +23,8 @@ Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& g
   Graph graph =
       job.model.graph->Resized(job.dtype(), s.data.micro_batch, s.data.seq_len / job.mesh.context);
   graph.masked_len = s.data.mask_documents ? s.data.seq_len : 0;
+  graph.scores_tokens = job.purpose == Job::kEvaluate ||
+                        (job.purpose == Job::kTrain && job.settings.data.Validates());
   graph.predicted = job.purpose == Job::kPredict ? job.model.vocab : 0;
   graph.metrics.push_back({kGradientSquaresMetric});
   if (s.log.layer_norms)

@@ -1,5 +1,7 @@
 #include "compiler/tokens.h"
 
+#include <algorithm>
+
 #include "parallel/context/context_parallel.h"
 
 namespace lockstep {
@@ -51,6 +53,23 @@ std::vector<int32_t> PackTokens(const Job& job, const Program& program, const Ba
     }
   }
   return packed;
+}
+
+std::vector<float> UnpackTokenValues(const Job& job, const Program& program,
+                                     std::span<const float> packed) {
+  const DataSettings& data = job.settings.data;
+  const std::vector<PositionSpan> spans =
+      OwnSpans(job.settings.parallel.context_mode, program.groups[Group::kContext], data.seq_len);
+  std::vector<float> values(packed.size() * job.mesh.context);
+  for (int64_t first = 0; !packed.empty(); first += data.micro_batch) {
+    for (const PositionSpan& span : spans) {
+      for (int64_t i = first; i < first + data.micro_batch; ++i) {
+        std::ranges::copy(packed.first(span.count), &values[i * data.seq_len + span.first]);
+        packed = packed.subspan(span.count);
+      }
+    }
+  }
+  return values;
 }
 
 }  // namespace lockstep

@@ -14,4 +14,9 @@ int64_t CountTokens(const TokenField& count, const DataSettings& data, const Bat
 // The contents of the Program's StepIo::tokens, for as many micro-batches as the batch fills.
 std::vector<int32_t> PackTokens(const Job& job, const Program& program, const Batch& batch);
 
+// Puts values that lie as PackTokens lays one field out into the order of the batch's whole
+// sequences. The tokens of other context ranks get 0.
+std::vector<float> UnpackTokenValues(const Job& job, const Program& program,
+                                     std::span<const float> packed);
+
 }  // namespace lockstep

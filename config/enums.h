@@ -24,6 +24,7 @@ enum class DataFormat {
 enum class Moments { kFp32, kBf16 };
 enum class UpdatePlace { kAuto, kDevice, kHost };
 enum class RateSchedule { kConstant, kCosine, kWsd };
+enum class DecayShape { kLinear, kSqrt, kCosine };
 enum class ContextMode { kRing, kUlysses };
 enum class PipelineSchedule { kGpipe, k1F1B, kInterleaved, kZeroBubble, kZbv, kDualPipeV };
 inline constexpr std::array kScheduleNames = {"gpipe",       "1f1b", "interleaved",

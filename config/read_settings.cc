@@ -75,7 +75,8 @@ class SettingsReader {
 
   Status Document(const std::string& text, const std::string& path, Author author) const {
     LS_ASSIGN(const toml::table table, ParseToml(text, path));
-    return Table(table, "", path, author == Author::kPerson && AsUtf8(text) != text);
+    LS_TRY(Table(table, "", path, author == Author::kPerson && AsUtf8(text) != text));
+    return Within(path, CheckNoneIsReplaced());
   }
 
   Status Overrides(const std::vector<std::string>& words) const {
@@ -101,6 +102,21 @@ class SettingsReader {
   }
 
  private:
+  // A file's keys have no order, so it cannot tell which of two rivals is meant.
+  Status CheckNoneIsReplaced() const {
+    const auto is_given = [&](const Key& key) { return std::ranges::count(given_, key.name) > 0; };
+    for (const Key& key : keys_) {
+      if (key.replacement == nullptr || !is_given(key)) continue;
+      const Key& rival = *std::ranges::find_if(keys_, [&](const Key& other) {
+        const auto* field = std::get_if<std::optional<int64_t>*>(&other.field);
+        return field != nullptr && *field == key.replacement;
+      });
+      if (is_given(rival))
+        return BadInput(rival.name, " takes the place of ", key.name, "; set one of them");
+    }
+    return OkStatus();
+  }
+
   StatusOr<const Key*> Find(const std::string& name) const {
     const auto key = std::ranges::find(keys_, name, &Key::name);
     if (key != keys_.end()) return &*key;
@@ -109,6 +125,7 @@ class SettingsReader {
 
   Status Set(const Key& key, const toml::node& value) const {
     given_.push_back(key.name);
+    if (key.replacement != nullptr) key.replacement->reset();
     Status status = ReadValue(value, key);
     if (status.ok()) return status;
     std::string text = Cat(toml::node_view(value));

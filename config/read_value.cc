@@ -157,6 +157,21 @@ class Reader {
     }
     return OkStatus();
   }
+  // A pair alone is a list of one, and a step alone could be mistaken for half of a pair.
+  Status Read(const toml::node& node, std::vector<StepRange>* field) const {
+    field->clear();
+    const toml::array* list = node.as_array();
+    const bool nested = list != nullptr && (list->empty() || list->front().is_array());
+    for (size_t i = 0; i < (nested ? list->size() : 1); ++i) {
+      std::vector<int64_t> ends;
+      const Status read = Read(nested ? (*list)[i] : node, &ends);
+      if (read.ok() && ends.empty() && !nested) break;
+      if (!read.ok() || ends.size() != 2 || ends[0] > ends[1])
+        return BadInput("must list pairs of a first and a last step, as in [[5100, 5300], [7, 7]]");
+      field->push_back({ends[0], ends[1]});
+    }
+    return OkStatus();
+  }
   // Each number starts a source, and is its weight.
   static Status Read(const toml::node& node, std::vector<Source>* field) {
     field->clear();

@@ -17,7 +17,11 @@ std::vector<Key> RunKeys(RunSettings& s) {
       {"run.dir", &s.dir,
        "The folder for this run's settings, metrics and checkpoints. The same command again "
        "resumes from the newest checkpoint."},
-      {"run.steps", &s.steps, "Optimizer steps.", kPositive},
+      {"run.steps", &s.steps, "Optimizer steps.", kPositive, &s.tokens},
+      {"run.tokens", &s.tokens,
+       "In place of `run.steps`: the run ends with the step that reaches this many tokens, such as "
+       "20e9. Those from before a resume or a branch count.",
+       Between(1, 1e15)},
       {"run.stop_after", &s.stop_after,
        "Saves and stops after this step, while schedules still follow `run.steps`; 0 is off."},
       {"run.stop_after_minutes", &s.stop_after_minutes,
@@ -166,6 +170,10 @@ std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
        "files the model's `eos_token_id` does."},
       {"data.ignore_ids", &s.ignore_ids,
        "Targets with these ids, such as padding, have no loss. Routers do not count such tokens."},
+      {"data.skip_steps", &s.skip_steps,
+       "Ranges of steps, such as `[[5100, 5300]]`, that pass over their batches and change no "
+       "weight. A range includes both ends.",
+       kPositive},
       {"eval.every", &eval.every,
        "Steps between validations; 0 validates only after the last step."},
       {"eval.sequences", &eval.sequences,
@@ -210,13 +218,17 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
       {"optimizer.clip", &s.clip, "Gradient clipping's limit on the global norm; 0 is off."},
       {"optimizer.schedule", Choice(&s.schedule, {"constant", "cosine", "wsd"}),
        "The learning rate schedule after warmup. `wsd` (warmup-stable-decay) holds the peak, then "
-       "decays linearly."},
+       "decays."},
       {"optimizer.warmup_steps", &s.warmup_steps,
        "Steps of linear warmup: step n of W uses lr x n / W."},
       {"optimizer.final_lr_ratio", &s.final_lr_ratio,
        "The last step's learning rate over the peak, for `cosine` and `wsd`.", kFraction},
       {"optimizer.decay_fraction", &s.decay_fraction,
-       "The share of the steps over which `wsd` decays.", kFraction},
+       "The share of the steps over which `wsd` decays.", kFraction, &s.decay_steps},
+      {"optimizer.decay_steps", &s.decay_steps,
+       "In place of `optimizer.decay_fraction`: the last steps, over which `wsd` decays."},
+      {"optimizer.decay_shape", Choice(&s.decay_shape, {"linear", "sqrt", "cosine"}),
+       "How `wsd` decays. `sqrt` is 1 - sqrt(x), where x is the share of the decay that is done."},
   };
 }
 
@@ -355,6 +367,9 @@ std::vector<Key> GuardKeys(GuardSettings& s) {
       {"guard.skips", &s.skips,
        "A step whose loss or gradient is NaN or infinite is skipped. More than this many in a row "
        "end the run."},
+      {"guard.norm_spike", &s.norm_spike,
+       "Drops an update whose gradient norm is above this multiple of the recent median, such as "
+       "5; 0 is off."},
       {"guard.spike", &s.spike,
        "A loss spike above this multiple of the recent median, such as 1.3, rolls the run back to "
        "its last checkpoint and skips the batches since; 0 is off."},

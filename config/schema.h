@@ -31,9 +31,10 @@ struct Choice {
 
 // One setting. Parsing, --help, the reference page and a run's settings.toml all come from these.
 struct Key {
-  using Field = std::variant<bool*, int64_t*, double*, std::optional<int64_t>*,
-                             std::optional<double>*, std::string*, Choice, std::vector<int64_t>*,
-                             std::vector<double>*, std::vector<std::string>*, std::vector<Source>*>;
+  using Field =
+      std::variant<bool*, int64_t*, double*, std::optional<int64_t>*, std::optional<double>*,
+                   std::string*, Choice, std::vector<int64_t>*, std::vector<double>*,
+                   std::vector<std::string>*, std::vector<Source>*, std::vector<StepRange>*>;
   struct Range {
     double min = 0;
     double max = std::numeric_limits<int32_t>::max();
@@ -43,7 +44,11 @@ struct Key {
   Field field;
   std::string help;
   Range range = {};  // of a number, or of each number in a list
+  // The field of a later key, which takes this one's place while it has a value. Setting this key
+  // unsets that one.
+  std::optional<int64_t>* replacement = nullptr;
 
+  bool IsReplaced() const { return replacement != nullptr && replacement->has_value(); }
   // The field's value as TOML; empty if it has none.
   std::string Value() const;
 };

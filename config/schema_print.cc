@@ -31,6 +31,8 @@ std::string Toml(const std::optional<T>& value) {
 
 std::string Toml(const std::string& text) { return QuoteToml(text); }
 
+std::string Toml(const StepRange& range) { return Cat("[", Join(range), "]"); }
+
 template <class T>
 std::string Toml(const std::vector<T>& list) {
   std::vector<std::string> items(list.size());
@@ -78,7 +80,8 @@ std::vector<std::string> Differences(Settings from, const Settings& to) {
   std::vector<std::string> words;
   for (size_t i = 0; i < after.size(); ++i) {
     const std::string value = AsTyped(after[i]);
-    if (value != AsTyped(before[i])) words.push_back(after[i].name + "=" + value);
+    if (value != AsTyped(before[i]) && !after[i].IsReplaced())
+      words.push_back(after[i].name + "=" + value);
   }
   return words;
 }
@@ -93,7 +96,8 @@ std::string ToToml(const std::vector<Key>& keys) {
       text += Cat(text.empty() ? "" : "\n", "[", table, "]\n");
     }
     const std::string value = key.Value();
-    if (!value.empty()) text += Cat(key.name.substr(dot + 1), " = ", value, "\n");
+    if (!value.empty() && !key.IsReplaced())
+      text += Cat(key.name.substr(dot + 1), " = ", value, "\n");
   }
   return text;
 }

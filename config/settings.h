@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -14,9 +15,16 @@
 // Everything a user can set, with its default. config/schema.cc names and describes each field.
 namespace lockstep {
 
+// The steps and tokens that a run has behind it when a launch starts.
+struct Outset {
+  int64_t step = 0;
+  int64_t tokens = 0;
+};
+
 struct RunSettings {
   std::string dir = "runs/default";
   int64_t steps = 1000;
+  std::optional<int64_t> tokens;
   int64_t stop_after = 0;
   double stop_after_minutes = 0;
   double timeout_s = 600;
@@ -27,6 +35,7 @@ struct RunSettings {
   int64_t threads = 0;
   std::string save_gradients;
   bool profile = false;
+  Outset outset;  // not a key: from where `tokens` is turned into `steps`
 };
 
 struct ModelSettings {
@@ -72,6 +81,8 @@ struct Source {
 };
 inline std::vector<Source> SyntheticData() { return {Source{{"synthetic"}}}; }
 
+using StepRange = std::array<int64_t, 2>;  // the first step and the last
+
 struct DataSettings {
   int64_t BatchAt(int64_t step) const {
     const auto stage = std::ranges::lower_bound(ramp_until, step) - ramp_until.begin();
@@ -86,6 +97,20 @@ struct DataSettings {
       done = std::min(ramp_until[i], step);
     }
     return sum + global_batch * (step - done);
+  }
+  // The first step at which a run has at least `tokens`. The global batch must be known.
+  int64_t StepReaching(int64_t tokens, const Outset& outset) const {
+    if (tokens <= outset.tokens) return outset.step;
+    const int64_t sequences =
+        SequencesUpTo(outset.step) + (tokens - outset.tokens - 1) / seq_len + 1;
+    size_t stage = 0;
+    while (stage < ramp.size() && SequencesUpTo(ramp_until[stage]) < sequences) ++stage;
+    const int64_t before = stage == 0 ? 0 : ramp_until[stage - 1];
+    return before + (sequences - SequencesUpTo(before) - 1) / BatchAt(before + 1) + 1;
+  }
+  bool Skips(int64_t step) const {
+    return std::ranges::any_of(skip_steps,
+                               [&](const StepRange& r) { return r[0] <= step && step <= r[1]; });
   }
   // The greatest common divisor of the run's global batch sizes.
   int64_t BatchUnit() const {
@@ -107,6 +132,7 @@ struct DataSettings {
   bool mask_documents = false;
   std::optional<int64_t> eos;
   std::vector<int64_t> ignore_ids;
+  std::vector<StepRange> skip_steps;
 };
 
 struct LogSettings {
@@ -133,6 +159,8 @@ struct OptimizerSettings {
   int64_t warmup_steps = 0;
   double final_lr_ratio = 0.1;
   double decay_fraction = 0.2;
+  std::optional<int64_t> decay_steps;
+  DecayShape decay_shape = DecayShape::kLinear;
 };
 
 struct ParallelSettings {
@@ -194,6 +222,7 @@ struct CheckpointSettings {
 
 struct GuardSettings {
   int64_t skips = 3;
+  double norm_spike = 0;
   double spike = 0;
   int64_t rollbacks = 3;
   int64_t check_every = 200;

@@ -13,6 +13,7 @@ ValidationSet ValidationSet::All(const Blend& blend) {
     set.strata_.push_back(
         {part.share / static_cast<double>(part.samples), {{p, part.samples, part.samples}}});
   }
+  set.AddSourcesLeftOut(blend);
   return set;
 }
 
@@ -35,7 +36,24 @@ ValidationSet ValidationSet::Sample(const Blend& blend, int64_t sequences, bool 
     if (part.share > 0 && count < part.samples) set.has_all_ = false;
   }
   if (!pooled.quotas.empty()) set.strata_.push_back(std::move(pooled));
+  set.AddSourcesLeftOut(blend);
   return set;
+}
+
+void ValidationSet::AddSourcesLeftOut(const Blend& blend) {
+  constexpr int64_t kSamples = 4;  // of each
+  std::vector<bool> sampled(blend.parts().size());
+  for (const Stratum& stratum : strata_) {
+    for (const Stratum::Quota& quota : stratum.quotas) sampled[quota.part] = true;
+  }
+  Stratum rest = {.weight = 0};
+  for (int p = 0; p < std::ssize(sampled); ++p) {
+    const Blend::Part& part = blend.parts()[p];
+    const int64_t count = std::min(kSamples, part.samples);
+    if (!sampled[p] && count > 0)
+      rest.quotas.push_back({p, count, part.corpus.synthetic() ? count : part.samples});
+  }
+  if (!rest.quotas.empty()) strata_.push_back(std::move(rest));
 }
 
 int64_t ValidationSet::Stratum::size() const {

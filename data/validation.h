@@ -12,7 +12,8 @@ class ValidationSet {
   static ValidationSet Sample(const Blend& blend, int64_t sequences, bool spread);
 
   // Samples whose losses count alike. A source that has too few for its share is a stratum of its
-  // own, in which each counts for more.
+  // own, in which each counts for more. Sources that would get no sample share a last stratum of
+  // weight 0, so that their own losses are known.
   struct Stratum {
     struct Quota {
       int part = 0;
@@ -32,6 +33,8 @@ class ValidationSet {
   bool has_all() const { return has_all_; }
 
  private:
+  void AddSourcesLeftOut(const Blend& blend);
+
   std::vector<Stratum> strata_;
   bool has_all_ = true;
 };

@@ -17,6 +17,7 @@ class Vocabulary {
 
   // One more than the largest id.
   int64_t size() const { return tokens_.empty() ? 0 : tokens_.rbegin()->first + 1; }
+  const std::map<int64_t, std::string>& tokens() const { return tokens_; }
 
   // The first id of this vocabulary that `larger` lacks, or gives to another token.
   std::optional<int64_t> FirstConflict(const Vocabulary& larger) const;

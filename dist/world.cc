@@ -103,6 +103,13 @@ std::vector<int64_t> World::AllGather(int64_t value) const {
 
 int64_t World::Sum(int64_t value) const { return Combined(*comm_, value, MPI_SUM); }
 
+std::vector<double> World::SumEach(std::vector<double> values) const {
+  const auto counted = Exchange(*comm_);
+  MPI_Allreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_DOUBLE, MPI_SUM,
+                comm_->handle);
+  return values;
+}
+
 int64_t World::Max(int64_t value) const { return Combined(*comm_, value, MPI_MAX); }
 
 std::string World::Broadcast(std::string text, int root) const {

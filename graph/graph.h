@@ -115,9 +115,10 @@ struct Graph {
   int64_t sequences = 1;
   int64_t seq_len = 1;  // of one context rank
   int layers = 1;
-  int64_t max_seq_len = 0;  // that learned positions allow; 0 is any
-  int64_t masked_len = 0;   // of whole sequences, if their documents are masked
-  int64_t predicted = 0;    // the last token's logits, if so many take the place of the loss
+  int64_t max_seq_len = 0;     // that learned positions allow; 0 is any
+  int64_t masked_len = 0;      // of whole sequences, if their documents are masked
+  bool scores_tokens = false;  // evaluation also leaves each token's loss
+  int64_t predicted = 0;       // the last token's logits, if so many take the place of the loss
   std::vector<LogicalTensor> tensors;
   std::vector<Parameter> parameters;
   std::vector<ValueType> values;

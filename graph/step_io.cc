@@ -21,6 +21,8 @@ StepIo::StepIo(Buffers& buffers, int64_t micro_batches, const Graph& graph)
   scalars = buffers.New(DType::kF32, 2 + std::ssize(counts), 1, Role::kInputs);
   totals = buffers.New(DType::kF64, sums, 1, Role::kInputs);
   checksums = buffers.New(DType::kF64, 256, 1, Role::kInputs);
+  if (graph.scores_tokens)
+    losses = buffers.New(DType::kF32, micro_batches, tokens.cols, Role::kInputs);
   if (graph.predicted > 0) logits = buffers.New(DType::kF32, 1, graph.predicted, Role::kInputs);
 }
 

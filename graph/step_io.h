@@ -43,6 +43,7 @@ class StepIo {
   Tensor scalars;    // f32: the learning rate, the step, and a scale for each count
   Tensor totals;     // f64: the metrics, end to end
   Tensor checksums;  // 64 bits each, for checked steps
+  Tensor losses;     // f32 [micro-batches, tokens], where this rank counts them, after evaluation
   Tensor logits;
 };
 

@@ -53,7 +53,8 @@ Status CheckFits(const Job& job) {
 
 // Checks all that can be known without the nodes.
 Status CheckJob(const Settings& asked, const SubmitOptions& o) {
-  LS_ASSIGN(const Settings settings, WithOverrides(asked, InheritedSettings(asked)));
+  LS_ASSIGN(Settings settings, WithOverrides(asked, InheritedSettings(asked)));
+  settings.run.outset = OutsetOf(settings);
   const bool cuda = o.gpus_per_node > 0 && settings.run.device != DeviceChoice::kCpu;
   if (cuda && o.RanksPerNode() > o.gpus_per_node)
     return BadInput(

@@ -39,7 +39,11 @@ double SecondsLeft(const History& history, const Settings& settings) {
 StatusOr<Facts> FactsOf(const std::string& dir) {
   const std::string holder = RunFolder::Holder(dir);
   LS_ASSIGN(const History history, History::Read(dir));
-  LS_ASSIGN(const Settings settings, ReadSettings({dir + "/settings.toml"}));
+  LS_ASSIGN(Settings settings, ReadSettings({dir + "/settings.toml"}));
+  if (const auto recorded = RunHistory::Read(dir).value_or(std::nullopt);
+      recorded && settings.run.tokens) {
+    LS_ASSIGN(settings, recorded->SettingsOf());  // which has the steps that those tokens take
+  }
   LS_ASSIGN(const std::vector<int64_t> saves, CheckpointDir(dir).Steps());
   const std::optional<Ending> ending = Ending::Read(dir);
   Facts facts = {{"state", "running"}, {"detail", holder}};

@@ -1,11 +1,24 @@
 #pragma once
 
+#include <vector>
+
 #include "config/settings.h"
+#include "data/batch.h"
 #include "dist/world.h"
 
+// Losses under the weights that a run with these settings would start from. All is collective.
 namespace lockstep {
 
-// Runs `lockstep eval`, which leaves no file. Collective.
+// Prints the loss on data.valid.
 Status Evaluate(const Settings& settings, bool json, const World& launched);
+
+struct SequenceLosses {
+  std::string weights;        // whence, for people
+  std::vector<double> means;  // NaN for a sequence without targets
+};
+
+// Scores each sequence of `all`, which are data.seq_len long and the same on all ranks.
+StatusOr<SequenceLosses> EvaluateSequences(const Settings& settings, const Batch& all,
+                                           const World& launched);
 
 }  // namespace lockstep

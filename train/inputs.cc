@@ -93,8 +93,8 @@ StatusOr<ModelFiles> ChooseTokenizer(const Job& job, const Inputs& inputs,
   return resumed || !HasTokenizer(job.model) ? kept : chosen;
 }
 
-Status CheckTokenizer(const Job& job, const Loader& valid) {
-  return AgreeWithModel(job, valid.blend().Files()).status();
+StatusOr<ModelFiles> TokenizerOfValidation(const Job& job, const Loader& valid) {
+  return AgreeWithModel(job, valid.blend().Files());
 }
 
 }  // namespace lockstep

@@ -32,6 +32,10 @@ class Steps {
     const int64_t profiled = s_.run.profile ? std::min(now_.step + 5, last) : 0;
     ArmGuards();
     while (now_.step < last && stop_.empty()) {
+      if (s_.data.Skips(now_.step + 1)) {
+        LS_TRY(PassOver());
+        continue;
+      }
       std::optional<Profile> profile;
       if (now_.step + 1 == profiled) profile.emplace(trainer_.executor(), world_);
       const Cursors before = now_.cursors;
@@ -40,7 +44,8 @@ class Steps {
       profile.reset();
       if (corruption_) return Corrupt();
       const StepResult& result = record.result;
-      const bool spikes = !result.skipped && now_.losses.IsSpike(result.loss, s_.guard.spike);
+      const bool spikes =
+          !result.skipped && !result.outlier && now_.losses.IsSpike(result.loss, s_.guard.spike);
       LS_TRY(spikes ? RollBack(record, before) : AfterStep(record));
     }
     if (stop_.empty()) return Ending{Ending::kDone, Cat("done at step ", now_.step)};
@@ -83,7 +88,7 @@ class Steps {
       run_.watchdog.EnterSlow("saving gradients");
       LS_TRY(trainer_.SaveGradients(ExpandHome(s_.run.save_gradients)));
     }
-    record.result = trainer_.Update(step, record.lr);
+    record.result = trainer_.Update(step, record.lr, now_.losses.NormLimit(s_.guard.norm_spike));
     if (!s_.memory.offload_dir.empty()) LS_TRY(world_.Agree(trainer_.executor().health()));
     integrity_.Seal(step);
 
@@ -99,12 +104,26 @@ class Steps {
     return record;
   }
 
+  // Takes a step of data.skip_steps, which reads nothing.
+  Status PassOver() {
+    const int64_t batch = s_.data.BatchAt(++now_.step);
+    run_.watchdog.Enter(Cat("step ", now_.step), /*slow=*/false);
+    run_.inputs.train.blend().Take(now_.cursors, batch);
+    now_.tokens += batch * s_.data.seq_len;
+    integrity_.Seal(now_.step);
+    const Status reported = world_.OnRoot([&] { return run_.report->PassedOver(now_); });
+    return reported.ok() ? ValidateAndSave(/*skipped=*/false) : SaveAndFail(reported);
+  }
+
   Status AfterStep(const StepRecord& record) {
     const StepResult& result = record.result;
     skips_ = result.skipped ? skips_ + 1 : 0;
     std::optional<LossTrend::Verdict> verdict;
-    if (!result.skipped && !std::isnan(result.loss))
-      verdict = now_.losses.Note(result.loss, result.grad_norm, trainer_.job().model.vocab);
+    if (!result.skipped && !std::isnan(result.loss)) {
+      now_.losses.NoteNorm(result.grad_norm);
+      if (!result.outlier)
+        verdict = now_.losses.Note(result.loss, result.grad_norm, trainer_.job().model.vocab);
+    }
     const Status reported = Record(record, verdict);
     if (!reported.ok()) return SaveAndFail(reported);
     const auto symptom = [&] {
@@ -114,19 +133,23 @@ class Steps {
     if (skips_ > s_.guard.skips)
       return Diverged(Cat(symptom(), ", after guard.skips=", s_.guard.skips, " such steps"));
 
+    LS_TRY(ValidateAndSave(result.skipped));
+    if (record.step == LastStep(s_.run) && (result.skipped || verdict == LossTrend::kDead))
+      return Diverged(symptom() + ", and no later step shows the model sound");
+    return OkStatus();
+  }
+
+  // Does what is due between steps.
+  Status ValidateAndSave(bool skipped) {
     const bool due =
-        record.step == s_.run.steps || (s_.eval.every > 0 && record.step % s_.eval.every == 0);
-    const StatusOr<double> valid_loss = run_.inputs.valid && due ? Validate() : 0;
+        now_.step == s_.run.steps || (s_.eval.every > 0 && now_.step % s_.eval.every == 0);
+    const StatusOr<double> valid_loss = run_.validator && due ? Validate() : 0;
     if (!valid_loss.ok()) return SaveAndFail(valid_loss.status());
     const bool stopping = AskedToStop();
-    run_.watchdog.EnterSlow(Cat("saving after step ", record.step));
-    if (const Status saved = run_.saves.AfterStep(stopping, result.skipped); !saved.ok())
+    run_.watchdog.EnterSlow(Cat("saving after step ", now_.step));
+    if (const Status saved = run_.saves.AfterStep(stopping, skipped); !saved.ok())
       return world_.Agree(run_.folder.Check()).ok() ? saved : SaveAndFail(saved);
-
-    if (record.step < LastStep(s_.run)) return OkStatus();
-    if (result.skipped || verdict == LossTrend::kDead)
-      return Diverged(symptom() + ", and no later step shows the model sound");
-    if (std::isfinite(*valid_loss)) return OkStatus();
+    if (now_.step < LastStep(s_.run) || skipped || std::isfinite(*valid_loss)) return OkStatus();
     return Diverged(Cat("after the last step the validation loss is ", *valid_loss));
   }
 
@@ -153,12 +176,11 @@ class Steps {
                           /*slow=*/batch == 0);
       return true;
     };
-    LS_ASSIGN(const Loss total,
-              ValidationLoss(trainer_, *run_.inputs.valid, run_.validation, world_, goes_on));
+    LS_ASSIGN(const Validation result, run_.validator->Run(trainer_, goes_on));
     if (!stop_.empty()) return 0;
     trainer_.executor().TakeTraffic();  // or the next step would count it
-    LS_TRY(world_.OnRoot([&] { return run_.report->Validation(now_.step, total); }));
-    return total.mean();
+    LS_TRY(world_.OnRoot([&] { return run_.report->Validated(now_.step, result); }));
+    return result.loss.mean();
   }
 
   void ArmGuards() {

@@ -14,7 +14,7 @@ struct Run {
   const Cluster& cluster;
   Trainer& trainer;
   Inputs& inputs;
-  const ValidationSet& validation;
+  std::optional<Validator>& validator;
   RunHistory& history;
   RunFolder& folder;
   Saves& saves;

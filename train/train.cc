@@ -51,13 +51,14 @@ Status NothingToDo(const Settings& settings, const ResumePoint& resume_point,
                    const RunFolder& folder) {
   const std::vector<std::string>& unmet = resume_point.amendment.training;
   const std::string state = Cat(settings.run.dir, " is at step ", resume_point.history.now.step);
+  const char* length = settings.run.tokens ? "run.tokens" : "run.steps";
   if (!unmet.empty()) {
     return BadInput("run.dir ", state, ", so no step is left for the change of ", Join(unmet),
                     "; for a new run set another run.dir, or to go on with this one, raise ",
-                    LastStep(settings.run) < settings.run.steps ? "run.stop_after" : "run.steps");
+                    LastStep(settings.run) < settings.run.steps ? "run.stop_after" : length);
   }
   const Ending ending = {Ending::kDone,
-                         state + "; run.steps and run.stop_after leave nothing to do"};
+                         Cat(state, "; ", length, " and run.stop_after leave nothing to do")};
   Print(ending.message);
   ending.Write(folder.dir()).IgnoreError();  // a branch may have no folder
   return OkStatus();
@@ -101,10 +102,9 @@ Status TrainWatched(const Start& start, Watchdog& watchdog) {
   RunHistory& history = resume_point.history;
   if (history.now.step >= LastStep(settings.run))
     return world.OnRoot([&] { return NothingToDo(settings, resume_point, folder); });
-  ValidationSet validation;
+  std::optional<Validator> validator;
   if (inputs.valid) {
-    validation = ChooseValidation(settings, inputs.valid->blend(), /*all_by_default=*/false);
-    LS_TRY(CheckHasTargets(settings, *inputs.valid, validation, world));
+    LS_ASSIGN(validator, Validator::Open(job, *inputs.valid, resume_point.tokenizer, world));
   }
   LS_TRY(folder.Lock(/*only_if_it_exists=*/false));
 
@@ -122,7 +122,7 @@ Status TrainWatched(const Start& start, Watchdog& watchdog) {
     LS_TRY(KeepLandmarks(resume_point, settings, folder.checkpoints()));
     return history.Write(folder.dir());
   }));
-  const Run run = {cluster, *trainer, inputs, validation, history, folder, saves, watchdog, report};
+  const Run run = {cluster, *trainer, inputs, validator, history, folder, saves, watchdog, report};
   return Conclude(Loop(run), folder, world);
 }
 
@@ -131,7 +131,11 @@ StatusOr<Start> StartWithInherited(const Settings& asked, const World& world) {
   const std::vector<std::string> words =
       absl::StrSplit(world.Broadcast(world.is_root() ? Join(InheritedSettings(asked), "\n") : ""),
                      '\n', absl::SkipEmpty());
-  LS_ASSIGN(const Settings settings, WithOverrides(asked, words));
+  LS_ASSIGN(Settings settings, WithOverrides(asked, words));
+  if (settings.run.tokens) {
+    const Outset found = world.is_root() ? OutsetOf(settings) : Outset();
+    settings.run.outset = {world.Max(found.step), world.Max(found.tokens)};
+  }
   StatusOr<Start> start = StartJob(settings, world, /*connects=*/true);
   const std::string message(start.status().message());
   if (settings.data.global_batch == asked.data.global_batch ||

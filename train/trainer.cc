@@ -82,7 +82,7 @@ void Trainer::ComputeGradients(const Batch& batch) {
   executor_->Run(program().Pick(kGradients, micro_batches));
 }
 
-StepResult Trainer::Update(int64_t step, double lr) {
+StepResult Trainer::Update(int64_t step, double lr, double norm_limit) {
   Write(program().io.step(), static_cast<double>(step));
   Write(program().io.lr(), lr);
   executor_->Run(program()[kNorm]);
@@ -96,7 +96,8 @@ StepResult Trainer::Update(int64_t step, double lr) {
   }
   result.loss = result.metrics.extract(kLossMetric).mapped()[0];
   result.grad_norm = std::sqrt(result.metrics.extract(kGradientSquaresMetric).mapped()[0]);
-  if (result.skipped) return result;
+  result.outlier = !result.skipped && result.grad_norm > norm_limit;
+  if (result.skipped || result.outlier) return result;
 
   executor_->Run(program()[kUpdate]);
   executor_->stream().Synchronize();
@@ -107,6 +108,12 @@ Loss Trainer::Evaluate(const Batch& batch) {
   Feed(batch);
   executor_->Run(program()[kEvaluate]);
   return {ReadMetrics()[kLossMetric][0], counts_[&tokens::kHasTarget]};
+}
+
+std::vector<float> Trainer::TokenLosses() {
+  std::vector<float> packed(program().io.losses.size());
+  executor_->Download(packed.data(), program().io.losses);
+  return UnpackTokenValues(job_, program(), packed);
 }
 
 std::vector<float> Trainer::Predict(const Batch& batch) {

@@ -30,6 +30,7 @@ struct StepResult {
   double loss = 0;  // NaN, though the step is not skipped, if the batch has no target
   double grad_norm = 0;
   bool skipped = false;  // as one of those two is not finite
+  bool outlier = false;  // the update was dropped, as its finite norm is above the limit
   // All other metrics that the Graph declares. Its further losses are means, without their weights.
   std::map<std::string, std::vector<double>> metrics;
 };
@@ -54,11 +55,14 @@ class Trainer {
 
   // Leaves the gradient of the global batch's mean loss in the state.
   void ComputeGradients(const Batch& batch);
-  // Clips that gradient, takes step `step` of the optimizer unless it must be skipped, and waits
-  // for the device.
-  StepResult Update(int64_t step, double lr);
+  // Clips that gradient, takes step `step` of the optimizer unless it is skipped or an outlier, and
+  // waits for the device.
+  StepResult Update(int64_t step, double lr, double norm_limit = INFINITY);
   // Needs a job with validation data.
   Loss Evaluate(const Batch& batch);
+  // After Evaluate: the loss of each of the batch's targets that this rank counts, and 0 for the
+  // others. Not collective.
+  std::vector<float> TokenLosses();
   // The logits after the last token. Needs a job that predicts.
   std::vector<float> Predict(const Batch& batch);
 

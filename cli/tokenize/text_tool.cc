@@ -35,12 +35,10 @@ Status BecomeTextTool(const Words& arguments) {
                   "; install Python 3.9 or later, or name one in LOCKSTEP_PYTHON");
 }
 
-// The tool's last line is its answer, or its refusal. Libraries may write others.
-StatusOr<Json> AskTextTool(const char* command, const std::string& tokenizer, Words words) {
-  words.insert(words.begin(), {command, tokenizer});
-  const StatusOr<std::string> output = OutputOf(CommandOf(words), kSecondsToAnswer);
-  if (output.ok())
-    return ParseJsonObject(output->substr(output->rfind('\n') + 1), "the tokenizer's answer");
+// The tool's last line is its refusal. Libraries may write others.
+Status RunTextTool(const Words& arguments) {
+  const StatusOr<std::string> output = OutputOf(CommandOf(arguments), kSecondsToAnswer);
+  if (output.ok()) return OkStatus();
   constexpr std::string_view kRefusal = "lockstep: ";
   const std::string message(output.status().message());
   const size_t at = message.rfind(kRefusal);

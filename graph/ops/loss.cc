@@ -73,6 +73,8 @@ class LossOp : public Op {
     // Ranks that split the vocabulary all know the losses, and one counts them.
     if (e.RowAxis(0).first > 0) return;
     e.Emit(kernels::Sum{.x = losses, .total = e.io().metric(metric_.name)});
+    if (!e.options().training && options_.depth == 0 && e.io().losses)
+      e.Emit(kernels::Copy{losses, e.io().losses.Flat()});
     if (log_sums)
       e.Emit(kernels::Sum{log_sums, e.io().metric(kOutputZLossMetric), /*squares=*/true});
   }

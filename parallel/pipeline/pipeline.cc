@@ -60,6 +60,7 @@ class Unroller {
     lasting_[tape.io.tokens.buffer] = program.io.tokens;
     lasting_[tape.io.scalars.buffer] = program.io.scalars;
     lasting_[tape.io.totals.buffer] = program.io.totals;
+    if (tape.io.losses) lasting_[tape.io.losses.buffer] = program.io.losses;
     if (tape.io.logits) lasting_[tape.io.logits.buffer] = program.io.logits;
   }
 
@@ -75,7 +76,8 @@ class Unroller {
       return tensor;
     }
     const Tensor& home = lasting_[tensor.buffer];
-    if (tensor.buffer == tape_.io.tokens.buffer) tensor.offset += micro_batch * buffer.bytes;
+    if (tensor.buffer == tape_.io.tokens.buffer || tensor.buffer == tape_.io.losses.buffer)
+      tensor.offset += micro_batch * buffer.bytes;
     tensor.offset += home.offset;
     tensor.buffer = home.buffer;
     return tensor;

@@ -234,7 +234,11 @@ class Formats(OneRank):
     def test_history_1_resumes_as_it_did(self):
         self.resumes_as_it_did("history-1")
 
+    def test_history_2_resumes_with_the_norms_that_find_an_outlier(self):
+        self.resumes_as_it_did("history-2")
+        self.assertEqual([line["step"] for line in self.metrics() if "outlier" in line], [11])
+
     def test_a_newer_history_is_refused(self):
         self.succeed("run.stop_after=1")
-        (self.dir / "run/history.json").write_text('{"format": 2}')
-        self.assert_refused(self.train(), "format 2", "newer")
+        (self.dir / "run/history.json").write_text('{"format": 3}')
+        self.assert_refused(self.train(), "format 3", "newer")

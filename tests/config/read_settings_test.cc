@@ -35,6 +35,23 @@ TEST(ReadSettings, WordsOverrideAndTextStaysText) {
   EXPECT_EQ(s.optimizer.lr, 0.5);
 }
 
+TEST(ReadSettings, TheLaterOfTwoRivalKeysHolds) {
+  EXPECT_EQ(Must(Read("run.steps = 5", {"run.tokens=20e9"})).run.tokens, 20'000'000'000);
+  EXPECT_EQ(Must(Read("run.tokens = 5", {"run.steps=6"})).run.tokens, std::nullopt);
+  EXPECT_TRUE(Refused(Read("[optimizer]\ndecay_steps = 5\ndecay_fraction = 0.1"),
+                      {"run.toml", "optimizer.decay_steps", "optimizer.decay_fraction"}));
+}
+
+TEST(ReadSettings, RangesOfStepsArePairs) {
+  const auto ranges = [](const char* text) { return Read("", {Cat("data.skip_steps=", text)}); };
+  using Ranges = std::vector<StepRange>;
+  EXPECT_EQ(Must(ranges("[[5, 7], [9, 9]]")).data.skip_steps, (Ranges{{5, 7}, {9, 9}}));
+  EXPECT_EQ(Must(ranges("5,7")).data.skip_steps, (Ranges{{5, 7}}));
+  EXPECT_EQ(Must(ranges("")).data.skip_steps, Ranges());
+  for (const char* bad : {"5", "[[7, 5]]", "[1, 2, 3]", "[[0, 1]]", "[[1, 2], 3]", "[[]]"})
+    EXPECT_TRUE(Refused(ranges(bad), {"data.skip_steps", "pairs"})) << bad;
+}
+
 TEST(ReadSettings, ErrorsNameKeyLineAndNearestName) {
   EXPECT_TRUE(Refused(Read("[run]\n\nstpes = 3"), {"run.toml:3", "run.stpes", "is run.steps"}));
   EXPECT_TRUE(Refused(Read("[run]\nsteps = 3\nsteps = 4"), {"run.toml:3", "steps"}));

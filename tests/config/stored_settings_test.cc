@@ -64,6 +64,10 @@ class Drawer {
       *field += Below(4) == 0 ? std::string(1, static_cast<char>(1 + Below(255)))
                               : pieces[Below(pieces.size())];
   }
+  void Draw(StepRange* range) {
+    for (int64_t& end : *range) Draw(&end);
+    std::ranges::sort(*range);
+  }
   void Draw(Source* source) {
     source->paths.resize(1 + Below(3));
     for (std::string& path : source->paths) Draw(&path);
@@ -101,6 +105,7 @@ void ExpectSame(Settings expected, StatusOr<Settings> got) {
   const std::vector<Key> ours = Keys(expected);
   const std::vector<Key> theirs = Keys(*got);
   for (size_t i = 0; i < ours.size(); ++i) {
+    if (ours[i].IsReplaced()) continue;
     const auto same = [&]<class Field>(const Field& field) {
       return Same(field, std::get<Field>(theirs[i].field));
     };

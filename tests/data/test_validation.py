@@ -1,9 +1,11 @@
 """Held-out data in whole runs."""
 
 import json
+import math
 
 from tests.checkpoint.test_history import OneRank
 from tests.support.command import LOCKSTEP
+from tests.support.texts import write_spacing_tokenizer
 
 
 class Validation(OneRank):
@@ -30,6 +32,31 @@ class Validation(OneRank):
             losses.append(line["valid_loss"])
         self.assertAlmostEqual(*losses, places=5)
         self.assertAlmostEqual(losses[0], (easy + hard) / 2, delta=0.05)
+
+    def test_each_source_has_its_own_loss_at_any_layout(self):
+        (self.dir / "zoo.txt").write_text("ZXQJ#%&@" * 40)
+        (self.dir / "unused.txt").write_text("0123456789" * 7)
+        blend = "data.valid=[3,valid.txt,1,zoo.txt,0,unused.txt]"
+        self.succeed(blend, "optimizer.lr=0.01", "parallel.context=2", "data.global_batch=6", ranks=4)
+        line = next(line for line in self.metrics() if "valid_loss" in line)
+        alone = {name: self.evaluate(f"data.valid={name}")[0] for name in ("valid.txt", "zoo.txt", "unused.txt")}
+        self.assertEqual(list(line["valid_loss_by_source"]), list(alone))
+        for name, loss in alone.items():
+            self.assertAlmostEqual(line["valid_loss_by_source"][name], loss, places=5)
+            self.assertAlmostEqual(line["valid_bits_per_byte_by_source"][name], loss / math.log(2), places=5)
+        self.assertAlmostEqual(line["valid_bits_per_byte"], line["valid_loss"] / math.log(2), places=5)
+        self.assertEqual(line["valid_tokens"], (51 + 19) * 16)
+
+    def test_bits_per_byte_count_the_text_of_the_targets(self):
+        write_spacing_tokenizer(self.dir / "pieces")
+        (self.dir / "ab.txt").write_text(" ".join(["ab"] * 33))  # each " ab" is one token
+        self.output(LOCKSTEP, "tokenize", "ab.txt", "--tokenizer=pieces", "--out=ab", "--eos=none")
+        self.succeed("data.valid=ab", "data.train=synthetic")
+        line = next(line for line in self.metrics() if "valid_loss" in line)
+        self.assertAlmostEqual(line["valid_bits_per_byte"], line["valid_loss"] / math.log(2) / 3, places=5)
+        found = json.loads(self.output(LOCKSTEP, "eval", "--json", "run"))
+        self.assertAlmostEqual(found["bits_per_byte"], line["valid_bits_per_byte"], places=5)
+        self.assertNotIn("bits", self.output(LOCKSTEP, "eval", "--json", "run", "data.valid=synthetic"))
 
     def test_data_without_targets_is_refused_before_the_first_step(self):
         (self.dir / "padding.txt").write_text("0" * 100)

@@ -55,6 +55,14 @@ TEST_F(HeldOut, ASourceThatRunsOutIsReadOnceAndKeepsItsShare) {
   }
 }
 
+TEST_F(HeldOut, ASourceWithoutASampleGetsAFewThatDoNotCount) {
+  Loader loader = Open({Counting("a.bin", 0, 99), Counting("b.bin", 100, 17, 0)}, {2});
+  const ValidationSet set = ValidationSet::Sample(loader.blend(), 8, true);
+  ASSERT_EQ(set.strata().size(), 2);
+  EXPECT_EQ(set.strata()[1].weight, 0);
+  EXPECT_THAT(Firsts(loader, set.strata()[1]), ElementsAre(102, 106, 110, 114));
+}
+
 TEST_F(HeldOut, ASplitCutsWhereADocumentStarts) {
   const Source indexed = Counting("a.bin", 0, 100);
   dir_.Write("a.idx", MegatronIndexOf(8, 2, {45, 40, 10, 5}, {0, 1, 2, 3, 4}));

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <numbers>
+
 namespace lockstep::test {
 namespace {
 
@@ -26,6 +28,34 @@ TEST(Schedule, WsdHoldsAndThenFallsLinearly) {
   EXPECT_DOUBLE_EQ(Rate(RateSchedule::kWsd, 10, 80), 10);
   EXPECT_DOUBLE_EQ(Rate(RateSchedule::kWsd, 10, 85), 7.75);
   EXPECT_DOUBLE_EQ(Rate(RateSchedule::kWsd, 10, 100), 1);
+}
+
+TEST(Schedule, ACooldownHasItsShapeOverItsSteps) {
+  OptimizerSettings wsd = {
+      .lr = 10, .schedule = RateSchedule::kWsd, .final_lr_ratio = 0, .decay_steps = 36};
+  for (const auto& [shape, after_a_quarter] :
+       {std::pair(DecayShape::kLinear, 7.5),
+        {DecayShape::kSqrt, 5.0},
+        {DecayShape::kCosine, 5 + 2.5 * std::numbers::sqrt2}}) {
+    wsd.decay_shape = shape;
+    EXPECT_DOUBLE_EQ(LearningRate(wsd, 64, 100), 10);
+    EXPECT_NEAR(LearningRate(wsd, 73, 100), after_a_quarter, 1e-12);
+    EXPECT_NEAR(LearningRate(wsd, 100, 100), 0, 1e-12);
+    // From an anchor within the decay, the same curve goes on.
+    EXPECT_NEAR(LearningRate(wsd, 90, 100, AnchorAt(wsd, 73, 100, {})), LearningRate(wsd, 90, 100),
+                1e-12);
+  }
+}
+
+TEST(Schedule, TokensEndWithTheFirstStepThatReachesThem) {
+  const DataSettings data = {.seq_len = 3, .global_batch = 8, .ramp = {2, 4}, .ramp_until = {3, 5}};
+  for (const Outset outset : {Outset{}, Outset{4, 7}, Outset{9, 100}}) {
+    for (int64_t tokens = 1; tokens < 200; ++tokens) {
+      Outset at = outset;
+      while (at.tokens < tokens) at.tokens += data.seq_len * data.BatchAt(++at.step);
+      EXPECT_EQ(data.StepReaching(tokens, outset), at.step) << tokens;
+    }
+  }
 }
 
 TEST(Schedule, ALongerRunGoesOnFromItsRateToTheFloor) {

@@ -72,6 +72,30 @@ TEST_P(RanksTrainAsOne, FourStagesWithFewMicroBatches) {
   }
 }
 
+TEST_P(RanksTrainAsOne, EachTokensLossAtRandomLayouts) {
+  const auto losses = [&](int ranks, const std::string& words) {
+    std::vector<double> all;
+    OnRanks(ranks, [&](const World& world) {
+      const auto trainer = Start(words + " data.valid=synthetic", world);
+      const Mesh& mesh = trainer->job().mesh;
+      trainer->Evaluate(RandomBatch(trainer->job(), world.rank()));
+      const std::vector<float> own = trainer->TokenLosses();
+      all.resize(own.size() * mesh.data);
+      std::ranges::copy(own, &all[own.size() * mesh.DataIndex(world.rank())]);
+      all = world.SumEach(all);
+    });
+    return Everyone().is_root() ? all : std::vector<double>();
+  };
+  if (Everyone().size() < 2) GTEST_SKIP() << "needs 2 ranks";
+  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 16 : 3); ++seed) {
+    const Draw draw = DrawJob(seed, Everyone().size());
+    SCOPED_TRACE(draw.model + " " + draw.layout);
+    const std::vector<double> got = losses(draw.ranks, draw.model + " " + draw.layout);
+    EXPECT_THAT(got, testing::Pointwise(testing::DoubleNear(1e-4), losses(1, draw.model)));
+    EXPECT_TRUE(got.empty() || std::ranges::max(got) > 1);
+  }
+}
+
 TEST_P(RanksTrainAsOne, InValidation) {
   const auto loss = [&](int ranks, const std::string& layout) {
     double mean = 0;

@@ -71,6 +71,7 @@ class Results(CommandTest):
         self.assertEqual((len(self.losses()), self.checkpoints()[0]), (4, "2"))
         self.succeed(*words, "data.valid=valid.txt", ranks=1)
         events = EventAccumulator(str(self.dir / "run/tensorboard")).Reload()
+        self.assertIn("valid_loss_by_source/valid.txt", events.Tags()["scalars"])
         steps = [line for line in self.metrics() if "loss" in line]
         for tag, values in (
             ("loss", [line["loss"] for line in steps]),

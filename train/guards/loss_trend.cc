@@ -23,6 +23,16 @@ bool LossTrend::IsSpike(double loss, double factor) const {
   return factor > 0 && std::ssize(recent) >= kFewestLosses && loss > factor * Usual();
 }
 
+double LossTrend::NormLimit(double factor) const {
+  if (factor == 0 || std::ssize(norms) < kFewestLosses) return INFINITY;
+  return factor * Median({norms.begin(), norms.end()});
+}
+
+void LossTrend::NoteNorm(double grad_norm) {
+  norms.push_back(grad_norm);
+  if (std::ssize(norms) > kWindow) norms.pop_front();
+}
+
 LossTrend::Verdict LossTrend::Note(double loss, double grad_norm, int64_t vocab) {
   // Weights that have blown up may still give a finite step: their norms overflow, which leaves
   // even logits and no gradient.

@@ -20,6 +20,11 @@ struct LossTrend {
   double Usual() const;
   // Whether a loss is above `factor` times the usual one. A factor of 0 finds no spikes.
   bool IsSpike(double loss, double factor) const;
+  // The gradient norm above which an update is an outlier: `factor` times the recent median. A
+  // factor of 0 sets no limit.
+  double NormLimit(double factor) const;
+  // Outliers count too, so that norms which stay high become the usual ones.
+  void NoteNorm(double grad_norm);
   // Takes in a finite step of a model with `vocab` ids.
   Verdict Note(double loss, double grad_norm, int64_t vocab);
 
@@ -28,6 +33,7 @@ struct LossTrend {
   double best = 0;     // the lowest level that the loss has had
   double ceiling = 0;  // that level, with room for its noise
   bool risen = false;  // whether the last step was other than sound
+  std::deque<double> norms;
 };
 
 }  // namespace lockstep

@@ -22,7 +22,9 @@ std::map<std::string, std::string> ValuesBefore(const std::vector<Stage>& stages
 bool SameSchedule(const Settings& a, const Settings& b) {
   return a.run.steps == b.run.steps && a.optimizer.schedule == b.optimizer.schedule &&
          a.optimizer.warmup_steps == b.optimizer.warmup_steps &&
-         a.optimizer.decay_fraction == b.optimizer.decay_fraction;
+         a.optimizer.decay_fraction == b.optimizer.decay_fraction &&
+         a.optimizer.decay_steps == b.optimizer.decay_steps &&
+         a.optimizer.decay_shape == b.optimizer.decay_shape;
 }
 
 }  // namespace

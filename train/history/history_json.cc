@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kFormat = 1;
+constexpr int kFormat = 2;
 constexpr std::array<std::string_view, 4> kCauses = {"start", "branch", "resume", "rollback"};
 
 std::string PathIn(const std::string& run_dir) { return run_dir + "/history.json"; }
@@ -30,7 +30,6 @@ std::string Unescaped(const Json& json) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TokenRange, first, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileRange, gap, first, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScheduleAnchor, step, rate, height)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossTrend, since, recent, best, ceiling, risen)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SaveMarks, last, usable, sound)
 
 // NOLINTBEGIN(misc-use-internal-linkage,misc-use-anonymous-namespace)
@@ -55,6 +54,15 @@ void from_json(const Json& json, Cursor& c) {
        json.at("epoch"),
        json.at("turn"),
        json.at("pending")};
+}
+
+void to_json(Json& json, const LossTrend& t) {
+  json = {{"since", t.since},     {"recent", t.recent}, {"best", t.best},
+          {"ceiling", t.ceiling}, {"risen", t.risen},   {"norms", t.norms}};
+}
+void from_json(const Json& json, LossTrend& t) {
+  t = {json.at("since"),   json.at("recent"), json.at("best"),
+       json.at("ceiling"), json.at("risen"),  json.value("norms", Json::array())};
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cursors, sequences, all, active)

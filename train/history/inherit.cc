@@ -34,4 +34,11 @@ std::vector<std::string> InheritedSettings(const Settings& settings) {
   return words;
 }
 
+Outset OutsetOf(const Settings& settings) {
+  const Candidates candidates = FindCandidates(settings).value_or(Candidates());
+  if (!candidates.own && !settings.checkpoint.with_optimizer) return {};
+  const auto first = FirstReadable(candidates);
+  return first ? Outset{first->second.progress.step, first->second.progress.tokens} : Outset();
+}
+
 }  // namespace lockstep

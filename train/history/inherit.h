@@ -12,4 +12,7 @@ namespace lockstep {
 // checkpoints. What cannot be read gives none; starting the run then tells why.
 std::vector<std::string> InheritedSettings(const Settings& settings);
 
+// Where the checkpoint stands that a launch would go on from.
+Outset OutsetOf(const Settings& settings);
+
 }  // namespace lockstep

@@ -49,9 +49,10 @@ StatusOr<RunHistory> BranchPast(const std::string& folder, const Manifest& manif
                                 const Job& job) {
   const Settings& s = job.settings;
   if (s.checkpoint.with_optimizer && manifest.progress.step >= s.run.steps) {
-    return BadInput("checkpoint.from is at step ", manifest.progress.step,
-                    ", so run.steps=", s.run.steps,
-                    " leaves nothing to do; raise it, or set checkpoint.with_optimizer=false");
+    return BadInput(
+        "checkpoint.from is at step ", manifest.progress.step, ", so ",
+        s.run.tokens ? Cat("run.tokens=", *s.run.tokens) : Cat("run.steps=", s.run.steps),
+        " leaves nothing to do; raise it, or set checkpoint.with_optimizer=false");
   }
   RunHistory history;
   if (!manifest.history.empty()) {

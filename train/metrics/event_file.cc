@@ -67,8 +67,8 @@ Status EventFile::Add(const nlohmann::ordered_json& line) {
   std::string summary;
   for (const auto& [name, value] : line.items()) {
     if (name != "step") summary += Scalar(name, value);
-    for (size_t i = 0; value.is_array() && i < value.size(); ++i)
-      summary += Scalar(Cat(name, "/", i), value[i]);
+    if (!value.is_structured()) continue;
+    for (const auto& [part, item] : value.items()) summary += Scalar(Cat(name, "/", part), item);
   }
   return Write(line["step"], Field(kSummary, summary));
 }

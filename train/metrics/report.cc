@@ -141,18 +141,25 @@ Line Report::LineOf(const StepRecord& record) {
     line.update({{"watts", *record.watts}, {"joules_per_token", *record.watts / tokens_per_s}});
   if (record.checked) line["checked"] = true;
   if (!record.slow.empty()) line["slow_ranks"] = NameSlowRanks(record);
-  if (record.result.skipped) line["skipped"] = true;
+  if (record.result.skipped || record.result.outlier) line["skipped"] = true;
+  if (record.result.outlier) line["outlier"] = true;
   return line;
 }
 
 Status Report::Step(const StepRecord& record) {
   const Line line = LineOf(record);
   PrintProgress(record, line["tokens_per_s"], line["mfu"]);
-  if (record.result.skipped) {
-    Print(Cat("step ", record.step, "  skipped: loss ", record.result.loss, ", grad norm ",
-              record.result.grad_norm));
+  if (line.contains("skipped")) {
+    Print(Cat("step ", record.step, "  skipped", record.result.outlier ? " as an outlier" : "",
+              ": loss ", record.result.loss, ", grad norm ", record.result.grad_norm));
   }
   return Record(line);
+}
+
+Status Report::PassedOver(const Position& now) {
+  if (!job_.settings.data.Skips(now.step + 1))
+    Print(Cat("step ", now.step, "  is the last that data.skip_steps passes over"));
+  return Record({{"step", now.step}, {"passed_over", true}, {"tokens", now.tokens}});
 }
 
 Line Report::NameSlowRanks(const StepRecord& record) {
@@ -201,10 +208,13 @@ Status Report::RolledBack(const Spike& spike, const Position& now) {
   return metrics_.Rewind(now.step, Stamped({{"step", now.step}, {"rolled_back", facts}}));
 }
 
-Status Report::Validation(int64_t step, const Loss& loss) {
-  Print(absl::StrFormat("step %d  validation loss %.4f over %d tokens", step, loss.mean(),
-                        loss.tokens));
-  return Record({{"step", step}, {"valid_loss", loss.mean()}, {"valid_tokens", loss.tokens}});
+Status Report::Validated(int64_t step, const Validation& validation) {
+  const Loss& loss = validation.loss;
+  Print(absl::StrFormat("step %d  validation loss %.4f over %d tokens%s", step, loss.mean(),
+                        loss.tokens, validation.InBitsPerByte()));
+  Line line = {{"step", step}, {"valid_loss", loss.mean()}, {"valid_tokens", loss.tokens}};
+  line.update(validation.Details("valid_"));
+  return Record(line);
 }
 
 Status Report::Save(const Saved& saved) {

@@ -10,7 +10,7 @@
 #include "train/metrics/event_file.h"
 #include "train/metrics/metrics_file.h"
 #include "train/setup.h"
-#include "train/trainer.h"
+#include "train/validate.h"
 
 namespace lockstep {
 
@@ -42,7 +42,9 @@ class Report {
   static StatusOr<Report> Open(const Job& job, const Setup& setup, const Inputs& inputs);
 
   Status Step(const StepRecord& record);
-  Status Validation(int64_t step, const Loss& loss);
+  // Records a step of data.skip_steps.
+  Status PassedOver(const Position& now);
+  Status Validated(int64_t step, const Validation& validation);
   Status Save(const Saved& saved);
   // Keeps the spike's batch, and the lines of the steps since `step`, in a folder that it returns.
   StatusOr<std::string> KeepEvidence(const Spike& spike, int64_t step);

@@ -1,8 +1,12 @@
-"""What lockstep does with text: the command `tokenize`, and `encode` and `decode` for `sample`."""
+"""What lockstep does with text: the command `tokenize`, and `encode` and `decode` for `sample` and `eval`.
+
+Those two take a tokenizer and a JSON file, whose text or lists of ids they replace with the answer.
+"""
 
 import json
 import signal
 import sys
+from pathlib import Path
 
 import convert
 from refusal import Refusal
@@ -12,12 +16,13 @@ from vocabulary import Vocabulary
 def run(command: str, *words: str) -> None:
     if command == "tokenize":
         convert.main(list(words))
-    elif command == "encode":
-        vocabulary = Vocabulary(words[0])
-        text = words[1].encode(errors="replace").decode()
-        print(json.dumps({"ids": vocabulary.opening + vocabulary.encode([text])[0]}))
+        return
+    vocabulary, exchange = Vocabulary(words[0]), Path(words[1])
+    request = json.loads(exchange.read_bytes())
+    if command == "encode":
+        exchange.write_text(json.dumps(vocabulary.opening + vocabulary.encode([request])[0]))
     else:
-        print(json.dumps({"text": Vocabulary(words[0]).decode([int(word) for word in words[1:]])}))
+        exchange.write_text(json.dumps([vocabulary.decode(ids) for ids in request]))
 
 
 def main() -> int:
