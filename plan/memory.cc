@@ -77,7 +77,7 @@ Program CompileToFit(Job& job, int rank, const Fabric& fabric, const ClusterSpec
   const std::array likely = {before - 1, before, before - 2, steps, most};
   Program best;
   while (enough - too_few > 1) {
-    const auto guess =
+    const auto* guess =
         std::ranges::find_if(likely, [&](int64_t n) { return n > too_few && n < enough; });
     steps = guess != likely.end() ? *guess : (too_few + enough) / 2;
     Program trial = Compile(job, rank).program;

@@ -33,7 +33,7 @@ StatusOr<Timeline> Timeline::Measured(const std::string& dir, const Json& setup)
   const double stage_ranks = parallel.contains("stage_ranks")
                                  ? NumberAt(parallel, "stage_ranks")
                                  : NumberAt(parallel, "tensor") * NumberAt(parallel, "context");
-  const auto schedule =
+  const auto* schedule =
       std::find(kScheduleNames.begin(), kScheduleNames.end(), TextAt(parallel, "schedule"));
   const bool deferred =
       DefersWeightGradients(static_cast<PipelineSchedule>(schedule - kScheduleNames.begin()));

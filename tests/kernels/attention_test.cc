@@ -337,10 +337,9 @@ TEST_P(Attention, EveryMaskOnTilesOf256) { CheckMasks({{256, 256}, {224, 224}, {
 // The other tests have so few tasks that each query head gets its own.
 TEST_P(Attention, TasksOfSeveralQueryHeads) {
   if (!fast()) GTEST_SKIP() << "only Hopper's backward pass has such tasks";
-  for (const auto& [sequences, heads] :
-       {std::pair{64, 8}, {32, 16}}) {  // unsplit, and split in two
+  for (const int heads : {8, 16}) {  // unsplit, and split in two
     ForWideRounds(1, [&](int) {
-      Problem p{.shape = {sequences, 128, heads, 4, {32}}};
+      Problem p{.shape = {512 / heads, 128, heads, 4, {32}}};
       Check(p, /*deterministic=*/false);
     });
   }

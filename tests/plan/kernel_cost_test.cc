@@ -60,7 +60,7 @@ TEST(PlannedDocuments, ShortenAStepAndItsFlopsOnlyIfTheyAreMasked) {
     const auto flops = [](const Plan& p) {
       return p.mfu() * 1e12 * p.spec.peak_tflops / p.tokens_per_s();
     };
-    EXPECT_NEAR(flops(whole) - flops(cut), (32768 / 2 - 1) * 3 * 4 * 2048.0, 1) << cluster;
+    EXPECT_NEAR(flops(whole) - flops(cut), (32768 / 2.0 - 1) * 3 * 4 * 2048.0, 1) << cluster;
   }
 }
 
