@@ -29,8 +29,9 @@ struct EvalRequest {
 StatusOr<std::string> BatchLines(const Settings& settings, const EvalRequest& request) {
   if (request.step == 0) return ReadText(ExpandHome(request.batch), kMaxBatchFileBytes);
   std::filesystem::path run = ExpandHome(settings.run.dir);
-  if (settings.checkpoint.from == settings.run.dir)  // the first word led to a checkpoint
-    run = std::filesystem::absolute(run).parent_path().parent_path();
+  if (const auto above = std::filesystem::absolute(run).parent_path();
+      settings.checkpoint.from == settings.run.dir && above.filename() == "checkpoints")
+    run = above.parent_path();
   if (Exists(run / "settings.toml")) return InspectStep({run}, request.step, /*json=*/true);
   return BadInput(
       "--step needs a run, or a checkpoint within one; for other weights, give --batch "
@@ -44,7 +45,7 @@ bool MoveTokens(Json& line, int64_t length, Batch& batch) {
     const Json list = std::exchange(line[key], nullptr);
     line.erase(key);
     const auto fits = [&](const Json& id) {
-      return id.is_number_integer() && InRange(id.get<int64_t>(), least, INT32_MAX);
+      return id.is_number_integer() && id >= least && id <= INT32_MAX;
     };
     if (!list.is_array() || !std::ranges::all_of(list, fits)) return false;
     to.insert(to.end(), list.begin(), list.end());

@@ -1,6 +1,7 @@
 #include <absl/strings/str_format.h>
 
 #include "cli/subcommands.h"
+#include "config/phases.h"
 #include "config/read_settings.h"
 #include "core/io/file.h"
 #include "core/json.h"
@@ -70,6 +71,20 @@ StatusOr<std::string> Measure(const Plan& plan, const PlanOptions& options) {
   return options.json ? Dump(json) : text;
 }
 
+// `first` is the plan of the settings as they are, over all steps.
+StatusOr<std::vector<Plan>> PlanEachPhase(Settings settings, const Plan& first) {
+  settings.data.global_batch = first.job.settings.data.global_batch;
+  LS_ASSIGN(const std::vector<Stretch> stretches, StretchesOf(settings));
+  std::vector<Plan> plans;
+  for (const Stretch& stretch : stretches) {
+    StatusOr<Plan> plan = plans.empty() ? first : PlanOf(stretch.settings);
+    LS_TRY(stretch.Within(plan.status()));
+    plan->job.settings.run.steps = stretch.last;
+    plans.push_back(*std::move(plan));
+  }
+  return plans;
+}
+
 StatusOr<std::string> PlanCommand(const PlanOptions& options) {
   LS_ASSIGN(const Settings settings, ReadSettings(options.settings));
   if (options.search) return Search(settings, options.json);
@@ -77,7 +92,10 @@ StatusOr<std::string> PlanCommand(const PlanOptions& options) {
             PlanOf(settings, options.trace.empty() ? Detail::kExact : Detail::kWithSpans));
   if (options.measure) return Measure(plan, options);
   if (!options.trace.empty()) LS_TRY(WriteTrace(options, PlanTrace(plan)));
-  if (options.program < 0) return options.json ? Dump(PlanJson(plan)) : PlanText(plan);
+  if (options.program < 0) {
+    LS_ASSIGN(const std::vector<Plan> plans, PlanEachPhase(settings, plan));
+    return options.json ? Dump(PhasesJson(plans)) : PhasesText(plans);
+  }
   if (options.program < plan.job.mesh.ranks())
     return ProgramText(Compile(plan.job, options.program).program);
   return BadInput("--program ", options.program, " is not among the ", plan.job.mesh.ranks(),

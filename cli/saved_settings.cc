@@ -23,6 +23,7 @@ StatusOr<Settings> SettingsOfCheckpoint(const std::string& path) {
   s.parallel = {};
   s.memory = {};
   s.eval = {};
+  s.phases = {};
   s.data.micro_batch = 1;
   s.data.DropRamp();
   return s;

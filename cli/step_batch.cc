@@ -1,12 +1,12 @@
 #include "cli/step_batch.h"
 
 #include "cli/saved_settings.h"
+#include "config/phases.h"
 #include "config/read_settings.h"
 #include "core/io/file.h"
 #include "data/file_layout.h"
 #include "data/inspect.h"
 #include "data/ledger.h"
-#include "parallel/layout/layout.h"
 #include "train/history/inherit.h"
 #include "train/history/migration.h"
 #include "train/inputs.h"
@@ -40,12 +40,8 @@ Status NameFilesAsKnown(const RunHistory& history, const Cursors& cursors,
   return OkStatus();
 }
 
-StatusOr<std::string> Replay(const Job& job, RunHistory history, Position at, int64_t step,
-                             bool json) {
-  const DataSettings& data = job.settings.data;
-  if (data.global_batch == 0)
-    return BadInput("--step needs data.global_batch, or the folder of a run that has started");
-  LS_TRY(CheckRamp(data, 1));
+// Opens the job's data, and moves the position's cursors over to it.
+StatusOr<Loader> LoaderAt(const Job& job, RunHistory& history, Position& at) {
   // The order of samples depends on no layout, so one rank will do.
   LS_ASSIGN(Loader loader, OpenLoader(job, /*training=*/true));
   LS_ASSIGN(Admission admission, Admit(loader.blend(), nullptr, history.files));
@@ -54,8 +50,23 @@ StatusOr<std::string> Replay(const Job& job, RunHistory history, Position at, in
     admission.sources[i].name = at.cursors.all[at.cursors.active[i]].source;
   Adopt(admission.sources, history.files, at.cursors);
   loader.Follow(at.cursors, history.files);
-  while (++at.step < step) loader.blend().Take(at.cursors, data.BatchAt(at.step));
-  return InspectBatch(loader, at.cursors, data.BatchAt(step), json);
+  return loader;
+}
+
+// The job's settings are those of the step after `at`.
+StatusOr<std::string> Replay(Job job, RunHistory history, Position at, int64_t step, bool json) {
+  if (job.settings.data.global_batch == 0)
+    return BadInput("--step needs data.global_batch, or the folder of a run that has started");
+  job.settings.run = {.steps = step, .seed = job.settings.run.seed, .outset = {at.step}};
+  LS_ASSIGN(const std::vector<Stretch> stretches, StretchesOf(job.settings));
+  for (auto stretch = stretches.begin();; ++stretch) {
+    job.settings = stretch->settings;
+    const DataSettings& data = job.settings.data;
+    LS_ASSIGN(const Loader loader, LoaderAt(job, history, at));
+    while (at.step < std::min(stretch->last, step - 1))
+      loader.blend().Take(at.cursors, data.BatchAt(++at.step));
+    if (stretch->last == step) return InspectBatch(loader, at.cursors, data.BatchAt(step), json);
+  }
 }
 
 }  // namespace
@@ -77,11 +88,14 @@ StatusOr<std::string> InspectStep(const Words& words, int64_t step, bool json) {
     LS_ASSIGN(Settings then, history->SettingsOf(step));
     LS_TRY(NameFilesAsKnown(*history, PositionBefore(*history, step).cursors, then.data.train));
     then.given.clear();
+    std::erase_if(then.phases,
+                  [&](const RecipePhase& p) { return p.from_step <= history->now.step; });
     LS_ASSIGN(
         job.settings,
         WithOverrides(then, {words.begin() + (names_run ? 1 : std::ssize(words)), words.end()}));
   }
   Position at = PositionBefore(*history, step);
+  job.settings = InPhaseOf(job.settings, at.step + 1);
   // A length that is given for a past step is the one that the step had, unknown to Lockstep 0.1.
   const int64_t length = job.settings.data.seq_len;
   if (names_run && step <= history->now.step && job.settings.Gives("data.seq_len")) {

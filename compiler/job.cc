@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "compiler/layer_costs.h"
+#include "config/phases.h"
 #include "core/portable.h"
 #include "parallel/layout/layout.h"
 #include "parallel/pipeline/balance.h"
@@ -52,13 +53,16 @@ Status ResolveOffload(Settings& s) {
 
 // The global batch must be known.
 Status ResolveSchedule(Settings& s) {
-  if (s.run.tokens) s.run.steps = s.data.StepReaching(*s.run.tokens, s.run.outset);
+  if (s.run.tokens) {
+    LS_ASSIGN(const std::vector<Stretch> stretches, StretchesOf(s));
+    s.run.steps = stretches.back().last;
+  }
   if (s.run.steps > INT32_MAX)
     return BadInput("run.tokens takes ", s.run.steps, " steps, and the limit is ", INT32_MAX);
-  if (s.optimizer.schedule != RateSchedule::kWsd &&
-      (s.optimizer.decay_steps || s.optimizer.decay_shape != DecayShape::kLinear)) {
-    return BadInput(s.optimizer.decay_steps ? "optimizer.decay_steps" : "optimizer.decay_shape",
-                    " needs optimizer.schedule=wsd");
+  if (s.Gives("optimizer.schedule") || s.optimizer.schedule == RateSchedule::kWsd)
+    return OkStatus();
+  for (const char* key : {"optimizer.decay_steps", "optimizer.decay_shape"}) {
+    if (s.Gives(key)) return BadInput(key, " needs optimizer.schedule=wsd");
   }
   return OkStatus();
 }

@@ -16,6 +16,7 @@ namespace {
 
 // Half of a file's limit, so that what a run adds to its settings can never pass that.
 constexpr int64_t kMaxStoredBytes = kMaxTomlBytes / 2;
+constexpr size_t kMaxPhases = 64;
 
 // Every setting that takes free text is a path, or a name in place of one.
 std::vector<std::string> PathsOf(const Key& key) {
@@ -137,8 +138,10 @@ class SettingsReader {
   Status Override(const std::string& name, const std::string& text) const {
     LS_ASSIGN(const Key* key, Find(name));
     const StatusOr<toml::table> parsed = ParseToml("v = " + text, name);
-    if (parsed.ok() && parsed->size() == 1 && IsMeantAsToml(*parsed->get("v"), key->field))
-      return Set(*key, *parsed->get("v"));
+    if (parsed.ok() && parsed->size() == 1 && IsMeantAsToml(*parsed->get("v"), key->field)) {
+      const toml::node& value = *parsed->get("v");
+      return HoldsPhases(name, value) ? Phases(value, name, false) : Set(*key, value);
+    }
     return Set(*key, toml::value(EscapeBytes(text)));
   }
 
@@ -154,12 +157,78 @@ class SettingsReader {
                bool doubts_bytes) const {
     for (const auto& [word, value] : table) {
       const std::string name = prefix + std::string(word.str());
-      LS_TRY(
-          value.is_table() && prefix.empty()
-              ? Table(*value.as_table(), name + ".", path, doubts_bytes)
-              : Within(Cat(path, ":", word.source().begin.line), Entry(name, value, doubts_bytes)));
+      if (HoldsPhases(name, value)) {
+        LS_TRY(Phases(value, path, doubts_bytes));
+      } else if (value.is_table() && prefix.empty()) {
+        LS_TRY(Table(*value.as_table(), name + ".", path, doubts_bytes));
+      } else {
+        LS_TRY(Within(Cat(path, ":", word.source().begin.line), Entry(name, value, doubts_bytes)));
+      }
     }
     return OkStatus();
+  }
+
+  std::vector<RecipePhase>* PhasesNamed(const std::string& name) const {
+    const auto key = std::ranges::find(keys_, name, &Key::name);
+    const auto* field =
+        key == keys_.end() ? nullptr : std::get_if<std::vector<RecipePhase>*>(&key->field);
+    return field == nullptr ? nullptr : *field;
+  }
+
+  bool HoldsPhases(const std::string& name, const toml::node& value) const {
+    const toml::array* list = value.as_array();
+    return PhasesNamed(name) != nullptr &&
+           (value.is_table() || (list != nullptr && (list->empty() || list->is_array_of_tables())));
+  }
+
+  // A phase from the first step sets its keys at once. A file's tables come in the order of their
+  // names, so `data` and `optimizer` have been read by then.
+  Status Phases(const toml::node& value, const std::string& path, bool doubts_bytes) const {
+    const toml::array* list = value.as_array();
+    if (list != nullptr && list->size() > kMaxPhases)
+      return BadInput(path, ": there are more than ", kMaxPhases, " phases");
+    given_.emplace_back("phase");
+    std::vector<RecipePhase>& phases = *PhasesNamed("phase");
+    phases.clear();
+    int64_t before = -1;
+    for (size_t i = 0; i < (list == nullptr ? 1 : list->size()); ++i) {
+      const toml::table& table = *(list == nullptr ? value : (*list)[i]).as_table();
+      LS_ASSIGN(RecipePhase phase, PhaseOf(table, path, doubts_bytes));
+      if (phase.from_step <= before) {
+        return BadInput(path, ":", table.source().begin.line,
+                        ": from_step must rise from phase to phase, but ", phase.from_step,
+                        " follows ", before);
+      }
+      before = phase.from_step;
+      if (phase.from_step <= 1) LS_TRY(Overrides(phase.words));
+      if (phase.from_step > 1) phases.push_back(std::move(phase));
+    }
+    return OkStatus();
+  }
+
+  static StatusOr<RecipePhase> PhaseOf(const toml::table& table, const std::string& path,
+                                       bool doubts_bytes) {
+    Settings own;
+    RecipePhase phase;
+    std::vector<Key> keys = Keys(own);
+    std::erase_if(keys, [](const Key& key) { return key.name == "phase"; });
+    keys.push_back({"from_step", &phase.from_step, ""});
+    const SettingsReader reader(keys, own.given);
+    LS_TRY(reader.Table(table, "", path, doubts_bytes));
+    const std::string place = Cat(path, ":", table.source().begin.line);
+    LS_TRY(Within(place, reader.CheckNoneIsReplaced()));
+    LS_TRY(Within(place, reader.CheckPaths()));
+    if (!own.Gives("from_step")) return BadInput(place, ": a phase needs a from_step");
+    for (const Key& key : keys) {
+      if (key.name == "from_step" || !own.Gives(key.name.c_str())) continue;
+      const bool may = key.name.starts_with("data.") || key.name.starts_with("optimizer.");
+      if (!may || key.name == "optimizer.name") {
+        return BadInput(place, ": a phase cannot set ", key.name,
+                        "; it takes the keys of data and optimizer, except optimizer.name");
+      }
+      phase.words.push_back(key.name + "=" + key.Value());
+    }
+    return phase;
   }
 
   std::vector<Key> keys_;

@@ -157,6 +157,10 @@ class Reader {
     }
     return OkStatus();
   }
+  // Phases hold other keys, so whoever reads those reads them.
+  static Status Read(const toml::node& /*node*/, std::vector<RecipePhase>* /*field*/) {
+    return BadInput("must list tables, such as [{from_step = 100, optimizer.lr = 1e-4}]");
+  }
   // A pair alone is a list of one, and a step alone could be mistaken for half of a pair.
   Status Read(const toml::node& node, std::vector<StepRange>* field) const {
     field->clear();

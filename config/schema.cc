@@ -227,6 +227,10 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
        "The share of the steps over which `wsd` decays.", kFraction, &s.decay_steps},
       {"optimizer.decay_steps", &s.decay_steps,
        "In place of `optimizer.decay_fraction`: the last steps, over which `wsd` decays."},
+      {"optimizer.decay_until", &s.decay_until,
+       "The step at which `cosine` or `wsd` reaches its final rate, as at the end of a phase. At "
+       "0, "
+       "or if the warmup ends no earlier, it is the run's last."},
       {"optimizer.decay_shape", Choice(&s.decay_shape, {"linear", "sqrt", "cosine"}),
        "How `wsd` decays. `sqrt` is 1 - sqrt(x), where x is the share of the decay that is done."},
   };
@@ -414,6 +418,9 @@ std::vector<Key> Keys(Settings& s) {
         CheckpointKeys(s.checkpoint), GuardKeys(s.guard), PlanKeys(s.plan)}) {
     keys.insert(keys.end(), group.begin(), group.end());
   }
+  keys.push_back({"phase", &s.phases,
+                  "A list of tables. From its `from_step` on, each replaces `data.*` and "
+                  "`optimizer.*` keys, also those of the command line."});
   return keys;
 }
 

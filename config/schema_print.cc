@@ -31,6 +31,18 @@ std::string Toml(const std::optional<T>& value) {
 
 std::string Toml(const std::string& text) { return QuoteToml(text); }
 
+std::vector<std::string> EntriesOf(const RecipePhase& phase) {
+  std::vector<std::string> entries = {Cat("from_step = ", phase.from_step)};
+  for (const std::string& word : phase.words) {
+    const size_t equals = word.find('=');
+    entries.push_back(
+        Cat(word.substr(0, equals), " = ",
+            equals + 1 == word.size() ? Toml(std::string()) : word.substr(equals + 1)));
+  }
+  return entries;
+}
+
+std::string Toml(const RecipePhase& phase) { return Cat("{", Join(EntriesOf(phase)), "}"); }
 std::string Toml(const StepRange& range) { return Cat("[", Join(range), "]"); }
 
 template <class T>
@@ -90,6 +102,11 @@ std::string ToToml(const std::vector<Key>& keys) {
   std::string text;
   std::string table;
   for (const Key& key : keys) {
+    if (const auto* phases = std::get_if<std::vector<RecipePhase>*>(&key.field)) {
+      for (const RecipePhase& phase : **phases)
+        text += Cat("\n[[", key.name, "]]\n", Join(EntriesOf(phase), "\n"), "\n");
+      continue;
+    }
     const size_t dot = key.name.find('.');
     if (key.name.substr(0, dot) != table) {
       table = key.name.substr(0, dot);

@@ -35,7 +35,7 @@ struct RunSettings {
   int64_t threads = 0;
   std::string save_gradients;
   bool profile = false;
-  Outset outset;  // not a key: from where `tokens` is turned into `steps`
+  Outset outset;  // not a key: from where tokens are counted, and phases followed
 };
 
 struct ModelSettings {
@@ -160,6 +160,7 @@ struct OptimizerSettings {
   double final_lr_ratio = 0.1;
   double decay_fraction = 0.2;
   std::optional<int64_t> decay_steps;
+  int64_t decay_until = 0;
   DecayShape decay_shape = DecayShape::kLinear;
 };
 
@@ -238,6 +239,14 @@ struct PlanSettings {
   double restart_minutes = 10;
 };
 
+// What a recipe changes from a step on.
+struct RecipePhase {
+  bool operator==(const RecipePhase&) const = default;
+
+  int64_t from_step = 0;
+  std::vector<std::string> words;  // key=value, with values as Key::Value gives them
+};
+
 struct Settings {
   // Whether a file or the command line named the key, even with its default value.
   bool Gives(const char* key) const { return std::ranges::count(given, key) > 0; }
@@ -253,7 +262,10 @@ struct Settings {
   CheckpointSettings checkpoint;
   GuardSettings guard;
   PlanSettings plan;
+  std::vector<RecipePhase> phases;  // in order, from step 2 on
+  // Not keys: the keys that were named, and the words that undo the phases which are applied.
   std::vector<std::string> given;
+  std::vector<std::string> before_phases;
 };
 
 }  // namespace lockstep

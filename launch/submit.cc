@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "checkpoint/checkpoint_dir.h"
+#include "config/phases.h"
 #include "config/read_settings.h"
 #include "core/io/file.h"
 #include "plan/search.h"
@@ -26,7 +27,7 @@ Status CheckRun(Job job) {
   LS_ASSIGN(const Inputs inputs, Inputs::Open(job));
   std::string& source = job.settings.checkpoint.from;
   if (!source.empty() && !FindCheckpoint(source).ok()) source.clear();
-  return CheckResumePoint(job, inputs);
+  return PreviewResumePoint(job, inputs).status();
 }
 
 // Without plan.cluster the GPUs are unknown, and only a job that the largest could not hold is
@@ -51,10 +52,20 @@ Status CheckFits(const Job& job) {
       "; `lockstep plan --search` with plan.gpus=", job.mesh.ranks(), " lists the layouts that do");
 }
 
+StatusOr<Job> JobThatFits(const Settings& settings, const Model& model, const Hardware& hardware) {
+  if (settings.parallel.automatic) {
+    LS_ASSIGN(const ClusterSpec spec, ClusterOf(settings));
+    LS_ASSIGN(const auto plans, SearchLayouts(settings, model, hardware, spec));
+    return plans[0].job;
+  }
+  LS_ASSIGN(Job job, ResolveJob(settings, model, hardware));
+  LS_TRY(CheckFits(job));
+  return job;
+}
+
 // Checks all that can be known without the nodes.
 Status CheckJob(const Settings& asked, const SubmitOptions& o) {
-  LS_ASSIGN(Settings settings, WithOverrides(asked, InheritedSettings(asked)));
-  settings.run.outset = OutsetOf(settings);
+  LS_ASSIGN(Settings settings, SettingsOfNextLaunch(asked));
   const bool cuda = o.gpus_per_node > 0 && settings.run.device != DeviceChoice::kCpu;
   if (cuda && o.RanksPerNode() > o.gpus_per_node)
     return BadInput(
@@ -62,13 +73,11 @@ Status CheckJob(const Settings& asked, const SubmitOptions& o) {
   LS_ASSIGN(const Model model, ResolveModel(settings.model));
   const Hardware hardware = {Target(cuda ? DeviceKind::kCuda : DeviceKind::kCpu),
                              o.nodes * o.RanksPerNode(), o.RanksPerNode()};
-  if (settings.parallel.automatic) {
-    LS_ASSIGN(const ClusterSpec spec, ClusterOf(settings));
-    LS_ASSIGN(const auto plans, SearchLayouts(settings, model, hardware, spec));
-    return CheckRun(plans[0].job);
-  }
-  LS_ASSIGN(const Job job, ResolveJob(settings, model, hardware));
-  LS_TRY(CheckFits(job));
+  LS_ASSIGN(const Job job, JobThatFits(settings, model, hardware));
+  settings.data.global_batch = job.settings.data.global_batch;
+  LS_ASSIGN(const std::vector<Stretch> stretches, StretchesOf(settings));
+  for (const Stretch& stretch : std::span(stretches).subspan(1))
+    LS_TRY(stretch.Within(JobThatFits(stretch.settings, model, hardware).status()));
   return CheckRun(job);
 }
 

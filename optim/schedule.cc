@@ -18,6 +18,7 @@ double Decayed(DecayShape shape, double height, double gone) {
 double Height(const OptimizerSettings& optimizer, int64_t step, int64_t steps,
               const ScheduleAnchor& anchor) {
   if (step <= optimizer.warmup_steps || optimizer.schedule == RateSchedule::kConstant) return 1;
+  if (optimizer.decay_until > optimizer.warmup_steps) steps = optimizer.decay_until;
   const bool cosine = optimizer.schedule == RateSchedule::kCosine;
   const int64_t decay_steps = optimizer.decay_steps.value_or(
       std::llround(optimizer.decay_fraction * static_cast<double>(steps)));
@@ -25,6 +26,7 @@ double Height(const OptimizerSettings& optimizer, int64_t step, int64_t steps,
   const auto start = std::max<int64_t>({optimizer.warmup_steps, stable, anchor.step, 1});
   const double height = optimizer.warmup_steps > anchor.step ? 1 : anchor.height;
   if (step <= start) return height;
+  if (step >= steps) return 0;
   return Decayed(cosine ? DecayShape::kCosine : optimizer.decay_shape, height,
                  static_cast<double>(step - start) / static_cast<double>(steps - start));
 }

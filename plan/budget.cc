@@ -11,8 +11,9 @@ namespace {
 constexpr double kForwardShare = 1.0 / 3;    // of a step's FLOPs
 constexpr double kMostFailuresPerSave = 30;  // beyond which no job ever finishes
 
-double TimesIn(int64_t steps, int64_t every) {
-  return every > 0 ? std::floor(static_cast<double>(steps) / static_cast<double>(every)) : 0;
+double TimesIn(const RunSettings& run, int64_t every) {
+  const int64_t times = every > 0 ? (run.steps / every) - (run.outset.step / every) : 0;
+  return static_cast<double>(times);
 }
 
 void CountState(const Job& job, Budget& budget) {
@@ -34,8 +35,7 @@ void CountState(const Job& job, Budget& budget) {
 // A save comes with each multiple of a number of steps, and after a time without one.
 double CountSaves(const Settings& s, double seconds) {
   const CheckpointSettings& c = s.checkpoint;
-  const double by_steps =
-      std::max(TimesIn(s.run.steps, c.every), TimesIn(s.run.steps, c.milestone));
+  const double by_steps = std::max(TimesIn(s.run, c.every), TimesIn(s.run, c.milestone));
   if (c.Minutes() == 0) return c.every + c.milestone > 0 ? std::max(by_steps, 1.0) : 0;
   const double periods = std::max(by_steps, 1.0);
   return periods * std::ceil(seconds / periods / (60 * c.Minutes()));
@@ -49,11 +49,11 @@ Budget Budget::Of(const Plan& plan) {
   Budget b;
   CountState(plan.job, b);
   b.steps_s = plan.tokens() / plan.tokens_per_s();
-  b.checks_s = TimesIn(s.run.steps, s.guard.check_every) * plan.step_s;
+  b.checks_s = TimesIn(s.run, s.guard.check_every) * plan.step_s;
   if (s.data.Validates()) {
     const int64_t batches = s.eval.batches.value_or(CeilDiv(s.eval.sequences, s.data.global_batch));
-    b.validations_s = std::max(TimesIn(s.run.steps, s.eval.every), 1.0) *
-                      static_cast<double>(batches) * kForwardShare * plan.step_s;
+    b.validations_s = std::max(TimesIn(s.run, s.eval.every), 1.0) * static_cast<double>(batches) *
+                      kForwardShare * plan.step_s;
   }
 
   const auto bytes = static_cast<double>(b.checkpoint_bytes);
@@ -61,7 +61,7 @@ Budget Budget::Of(const Plan& plan) {
   const double saves = CountSaves(s, work_s);
   // A save is whole before the one that it replaces goes.
   const double kept =
-      static_cast<double>(s.checkpoint.keep) + 1 + TimesIn(s.run.steps, s.checkpoint.milestone);
+      static_cast<double>(s.checkpoint.keep) + 1 + TimesIn(s.run, s.checkpoint.milestone);
   b.storage_bytes = bytes * (s.checkpoint.keep > 0 ? std::min(saves, kept) : saves);
   b.write_s = bytes / (1e9 * s.plan.storage_gb_s);
   if (saves > 0) {

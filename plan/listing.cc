@@ -98,7 +98,7 @@ std::string PlanText(const Plan& plan) {
               HumanBytes(plan.sent.between_nodes), " between them, by all ranks in a step"),
           StrFormat("speed    %s tokens/s, MFU %.1f%%", HumanCount(plan.tokens_per_s()),
                     100 * plan.mfu()),
-          StrFormat("run      %d steps, %s tokens: %.3g days, %s GPU-hours", s.run.steps,
+          StrFormat("run      %d steps, %s tokens: %.3g days, %s GPU-hours", plan.steps(),
                     HumanCount(plan.tokens()), plan.days(), HumanCount(plan.gpu_hours())),
           BudgetText(budget, job.mesh.ranks())},
       "\n");
@@ -150,6 +150,47 @@ nlohmann::ordered_json PlanJson(const Plan& plan) {
     json["stages"].push_back(row);
   }
   return json;
+}
+
+std::string PhasesText(const std::vector<Plan>& plans) {
+  if (plans.size() == 1) return PlanText(plans[0]);
+  std::string text;
+  for (const Plan& plan : plans) {
+    const RunSettings& run = plan.job.settings.run;
+    text += Cat("phase    steps ", run.outset.step + 1, " to ", run.steps, "\n", PlanText(plan),
+                "\n\n");
+  }
+  const nlohmann::ordered_json all = PhasesJson(plans);
+  const double seconds = all["total_s"];
+  return text + StrFormat("recipe   %s: %s tokens in %.3g days, %s GPU-hours: goodput %.1f%%",
+                          all["fits"] ? "fits" : "DOES NOT FIT", HumanCount(all["tokens"]),
+                          seconds / 86400, HumanCount(seconds / 3600 * plans[0].job.mesh.ranks()),
+                          100 * all["goodput"].get<double>());
+}
+
+nlohmann::ordered_json PhasesJson(const std::vector<Plan>& plans) {
+  nlohmann::ordered_json all = PlanJson(plans[0]);
+  if (plans.size() == 1) return all;
+  for (const Plan& plan : plans) {
+    nlohmann::ordered_json& own = all["phases"].emplace_back(PlanJson(plan));
+    own["from_step"] = plan.job.settings.run.outset.step + 1;
+  }
+  for (const char* sum : {"tokens", "flops", "days", "gpu_hours", "saves_s", "validations_s",
+                          "checks_s", "failures", "failures_s", "total_s"}) {
+    double total = 0;
+    for (const nlohmann::ordered_json& phase : all["phases"]) total += phase[sum].get<double>();
+    all[sum] = total;
+  }
+  all["fits"] = std::ranges::all_of(plans, &Plan::fits);
+  all["goodput"] = 86400 * all["days"].get<double>() / all["total_s"].get<double>();
+  // Each phase leaves its milestones and its last checkpoint.
+  const Settings& last = plans.back().job.settings;
+  const int64_t every = last.checkpoint.milestone;
+  const int64_t earlier = std::ssize(plans) - 1 + (every > 0 ? last.run.outset.step / every : 0);
+  const Budget budget = Budget::Of(plans.back());
+  all["storage_bytes"] =
+      budget.storage_bytes + static_cast<double>(earlier * budget.checkpoint_bytes);
+  return all;
 }
 
 std::string PlanTrace(const Plan& plan) {

@@ -11,6 +11,9 @@ namespace lockstep {
 
 std::string PlanText(const Plan& plan);
 nlohmann::ordered_json PlanJson(const Plan& plan);
+// The same for a plan of each phase of a recipe, with their sums.
+std::string PhasesText(const std::vector<Plan>& plans);
+nlohmann::ordered_json PhasesJson(const std::vector<Plan>& plans);
 // The simulated step as a Chrome trace. The plan must have its spans.
 std::string PlanTrace(const Plan& plan);
 

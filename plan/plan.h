@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "config/phases.h"
 #include "plan/kernel_cost.h"
 #include "plan/memory.h"
 #include "runtime/trace.h"
@@ -23,10 +24,10 @@ struct Plan {
   double mfu() const {
     return tokens_per_s() * LikelyFlopsPerToken(job) / (1e12 * spec.peak_tflops * job.mesh.ranks());
   }
-  // The tokens of the whole run.
+  // Of the run, from its outset on.
+  int64_t steps() const { return job.settings.run.steps - job.settings.run.outset.step; }
   double tokens() const {
-    return static_cast<double>(job.settings.data.SequencesUpTo(job.settings.run.steps)) *
-           static_cast<double>(job.settings.data.seq_len);
+    return TokensBetween(job.settings, job.settings.run.outset.step, job.settings.run.steps);
   }
   double days() const { return tokens() / tokens_per_s() / 86400; }
   double gpu_hours() const { return 24 * days() * job.mesh.ranks(); }

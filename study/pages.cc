@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "config/phases.h"
 #include "config/read_settings.h"
 #include "core/io/file.h"
 #include "plan/search.h"
@@ -52,11 +53,12 @@ std::string Summary(const History& run) {
 
 StatusOr<Plan> PlanOfRun(const std::string& dir, const Json& setup) {
   LS_ASSIGN(
-      const Settings settings,
+      const Settings recipe,
       ReadSettings({dir + "/settings.toml", Cat("plan.gpus=", std::fixed, NumberAt(setup, "ranks")),
                     Cat("parallel.ranks_per_node=", std::fixed,
                         NumberAt(setup.value("parallel", Json()), "ranks_per_node"))}));
-  return PlanOf(settings, Detail::kWithSpans);
+  const double before = NumberAt(setup.value("start", Json()), "step");
+  return PlanOf(InPhaseOf(recipe, before > 0 ? std::llround(before) + 1 : 1), Detail::kWithSpans);
 }
 
 // The step's figures: measured if the run was profiled, and simulated if it can be planned.

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "config/phases.h"
 #include "config/read_settings.h"
 #include "core/io/file.h"
 #include "study/history.h"
@@ -29,20 +30,16 @@ double SecondsLeft(const History& history, const Settings& settings) {
   if (span < 1) return NAN;
   const History::Step& last = history.steps.back();
   const History::Step& first = history.steps.end()[-1 - span];
-  const DataSettings& data = settings.data;
-  const int64_t sequences = data.SequencesUpTo(LastStep(settings.run)) -
-                            data.SequencesUpTo(static_cast<int64_t>(last.step));
-  return static_cast<double>(sequences * data.seq_len) * (last.time - first.time) /
-         (last.tokens - first.tokens);
+  return TokensBetween(settings, static_cast<int64_t>(last.step), LastStep(settings.run)) *
+         (last.time - first.time) / (last.tokens - first.tokens);
 }
 
 StatusOr<Facts> FactsOf(const std::string& dir) {
   const std::string holder = RunFolder::Holder(dir);
   LS_ASSIGN(const History history, History::Read(dir));
   LS_ASSIGN(Settings settings, ReadSettings({dir + "/settings.toml"}));
-  if (const auto recorded = RunHistory::Read(dir).value_or(std::nullopt);
-      recorded && settings.run.tokens) {
-    LS_ASSIGN(settings, recorded->SettingsOf());  // which has the steps that those tokens take
+  if (const auto recorded = RunHistory::Read(dir).value_or(std::nullopt); recorded) {
+    LS_ASSIGN(settings, recorded->SettingsOf());  // with run.tokens and phases resolved
   }
   LS_ASSIGN(const std::vector<int64_t> saves, CheckpointDir(dir).Steps());
   const std::optional<Ending> ending = Ending::Read(dir);

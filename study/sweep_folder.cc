@@ -10,6 +10,7 @@
 
 #include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/manifest.h"
+#include "config/phases.h"
 #include "core/hash.h"
 #include "core/io/file.h"
 #include "data/file_list.h"
@@ -54,6 +55,15 @@ void AddModel(const std::string& folder, bool with_weights, Paths& paths) {
   paths.insert(paths.end(), own.begin(), own.end());
 }
 
+Status AddSources(const DataSettings& data, Paths& paths) {
+  for (const auto* blend : {&data.train, &data.valid}) {
+    for (const Source& source : *blend) {
+      for (const std::string& pattern : source.paths) LS_TRY(AddData(pattern, paths));
+    }
+  }
+  return OkStatus();
+}
+
 // The data, the model's folder, checkpoint.from, and for a plan, the cluster's file.
 StatusOr<Paths> FilesOf(const Settings& s, bool simulated) {
   Paths paths;
@@ -66,11 +76,9 @@ StatusOr<Paths> FilesOf(const Settings& s, bool simulated) {
     if (Exists(cluster)) paths.push_back(cluster);
     return paths;
   }
-  for (const auto* blend : {&s.data.train, &s.data.valid}) {
-    for (const Source& source : *blend) {
-      for (const std::string& pattern : source.paths) LS_TRY(AddData(pattern, paths));
-    }
-  }
+  LS_TRY(AddSources(s.data, paths));
+  for (const RecipePhase& phase : s.phases)
+    LS_TRY(AddSources(InPhaseOf(s, phase.from_step).data, paths));
   if (!s.checkpoint.from.empty()) {  // whose index holds the checksums of all else
     LS_ASSIGN(const std::string checkpoint, FindCheckpoint(s.checkpoint.from));
     paths.push_back(IndexPath(checkpoint));

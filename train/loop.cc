@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "config/phases.h"
 #include "core/io/file.h"
 #include "data/inspect.h"
 #include "train/guards/integrity.h"
@@ -22,16 +23,18 @@ class Steps {
         s_(trainer_.job().settings),
         now_(run.history.now),
         launch_(now_),
+        phase_end_(EndOfPhase(s_, now_.step + 1)),
         integrity_(trainer_, world_),
         stragglers_(trainer_, world_),
         power_(run.cluster),
         flops_(trainer_.job()) {}
 
   StatusOr<Ending> TakeAll() {
-    const int64_t last = LastStep(s_.run);
+    const int64_t last = std::min(LastStep(s_.run), phase_end_);
     const int64_t profiled = s_.run.profile ? std::min(now_.step + 5, last) : 0;
     ArmGuards();
-    while (now_.step < last && stop_.empty()) {
+    // A rollback may lead into an earlier phase.
+    while (now_.step < last && EndOfPhase(s_, now_.step + 1) == phase_end_ && stop_.empty()) {
       if (s_.data.Skips(now_.step + 1)) {
         LS_TRY(PassOver());
         continue;
@@ -141,13 +144,14 @@ class Steps {
 
   // Does what is due between steps.
   Status ValidateAndSave(bool skipped) {
-    const bool due =
-        now_.step == s_.run.steps || (s_.eval.every > 0 && now_.step % s_.eval.every == 0);
+    const bool ends_phase = now_.step == phase_end_ && now_.step < s_.run.steps;
+    const bool due = ends_phase || now_.step == s_.run.steps ||
+                     (s_.eval.every > 0 && now_.step % s_.eval.every == 0);
     const StatusOr<double> valid_loss = run_.validator && due ? Validate() : 0;
     if (!valid_loss.ok()) return SaveAndFail(valid_loss.status());
     const bool stopping = AskedToStop();
     run_.watchdog.EnterSlow(Cat("saving after step ", now_.step));
-    if (const Status saved = run_.saves.AfterStep(stopping, skipped); !saved.ok())
+    if (const Status saved = run_.saves.AfterStep(stopping || ends_phase, skipped); !saved.ok())
       return world_.Agree(run_.folder.Check()).ok() ? saved : SaveAndFail(saved);
     if (now_.step < LastStep(s_.run) || skipped || std::isfinite(*valid_loss)) return OkStatus();
     return Diverged(Cat("after the last step the validation loss is ", *valid_loss));
@@ -251,6 +255,7 @@ class Steps {
   const Settings& s_;
   Position& now_;
   Position launch_;
+  int64_t phase_end_;
   Integrity integrity_;
   StragglerDetector stragglers_;
   Power power_;

@@ -22,7 +22,7 @@ struct Run {
   std::optional<Report>& report;
 };
 
-// Trains from where the history stands. Collective.
+// Trains from where the history stands, and is done at the end of that phase. Collective.
 StatusOr<Ending> Loop(const Run& run);
 
 }  // namespace lockstep

@@ -113,6 +113,7 @@ StatusOr<ResumePoint> Vet(const Candidates& candidates, const std::string& folde
                                                history.now.step));
   }
   LS_ASSIGN(resume_point.tokenizer, ChooseTokenizer(job, inputs, folder, manifest, candidates.own));
+  LS_ASSIGN(resume_point.forecast, Forecast::Of(job, inputs, history, resume_point.tokenizer));
   return resume_point;
 }
 
@@ -143,11 +144,11 @@ StatusOr<ResumePoint> Begin(Trainer& trainer, Inputs& inputs, const World& world
   return resume_point;
 }
 
-Status CheckResumePoint(const Job& job, const Inputs& inputs) {
+StatusOr<ResumePoint> PreviewResumePoint(const Job& job, const Inputs& inputs) {
   LS_ASSIGN(const Candidates candidates, FindCandidates(job.settings));
   if (const auto first = FirstReadable(candidates))
-    return Vet(candidates, first->first, &first->second, job, inputs).status();
-  return Vet({}, "", nullptr, job, inputs).status();
+    return Vet(candidates, first->first, &first->second, job, inputs);
+  return Vet({}, "", nullptr, job, inputs);
 }
 
 Status GoBack(Trainer& trainer, RunHistory& history, const World& world) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "checkpoint/pin.h"
+#include "train/forecast.h"
 #include "train/history/changes.h"
 #include "train/trainer.h"
 
@@ -16,14 +17,15 @@ struct ResumePoint {
   // Only on the root.
   Amendment amendment;
   std::map<std::string, std::string> tokenizer;
+  Forecast forecast;
 };
 
 // From the run's newest whole checkpoint; else from checkpoint.from; else from the model's own or
 // random weights. It refuses what the run may not change, and prepares the inputs to read on.
 StatusOr<ResumePoint> Begin(Trainer& trainer, Inputs& inputs, const World& world);
 
-// The refusals of Begin that need no ranks and no weights, for a job that is about to be queued.
-Status CheckResumePoint(const Job& job, const Inputs& inputs);
+// What Begin would find or refuse, as far as that needs no ranks and no weights.
+StatusOr<ResumePoint> PreviewResumePoint(const Job& job, const Inputs& inputs);
 
 // Goes back to the newest whole checkpoint, or to the run's origin, and adds that stage to the
 // history. Reading goes on where it is.

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "config/schema.h"
+#include "config/read_settings.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "data/adopt.h"
@@ -41,8 +41,7 @@ std::string FormatsOf(const Corpus& corpus) {
 }
 
 // Prints each source, with the epochs that it will have given by the run's last step.
-void PrintSources(const Settings& s, const Position& now, const Inputs& inputs) {
-  const int64_t sequences = s.data.SequencesUpTo(s.run.steps) - s.data.SequencesUpTo(now.step);
+void PrintSources(const Forecast& forecast, const Inputs& inputs) {
   const auto print = [](const char* label, const Blend::Part& part, const std::string& epochs) {
     Print(absl::StrFormat("%-8s%s: %.3g%%%s", label, part.name, 100 * part.share,
                           part.corpus.synthetic()
@@ -50,16 +49,24 @@ void PrintSources(const Settings& s, const Position& now, const Inputs& inputs) 
                               : Cat("; ", HumanCount(static_cast<double>(part.corpus.size())),
                                     " tokens", epochs, "; ", FormatsOf(part.corpus))));
   };
-  for (size_t i = 0; const Blend::Part& part : inputs.train.blend().parts()) {
-    const auto done = static_cast<double>(now.cursors.all[now.cursors.active[i++]].tokens);
-    const double ahead =
-        part.share * static_cast<double>(sequences) * static_cast<double>(s.data.seq_len);
-    print("data", part,
-          absl::StrFormat(", %.3g epochs by the end",
-                          (done + ahead) / static_cast<double>(part.corpus.size())));
+  for (const Blend::Part& part : inputs.train.blend().parts())
+    print("data", part, absl::StrFormat(", %.3g epochs by the end", forecast.EpochsOf(part.name)));
+  if (inputs.valid) {
+    for (const Blend::Part& part : inputs.valid->blend().parts()) print("valid", part, "");
   }
-  if (!inputs.valid) return;
-  for (const Blend::Part& part : inputs.valid->blend().parts()) print("valid", part, "");
+  if (forecast.has_phases()) Print("tokens by phase:\n" + forecast.Table());
+}
+
+void PrintPhases(const Settings& s) {
+  for (const RecipePhase& phase : s.phases) {
+    Print(Cat("phase   from step ", phase.from_step, ": ",
+              AsUtf8(Join(phase.words, " ").substr(0, 400))));
+    const int64_t warmup = WithOverrides({}, phase.words)->optimizer.warmup_steps;
+    if (warmup == 0 || warmup >= phase.from_step) continue;
+    Log(Cat("warning: optimizer.warmup_steps counts from the run's start, so the phase from step ",
+            phase.from_step, " has no warmup; for one of ", warmup, " steps, set ",
+            phase.from_step - 1 + warmup));
+  }
 }
 
 void PrintChanges(const Amendment& amendment) {
@@ -200,7 +207,8 @@ void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs) {
             s.data.micro_batch));
   if (!s.data.ramp.empty())
     Print(Cat("ramp    batches of ", Join(s.data.ramp), " until steps ", Join(s.data.ramp_until)));
-  PrintSources(s, setup.resume_point->history.now, inputs);
+  PrintPhases(s);
+  PrintSources(setup.resume_point->forecast, inputs);
   PrintChanges(setup.resume_point->amendment);
   Print(Cat("folder  ", s.run.dir));
 }

@@ -3,6 +3,7 @@
 #include <absl/strings/str_split.h>
 
 #include "checkpoint/restore.h"
+#include "config/phases.h"
 #include "config/read_settings.h"
 #include "core/bytes.h"
 #include "core/log.h"
@@ -65,48 +66,60 @@ bool FitOnAll(const ClusterSpec& spec, const World& world, Job& job) {
 }
 
 // Connects the job's groups, and puts the memory that they leave in the place of their prices.
-Status ConnectAndMeasure(Start& start, ClusterSpec& spec) {
-  const World& world = start.cluster.world;
-  Job brief = start.job;  // which has the same messages, and compiles sooner
+Status ConnectAndMeasure(const Cluster& cluster, const Job& job, Connections& connections,
+                         ClusterSpec& spec) {
+  const World& world = cluster.world;
+  Job brief = job;  // which has the same messages, and compiles sooner
   brief.settings.data.global_batch = brief.mesh.data * brief.settings.data.micro_batch;
-  start.connections = std::make_shared<Connections>(*start.cluster.device);
-  LS_TRY(start.connections->Connect(Compile(brief, world.rank()).program, world));
-  spec.memory_gib = LeastFreeGib(start.cluster);
+  LS_TRY(connections.Connect(Compile(brief, world.rank()).program, world));
+  spec.memory_gib = LeastFreeGib(cluster);
   spec.group_gib = spec.within.peer_gib = spec.between.peer_gib = 0;
   return OkStatus();
 }
 
 // Resolves the job on these ranks, with what was `auto` decided by the cluster's figures and the
-// memory that is free. Collective.
-Status ChooseJob(Settings settings, const Model& model, bool connects, Start& start) {
-  const World& world = start.cluster.world;
-  const Hardware hardware = {start.cluster.device->target(), world.size(),
-                             start.cluster.ranks_per_node};
+// memory that is free. If that takes connections, it makes them where `connections` points, unless
+// that is null. Collective.
+StatusOr<Job> ChooseJob(Settings settings, const Model& model, const Cluster& cluster,
+                        std::shared_ptr<Connections>* connections) {
+  const World& world = cluster.world;
+  const Hardware hardware = {cluster.device->target(), world.size(), cluster.ranks_per_node};
   if (settings.parallel.automatic) {
-    LS_ASSIGN(const ClusterSpec spec, SpecOf(start.cluster, settings.plan.cluster));
+    LS_ASSIGN(const ClusterSpec spec, SpecOf(cluster, settings.plan.cluster));
     LS_ASSIGN(settings, WithBestLayout(settings, model, hardware, spec, world));
     settings.memory.recompute = Recompute::kAuto;  // less may be free than the search took to be
   }
-  Job& job = start.job;
-  LS_ASSIGN(job, world.Agree(ResolveJob(settings, model, hardware)));
+  LS_ASSIGN(Job job, world.Agree(ResolveJob(settings, model, hardware)));
   const bool recomputes_to_fit = settings.memory.recompute == Recompute::kAuto;
-  if (!recomputes_to_fit && settings.memory.offload.empty() && !HasOverlapChoice(job))
-    return OkStatus();
+  if (!recomputes_to_fit && settings.memory.offload.empty() && !HasOverlapChoice(job)) return job;
 
-  LS_ASSIGN(ClusterSpec spec, SpecOf(start.cluster, settings.plan.cluster));
+  LS_ASSIGN(ClusterSpec spec, SpecOf(cluster, settings.plan.cluster));
   ChooseUpdatePlace(spec, job);
   UpdatePlace& place = job.settings.memory.update_on;
   place = static_cast<UpdatePlace>(world.Max(static_cast<int>(place)));
   AgreeOnOverlap(spec, /*room=*/true, world, job);
   const bool may_unpair = job.overlap.passes && settings.parallel.overlap_passes == Toggle::kAuto;
-  if (!recomputes_to_fit && !may_unpair) return OkStatus();
+  if (!recomputes_to_fit && !may_unpair) return job;
 
-  if (connects) LS_TRY(ConnectAndMeasure(start, spec));
+  if (connections != nullptr) {
+    *connections = std::make_shared<Connections>(*cluster.device);
+    LS_TRY(ConnectAndMeasure(cluster, job, **connections, spec));
+  }
   if (!FitOnAll(spec, world, job) && may_unpair) {
     AgreeOnOverlap(spec, /*room=*/false, world, job);
     FitOnAll(spec, world, job);
   }
-  return OkStatus();
+  return job;
+}
+
+Status CheckPhase(const Settings& settings, const Model& model, const Cluster& cluster) {
+  LS_ASSIGN(const Job job, ChooseJob(settings, model, cluster, nullptr));
+  const int64_t bytes = cluster.world.Max(Compile(job, cluster.world.rank()).program.arena_bytes);
+  const auto free = static_cast<int64_t>(LeastFreeGib(cluster) * kGib);
+  if (bytes <= free) return OkStatus();
+  return BadInput("a rank needs ", HumanBytes(bytes), ", and ", HumanBytes(free),
+                  " are free; give the phase a smaller data.micro_batch, or set "
+                  "memory.recompute=auto or parallel.auto");
 }
 
 }  // namespace
@@ -121,7 +134,8 @@ StatusOr<Start> StartJob(const Settings& settings, const World& launched, bool c
     if (!first.ok() && launched.is_root()) Log(Cat("warning: ", first.message()));
   }
   Start start = {std::move(joined)};
-  LS_TRY(ChooseJob(settings, model, connects, start));
+  LS_ASSIGN(start.job,
+            ChooseJob(settings, model, start.cluster, connects ? &start.connections : nullptr));
   const auto& [cluster, job, connections] = start;
   if (job.fp8()) {
     LS_TRY(launched.Agree(
@@ -136,6 +150,15 @@ StatusOr<Start> StartJob(const Settings& settings, const World& launched, bool c
             " do not"));
   }
   return start;
+}
+
+Status CheckLaterPhases(const Settings& asked, const Start& start) {
+  Settings settings = asked;
+  settings.data.global_batch = start.job.settings.data.global_batch;
+  LS_ASSIGN(const std::vector<Stretch> stretches, StretchesOf(settings));
+  for (const Stretch& stretch : std::span(stretches).subspan(1))
+    LS_TRY(stretch.Within(CheckPhase(stretch.settings, start.job.model, start.cluster)));
+  return OkStatus();
 }
 
 }  // namespace lockstep

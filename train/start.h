@@ -19,4 +19,8 @@ struct Start {
 // otherwise from the cluster's prices for that. Collective.
 StatusOr<Start> StartJob(const Settings& settings, const World& launched, bool connects = false);
 
+// Refuses a job with a later phase that cannot run on these ranks, or whose tensors alone exceed
+// the memory that is free. `asked` are the settings that the job started from. Collective.
+Status CheckLaterPhases(const Settings& asked, const Start& start);
+
 }  // namespace lockstep

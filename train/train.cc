@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_split.h>
 
+#include "config/phases.h"
 #include "config/read_settings.h"
 #include "core/io/file.h"
 #include "core/log.h"
@@ -14,6 +15,8 @@
 
 namespace lockstep {
 namespace {
+
+bool DependsOnOutset(const Settings& s) { return s.run.tokens || !s.phases.empty(); }
 
 Setup SetupOf(const Trainer& trainer, const Cluster& cluster, const ResumePoint& resume_point) {
   const World& world = cluster.world;
@@ -74,6 +77,8 @@ Status KeepLandmarks(const ResumePoint& resume_point, const Settings& settings,
   if (resume_point.was_finished)
     LS_TRY(KeepForGood(checkpoints.PathOf(history.now.step),
                        "the run's final model, before it went on"));
+  if (resume_point.resumed && EndOfPhase(settings, history.now.step) == history.now.step)
+    LS_TRY(KeepForGood(checkpoints.PathOf(history.now.step), "the end of a phase"));
   // On other data, no loss will tell whether the run has recovered.
   const LossTrend& losses = history.now.losses;
   const std::string sound = checkpoints.PathOf(history.saves.sound);
@@ -82,7 +87,10 @@ Status KeepLandmarks(const ResumePoint& resume_point, const Settings& settings,
   return OkStatus();
 }
 
-Status TrainWatched(const Start& start, Watchdog& watchdog) {
+// Whether a launch must choose its settings again, for the step at which the run now stands.
+enum class Next { kEnd, kRelaunch };
+
+StatusOr<Next> TrainWatched(const Start& start, Watchdog& watchdog) {
   const Job& job = start.job;
   const Cluster& cluster = start.cluster;
   const Settings& settings = job.settings;
@@ -100,8 +108,13 @@ Status TrainWatched(const Start& start, Watchdog& watchdog) {
   watchdog.EnterSlow("loading weights");
   LS_ASSIGN(ResumePoint resume_point, Begin(*trainer, inputs, world));
   RunHistory& history = resume_point.history;
-  if (history.now.step >= LastStep(settings.run))
-    return world.OnRoot([&] { return NothingToDo(settings, resume_point, folder); });
+  // The checkpoint that the settings were chosen for may have been set aside as damaged.
+  if (DependsOnOutset(settings) && history.now.step != settings.run.outset.step)
+    return Next::kRelaunch;
+  if (history.now.step >= LastStep(settings.run)) {
+    LS_TRY(world.OnRoot([&] { return NothingToDo(settings, resume_point, folder); }));
+    return Next::kEnd;
+  }
   std::optional<Validator> validator;
   if (inputs.valid) {
     LS_ASSIGN(validator, Validator::Open(job, *inputs.valid, resume_point.tokenizer, world));
@@ -123,20 +136,26 @@ Status TrainWatched(const Start& start, Watchdog& watchdog) {
     return history.Write(folder.dir());
   }));
   const Run run = {cluster, *trainer, inputs, validator, history, folder, saves, watchdog, report};
-  return Conclude(Loop(run), folder, world);
+  const StatusOr<Ending> ending = Loop(run);
+  if (ending.ok() && ending->kind == Ending::kDone && history.now.step < LastStep(settings.run))
+    return Next::kRelaunch;
+  LS_TRY(Conclude(ending, folder, world));
+  return Next::kEnd;
 }
 
 // The root alone reads the run's folder.
-StatusOr<Start> StartWithInherited(const Settings& asked, const World& world) {
+StatusOr<Start> StartWithInherited(Settings asked, const World& world) {
+  if (DependsOnOutset(asked)) {
+    const Outset found = world.is_root() ? OutsetOf(asked) : Outset();
+    asked.run.outset = {world.Max(found.step), world.Max(found.tokens)};
+    asked = InPhaseOfLaunch(asked);
+  }
   const std::vector<std::string> words =
       absl::StrSplit(world.Broadcast(world.is_root() ? Join(InheritedSettings(asked), "\n") : ""),
                      '\n', absl::SkipEmpty());
-  LS_ASSIGN(Settings settings, WithOverrides(asked, words));
-  if (settings.run.tokens) {
-    const Outset found = world.is_root() ? OutsetOf(settings) : Outset();
-    settings.run.outset = {world.Max(found.step), world.Max(found.tokens)};
-  }
+  LS_ASSIGN(const Settings settings, WithOverrides(asked, words));
   StatusOr<Start> start = StartJob(settings, world, /*connects=*/true);
+  if (start.ok()) LS_TRY(CheckLaterPhases(settings, *start));
   const std::string message(start.status().message());
   if (settings.data.global_batch == asked.data.global_batch ||
       message.find("data.global_batch") == std::string::npos)
@@ -144,9 +163,7 @@ StatusOr<Start> StartWithInherited(const Settings& asked, const World& world) {
   return BadInput(message, "; that batch is the run's own, unless you set data.global_batch");
 }
 
-}  // namespace
-
-Status Train(const Settings& settings, const World& launched) {
+StatusOr<Next> TrainOnePhase(const Settings& settings, const World& launched) {
   std::optional<Deadline> deadline(std::in_place, settings.run.timeout_s,
                                    "all ranks to open their devices");
   const Pin source = launched.is_root() ? PinSource(settings) : Pin();
@@ -160,6 +177,16 @@ Status Train(const Settings& settings, const World& launched) {
   });
   deadline.reset();
   return TrainWatched(start, watchdog);
+}
+
+}  // namespace
+
+// Each phase resumes from a checkpoint of the one before, so it is exactly a resume by hand.
+Status Train(const Settings& settings, const World& launched) {
+  for (;;) {
+    LS_ASSIGN(const Next next, TrainOnePhase(settings, launched));
+    if (next == Next::kEnd) return OkStatus();
+  }
 }
 
 }  // namespace lockstep

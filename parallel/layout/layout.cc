@@ -1,5 +1,7 @@
 #include "parallel/layout/layout.h"
 
+#include "config/phases.h"
+
 #include <algorithm>
 #include <numeric>
 
@@ -13,7 +15,6 @@ namespace {
 // A Program lists every instruction of a step, so these bound its size.
 constexpr int64_t kMaxBlockPasses = 1 << 16;
 constexpr int64_t kMaxTokensOfARank = 1 << 28;
-constexpr size_t kMaxRampStages = 16;
 constexpr int64_t kMaxChoices = 1 << 30;  // are indexed in 32 bits
 
 bool EitherDivides(int64_t a, int64_t b) { return a % b == 0 || b % a == 0; }
@@ -203,27 +204,6 @@ Status CheckAxes(const Settings& s, const Outline& model, int ranks) {
 int64_t NearestBatch(const Settings& s, int ranks) {
   const int64_t round = ranks / RanksOfAReplica(s.parallel) * s.data.micro_batch;
   return std::max(round, (s.data.global_batch + round / 2) / round * round);
-}
-
-Status CheckRamp(const DataSettings& data, int64_t round) {
-  if (data.ramp.size() != data.ramp_until.size() || data.ramp.size() > kMaxRampStages ||
-      std::ranges::adjacent_find(data.ramp_until, std::greater_equal()) != data.ramp_until.end()) {
-    return BadInput(
-        "data.ramp_until must have a step for each batch of data.ramp, in rising order, and at "
-        "most ",
-        kMaxRampStages);
-  }
-  for (const int64_t batch : data.ramp) {
-    if (data.global_batch == 0)
-      return BadInput("data.ramp needs data.global_batch, the size that it rises to");
-    if (batch > data.global_batch)
-      return BadInput("data.ramp has ", batch,
-                      ", which is more than data.global_batch=", data.global_batch);
-    if (batch % round != 0)
-      return BadInput("data.ramp has ", batch,
-                      ", which is not a multiple of data.micro_batch x data ranks (", round, ")");
-  }
-  return OkStatus();
 }
 
 Status CheckBatch(const Settings& s, const Outline& model, int ranks) {

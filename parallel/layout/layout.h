@@ -34,7 +34,4 @@ int64_t ChunksOfAStage(const ParallelSettings& parallel);
 // Whether parallel.overlap_passes=auto could interleave the passes of such a job.
 bool MayOverlapPasses(const ParallelSettings& parallel, int64_t micro_batches);
 
-// `round` is a micro-batch for each data rank.
-Status CheckRamp(const DataSettings& data, int64_t round);
-
 }  // namespace lockstep

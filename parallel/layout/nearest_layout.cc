@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "config/phases.h"
 #include "parallel/layout/layout.h"
 #include "parallel/pipeline/schedule.h"
 
@@ -97,6 +98,15 @@ std::optional<Settings> WithSameBatch(const Settings& asked, const Outline& mode
   });
 }
 
+// With parallel.auto, each phase may take a layout of its own.
+bool SuitsAllPhases(const Settings& found, const Outline& model, int ranks) {
+  return std::ranges::all_of(found.phases, [&](const RecipePhase& phase) {
+    const Settings then = InPhaseOf(found, phase.from_step);
+    if (found.parallel.automatic) return WithSameBatch(then, model, ranks, false).has_value();
+    return CheckAxes(then, model, ranks).ok() && CheckBatch(then, model, ranks).ok();
+  });
+}
+
 }  // namespace
 
 Settings NearestLayout(const Settings& asked, const Outline& model, int ranks) {
@@ -113,7 +123,8 @@ std::optional<Refit> FitToFewerRanks(const Settings& asked, const Outline& model
     if (same_split && asked.parallel.automatic) continue;
     for (int ranks = most_ranks; ranks > 0; --ranks) {
       if (same_split && ranks % RanksOfAReplica(asked.parallel) != 0) continue;
-      if (const auto found = WithSameBatch(asked, model, ranks, same_split))
+      const auto found = WithSameBatch(asked, model, ranks, same_split);
+      if (found && SuitsAllPhases(*found, model, ranks))
         return Refit{asked.parallel.automatic ? asked : *found, ranks};
     }
   }

@@ -1,6 +1,7 @@
 #include "config/read_settings.h"
 
 #include "cli/settings_doc.h"
+#include "config/phases.h"
 #include "config/schema.h"
 #include "tests/support/files.h"
 
@@ -50,6 +51,33 @@ TEST(ReadSettings, RangesOfStepsArePairs) {
   EXPECT_EQ(Must(ranges("")).data.skip_steps, Ranges());
   for (const char* bad : {"5", "[[7, 5]]", "[1, 2, 3]", "[[0, 1]]", "[[1, 2], 3]", "[[]]"})
     EXPECT_TRUE(Refused(ranges(bad), {"data.skip_steps", "pairs"})) << bad;
+}
+
+TEST(ReadSettings, PhasesAddUpAndOneFromTheStartIsTheRecipeItself) {
+  const Settings s =
+      Must(Read("[[phase]]\nfrom_step = 1\ndata.seq_len = 8\ndata.eos = 3\n"
+                "[[phase]]\nfrom_step = 5\ndata.seq_len = 16\noptimizer.lr = 2\n"
+                "[[phase]]\nfrom_step = 9\ndata.eos = ''\n[data]\nseq_len = 4",
+                {"optimizer.lr=1"}));
+  EXPECT_EQ(InPhaseOf(s, 4).data.seq_len, 8);
+  EXPECT_EQ(InPhaseOf(s, 4).optimizer.lr, 1);
+  EXPECT_EQ(InPhaseOf(s, 8).data.eos, 3);
+  const Settings last = InPhaseOf(s, 9);
+  EXPECT_EQ(std::tuple(last.data.seq_len, last.optimizer.lr, last.data.eos),
+            std::tuple(16, 2, std::optional<int64_t>()));
+  EXPECT_EQ(ToToml(BeforePhases(last)), ToToml(s));
+}
+
+TEST(ReadSettings, ABadPhaseIsNamedWithItsLine) {
+  const auto phase = [](const char* keys) {
+    return Read(Cat("[[phase]]\nfrom_step = 5\n[[phase]]\n", keys));
+  };
+  EXPECT_TRUE(Refused(phase("data.seq_len = 8"), {"run.toml:3", "from_step"}));
+  EXPECT_TRUE(Refused(phase("from_step = 5"), {"run.toml:3", "must rise"}));
+  EXPECT_TRUE(Refused(phase("from_step = 6\nseq_len = 8"), {"run.toml:5", "data.seq_len"}));
+  EXPECT_TRUE(Refused(phase("from_step = 6\nmodel.layers = 8"), {"cannot set model.layers"}));
+  EXPECT_TRUE(Refused(phase("from_step = 6\ndata.train = 's3://a/b'"), {"URL"}));
+  EXPECT_TRUE(Refused(Read("", {"phase=3"}), {"must list tables"}));
 }
 
 TEST(ReadSettings, ErrorsNameKeyLineAndNearestName) {

@@ -68,6 +68,18 @@ class Drawer {
     for (int64_t& end : *range) Draw(&end);
     std::ranges::sort(*range);
   }
+  void Draw(std::vector<RecipePhase>* phases) {
+    phases->resize(Below(3));
+    for (int64_t step = 1; RecipePhase & phase : *phases) {
+      phase = {step += 1 + static_cast<int64_t>(Below(9))};
+      Settings own;
+      for (const Key& key : Keys(own)) {
+        if (!key.name.starts_with("data.") || Below(2) == 0) continue;
+        Fill(key);
+        phase.words.push_back(key.name + "=" + key.Value());
+      }
+    }
+  }
   void Draw(Source* source) {
     source->paths.resize(1 + Below(3));
     for (std::string& path : source->paths) Draw(&path);

@@ -30,6 +30,7 @@ TEST(Layout, FewerRanksKeepTheBatchAndIfTheyCanTheSplitOfTheModel) {
     return Cat(fit.ranks, ": ", Join(Differences(asked, fit.settings), " "));
   };
   EXPECT_EQ(refit("", 12, 11), "6: ");
+  EXPECT_EQ(refit("phase={from_step=9,data.global_batch=4}", 12, 11), "4: ");
   EXPECT_EQ(refit("parallel.tensor=2 parallel.pipeline=2", 12, 11), "8: ");
   EXPECT_EQ(refit("data.micro_batch=4 parallel.shard_group=3", 3, 2),
             "2: data.micro_batch=3 parallel.shard_group=0");

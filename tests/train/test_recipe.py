@@ -14,7 +14,9 @@ class Tokens(OneRank):
         words = ["run.tokens=600", "optimizer.schedule=wsd", "optimizer.decay_steps=2", "optimizer.lr=1e-2"]
         self.succeed(*words, "run.stop_after=2")
         self.assertEqual(json.loads(self.output(LOCKSTEP, "status", "--json", "run"))["steps"], 10)
-        self.output(*MPIRUN, "-n", "2", LOCKSTEP, "train", "run/settings.toml", "data.global_batch=8", "run.stop_after=0")
+        self.output(
+            *MPIRUN, "-n", "2", LOCKSTEP, "train", "run/settings.toml", "data.global_batch=8", "run.stop_after=0"
+        )
         self.assertEqual([step[4] for step in self.steps()], [64, 128, 256, 384, 512, 640])
         self.assertEqual([round(rate, 6) for rate in self.rates().values()], [0.01] * 4 + [0.0055, 0.001])
         self.assertIn("run.tokens and run.stop_after leave nothing", self.succeed(*words, "data.global_batch=8").stdout)
@@ -23,6 +25,8 @@ class Tokens(OneRank):
     def test_a_decay_that_the_schedule_would_ignore_is_refused(self):
         self.assert_refused(self.train("optimizer.decay_steps=2"), "optimizer.schedule=wsd")
         self.assert_refused(self.train("run.tokens=1e15"), "run.tokens takes")
+        self.succeed("optimizer.decay_steps=2", "optimizer.schedule=constant")
+        self.output(LOCKSTEP, "eval", "run", "data.valid=valid.txt")
 
 
 class AfterASpike(OneRank):
@@ -66,7 +70,9 @@ class AfterASpike(OneRank):
         words = [*self.WORDS, "data.skip_steps=[[29,31],[34,34]]", "data.valid=valid.txt", "guard.check_every=32"]
         self.succeed(*words, "run.dir=whole", "checkpoint.milestone=1")
         self.assertEqual([step[0] for step in self.steps("whole")][-3:], [28, 32, 33])
-        self.assertEqual([line["step"] for line in self.metrics(run="whole") if "passed_over" in line], [29, 30, 31, 34])
+        self.assertEqual(
+            [line["step"] for line in self.metrics(run="whole") if "passed_over" in line], [29, 30, 31, 34]
+        )
         self.assertEqual(*(self.weights(f"whole/checkpoints/step-000000{step}") for step in (28, 31)))
         self.assertEqual(self.batch(32, "whole")[0]["token"], 31 * STEP)
         self.assertEqual([line["step"] for line in self.metrics(run="whole") if "valid_loss" in line], [34])

@@ -24,6 +24,7 @@ bool SameSchedule(const Settings& a, const Settings& b) {
          a.optimizer.warmup_steps == b.optimizer.warmup_steps &&
          a.optimizer.decay_fraction == b.optimizer.decay_fraction &&
          a.optimizer.decay_steps == b.optimizer.decay_steps &&
+         a.optimizer.decay_until == b.optimizer.decay_until &&
          a.optimizer.decay_shape == b.optimizer.decay_shape;
 }
 

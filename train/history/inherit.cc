@@ -1,13 +1,15 @@
 #include "train/history/inherit.h"
 
-#include "config/schema.h"
+#include "config/phases.h"
+#include "config/read_settings.h"
 #include "train/history/past.h"
 
 namespace lockstep {
 namespace {
 
-StatusOr<Settings> EarlierSettings(const Candidates& candidates) {
-  if (candidates.own && candidates.recorded) return candidates.recorded->SettingsOf();
+// The latest of those up to step `until`.
+StatusOr<Settings> EarlierSettings(const Candidates& candidates, int64_t until) {
+  if (candidates.own && candidates.recorded) return candidates.recorded->SettingsOf(until);
   const auto first = FirstReadable(candidates);
   if (!first) return Failure("no checkpoint can be read");
   return ParseSavedSettings(first->second, first->first);
@@ -18,7 +20,10 @@ StatusOr<Settings> EarlierSettings(const Candidates& candidates) {
 std::vector<std::string> InheritedSettings(const Settings& settings) {
   const StatusOr<Candidates> candidates = FindCandidates(settings);
   if (!candidates.ok() || (!candidates->own && !settings.checkpoint.with_optimizer)) return {};
-  const StatusOr<Settings> earlier = EarlierSettings(*candidates);
+  // A run that has lost a checkpoint may be back in a phase before its latest.
+  const int64_t step = settings.run.outset.step;
+  const StatusOr<Settings> earlier =
+      EarlierSettings(*candidates, step > 0 ? EndOfPhase(settings, step + 1) : INT64_MAX);
   if (!earlier.ok()) return {};
   std::vector<std::string> words;
   const auto inherit = [&](const char* key) {
@@ -39,6 +44,12 @@ Outset OutsetOf(const Settings& settings) {
   if (!candidates.own && !settings.checkpoint.with_optimizer) return {};
   const auto first = FirstReadable(candidates);
   return first ? Outset{first->second.progress.step, first->second.progress.tokens} : Outset();
+}
+
+StatusOr<Settings> SettingsOfNextLaunch(Settings asked) {
+  asked.run.outset = OutsetOf(asked);
+  asked = InPhaseOfLaunch(asked);
+  return WithOverrides(asked, InheritedSettings(asked));
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "config/settings.h"
+#include "core/status.h"
 
 namespace lockstep {
 
@@ -14,5 +15,8 @@ std::vector<std::string> InheritedSettings(const Settings& settings);
 
 // Where the checkpoint stands that a launch would go on from.
 Outset OutsetOf(const Settings& settings);
+
+// What the next launch would take: in its phase, and with what it inherits.
+StatusOr<Settings> SettingsOfNextLaunch(Settings asked);
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@
 #include <map>
 #include <numeric>
 
+#include "config/phases.h"
 #include "config/read_settings.h"
 #include "core/hash.h"
 #include "core/io/disk.h"
@@ -49,7 +50,7 @@ Status WriteSettingsFile(const std::string& run_dir, const Settings& settings) {
     LS_TRY(WriteText(kept, text));
     Log(Cat(path, " now holds the resolved settings, and what it held is kept as ", kept));
   }
-  return WriteText(path, WithChecksum(RunDirNote(settings) + ToToml(settings)));
+  return WriteText(path, WithChecksum(RunDirNote(settings) + ToToml(BeforePhases(settings))));
 }
 
 // Adds the time, in seconds since 1970.
@@ -237,17 +238,17 @@ void Report::PrintProgress(const StepRecord& record, double tokens_per_s, double
       unreported_seconds_ < kSecondsBetweenLines)
     return;
   unreported_seconds_ = 0;
-  const DataSettings& data = job_.settings.data;
-  Print(absl::StrFormat(
-      "step %d/%d  %s  grad norm %.3f  lr %.2e  %s tokens/s  MFU %.1f%%  "
-      "%s left",
-      record.step, steps,
-      std::isnan(record.result.loss) && !record.result.skipped
-          ? "no targets"
-          : absl::StrFormat("loss %.4f", record.result.loss),
-      record.result.grad_norm, record.lr, HumanCount(tokens_per_s), 100 * mfu,
-      HumanSeconds(sequence_seconds_ * static_cast<double>(data.SequencesUpTo(steps) -
-                                                           data.SequencesUpTo(record.step)))));
+  const double sequences_left = TokensBetween(job_.settings, record.step, steps) /
+                                static_cast<double>(job_.settings.data.seq_len);
+  Print(
+      absl::StrFormat("step %d/%d  %s  grad norm %.3f  lr %.2e  %s tokens/s  MFU %.1f%%  "
+                      "%s left",
+                      record.step, steps,
+                      std::isnan(record.result.loss) && !record.result.skipped
+                          ? "no targets"
+                          : absl::StrFormat("loss %.4f", record.result.loss),
+                      record.result.grad_norm, record.lr, HumanCount(tokens_per_s), 100 * mfu,
+                      HumanSeconds(sequence_seconds_ * sequences_left)));
 }
 
 }  // namespace lockstep

@@ -226,7 +226,9 @@ class Reader:
             if not self.chat and not isinstance(record[name], str):
                 hint = "; --chat takes a list of messages" if isinstance(record[name], list) else ""
                 raise BadRecord(f"`{name}` is not a string{hint}")
-        piece = self.chat.piece_of(record, self.fields[0]) if self.chat else Piece(*map(record.__getitem__, self.fields))
+        piece = (
+            self.chat.piece_of(record, self.fields[0]) if self.chat else Piece(*map(record.__getitem__, self.fields))
+        )
         for name, text in ((self.fields[0], piece.text), (self.fields[-1], piece.prompt)):
             if not is_valid(text.replace("\0", "")):
                 raise BadRecord(f"`{name}` is not valid Unicode; see --encoding")
