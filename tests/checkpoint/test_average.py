@@ -49,7 +49,8 @@ class Average(OneRank):
         before = self.files()
         shutil.copytree(self.dir / STEPS[0], self.dir / "damaged")
         shard = self.dir / "damaged/shard-00000.h5"
-        shard.write_bytes(shard.read_bytes()[:-9] + b"\xff" * 9)
+        row = self.tensors("damaged")["model.embed_tokens.weight"][0].tobytes()
+        shard.write_bytes(shard.read_bytes().replace(row, bytes(len(row))))  # which shows only as it is read
         names = {path.name for path in self.dir.iterdir()}
         self.assert_refused(self.average(*STEPS), STEPS[0], "exists")
         self.assert_refused(self.average("mean", "run", STEPS[1]), "the same checkpoint")

@@ -75,6 +75,9 @@ class AfterASpike(OneRank):
         )
         self.assertEqual(*(self.weights(f"whole/checkpoints/step-000000{step}") for step in (28, 31)))
         self.assertEqual(self.batch(32, "whole")[0]["token"], 31 * STEP)
+        self.assertEqual(
+            json.loads(self.output(LOCKSTEP, "inspect", "--json", "whole"))["cursors"][0]["tokens"], 34 * STEP
+        )
         self.assertEqual([line["step"] for line in self.metrics(run="whole") if "valid_loss" in line], [34])
         self.succeed(*words, "run.stop_after=30")
         self.succeed(*words, "parallel.zero=3", ranks=2)
