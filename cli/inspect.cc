@@ -1,5 +1,7 @@
 #include "checkpoint/inspect.h"
 
+#include <absl/strings/match.h>
+
 #include "checkpoint/checkpoint_dir.h"
 #include "cli/step_batch.h"
 #include "cli/subcommands.h"
@@ -36,7 +38,7 @@ StatusOr<std::string> InspectRecipe(const Words& words) {
 StatusOr<std::string> Inspect(const InspectRequest& r) {
   if (r.step > 0) return InspectStep(r.words, r.step, r.json);
   const std::string& path = r.words[0];
-  if (path.ends_with(".toml"))
+  if (absl::EndsWithIgnoreCase(path, ".toml"))
     return r.json ? BadInput("a recipe's table has no --json") : InspectRecipe(r.words);
   if (!IsFolderOrIndex(path) || IsFolderOfTokens(ExpandHome(path)))
     return InspectTokens(r.words, r.quick, r.json);

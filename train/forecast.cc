@@ -70,7 +70,7 @@ double Forecast::EpochsOf(const std::string& source) const {
 std::string Forecast::Table() const {
   std::string table = "so far";
   for (const std::string& heading : headings_) table += "  " + heading;
-  table += "  in all  epochs  source";
+  table += "  in all    epochs  source";
   for (const Row& row : rows_) {
     table += absl::StrFormat("\n%6s", HumanCount(row.before));
     for (size_t i = 0; i < headings_.size(); ++i)
@@ -78,7 +78,7 @@ std::string Forecast::Table() const {
                                HumanCount(row.tokens[i]));
     const std::string epochs =
         std::isnan(row.size) ? "" : absl::StrFormat("%.3g", row.total() / row.size);
-    table += absl::StrFormat("  %6s  %6s  %s", HumanCount(row.total()), epochs, row.source);
+    table += absl::StrFormat("  %6s  %8s  %s", HumanCount(row.total()), epochs, row.source);
   }
   return table;
 }

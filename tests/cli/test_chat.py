@@ -68,6 +68,7 @@ class Chat(TokenizeTest):
         for bad, cause in (
             ({"messages": "keep"}, "not a list"),
             ({"messages": [{"from": "gpt", "value": "keep"}]}, "`role`"),
+            (record([*CHAT, ("user", "keep"), ("Assistant", "in")]), "another case"),
             (record(CHAT[:1]), "`assistant`"),
             ({"messages": [*record()["messages"], {"role": "assistant"}]}, "`content`"),
         ):

@@ -74,6 +74,8 @@ class ChatTemplate:
         messages, tools = listed(record, field), listed(record, "tools")
         if not all(isinstance(m.get("role"), str) and ("content" in m or "tool_calls" in m) for m in messages):
             raise BadRecord(f"each message of `{field}` needs a `role`, and its text as `content`")
+        if any(m["role"] != "assistant" == m["role"].strip().lower() for m in messages):
+            raise BadRecord("a role is `assistant` only in another case or with spaces, which templates do not know")
         if not any(message["role"] == "assistant" for message in messages):
             raise BadRecord("no message has the role `assistant`, so nothing would be learnt")
         name = "tool_use" if tools and "tool_use" in self.templates else "default"
