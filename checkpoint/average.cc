@@ -34,6 +34,7 @@ StatusOr<std::vector<Checkpoint>> OpenEachOnce(const std::vector<std::string>& s
 }
 
 Status CheckAlike(const Checkpoint& one, const Checkpoint& other) {
+  if (one.manifest().files == other.manifest().files) return OkStatus();  // as within one run
   const auto model_of = [](const Checkpoint& c) {
     return ParseHuggingFaceConfig(c.manifest().files.at("config.json"), c.folder());
   };

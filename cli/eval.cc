@@ -99,24 +99,23 @@ StatusOr<std::vector<std::string>> TextsOfBatch(const Settings& settings, const 
 }
 
 void PrintRanked(const std::vector<Json>& lines, const std::vector<std::string>& texts,
-                 const SequenceLosses& losses, const Batch& batch, bool json) {
-  const auto length = std::ssize(batch.ids) / std::ssize(lines);
+                 const SequenceLosses& losses, bool json) {
   const auto severity = [&](int64_t i) -> double {
-    if (!std::isnan(losses.means[i])) return losses.means[i];
-    return std::ranges::max(std::span(batch.targets).subspan(i * length, length)) < 0 ? -1
-                                                                                      : INFINITY;
+    const Loss& loss = losses.each[i];
+    if (loss.tokens == 0) return -1;
+    return std::isnan(loss.mean()) ? INFINITY : loss.mean();
   };
   std::vector<int64_t> order(lines.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), severity);
   if (!json) Print(Cat("the sequences by their loss under ", losses.weights));
   for (const int64_t i : order) {
-    nlohmann::ordered_json facts = {{"sequence", i}, {"loss", losses.means[i]}};
+    nlohmann::ordered_json facts = {{"sequence", i}, {"loss", losses.each[i].mean()}};
     facts.update(lines[i]);
     facts["text"] = texts[i];
     Print(json ? Dump(facts)
                : absl::StrFormat("%8.4f  sequence %d, %s from token %.0f\n          %s",
-                                 losses.means[i], i, Printable(TextAt(lines[i], "file")),
+                                 losses.each[i].mean(), i, Printable(TextAt(lines[i], "file")),
                                  NumberAt(lines[i], "token"),
                                  Dump(Json(Printable(texts[i].substr(0, kShownBytes))))));
   }
@@ -136,7 +135,7 @@ Status RankSequences(Settings settings, const EvalRequest& request, const World&
     return OkStatus();
   }));
   LS_ASSIGN(const SequenceLosses losses, EvaluateSequences(settings, batch, world));
-  if (world.is_root()) PrintRanked(lines, texts, losses, batch, request.json);
+  if (world.is_root()) PrintRanked(lines, texts, losses, request.json);
   return OkStatus();
 }
 

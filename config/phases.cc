@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "config/read_settings.h"
 #include "core/check.h"
@@ -79,6 +80,15 @@ StatusOr<std::vector<Stretch>> StretchesOf(const Settings& settings) {
     next.run.outset = {end, now.settings.run.outset.tokens + std::llround(now.tokens())};
     stretches.push_back({.settings = std::move(next)});
   }
+}
+
+Status CheckEachLaterPhase(Settings settings, int64_t global_batch,
+                           const std::function<Status(const Settings&)>& check) {
+  settings.data.global_batch = global_batch;
+  LS_ASSIGN(const std::vector<Stretch> stretches, StretchesOf(settings));
+  for (const Stretch& stretch : std::span(stretches).subspan(1))
+    LS_TRY(stretch.Within(check(stretch.settings)));
+  return OkStatus();
 }
 
 double TokensBetween(Settings settings, int64_t step, int64_t last) {

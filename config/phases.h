@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "config/settings.h"
@@ -33,6 +34,11 @@ struct Stretch {
 // The stretches from run.outset to the run's end, which run.tokens may give. There is at least one,
 // if only of no steps. The settings must be in the phase of the launch, with a global batch.
 StatusOr<std::vector<Stretch>> StretchesOf(const Settings& settings);
+
+// Gives `check` the settings of each phase that the run has yet to enter, and names the first that
+// it refuses. `global_batch` is that of the present phase, as resolved.
+Status CheckEachLaterPhase(Settings settings, int64_t global_batch,
+                           const std::function<Status(const Settings&)>& check);
 
 // The tokens after `step` up to `last`, for settings that StretchesOf accepts and that hold at
 // `step`.

@@ -65,7 +65,7 @@ StatusOr<Job> JobThatFits(const Settings& settings, const Model& model, const Ha
 
 // Checks all that can be known without the nodes.
 Status CheckJob(const Settings& asked, const SubmitOptions& o) {
-  LS_ASSIGN(Settings settings, SettingsOfNextLaunch(asked));
+  LS_ASSIGN(const Settings settings, SettingsOfNextLaunch(asked));
   const bool cuda = o.gpus_per_node > 0 && settings.run.device != DeviceChoice::kCpu;
   if (cuda && o.RanksPerNode() > o.gpus_per_node)
     return BadInput(
@@ -74,10 +74,9 @@ Status CheckJob(const Settings& asked, const SubmitOptions& o) {
   const Hardware hardware = {Target(cuda ? DeviceKind::kCuda : DeviceKind::kCpu),
                              o.nodes * o.RanksPerNode(), o.RanksPerNode()};
   LS_ASSIGN(const Job job, JobThatFits(settings, model, hardware));
-  settings.data.global_batch = job.settings.data.global_batch;
-  LS_ASSIGN(const std::vector<Stretch> stretches, StretchesOf(settings));
-  for (const Stretch& stretch : std::span(stretches).subspan(1))
-    LS_TRY(stretch.Within(JobThatFits(stretch.settings, model, hardware).status()));
+  LS_TRY(CheckEachLaterPhase(settings, job.settings.data.global_batch, [&](const Settings& phase) {
+    return JobThatFits(phase, model, hardware).status();
+  }));
   return CheckRun(job);
 }
 

@@ -37,10 +37,10 @@ double SecondsLeft(const History& history, const Settings& settings) {
 StatusOr<Facts> FactsOf(const std::string& dir) {
   const std::string holder = RunFolder::Holder(dir);
   LS_ASSIGN(const History history, History::Read(dir));
-  LS_ASSIGN(Settings settings, ReadSettings({dir + "/settings.toml"}));
-  if (const auto recorded = RunHistory::Read(dir).value_or(std::nullopt); recorded) {
-    LS_ASSIGN(settings, recorded->SettingsOf());  // with run.tokens and phases resolved
-  }
+  // A history has run.tokens and phases resolved. A run of Lockstep 0.1 has none of the three.
+  const std::optional<RunHistory> recorded = RunHistory::Read(dir).value_or(std::nullopt);
+  LS_ASSIGN(const Settings settings,
+            recorded ? recorded->SettingsOf() : ReadSettings({dir + "/settings.toml"}));
   LS_ASSIGN(const std::vector<int64_t> saves, CheckpointDir(dir).Steps());
   const std::optional<Ending> ending = Ending::Read(dir);
   Facts facts = {{"state", "running"}, {"detail", holder}};

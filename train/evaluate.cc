@@ -92,6 +92,7 @@ StatusOr<SequenceLosses> EvaluateSequences(const Settings& settings, const Batch
   const int64_t length = settings.data.seq_len;
   const int64_t count = std::ssize(all.ids) / length;
   SequenceLosses result;
+  std::vector<double> sums;
   LS_TRY(WithEvaluationJob(settings, launched, [&](const Start& start, Watchdog& watchdog) {
     const Job& job = start.job;
     const World& world = start.cluster.world;
@@ -102,7 +103,7 @@ StatusOr<SequenceLosses> EvaluateSequences(const Settings& settings, const Batch
     LS_ASSIGN(const auto trainer, Trainer::Create(job, *start.cluster.device, world));
     LS_ASSIGN(result.weights, LoadWeights(*trainer, world));
     const int64_t share = job.settings.data.global_batch / job.mesh.data;
-    std::vector<double> sums(RoundUp(count, job.settings.data.global_batch));
+    sums.resize(RoundUp(count, job.settings.data.global_batch));
     for (int64_t done = 0; done < count; done += job.settings.data.global_batch) {
       watchdog.Enter(Cat("the sequences after ", done), /*slow=*/done == 0);
       const int64_t first = done + job.mesh.DataIndex(world.rank()) * share;
@@ -110,16 +111,13 @@ StatusOr<SequenceLosses> EvaluateSequences(const Settings& settings, const Batch
       for (int64_t at = 0; const float loss : trainer->TokenLosses())
         sums[first + at++ / length] += loss;
     }
-    result.means = world.SumEach(std::move(sums));
+    sums = world.SumEach(std::move(sums));
     return world.Agree(trainer->executor().health());
   }));
-  result.means.resize(count);
+  const auto is_target = [](int32_t id) { return id >= 0; };
   for (int64_t i = 0; i < count; ++i) {
     const auto targets = std::span(all.targets).subspan(i * length, length);
-    result.means[i] = Loss{
-        result.means[i], std::ranges::count_if(targets, [](int32_t id) {
-          return id >= 0;
-        })}.mean();
+    result.each.push_back({sums[i], std::ranges::count_if(targets, is_target)});
   }
   return result;
 }

@@ -2,9 +2,7 @@
 
 #include <vector>
 
-#include "config/settings.h"
-#include "data/batch.h"
-#include "dist/world.h"
+#include "train/trainer.h"
 
 // Losses under the weights that a run with these settings would start from. All is collective.
 namespace lockstep {
@@ -13,8 +11,8 @@ namespace lockstep {
 Status Evaluate(const Settings& settings, bool json, const World& launched);
 
 struct SequenceLosses {
-  std::string weights;        // whence, for people
-  std::vector<double> means;  // NaN for a sequence without targets
+  std::string weights;  // whence, for people
+  std::vector<Loss> each;
 };
 
 // Scores each sequence of `all`, which are data.seq_len long and the same on all ranks.

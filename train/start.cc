@@ -153,12 +153,9 @@ StatusOr<Start> StartJob(const Settings& settings, const World& launched, bool c
 }
 
 Status CheckLaterPhases(const Settings& asked, const Start& start) {
-  Settings settings = asked;
-  settings.data.global_batch = start.job.settings.data.global_batch;
-  LS_ASSIGN(const std::vector<Stretch> stretches, StretchesOf(settings));
-  for (const Stretch& stretch : std::span(stretches).subspan(1))
-    LS_TRY(stretch.Within(CheckPhase(stretch.settings, start.job.model, start.cluster)));
-  return OkStatus();
+  return CheckEachLaterPhase(
+      asked, start.job.settings.data.global_batch,
+      [&](const Settings& phase) { return CheckPhase(phase, start.job.model, start.cluster); });
 }
 
 }  // namespace lockstep

@@ -14,21 +14,22 @@ namespace {
 
 using Stratum = ValidationSet::Stratum;
 
+bool HasSyntheticPart(const Blend& blend) {
+  return std::ranges::any_of(blend.parts(), &Corpus::synthetic, &Blend::Part::corpus);
+}
+
 ValidationSet ChooseSet(const Job& job, const Blend& blend) {
   const Settings& s = job.settings;
   if (s.eval.batches == 0) return ValidationSet::All(blend);
   if (s.eval.batches)
     return ValidationSet::Sample(blend, *s.eval.batches * s.data.global_batch, /*spread=*/false);
-  const auto endless = [](const Blend::Part& part) { return part.corpus.synthetic(); };
-  if (job.purpose != Job::kTrain && std::ranges::none_of(blend.parts(), endless))
-    return ValidationSet::All(blend);
+  if (job.purpose != Job::kTrain && !HasSyntheticPart(blend)) return ValidationSet::All(blend);
   return ValidationSet::Sample(blend, s.eval.sequences, /*spread=*/true);
 }
 
 // A text file's tokens are its bytes, and synthetic ids stand for no text.
 StatusOr<std::vector<int32_t>> TokenBytesFor(const Blend& blend, const ModelFiles& tokenizer) {
-  const auto endless = [](const Blend::Part& part) { return part.corpus.synthetic(); };
-  if (std::ranges::any_of(blend.parts(), endless)) return std::vector<int32_t>();
+  if (HasSyntheticPart(blend)) return std::vector<int32_t>();
   const auto is_text = [](const TokenFile& file) { return file.format() == DataFormat::kText; };
   if (std::ranges::all_of(blend.Files(), is_text)) return std::vector<int32_t>(256, 1);
   return BytesOfTokens(tokenizer);

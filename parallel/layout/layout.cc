@@ -1,10 +1,9 @@
 #include "parallel/layout/layout.h"
 
-#include "config/phases.h"
-
 #include <algorithm>
 #include <numeric>
 
+#include "config/phases.h"
 #include "config/schema.h"
 #include "parallel/layout/nearest_layout.h"
 #include "parallel/pipeline/schedule.h"
