@@ -66,6 +66,13 @@ struct Tensor {
     both.cols += right.cols;
     return both.Cols(cols, right.cols) == right ? both : Tensor{};
   }
+  // The same for a view below this one, which may be absent.
+  Tensor StackedOn(const Tensor& below) const {
+    if (!*this) return below;
+    Tensor both = *this;
+    both.rows += below.rows;
+    return both.Rows(rows, below.rows) == below ? both : Tensor{};
+  }
   Tensor Flat() const { return Reshaped(size(), 1); }
 
   // Whether the spans of memory under the two views meet.

@@ -41,12 +41,28 @@ LS_PORTABLE float RoundAtRandom(float value, uint32_t random) {
   return BitCast<float>((BitCast<uint32_t>(value) + (random >> 16)) & 0xFFFF0000U);
 }
 
-inline constexpr int64_t kElementsOfATask = 4096;
+inline constexpr int64_t kElementsOfATask = 1024;
 
 template <class Team, class Body>
 LS_TASK void ForElementsOfTask(int64_t task, int64_t count, Team team, const Body& body) {
   const int64_t end = (task + 1) * kElementsOfATask < count ? (task + 1) * kElementsOfATask : count;
   for (int64_t i = task * kElementsOfATask + team.index(); i < end; i += team.size()) body(i);
+}
+
+// ForElementsOfTask for write(i, read(i)). A member reads several elements before it writes any,
+// so that their loads are in flight together. The team is at most a warp.
+template <class Team, class Read, class Write>
+LS_TASK void MapElementsOfTask(int64_t task, int64_t count, Team team, const Read& read,
+                               const Write& write) {
+  constexpr int kAtOnce = 8;
+  const int64_t first = task * kElementsOfATask;
+  if (team.size() == 1 || first + kElementsOfATask > count)
+    return ForElementsOfTask(task, count, team, [&](int64_t i) { write(i, read(i)); });
+  for (int at = team.index(); at < kElementsOfATask; at += kAtOnce * team.size()) {
+    decltype(read(first)) values[kAtOnce];
+    for (int j = 0; j < kAtOnce; ++j) values[j] = read(first + at + j * team.size());
+    for (int j = 0; j < kAtOnce; ++j) write(first + at + j * team.size(), values[j]);
+  }
 }
 
 }  // namespace lockstep::kernels

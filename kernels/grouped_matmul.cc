@@ -42,10 +42,10 @@ Pricing GroupedMatmul::PricingOn(const Target& target) const {
 
 void GroupedMatmul::OneByOne(Stream& stream) const {
   std::vector<int> start(starts.rows);
-  stream.Download(start.data(), starts.data(), starts.bytes());
+  const RowGroups known = row_groups().OnHost(stream, start.data());
   for (int64_t group = 0; group < groups(); ++group) {
-    const int64_t begin = Clamped(start[group]);
-    const int64_t rows = Clamped(start[group + 1]) - begin;
+    const int64_t begin = known.Begin(group);
+    const int64_t rows = known.Begin(group + 1) - begin;
     if (rows > 0) {
       Launch(stream, Gemm(group, begin, rows));
     } else if (form == kWeightGradient && !accumulate) {

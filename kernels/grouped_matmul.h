@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/matmul.h"
+#include "kernels/row_groups.h"
 
 namespace lockstep::kernels {
 
@@ -25,11 +26,9 @@ struct GroupedMatmul {
   int64_t expected_rows = 0;  // in all groups together
   bool accumulate = false;    // only for kWeightGradient
 
-  LS_PORTABLE int64_t groups() const { return starts.rows - 1; }
-  // A row of `starts` as one of `a`.
-  LS_PORTABLE int64_t Clamped(int64_t row) const {
-    return row < first ? 0 : (row - first < a.rows ? row - first : a.rows);
-  }
+  int64_t groups() const { return starts.rows - 1; }
+  RowGroups row_groups() const { return RowGroups::Sorted(starts, first, a.rows); }
+  bool IsWeightGradient() const { return form == kWeightGradient; }
   Matmul Gemm(int64_t group, int64_t first_row, int64_t rows) const;
 
   double flops() const { return Gemm(0, 0, 1).flops() * static_cast<double>(expected_rows); }

@@ -24,8 +24,9 @@ struct Matmul {
   bool deterministic = true;
   In a_amax;
   In b_amax;
+  int64_t batch = 1;  // so many GEMMs, whose matrices stand one below the other
 
-  int64_t depth() const { return transpose_a ? a.rows : a.cols; }
+  int64_t depth() const { return transpose_a ? a.rows / batch : a.cols; }
   double flops() const {
     return 2.0 * static_cast<double>(c.size()) * static_cast<double>(depth());
   }
@@ -44,14 +45,14 @@ struct Matmul {
   // GEMMs with equal signatures can share a library's plan. Experts' rows vary, so the number of
   // plans kept has a limit.
   static constexpr size_t kMaxPlans = 4096;
-  using Key = std::array<int64_t, 12>;
+  using Key = std::array<int64_t, 13>;
   Key Signature() const {
     return {c.rows,          c.cols,      depth(),     a.stride,   b.stride,
             c.stride,        transpose_a, transpose_b, accumulate, static_cast<int>(a.dtype),
-            SizeOf(c.dtype), bias.size()};
+            SizeOf(c.dtype), bias.size(), batch};
   }
 
-  LS_SCALARS(transpose_a, transpose_b, accumulate, deterministic)
+  LS_SCALARS(transpose_a, transpose_b, accumulate, deterministic, batch)
   auto operands() { return std::tie(a, b, bias, c, a_amax, b_amax); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -23,13 +23,22 @@ struct Nesterov {
   template <class Team>
   LS_TASK void Task(int64_t task, Team team) const {
     const float factor = ClipFactor(norm_squared, clip);
-    ForElementsOfTask(task, gradients.size(), team, [&](int64_t i) {
-      const float gradient = factor * gradients.data<float>()[i];
-      const float mean = Load(momentum, i) + rate * (gradient - Load(momentum, i));
-      Store(
-          momentum, i,
-          momentum.dtype == DType::kF32 ? mean : RoundAtRandom(mean, place.Draw(i, step).word[0]));
-      gradients.data<float>()[i] = mean + rate * (gradient - mean);
+    if (momentum.dtype == DType::kF32) return Move<float>(task, team, factor);
+    Move<Bf16>(task, team, factor);
+  }
+  template <class T, class Team>
+  LS_TASK void Move(int64_t task, Team team, float factor) const {
+    struct Old {
+      float gradient, mean;
+    };
+    const auto read = [&](int64_t i) {
+      return Old{factor * gradients.data<float>()[i], momentum.data<T>()[i]};
+    };
+    MapElementsOfTask(task, gradients.size(), team, read, [&](int64_t i, Old old) {
+      const float mean = old.mean + rate * (old.gradient - old.mean);
+      momentum.data<T>()[i] =
+          std::is_same_v<T, float> ? mean : RoundAtRandom(mean, place.Draw(i, step).word[0]);
+      gradients.data<float>()[i] = mean + rate * (old.gradient - mean);
     });
   }
   LS_SCALARS(rate, clip, place)
@@ -38,28 +47,51 @@ struct Nesterov {
   void OnCuda(Stream& stream) const;
 };
 
-// y = (of_a · a + of_b · b) / √squares, in any mix of f32 and bf16. `b` and `squares` are optional.
-struct Combine {
-  static constexpr const char* kName = "combine";
+// Cuts each row of x into as many runs as `parts` has columns, and sums the squares of each.
+struct SquaresOfParts {
+  static constexpr const char* kName = "squares_of_parts";
 
-  In a;
-  In b;
-  In squares;  // one f64
-  Out y;
-  float of_a = 1;
-  float of_b = 1;
+  In x;       // f32
+  Out parts;  // f32
 
-  int64_t tasks() const { return CeilDiv(y.size(), kElementsOfATask); }
+  int64_t tasks() const { return parts.size(); }
   template <class Team>
   LS_TASK void Task(int64_t task, Team team) const {
-    const float scale =
-        squares ? 1 / fmaxf(static_cast<float>(sqrt(*squares.data<double>())), 1e-7F) : 1;
-    ForElementsOfTask(task, y.size(), team, [&](int64_t i) {
-      Store(y, i, scale * (of_a * Load(a, i) + (b ? of_b * Load(b, i) : 0)));
-    });
+    const int64_t length = (x.cols + parts.cols - 1) / parts.cols;
+    const int64_t first = task % parts.cols * length;
+    const int64_t end = first + length < x.cols ? first + length : x.cols;
+    const float* row = x.row<float>(task / parts.cols);
+    double sum = 0;
+    for (int64_t i = first + team.index(); i < end; i += team.size()) sum += row[i] * row[i];
+    const float total = team.Sum(static_cast<float>(sum));
+    if (team.index() == 0) parts.data<float>()[task] = total;
   }
-  LS_SCALARS(of_a, of_b)
-  auto operands() { return std::tie(a, b, squares, y); }
+  auto operands() { return std::tie(x, parts); }
+  void OnCpu(Stream& stream) const;
+  void OnCuda(Stream& stream) const;
+};
+
+// Divides each row of x by its norm, from the parts of SquaresOfParts.
+struct Normalize {
+  static constexpr const char* kName = "normalize";
+
+  In x;  // f32
+  In parts;
+  Out y;  // f32 or bf16
+
+  int64_t tasks() const { return x.rows * CeilDiv(x.cols, kElementsOfATask); }
+  template <class Team>
+  LS_TASK void Task(int64_t task, Team team) const {
+    const int64_t row = task % x.rows;
+    float squares = 0;
+    for (int i = team.index(); i < parts.cols; i += team.size())
+      squares += parts.row<float>(row)[i];
+    const float scale = 1 / fmaxf(sqrtf(team.Sum(squares)), 1e-7F);
+    MapElementsOfTask(
+        task / x.rows, x.cols, team, [&](int64_t i) { return x.row<float>(row)[i]; },
+        [&](int64_t i, float value) { Store(y, row * y.cols + i, scale * value); });
+  }
+  auto operands() { return std::tie(x, parts, y); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };
@@ -81,9 +113,12 @@ struct Descend {
   template <class Team>
   LS_TASK void Task(int64_t task, Team team) const {
     const float rate = *lr.data<float>();
-    ForElementsOfTask(task, masters.size(), team, [&](int64_t i) {
-      float& master = masters.data<float>()[i];
-      master = master * (1 - rate * weight_decay) - rate * scale * direction.data<float>()[i];
+    const auto moved = [&](int64_t i) {
+      return masters.data<float>()[i] * (1 - rate * weight_decay) -
+             rate * scale * direction.data<float>()[i];
+    };
+    MapElementsOfTask(task, masters.size(), team, moved, [&](int64_t i, float master) {
+      masters.data<float>()[i] = master;
       if (weights) weights.data<Bf16>()[i] = master;
     });
   }

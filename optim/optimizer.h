@@ -54,9 +54,11 @@ class WholeMatrixSteps {
  public:
   virtual ~WholeMatrixSteps() = default;
 
-  // Changes a whole matrix of directions, which is f32, in place.
-  virtual void Transform(const Tensor& matrix, Buffers& buffers, Routine& routine) const = 0;
-  // Moves a shard along the direction in place of its gradient. The sizes are the whole matrix's.
+  // Changes `count` whole matrices of directions in place. They are f32, one below the other.
+  virtual void Transform(const Tensor& stack, int64_t count, Buffers& buffers,
+                         Routine& routine) const = 0;
+  // Moves some elements along the direction in place of their gradient. They belong to matrices
+  // of these sizes.
   virtual Instruction Apply(const Trainable& shard, const UpdateInputs& in, int64_t rows,
                             int64_t cols) const = 0;
 };

@@ -61,11 +61,21 @@ class OneDnn {
 
 int64_t Matmul::WidenedBytes() const {
   if (a.dtype == DType::kF32 || HasBf16Gemms()) return 0;
-  return 2 * (a.bytes() + b.bytes() + bias.bytes() + (c.dtype == DType::kBf16 ? c.bytes() : 0));
+  return 2 * (a.bytes() + b.bytes() + bias.bytes() + (c.dtype == DType::kBf16 ? c.bytes() : 0)) /
+         batch;
 }
 
 void Matmul::OnCpu(Stream& stream) const {
   if (Choose(stream.target()).backend == Backend::kPlain) return Emulate(stream);
+  if (batch > 1) {
+    for (int64_t i = 0; i < batch; ++i) {
+      Matmul one = *this;
+      one.batch = 1;
+      for (Tensor* t : std::array<Tensor*, 3>{&one.a, &one.b, &one.c}) *t = t->Part(i, batch);
+      one.OnCpu(stream);
+    }
+    return;
+  }
   const int64_t bytes = WidenedBytes();
   if (bytes == 0) return stream.State<OneDnn>().Run(*this);
 

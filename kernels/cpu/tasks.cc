@@ -1,5 +1,6 @@
 #include "kernels/attention_sink.h"
 #include "kernels/cpu/loops.h"
+#include "kernels/gram.h"
 #include "kernels/momentum.h"
 #include "kernels/route.h"
 #include "kernels/tally.h"
@@ -9,7 +10,9 @@ namespace lockstep::kernels {
 
 void NarrowAdamW::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 void Nesterov::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
-void Combine::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void SquaresOfParts::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void Normalize::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void ScaleAndShift::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 void Descend::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 
 void Route::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }

@@ -18,6 +18,10 @@ void MatmulLatentKeys::OnCuda(Stream& stream) const {
   if (!hopper::RunIfChosen(*this, stream)) RunUnfused(stream);
 }
 
+void Gram::OnCuda(Stream& stream) const {
+  if (!hopper::RunIfChosen(*this, stream)) RunUnfused(stream);
+}
+
 void GroupedMatmul::OnCuda(Stream& stream) const {
   if (!hopper::RunIfChosen(*this, stream)) OneByOne(stream);
 }

@@ -34,11 +34,22 @@ cudaDataType TypeOf(const Tensor& t) {
   return kTypes[static_cast<int>(t.dtype)];
 }
 
-// The largest power of two, up to 256, that divides all three addresses.
+void Describe(const Tensor& t, int64_t batch, cublasLtMatrixLayoutOpaque_t& layout) {
+  LS_CUBLAS(cublasLtMatrixLayoutInit(&layout, TypeOf(t), t.cols, t.rows / batch, t.stride));
+  if (batch == 1) return;
+  const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+    LS_CUBLAS(cublasLtMatrixLayoutSetAttribute(&layout, attribute, &value, sizeof value));
+  };
+  set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(batch));
+  set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, t.rows / batch * t.stride);
+}
+
+// The largest power of two, up to 256, that divides the addresses of all matrices.
 uint32_t AlignmentOf(const Matmul& k) {
   uintptr_t bits = 256;
-  for (const std::byte* data : {k.a.data(), k.b.data(), k.c.data()}) {
-    bits |= reinterpret_cast<uintptr_t>(data);
+  for (const Tensor& t : std::initializer_list<Tensor>{k.a, k.b, k.c}) {
+    bits |= reinterpret_cast<uintptr_t>(t.data());
+    if (k.batch > 1) bits |= reinterpret_cast<uintptr_t>(t.Part(1, k.batch).data());
   }
   return bits & -bits;
 }
@@ -55,9 +66,9 @@ class Plan {
     if (stream.State<SpareSms>().count > 0 && k.flops() >= kWorthTiming)
       Set<int32_t>(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, cuda::UsableSms(stream));
     SetPointers(k);
-    LS_CUBLAS(cublasLtMatrixLayoutInit(&first_, TypeOf(k.b), k.b.cols, k.b.rows, k.b.stride));
-    LS_CUBLAS(cublasLtMatrixLayoutInit(&second_, TypeOf(k.a), k.a.cols, k.a.rows, k.a.stride));
-    LS_CUBLAS(cublasLtMatrixLayoutInit(&result_, TypeOf(k.c), k.c.cols, k.c.rows, k.c.stride));
+    Describe(k.b, k.batch, first_);
+    Describe(k.a, k.batch, second_);
+    Describe(k.c, k.batch, result_);
 
     cublasLtMatmulPreferenceOpaque_t preference;
     LS_CUBLAS(cublasLtMatmulPreferenceInit(&preference));

@@ -1,5 +1,6 @@
 #include "kernels/attention_sink.h"
 #include "kernels/cuda/team.cuh"
+#include "kernels/gram.h"
 #include "kernels/momentum.h"
 #include "kernels/route.h"
 #include "kernels/tally.h"
@@ -7,10 +8,12 @@
 // Launches the kernels that are written once for both devices, as kernels/team.h describes.
 namespace lockstep::kernels {
 
-void NarrowAdamW::OnCuda(Stream& stream) const { LaunchTasks<Block>(stream, *this); }
-void Nesterov::OnCuda(Stream& stream) const { LaunchTasks<Block>(stream, *this); }
-void Combine::OnCuda(Stream& stream) const { LaunchTasks<Block>(stream, *this); }
-void Descend::OnCuda(Stream& stream) const { LaunchTasks<Block>(stream, *this); }
+void NarrowAdamW::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void Nesterov::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void SquaresOfParts::OnCuda(Stream& stream) const { LaunchTasks<Block>(stream, *this); }
+void Normalize::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void ScaleAndShift::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void Descend::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
 
 void Route::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
 void RouteBackward::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }

@@ -1,10 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/elementwise.h"
-#include "kernels/matmul.h"
+#include "kernels/gram.h"
 #include "kernels/momentum.h"
-#include "kernels/reduce.h"
 #include "optim/optimizer.h"
 
 namespace lockstep::optimizers::muon {
@@ -16,6 +14,10 @@ constexpr float kA = 3.4445F;
 constexpr float kB = -4.7750F;
 constexpr float kC = 2.0315F;
 
+// A matrix's norm is summed in parts.
+constexpr int64_t kElementsOfAPart = 1 << 16;
+constexpr int64_t kMostParts = 256;
+
 // As torch.optim.Muon with adjust_lr_fn="match_rms_adamw", so that one learning rate serves AdamW
 // too.
 class Muon : public Optimizer, WholeMatrixSteps {
@@ -26,6 +28,7 @@ class Muon : public Optimizer, WholeMatrixSteps {
   bool Takes(const LogicalTensor& tensor) const override {
     return tensor.use == LogicalTensor::kHidden || tensor.use == LogicalTensor::kExpert;
   }
+  bool spans_tensors() const override { return settings_.moments == Moments::kFp32; }
   const WholeMatrixSteps* whole_matrix() const override { return this; }
 
   Instruction Step(const Trainable& state, const UpdateInputs& in) const override {
@@ -34,25 +37,29 @@ class Muon : public Optimizer, WholeMatrixSteps {
         static_cast<float>(1 - settings_.momentum), static_cast<float>(settings_.clip), in.place});
   }
 
-  // x ← a·x + (b·g + c·g²)·x with g = x·xᵀ; for a tall matrix, the same from the right.
-  void Transform(const Tensor& matrix, Buffers& buffers, Routine& routine) const override {
+  // x ← (a + b·g + c·g²)·x with g = x·xᵀ; for tall matrices, the same from the right. With the
+  // square completed, that factor is c·h² + a − c·d² with h = g + d, and takes only two GEMMs.
+  void Transform(const Tensor& stack, int64_t count, Buffers& buffers,
+                 Routine& routine) const override {
+    constexpr float kD = kB / (2 * kC);
     const auto emit = [&](const auto& kernel) { routine.push_back(Instruction::Of(kernel)); };
-    const bool tall = matrix.rows > matrix.cols;
-    const int64_t side = std::min(matrix.rows, matrix.cols);
-    const Tensor squares = buffers.New(DType::kF64, 1, 1);
-    const Tensor x = buffers.New(dtype_, matrix.rows, matrix.cols);
-    const Tensor moved = buffers.New(dtype_, matrix.rows, matrix.cols);
-    const Tensor gram = buffers.New(dtype_, side, side);
-    const Tensor factor = buffers.New(dtype_, side, side);
-    emit(kernels::Zero{squares});
-    emit(kernels::Sum{.x = matrix.Flat(), .total = squares, .squares = true});
-    emit(kernels::Combine{.a = matrix, .squares = squares, .y = x});
+    const bool tall = stack.rows / count > stack.cols;
+    const int64_t side = std::min(stack.rows / count, stack.cols);
+    const Tensor flat = stack.Reshaped(count, stack.size() / count);
+    const Tensor parts =
+        buffers.New(DType::kF32, count, std::min(CeilDiv(flat.cols, kElementsOfAPart), kMostParts));
+    Tensor x = buffers.New(dtype_, stack.rows, stack.cols);
+    emit(kernels::SquaresOfParts{flat, parts});
+    emit(kernels::Normalize{flat, parts, x.Reshaped(count, flat.cols)});
     for (int i = 1; i <= kIterations; ++i) {
-      emit(kernels::Matmul{.a = x, .b = x, .c = gram, .transpose_a = tall, .transpose_b = !tall});
-      emit(kernels::Matmul{.a = gram, .b = gram, .c = factor});
-      emit(kernels::Combine{.a = gram, .b = factor, .y = factor, .of_a = kB, .of_b = kC});
-      emit(kernels::Matmul{.a = tall ? x : factor, .b = tall ? factor : x, .c = moved});
-      emit(kernels::Combine{.a = x, .b = moved, .y = i == kIterations ? matrix : x, .of_a = kA});
+      const Tensor h = buffers.New(dtype_, count * side, side);
+      const Tensor factor = buffers.New(dtype_, count * side, side);
+      const Tensor next = i == kIterations ? stack : buffers.New(dtype_, x.rows, x.cols);
+      emit(kernels::Gram::Of(x, h, 1, kD));
+      emit(kernels::Gram::Of(h, factor, kC, kA - kC * kD * kD));
+      emit(kernels::Matmul{
+          .a = tall ? x : factor, .b = tall ? factor : x, .c = next, .batch = count});
+      x = next;
     }
   }
 

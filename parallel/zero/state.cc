@@ -21,7 +21,7 @@ class StateLayout {
         buffers_(buffers),
         state_{.tensors = graph.tensors, .policies = policies},
         spans_tensors_(std::ranges::all_of(policies, [](const Policy& p) {
-          return !p.trained() || p.optimizer->spans_tensors();
+          return !p.trained() || (p.optimizer->spans_tensors() && !p.optimizer->whole_matrix());
         })) {
     state_.weights.resize(graph.parameters.size());
     state_.gradients.resize(graph.parameters.size());

@@ -79,12 +79,35 @@ void CastWeights(const State& state,
   }
 }
 
-// Updates, rect by rect, the buckets that one kernel cannot.
+// Extends `run` over `next`, if the two lie end to end and one kernel can update both.
+bool Extend(ShardRect& run, const ShardRect& next, const State& state) {
+  const Policy& policy = state.policies[run.tensor];
+  if (policy != state.policies[next.tensor] || !policy.optimizer->spans_tensors() ||
+      run.matrix_rows != next.matrix_rows ||
+      state.tensors[run.tensor].cols != state.tensors[next.tensor].cols)
+    return false;
+  Trainable both = {run.state.weights.StackedOn(next.state.weights),
+                    run.state.gradients.StackedOn(next.state.gradients),
+                    run.state.masters.StackedOn(next.state.masters), run.state.slots};
+  for (size_t i = 0; i < both.slots.size(); ++i)
+    both.slots[i] = both.slots[i].StackedOn(next.state.slots[i]);
+  if (!both.masters || both.masters.rows > kElementsOfAStreamedRun ||
+      std::ranges::count(both.slots, Tensor{}) > 0)
+    return false;
+  run.state = both;
+  return true;
+}
+
+// Updates, in runs of rects, the buckets that one kernel cannot.
 void StepRects(const State& state, const Mesh& mesh, const StageRects& stage, uint64_t seed,
                Program& program, Routine& routine) {
-  Routine applications;
+  std::vector<ShardRect> runs;
   for (const ShardRect& rect : state.rects) {
     if (rect.bucket < 0 || state.buckets[rect.bucket].policy) continue;
+    if (runs.empty() || !Extend(runs.back(), rect, state)) runs.push_back(rect);
+  }
+  Routine applications;
+  for (const ShardRect& rect : runs) {
     const LogicalTensor& tensor = state.tensors[rect.tensor];
     const Policy& policy = state.policies[rect.tensor];
     const UpdateInputs in = {

@@ -1,17 +1,23 @@
 #include "parallel/zero/whole_matrices.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <set>
+#include <span>
+#include <tuple>
 #include <vector>
 
 #include "kernels/elementwise.h"
 
-// The matrices go in rounds, the costliest first, and in a round each rank owns at most one. Only
-// the first of a rect's replicas talks to the owner; a sum with zeros then brings the result to
-// the others. The rounds follow from the model, and only a matrix's owner finds its holders.
+// Matrices of one shape are transformed in stacks. The stacks go in rounds, the costliest first,
+// and in a round each rank owns at most one. Only the first of a rect's replicas talks to the
+// owner; a sum with zeros then brings the result to the others. The rounds follow from the model,
+// and only a stack's owner finds its holders.
 namespace lockstep {
 namespace {
+
+constexpr int64_t kElementsOfAStack = 1 << 26;  // unless one matrix is larger
 
 struct Held {
   int member = 0;  // of the stage
@@ -44,8 +50,27 @@ std::vector<Matrix> FindMatrices(const Mesh& mesh, const State& state, const Gra
                           static_cast<int>(i * mesh.expert / sections.size())});
     }
   }
-  std::ranges::sort(matrices, {}, [](const Matrix& m) { return std::pair(-m.Cost(), m.id); });
+  std::ranges::sort(matrices, {}, [](const Matrix& m) { return std::tuple(m.rows, m.cols, m.id); });
   return matrices;
+}
+
+using Stack = std::span<const Matrix>;
+
+// Each shape has a stack for every rank, if it can. Heights are powers of two, as counts of experts
+// are, so that a stack seldom spans two layers.
+std::vector<Stack> CutIntoStacks(Stack matrices, int ranks) {
+  std::vector<Stack> stacks;
+  for (auto begin = matrices.begin(); begin != matrices.end();) {
+    const auto end = std::find_if(begin, matrices.end(), [&](const Matrix& m) {
+      return m.rows != begin->rows || m.cols != begin->cols || m.steps != begin->steps;
+    });
+    const int64_t most =
+        std::min((end - begin) / ranks, kElementsOfAStack / (begin->rows * begin->cols));
+    const auto height = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
+    while (begin != end) begin = stacks.emplace_back(begin, std::min(height, end - begin)).end();
+  }
+  std::ranges::stable_sort(stacks, {}, [](Stack s) { return -std::ssize(s) * s[0].Cost(); });
+  return stacks;
 }
 
 // Among the ranks with one share of the model, the index of the first that updates shard `shard`.
@@ -85,25 +110,28 @@ class Round {
     back_.round = 2 * number + 1;
   }
 
-  void Own(const Matrix& matrix, const std::vector<ShardRect>& own, std::vector<Held> parts) {
-    for (const ShardRect& rect : own) parts.push_back({member_, rect});
-    std::ranges::stable_sort(parts, {}, &Held::member);
-    const Tensor whole = buffers_.New(DType::kF32, matrix.rows, matrix.cols);
+  // `parts` has those of each matrix.
+  void Own(Stack stack, const std::vector<std::vector<Held>>& parts) {
+    const Tensor whole = RoomFor(stack, parts);
     Routine handing_out;
-    for (const auto& [holder, rect] : parts) {
-      const Tensor place = whole.Rows(rect.first_row - rect.matrix_first_row, rect.rows)
-                               .Cols(rect.first_col, rect.cols);
-      const bool near = holder == member_;
-      const Tensor dense =
-          near ? rect.Of(&Trainable::gradients) : buffers_.New(DType::kF32, rect.rows, rect.cols);
-      if (rect.original) {
-        if (!near) there_.Receive(dense, holder);
-        work_.push_back(Instruction::Of(kernels::Copy{dense, place}));
+    for (int64_t i = 0; i < std::ssize(stack); ++i) {
+      for (const auto& [holder, rect] : parts[i]) {
+        const Tensor place = whole.Part(i, std::ssize(stack))
+                                 .Rows(rect.first_row - rect.matrix_first_row, rect.rows)
+                                 .Cols(rect.first_col, rect.cols);
+        const bool near = holder == member_;
+        const Tensor dense =
+            near ? rect.Of(&Trainable::gradients) : buffers_.New(DType::kF32, rect.rows, rect.cols);
+        if (dense == place) continue;
+        if (rect.original) {
+          if (!near) there_.Receive(dense, holder);
+          work_.push_back(Instruction::Of(kernels::Copy{dense, place}));
+        }
+        handing_out.push_back(Instruction::Of(kernels::Copy{place, dense}));
+        if (!near) back_.Send(dense, holder);
       }
-      handing_out.push_back(Instruction::Of(kernels::Copy{place, dense}));
-      if (!near) back_.Send(dense, holder);
     }
-    matrix.steps->Transform(whole, buffers_, work_);
+    stack[0].steps->Transform(whole, std::ssize(stack), buffers_, work_);
     work_.insert(work_.end(), handing_out.begin(), handing_out.end());
   }
 
@@ -121,6 +149,18 @@ class Round {
   }
 
  private:
+  // The gradients themselves, if this rank alone has them, and they lie as a stack does.
+  Tensor RoomFor(Stack stack, const std::vector<std::vector<Held>>& parts) {
+    Tensor joined;
+    for (const std::vector<Held>& of_matrix : parts) {
+      const bool alone = of_matrix.size() == 1 && of_matrix[0].member == member_;
+      joined = alone ? joined.StackedOn(of_matrix[0].rect.Of(&Trainable::gradients)) : Tensor{};
+      if (!joined)
+        return buffers_.New(DType::kF32, std::ssize(stack) * stack[0].rows, stack[0].cols);
+    }
+    return joined;
+  }
+
   int member_;
   Buffers& buffers_;
   Instruction there_ = Instruction::SendRecv(Group::kStage);
@@ -155,15 +195,27 @@ void TransformWholeMatrices(const Mesh& mesh, const State& state, const StageRec
   }
   const Membership& own = program.groups[Group::kStage];
   const std::vector<Matrix> matrices = FindMatrices(mesh, state, stage.model);
-  for (int first = 0; first < std::ssize(matrices); first += own.size) {
+  const auto parts_of = [&](Stack stack) {
+    std::vector<std::vector<Held>> all;
+    for (const Matrix& matrix : stack) {
+      std::vector<Held>& parts = all.emplace_back(FindOthersParts(matrix, mesh, state, stage, own));
+      for (const ShardRect& rect : held[matrix.id]) parts.push_back({own.index, rect});
+      std::ranges::stable_sort(parts, {}, &Held::member);
+    }
+    return all;
+  };
+  const std::vector<Stack> stacks = CutIntoStacks(matrices, own.size);
+  for (int first = 0; first < std::ssize(stacks); first += own.size) {
     Round round(first / own.size, own.index, program.buffers);
     const bool backwards = first / own.size % 2 == 1;  // or the first ranks would always have more
-    for (int i = 0; i < own.size && first + i < std::ssize(matrices); ++i) {
-      const Matrix& matrix = matrices[first + i];
+    for (int i = 0; i < own.size && first + i < std::ssize(stacks); ++i) {
+      const Stack stack = stacks[first + i];
       const int owner = backwards ? own.size - 1 - i : i;
-      owner == own.index
-          ? round.Own(matrix, held[matrix.id], FindOthersParts(matrix, mesh, state, stage, own))
-          : round.Lend(held[matrix.id], owner);
+      if (owner == own.index) {
+        round.Own(stack, parts_of(stack));
+      } else {
+        for (const Matrix& matrix : stack) round.Lend(held[matrix.id], owner);
+      }
     }
     round.AppendTo(routine);
   }

@@ -13,6 +13,7 @@
 #include "kernels/experts.h"
 #include "kernels/fp8.h"
 #include "kernels/fused_matmul.h"
+#include "kernels/gram.h"
 #include "kernels/latent_keys.h"
 #include "kernels/momentum.h"
 #include "kernels/norm.h"
@@ -32,13 +33,14 @@ using AllKernels =
                ActivatedMatmul<ExpertActivation>, ActivatedMatmul<ExpertActivationBackward>,
                Experts, SpreadForOverflow, ComputeAmax, Cast, Widen, MatmulActivation,
                MatmulActivationBackward, MatmulCrossEntropy, MatmulLatentKeys, SandwichNorm,
-               GroupedMatmul, Matmul, Nesterov, Combine, Descend, NormForward, NormBackward,
-               SortChoices, AddressRows, SpreadRows, CollectRows, FillNormal, Dropout, ColumnSum,
-               Sum, Rope, Route, RouteBackward, QueueChoices, TallyQueues, DropChoices,
-               CountChoices, Rebalance, Scale, SoftCap, SigmoidGate, RowDot, SplitNorm, LatentKeys,
-               LatentKeysBackward, ClampedActivation, ClampedActivationBackward,
-               ActivatedMatmul<ClampedActivation>, ActivatedMatmul<ClampedActivationBackward>,
-               GroupedColumnSum, ScatterWeights, GatherWeightGradients>;
+               GroupedMatmul, Matmul, Gram, ScaleAndShift, Nesterov, SquaresOfParts, Normalize,
+               Descend, NormForward, NormBackward, SortChoices, AddressRows, SpreadRows,
+               CollectRows, FillNormal, Dropout, ColumnSum, Sum, Rope, Route, RouteBackward,
+               QueueChoices, TallyQueues, DropChoices, CountChoices, Rebalance, Scale, SoftCap,
+               SigmoidGate, RowDot, SplitNorm, LatentKeys, LatentKeysBackward, ClampedActivation,
+               ClampedActivationBackward, ActivatedMatmul<ClampedActivation>,
+               ActivatedMatmul<ClampedActivationBackward>, GroupedColumnSum, ScatterWeights,
+               GatherWeightGradients>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

@@ -34,22 +34,29 @@ __device__ void ToOperand(const float (&acc)[N], uint32_t (&pairs)[N / 2]) {
   for (int i = 0; i < N / 2; ++i) pairs[i] = ToBf16x2({acc[2 * i], acc[2 * i + 1]});
 }
 
-// Transposes a quad's pairs(0) to pairs(3), so that of those 32 columns each lane has the 8 from
-// LanePackCol() on: 16 bytes of bf16, for one store. The whole warp must call it.
-template <class Pairs>
-__device__ uint4 QuadTranspose(const Pairs& pairs) {
+// Transposes a quad's word(0) to word(3): lane i gets word(i) of all four. The whole warp must call
+// it.
+template <class Words>
+__device__ uint4 QuadTransposeWords(const Words& word) {
   const auto swap = [](uint32_t& low, uint32_t& high, int distance) {
     const bool upper = threadIdx.x & distance;
     const uint32_t got = __shfl_xor_sync(~0U, upper ? low : high, distance);
     low = upper ? got : low;
     high = upper ? high : got;
   };
-  uint4 words = {ToBf16x2(pairs(0)), ToBf16x2(pairs(1)), ToBf16x2(pairs(2)), ToBf16x2(pairs(3))};
+  uint4 words = {word(0), word(1), word(2), word(3)};
   swap(words.x, words.y, 1);
   swap(words.z, words.w, 1);
   swap(words.x, words.z, 2);
   swap(words.y, words.w, 2);
   return words;
+}
+
+// The same for pairs(0) to pairs(3), so that of those 32 columns each lane has the 8 from
+// LanePackCol() on: 16 bytes of bf16, for one store.
+template <class Pairs>
+__device__ uint4 QuadTranspose(const Pairs& pairs) {
+  return QuadTransposeWords([&](int i) { return ToBf16x2(pairs(i)); });
 }
 inline __device__ unsigned LanePackCol() { return threadIdx.x % 4 * 8; }
 

@@ -21,13 +21,18 @@ struct SumParts {
   Tensor dweights;
 };
 
+template <Form kForm, class Epilogue>
+void Launch(const GroupedMatmul& k, const Epilogue& epilogue, Stream& stream) {
+  LaunchGroupedGemm<kForm>(k.a, k.b, GroupedResult::Of(k), epilogue, stream);
+}
+
 template <class Epilogue, class K>
 void RunBackward(const K& k, const Tensor& entries, Stream& stream) {
   static_assert(K::kColsOfAPart == kGroupedTile);
   const Tensor parts =
       Tensor::Dense(DType::kF32, entries.rows, CeilDiv(k.gemm.c.cols, kGroupedTile),
                     stream.Scratch(k.ScratchBytes(stream.target())) + sizeof(int));
-  LaunchGroupedGemm<Form::kInputGradient>(k.gemm, Epilogue{k.activation, parts}, stream);
+  Launch<Form::kInputGradient>(k.gemm, Epilogue{k.activation, parts}, stream);
   ForEachPack<1>(stream, entries, SumParts{entries, parts, k.activation.dweights});
 }
 
@@ -36,16 +41,16 @@ void RunBackward(const K& k, const Tensor& entries, Stream& stream) {
 void Run(const GroupedMatmul& k, Stream& stream) {
   switch (k.form) {
     case GroupedMatmul::kForward:
-      return LaunchGroupedGemm<Form::kForward>(k, TmaStoreEpilogue<Bf16>(k), stream);
+      return Launch<Form::kForward>(k, TmaStoreEpilogue<Bf16>(k), stream);
     case GroupedMatmul::kInputGradient:
-      return LaunchGroupedGemm<Form::kInputGradient>(k, TmaStoreEpilogue<Bf16>(k), stream);
+      return Launch<Form::kInputGradient>(k, TmaStoreEpilogue<Bf16>(k), stream);
     case GroupedMatmul::kWeightGradient:
-      return LaunchGroupedGemm<Form::kWeightGradient>(k, TmaStoreEpilogue<float>(k), stream);
+      return Launch<Form::kWeightGradient>(k, TmaStoreEpilogue<float>(k), stream);
   }
 }
 
 void Run(const ActivatedMatmul<ExpertActivation>& k, Stream& stream) {
-  LaunchGroupedGemm<Form::kForward>(k.gemm, SwiGluEpilogue{k.activation}, stream);
+  Launch<Form::kForward>(k.gemm, SwiGluEpilogue{k.activation}, stream);
 }
 
 void Run(const ActivatedMatmul<ExpertActivationBackward>& k, Stream& stream) {
@@ -53,7 +58,7 @@ void Run(const ActivatedMatmul<ExpertActivationBackward>& k, Stream& stream) {
 }
 
 void Run(const ActivatedMatmul<ClampedActivation>& k, Stream& stream) {
-  LaunchGroupedGemm<Form::kForward>(k.gemm, ClampedEpilogue{k.activation}, stream);
+  Launch<Form::kForward>(k.gemm, ClampedEpilogue{k.activation}, stream);
 }
 
 void Run(const ActivatedMatmul<ClampedActivationBackward>& k, Stream& stream) {

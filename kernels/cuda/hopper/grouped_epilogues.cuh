@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/expert_activation.cuh"
 #include "kernels/cuda/hopper/accumulator.cuh"
-#include "kernels/cuda/hopper/tile_scheduler.cuh"
+#include "kernels/cuda/hopper/grouped_tiles.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/launch.cuh"
 
@@ -16,7 +16,6 @@
 //   Finish(tile, strip, acc, staging)
 namespace lockstep::kernels::hopper {
 
-inline constexpr int kGroupedTile = 256;  // the side of a cluster's tile
 inline constexpr int kStripRows = accum::kWarpRows;
 
 inline __device__ int Lane() { return threadIdx.x % 32; }
@@ -55,16 +54,40 @@ struct StagingBox {
   std::byte bytes[kStripRows][kBoxBytes];
 };
 
-// Stores the tile by TMA, which can add as it stores. So no warp waits for a gradient's old value.
+// Stores a strip by TMA, which can add as it stores. So no warp waits for a gradient's old value.
+template <class T, class Accum>
+__device__ void StoreStrip(const CUtensorMap& map, int first_col, BoxCoord place, const Accum& acc,
+                           StagingBox (&staging)[2], bool add = false) {
+  constexpr int kCols = kBoxBytes / sizeof(T);
+#pragma unroll
+  for (int col = 0; col < kGroupedTile; col += kCols) {
+    StagingBox& box = staging[col / kCols % 2];
+    if (Lane() == 0) cute::tma_store_wait<1>();
+    __syncwarp();
+    box.Fill<T>(acc, col);
+    cute::tma_store_fence();
+    __syncwarp();
+    if (Lane() != 0) continue;
+    if (add) {
+      cute::SM90_TMA_REDUCE_ADD_3D::copy(&map, &box, first_col + col, place.row, place.plane);
+    } else {
+      cute::SM90_TMA_STORE_3D::copy(&map, &box, first_col + col, place.row, place.plane);
+    }
+    cute::tma_store_arrive();
+  }
+}
+
+// The result as it is: rows in bf16, or a stack of weight gradients in f32.
 template <class T>
 struct TmaStoreEpilogue {
   static constexpr bool kStacked = std::is_same_v<T, float>;
 
-  explicit TmaStoreEpilogue(const GroupedMatmul& k)
-      : map(kStacked ? StackedTensorMap(k.c, k.groups(), kStripRows)
+  template <class Gemm>
+  explicit TmaStoreEpilogue(const Gemm& k)
+      : map(kStacked ? StackedTensorMap(k.c, k.row_groups().count, kStripRows)
                      : RaggedTensorMap(k.c, kStripRows)),
         c(k.c),
-        rows(k.a.cols),
+        rows(k.c.rows / k.row_groups().count),
         accumulate(k.accumulate) {}
 
   static __device__ int ColumnOf(const Tile& tile, int col) { return tile.col + col; }
@@ -82,23 +105,7 @@ struct TmaStoreEpilogue {
   template <class Accum>
   __device__ void Finish(const Tile& tile, BoxCoord place, const Accum& acc,
                          StagingBox (&staging)[2]) const {
-    constexpr int kCols = kBoxBytes / sizeof(T);
-#pragma unroll
-    for (int col = 0; col < kGroupedTile; col += kCols) {
-      StagingBox& box = staging[col / kCols % 2];
-      if (Lane() == 0) cute::tma_store_wait<1>();
-      __syncwarp();
-      box.Fill<T>(acc, col);
-      cute::tma_store_fence();
-      __syncwarp();
-      if (Lane() != 0) continue;
-      if (kStacked && accumulate) {
-        cute::SM90_TMA_REDUCE_ADD_3D::copy(&map, &box, tile.col + col, place.row, place.plane);
-      } else {
-        cute::SM90_TMA_STORE_3D::copy(&map, &box, tile.col + col, place.row, place.plane);
-      }
-      cute::tma_store_arrive();
-    }
+    StoreStrip<T>(map, tile.col, place, acc, staging, kStacked && accumulate);
   }
 
   CUtensorMap map;

@@ -3,7 +3,6 @@
 #include <cute/tensor.hpp>
 
 #include "kernels/cuda/hopper/grouped_epilogues.cuh"
-#include "kernels/cuda/hopper/tile_scheduler.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/grouped_matmul.h"
 
@@ -25,9 +24,8 @@ namespace lockstep::kernels::hopper {
 using Element = cutlass::bfloat16_t;
 using Form = GroupedMatmul::Form;
 
-constexpr int kBox = 64;  // the side of a TMA box: the height of a band, and the depth of a K-tile
+constexpr int kBox = kBand;  // the side of a TMA box, and the depth of a K-tile
 constexpr int kStages = 4;
-constexpr int kPanel = 8;         // rows of tiles; the tiles that run at once then form a square
 constexpr int kPrefetchLead = 8;  // K-tiles, from an epilogue's prefetch to the mainloop's end
 
 struct SharedStorage {
@@ -42,37 +40,9 @@ template <class Epilogue>
 struct Params {
   CUtensorMap a, b;
   Epilogue epilogue;
-  GroupedMatmul k;
+  GroupedResult result;
+  int a_cols;
   int* tile_counter = nullptr;
-};
-
-// Turns rising indices into tiles: group after group, and in each result panel after panel of rows,
-// which L2 holds while all of B goes by.
-class GroupedTileOrder {
- public:
-  __device__ Tile TileAt(const GroupedMatmul& k, int index) {
-    const int across = (static_cast<int>(k.c.cols) + kGroupedTile - 1) / kGroupedTile;
-    for (; group_ < k.groups(); ++group_) {
-      const int begin = k.Clamped(k.starts.data<int>()[group_]);
-      const int end = k.Clamped(k.starts.data<int>()[group_ + 1]);
-      int rows = end - begin;
-      if (k.form == GroupedMatmul::kWeightGradient && (rows > 0 || !k.accumulate)) rows = k.a.cols;
-      const int down = (rows + kGroupedTile - 1) / kGroupedTile;
-      if (const int own = index - earlier_; own < down * across) {
-        const int first = own / (kPanel * across) * kPanel;
-        const int height = min(kPanel, down - first);
-        const int in_panel = own - first * across;
-        return {group_, begin, end, (first + in_panel % height) * kGroupedTile,
-                in_panel / height * kGroupedTile};
-      }
-      earlier_ += down * across;
-    }
-    return {-1};
-  }
-
- private:
-  int group_ = 0;
-  int earlier_ = 0;  // tiles of the groups before
 };
 
 template <Form kForm, class Epilogue>
@@ -84,7 +54,7 @@ class Cta {
     GroupedTileOrder order;
     for (int turn = 0;; ++turn) {
       if (CtaRank() == 0)
-        shared_.tiles.Post(turn, order.TileAt(params_.k, atomicAdd(params_.tile_counter, 1)));
+        shared_.tiles.Post(turn, order.Next(params_.result, params_.tile_counter));
       const Tile tile = shared_.tiles.Take(turn);
       if (tile.group < 0) return;
       for (int k = 0; k < SizeK(tile); k += kBox, ++step_) LoadKTile(tile, k);
@@ -97,7 +67,7 @@ class Cta {
       const Tile tile = shared_.tiles.Take(turn);
       if (tile.group < 0) return cute::tma_store_wait<0>();
       const int band = BandOf(tile, warp / 4);
-      if (band < (kWgrad ? static_cast<int>(params_.k.a.cols) : tile.end - tile.begin)) {
+      if (band < params_.result.RowsOf(tile.begin, tile.end)) {
         const int row = band + warp % 4 * kStripRows;
         const auto strip = params_.epilogue.Begin(tile, row);
         Mainloop(tile, warp / 4, row, acc);
@@ -117,13 +87,9 @@ class Cta {
   using Mma =
       decltype(cute::make_tiled_mma(cute::SM90_64x256x16_F32BF16BF16_SS<kMajorA, kMajorB>{}));
 
-  // The CTAs take alternate bands, so a tile that is half empty takes about half the time.
-  static __device__ int BandOf(const Tile& tile, int warpgroup) {
-    return tile.row + (2 * warpgroup + CtaRank()) * kBox;
-  }
   // An empty group's gradient takes one K-tile, of zeros.
   __device__ int SizeK(const Tile& tile) const {
-    return kWgrad ? max(tile.end - tile.begin, 1) : static_cast<int>(params_.k.a.cols);
+    return kWgrad ? max(tile.end - tile.begin, 1) : params_.a_cols;
   }
 
   __device__ void LoadKTile(const Tile& tile, int k) {
@@ -195,11 +161,12 @@ __global__ void __cluster_dims__(2) __launch_bounds__(kThreads, 1)
 }
 
 template <Form kForm, class Epilogue>
-void LaunchGroupedGemm(const GroupedMatmul& k, const Epilogue& epilogue, Stream& stream) {
-  const CUtensorMap b = kForm == GroupedMatmul::kWeightGradient
-                            ? RaggedTensorMap(k.b, kBox)
-                            : StackedTensorMap(k.b, k.groups(), kBox);
-  const Params<Epilogue> params = {RaggedTensorMap(k.a, kBox), b, epilogue, k};
+void LaunchGroupedGemm(const Tensor& a, const Tensor& b, const GroupedResult& result,
+                       const Epilogue& epilogue, Stream& stream) {
+  const CUtensorMap b_map = kForm == GroupedMatmul::kWeightGradient
+                                ? RaggedTensorMap(b, kBox)
+                                : StackedTensorMap(b, result.groups.count, kBox);
+  const Params<Epilogue> params = {RaggedTensorMap(a, kBox), b_map, epilogue, result, static_cast<int>(a.cols)};
   LaunchPersistent<SharedStorage>(stream, GroupedGemm<kForm, Epilogue>, params);
 }
 

@@ -5,6 +5,7 @@
 #include "kernels/clamped_experts.h"
 #include "kernels/expert_activation.h"
 #include "kernels/fused_matmul.h"
+#include "kernels/gram.h"
 
 // Kernels for compute capability 9.0 alone. They are built where CUTLASS is found.
 namespace lockstep::kernels::hopper {
@@ -15,6 +16,7 @@ void Run(const ActivatedMatmul<ExpertActivation>& kernel, Stream& stream);
 void Run(const ActivatedMatmul<ExpertActivationBackward>& kernel, Stream& stream);
 void Run(const ActivatedMatmul<ClampedActivation>& kernel, Stream& stream);
 void Run(const ActivatedMatmul<ClampedActivationBackward>& kernel, Stream& stream);
+void Run(const Gram& kernel, Stream& stream);
 void Run(const MatmulLatentKeys& kernel, Stream& stream);
 void Run(const MatmulActivation& kernel, Stream& stream);
 void Run(const MatmulActivationBackward& kernel, Stream& stream);
