@@ -38,7 +38,8 @@ class Compiler {
         options_(options),
         program_{.groups = job.mesh.GroupsOf(rank),
                  .collectives = s_.parallel.collectives,
-                 .offload_dir = s_.memory.offload_dir},
+                 .offload_dir = s_.memory.offload_dir,
+                 .cuda_graphs = s_.run.cuda_graphs},
         policies_(ResolvePolicies(s_, job.dtype(), job.model.graph->tensors)),
         graph_(Place(job, policies_, program_.groups)),
         pipeline_(job.stages, job.BlocksByChunk(), job.layer_costs, job.mesh.StageOf(rank)),
@@ -159,7 +160,7 @@ class Compiler {
     Verify("autodiff", tape.instructions, tape.buffers);
     AddRecomputation(levels, graph, tape);
     Verify("activation checkpointing", tape.instructions, tape.buffers);
-    CastOperands(tape);
+    CastOperands(s_.run.fp8_scaling, tape);
     GatherInFp8(graph, groups[Group::kTensor], tape);
     Verify("casts to FP8", tape.instructions, tape.buffers);
     return tape;

@@ -31,7 +31,7 @@ std::vector<double> LayerCosts(const Job& job) {
       Place(likely, ResolvePolicies(job.settings, job.dtype(), job.model.graph->tensors), groups);
   Tape tape =
       Differentiate(graph, {.loss_chunk = job.settings.memory.loss_chunk, .groups = groups});
-  CastOperands(tape);
+  CastOperands(job.settings.run.fp8_scaling, tape);
   Fuse(tape.instructions, UseDef(tape.instructions).LocalTo(tape.instructions, tape.buffers));
   std::vector<double> costs(graph.layers);
   for (const Instruction& i : tape.instructions) {

@@ -29,7 +29,10 @@ Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& g
   graph.metrics.push_back({kGradientSquaresMetric});
   if (s.log.layer_norms)
     graph.metrics.push_back({.name = kLayerSquaresMetric, .size = graph.layers});
-  for (Parameter& p : graph.parameters) p.dtype = policies[p.sections[0].tensor].format;
+  for (Parameter& p : graph.parameters) {
+    p.dtype = policies[p.sections[0].tensor].format;
+    p.in_blocks = policies[p.sections[0].tensor].in_blocks;
+  }
 
   const auto verify = [&](const char* pass) {
     CheckAfter(pass, VerifyGraph(graph, job.mesh.tensor > 1));

@@ -7,6 +7,7 @@ namespace lockstep {
 
 enum class DeviceChoice { kAuto, kCpu, kCuda };
 enum class Precision { kAuto, kFp32, kBf16, kFp8 };
+enum class Fp8Scaling { kTensor, kBlock };
 enum class Init { kAuto, kPlain, kScaled };
 enum class RouterScore { kAuto, kSoftmax, kSigmoid };
 enum class DataFormat {

@@ -31,7 +31,9 @@ struct RunSettings {
   int64_t seed = 0;
   DeviceChoice device = DeviceChoice::kAuto;
   Precision precision = Precision::kAuto;
+  Fp8Scaling fp8_scaling = Fp8Scaling::kTensor;
   bool deterministic = false;
+  bool cuda_graphs = true;
   int64_t threads = 0;
   std::string save_gradients;
   bool profile = false;

@@ -15,8 +15,7 @@ Emitter::Emitter(const Graph& graph, const EmitOptions& options)
     tape_.weights.push_back(weights);
     tape_.gradients.push_back(
         p.rule ? Tensor{} : buffers.New(DType::kF32, weights.rows, weights.cols, Role::kGradients));
-    tape_.amaxes.push_back(IsFp8(p.dtype) ? buffers.New(DType::kF32, 1, 1, Role::kWeights)
-                                          : Tensor{});
+    tape_.amaxes.push_back(p.NewAmax(buffers));
   }
 }
 

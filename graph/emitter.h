@@ -46,6 +46,8 @@ class Emitter {
   // An input or weight that the node does not have is absent.
   Tensor Input(int i) const;
   Tensor Weight(int i) const;
+  // Absent unless that weight is in FP8.
+  Tensor Amax(int i) const { return tape_.amaxes[node().parameters[i]]; }
   Tensor Output() const { return outputs_[origin_.node]; }
   // Makes the output an existing tensor.
   void SetOutput(const Tensor& tensor);

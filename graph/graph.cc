@@ -1,6 +1,16 @@
 #include "graph/graph.h"
 
+#include "graph/buffer.h"
+#include "kernels/fp8_blocks.h"
+
 namespace lockstep {
+
+Tensor Parameter::NewAmax(Buffers& buffers) const {
+  if (!IsFp8(dtype)) return {};
+  if (!in_blocks) return buffers.New(DType::kF32, 1, 1, Role::kWeights);
+  return buffers.New(DType::kF32, matrices * kernels::Blocks(rows() / matrices),
+                     kernels::Blocks(cols.size()), Role::kWeights);
+}
 
 int64_t Parameter::rows() const {
   int64_t sum = padding;

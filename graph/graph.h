@@ -13,6 +13,7 @@
 
 namespace lockstep {
 
+class Buffers;
 class Op;
 class StepIo;
 struct Instruction;
@@ -29,10 +30,14 @@ struct Parameter {
   int64_t rows() const;
   int64_t size() const { return rows() * cols.size(); }
   const Axis& row_axis() const { return sections[0].axis; }
+  // Room for its amax, or for those of its blocks. Absent unless it is in FP8.
+  Tensor NewAmax(Buffers& buffers) const;
 
   std::vector<Section> sections;
   Axis cols;
   DType dtype = DType::kF32;  // of the weights that kernels read
+  bool in_blocks = false;     // whether they are in FP8 with an amax for each block
+  int64_t matrices = 1;       // experts have one each
   int64_t padding = 0;        // rows of zeros at the end, which belong to no logical tensor
   // Whether tensor ranks that hold copies of its rows each find only a share of their gradient.
   bool partial_gradient = false;

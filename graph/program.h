@@ -52,6 +52,7 @@ struct Program {
   Groups groups;
   Collectives collectives = Collectives::kAuto;
   std::string offload_dir;  // empty for host memory
+  bool cuda_graphs = false;
   Buffers buffers;
   StepIo io;
   std::map<RoutineId, Routine> named;

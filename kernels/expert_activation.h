@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <type_traits>
 
 #include "kernels/alignment.h"
 #include "kernels/grouped_matmul.h"
@@ -44,14 +45,15 @@ struct ExpertActivationBackward {
 
 // A GEMM, and on its result an ExpertActivation, a ClampedActivation or the backward pass of
 // either. On Hopper they are one kernel.
-template <class Activation>
+template <class Activation, class Gemm = GroupedMatmul>
 struct ActivatedMatmul {
   static constexpr const char* kName = "activated_grouped_matmul";
   static constexpr Traits kTraits = {.kind = KernelKind::kGroupedMatmul};
   static constexpr bool kBackward = requires(Activation k) { k.dhalves; };
+  static constexpr bool kInBlocks = !std::is_same_v<Gemm, GroupedMatmul>;
   static constexpr int64_t kColsOfAPart = 256;  // of a weight's gradient, on Hopper
 
-  GroupedMatmul gemm;
+  Gemm gemm;
   Activation activation;
 
   double flops() const { return gemm.flops(); }
@@ -62,6 +64,10 @@ struct ActivatedMatmul {
       return {Backend::kUnfused, "Hopper's kernels lack this epilogue"};
     if (!activation.wide())
       return {Backend::kUnfused, "fused GEMMs need widths that are multiples of 8"};
+    // Hopper's tile has a block of gates beside a block of up projections.
+    if (kInBlocks && std::is_same_v<Activation, ExpertActivation> &&
+        gemm.c.cols % kColsOfAPart != 0)
+      return {Backend::kUnfused, "fused FP8 experts need widths that are multiples of 128"};
     return {Backend::kHopper};
   }
   Pricing PricingOn(const Target& target) const {

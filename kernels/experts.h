@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/block_matmul.h"
 #include "kernels/clamped_experts.h"
 #include "kernels/expert_activation.h"
 #include "kernels/grouped_matmul.h"
@@ -9,34 +10,54 @@
 
 namespace lockstep::kernels {
 
+// Room for a window's sorted rows of one value, in the forms that it takes.
+struct SortedRows {
+  auto operands() {
+    return std::tuple_cat(std::tie(wide), blocks.operands(), transposed.operands());
+  }
+
+  Out wide;  // in the activations' type
+  OutBlocks blocks;
+  OutBlocks transposed;
+};
+
+// The experts' matrices of one kind. Only those in FP8 have an amax, and going backward a
+// transpose.
+struct ExpertWeights {
+  auto operands() { return std::tuple_cat(std::tie(values, amax), transposed.operands()); }
+
+  In values;
+  In amax;
+  InBlocks transposed;
+};
+
 // The gated MLPs of one rank's experts, or with `dy` their gradients, as sequences of kernels.
 //
-// The sorted rows go through in windows as long as `rows`. The first window's activations are
+// The sorted rows go through in windows as long as `results`. The first window's activations are
 // saved, and its kernels are ordinary instructions. How many more there are depends on the routing,
 // so this struct is itself the kernel that runs them, and computes their activations again for the
 // gradient.
 struct Experts {
   static constexpr const char* kName = "expert_overflow";
 
-  In x;
+  In x;  // x and dy are as PackRows leaves them, if they have travelled in FP8
   In weights;
   In slots;  // slots, entries and starts are from SortChoices
   In entries;
   In starts;
   In total;  // on the host, the last of `starts`
-  In gate_up;
-  In down;
+  ExpertWeights gate_up;
+  ExpertWeights down;
   In dy;
   Out result;  // y, or the gradient of x
   Out dweights;
   Out dgate_up;
   Out ddown;
-  // Room for a window's sorted rows.
-  Out rows;     // of x
-  Out drows;    // of dy
-  Out results;  // of `result`; going forward, it may be `rows`
-  Out halves;   // gate and up, or their gradients
-  Out hidden;
+  SortedRows rows;    // of x
+  SortedRows drows;   // of dy
+  SortedRows halves;  // gate and up, or their gradients
+  SortedRows hidden;
+  Out results;        // the sorted rows of `result`; going forward, it may be those of x
   int64_t first = 0;  // the window's first row
   int64_t expected_rows = 0;
   // With a bias for `gate_up`, the experts are those of kernels/clamped_experts.h.
@@ -44,61 +65,95 @@ struct Experts {
   Out dbias;
   ClampedSwiGlu curve;
 
-  // Each part of a window's work calls run(kernel) for its steps. All but the first need `rows`.
-  SpreadRows SpreadInputs() const { return {x, slots, rows, first}; }
+  bool fp8() const { return static_cast<bool>(gate_up.amax); }
+  RowGroups groups() const { return RowGroups::Sorted(starts, first, results.rows); }
+
+  // Each part of a window's work calls run(kernel) for its steps.
+  template <class Run>
+  void SpreadInputs(const Run& run) const {
+    Spread(x, rows, run);
+  }
 
   template <class Run>
   void Forward(const Run& run) const {
-    if (bias) {
-      run(ActivatedMatmul<ClampedActivation>{Widen(), Clamped(halves)});
-    } else {
-      run(ActivatedMatmul<ExpertActivation>{Widen(), {halves, OwnEntries(), weights, Activated()}});
-    }
-    run(Gemm(GroupedMatmul::kForward, hidden, down, results));
+    Multiply(GroupedMatmul::kForward, rows, gate_up, halves.wide, [&](const auto& gemm) {
+      if (bias) return run(Fused(gemm, Clamped(halves.wide)));
+      run(Fused(gemm, ExpertActivation{halves.wide, OwnEntries(), weights, Activated()}));
+    });
+    Narrow(hidden, run);
+    Multiply(GroupedMatmul::kForward, hidden, down, results, run);
     run(Collect());
   }
 
   // `saved` holds the forward pass's halves. It does not need `rows`.
   template <class Run>
   void InputGradient(const Tensor& saved, const Run& run) const {
-    run(SpreadRows{dy, slots, drows, first});
-    const GroupedMatmul back = Gemm(GroupedMatmul::kInputGradient, drows, down, hidden);
-    if (bias) {
-      run(ActivatedMatmul<ClampedActivationBackward>{back, {Clamped(saved), halves, dweights}});
-    } else {
-      run(ActivatedMatmul<ExpertActivationBackward>{
-          back, {saved, OwnEntries(), weights, Activated(), halves, dweights}});
-    }
-    run(Gemm(GroupedMatmul::kInputGradient, halves, gate_up, results));
+    Spread(dy, drows, run);
+    Multiply(GroupedMatmul::kInputGradient, drows, down, hidden.wide, [&](const auto& gemm) {
+      if (bias)
+        return run(Fused(gemm, ClampedActivationBackward{Clamped(saved), halves.wide, dweights}));
+      run(Fused(gemm, ExpertActivationBackward{saved, OwnEntries(), weights, Activated(),
+                                               halves.wide, dweights}));
+    });
+    Narrow(halves, run);
+    Narrow(hidden, run);
+    Multiply(GroupedMatmul::kInputGradient, halves, gate_up, results, run);
     run(Collect());
   }
 
   template <class Run>
   void WeightGradient(const Run& run) const {
-    if (bias) run(GroupedColumnSum{halves, starts, dbias, first});
-    run(Gemm(GroupedMatmul::kWeightGradient, drows, hidden, ddown));
-    run(Gemm(GroupedMatmul::kWeightGradient, halves, rows, dgate_up));
+    constexpr auto kForm = GroupedMatmul::kWeightGradient;
+    const auto add = [&](const SortedRows& gradient, const SortedRows& input, const Tensor& sum) {
+      fp8() ? run(BlockMatmul{gradient.transposed, input.transposed, groups(), sum, kForm,
+                              expected_rows, /*accumulate=*/true})
+            : run(GroupedMatmul{gradient.wide, input.wide, starts, sum, kForm, first, expected_rows,
+                                /*accumulate=*/true});
+    };
+    if (bias) run(GroupedColumnSum{halves.wide, starts, dbias, first});
+    add(drows, hidden, ddown);
+    add(halves, rows, dgate_up);
   }
 
   template <class Run>
   void WholeWindow(const Run& run) const {
-    run(SpreadInputs());
+    SpreadInputs(run);
     if (!dy) return Forward(run);
-    run(Widen());
-    InputGradient(halves, run);
+    Multiply(GroupedMatmul::kForward, rows, gate_up, halves.wide, run);
+    InputGradient(halves.wide, run);
     WeightGradient(run);
   }
 
-  GroupedMatmul Gemm(GroupedMatmul::Form form, const Tensor& a, const Tensor& b,
-                     const Tensor& c) const {
-    return {a, b, starts, c, form, first, expected_rows, form == GroupedMatmul::kWeightGradient};
+  // In FP8, the cast gathers the rows.
+  template <class Run>
+  void Spread(const Tensor& tokens, const SortedRows& to, const Run& run) const {
+    if (!fp8()) return run(SpreadRows{tokens, slots, to.wide, first});
+    const InBlocks from =
+        tokens.dtype == DType::kF32 ? PackRows::Unpacked(tokens, result.cols) : InBlocks{tokens};
+    run(CastBlocks{from.values, from.amax, groups(), to.blocks, to.transposed, OwnEntries(),
+                   static_cast<int>(slots.cols)});
   }
-  GroupedMatmul Widen() const { return Gemm(GroupedMatmul::kForward, rows, gate_up, halves); }
+  template <class Run>
+  void Narrow(const SortedRows& value, const Run& run) const {
+    if (fp8()) run(CastBlocks{value.wide, {}, groups(), value.blocks, value.transposed});
+  }
+  template <class Run>
+  void Multiply(GroupedMatmul::Form form, const SortedRows& a, const ExpertWeights& b,
+                const Tensor& c, const Run& run) const {
+    if (!fp8()) return run(GroupedMatmul{a.wide, b.values, starts, c, form, first, expected_rows});
+    run(BlockMatmul{a.blocks,
+                    form == GroupedMatmul::kForward ? InBlocks{b.values, b.amax} : b.transposed,
+                    groups(), c, form, expected_rows});
+  }
+  template <class Gemm, class Activation>
+  static ActivatedMatmul<Activation, Gemm> Fused(const Gemm& gemm, const Activation& activation) {
+    return {gemm, activation};
+  }
   CollectRows Collect() const { return {results, slots, result, first, /*accumulate=*/first > 0}; }
   Tensor OwnEntries() const {
-    return entries.Rows(first, std::min(hidden.rows, entries.rows - first));
+    return entries.Rows(first, std::min(results.rows, entries.rows - first));
   }
-  Tensor Activated() const { return hidden.Rows(0, OwnEntries().rows); }
+  Tensor Activated() const { return hidden.wide.Rows(0, OwnEntries().rows); }
   ClampedActivation Clamped(const Tensor& raw) const {
     return {raw, bias, starts, OwnEntries(), weights, Activated(), first, curve};
   }
@@ -116,11 +171,13 @@ struct Experts {
   }
   LS_SCALARS(first, expected_rows, curve)
   auto operands() {
-    return std::tie(x, weights, slots, entries, starts, total, gate_up, down, dy, result, dweights,
-                    dgate_up, ddown, rows, drows, results, halves, hidden, bias, dbias);
+    return std::tuple_cat(std::tie(x, weights, slots, entries, starts, total), gate_up.operands(),
+                          down.operands(), std::tie(dy, result, dweights, dgate_up, ddown),
+                          rows.operands(), drows.operands(), halves.operands(), hidden.operands(),
+                          std::tie(results, bias, dbias));
   }
   void OnCpu(Stream& stream) const {
-    for (Experts window = *this; window.first < *total.data<int>(); window.first += rows.rows)
+    for (Experts window = *this; window.first < *total.data<int>(); window.first += results.rows)
       window.WholeWindow([&](const auto& kernel) { Launch(stream, kernel); });
   }
   void OnCuda(Stream& stream) const { OnCpu(stream); }

@@ -22,17 +22,13 @@ Matmul GroupedMatmul::Gemm(int64_t group, int64_t first_row, int64_t rows) const
 
 Choice GroupedMatmul::Choose(const Target& target) const {
   if (!target.cuda()) return {};
-  if (!target.hopper_kernels)
-    return {Backend::kPlain,
-            "experts are multiplied one by one unless the card is a Hopper, and lockstep was built "
-            "with CUTLASS"};
   const DType result = form == kWeightGradient ? DType::kF32 : DType::kBf16;
   if (a.dtype != DType::kBf16 || c.dtype != result)
     return {Backend::kPlain, "experts are multiplied one by one unless they are in bf16"};
   if (!AllWide({a, b, c}))
     return {Backend::kPlain,
             "experts are multiplied one by one unless each rank's widths are multiples of 8"};
-  return {Backend::kHopper};
+  return {target.hopper_kernels ? Backend::kHopper : Backend::kDefault};
 }
 
 Pricing GroupedMatmul::PricingOn(const Target& target) const {

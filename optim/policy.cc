@@ -21,7 +21,10 @@ std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype,
     policy.optimizer = chosen->Takes(tensor) ? chosen : adamw;
     if (tensor.form != LogicalTensor::kVector)
       policy.weight_decay = static_cast<float>(o.weight_decay);
-    policy.format = fp8 && tensor.use == LogicalTensor::kHidden ? DType::kE4M3 : dtype;
+    const bool expert = tensor.use == LogicalTensor::kExpert;
+    policy.format = fp8 && (expert || tensor.use == LogicalTensor::kHidden) ? DType::kE4M3 : dtype;
+    policy.in_blocks =
+        IsFp8(policy.format) && (expert || settings.run.fp8_scaling == Fp8Scaling::kBlock);
   }
   return policies;
 }

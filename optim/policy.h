@@ -18,6 +18,7 @@ struct Policy {
   std::shared_ptr<const Optimizer> optimizer;
   float weight_decay = 0;
   DType format = DType::kF32;  // of the weights that kernels read; the masters are f32
+  bool in_blocks = false;      // whether they are in FP8 with an amax for each block
 };
 
 // By logical tensor, from each one's use. `dtype` is that of the activations.

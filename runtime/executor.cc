@@ -98,6 +98,7 @@ Executor::Executor(const Program& program, Device& device, std::shared_ptr<Conne
       host_threads_(host_threads),
       counts_(device.AllocateOnHost(std::max<int64_t>(program.Bytes(Role::kCounts), 1))),
       compute_(device.NewStream(Device::Purpose::kCompute)),
+      graphs_(program, *compute_),
       handover_(device.NewEvent()),
       recorder_(device, program.groups) {
   LS_CHECK(counts_ && "no host memory for the counts of routed rows");
@@ -122,7 +123,10 @@ void Executor::Clear() {
 void Executor::Run(const Routine& routine) {
   std::erase_if(observers_, [](const auto& observer) { return observer.expired(); });
   const std::vector<Observation> observers(observers_.begin(), observers_.end());
-  for (const Instruction& instruction : routine) {
+  graphs_.Begin(routine);
+  const CudaGraphs::Launch launch = [this](const Instruction& kernel) { Launch(kernel); };
+  for (size_t at = 0, issued = 0; at < routine.size(); at += std::max<size_t>(issued, 1)) {
+    const Instruction& instruction = routine[at];
     recorder_.Issuing(instruction);
     AwaitDownloads(instruction);
     Stream& stream =
@@ -132,6 +136,8 @@ void Executor::Run(const Routine& routine) {
       compute_->Record(*handover_);
       stream.Wait(*handover_);
     }
+    issued = observers.empty() ? graphs_.Replay(instruction, launch) : 0;
+    if (issued > 0) continue;
 
     for (const Observation& hooks : observers) {
       if (hooks->before) hooks->before(instruction, stream);

@@ -10,6 +10,7 @@
 #include "core/status.h"
 #include "graph/program.h"
 #include "runtime/connections.h"
+#include "runtime/cuda_graphs.h"
 #include "runtime/flight_recorder.h"
 
 namespace lockstep {
@@ -87,6 +88,7 @@ class Executor {
   std::vector<std::byte*> addresses_;  // by buffer
   std::shared_ptr<Stream> compute_;
   std::array<std::shared_ptr<Stream>, kGroups> streams_;  // of the groups in use
+  CudaGraphs graphs_;
   std::unique_ptr<Event> handover_;
   std::map<int, std::unique_ptr<Event>> downloads_;  // on their way, by the buffer that they fill
   FlightRecorder recorder_;

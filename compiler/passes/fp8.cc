@@ -4,8 +4,9 @@
 #include <map>
 #include <tuple>
 
+#include "compiler/passes/fp8_blocks.h"
 #include "graph/use_def.h"
-#include "kernels/fp8.h"
+#include "kernels/fp8_blocks.h"
 #include "kernels/matmul.h"
 
 namespace lockstep {
@@ -105,27 +106,33 @@ class Caster {
 
 }  // namespace
 
-void CastOperands(Tape& tape) { Caster(tape).Run(); }
+void CastOperands(Fp8Scaling scaling, Tape& tape) {
+  scaling == Fp8Scaling::kTensor ? Caster(tape).Run() : CastOperandsToBlocks(tape);
+}
 
 void TransposeWeightsOnce(Routine& routine) {
   const auto transposes = [](const Instruction& instruction) {
-    const auto cast = instruction.As<kernels::Cast>();
-    return cast && IsFp8(cast->x.dtype);
+    const auto in_blocks = instruction.As<kernels::CastBlocks>();
+    return (in_blocks ? !in_blocks->entries : instruction.As<kernels::Cast>() != nullptr) &&
+           IsFp8(instruction.operands[0].tensor.dtype);
   };
   if (std::ranges::none_of(routine, transposes)) return;
 
   const UseDef use_def(routine);
-  // A transpose's buffer, by the weight's place and its definition.
-  std::map<std::tuple<int, int64_t, int>, int> first;
+  // The first transposition, by the weight's place and its definition.
+  std::map<std::tuple<int, int64_t, int>, const Instruction*> first;
   std::map<int, int> renamed;
   Routine edited;
   for (int at = 0; at < std::ssize(routine); ++at) {
     if (transposes(routine[at])) {
-      const auto cast = routine[at].As<kernels::Cast>();
+      const std::vector<Operand>& own = routine[at].operands;
+      const Tensor& x = own[0].tensor;
       const auto [entry, is_new] =
-          first.try_emplace({cast->x.buffer, cast->x.offset, use_def.ReachingDef(cast->x, at)},
-                            cast->transposed.buffer);
-      renamed[cast->transposed.buffer] = entry->second;
+          first.try_emplace({x.buffer, x.offset, use_def.ReachingDef(x, at)}, &routine[at]);
+      for (size_t i = 0; i < own.size(); ++i) {
+        if (own[i].written)
+          renamed[own[i].tensor.buffer] = entry->second->operands[i].tensor.buffer;
+      }
       if (!is_new) continue;
     }
     for (Operand& operand : edited.emplace_back(routine[at]).operands) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "config/enums.h"
 #include "graph/tape.h"
 
 namespace lockstep {
@@ -8,7 +9,7 @@ namespace lockstep {
 // to E4M3 and their gradients to E5M2. FP8 operands must run along the depth, so the weight
 // gradient takes transposes, which come from the same casts. An activation is then saved only as
 // that transpose. One that is computed again is cast again, with the amax that it had.
-void CastOperands(Tape& tape);
+void CastOperands(Fp8Scaling scaling, Tape& tape);
 
 // Keeps the transpose of a weight for as long as the weight itself stays whole.
 void TransposeWeightsOnce(Routine& routine);

@@ -8,7 +8,7 @@
 #include "graph/use_def.h"
 #include "kernels/adamw.h"
 #include "kernels/elementwise.h"
-#include "kernels/fp8.h"
+#include "kernels/fp8_blocks.h"
 #include "kernels/fused_matmul.h"
 #include "kernels/norm.h"
 #include "kernels/rope.h"
@@ -133,6 +133,14 @@ Proposal ThenComputeAmax(const Instruction& first, const Instruction& second) {
 }
 
 template <class K>
+Proposal ThenCastBlocks(const Instruction& first, const Instruction& second) {
+  const auto cast = second.As<kernels::CastBlocks>();
+  const auto producer = cast ? first.As<K>() : nullptr;
+  if (!producer || producer->amax || producer->result() != cast->x) return {};
+  return Fusion{Instruction::Of(kernels::ActivatedCast<K>{*producer, *cast}), cast->x};
+}
+
+template <class K>
 Proposal ThenColumnSum(const Instruction& first, const Instruction& second) {
   const auto sum = second.As<kernels::ColumnSum>();
   const auto producer = sum ? first.As<K>() : nullptr;
@@ -155,6 +163,8 @@ constexpr std::array kRules = {AddThenNorm,
                                ThenComputeAmax<MatmulActivation>,
                                ThenComputeAmax<MatmulActivationBackward>,
                                ThenComputeAmax<kernels::AdamW>,
+                               ThenCastBlocks<ActivationForward>,
+                               ThenCastBlocks<ActivationBackward>,
                                ThenColumnSum<NormBackward>,
                                ThenColumnSum<MatmulActivationBackward>};
 

@@ -51,9 +51,15 @@ class Stream {
   virtual void Upload(void* to, const void* from_host, int64_t bytes) = 0;
   virtual void Download(void* to_host, const void* from, int64_t bytes) = 0;
 
+  // Records the work that `issue` gives this stream, and runs none of it. Each call of the result
+  // issues it all in one launch. Only a GPU can, and `issue` must not wait for it.
+  virtual std::function<void()> Capture(const std::function<void()>& /*issue*/) { return nullptr; }
+
   // Working memory for one kernel: what was lent, if that is enough, or else the stream's own.
   std::byte* Scratch(int64_t bytes);
   void LendScratch(std::span<std::byte> memory) { lent_ = memory; }
+  // The stream's own moves whenever this grows.
+  int64_t own_scratch_bytes() const { return scratch_bytes_; }
 
   // This stream's instance of T, for a library's handles and plans. Made at first use.
   template <class T>

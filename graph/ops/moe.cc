@@ -34,8 +34,8 @@ std::vector<Parameter> PlainWeights(const Builder& b, const Builder& out, const 
   const auto& [ffn, names, clamped] = experts;
   const Axis width = Axis::ExpertFfn(ffn);
   const int router = b.Matrix("gate.weight", LogicalTensor::kRouter, count, hidden.size());
-  Parameter gate_up = {.cols = hidden};
-  Parameter down = {.cols = width};
+  Parameter gate_up = {.cols = hidden, .matrices = count};
+  Parameter down = {.cols = width, .matrices = count};
   for (int64_t e = 0; e < count; ++e) {
     const auto name = [&](const std::string& matrix) {
       return "experts." + std::to_string(e) + "." + matrix + ".weight";
@@ -53,7 +53,7 @@ std::vector<Parameter> StackedWeights(const Builder& b, const Builder& out, cons
                                       int64_t count, int64_t ffn) {
   const auto stack = [&](const Builder& scope, const char* name, LogicalTensor::Use use,
                          const Axis& rows, const Axis& cols) {
-    Parameter parameter = {.cols = cols};
+    Parameter parameter = {.cols = cols, .matrices = count};
     for (const int tensor : scope.Stack(name, use, count, rows.size(), cols.size()))
       parameter.sections.push_back({tensor, 0, rows});
     return parameter;

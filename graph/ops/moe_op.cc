@@ -11,25 +11,47 @@ namespace {
 // The overflow is rare, so its windows are shorter than the saved one.
 constexpr int64_t kOverflowWindows = 4;
 
-void GiveRoom(Emitter& e, LocalExperts::Size size, kernels::Experts& k) {
+// `multiplies_inputs` is whether `k` runs the first GEMM, as the overflow does going backward too.
+void GiveRoom(Emitter& e, LocalExperts::Size size, bool multiplies_inputs, kernels::Experts& k) {
+  using enum kernels::BlockShape;
   const double fill =
       std::min(static_cast<double>(size.expected) / static_cast<double>(size.saved), 1.0);
-  const auto room = [&](int64_t cols) {
-    return e.PartlyFilled(e.Temporary(k.x.dtype, size.saved, cols), fill);
+  const auto make = [&](DType dtype, int64_t rows, int64_t cols) {
+    return e.PartlyFilled(e.Temporary(dtype, rows, cols), fill);
   };
-  k.rows = room(k.x.cols);
-  if (k.dy) k.drows = room(k.x.cols);
-  k.results = k.dy || size.with_inputs ? room(k.x.cols) : k.rows;
-  k.halves = room(2 * k.down.cols);
-  k.hidden = room(k.down.cols);
+  const auto wide = [&](int64_t cols) { return make(k.result.dtype, size.saved, cols); };
+  const auto blocks = [&](int64_t cols) { return kernels::RoomForRows(size.saved, cols, make); };
+  const auto transposed = [&](int64_t cols, kernels::BlockShape shape) {
+    return kernels::RoomForTranspose(k.groups(), cols, shape, make);
+  };
+  const int64_t width = k.result.cols;
+  const int64_t ffn = k.down.values.cols;
+  k.results = wide(width);
+  k.halves = {wide(2 * ffn)};
+  k.hidden = {wide(ffn)};
+  if (!k.fp8()) {
+    k.rows = {k.dy || size.with_inputs ? wide(width) : Tensor(k.results)};
+    if (k.dy) k.drows = {wide(width)};
+    return;
+  }
+  k.rows = {};
+  if (multiplies_inputs) k.rows.blocks = blocks(width);
+  if (k.dy || size.with_inputs) k.rows.transposed = transposed(width, k128x128);
+  if (k.dy) {
+    k.drows = {{}, blocks(width), transposed(width, k1x128)};
+    k.halves = {k.halves.wide, blocks(2 * ffn), transposed(2 * ffn, k1x128)};
+    k.hidden.transposed = transposed(ffn, k128x128);
+  } else {
+    k.hidden.blocks = blocks(ffn);
+  }
 }
 
 // The kernel for the rows after those of `k`, if there can be any.
 Routine OverflowOf(Emitter& e, kernels::Experts k) {
   if (!k.total) return {};
-  k.first = k.rows.rows;
+  k.first = k.results.rows;
   const int64_t rows = CeilDiv(k.first, kOverflowWindows);
-  GiveRoom(e, {rows, rows}, k);
+  GiveRoom(e, {rows, rows}, /*multiplies_inputs=*/true, k);
   return {Instruction::Of(k)};
 }
 
@@ -141,14 +163,15 @@ Routine LocalExperts::Forward(Emitter& e, const Tensor& x, const Tensor& weights
                               const Tensor& y) {
   forward_.x = x;
   forward_.weights = weights;
-  forward_.gate_up = e.Weight(moe::kGateUp);
-  forward_.down = e.Weight(moe::kDown);
+  forward_.gate_up = {e.Weight(moe::kGateUp), e.Amax(moe::kGateUp)};
+  forward_.down = {e.Weight(moe::kDown), e.Amax(moe::kDown)};
   forward_.bias = e.Weight(moe::kGateUpBias);
   forward_.curve = e.Memo<kernels::ClampedSwiGlu>();
   forward_.result = y;
   forward_.expected_rows = size.expected;
-  GiveRoom(e, size_ = size, forward_);
-  Routine routine = {Instruction::Of(forward_.SpreadInputs())};
+  GiveRoom(e, size_ = size, /*multiplies_inputs=*/true, forward_);
+  Routine routine;
+  forward_.SpreadInputs(AppendingTo(routine));
   forward_.Forward(AppendingTo(routine));
   std::ranges::move(OverflowOf(e, forward_), std::back_inserter(routine));
   return routine;
@@ -164,11 +187,22 @@ LocalExperts::Gradients LocalExperts::Backward(Emitter& e, const Tensor& x, cons
   k.dgate_up = e.WeightGradient(moe::kGateUp);
   k.ddown = e.WeightGradient(moe::kDown);
   k.dbias = e.WeightGradient(moe::kGateUpBias);
-  GiveRoom(e, size_, k);
+  GiveRoom(e, size_, /*multiplies_inputs=*/false, k);
   if (size_.with_inputs) k.rows = forward_.rows;
-  Gradients gradients = {{Instruction::Of(kernels::Zero{dweights})}, OverflowOf(e, k)};
-  k.InputGradient(forward_.halves, AppendingTo(gradients.inputs));
-  if (!size_.with_inputs) gradients.inputs.push_back(Instruction::Of(k.SpreadInputs()));
+  Gradients gradients = {{Instruction::Of(kernels::Zero{dweights})}};
+  for (kernels::ExpertWeights* weights : {&k.down, &k.gate_up}) {
+    if (!k.fp8()) break;
+    const kernels::CastBlocks cast =
+        kernels::TransposeOfWeights({weights->values, weights->amax}, k.groups().count,
+                                    [&](DType dtype, int64_t rows, int64_t cols) {
+                                      return e.Temporary(dtype, rows, cols, Role::kGathered);
+                                    });
+    gradients.inputs.push_back(Instruction::Of(cast));
+    weights->transposed = cast.transposed;
+  }
+  gradients.overflow = OverflowOf(e, k);
+  k.InputGradient(forward_.halves.wide, AppendingTo(gradients.inputs));
+  if (!size_.with_inputs) k.SpreadInputs(AppendingTo(gradients.inputs));
   k.WeightGradient(AppendingTo(gradients.weights));
   for (Instruction& i : gradients.weights) i.origin.phase = Phase::kWeightGradient;
   return gradients;

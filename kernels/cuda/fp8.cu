@@ -1,6 +1,5 @@
-#include <cuda_fp8.h>
-
 #include "kernels/cuda/amax.cuh"
+#include "kernels/cuda/fp8.cuh"
 #include "kernels/cuda/launch.cuh"
 
 namespace lockstep::kernels {
@@ -26,12 +25,7 @@ __device__ uint2 Narrow(const From* from, float factor) {
   if constexpr (std::is_same_v<From, To>) {
     return *reinterpret_cast<const uint2*>(from);
   } else {
-    const auto x = Pack<From, kWide>::Load(from);
-    const auto pair = [&](int i) -> uint32_t {
-      return __nv_cvt_float2_to_fp8x2({x[i] * factor, x[i + 1] * factor}, __NV_SATFINITE,
-                                      To::kType == DType::kE4M3 ? __NV_E4M3 : __NV_E5M2);
-    };
-    return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+    return Narrowed<To>(Pack<From, kWide>::Load(from), factor);
   }
 }
 
@@ -52,10 +46,9 @@ struct CastElement : Cast {
   }
 };
 
-constexpr int kPatchRows = 16;
 constexpr int kTileSide = 128;
 
-// A thread transposes a patch of 16 × 8 in its registers. A warp's patches make a square of 64, so
+// A warp's patches make a square of 64, so
 // it writes runs of 64 bytes either way, and a block's four warps complete the cache lines.
 template <class From, class To>
 __global__ void __launch_bounds__(128) CastTiles(const __grid_constant__ Cast k, int tiles_across) {
@@ -78,17 +71,8 @@ __global__ void __launch_bounds__(128) CastTiles(const __grid_constant__ Cast k,
       *reinterpret_cast<uint2*>(k.y.row<To>(row + i) + col) = patch[i];
   }
 #pragma unroll
-  for (int j = 0; j < kWide; ++j) {
-    const auto two = [&](int i) {
-      return __byte_perm(j < 4 ? patch[i].x : patch[i].y, j < 4 ? patch[i + 1].x : patch[i + 1].y,
-                         j % 4 < 2 ? 0x5140 : 0x7362);
-    };
-    const auto four = [&](int i) {
-      return __byte_perm(two(i), two(i + 2), j % 2 == 0 ? 0x5410 : 0x7632);
-    };
-    *reinterpret_cast<uint4*>(k.transposed.row<To>(col + j) + row) = {four(0), four(4), four(8),
-                                                                      four(12)};
-  }
+  for (int j = 0; j < kWide; ++j)
+    *reinterpret_cast<uint4*>(k.transposed.row<To>(col + j) + row) = ColumnOfPatch(patch, j);
 }
 
 template <class From, class To>

@@ -1,4 +1,5 @@
 #include "kernels/cuda/hopper/hopper.h"
+#include "kernels/cuda/mma_grouped.h"
 
 namespace lockstep::kernels {
 
@@ -23,11 +24,16 @@ void Gram::OnCuda(Stream& stream) const {
 }
 
 void GroupedMatmul::OnCuda(Stream& stream) const {
-  if (!hopper::RunIfChosen(*this, stream)) OneByOne(stream);
+  if (hopper::RunIfChosen(*this, stream)) return;
+  Choose(stream.target()).backend == Backend::kPlain ? OneByOne(stream) : RunOnMma(stream, *this);
 }
 
-template <class Activation>
-void ActivatedMatmul<Activation>::OnCuda(Stream& stream) const {
+void BlockMatmul::OnCuda(Stream& stream) const {
+  if (!hopper::RunIfChosen(*this, stream)) Emulate(stream);
+}
+
+template <class Activation, class Gemm>
+void ActivatedMatmul<Activation, Gemm>::OnCuda(Stream& stream) const {
   if (!hopper::RunIfChosen(*this, stream)) RunUnfused(stream);
 }
 
@@ -35,5 +41,9 @@ template void ActivatedMatmul<ExpertActivation>::OnCuda(Stream&) const;
 template void ActivatedMatmul<ExpertActivationBackward>::OnCuda(Stream&) const;
 template void ActivatedMatmul<ClampedActivation>::OnCuda(Stream&) const;
 template void ActivatedMatmul<ClampedActivationBackward>::OnCuda(Stream&) const;
+template void ActivatedMatmul<ExpertActivation, BlockMatmul>::OnCuda(Stream&) const;
+template void ActivatedMatmul<ExpertActivationBackward, BlockMatmul>::OnCuda(Stream&) const;
+template void ActivatedMatmul<ClampedActivation, BlockMatmul>::OnCuda(Stream&) const;
+template void ActivatedMatmul<ClampedActivationBackward, BlockMatmul>::OnCuda(Stream&) const;
 
 }  // namespace lockstep::kernels

@@ -20,6 +20,7 @@ template <int kRows, int kCols>
 struct Tile {
   // The whole CTA starts a cp.async of `rows` by `cols` elements, and fills the rest with zeros.
   __device__ void Fetch(const Bf16* from, int64_t stride, int rows, int cols) {
+#pragma unroll 4
     for (int i = threadIdx.x; i < kRows * kCols / 8; i += blockDim.x) {
       const int row = i / (kCols / 8);
       const int col = i % (kCols / 8) * 8;
@@ -52,6 +53,14 @@ struct Tile {
 // Waits for all of the CTA's fetches.
 __device__ inline void AwaitFetches() {
   asm volatile("cp.async.wait_all;" ::: "memory");
+  __syncthreads();
+}
+
+// The same for all but the last `kPending` batches, each of which a commit ends.
+__device__ inline void CommitFetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kPending>
+__device__ void AwaitFetchesBut() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
   __syncthreads();
 }
 
@@ -117,6 +126,24 @@ struct Accumulator {
         if (row < rows && 8 * j < cols)
           *reinterpret_cast<uint32_t*>(to + row * stride + 8 * j + Lane() % 4 * 2) = Pair(j, half);
       }
+    }
+  }
+
+  // The same as f32, or adds them.
+  __device__ void Store(float* to, int64_t stride, int rows, int cols, bool add) const {
+    const auto place = [&](int i) {
+      const int row = Lane() / 4 + i % 2 * 8;
+      return row < rows && i / 2 * 8 < cols
+                 ? reinterpret_cast<float2*>(to + row * stride + i / 2 * 8 + Lane() % 4 * 2)
+                 : nullptr;
+    };
+    float2 old[kCols / 4];
+#pragma unroll
+    for (int i = 0; i < kCols / 4; ++i) old[i] = add && place(i) ? *place(i) : float2{};
+#pragma unroll
+    for (int i = 0; i < kCols / 4; ++i) {
+      if (place(i))
+        *place(i) = {old[i].x + v[i / 2][i % 2 * 2], old[i].y + v[i / 2][i % 2 * 2 + 1]};
     }
   }
 

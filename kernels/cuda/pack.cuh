@@ -60,6 +60,14 @@ struct Pack {
     }
   }
 
+  // Eight bf16 as they lie in memory, where they take half the registers.
+  static __device__ Pack Of(const uint4& raw) { return Load(reinterpret_cast<const Bf16*>(&raw)); }
+  __device__ uint4 Raw() const {
+    uint4 raw;
+    Store(reinterpret_cast<Bf16*>(&raw));
+    return raw;
+  }
+
   // The values that a Store and a Load would give.
   __device__ Pack Rounded() const {
     alignas(16) T stored[N];

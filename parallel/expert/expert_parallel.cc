@@ -55,6 +55,14 @@ void Extend(Chain& chain, const Routine& routine) {
   chain.insert(chain.end(), routine.begin(), routine.end());
 }
 
+// Rows as they travel to the experts: in FP8, if those are.
+Tensor ForTheWay(Emitter& e, const Tensor& rows, Chain& chain) {
+  if (!e.Amax(moe::kGateUp)) return rows;
+  const Tensor words = e.Temporary(DType::kF32, rows.rows, kernels::PackRows::Words(rows.cols));
+  chain.push_back(Instruction::Of(kernels::PackRows{rows, words}));
+  return words;
+}
+
 // Each chain runs a stretch behind the one before, so one's rows travel while another's are
 // computed.
 void EmitStaggered(std::vector<Chain> chains, Emitter& e) {
@@ -98,12 +106,13 @@ class AllToAllDispatcher : public TokenDispatcher {
     std::vector<Chain> chains;
     for (Slice& slice : slices) {
       Chain& chain = chains.emplace_back();
-      std::vector here = {slice.Of(e.Input(moe::kX)), slice.Of(router.weights())};
+      std::vector here = {ForTheWay(e, slice.Of(e.Input(moe::kX)), chain),
+                          slice.Of(router.weights())};
       for (const DispatchLeg& leg : slice.legs) {
         if (&leg != slice.legs.data() && SavesRelayed(e, slice)) slice.relayed = here[0];
         leg.Dispatch(e, here, {}, chain);
       }
-      const Tensor y = e.TemporaryLike(here[0]);
+      const Tensor y = slice.legs.back().Parts(e, e.Output());
       Extend(chain, slice.experts.Forward(e, here[0], here[1], SizeOf(e, slice), y));
       slice.Combine(e, {y}, {e.Output()}, {}, chain);
     }
@@ -114,14 +123,15 @@ class AllToAllDispatcher : public TokenDispatcher {
     std::vector<Chain> chains;
     for (const Slice& slice : e.Memo<std::vector<Slice>>()) {
       Chain& chain = chains.emplace_back();
-      std::vector here = {slice.Of(e.OutputGradient())};
+      std::vector here = {ForTheWay(e, slice.Of(e.OutputGradient()), chain)};
       if (!slice.relayed && (slice.overflow.totals || !SizeOf(e, slice).with_inputs))
-        here.push_back(slice.Of(e.Input(moe::kX)));
+        here.push_back(ForTheWay(e, slice.Of(e.Input(moe::kX)), chain));
       for (const DispatchLeg& leg : slice.legs) {
         if (&leg != slice.legs.data() && slice.relayed) here.push_back(slice.relayed);
         leg.Dispatch(e, here, slice.overflow, chain);
       }
-      const std::vector answers = {e.TemporaryLike(here[0]), slice.legs.back().Parts(e, dweights)};
+      const std::vector answers = {slice.legs.back().Parts(e, e.Output()),
+                                   slice.legs.back().Parts(e, dweights)};
       auto [inputs, overflow, weights] =
           slice.experts.Backward(e, here.back(), here[0], answers[0], answers[1]);
       Extend(chain, inputs);
@@ -233,6 +243,7 @@ void SplitExperts(const DispatchOptions& options, const Mesh& mesh, const Groups
     const int64_t each = std::ssize(parameter.sections) / mesh.expert;
     const auto own = parameter.sections.begin() + member / mesh.expert_tensor * each;
     parameter.sections = std::vector(own, own + each);
+    parameter.matrices /= mesh.expert;
     narrow(parameter.cols);
     for (Parameter::Section& section : parameter.sections) narrow(section.axis);
   }

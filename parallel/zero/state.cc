@@ -51,7 +51,12 @@ class StateLayout {
   // Vectors are too small to be worth a collective for each layer.
   std::map<std::pair<int, int>, std::vector<int>> GroupIntoBuckets() const {
     constexpr int kAllLayers = -1;
-    enum : int { kInFp8 = -3, kRouted, kOthers };  // below the index of any parameter that is alone
+    enum : int {
+      kRoutedInFp8 = -4,
+      kInFp8,
+      kRouted,
+      kOthers
+    };  // below the index of any parameter that is alone
     std::map<std::pair<int, int>, std::vector<int>> buckets;
     std::vector<bool> seen(graph_.parameters.size());
     for (const Node& node : graph_.nodes) {
@@ -60,9 +65,8 @@ class StateLayout {
         seen[p] = true;
         const Parameter& parameter = graph_.parameters[p];
         const bool alone = parameter.row_axis().kind == Axis::kVocab || parameter.rule;
-        const int together = IsExpert(parameter)      ? kRouted
-                             : IsFp8(parameter.dtype) ? kInFp8
-                                                      : kOthers;
+        const int together = IsFp8(parameter.dtype) ? (IsExpert(parameter) ? kRoutedInFp8 : kInFp8)
+                                                    : (IsExpert(parameter) ? kRouted : kOthers);
         buckets[{IsVector(parameter) ? kAllLayers : node.layer, alone ? p : together}].push_back(p);
       }
     }
@@ -131,7 +135,8 @@ class StateLayout {
   }
 
   FlatBucket NewBucket(const Parameter& first, int64_t elements) {
-    FlatBucket b = {.vectors = IsVector(first), .routed = IsExpert(first)};
+    FlatBucket b = {
+        .vectors = IsVector(first), .routed = IsExpert(first), .in_blocks = first.in_blocks};
     const ShardGroups zero = b.zero();
     const int64_t weight_parts = groups_[zero.weights].size;
     const int64_t gradient_parts = weight_parts * groups_[zero.gradients].size;
@@ -198,9 +203,12 @@ class StateLayout {
     const auto own = [&](int64_t element) {
       return std::clamp<int64_t>(element - OwnStart(bucket), 0, bucket.own.masters.rows);
     };
-    const int64_t end = at + RoundUp(graph_.parameters[p].size(), kAlignment);
-    state_.amaxes[p] = buffers_.New(DType::kF32, 1, 1, Role::kWeights);
-    bucket.scaled.push_back({state_.amaxes[p], bucket.own.Rows(own(at), own(end) - own(at))});
+    const Parameter& parameter = graph_.parameters[p];
+    state_.amaxes[p] = parameter.NewAmax(buffers_);
+    bucket.scaled.push_back({state_.amaxes[p],
+                             bucket.own.Rows(own(at), own(at + parameter.size()) - own(at)),
+                             OwnStart(bucket) + own(at) - at, parameter.rows() / parameter.matrices,
+                             parameter.cols.size()});
   }
 
   // The parameter starts at element `at` of the bucket.
@@ -285,6 +293,18 @@ std::vector<ShardRect> ShardRect::Cut(int64_t first, int64_t count) const {
     i += rect.rows * rect.cols;
   }
   return rects;
+}
+
+std::vector<Trainable> FlatBucket::RunsOf(const Trainable& part, const Buffers& buffers) const {
+  const auto is_away = [&](const Tensor& tensor) { return buffers.IsOffloaded(tensor); };
+  const int64_t size = part.masters.rows;
+  const bool away =
+      std::ranges::any_of(slots, is_away) || is_away(own.masters) || is_away(own.weights);
+  const int64_t length = away ? kElementsOfARun : size;
+  std::vector<Trainable> runs;
+  for (int64_t first = 0; first < size; first += length)
+    runs.push_back(part.Rows(first, std::min(length, size - first)));
+  return runs;
 }
 
 State LayOutState(const Graph& graph, const std::vector<Policy>& policies,

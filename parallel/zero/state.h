@@ -21,6 +21,9 @@
 // gradients that the rank keeps, and those within its weights.
 namespace lockstep {
 
+// The most that an update takes at once of state that may be offloaded.
+inline constexpr int64_t kElementsOfARun = 1 << 24;
+
 // A rectangle of a logical tensor that this rank updates, row after row.
 struct ShardRect {
   // One of the views in `state`, as a matrix.
@@ -77,9 +80,15 @@ struct FlatBucket {
   struct Scaled {
     Tensor amax;
     Trainable own;
+    // If it is in blocks: the element of it at which that run starts, and its matrices' sizes.
+    int64_t first = 0;
+    int64_t rows = 0;
+    int64_t cols = 0;
   };
 
   ShardGroups zero() const { return routed ? ShardGroups::Experts() : ShardGroups::Dense(); }
+  // Some of `own`, whole, or if it is offloaded, in the runs in which it passes through the device.
+  std::vector<Trainable> RunsOf(const Trainable& part, const Buffers& buffers) const;
 
   // What kernels work on. Where it is split or offloaded, a stand-in, which the compiler replaces
   // at each use.
@@ -90,6 +99,7 @@ struct FlatBucket {
   std::vector<Tensor> slots;     // the buffers of all optimizer state
   bool vectors = false;
   bool routed = false;
+  bool in_blocks = false;
   bool tied = false;  // the other end of the pipeline has a copy
   std::vector<Share> shares;
   std::vector<Scaled> scaled;

@@ -1,17 +1,14 @@
 #include "parallel/zero/update.h"
 
 #include <algorithm>
-#include <functional>
 #include <utility>
 
 #include "core/hash.h"
 #include "kernels/elementwise.h"
-#include "kernels/fp8.h"
+#include "parallel/zero/fp8_weights.h"
 
 namespace lockstep {
 namespace {
-
-constexpr int64_t kElementsOfAStreamedRun = 1 << 24;
 
 // Fills a bucket's weights from the parts that the ranks have updated.
 void ShareWeights(const FlatBucket& bucket, const Groups& groups, Routine& routine) {
@@ -21,61 +18,6 @@ void ShareWeights(const FlatBucket& bucket, const Groups& groups, Routine& routi
     if (groups[group].size == 1) continue;
     routine.push_back(
         Instruction::Of(Collective::kAllGather, group, groups.OwnPart(group, parts), parts));
-  }
-}
-
-// State that is offloaded passes through the device in runs, which overlap.
-std::vector<Trainable> RunsOf(const FlatBucket& bucket, const Buffers& buffers) {
-  const auto is_away = [&](const Tensor& tensor) { return buffers.IsOffloaded(tensor); };
-  const int64_t size = bucket.own.masters.rows;
-  const bool away = std::ranges::any_of(bucket.slots, is_away) || is_away(bucket.own.masters) ||
-                    is_away(bucket.own.weights);
-  const int64_t length = away ? kElementsOfAStreamedRun : size;
-  std::vector<Trainable> runs;
-  for (int64_t first = 0; first < size; first += length)
-    runs.push_back(bucket.own.Rows(first, std::min(length, size - first)));
-  return runs;
-}
-
-// Makes this rank's part of all FP8 weights from their masters. An amax covers the whole of a
-// parameter, however the ranks split it. If `update` is given, it comes first, for each run of
-// masters.
-void CastWeights(const State& state,
-                 const std::function<void(const FlatBucket&, const Trainable&)>& update,
-                 Program& program, Routine& routine) {
-  std::vector<FlatBucket::Scaled> all;
-  std::vector<const FlatBucket*> buckets;
-  for (const FlatBucket& bucket : state.buckets) {
-    all.insert(all.end(), bucket.scaled.begin(), bucket.scaled.end());
-    buckets.resize(all.size(), &bucket);
-  }
-  if (all.empty()) return;
-
-  // A row for each rank that holds other parts of the parameters, and a column for each parameter.
-  const ShardGroups zero = ShardGroups::Dense();
-  const std::array holders = {Group::kTensor, zero.weights, zero.gradients, zero.optimizer};
-  int64_t ranks = 1;
-  for (const Group group : holders) ranks *= program.groups[group].size;
-  const Tensor table = program.buffers.New(DType::kF32, ranks, std::ssize(all));
-  Tensor own = table;
-  Routine gathers;
-  for (const Group group : holders) {
-    const Tensor whole = std::exchange(own, program.groups.OwnPart(group, own));
-    if (own != whole) gathers.push_back(Instruction::Of(Collective::kAllGather, group, own, whole));
-  }
-
-  routine.push_back(Instruction::Of(kernels::Zero{own}));
-  for (int64_t i = 0; i < table.cols; ++i) {
-    if (!all[i].own.masters) continue;
-    if (update) update(*buckets[i], all[i].own);
-    routine.push_back(Instruction::Of(kernels::ComputeAmax{all[i].own.masters, own.Cols(i, 1)}));
-  }
-  routine.insert(routine.end(), gathers.rbegin(), gathers.rend());
-  for (int64_t i = 0; i < table.cols; ++i) {
-    const auto& [amax, part] = all[i];
-    routine.push_back(Instruction::Of(kernels::ComputeAmax{table.Cols(i, 1), amax}));
-    if (part.masters)
-      routine.push_back(Instruction::Of(kernels::Cast{part.masters, amax, part.weights}));
   }
 }
 
@@ -91,7 +33,7 @@ bool Extend(ShardRect& run, const ShardRect& next, const State& state) {
                     run.state.masters.StackedOn(next.state.masters), run.state.slots};
   for (size_t i = 0; i < both.slots.size(); ++i)
     both.slots[i] = both.slots[i].StackedOn(next.state.slots[i]);
-  if (!both.masters || both.masters.rows > kElementsOfAStreamedRun ||
+  if (!both.masters || both.masters.rows > kElementsOfARun ||
       std::ranges::count(both.slots, Tensor{}) > 0)
     return false;
   run.state = both;
@@ -136,7 +78,7 @@ Routine UpdateRoutine(const State& state, const Mesh& mesh, const StageRects& st
   StepRects(state, mesh, stage, seed, program, routine);
   CastWeights(state, step, program, routine);
   for (const FlatBucket& bucket : state.buckets) {
-    for (const Trainable& run : RunsOf(bucket, program.buffers)) {
+    for (const Trainable& run : bucket.RunsOf(bucket.own, program.buffers)) {
       if (bucket.scaled.empty()) step(bucket, run);
     }
     ShareWeights(bucket, program.groups, routine);
@@ -149,7 +91,7 @@ Routine RefreshWeightsRoutine(const State& state, Program& program) {
   Routine routine;
   CastWeights(state, nullptr, program, routine);
   for (const FlatBucket& bucket : state.buckets) {
-    for (const Trainable& run : RunsOf(bucket, program.buffers)) {
+    for (const Trainable& run : bucket.RunsOf(bucket.own, program.buffers)) {
       if (run.narrow_weights())
         routine.push_back(Instruction::Of(kernels::Copy{run.masters, run.weights}));
     }

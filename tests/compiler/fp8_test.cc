@@ -1,3 +1,4 @@
+#include "tests/support/draws.h"
 #include "tests/support/training.h"
 
 namespace lockstep::test {
@@ -58,6 +59,30 @@ TEST(Fp8Program, TensorRanksGatherTheBlocksActivationsAsBytes) {
   EXPECT_EQ(gathers, 6 * 2 * 6);
 }
 
+constexpr const char* kBlocks = "run.precision=fp8 run.fp8_scaling=block data.micro_batch=2 ";
+
+TEST(Fp8Program, BlocksNeedNoAmaxAndActivationsAreCastWithinTheirKernels) {
+  const Routine routine = Fp8Program(kBlocks)[kGradients];
+  EXPECT_EQ(Count(routine, "block_matmul"), 6 * 2 * 4 * 3);
+  EXPECT_EQ(Count(routine, "compute_amax"), 0);
+  EXPECT_EQ(Count(routine, "activation+cast_blocks"), 6 * 2 * 2);
+  EXPECT_EQ(Count(routine, "cast_blocks"), 6 * 2 * 6 + 2 * 4);
+}
+
+TEST(Fp8Program, TokensTravelToTheExpertsInHalfTheBytes) {
+  const auto sent = [](const std::string& precision) {
+    const Program program = Fp8Program(
+        "model.hidden=1024 model.experts=4 parallel.expert=2 run.precision=" + precision, 2);
+    const Routine& routine = program[kGradients];
+    return std::ranges::find_if(routine, &Instruction::uneven)
+        ->operands[0]
+        .tensor.Rows(0, 1)
+        .bytes();
+  };
+  EXPECT_EQ(sent("bf16"), 2048);
+  EXPECT_EQ(sent("fp8"), 1024 + 8 * 4);
+}
+
 using RanksFp8 = Training;
 LS_ON_BOTH_DEVICES(RanksFp8);
 
@@ -69,18 +94,44 @@ TEST_P(RanksFp8, DataAndPipelineRanksAgreeClosely) {
   }
 }
 
+// ZeRO's shards cut through the blocks.
+TEST_P(RanksFp8, BlocksAgreeCloselyWhereNoSumIsSplit) {
+  const std::string model = Cat(kBlocks, "model.ffn=144 model.experts=4 model.shared_experts=1 ");
+  for (const char* layout : {"parallel.zero=3", "parallel.zero=1 memory.offload=optimizer",
+                             "parallel.pipeline=2 parallel.schedule=zero-bubble"}) {
+    ExpectAsOneRank(model, 2, layout, 1e-2);
+  }
+}
+
+TEST_P(RanksFp8, BlocksAddOnlyTheirRoundingToFp32AtRandomLayouts) {
+  if (Everyone().size() < 2) GTEST_SKIP() << "needs 2 ranks";
+  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 4 : 1); ++seed) {
+    const Draw draw = DrawJob(seed, std::min(Everyone().size(), 4));
+    const std::string words = draw.model + draw.layout + " run.precision=fp8 run.fp8_scaling=block";
+    EXPECT_EQ(VerdictOf(draw.ranks, words), "") << draw.ranks << " ranks: " << words;
+  }
+}
+
 TEST_P(RanksFp8, OtherAxesAddOnlyItsRoundingToFp32) {
   for (const char* layout :
        {"parallel.tensor=2 parallel.sequence=true parallel.tensor_pieces=2 parallel.zero=2",
         "parallel.context=2 parallel.tensor=2"}) {
     EXPECT_EQ(VerdictOf(4, Cat(kGpt2, kFp8, layout)), "") << layout;
   }
-  EXPECT_EQ(VerdictOf(2, Cat(kFp8, "model.experts=4 model.shared_experts=1 parallel.expert=2")),
-            "");
+  for (const char* rows : {"9", "0.3"}) {
+    EXPECT_EQ(
+        VerdictOf(
+            2, Cat(kFp8,
+                   "model.experts=4 model.shared_experts=1 parallel.expert=2 memory.expert_rows=",
+                   rows)),
+        "");
+  }
 }
 
 TEST_P(RanksFp8, RecomputationGivesTheSameBits) {
-  for (const char* layout : {"", "parallel.tensor=2 parallel.sequence=true"}) {
+  for (const char* layout :
+       {"", "parallel.tensor=2 parallel.sequence=true",
+        "run.fp8_scaling=block model.experts=4 model.dense_layers=1 parallel.expert=2"}) {
     const std::string words = Cat(kFp8, layout, " run.deterministic=true memory.recompute=");
     const Outcome saved = Train(2, words + "none", nullptr, 2);
     for (const char* level : {"selective", "full"}) {

@@ -11,7 +11,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/embedding.h"
 #include "kernels/experts.h"
-#include "kernels/fp8.h"
+#include "kernels/fp8_weights.h"
 #include "kernels/fused_matmul.h"
 #include "kernels/gram.h"
 #include "kernels/latent_keys.h"
@@ -40,7 +40,9 @@ using AllKernels =
                SigmoidGate, RowDot, SplitNorm, LatentKeys, LatentKeysBackward, ClampedActivation,
                ClampedActivationBackward, ActivatedMatmul<ClampedActivation>,
                ActivatedMatmul<ClampedActivationBackward>, GroupedColumnSum, ScatterWeights,
-               GatherWeightGradients>;
+               GatherWeightGradients, BlockMatmul, CastBlocks, ActivatedCast<ActivationForward>,
+               ActivatedCast<ActivationBackward>, PackRows, CastWeightBlocks, AmaxOfShares,
+               ActivatedMatmul<ExpertActivation, BlockMatmul>>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

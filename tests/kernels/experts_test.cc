@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cuda/mma_grouped.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace lockstep::test {
@@ -11,7 +12,11 @@ namespace {
 using namespace kernels;
 using Values = std::vector<double>;
 
-LS_KERNEL_SUITE(ExpertRows);
+class ExpertRows : public KernelTest {
+ protected:
+  void CheckGemms(const std::function<void(const GroupedMatmul&)>& run);
+};
+LS_INSTANTIATE_KERNEL_SUITE(ExpertRows);
 
 double Unset(int64_t /*row*/, int64_t /*col*/) { return -7; }
 
@@ -212,7 +217,7 @@ double SumOver(int64_t count, const std::function<double(int64_t)>& term) {
 }
 
 // Some groups are empty, and the window cuts others. Rows of no group are NaN where they are read.
-TEST_P(ExpertRows, MultiplyByTheirGroupsMatrix) {
+void ExpertRows::CheckGemms(const std::function<void(const GroupedMatmul&)>& run) {
   int round = 0;
   ForRounds([&] {
     // Two rounds have results with more rows of tiles than one of Hopper's panels.
@@ -245,9 +250,9 @@ TEST_P(ExpertRows, MultiplyByTheirGroupsMatrix) {
     const Array dw = Filled(
         DType::kF32, groups * out, in, [&](auto, auto) { return Between(-9, 9); }, true);
     const bool accumulate = Between(0, 1) == 1;
-    Run(GroupedMatmul{x, w, starts, y, GroupedMatmul::kForward, first});
-    Run(GroupedMatmul{dy, w, starts, dx, GroupedMatmul::kInputGradient, first});
-    Run(GroupedMatmul{dy, x, starts, dw, GroupedMatmul::kWeightGradient, first, rows, accumulate});
+    run({x, w, starts, y, GroupedMatmul::kForward, first});
+    run({dy, w, starts, dx, GroupedMatmul::kInputGradient, first});
+    run({dy, x, starts, dw, GroupedMatmul::kWeightGradient, first, rows, accumulate});
 
     ExpectNear(y, [&](int64_t row, int64_t o) {
       const int64_t g = group(row);
@@ -267,6 +272,16 @@ TEST_P(ExpertRows, MultiplyByTheirGroupsMatrix) {
              });
     });
   });
+}
+
+TEST_P(ExpertRows, MultiplyByTheirGroupsMatrix) {
+  CheckGemms([&](const GroupedMatmul& k) { Run(k); });
+}
+
+TEST_P(ExpertRows, MultiplyOnMmaAsOtherCardsDo) {
+  if (!stream().target().cuda() || dtype() != DType::kBf16) GTEST_SKIP() << "needs CUDA and bf16";
+  if constexpr (kWithCuda)
+    CheckGemms([&](const GroupedMatmul& k) { wide() ? RunOnMma(stream(), k) : Run(k); });
 }
 
 }  // namespace

@@ -66,6 +66,20 @@ class CudaStream : public Stream {
     Synchronize();
   }
 
+  // Other threads, as the watchdog's, go on calling CUDA meanwhile.
+  std::function<void()> Capture(const std::function<void()>& issue) override {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t ready = nullptr;
+    LS_CUDA(cudaStreamBeginCapture(handle_, cudaStreamCaptureModeRelaxed));
+    issue();
+    LS_CUDA(cudaStreamEndCapture(handle_, &graph));
+    LS_CUDA(cudaGraphInstantiateWithFlags(&ready, graph, 0));
+    LS_CUDA(cudaGraphDestroy(graph));
+    return [this, kept = std::shared_ptr<CUgraphExec_st>(ready, cudaGraphExecDestroy)] {
+      LS_CUDA(cudaGraphLaunch(kept.get(), handle_));
+    };
+  }
+
  private:
   cudaStream_t handle_ = nullptr;
 };

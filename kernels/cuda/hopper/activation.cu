@@ -53,8 +53,9 @@ struct ActivationEpilogue {
       const int col = ColumnOf(acc.tile_col(), 0) + acc.ColOfPack(i % kPacks);
       const uint4 x = acc.Packed(i / kPacks, i % kPacks, scale);
       const uint4 up = kGated ? acc.Packed(i / kPacks, i % kPacks + kPacks, scale) : x;
-      const uint4 y = Packed(kGated ? Activated(curve, Unpacked(x), Unpacked(up))
-                                    : Activated(curve, Unpacked(x)));
+      const uint4 y = (kGated ? Activated(curve, Values::Of(x), Values::Of(up))
+                              : Activated(curve, Values::Of(x)))
+                          .Raw();
       const bool inside = row < k.y.rows && col < k.y.cols;
       StoreStreaming(inside, x, k.x, row, col);
       if (kGated) StoreStreaming(inside, up, k.up, row, col);
@@ -107,15 +108,15 @@ struct ActivationBackwardEpilogue {
       const int row = acc.Row(RowOf(i));
       const int col = acc.tile_col() + acc.ColOfPack(PackOf(i));
       const auto store = [&](const Values& values, const Tensor& to) {
-        const uint4 packed = Packed(values);
+        const uint4 packed = values.Raw();
         StoreStreaming(row < k.x.rows && col < k.x.cols, packed, to, row, col);
         if (kFp8) finder.See(packed);
       };
-      const Values dy = Unpacked(acc.Packed(RowOf(i), PackOf(i), scale));
+      const Values dy = Values::Of(acc.Packed(RowOf(i), PackOf(i), scale));
       ring.WaitGroup<kAhead - 1>();
-      Values x = Unpacked(ring[i % kAhead]);
+      Values x = Values::Of(ring[i % kAhead]);
       if constexpr (kGated) {
-        Values up = Unpacked(ring[kAhead + i % kAhead]);
+        Values up = Values::Of(ring[kAhead + i % kAhead]);
         Differentiate(curve, dy, x, up);
         store(up, k.dup);
       } else {

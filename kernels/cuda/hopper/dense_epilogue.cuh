@@ -87,16 +87,6 @@ class CpAsyncRing {
   uint4* own_;
 };
 
-inline __device__ Values Unpacked(const uint4& raw) {
-  return Values::Load(reinterpret_cast<const Bf16*>(&raw));
-}
-
-inline __device__ uint4 Packed(const Values& values) {
-  uint4 raw;
-  values.Store(reinterpret_cast<Bf16*>(&raw));
-  return raw;
-}
-
 // An epilogue's results are too many for L2, and would only push the GEMM's operands out. A
 // branch around the store would keep the work on one pack from overlapping that on the next.
 inline __device__ void StoreStreaming(bool inside, const uint4& raw, const Tensor& to, int row,

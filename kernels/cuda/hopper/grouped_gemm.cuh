@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cute/tensor.hpp>
-
 #include "kernels/cuda/hopper/grouped_epilogues.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/grouped_matmul.h"
@@ -73,7 +71,7 @@ class Cta {
         Mainloop(tile, warp / 4, row, acc);
         params_.epilogue.Finish(tile, strip, acc, shared_.staging[warp]);
       } else {
-        SkipTile(tile);
+        shared_.pipeline.ConsumerSkip(step_, (SizeK(tile) + kBox - 1) / kBox);
       }
     }
   }
@@ -106,14 +104,6 @@ class Cta {
       const bool k_major_b = kForm == GroupedMatmul::kForward;
       const BoxCoord of_b = kWgrad ? rows : BoxCoord{k_major_b ? col : k, tile.group};
       TmaMulticast(params_.b, full, shared_.b[stage][box], k_major_b ? k : col, of_b);
-    }
-  }
-
-  // A band below the group's result has no work, but the producers count on its warps' arrivals.
-  __device__ void SkipTile(const Tile& tile) {
-    for (int k = 0; k < SizeK(tile); k += kBox) {
-      shared_.pipeline.ConsumerWait(step_);
-      shared_.pipeline.ConsumerReleaseInCluster(step_++);
     }
   }
 
@@ -166,7 +156,8 @@ void LaunchGroupedGemm(const Tensor& a, const Tensor& b, const GroupedResult& re
   const CUtensorMap b_map = kForm == GroupedMatmul::kWeightGradient
                                 ? RaggedTensorMap(b, kBox)
                                 : StackedTensorMap(b, result.groups.count, kBox);
-  const Params<Epilogue> params = {RaggedTensorMap(a, kBox), b_map, epilogue, result, static_cast<int>(a.cols)};
+  const Params<Epilogue> params = {RaggedTensorMap(a, kBox), b_map, epilogue, result,
+                                   static_cast<int>(a.cols)};
   LaunchPersistent<SharedStorage>(stream, GroupedGemm<kForm, Epilogue>, params);
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/device/cuda/runtime.h"
 #include "kernels/attention.h"
+#include "kernels/block_matmul.h"
 #include "kernels/clamped_experts.h"
 #include "kernels/expert_activation.h"
 #include "kernels/fused_matmul.h"
@@ -12,10 +13,11 @@ namespace lockstep::kernels::hopper {
 
 // Each takes only the cases for which its kernel's Choose answers Backend::kHopper.
 void Run(const GroupedMatmul& kernel, Stream& stream);
-void Run(const ActivatedMatmul<ExpertActivation>& kernel, Stream& stream);
-void Run(const ActivatedMatmul<ExpertActivationBackward>& kernel, Stream& stream);
-void Run(const ActivatedMatmul<ClampedActivation>& kernel, Stream& stream);
-void Run(const ActivatedMatmul<ClampedActivationBackward>& kernel, Stream& stream);
+void Run(const BlockMatmul& kernel, Stream& stream);
+template <class Activation>
+void Run(const ActivatedMatmul<Activation>& kernel, Stream& stream);
+template <class Activation>
+void Run(const ActivatedMatmul<Activation, BlockMatmul>& kernel, Stream& stream);
 void Run(const Gram& kernel, Stream& stream);
 void Run(const MatmulLatentKeys& kernel, Stream& stream);
 void Run(const MatmulActivation& kernel, Stream& stream);

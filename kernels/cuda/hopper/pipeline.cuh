@@ -3,6 +3,10 @@
 #include <cutlass/arch/barrier.h>
 #include <cutlass/arch/reg_reconfig.h>
 #include <cute/arch/cluster_sm90.hpp>
+#include <cute/tensor.hpp>
+
+// CuTe turns this warning on for all that follows it.
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
 // The producer-consumer pipeline of the GEMMs and of attention. Under warp specialisation,
 // warpgroups 0 and 1 consume, with WGMMA, and one thread of warpgroup 2 produces, with TMA loads.
@@ -14,14 +18,14 @@ inline constexpr int kThreads = 32 * (kConsumerWarps + 4);
 // The mbarriers of a ring of shared-memory stages. A `step` counts the loads since the kernel
 // began, and so gives both the stage and the phase. A stage is full once the producer has arrived
 // and the bytes that it expects have landed, and empty once each warp that reads it has arrived.
-template <int kDepth>
+template <int kDepth, int kWriters = 1>
 class Pipeline {
  public:
   static constexpr int kStages = kDepth;
   static __device__ int Stage(auto step) { return step % kStages; }
 
   __device__ void Init(unsigned stage, int readers) {
-    full_[stage].init(1);
+    full_[stage].init(kWriters);
     empty_[stage].init(readers);
   }
 
@@ -33,6 +37,12 @@ class Pipeline {
     return reinterpret_cast<uint64_t*>(&full_[Stage(step)]);
   }
   __device__ void ProducerCommitWithoutLoad(auto step) { full_[Stage(step)].arrive(); }
+  // Arrives once the thread's cp.async copies have landed.
+  __device__ void ProducerCommitAfterCopies(auto step) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(
+                     cute::cast_smem_ptr_to_uint(&full_[Stage(step)]))
+                 : "memory");
+  }
 
   __device__ void ConsumerWait(auto step) { full_[Stage(step)].wait(step / kStages % 2); }
   __device__ void ConsumerReleaseStage(int stage, bool now = true) {
@@ -41,6 +51,13 @@ class Pipeline {
   // Both CTAs of a cluster multicast into the stage, so lanes 0 and 1 each tell one producer.
   __device__ void ConsumerReleaseInCluster(auto step) {
     empty_[Stage(step)].arrive(threadIdx.x % 2, threadIdx.x % 32 < 2);
+  }
+  // A consumer without work still releases each stage, as the producers count on it.
+  __device__ void ConsumerSkip(int& step, int steps) {
+    for (; steps > 0; --steps) {
+      ConsumerWait(step);
+      ConsumerReleaseInCluster(step++);
+    }
   }
 
  private:
@@ -59,6 +76,9 @@ __device__ void RunWarpSpecialized(auto cta) {
   } else {
     cutlass::arch::warpgroup_reg_dealloc<3 * 168 - 2 * kConsumerRegisters>();
     if (warp == kConsumerWarps && cute::elect_one_sync()) cta.Produce();
+    if constexpr (requires { cta.ProduceWithAWarp(); }) {
+      if (warp == kConsumerWarps + 1) cta.ProduceWithAWarp();
+    }
   }
 }
 

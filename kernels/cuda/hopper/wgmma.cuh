@@ -20,7 +20,7 @@ class SmemOperand {
   __device__ explicit SmemOperand(const std::byte* first)
       : address_(cute::cast_smem_ptr_to_uint(first) >> 4) {}
 
-  // The WGMMA shared-memory descriptor for K-slice `slice`, which is 16 elements deep.
+  // The WGMMA shared-memory descriptor for K-slice `slice`, which is 32 bytes deep.
   __device__ uint64_t Descriptor(int slice) const {
     const int offset = kMajor == Major::K ? slice / 4 * kBytes + slice % 4 * 32 : slice * 16 * 128;
     constexpr uint64_t kSwizzleAndStride = uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32;

@@ -1,0 +1,72 @@
+#include "kernels/block_matmul.h"
+
+#include <vector>
+
+namespace lockstep::kernels {
+namespace {
+
+// A group's GEMM on copies, whose offsets in the scratch follow the GEMM's own needs.
+Matmul OfCopies(const BlockMatmul& k, int64_t group, int64_t first_row, int64_t rows,
+                const Target& target) {
+  const Tensor c =
+      k.IsWeightGradient() ? k.c.Part(group, k.groups.count) : k.c.Rows(first_row, rows);
+  int64_t depth = k.form == GroupedMatmul::kForward ? k.b.values.cols : k.a.amax.rows * kFp8Block;
+  if (k.IsWeightGradient()) depth = rows;
+  Matmul gemm = {.a = Tensor::Dense(DType::kBf16, c.rows, depth),
+                 .b = Tensor::Dense(DType::kBf16, c.cols, depth),
+                 .bias = k.bias,
+                 .c = c,
+                 .transpose_b = true,
+                 .accumulate = k.accumulate};
+  gemm.a.offset = RoundUp(gemm.ScratchBytes(target), 256);
+  gemm.b.offset = RoundUp(gemm.a.end(), 256);
+  return gemm;
+}
+
+}  // namespace
+
+Choice BlockMatmul::Choose(const Target& target) const {
+  if (!target.cuda()) return {Backend::kPlain, "the CPU has no FP8 GEMMs"};
+  if (!target.hopper_kernels)
+    return {Backend::kPlain,
+            "FP8 GEMMs in blocks go through bf16 unless the card is a Hopper, and lockstep was "
+            "built with CUTLASS"};
+  if (b.values.stride % 16 != 0 || !AllWide({b.values, c}))
+    return {Backend::kPlain,
+            "FP8 GEMMs in blocks go through bf16 unless each rank's widths are multiples of 16"};
+  return {Backend::kHopper};
+}
+
+Pricing BlockMatmul::PricingOn(const Target& target) const {
+  if (!target.cuda() || Choose(target).backend == Backend::kHopper) return {kTraits.kind};
+  return {.kind = kTraits.kind,
+          .share = 0.5,  // bf16's rate
+          .launches = 3 * groups.count,
+          .host_waits = static_cast<bool>(groups.starts)};
+}
+
+int64_t BlockMatmul::ScratchBytes(const Target& target) const {
+  if (Choose(target).backend == Backend::kHopper) return sizeof(int);
+  return OfCopies(*this, 0, 0, groups.rows, target).b.end();
+}
+
+void BlockMatmul::Emulate(Stream& stream) const {
+  std::vector<int> starts(groups.starts.rows);
+  BlockMatmul known = *this;
+  known.groups = groups.OnHost(stream, starts.data());
+  for (int64_t group = 0; group < groups.count; ++group) {
+    const int64_t begin = known.groups.Begin(group);
+    const int64_t rows = known.groups.Begin(group + 1) - begin;
+    if (rows > 0) {
+      Matmul gemm = OfCopies(known, group, begin, rows, stream.target());
+      gemm.a.base = gemm.b.base = stream.Scratch(gemm.b.end());
+      Launch(stream, WidenBlocks{known.ViewOfA(group), gemm.a});
+      Launch(stream, WidenBlocks{known.ViewOfB(group), gemm.b});
+      Launch(stream, gemm);
+    } else if (IsWeightGradient() && !accumulate) {
+      stream.Zero(c.Part(group, groups.count).data(), c.bytes() / groups.count);
+    }
+  }
+}
+
+}  // namespace lockstep::kernels
