@@ -72,7 +72,9 @@ TEST(Fp8Program, BlocksNeedNoAmaxAndActivationsAreCastWithinTheirKernels) {
 TEST(Fp8Program, TokensTravelToTheExpertsInHalfTheBytes) {
   const auto sent = [](const std::string& precision) {
     const Program program = Fp8Program(
-        "model.hidden=1024 model.experts=4 parallel.expert=2 run.precision=" + precision, 2);
+        "model.hidden=1024 model.heads=8 model.experts=4 parallel.expert=2 run.precision=" +
+            precision,
+        2);
     const Routine& routine = program[kGradients];
     return std::ranges::find_if(routine, &Instruction::uneven)
         ->operands[0]
@@ -107,7 +109,8 @@ TEST_P(RanksFp8, BlocksAddOnlyTheirRoundingToFp32AtRandomLayouts) {
   if (Everyone().size() < 2) GTEST_SKIP() << "needs 2 ranks";
   for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 4 : 1); ++seed) {
     const Draw draw = DrawJob(seed, std::min(Everyone().size(), 4));
-    const std::string words = draw.model + draw.layout + " run.precision=fp8 run.fp8_scaling=block";
+    const std::string words =
+        Cat(draw.model, " ", draw.layout, " run.precision=fp8 run.fp8_scaling=block");
     EXPECT_EQ(VerdictOf(draw.ranks, words), "") << draw.ranks << " ranks: " << words;
   }
 }

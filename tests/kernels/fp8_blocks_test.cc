@@ -170,8 +170,11 @@ TEST_P(Fp8Blocks, AllThreeGemmsMatchAnOracleThatRoundsAlike) {
         const CastBlocks of_x = BothForms(x, groups, BlockShape::k128x128);
         const CastBlocks of_dy = BothForms(dy, groups, BlockShape::k1x128);
         for (const CastBlocks& cast : {of_w, of_x, of_dy}) Run(cast);
-        Run(BlockMatmul{
-            .a = of_x.y, .b = w, .groups = groups, .c = y, .bias = dense ? bias : Tensor{}});
+        Run(BlockMatmul{.a = of_x.y,
+                        .b = w,
+                        .groups = groups,
+                        .c = y,
+                        .bias = dense ? Tensor(bias) : Tensor{}});
         Run(BlockMatmul{of_dy.y, of_w.transposed, groups, dx, GroupedMatmul::kInputGradient});
         Run(BlockMatmul{of_dy.transposed, of_x.transposed, groups, dw,
                         GroupedMatmul::kWeightGradient, rows, accumulate});
@@ -243,12 +246,19 @@ TEST_P(Fp8Blocks, RowsThatTravelledPackedAreGatheredAsTheOriginals) {
     const RowGroups groups = RowGroups::Sorted(starts, 0, rows);
     const CastBlocks plain = BothForms(sorted, groups, BlockShape::k1x128);
     Run(plain);
+    // A run whose largest value was rounded down may get half the amax at its second cast.
+    const auto meaning = [&](const OutBlocks& y) {
+      std::vector<double> values = Seen(y.values).values;
+      const Array amax = Seen(y.amax);
+      for (size_t i = 0; i < values.size(); ++i) values[i] *= amax.values[i / kFp8Block];
+      return values;
+    };
     for (const InBlocks& from : {InBlocks{tokens}, PackRows::Unpacked(words, tokens.cols)}) {
       CastBlocks gather = BothForms(from.values, groups, BlockShape::k1x128);
       std::tie(gather.x_amax, gather.entries, gather.choices) = std::tuple(from.amax, entries, 2);
       Run(gather);
       if (!from.amax) ExpectSame(gather.transposed, plain.transposed);
-      ExpectSame(gather.y, plain.y);
+      EXPECT_EQ(meaning(gather.y), meaning(plain.y));
     }
   });
 }

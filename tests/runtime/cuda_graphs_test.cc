@@ -34,7 +34,7 @@ TEST(RunsForGraphs, AreLeftOutWhereKernelsAreLong) {
     return static_cast<double>(kernels) / static_cast<double>(program[kGradients].size());
   };
   EXPECT_GT(share(""), 0.99);
-  EXPECT_EQ(share("model.hidden=4096 model.ffn=16384 data.seq_len=8192"), 0);
+  EXPECT_EQ(share("model.hidden=4096 model.heads=32 model.ffn=16384 data.seq_len=8192"), 0);
 }
 
 using RanksGraphs = Training;
