@@ -5,6 +5,10 @@
 namespace lockstep::kernels {
 namespace {
 
+// Hopper's tiles of a dense GEMM, and the waves in which an H100's 66 clusters take them.
+int64_t TilesOf(const Tensor& c) { return CeilDiv(c.rows, 256) * CeilDiv(c.cols, 256); }
+constexpr int64_t kClusters = 66;
+
 // A group's GEMM on copies, whose offsets in the scratch follow the GEMM's own needs.
 Matmul OfCopies(const BlockMatmul& k, int64_t group, int64_t first_row, int64_t rows,
                 const Target& target) {
@@ -25,6 +29,20 @@ Matmul OfCopies(const BlockMatmul& k, int64_t group, int64_t first_row, int64_t 
 
 }  // namespace
 
+int BlockMatmul::Splits() const {
+  constexpr int64_t kSlabsOfAnEpilogue = 4;
+  const auto time = [&](int splits) {
+    return CeilDiv(TilesOf(c) * splits, kClusters) * (a.amax.rows / splits + kSlabsOfAnEpilogue);
+  };
+  int best = 1;
+  if (!IsWeightGradient() || groups.starts || deterministic) return best;
+  for (int splits = 2; splits <= kClusters; ++splits) {
+    if (groups.rows % (int64_t{splits} * kFp8Block) == 0 && time(splits) < time(best))
+      best = splits;
+  }
+  return best;
+}
+
 Choice BlockMatmul::Choose(const Target& target) const {
   if (!target.cuda()) return {Backend::kPlain, "the CPU has no FP8 GEMMs"};
   if (!target.hopper_kernels)
@@ -38,7 +56,14 @@ Choice BlockMatmul::Choose(const Target& target) const {
 }
 
 Pricing BlockMatmul::PricingOn(const Target& target) const {
-  if (!target.cuda() || Choose(target).backend == Backend::kHopper) return {kTraits.kind};
+  // On an H100, the scaling of each slab leaves this much of cuBLAS's rate with one scale.
+  constexpr double kShareOfFp8 = 0.86;
+  if (!target.cuda()) return {kTraits.kind};
+  if (Choose(target).backend == Backend::kHopper) {
+    const int64_t tiles = groups.starts ? kClusters : TilesOf(c) * Splits();
+    return {kTraits.kind, kShareOfFp8 * static_cast<double>(tiles) /
+                              static_cast<double>(RoundUp(tiles, kClusters))};
+  }
   return {.kind = kTraits.kind,
           .share = 0.5,  // bf16's rate
           .launches = 3 * groups.count,

@@ -45,6 +45,7 @@ struct BlockMatmul {
   int64_t expected_rows = 0;  // in all groups together
   bool accumulate = false;    // only for kWeightGradient
   In bias;                    // optional, and only for kForward
+  bool deterministic = true;  // if not, a dense weight gradient may be summed in any order
 
   RowGroups row_groups() const { return groups; }
   LS_PORTABLE bool IsWeightGradient() const { return form == Form::kWeightGradient; }
@@ -91,11 +92,14 @@ struct BlockMatmul {
     return 2.0 * static_cast<double>(expected_rows) * static_cast<double>(width * c.cols);
   }
   int64_t extra_bytes() const { return accumulate ? c.bytes() : 0; }
+  // The runs of rows into which Hopper cuts a dense weight gradient, so that a small one has tiles
+  // for all SMs (split-K).
+  int Splits() const;
   Choice Choose(const Target& target) const;
   Pricing PricingOn(const Target& target) const;
   int64_t ScratchBytes(const Target& target) const;
 
-  LS_SCALARS(groups, form, expected_rows, accumulate)
+  LS_SCALARS(groups, form, expected_rows, accumulate, deterministic)
   auto operands() {
     return std::tuple_cat(a.operands(), b.operands(), std::tie(groups.starts, bias, c));
   }

@@ -32,7 +32,9 @@ Choice GroupedMatmul::Choose(const Target& target) const {
 }
 
 Pricing GroupedMatmul::PricingOn(const Target& target) const {
-  if (Choose(target).backend != Backend::kPlain) return {kTraits.kind};
+  constexpr double kShareOnMma = 0.7;  // assumed, of cuBLAS's rate on such a card
+  const bool on_mma = target.cuda() && !target.hopper_kernels;
+  if (Choose(target).backend != Backend::kPlain) return {kTraits.kind, on_mma ? kShareOnMma : 1};
   return {.kind = kTraits.kind, .launches = groups(), .host_waits = true};
 }
 

@@ -61,7 +61,7 @@ class BlockCasts {
   void Multiply(const kernels::Matmul& gemm, kernels::BlockMatmul::Form form, const InBlocks& a,
                 const InBlocks& b) {
     Emit(kernels::BlockMatmul{a, b, RowGroups::Equal(gemm.a.rows, 1), gemm.c, form, gemm.a.rows,
-                              gemm.accumulate, gemm.bias});
+                              gemm.accumulate, gemm.bias, gemm.deterministic});
   }
 
   InBlocks Transpose(const InBlocks& weight) {

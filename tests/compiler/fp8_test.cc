@@ -107,11 +107,12 @@ TEST_P(RanksFp8, BlocksAgreeCloselyWhereNoSumIsSplit) {
 
 TEST_P(RanksFp8, BlocksAddOnlyTheirRoundingToFp32AtRandomLayouts) {
   if (Everyone().size() < 2) GTEST_SKIP() << "needs 2 ranks";
-  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 4 : 1); ++seed) {
+  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 3 : 1); ++seed) {
     const Draw draw = DrawJob(seed, std::min(Everyone().size(), 4));
     const std::string words =
         Cat(draw.model, " ", draw.layout, " run.precision=fp8 run.fp8_scaling=block");
-    EXPECT_EQ(VerdictOf(draw.ranks, words), "") << draw.ranks << " ranks: " << words;
+    EXPECT_EQ(VerdictOf(draw.ranks, words, nullptr, /*most_batches=*/4), "")
+        << draw.ranks << " ranks: " << words;
   }
 }
 

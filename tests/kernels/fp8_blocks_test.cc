@@ -133,7 +133,7 @@ LS_INSTANTIATE_KERNEL_SUITE(Fp8Blocks);
 // The FP8 units keep about 14 bits of a slab's sum.
 constexpr double kSlackOfASum = 0x1p-9 / 1e-5;
 
-// The last rounds are dense layers with a bias. Rows of no group are left alone.
+// The last rounds are dense layers with a bias, one with split-K. Rows of no group are left alone.
 TEST_P(Fp8Blocks, AllThreeGemmsMatchAnOracleThatRoundsAlike) {
   int round = 0;
   ForRounds(
@@ -145,7 +145,8 @@ TEST_P(Fp8Blocks, AllThreeGemmsMatchAnOracleThatRoundsAlike) {
         const Array starts = SkewedStarts(count);
         const auto total = static_cast<int64_t>(starts(count));
         const int64_t first = dense ? 0 : Between(0, 1) * Between(0, total / 2);
-        const int64_t rows = dense ? Between(1, 600) : total - first + Between(-20, 20);
+        const int64_t rows =
+            dense ? (wide() ? 512 : Between(1, 600)) : total - first + Between(-20, 20);
         const RowGroups groups =
             dense ? RowGroups::Equal(rows, 1) : RowGroups::Sorted(starts, first, rows);
         Runs runs;
@@ -176,8 +177,15 @@ TEST_P(Fp8Blocks, AllThreeGemmsMatchAnOracleThatRoundsAlike) {
                         .c = y,
                         .bias = dense ? Tensor(bias) : Tensor{}});
         Run(BlockMatmul{of_dy.y, of_w.transposed, groups, dx, GroupedMatmul::kInputGradient});
-        Run(BlockMatmul{of_dy.transposed, of_x.transposed, groups, dw,
-                        GroupedMatmul::kWeightGradient, rows, accumulate});
+        Run(BlockMatmul{of_dy.transposed,
+                        of_x.transposed,
+                        groups,
+                        dw,
+                        GroupedMatmul::kWeightGradient,
+                        rows,
+                        accumulate,
+                        {},
+                        /*deterministic=*/false});
 
         const Rounded weights(masters, matrices, 128, 128);
         const Rounded x_rows(x, runs, 1, 128);

@@ -85,8 +85,9 @@ TEST(PlannedAttention, IsSlowerWhereCudnnTakesTheBackwardPass) {
 }
 
 TEST(PlannedExperts, CostALaunchEachAndAWaitWhereTheyRunOneByOne) {
-  const auto launches = [](const char* cluster, const char* name, int experts) {
-    const std::string words = Cat("model.from=mixtral-8x7b model.experts=", experts);
+  const auto launches = [](const char* cluster, const char* name, int experts, int width = 4096) {
+    const std::string words =
+        Cat("model.from=mixtral-8x7b model.expert_ffn=", width, " model.experts=", experts);
     ClusterSpec spec = Must(FindCluster(cluster));
     const double before = PriceOf(name, spec, words);
     spec.launch_us += 1e6;
@@ -96,8 +97,10 @@ TEST(PlannedExperts, CostALaunchEachAndAWaitWhereTheyRunOneByOne) {
     const int64_t kernels = launches("dgx-h100", name, 8);
     ASSERT_GT(kernels, 0);
     EXPECT_EQ(launches("dgx-h100", name, 24), kernels);
-    EXPECT_EQ(launches("dgx-a100", name, 24) - launches("dgx-a100", name, 8), 16 * kernels);
-    EXPECT_GT(launches("dgx-a100", name, 8), (8 + 1) * kernels);
+    EXPECT_EQ(launches("dgx-a100", name, 24), launches("dgx-a100", name, 8));
+    EXPECT_EQ(launches("dgx-a100", name, 24, 4095) - launches("dgx-a100", name, 8, 4095),
+              16 * kernels);
+    EXPECT_GT(launches("dgx-a100", name, 8, 4095), (8 + 1) * kernels);
   }
 }
 

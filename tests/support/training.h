@@ -87,12 +87,14 @@ class Training : public OnDevice {
   // What `lockstep verify` finds wrong, on all ranks. Below fp32 its bounds are far tighter than
   // any on the distance between two layouts' gradients could be.
   std::string VerdictOf(int ranks, const std::string& words,
-                        const std::function<void(Trainer&)>& inspect = nullptr) {
+                        const std::function<void(Trainer&)>& inspect = nullptr,
+                        int most_batches = 0) {
     std::string verdict;
     OnRanks(ranks, [&](const World& world) {
       Trial trial = Must(ShrinkToFit(Must(SmallJob(words, ranks, GetParam())), INT64_MAX, 1));
       // Ranks that share a GPU take turns on it, which makes each collective slow.
       if (GetParam() == DeviceKind::kCuda && ranks > 1) trial.most_batches = 6;
+      if (most_batches > 0) trial.most_batches = most_batches;
       verdict = std::string(VerifyTrial(trial, *device_, world, inspect).message());
     });
     return Everyone().Broadcast(verdict);

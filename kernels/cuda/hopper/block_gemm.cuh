@@ -198,7 +198,7 @@ void LaunchBlockGemm(const BlockMatmul& k, const Epilogue& epilogue, Stream& str
   const int64_t planes = k.form == GroupedMatmul::kForward ? k.groups.count : k.b.amax.rows;
   const Params<Epilogue> params = {StackedTensorMap(k.a.values, k.a.amax.rows, kBand),
                                    StackedTensorMap(k.b.values, planes, kHalf), epilogue,
-                                   GroupedResult::Of(k), k};
+                                   GroupedResult::Of(k, k.a.amax.cols), k};
   LaunchPersistent<SharedStorage>(stream, BlockGemm<Epilogue>, params);
 }
 

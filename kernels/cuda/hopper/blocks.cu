@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "kernels/cuda/hopper/block_gemm.cuh"
 #include "kernels/cuda/hopper/expert_gemms.cuh"
 
@@ -18,9 +20,23 @@ struct BiasEpilogue : TmaStoreEpilogue<Bf16> {
   const Bf16* bias;
 };
 
+// The runs of a split GEMM are groups that all add to one result.
+struct SplitEpilogue : TmaStoreEpilogue<float> {
+  static __device__ BoxCoord Begin(const Tile& /*tile*/, int row) { return {row, 0}; }
+  static __device__ void Prefetch(const Tile& /*tile*/, int /*row*/) {}
+};
+
+void RunSplit(BlockMatmul k, int splits, Stream& stream) {
+  if (!std::exchange(k.accumulate, true)) stream.Zero(k.c.data(), k.c.bytes());
+  const SplitEpilogue epilogue = {TmaStoreEpilogue<float>(k)};
+  k.groups.count = splits;
+  blocks::LaunchBlockGemm(k, epilogue, stream);
+}
+
 }  // namespace
 
 void Run(const BlockMatmul& k, Stream& stream) {
+  if (const int splits = k.Splits(); splits > 1) return RunSplit(k, splits, stream);
   if (k.IsWeightGradient()) return blocks::LaunchBlockGemm(k, TmaStoreEpilogue<float>(k), stream);
   if (!k.bias) return blocks::LaunchBlockGemm(k, TmaStoreEpilogue<Bf16>(k), stream);
   blocks::LaunchBlockGemm(k, BiasEpilogue{TmaStoreEpilogue<Bf16>(k), k.bias.data<Bf16>()}, stream);

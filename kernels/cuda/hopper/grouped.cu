@@ -6,7 +6,7 @@ namespace {
 
 template <Form kForm, class Epilogue>
 void LaunchForm(const GroupedMatmul& k, const Epilogue& epilogue, Stream& stream) {
-  LaunchGroupedGemm<kForm>(k.a, k.b, GroupedResult::Of(k), epilogue, stream);
+  LaunchGroupedGemm<kForm>(k.a, k.b, GroupedResult::Of(k, k.a.cols), epilogue, stream);
 }
 
 }  // namespace

@@ -14,11 +14,10 @@ inline constexpr int kBand = 64;
 struct GroupedResult {
   enum Tiles { kAll, kOfGroupsWithRows, kLowerTriangle };
 
-  // The result of a grouped GEMM's `form`, in `c`.
+  // `rows` are those of a weight gradient.
   template <class Gemm>
-  static GroupedResult Of(const Gemm& k) {
-    const RowGroups groups = k.row_groups();
-    return {groups, k.IsWeightGradient() ? static_cast<int>(k.c.rows / groups.count) : 0,
+  static GroupedResult Of(const Gemm& k, int64_t rows) {
+    return {k.row_groups(), k.IsWeightGradient() ? static_cast<int>(rows) : 0,
             static_cast<int>(k.c.cols), k.accumulate ? kOfGroupsWithRows : kAll};
   }
 
