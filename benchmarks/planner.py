@@ -33,6 +33,12 @@ SHAPES = [  # the model, and its sequence length, micro-batch and global batch
     ("qwen2.5-7b model.layers=4 memory.recompute=full", 2048, 4, 8),
     ("llama3-70b model.layers=1 model.vocab=32000", 16384, 1, 2),
     ("mixtral-8x7b model.layers=1", 4096, 2, 8),
+    ("mixtral-8x7b model.layers=1 run.precision=fp8", 4096, 2, 8),
+    ("qwen1.5-moe-a2.7b model.layers=3 run.precision=fp8", 2048, 8, 16),
+    ("llama3-3b model.layers=14 run.precision=fp8 run.fp8_scaling=block", 4096, 2, 4),
+    ("gpt2-774m run.precision=fp8 run.fp8_scaling=block", 1024, 16, 32),
+    ("llama3-3b model.layers=14 optimizer.name=muon", 4096, 2, 4),
+    ("qwen1.5-moe-a2.7b model.layers=3 optimizer.name=muon", 2048, 8, 16),
 ]
 
 SMALL = "model.from=tiny model.hidden=256 model.heads=8 model.kv_heads=4 model.ffn=768 data.seq_len=256"

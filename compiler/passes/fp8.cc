@@ -4,56 +4,35 @@
 #include <map>
 #include <tuple>
 
-#include "compiler/passes/fp8_blocks.h"
-#include "graph/use_def.h"
-#include "kernels/fp8_blocks.h"
-#include "kernels/matmul.h"
+#include "compiler/passes/fp8_caster.h"
+#include "kernels/block_matmul.h"
 
 namespace lockstep {
 namespace {
 
-struct Narrow {
-  Tensor values;
-  Tensor amax;
-};
+using kernels::Matmul;
 
-class Caster {
+class TensorScaling : public Fp8Caster {
  public:
-  explicit Caster(Tape& tape) : tape_(tape), use_def_(tape.instructions) {
-    for (size_t p = 0; p < tape.amaxes.size(); ++p) {
-      if (!tape.amaxes[p]) continue;
-      weights_[tape.weights[p].buffer] =
-          weights_[tape.gradients[p].buffer] = {tape.weights[p], tape.amaxes[p]};
-    }
-  }
-
-  void Run() {
-    for (at_ = 0; at_ < std::ssize(tape_.instructions); ++at_) {
-      const Instruction& instruction = tape_.instructions[at_];
-      origin_ = instruction.origin;
-      const auto gemm = instruction.As<kernels::Matmul>();
-      if (gemm && weights_.contains(gemm->b.buffer)) {
-        const bool forward = gemm->transpose_b;
-        const Narrow a = Cast(gemm->a, forward ? DType::kE4M3 : DType::kE5M2, &kernels::Cast::y);
-        const Narrow& weight = weights_[gemm->b.buffer];
-        Multiply(*gemm, a, forward ? weight : Transpose(weight));
-      } else if (gemm && weights_.contains(gemm->c.buffer)) {
-        const Narrow a = Cast(gemm->a, DType::kE5M2, &kernels::Cast::transposed);
-        Multiply(*gemm, a, Cast(gemm->b, DType::kE4M3, &kernels::Cast::transposed));
-      } else {
-        edited_.push_back(instruction);
-      }
-    }
-    tape_.instructions = std::move(edited_);
-  }
+  explicit TensorScaling(Tape& tape) : Fp8Caster(tape) {}
 
  private:
-  template <class K>
-  void Emit(const K& kernel) {
-    edited_.emplace_back(Instruction::Of(kernel)).origin = origin_;
+  void Forward(const Matmul& gemm, const Narrow& weight) override {
+    Multiply(gemm, Cast(gemm.a, DType::kE4M3, &kernels::Cast::y), weight);
+  }
+  void InputGradient(const Matmul& gemm, const Narrow& weight) override {
+    const Narrow a = Cast(gemm.a, DType::kE5M2, &kernels::Cast::y);
+    const Tensor& w = weight.values;
+    const Tensor transposed = buffers().New(w.dtype, w.cols, w.rows, Role::kGathered);
+    Emit(kernels::Cast{.x = w, .transposed = transposed});
+    Multiply(gemm, a, {transposed, weight.amax});
+  }
+  void WeightGradient(const Matmul& gemm) override {
+    const Narrow a = Cast(gemm.a, DType::kE5M2, &kernels::Cast::transposed);
+    Multiply(gemm, a, Cast(gemm.b, DType::kE4M3, &kernels::Cast::transposed));
   }
 
-  void Multiply(kernels::Matmul gemm, const Narrow& a, const Narrow& b) {
+  void Multiply(Matmul gemm, const Narrow& a, const Narrow& b) {
     std::tie(gemm.a, gemm.a_amax) = std::pair(a.values, a.amax);
     std::tie(gemm.b, gemm.b_amax) = std::pair(b.values, b.amax);
     gemm.transpose_a = false;
@@ -61,53 +40,78 @@ class Caster {
     Emit(gemm);
   }
 
-  Narrow Transpose(const Narrow& weight) {
-    const Tensor& x = weight.values;
-    const Tensor transposed = tape_.buffers.New(x.dtype, x.cols, x.rows, Role::kGathered);
-    Emit(kernels::Cast{.x = x, .transposed = transposed});
-    return {transposed, weight.amax};
-  }
-
-  // The first cast of a value also writes the form that is wanted later. A form that is wanted
-  // twice, by a linear that is recomputed from a saved input, is cast twice rather than saved.
   Narrow Cast(const Tensor& x, DType type, kernels::Out kernels::Cast::*form) {
-    Tensor& amax = amaxes_[{origin_.node, type}];
+    Tensor& amax = amaxes_[{node(), type}];
     if (!amax) {
-      amax = tape_.buffers.New(DType::kF32, 1, 1);
+      amax = buffers().New(DType::kF32, 1, 1);
       Emit(kernels::ComputeAmax{x, amax});
     }
-    const auto [entry, is_new] =
-        casts_.try_emplace({amax.buffer, x.buffer, use_def_.ReachingDef(x, at_)});
-    if (is_new || (*edited_[entry->second].As<kernels::Cast>()).*form) {
-      entry->second = edited_.size();
-      Emit(kernels::Cast{x, amax});
-    }
-
-    Instruction& instruction = edited_[entry->second];
-    kernels::Cast cast = *instruction.As<kernels::Cast>();
-    cast.*form = form == &kernels::Cast::y ? tape_.buffers.New(type, x.rows, x.cols)
-                                           : tape_.buffers.New(type, x.cols, x.rows);
-    const Origin origin = instruction.origin;
-    instruction = Instruction::Of(cast);
-    instruction.origin = origin;
-    return {cast.*form, amax};
+    const Tensor room = form == &kernels::Cast::y ? buffers().New(type, x.rows, x.cols)
+                                                  : buffers().New(type, x.cols, x.rows);
+    EmitCast(kernels::Cast{x, amax}, form, kernels::Out(room));
+    return {room, amax};
   }
 
-  Tape& tape_;
-  UseDef use_def_;
-  Routine edited_;
-  int at_ = 0;  // in the tape
-  Origin origin_;
-  std::map<int, Narrow> weights_;                   // by their buffer, and their gradient's
   std::map<std::pair<int, DType>, Tensor> amaxes_;  // by node
-  // Positions in edited_, by the buffers of amax and source, and the source's definition.
-  std::map<std::tuple<int, int, int>, size_t> casts_;
+};
+
+// All operands are E4M3, and no cast waits for an amax.
+class BlockScaling : public Fp8Caster {
+ public:
+  explicit BlockScaling(Tape& tape) : Fp8Caster(tape) {}
+
+ private:
+  using CastBlocks = kernels::CastBlocks;
+  using Form = kernels::BlockMatmul::Form;
+
+  struct NewTensor {
+    Tensor operator()(DType dtype, int64_t rows, int64_t cols) const {
+      return buffers.New(dtype, rows, cols, role);
+    }
+
+    Buffers& buffers;
+    Role role = Role::kPassing;
+  };
+
+  static kernels::RowGroups OneGroup(const Tensor& x) {
+    return kernels::RowGroups::Equal(x.rows, 1);
+  }
+
+  void Forward(const Matmul& gemm, const Narrow& weight) override {
+    Multiply(gemm, Form::kForward, Rows(gemm.a), weight);
+  }
+  void InputGradient(const Matmul& gemm, const Narrow& weight) override {
+    const Narrow a = Rows(gemm.a);
+    const CastBlocks cast = TransposeOfWeights(weight, 1, NewTensor{buffers(), Role::kGathered});
+    Emit(cast);
+    Multiply(gemm, Form::kInputGradient, a, cast.transposed);
+  }
+  void WeightGradient(const Matmul& gemm) override {
+    const Narrow a = Transposed(gemm.a, kernels::BlockShape::k1x128);
+    Multiply(gemm, Form::kWeightGradient, a, Transposed(gemm.b, kernels::BlockShape::k128x128));
+  }
+
+  void Multiply(const Matmul& gemm, Form form, const Narrow& a, const Narrow& b) {
+    Emit(kernels::BlockMatmul{a, b, OneGroup(gemm.a), gemm.c, form, gemm.a.rows, gemm.accumulate,
+                              gemm.bias, gemm.deterministic});
+  }
+
+  Narrow Rows(const Tensor& x) {
+    const auto room = kernels::RoomForRows(x.rows, x.cols, NewTensor{buffers()});
+    EmitCast(CastBlocks{.x = x, .groups = OneGroup(x)}, &CastBlocks::y, room);
+    return room;
+  }
+  Narrow Transposed(const Tensor& x, kernels::BlockShape shape) {
+    const auto room = RoomForTranspose(OneGroup(x), x.cols, shape, NewTensor{buffers()});
+    EmitCast(CastBlocks{.x = x, .groups = OneGroup(x)}, &CastBlocks::transposed, room);
+    return room;
+  }
 };
 
 }  // namespace
 
 void CastOperands(Fp8Scaling scaling, Tape& tape) {
-  scaling == Fp8Scaling::kTensor ? Caster(tape).Run() : CastOperandsToBlocks(tape);
+  scaling == Fp8Scaling::kTensor ? TensorScaling(tape).Run() : BlockScaling(tape).Run();
 }
 
 void TransposeWeightsOnce(Routine& routine) {

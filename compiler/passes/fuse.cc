@@ -132,10 +132,11 @@ Proposal ThenComputeAmax(const Instruction& first, const Instruction& second) {
   return Fusion{Instruction::Of(*producer)};
 }
 
+// A cast that gathers would compute a row once for each of its experts.
 template <class K>
 Proposal ThenCastBlocks(const Instruction& first, const Instruction& second) {
   const auto cast = second.As<kernels::CastBlocks>();
-  const auto producer = cast ? first.As<K>() : nullptr;
+  const auto producer = cast && !cast->entries ? first.As<K>() : nullptr;
   if (!producer || producer->amax || producer->result() != cast->x) return {};
   return Fusion{Instruction::Of(kernels::ActivatedCast<K>{*producer, *cast}), cast->x};
 }

@@ -200,23 +200,37 @@ class Oracle {
   }
 
   void TakeFp8Operand(const std::string& name, Matrix& own) {
-    if (options_.fp8 != nullptr)
-      result_.replaced[name] = std::exchange(own, options_.fp8->at(name));
+    if (options_.fp8 == nullptr) return;
+    result_.replaced[name] = own;
+    for (size_t i = 0; const double value : options_.fp8->at(name).values) {
+      if (!std::isnan(value)) own.values[i] = value;
+      ++i;
+    }
+  }
+
+  // A copy of x that is the operand `name`.x going forward.
+  Variable& AsInput(Variable& x, const std::string& name) {
+    Variable& copy = Rounded(Elementwise(x, x, [](size_t, double value, double) {
+      return std::array{value, 1.0, 0.0};
+    }));
+    TakeFp8Operand(name + ".x", copy.value);
+    return copy;
+  }
+  // Going backward, the gradient of y is the operand `name`.dy.
+  Variable& AsResult(Variable& y, const std::string& name) {
+    backward_.emplace_back([this, name, &y] { TakeFp8Operand(name + ".dy", y.gradient); });
+    return y;
   }
 
   void Linear(const Call& call) {
-    Variable& x = Rounded(Elementwise(In(call, 0), In(call, 0), [](size_t, double value, double) {
-      return std::array{value, 1.0, 0.0};
-    }));
-    TakeFp8Operand(call.path + ".x", x.value);
+    Variable& x = AsInput(In(call, 0), call.path);
     std::vector<int64_t> starts = {0};
     for (const int output : call.outputs)
       starts.push_back(starts.back() + g_.SizeOf(g_.widths[output]));
     Variable& all = New(starts.back());
     for (size_t i = 0; i < call.outputs.size(); ++i)
       Project(x, Weight(call.PathOf(i)), &all, starts[i]);
-    backward_.emplace_back(
-        [this, &call, &all] { TakeFp8Operand(call.path + ".dy", all.gradient); });
+    AsResult(all, call.path);
 
     for (size_t i = 0; i < call.outputs.size(); ++i) {
       const int64_t first = starts[i];
@@ -410,22 +424,29 @@ class Oracle {
   // Every expert sees every token, most with a weight of 0.
   Variable& Experts(Variable& x, const std::string& path) {
     Variable& weights = Gate(Project(x, Weight(path + ".gate")), Route(path));
+    Variable* y = &New(x.value.cols);
+    for (int e = 0; e < kExperts; ++e) {
+      const std::string own = Cat(path, ".experts.", e, ".");
+      Variable& in = AsInput(x, own + "in");
+      Variable& gate = AsResult(Project(in, Weight(own + "w1")), own + "gate");
+      Variable& up = AsResult(Project(in, Weight(own + "w3")), own + "up");
+      Variable& hidden = AsInput(Weighted(SwiGlu(gate, up), weights, e), own + "out");
+      y = &Add(*y, AsResult(Project(hidden, Weight(own + "w2")), own + "out"));
+    }
+    return *y;
+  }
+
+  // Each row of x times that row's weight for expert `e`.
+  Variable& Weighted(Variable& x, Variable& weights, int e) {
     const int64_t n = x.value.cols;
     Variable& y = New(n);
-    for (int e = 0; e < kExperts; ++e) {
-      const auto matrix = [&](const char* name) -> Variable& {
-        return Weight(Cat(path, ".experts.", e, ".", name));
-      };
-      Variable& gate = Project(x, matrix("w1"));
-      Variable& out = Project(Rounded(SwiGlu(gate, Project(x, matrix("w3")))), matrix("w2"));
-      for (int64_t t = 0; t < tokens_; ++t) Axpy(weights.value[t][e], out.value[t], y.value[t], n);
-      backward_.emplace_back([this, &weights, &out, &y, e, n] {
-        for (int64_t t = 0; t < tokens_; ++t) {
-          Axpy(weights.value[t][e], y.gradient[t], out.gradient[t], n);
-          weights.gradient[t][e] = Dot(y.gradient[t], out.value[t], n);
-        }
-      });
-    }
+    for (int64_t t = 0; t < tokens_; ++t) Axpy(weights.value[t][e], x.value[t], y.value[t], n);
+    backward_.emplace_back([this, &weights, &x, &y, e, n] {
+      for (int64_t t = 0; t < tokens_; ++t) {
+        Axpy(weights.value[t][e], y.gradient[t], x.gradient[t], n);
+        weights.gradient[t][e] = Dot(y.gradient[t], x.value[t], n);
+      }
+    });
     return y;
   }
 

@@ -14,7 +14,8 @@ struct OracleOptions {
   std::optional<uint64_t> noise_seed;
   // The FP8 operands that a Program found, which the linears then multiply in place of their own.
   // An oracle that rounded for itself would soon break a tie the other way, and drift off. Their
-  // names are a linear's path with ".x" or ".dy".
+  // names are a linear's path with ".x" or ".dy". An expert has in.x, gate.dy, up.dy, out.x and
+  // out.dy, which are NaN for the tokens that it did not get.
   const Matrices* fp8 = nullptr;
 };
 

@@ -4,9 +4,8 @@
 #include <set>
 #include <sstream>
 
-#include "core/fp8.h"
-#include "kernels/fp8.h"
 #include "kernels/fused_matmul.h"
+#include "tests/api/fp8_recorder.h"
 #include "tests/api/oracle.h"
 #include "tests/support/dice.h"
 #include "tests/support/draws.h"
@@ -28,46 +27,6 @@ Executor::Observation ForgetWhatHopperDoesNotStore(Executor& executor) {
   };
   return executor.Observe({.before = forget, .after = forget});
 }
-
-// The FP8 operands of a Program's linears on one rank, as OracleOptions::fp8 takes them.
-class Fp8Recorder {
- public:
-  explicit Fp8Recorder(Executor& executor)
-      : executor_(executor),
-        observation_(executor.Observe({.after = [this](const auto& i, Stream&) { Note(i); }})) {}
-
-  Matrices Of(const RandomGraph& graph) const {
-    Matrices named;
-    auto node = by_node_.begin();
-    for (const Call& call : graph.calls) {
-      if (call.kind != Call::kLinear) continue;
-      for (const auto& [suffix, operand] : (node++)->second) named[call.path + suffix] = operand;
-    }
-    return named;
-  }
-
- private:
-  void Note(const Instruction& instruction) {
-    const auto cast = instruction.As<kernels::Cast>();
-    if (!cast || !cast->y) return;
-    const bool is_input = cast->y.dtype == DType::kE4M3;
-    if (is_input && instruction.origin.phase != Phase::kForward) return;  // recomputed
-    float amax = 0;
-    executor_.Download(&amax, cast->amax);
-    Matrix& all = by_node_[instruction.origin.node][is_input ? ".x" : ".dy"];
-    all.rows += cast->y.rows;
-    all.cols = cast->y.cols;
-    WithFp8Type(cast->y.dtype, [&]<class T>() {
-      std::vector<T> values(cast->y.size());
-      executor_.Download(values.data(), cast->y);
-      for (const float value : values) all.values.push_back(value * (amax / T::kMax));
-    });
-  }
-
-  Executor& executor_;
-  Executor::Observation observation_;
-  std::map<int, Matrices> by_node_;
-};
 
 template <class T>
 double Distance(const std::vector<T>& a, const std::vector<double>& b) {
@@ -137,10 +96,11 @@ class Expectation {
 
   // An FP8 operand must be the rounding of something that bf16's noise can make of the oracle's.
   void ExpectRoundingOf(const std::string& name, const Matrix& own, const Matrix& fp8) {
-    const int fraction_bits = name.ends_with(".x") ? 3 : 2;
+    const int fraction_bits =
+        name.ends_with(".x") || name.find(".experts.") != std::string::npos ? 3 : 2;
     Matrix beyond = own;
     for (size_t i = 0; i < own.values.size(); ++i) {
-      const double value = fp8.values[i];
+      const double value = std::isnan(fp8.values[i]) ? own.values[i] : fp8.values[i];
       const double half_step = value == 0 ? 0 : std::exp2(std::logb(value) - fraction_bits - 1);
       beyond.values[i] = std::max(std::abs(value - own.values[i]) - half_step, 0.0);
     }
@@ -198,7 +158,7 @@ class RandomGraphs : public OnDevice {
       for (const Instruction& i : trainer->program()[kGradients]) kernels_.insert(i.name());
       const double validation = trainer->Evaluate(graph.batch).mean();
       const auto forgetting = ForgetWhatHopperDoesNotStore(trainer->executor());
-      const Fp8Recorder recorder(trainer->executor());
+      const Fp8Recorder recorder(trainer->executor(), std::ssize(graph.batch.ids));
       const Outcome got = OneStep(*trainer, graph.batch);
       if (!world.is_root()) continue;
       if (job.fp8()) {

@@ -89,6 +89,13 @@ class Fp8Blocks : public KernelTest {
         dense);
   }
 
+  // Hopper's FP8 units keep about 14 bits of a slab's sum, which hold any down these columns.
+  Array Coarse(int64_t rows, int64_t cols) {
+    return Filled(DType::kBf16, rows, cols, [&](int64_t i, int64_t j) {
+      return std::ldexp(Between(-2, 2), -static_cast<int>(j % 3 + j / 128 % 3 + i / 200 % 2));
+    });
+  }
+
   InBlocks Weights(const Array& masters, int64_t matrices) {
     const int64_t rows = masters.rows / matrices;
     const InBlocks w = {Room()(DType::kE4M3, masters.rows, masters.cols),
@@ -130,87 +137,77 @@ class Fp8Blocks : public KernelTest {
 };
 LS_INSTANTIATE_KERNEL_SUITE(Fp8Blocks);
 
-// The FP8 units keep about 14 bits of a slab's sum.
-constexpr double kSlackOfASum = 0x1p-9 / 1e-5;
-
 // The last rounds are dense layers with a bias, one with split-K. Rows of no group are left alone.
+// A weight gradient in f32 would show the FP8 units' short sums, so only coarse values take those
+// units, and the others check the casts through the emulation.
 TEST_P(Fp8Blocks, AllThreeGemmsMatchAnOracleThatRoundsAlike) {
   int round = 0;
-  ForRounds(
-      [&] {
-        const bool dense = round++ >= 8;
-        const int64_t count = dense ? 1 : Between(2, 5);
-        const int64_t in = Side(wide() ? 700 : 150);
-        const int64_t out = Side(wide() ? 400 : 150);
-        const Array starts = SkewedStarts(count);
-        const auto total = static_cast<int64_t>(starts(count));
-        const int64_t first = dense ? 0 : Between(0, 1) * Between(0, total / 2);
-        const int64_t rows =
-            dense ? (wide() ? 512 : Between(1, 600)) : total - first + Between(-20, 20);
-        const RowGroups groups =
-            dense ? RowGroups::Equal(rows, 1) : RowGroups::Sorted(starts, first, rows);
-        Runs runs;
-        Runs matrices;
-        for (int64_t g = 0; g <= count; ++g) {
-          runs.begins.push_back(
-              dense ? g * rows : std::clamp<int64_t>(std::lround(starts(g)) - first, 0, rows));
-          matrices.begins.push_back(g * out);
-        }
+  ForRounds([&] {
+    const bool coarse = round % 4 == 3;
+    const bool dense = round++ >= 8;
+    const int64_t count = dense ? 1 : Between(2, 5);
+    const int64_t in = Side(wide() ? 700 : 150);
+    const int64_t out = Side(wide() ? 400 : 150);
+    const Array starts = SkewedStarts(count);
+    const auto total = static_cast<int64_t>(starts(count));
+    const int64_t first = dense ? 0 : Between(0, 1) * Between(0, total / 2);
+    const int64_t rows =
+        dense ? (wide() ? 512 : Between(1, 600)) : total - first + Between(-20, 20);
+    const RowGroups groups =
+        dense ? RowGroups::Equal(rows, 1) : RowGroups::Sorted(starts, first, rows);
+    Runs runs;
+    Runs matrices;
+    for (int64_t g = 0; g <= count; ++g) {
+      runs.begins.push_back(dense ? g * rows
+                                  : std::clamp<int64_t>(std::lround(starts(g)) - first, 0, rows));
+      matrices.begins.push_back(g * out);
+    }
 
-        const Array x = Uneven(DType::kBf16, rows, in);
-        const Array dy = Uneven(DType::kBf16, rows, out);
-        const Array masters = Uneven(DType::kF32, count * out, in, /*dense=*/true);
-        const Array bias = Random(out, 1);
-        const auto unset = [](auto, auto) { return -7; };
-        const Array y = Filled(DType::kBf16, rows, out, unset);
-        const Array dx = Filled(DType::kBf16, rows, in, unset);
-        const Array dw = Filled(DType::kF32, count * out, in, unset, /*dense=*/true);
-        const bool accumulate = Between(0, 1) == 1;
-        const InBlocks w = Weights(masters, count);
-        const CastBlocks of_w = TransposeOfWeights(w, count, Room());
-        const CastBlocks of_x = BothForms(x, groups, BlockShape::k128x128);
-        const CastBlocks of_dy = BothForms(dy, groups, BlockShape::k1x128);
-        for (const CastBlocks& cast : {of_w, of_x, of_dy}) Run(cast);
-        Run(BlockMatmul{.a = of_x.y,
-                        .b = w,
-                        .groups = groups,
-                        .c = y,
-                        .bias = dense ? Tensor(bias) : Tensor{}});
-        Run(BlockMatmul{of_dy.y, of_w.transposed, groups, dx, GroupedMatmul::kInputGradient});
-        Run(BlockMatmul{of_dy.transposed,
-                        of_x.transposed,
-                        groups,
-                        dw,
-                        GroupedMatmul::kWeightGradient,
-                        rows,
-                        accumulate,
-                        {},
-                        /*deterministic=*/false});
+    const Array x = coarse ? Coarse(rows, in) : Uneven(DType::kBf16, rows, in);
+    const Array dy = coarse ? Coarse(rows, out) : Uneven(DType::kBf16, rows, out);
+    const Array masters = Uneven(DType::kF32, count * out, in, /*dense=*/true);
+    const Array bias = Random(out, 1);
+    const auto unset = [](auto, auto) { return -7; };
+    const Array y = Filled(DType::kBf16, rows, out, unset);
+    const Array dx = Filled(DType::kBf16, rows, in, unset);
+    const Array dw = Filled(DType::kF32, count * out, in, unset, /*dense=*/true);
+    const bool accumulate = Between(0, 1) == 1;
+    const InBlocks w = Weights(masters, count);
+    const CastBlocks of_w = TransposeOfWeights(w, count, Room());
+    const CastBlocks of_x = BothForms(x, groups, BlockShape::k128x128);
+    const CastBlocks of_dy = BothForms(dy, groups, BlockShape::k1x128);
+    for (const CastBlocks& cast : {of_w, of_x, of_dy}) Run(cast);
+    Run(BlockMatmul{
+        .a = of_x.y, .b = w, .groups = groups, .c = y, .bias = dense ? Tensor(bias) : Tensor{}});
+    Run(BlockMatmul{of_dy.y, of_w.transposed, groups, dx, GroupedMatmul::kInputGradient});
+    BlockMatmul sum = {of_dy.transposed, of_x.transposed, groups, dw,
+                       GroupedMatmul::kWeightGradient};
+    sum.accumulate = accumulate;
+    sum.deterministic = false;
+    coarse ? Run(sum) : sum.Emulate(stream());
 
-        const Rounded weights(masters, matrices, 128, 128);
-        const Rounded x_rows(x, runs, 1, 128);
-        const Rounded x_blocks(x, runs, 128, 128);
-        const Rounded dy_rows(dy, runs, 1, 128);
-        const Rounded dy_columns(dy, runs, 128, 1);
-        ExpectNear(y, [&](int64_t row, int64_t o) {
-          const int64_t g = runs.Of(row);
-          if (g == count) return -7.0;
-          return (dense ? bias(o) : 0) +
-                 Dot(0, in, [&](int64_t i) { return x_rows(row, i) * weights(g * out + o, i); });
-        });
-        ExpectNear(dx, [&](int64_t row, int64_t i) {
-          const int64_t g = runs.Of(row);
-          if (g == count) return -7.0;
-          return Dot(0, out, [&](int64_t o) { return dy_rows(row, o) * weights(g * out + o, i); });
-        });
-        const Elements sums = [&](int64_t o, int64_t i) {
-          return (accumulate ? -7 : 0) +
-                 Dot(runs.begins[o / out], runs.begins[o / out + 1],
-                     [&](int64_t row) { return dy_columns(row, o % out) * x_blocks(row, i); });
-        };
-        ExpectNear(dw, sums, stream().target().hopper_kernels ? kSlackOfASum : 1);
-      },
-      10);
+    const Rounded weights(masters, matrices, 128, 128);
+    const Rounded x_rows(x, runs, 1, 128);
+    const Rounded x_blocks(x, runs, 128, 128);
+    const Rounded dy_rows(dy, runs, 1, 128);
+    const Rounded dy_columns(dy, runs, 128, 1);
+    ExpectNear(y, [&](int64_t row, int64_t o) {
+      const int64_t g = runs.Of(row);
+      if (g == count) return -7.0;
+      return (dense ? bias(o) : 0) +
+             Dot(0, in, [&](int64_t i) { return x_rows(row, i) * weights(g * out + o, i); });
+    });
+    ExpectNear(dx, [&](int64_t row, int64_t i) {
+      const int64_t g = runs.Of(row);
+      if (g == count) return -7.0;
+      return Dot(0, out, [&](int64_t o) { return dy_rows(row, o) * weights(g * out + o, i); });
+    });
+    ExpectNear(dw, [&](int64_t o, int64_t i) {
+      return (accumulate ? -7 : 0) +
+             Dot(runs.begins[o / out], runs.begins[o / out + 1],
+                 [&](int64_t row) { return dy_columns(row, o % out) * x_blocks(row, i); });
+    });
+  });
 }
 
 // Three ranks' shares, summed, give each the amaxes of one that has all.

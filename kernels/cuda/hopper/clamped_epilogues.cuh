@@ -17,10 +17,10 @@ struct ClampedEpilogue {
     constexpr int kBoxes = kGroupedTile / WeightedStrip::kCols;
     const int width = k.halves.cols;
     const auto col_of = [&](int box) { return tile.col + box * strip.kCols + strip.Col(); };
-    RawPack biases[kBoxes];
+    uint4 biases[kBoxes];
 #pragma unroll
     for (int box = 0; box < kBoxes; ++box)
-      biases[box] = RawPack::Load(k.BiasOf<Bf16>(tile.group) + min(col_of(box), width - kWide));
+      biases[box] = LoadRaw(k.BiasOf<Bf16>(tile.group) + min(col_of(box), width - kWide));
 #pragma unroll
     for (int box = 0; box < kBoxes; ++box) {
       __syncwarp();
@@ -32,7 +32,8 @@ struct ClampedEpilogue {
         if (row >= strip.end || col_of(box) >= width) continue;
         const auto halves = strip.Read(staging[0], pass);
         halves.Store(k.halves, row, col_of(box));
-        Activate(k, row, col_of(box), strip.weights[pass], halves, biases[box].Widened());
+        Activate(k, row, col_of(box), strip.weights[pass], halves,
+                 WeightedStrip::Values::Of(biases[box]));
       }
     }
   }
@@ -61,15 +62,15 @@ struct ClampedBackwardEpilogue {
     for (int first = 0; first < kGroupedTile; first += strip.kCols) {
       const auto in_box = [&](int pack) { return pack * strip.kCols + strip.Col(); };
       const auto col_of = [&](int pack) { return 2 * (tile.col + first) + in_box(pack); };
-      RawPack halves[2][kPasses];
-      RawPack biases[2];
+      uint4 halves[2][kPasses];
+      uint4 biases[2];
 #pragma unroll
       for (int pack = 0; pack < 2; ++pack) {
         const int col = min(col_of(pack), width - kWide);
-        biases[pack] = RawPack::Load(k.forward.BiasOf<Bf16>(tile.group) + col);
+        biases[pack] = LoadRaw(k.forward.BiasOf<Bf16>(tile.group) + col);
 #pragma unroll
         for (int pass = 0; pass < kPasses; ++pass)
-          halves[pack][pass] = RawPack::Load(saved.row<Bf16>(strip.SafeRow(pass)) + col);
+          halves[pack][pass] = LoadRaw(saved.row<Bf16>(strip.SafeRow(pass)) + col);
       }
       __syncwarp();
       staging[0].Fill<Bf16>(acc, first);
@@ -81,7 +82,8 @@ struct ClampedBackwardEpilogue {
         if (strip.Row(pass) >= strip.end || col_of(pack) >= width) continue;
         const auto dy = strip.Read<kWide / 2>(staging[0], pass, in_box(pack) / 2);
         dweights[pass] += Differentiate(k, strip.Row(pass), col_of(pack), strip.weights[pass],
-                                        halves[pack][pass].Widened(), biases[pack].Widened(), dy);
+                                        WeightedStrip::Values::Of(halves[pack][pass]),
+                                        WeightedStrip::Values::Of(biases[pack]), dy);
       }
     }
     strip.StoreSums(dweights, parts, tile.col / kGroupedTile);

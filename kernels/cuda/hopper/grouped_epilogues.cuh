@@ -38,15 +38,25 @@ struct StagingBox {
 
   template <class T, class Accum>
   __device__ void Fill(const Accum& acc, int first_col) {
+    const auto pair = [&](int i) {
+      return float2{acc(first_col / 2 + i), acc(first_col / 2 + i + 1)};
+    };
+    if constexpr (std::is_same_v<T, float>) {
 #pragma unroll
-    for (int i = 0; i < kBoxBytes / sizeof(T) / 4; ++i) {
-      const float2 pair = {acc(first_col / 2 + 2 * i), acc(first_col / 2 + 2 * i + 1)};
-      const int col = accum::Col(2 * i) + accum::LaneCol();
-      std::byte* to = At(accum::Row(2 * i) + accum::LaneRow(), col * sizeof(T));
-      if constexpr (std::is_same_v<T, float>) {
-        *reinterpret_cast<float2*>(to) = pair;
-      } else {
-        *reinterpret_cast<__nv_bfloat162*>(to) = __float22bfloat162_rn(pair);
+      for (int i = 0; i < 16; i += 2) {
+        const int col = accum::Col(i) + accum::LaneCol();
+        *reinterpret_cast<float2*>(At(accum::Row(i) + accum::LaneRow(), col * sizeof(T))) = pair(i);
+      }
+    } else {
+      // One stmatrix stores 16 x 16, of which each lane names a run of 8.
+#pragma unroll
+      for (int i = 0; i < 32; i += 8) {
+        const std::byte* run = At(Lane() % 16, (accum::Col(i) + Lane() / 16 * 8) * sizeof(T));
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                         cute::cast_smem_ptr_to_uint(run)),
+                     "r"(accum::ToBf16x2(pair(i))), "r"(accum::ToBf16x2(pair(i + 2))),
+                     "r"(accum::ToBf16x2(pair(i + 4))), "r"(accum::ToBf16x2(pair(i + 6)))
+                     : "memory");
       }
     }
   }
@@ -154,17 +164,7 @@ struct WeightedStrip {
   float weights[kPasses];
 };
 
-// A pack as it lies in memory, where it takes half the registers.
-struct RawPack {
-  static __device__ RawPack Load(const Bf16* from) {
-    return {*reinterpret_cast<const uint4*>(from)};
-  }
-  __device__ WeightedStrip::Values Widened() const {
-    return WeightedStrip::Values::Load(reinterpret_cast<const Bf16*>(&words));
-  }
-
-  uint4 words;
-};
+inline __device__ uint4 LoadRaw(const Bf16* from) { return *reinterpret_cast<const uint4*>(from); }
 
 // A tile's left half is gate, and its right half the same columns of up.
 struct SwiGluEpilogue {
@@ -221,11 +221,11 @@ struct SwiGluBackwardEpilogue {
 #pragma unroll
     for (int first = 0; first < kGroupedTile; first += strip.kCols) {
       const int col = tile.col + first + strip.Col();
-      RawPack halves[kPasses][2];
+      uint4 halves[kPasses][2];
 #pragma unroll
       for (int i = 0; i < 2 * kPasses; ++i) {
-        halves[i / 2][i % 2] = RawPack::Load(k.halves.row<Bf16>(strip.SafeRow(i / 2)) +
-                                             min(col, width - kWide) + i % 2 * width);
+        halves[i / 2][i % 2] = LoadRaw(k.halves.row<Bf16>(strip.SafeRow(i / 2)) +
+                                       min(col, width - kWide) + i % 2 * width);
       }
       __syncwarp();
       staging[0].Fill<Bf16>(acc, first);
@@ -234,8 +234,9 @@ struct SwiGluBackwardEpilogue {
       for (int pass = 0; pass < kPasses; ++pass) {
         if (strip.Row(pass) >= strip.end || col >= width) continue;
         dweights[pass] +=
-            Differentiate(k, strip.Row(pass), col, strip.weights[pass], halves[pass][0].Widened(),
-                          halves[pass][1].Widened(), strip.Read(staging[0], pass));
+            Differentiate(k, strip.Row(pass), col, strip.weights[pass],
+                          WeightedStrip::Values::Of(halves[pass][0]),
+                          WeightedStrip::Values::Of(halves[pass][1]), strip.Read(staging[0], pass));
       }
     }
     strip.StoreSums(dweights, parts, tile.col / kGroupedTile);
