@@ -53,6 +53,9 @@ INTERLEAVED = "parallel.sequence=true parallel.zero=1 parallel.schedule=interlea
 LLAMA_405B = f"llama3-405b run.precision=fp8 parallel.tensor=8 parallel.chunks=8 {INTERLEAVED}"
 QWEN_235B = f"qwen3-235b-a22b parallel.tensor=2 parallel.pipeline=8 parallel.expert=32 parallel.chunks=4 {INTERLEAVED}"
 LLAMA_8B = "llama3-8b run.precision=fp8 parallel.zero=3 memory.recompute=auto"
+DEEPSEEK = (
+    "deepseek-v3 model.mtp_layers=0 run.precision=fp8 run.fp8_scaling=block parallel.tensor=2 parallel.pipeline=8"
+)
 ROWS = [  # the model and layout, GPUs, sequence length, batch, and published tokens/s for each H100
     (LLAMA_8B, 8, 8192, 128, 14451),
     (f"{LLAMA_8B} data.micro_batch=2", 8, 8192, 128, 14451),
@@ -61,6 +64,7 @@ ROWS = [  # the model and layout, GPUs, sequence length, batch, and published to
     ("qwen3-30b-a3b parallel.expert=16 parallel.zero=1", 16, 4096, 1024, 13000),
     (QWEN_235B, 256, 4096, 2048, 2132),
     (f"{QWEN_235B} memory.expert_rows=1.25", 256, 4096, 2048, 2132),
+    (f"{DEEPSEEK} parallel.expert=64 parallel.chunks=4 {INTERLEAVED}", 1024, 4096, 8192, 1412),
 ]
 
 LENGTH, VOCAB = 4096, 131072

@@ -25,7 +25,9 @@ TEST(SlowPaths, AreNamedOnceEachWithTheirReason) {
               ElementsAre(HasSubstr("multiples of 16")));
   EXPECT_THAT(lines(moe + "16"), ElementsAre());
   EXPECT_THAT(lines(moe + "12"), ElementsAre(HasSubstr("multiples of 8")));
-  EXPECT_THAT(lines(moe + "16", Target::Gpu(80, true)), ElementsAre(HasSubstr("Hopper")));
+  EXPECT_THAT(lines(moe + "16", Target::Gpu(80, true)), ElementsAre());
+  EXPECT_THAT(lines("run.precision=fp8 run.fp8_scaling=block", Target::Gpu(89, true)),
+              ElementsAre(HasSubstr("Hopper")));
 }
 
 }  // namespace
