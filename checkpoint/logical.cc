@@ -109,14 +109,14 @@ Status SaveGradients(const std::string& path, const State& state, Executor& exec
                      const World& world) {
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(state.tensors.size());
-  for (const LogicalTensor& t : state.tensors) {
-    if (t.has_gradient() && t.stack_index == 0)
+  for (size_t i = 0; const LogicalTensor& t : state.tensors) {
+    if (state.policies[i++].trained() && t.stack_index == 0)
       entries.push_back({t.StoredName(), t.StoredShape()});
   }
   std::optional<SafetensorsWriter> writer;
   if (world.is_root()) writer.emplace(path, entries);
   for (int tensor = 0; tensor < std::ssize(state.tensors); ++tensor) {
-    if (!state.tensors[tensor].has_gradient()) continue;
+    if (!state.policies[tensor].trained()) continue;
     const std::vector<float> whole =
         GatherTensor(state, tensor, &Trainable::gradients, executor, world);
     if (writer) writer->Append(whole);

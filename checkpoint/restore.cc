@@ -1,6 +1,7 @@
 #include "checkpoint/restore.h"
 
 #include <algorithm>
+#include <set>
 
 #include "checkpoint/mean_row.h"
 #include "checkpoint/state_slices.h"
@@ -35,6 +36,19 @@ std::map<int64_t, Array> GrownTables(const Checkpoint& checkpoint,
       grown[i] = *before;
   }
   return grown;
+}
+
+// By their place in `arrays`, the slots of tensors that were saved without any, as frozen ones are.
+std::set<int64_t> ThawedSlots(const Checkpoint& checkpoint, const std::vector<Array>& arrays) {
+  const auto owner = [](const Array& slot) { return slot.name.substr(0, slot.name.rfind('/')); };
+  std::set<std::string> trained;
+  for (const Array& array : checkpoint.manifest().arrays) trained.insert(owner(array));
+  std::set<int64_t> thawed;
+  for (int64_t i = 0; i < std::ssize(arrays); ++i) {
+    if (!arrays[i].name.starts_with(kWeightsGroup) && !trained.contains(owner(arrays[i])))
+      thawed.insert(i);
+  }
+  return thawed;
 }
 
 // Fills `values` with a band of a table, of which the checkpoint has only the first rows.
@@ -80,15 +94,20 @@ Status ReadState(Checkpoint& checkpoint, const State& state, bool with_optimizer
                  Executor& executor) {
   const std::vector<Array> arrays = UnderSavedNames(ArraysOf(state), checkpoint);
   const std::map<int64_t, Array> grown = GrownTables(checkpoint, arrays);
+  const std::set<int64_t> thawed = ThawedSlots(checkpoint, arrays);
   std::vector<float> values;
   for (const StateSlice& slice : HeldSlices(state, with_optimizer)) {
     const int64_t rows = CeilDiv(kBandSize, slice.values.cols);
     for (int64_t row = 0; row < slice.values.rows; row += rows) {
       const StateSlice band = slice.Rows(row, std::min(rows, slice.values.rows - row));
       values.resize(band.values.size());
-      LS_TRY(grown.contains(slice.array)
-                 ? ReadGrown(checkpoint, grown.at(slice.array), band, values)
-                 : checkpoint.Read(arrays[slice.array].name, band.Over(values.data())));
+      if (thawed.contains(slice.array)) {
+        std::ranges::fill(values, 0);
+      } else if (grown.contains(slice.array)) {
+        LS_TRY(ReadGrown(checkpoint, grown.at(slice.array), band, values));
+      } else {
+        LS_TRY(checkpoint.Read(arrays[slice.array].name, band.Over(values.data())));
+      }
       band.Upload(executor, values.data());
     }
   }

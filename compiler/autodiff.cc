@@ -1,5 +1,7 @@
 #include "compiler/autodiff.h"
 
+#include <algorithm>
+#include <set>
 #include <utility>
 
 #include "graph/op.h"
@@ -38,12 +40,24 @@ class Autodiff : public Emitter {
 
   Tensor InputGradient(int i) override {
     if (!Input(i)) return {};
-    if (!shares_[i])
-      shares_[i] = values_[node().inputs[i]].uses == 1 ? Mirror(Input(i)) : TemporaryLike(Input(i));
+    const bool is_all = Needs(i) && values_[node().inputs[i]].uses == 1;
+    if (!shares_[i]) shares_[i] = is_all ? Mirror(Input(i)) : TemporaryLike(Input(i));
+    has_waste_ |= !Needs(i);
     return shares_[i];
   }
 
   void PassGradient(int i, const Tensor& gradient) override { shares_[i] = gradient; }
+
+  // A frozen weight gets a sink, for the kernels that find its gradient along with others.
+  Tensor WeightGradient(int i) override {
+    if (!Weight(i)) return {};
+    if (const Tensor& all = tape().gradients[node().parameters[i]])
+      return all.Part(node().share, node().shares);
+    const Tensor sink = Temporary(DType::kF32, Weight(i).rows, Weight(i).cols);
+    sinks_.insert(sink.buffer);
+    has_waste_ = true;
+    return sink;
+  }
 
  private:
   struct ValueFacts {
@@ -56,6 +70,8 @@ class Autodiff : public Emitter {
     bool leaves_layer = false;
     Tensor gradient;  // the sum of the shares so far
   };
+
+  bool Needs(int input) const { return graph().values[node().inputs[input]].needs_gradient; }
 
   void Forward(int n) {
     Enter(n, Phase::kForward);
@@ -72,12 +88,19 @@ class Autodiff : public Emitter {
 
   void Backward(int n) {
     Enter(n, Phase::kInputGradient);
-    if (!node().outputs.empty() && !graph().values[node().outputs[0]].needs_gradient) return;
-    output_gradient_ = GatherOutputGradient();
+    const auto first_instruction = std::ssize(tape().instructions);
+    const auto first_buffer = static_cast<int>(tape().buffers.size());
     shares_.assign(node().inputs.size(), {});
+    graph().NeedsGradient(node()) ? Gradients(n) : node().op->MetricsAlone(*this);
+    if (std::exchange(has_waste_, false)) DropUnneededKernels(first_instruction, first_buffer);
+  }
+
+  void Gradients(int n) {
+    output_gradient_ = GatherOutputGradient();
     node().op->InputGradient(*this);
 
-    for (size_t i = 0; i < shares_.size(); ++i) {
+    for (int i = 0; i < std::ssize(shares_); ++i) {
+      if (!Needs(i)) continue;
       Tensor& sum = values_[node().inputs[i]].gradient;
       if (sum && shares_[i]) {
         const Tensor earlier = std::exchange(sum, TemporaryLike(sum));
@@ -88,6 +111,26 @@ class Autodiff : public Emitter {
     }
     Enter(n, Phase::kWeightGradient);
     node().op->WeightGradient(*this);
+  }
+
+  // Dead code elimination within the current node's backward pass, which starts at that instruction
+  // and made the buffers from `first_buffer` on. Communications stay, so the ranks still agree.
+  void DropUnneededKernels(int64_t first_instruction, int first_buffer) {
+    std::set<int> live;
+    for (const int input : node().inputs) live.insert(values_[input].gradient.buffer);
+    const auto is_needed = [&](const Operand& operand) {
+      const int buffer = operand.tensor.buffer;
+      return operand.written && !sinks_.contains(buffer) &&
+             (buffer < first_buffer || live.contains(buffer));
+    };
+    Routine& all = tape().instructions;
+    for (auto at = std::ssize(all) - 1; at >= first_instruction; --at) {
+      if (all[at].kernel && std::ranges::none_of(all[at].operands, is_needed)) {
+        all.erase(all.begin() + at);
+        continue;
+      }
+      for (const Operand& operand : all[at].operands) live.insert(operand.tensor.buffer);
+    }
   }
 
   // The same view of a second buffer. So the gradients of values that share a buffer share one too,
@@ -114,6 +157,8 @@ class Autodiff : public Emitter {
   std::map<int, int> mirrors_;  // by buffer: that of its gradient in the current layer
   Tensor output_gradient_;
   std::vector<Tensor> shares_;  // of the gradient, by input of the current node
+  std::set<int> sinks_;         // buffers
+  bool has_waste_ = false;      // the current node has emitted a gradient that nothing needs
 };
 
 }  // namespace

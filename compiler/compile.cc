@@ -1,5 +1,6 @@
 #include "compiler/compile.h"
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
@@ -171,7 +172,8 @@ class Compiler {
     auto [selectively, fully] = job_.Recomputing(job_.mesh.StageOf(rank_));
     const std::vector<bool> own_layers = pipeline_.OwnLayers();
     std::vector<Recompute> levels(own_layers.size(), Recompute::kNone);
-    for (size_t layer = 1; layer < levels.size(); ++layer) {
+    for (int layer = std::max(graph_.FirstLayerWithGradients(), 1); layer < graph_.layers;
+         ++layer) {
       if (!own_layers[layer]) continue;
       if (fully-- > 0) {
         levels[layer] = Recompute::kFull;
@@ -212,7 +214,7 @@ class Compiler {
 
   void DropTrainingState() {
     for (const FlatBucket& bucket : state_.buckets) {
-      program_.buffers[bucket.kept.gradients.buffer].bytes = 0;
+      if (!bucket.frozen) program_.buffers[bucket.kept.gradients.buffer].bytes = 0;
       for (const Tensor& slot : bucket.slots) program_.buffers[slot.buffer].bytes = 0;
     }
   }

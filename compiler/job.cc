@@ -9,6 +9,7 @@
 #include "compiler/layer_costs.h"
 #include "config/phases.h"
 #include "core/portable.h"
+#include "optim/groups.h"
 #include "parallel/layout/layout.h"
 #include "parallel/pipeline/balance.h"
 #include "parallel/pipeline/schedule.h"
@@ -121,6 +122,7 @@ StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Har
     s.run.precision = cuda ? Precision::kBf16 : Precision::kFp32;
   }
   if (s.optimizer.betas.size() != 2) return BadInput("optimizer.betas must hold two numbers");
+  LS_TRY(CheckGroups(s.optimizer.groups, model.graph->tensors));
   if (s.guard.norm_spike > 0 && s.guard.norm_spike <= 1)
     return BadInput("guard.norm_spike must be above 1, or it would drop the usual updates");
   LS_TRY(ResolveOffload(s));

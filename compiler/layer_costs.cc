@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/autodiff.h"
+#include "compiler/freeze.h"
 #include "compiler/nominal_cost.h"
 #include "compiler/passes/fp8.h"
 #include "compiler/passes/fuse.h"
@@ -12,12 +13,18 @@
 
 namespace lockstep {
 
-std::vector<double> LayerFlops(const Job& job) {
+Routine KernelsOfASequence(const Job& job) {
   const int64_t length = job.settings.data.seq_len;
-  const Graph graph = job.model.graph->Resized(DType::kF32, 1, length);
-  std::vector<double> flops(graph.layers);
-  for (const Instruction& instruction : Differentiate(graph, {.loss_chunk = length}).instructions)
-    flops[instruction.origin.layer] += instruction.kernel->flops() / static_cast<double>(length);
+  Graph graph = job.model.graph->Resized(DType::kF32, 1, length);
+  Freeze(ResolvePolicies(job.settings, graph.dtype, graph.tensors), graph);
+  return Differentiate(graph, {.loss_chunk = length}).instructions;
+}
+
+std::vector<double> LayerFlops(const Job& job) {
+  const auto length = static_cast<double>(job.settings.data.seq_len);
+  std::vector<double> flops(job.model.graph->layers);
+  for (const Instruction& instruction : KernelsOfASequence(job))
+    flops[instruction.origin.layer] += instruction.kernel->flops() / length;
   return flops;
 }
 
@@ -34,10 +41,11 @@ std::vector<double> LayerCosts(const Job& job) {
   CastOperands(job.settings.run.fp8_scaling, tape);
   Fuse(tape.instructions, UseDef(tape.instructions).LocalTo(tape.instructions, tape.buffers));
   std::vector<double> costs(graph.layers);
+  const int first = std::max(graph.FirstLayerWithGradients(), 1);
   for (const Instruction& i : tape.instructions) {
     const auto [phase, layer, node, micro_batch] = i.origin;
     const bool repeated = job.settings.memory.recompute == Recompute::kFull &&
-                          phase == Phase::kForward && layer > 0 && layer <= job.model.blocks;
+                          phase == Phase::kForward && layer >= first && layer <= job.model.blocks;
     costs[layer] += (repeated ? 2 : 1) * NominalKernelCost(i, tape.buffers, job);
   }
   return costs;

@@ -1,5 +1,6 @@
 #include "compiler/place.h"
 
+#include "compiler/freeze.h"
 #include "compiler/verifier.h"
 #include "parallel/context/context_parallel.h"
 #include "parallel/expert/expert_parallel.h"
@@ -33,6 +34,7 @@ Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& g
     p.dtype = policies[p.sections[0].tensor].format;
     p.in_blocks = policies[p.sections[0].tensor].in_blocks;
   }
+  Freeze(policies, graph);
 
   const auto verify = [&](const char* pass) {
     CheckAfter(pass, VerifyGraph(graph, job.mesh.tensor > 1));

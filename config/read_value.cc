@@ -157,6 +157,21 @@ class Reader {
     }
     return OkStatus();
   }
+  Status Read(const toml::node& node, ParameterGroup* group) const {
+    const toml::table* table = node.as_table();
+    if (table == nullptr || !table->contains("match"))
+      return BadInput(R"(must list tables with a match, such as [{match="*.mlp.*",frozen=true}])");
+    for (const auto& [name, value] : *table) {
+      const Status read = name == "match"          ? Read(value, &group->match)
+                          : name == "lr_scale"     ? Read(value, &group->lr_scale)
+                          : name == "weight_decay" ? Read(value, &group->weight_decay)
+                          : name == "frozen"
+                              ? Read(value, &group->frozen)
+                              : BadInput("must be match, lr_scale, weight_decay or frozen");
+      if (!read.ok()) return BadInput("has `", name.str(), "`, which ", read.message());
+    }
+    return OkStatus();
+  }
   // Phases hold other keys, so whoever reads those reads them.
   static Status Read(const toml::node& /*node*/, std::vector<RecipePhase>* /*field*/) {
     return BadInput("must list tables, such as [{from_step = 100, optimizer.lr = 1e-4}]");

@@ -239,6 +239,10 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
        "or if the warmup ends no earlier, it is the run's last."},
       {"optimizer.decay_shape", Choice(&s.decay_shape, {"linear", "sqrt", "cosine"}),
        "How `wsd` decays. `sqrt` is 1 - sqrt(x), where x is the share of the decay that is done."},
+      {"optimizer.groups", &s.groups,
+       "Parameter groups: a list of tables with `match`, a glob on Hugging Face's tensor names, "
+       "and "
+       "any of `lr_scale`, `weight_decay` and `frozen`. A tensor is in the first that matches."},
   };
 }
 

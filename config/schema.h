@@ -31,10 +31,11 @@ struct Choice {
 
 // One setting. Parsing, --help, the reference page and a run's settings.toml all come from these.
 struct Key {
-  using Field = std::variant<bool*, int64_t*, double*, std::optional<int64_t>*,
-                             std::optional<double>*, std::string*, Choice, std::vector<int64_t>*,
-                             std::vector<double>*, std::vector<std::string>*, std::vector<Source>*,
-                             std::vector<StepRange>*, std::vector<RecipePhase>*>;
+  using Field =
+      std::variant<bool*, int64_t*, double*, std::optional<int64_t>*, std::optional<double>*,
+                   std::string*, Choice, std::vector<int64_t>*, std::vector<double>*,
+                   std::vector<std::string>*, std::vector<Source>*, std::vector<StepRange>*,
+                   std::vector<ParameterGroup>*, std::vector<RecipePhase>*>;
   struct Range {
     double min = 0;
     double max = std::numeric_limits<int32_t>::max();

@@ -45,6 +45,13 @@ std::vector<std::string> EntriesOf(const RecipePhase& phase) {
 std::string Toml(const RecipePhase& phase) { return Cat("{", Join(EntriesOf(phase)), "}"); }
 std::string Toml(const StepRange& range) { return Cat("[", Join(range), "]"); }
 
+std::string Toml(const ParameterGroup& group) {
+  std::string text = "{match = " + Toml(group.match);
+  if (group.lr_scale != 1) text += ", lr_scale = " + Toml(group.lr_scale);
+  if (group.weight_decay) text += ", weight_decay = " + Toml(group.weight_decay);
+  return text + (group.frozen ? ", frozen = true}" : "}");
+}
+
 template <class T>
 std::string Toml(const std::vector<T>& list) {
   std::vector<std::string> items(list.size());

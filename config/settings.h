@@ -148,6 +148,16 @@ struct EvalSettings {
   std::optional<int64_t> batches;
 };
 
+// How the tensors whose names match a glob are trained.
+struct ParameterGroup {
+  bool operator==(const ParameterGroup&) const = default;
+
+  std::string match;
+  double lr_scale = 1;
+  std::optional<double> weight_decay;
+  bool frozen = false;
+};
+
 struct OptimizerSettings {
   std::string name = "adamw";
   double lr = 3e-4;
@@ -164,6 +174,9 @@ struct OptimizerSettings {
   std::optional<int64_t> decay_steps;
   int64_t decay_until = 0;
   DecayShape decay_shape = DecayShape::kLinear;
+  std::vector<ParameterGroup> groups;
+  // Not a key: the run's earlier groups that froze tensors, by the last step at which they held.
+  std::map<int64_t, std::vector<ParameterGroup>> earlier_groups;
 };
 
 struct ParallelSettings {

@@ -123,16 +123,12 @@ std::vector<Value> Builder::Apply(std::shared_ptr<const Op> op, const std::vecto
             .always_recomputed = recomputed_,
             .only_in_training = only_in_training_};
   for (const Value& input : inputs) node.inputs.push_back(input.id);
-  const Signature signature = graph_->SignatureOf(node);
-  const StatusOr<ValueTypes> types = node.op->Outputs(signature);
+  const StatusOr<ValueTypes> types = node.op->Outputs(graph_->SignatureOf(node));
   if (!types.ok()) Refuse(Cat(node.op->name(), ": ", types.status().message()));
 
-  const bool needs_gradient =
-      std::ranges::any_of(signature.inputs, &ValueType::needs_gradient) ||
-      std::ranges::any_of(signature.parameters, [](const Parameter* p) { return !p->rule; });
   std::vector<Value> outputs;
   for (ValueType type : *types) {
-    type.needs_gradient = needs_gradient;
+    type.needs_gradient = graph_->NeedsGradient(node);
     outputs.push_back({graph_, node.outputs.emplace_back(graph_->AddValue(type))});
   }
   graph_->nodes.push_back(std::move(node));

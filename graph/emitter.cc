@@ -14,7 +14,8 @@ Emitter::Emitter(const Graph& graph, const EmitOptions& options)
     const Tensor weights = buffers.New(p.dtype, p.rows(), p.cols.size(), Role::kWeights);
     tape_.weights.push_back(weights);
     tape_.gradients.push_back(
-        p.rule ? Tensor{} : buffers.New(DType::kF32, weights.rows, weights.cols, Role::kGradients));
+        p.has_gradient() ? buffers.New(DType::kF32, weights.rows, weights.cols, Role::kGradients)
+                         : Tensor{});
     tape_.amaxes.push_back(p.NewAmax(buffers));
   }
 }
@@ -40,11 +41,6 @@ Tensor Emitter::Weight(int i) const {
   return i < std::ssize(node().parameters)
              ? tape_.weights[node().parameters[i]].Part(node().share, node().shares)
              : Tensor{};
-}
-
-Tensor Emitter::WeightGradient(int i) const {
-  return Weight(i) ? tape_.gradients[node().parameters[i]].Part(node().share, node().shares)
-                   : Tensor{};
 }
 
 Tensor Emitter::Temporary(DType dtype, int64_t rows, int64_t cols, Role role) {

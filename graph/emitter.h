@@ -65,12 +65,13 @@ class Emitter {
   }
 
   virtual Tensor OutputGradient() const = 0;
-  // Where to write this node's share of an input's gradient.
+  // Where to write this node's share of an input's gradient. An op emits all its gradients, and
+  // autodiff drops the kernels of those that nothing needs.
   virtual Tensor InputGradient(int i) = 0;
   // Says that an existing tensor is that share.
   virtual void PassGradient(int i, const Tensor& gradient) = 0;
   // The step's running sum, in f32.
-  Tensor WeightGradient(int i) const;
+  virtual Tensor WeightGradient(int i) = 0;
 
   // An op that must hear from other ranks names the axis that they split, and never their group.
   const Membership& RanksAlong(const Axis& axis) const;

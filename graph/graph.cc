@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include <algorithm>
+
 #include "graph/buffer.h"
 #include "kernels/fp8_blocks.h"
 
@@ -36,6 +38,16 @@ Signature Graph::SignatureOf(const Node& node) const {
   for (const int p : node.parameters) signature.parameters.push_back(&parameters[p]);
   if (!node.inputs.empty()) signature.hidden.rows = signature.inputs[0].rows;
   return signature;
+}
+
+bool Graph::NeedsGradient(const Node& node) const {
+  return std::ranges::any_of(node.inputs, [&](int v) { return values[v].needs_gradient; }) ||
+         std::ranges::any_of(node.parameters, [&](int p) { return parameters[p].has_gradient(); });
+}
+
+int Graph::FirstLayerWithGradients() const {
+  const auto first = std::ranges::find_if(nodes, [&](const Node& n) { return NeedsGradient(n); });
+  return first == nodes.end() ? layers : first->layer;
 }
 
 int Graph::AddValue(const ValueType& type) {

@@ -30,6 +30,7 @@ struct Parameter {
   int64_t rows() const;
   int64_t size() const { return rows() * cols.size(); }
   const Axis& row_axis() const { return sections[0].axis; }
+  bool has_gradient() const { return !rule && !frozen; }
   // Room for its amax, or for those of its blocks. Absent unless it is in FP8.
   Tensor NewAmax(Buffers& buffers) const;
 
@@ -43,6 +44,7 @@ struct Parameter {
   bool partial_gradient = false;
   // For a parameter without a gradient: what moves it at each update, in place of an optimizer.
   std::function<Instruction(const Tensor& values, const StepIo& io)> rule;
+  bool frozen = false;  // in all its sections, on all ranks
 };
 
 // How the tensor-parallel ranks hold a value.
@@ -113,6 +115,10 @@ struct Graph {
   Graph Resized(DType activations, int64_t new_sequences, int64_t new_seq_len) const;
 
   Signature SignatureOf(const Node& node) const;
+  // Whether any of the node's inputs or parameters takes a gradient.
+  bool NeedsGradient(const Node& node) const;
+  // The backward pass ends in that layer, since all before it is frozen.
+  int FirstLayerWithGradients() const;
   const LogicalTensor& TensorOf(const Parameter& p) const { return tensors[p.sections[0].tensor]; }
   int AddValue(const ValueType& type);
 

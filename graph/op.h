@@ -51,6 +51,8 @@ class Op {
   virtual const Blockwise* blockwise() const { return nullptr; }
   // The form in which its experts can live on other ranks, if it has experts.
   virtual const Routed* routed() const { return nullptr; }
+  // Whether output i comes from section i of each parameter alone, so that the node can be split.
+  virtual bool separable() const { return false; }
 
   // Whether the output may overwrite the first input.
   virtual bool in_place() const { return false; }
@@ -64,6 +66,8 @@ class Op {
   virtual void Forward(Emitter& e) const = 0;
   virtual void InputGradient(Emitter& /*e*/) const {}
   virtual void WeightGradient(Emitter& /*e*/) const {}
+  // In place of the two gradients, where nothing needs them: the metrics that they would add to.
+  virtual void MetricsAlone(Emitter& /*e*/) const {}
 };
 
 // The rule of an op whose ranks each compute from their own features, and from all of any input

@@ -27,11 +27,13 @@ struct AdamW {
   float weight_decay = 0;
   float clip = 0;  // 0 for none
   Out amax;
+  float lr_scale = 1;
+  float steps_before = 0;  // that the moments have not seen, and bias correction does not count
 
   Tensor result() const { return masters; }
 
   int64_t extra_bytes() const { return 3 * masters.bytes(); }
-  LS_SCALARS(rate1, rate2, eps, weight_decay, clip)
+  LS_SCALARS(rate1, rate2, eps, weight_decay, clip, lr_scale, steps_before)
   auto operands() {
     return std::tie(lr, step, norm_squared, gradients, masters, exp_avg, exp_avg_sq, weights, amax);
   }
@@ -50,8 +52,8 @@ LS_PORTABLE float ClipFactor(const Tensor& norm_squared, float clip) {
 class AdamWRule {
  public:
   LS_PORTABLE explicit AdamWRule(const AdamW& k) : rate1_(k.rate1), rate2_(k.rate2), eps_(k.eps) {
-    const float lr = *k.lr.data<float>();
-    const float step = *k.step.data<float>();
+    const float lr = *k.lr.data<float>() * k.lr_scale;
+    const float step = fmaxf(*k.step.data<float>() - k.steps_before, 1);
     clip_ = ClipFactor(k.norm_squared, k.clip);
     shrink_ = 1 - lr * k.weight_decay;
     step_size_ = lr / -expm1f(step * log1pf(-rate1_));
@@ -90,7 +92,7 @@ struct NarrowAdamW : AdamW {
       if (weights) weights.data<Bf16>()[i] = masters.data<float>()[i];
     });
   }
-  LS_SCALARS(rate1, rate2, eps, weight_decay, clip, place)
+  LS_SCALARS(rate1, rate2, eps, weight_decay, clip, lr_scale, steps_before, place)
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;
 };

@@ -23,7 +23,8 @@ struct Slot {
 // Flat views of equal length, of all that is kept about some weights.
 struct Trainable {
   Trainable Rows(int64_t first, int64_t count) const {
-    Trainable run = {weights.Rows(first, count), gradients.Rows(first, count),
+    Trainable run = {weights.Rows(first, count),
+                     gradients ? gradients.Rows(first, count) : Tensor{},
                      masters.Rows(first, count), slots};
     for (Tensor& slot : run.slots) slot = slot.Rows(first, count);
     return run;
@@ -41,10 +42,19 @@ struct Trainable {
 // Picks one of those views, as &Trainable::masters does.
 using StateView = std::function<Tensor(const Trainable&)>;
 
+// What may differ between the tensors that one optimizer trains.
+struct StepOptions {
+  bool operator==(const StepOptions&) const = default;
+
+  float weight_decay = 0;
+  float lr_scale = 1;
+  int64_t frozen_until = 0;  // the step after which the tensor's slots started from zeros
+};
+
 // What an optimizer's kernels read beside the state. The step's gradient norm is in `io` by then.
 struct UpdateInputs {
   const StepIo& io;
-  float weight_decay = 0;
+  StepOptions options;
   kernels::LogicalPlace place;  // of the elements in their tensor, which keys random rounding
 };
 

@@ -1,6 +1,22 @@
 #include "optim/policy.h"
 
+#include "optim/groups.h"
+
 namespace lockstep {
+namespace {
+
+StepOptions StepOptionsOf(const LogicalTensor& tensor, const ParameterGroup& group,
+                          const OptimizerSettings& settings) {
+  const double usual_decay = tensor.form == LogicalTensor::kVector ? 0 : settings.weight_decay;
+  StepOptions options = {static_cast<float>(group.weight_decay.value_or(usual_decay)),
+                         static_cast<float>(group.lr_scale)};
+  for (const auto& [last_step, groups] : settings.earlier_groups) {
+    if (GroupOf(tensor, groups).frozen) options.frozen_until = last_step;
+  }
+  return options;
+}
+
+}  // namespace
 
 const std::vector<Slot>& Policy::slots() const {
   static const std::vector<Slot> none;
@@ -15,12 +31,12 @@ std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype,
   const bool fp8 = settings.run.precision == Precision::kFp8;
   std::vector<Policy> policies;
   for (const LogicalTensor& tensor : tensors) {
-    Policy& policy = policies.emplace_back();
+    const ParameterGroup& group = GroupOf(tensor, o.groups);
+    Policy& policy = policies.emplace_back(Policy{.frozen = group.frozen});
     // Small differences in a routing bias choose the experts, so it stays in f32.
     if (tensor.use == LogicalTensor::kRoutingBias) continue;
-    policy.optimizer = chosen->Takes(tensor) ? chosen : adamw;
-    if (tensor.form != LogicalTensor::kVector)
-      policy.weight_decay = static_cast<float>(o.weight_decay);
+    if (!policy.frozen) policy.optimizer = chosen->Takes(tensor) ? chosen : adamw;
+    policy.step = StepOptionsOf(tensor, group, o);
     const bool expert = tensor.use == LogicalTensor::kExpert;
     policy.format = fp8 && (expert || tensor.use == LogicalTensor::kHidden) ? DType::kE4M3 : dtype;
     policy.in_blocks =

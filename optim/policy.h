@@ -16,12 +16,13 @@ struct Policy {
   const std::vector<Slot>& slots() const;
 
   std::shared_ptr<const Optimizer> optimizer;
-  float weight_decay = 0;
+  StepOptions step;
   DType format = DType::kF32;  // of the weights that kernels read; the masters are f32
   bool in_blocks = false;      // whether they are in FP8 with an amax for each block
+  bool frozen = false;         // nothing moves it, not even a router's rule
 };
 
-// By logical tensor, from each one's use. `dtype` is that of the activations.
+// By logical tensor, from each one's use and group. `dtype` is that of the activations.
 std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype,
                                     const std::vector<LogicalTensor>& tensors);
 

@@ -1,12 +1,15 @@
 #include "plan/estimate.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <set>
 #include <utility>
 
 #include "compiler/compile.h"
+#include "compiler/layer_costs.h"
+#include "optim/groups.h"
 #include "parallel/layout/layout.h"
 #include "parallel/pipeline/schedule.h"
 #include "plan/kernel_cost.h"
@@ -144,6 +147,28 @@ Estimator::Parts Estimator::PartsOf(const Settings& s, const Hardware& hardware,
   return parts;
 }
 
+const Estimator::Unfrozen& Estimator::UnfrozenOf(const Settings& s, const Hardware& hardware) {
+  if (unfrozen_) return *unfrozen_;
+  if (s.optimizer.groups.empty()) return unfrozen_.emplace();
+  Job job = *ResolveJob(s, model_, hardware);
+  std::array<double, 2> all = {1, 1};  // dense and routed parameters; neither may be 0
+  std::array<double, 2> trained = all;
+  int64_t first_layer = model_.blocks;
+  for (const LogicalTensor& tensor : model_.graph->tensors) {
+    const size_t kind = tensor.lives_with_experts() ? 1 : 0;
+    all[kind] += static_cast<double>(tensor.size());
+    if (GroupOf(tensor, s.optimizer.groups).frozen) continue;
+    trained[kind] += static_cast<double>(tensor.size());
+    first_layer = std::min<int64_t>(first_layer, std::max(tensor.layer, 1));
+  }
+  const double flops = job.FlopsPerToken();
+  job.settings.optimizer.groups.clear();
+  job.layer_flops = LayerFlops(job);
+  return unfrozen_.emplace(
+      Unfrozen{trained[0] / all[0], trained[1] / all[1], flops / job.FlopsPerToken(),
+               1 - static_cast<double>(first_layer - 1) / static_cast<double>(model_.blocks)});
+}
+
 Estimator::Balance Estimator::BalanceOf(const Settings& s, const Hardware& hardware) {
   const ParallelSettings& p = s.parallel;
   const auto [entry, is_new] =
@@ -191,16 +216,17 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
         paired_share);
   };
   const auto [heaviest, blocks] = BalanceOf(s, hardware);
+  const Unfrozen& unfrozen = UnfrozenOf(s, hardware);
 
   // The state of the fullest stage, and the time to move it.
   double bytes = ends.saved + (paired ? 2 : 1) * ends.passing;
   double each_micro_batch = 0;
   double once = 0;
-  const auto add_state = [&](double parameters, double largest, const Shards& shards, int copies,
-                             int near) {
+  const auto add_state = [&](double parameters, double trained, double largest,
+                             const Shards& shards, int copies, int near) {
     const double weights = s.memory.Offloads("weights") ? 0 : 2;
-    const double optimizer = s.optimizer.moments == Moments::kBf16 ? 8 : 12;
-    bytes += parameters * (weights / shards.weights + 4.0 / shards.gradients +
+    const double optimizer = 4 + trained * (s.optimizer.moments == Moments::kBf16 ? 4 : 8);
+    bytes += parameters * (weights / shards.weights + 4 * trained / shards.gradients +
                            (s.memory.Offloads("optimizer") ? 0 : optimizer / shards.optimizer));
     bytes += largest * ((shards.weights > 1 ? 4 : 0) + (shards.gradients > 1 ? 8 : 0));
     const auto seconds = [&](int ranks) {  // for a byte of each parameter
@@ -208,28 +234,29 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
           ranks <= near ? spec_.within.gb_s : spec_.between.gb_s * near / hardware.ranks_per_node;
       return parameters * (1 - 1.0 / ranks) / (1e9 * gb_s);
     };
-    each_micro_batch += 4 * seconds(shards.gradients) + 4 * seconds(shards.weights);
-    once += (shards.optimizer > 1 ? 4 : 5) * seconds(copies) / shards.weights +
-            parameters / shards.optimizer * 34 / (1e9 * spec_.copy_gb_s);
+    each_micro_batch += 4 * trained * seconds(shards.gradients) + 4 * seconds(shards.weights);
+    once += trained * ((shards.optimizer > 1 ? 4 : 5) * seconds(copies) / shards.weights +
+                       parameters / shards.optimizer * 34 / (1e9 * spec_.copy_gb_s));
   };
   const int near = mesh.StageRanksWithin(hardware.ranks_per_node);
-  add_state(blocks * block.dense + ends.dense / std::min(mesh.pipeline, 2),
+  add_state(blocks * block.dense + ends.dense / std::min(mesh.pipeline, 2), unfrozen.dense,
             std::max(block.dense, ends.dense / 2), mesh.shards, mesh.replicas(),
             std::max(near / mesh.tensor, 1));
-  add_state(blocks * block.routed, block.routed, mesh.expert_shards, mesh.expert_replicas(),
-            std::max(near / mesh.expert_group(), 1));
+  add_state(blocks * block.routed, unfrozen.routed, block.routed, mesh.expert_shards,
+            mesh.expert_replicas(), std::max(near / mesh.expert_group(), 1));
 
   double room = kComfortableShare * spec_.memory_gib - spec_.reserved_gib - 3 * spec_.group_gib;
   if (s.memory.limit_gib > 0) room = std::min(room, s.memory.limit_gib);
   room = std::max(room * kGib, 1.0);
   // Each level goes as far as it must.
   double seconds = seconds_of(block);
-  bytes += held * blocks * block.saved;
+  const double saving_blocks = held * blocks * unfrozen.blocks;
+  bytes += saving_blocks * block.saved;
   const bool recomputes = bytes > room;
   for (int level = 1; level <= static_cast<int>(Recompute::kFull) && bytes > room; ++level) {
     const Cost before = block_at(level - 1);
     const Cost after = block_at(level);
-    const double saving = held * blocks * (before.saved - after.saved);
+    const double saving = saving_blocks * (before.saved - after.saved);
     const double share = saving > 0 ? std::min((bytes - room) / saving, 1.0) : 1;
     bytes -= share * saving;
     seconds += share * (seconds_of(after) - seconds_of(before));
@@ -243,7 +270,8 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
         (heaviest * static_cast<double>(model_.blocks));
   }
   const double pass =
-      std::max(heaviest * (static_cast<double>(model_.blocks) * seconds + seconds_of(ends)) +
+      std::max(heaviest * unfrozen.flops *
+                       (static_cast<double>(model_.blocks) * seconds + seconds_of(ends)) +
                    spec_.overlap_cost * each_micro_batch,
                each_micro_batch);
   return {(micro_batches + bubble) * pass + once, bytes / room, recomputes};

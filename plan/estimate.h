@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <tuple>
 
 #include "compiler/job.h"
@@ -50,6 +51,15 @@ class Estimator {
     double blocks = 0;    // the most on a stage
   };
 
+  // The shares of the samples' costs that are left where optimizer.groups freezes tensors.
+  struct Unfrozen {
+    double dense = 1;  // of the parameters
+    double routed = 1;
+    double flops = 1;
+    double blocks = 1;  // with a backward pass
+  };
+
+  const Unfrozen& UnfrozenOf(const Settings& settings, const Hardware& hardware);
   Balance BalanceOf(const Settings& settings, const Hardware& hardware);
   Parts PartsOf(const Settings& settings, const Hardware& hardware, Recompute level);
   const Parts& Measured(const Split& split, Settings settings, const Hardware& hardware);
@@ -66,6 +76,7 @@ class Estimator {
   const ClusterSpec& spec_;
   std::vector<Sample> samples_;
   std::map<Split, Parts> measured_;
+  std::optional<Unfrozen> unfrozen_;
   std::map<std::tuple<int64_t, int64_t, bool>, Balance> balances_;  // by stages, chunks and V shape
 };
 

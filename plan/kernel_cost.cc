@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "compiler/autodiff.h"
+#include "compiler/layer_costs.h"
 
 namespace lockstep {
 namespace {
@@ -55,8 +55,7 @@ double LikelyFlopsPerToken(const Job& job) {
   const Settings& s = job.settings;
   double flops = job.FlopsPerToken();
   if (!s.data.mask_documents || s.plan.document_tokens == 0) return flops;
-  const Graph graph = job.model.graph->Resized(DType::kF32, 1, s.data.seq_len);
-  for (const Instruction& i : Differentiate(graph, {.loss_chunk = s.data.seq_len}).instructions) {
+  for (const Instruction& i : KernelsOfASequence(job)) {
     if (const auto mask = AttentionMaskOf(i))
       flops -= (1 - mask->LikelyShare(s.plan.document_tokens)) * i.kernel->flops() /
                static_cast<double>(s.data.seq_len);

@@ -2,12 +2,14 @@
 
 #include <absl/strings/str_format.h>
 
+#include <map>
 #include <set>
 
 #include "config/read_settings.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "data/adopt.h"
+#include "optim/groups.h"
 
 namespace lockstep {
 namespace {
@@ -55,6 +57,20 @@ void PrintSources(const Forecast& forecast, const Inputs& inputs) {
     for (const Blend::Part& part : inputs.valid->blend().parts()) print("valid", part, "");
   }
   if (forecast.has_phases()) Print("tokens by phase:\n" + forecast.Table());
+}
+
+void PrintGroups(const Job& job) {
+  const std::vector<ParameterGroup>& groups = job.settings.optimizer.groups;
+  std::map<const ParameterGroup*, int64_t> parameters;
+  for (const LogicalTensor& tensor : job.model.graph->tensors)
+    parameters[&GroupOf(tensor, groups)] += tensor.size();
+  for (const ParameterGroup& group : groups) {
+    Print(Cat("group   ", group.match, ": ", HumanCount(static_cast<double>(parameters[&group])),
+              group.frozen ? " parameters, frozen" : " parameters"));
+    if (parameters[&group] == 0)
+      Log(Cat("warning: earlier groups of optimizer.groups take all that `", group.match,
+              "` matches"));
+  }
 }
 
 void PrintPhases(const Settings& s) {
@@ -207,6 +223,7 @@ void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs) {
             s.data.micro_batch));
   if (!s.data.ramp.empty())
     Print(Cat("ramp    batches of ", Join(s.data.ramp), " until steps ", Join(s.data.ramp_until)));
+  PrintGroups(job);
   PrintPhases(s);
   PrintSources(setup.resume_point->forecast, inputs);
   PrintChanges(setup.resume_point->amendment);

@@ -16,7 +16,9 @@
 namespace lockstep {
 namespace {
 
-bool DependsOnOutset(const Settings& s) { return s.run.tokens || !s.phases.empty(); }
+bool DependsOnOutset(const Settings& s) {
+  return s.run.tokens || !s.phases.empty() || !s.optimizer.earlier_groups.empty();
+}
 
 Setup SetupOf(const Trainer& trainer, const Cluster& cluster, const ResumePoint& resume_point) {
   const World& world = cluster.world;
@@ -145,6 +147,7 @@ StatusOr<Next> TrainWatched(const Start& start, Watchdog& watchdog) {
 
 // The root alone reads the run's folder.
 StatusOr<Start> StartWithInherited(Settings asked, const World& world) {
+  asked.optimizer.earlier_groups = EarlierGroups(asked, world);
   if (DependsOnOutset(asked)) {
     const Outset found = world.is_root() ? OutsetOf(asked) : Outset();
     asked.run.outset = {world.Max(found.step), world.Max(found.tokens)};

@@ -14,6 +14,7 @@ Settings KernelSample::SettingsLike(Settings s) {
   s.memory.offload.clear();
   s.memory.offload_dir.clear();
   s.memory.update_on = UpdatePlace::kAuto;
+  s.optimizer.groups.clear();
   if (s.model.layers == 0) s.model.layers = 2;
   return s;
 }

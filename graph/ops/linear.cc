@@ -31,6 +31,7 @@ class LinearOp : public Op {
     if (s.inputs[0].axis.tensor_parallel()) return {ByFeature(s, Placement::kPartial)};
     return PointwiseRules(s);
   }
+  bool separable() const override { return true; }
 
   void Forward(Emitter& e) const override {
     e.Emit(kernels::Matmul{.a = e.Input(0),

@@ -31,6 +31,7 @@ class LossOp : public Op {
     if (!e.options().training) e.io().logits ? Predict(e) : Run(e);
   }
   void InputGradient(Emitter& e) const override { Run(e); }
+  void MetricsAlone(Emitter& e) const override { Run(e); }
 
  private:
   // Sampling runs on one rank, which has all of the sequence and of the vocabulary.

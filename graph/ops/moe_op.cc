@@ -140,6 +140,7 @@ class MoeOp : public Op, Routed {
     router.InputGradient(e, dweights);
   }
   void WeightGradient(Emitter& e) const override { e.Memo<Router>().WeightGradient(e); }
+  void MetricsAlone(Emitter& e) const override { e.Memo<Router>().MetricsAlone(e); }
 
  private:
   RoutingOptions routing_;

@@ -102,4 +102,11 @@ void Router::WeightGradient(Emitter& e) const {
   if (moe::HasBiases(e)) e.Emit(kernels::ColumnSum{dlogits_, e.WeightGradient(moe::kGateBias)});
 }
 
+// The kernel that finds the router's gradient also finds its losses.
+void Router::MetricsAlone(Emitter& e) {
+  const Tensor dweights = e.TemporaryLike(weights_);
+  e.Emit(kernels::Zero{dweights});
+  InputGradient(e, dweights);
+}
+
 }  // namespace lockstep

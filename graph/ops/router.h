@@ -23,6 +23,7 @@ class Router {
   // forward pass may run twice.
   void InputGradient(Emitter& e, const Tensor& dweights);
   void WeightGradient(Emitter& e) const;
+  void MetricsAlone(Emitter& e);
 
   // The choices, without those that were dropped.
   const Tensor& choices() const { return kept_; }

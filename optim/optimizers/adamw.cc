@@ -27,8 +27,10 @@ class AdamW : public Optimizer {
                                    .rate1 = static_cast<float>(1 - settings_.betas[0]),
                                    .rate2 = static_cast<float>(1 - settings_.betas[1]),
                                    .eps = static_cast<float>(settings_.eps),
-                                   .weight_decay = in.weight_decay,
-                                   .clip = static_cast<float>(settings_.clip)};
+                                   .weight_decay = in.options.weight_decay,
+                                   .clip = static_cast<float>(settings_.clip),
+                                   .lr_scale = in.options.lr_scale,
+                                   .steps_before = static_cast<float>(in.options.frozen_until)};
     return spans_tensors() ? Instruction::Of(kernel)
                            : Instruction::Of(kernels::NarrowAdamW{kernel, in.place});
   }

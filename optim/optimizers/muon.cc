@@ -67,7 +67,8 @@ class Muon : public Optimizer, WholeMatrixSteps {
                     int64_t cols) const override {
     const float scale = 0.2F * std::sqrt(static_cast<float>(std::max(rows, cols)));
     return Instruction::Of(kernels::Descend{in.io.lr(), shard.gradients, shard.masters,
-                                            shard.narrow_weights(), scale, in.weight_decay});
+                                            shard.narrow_weights(), scale * in.options.lr_scale,
+                                            in.options.weight_decay * in.options.lr_scale});
   }
 
  private:

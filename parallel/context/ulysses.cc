@@ -125,6 +125,8 @@ void AppendWithWholeSequences(Node node, const Membership& ranks, Graph& graph) 
     gathered.push_back(graph.values[input]);
   }
   before.op = std::make_shared<HeadsAllToAllOp>(/*to_sequences=*/true, heads, gathered);
+  for (const int output : before.outputs)
+    graph.values[output].needs_gradient = graph.NeedsGradient(before);
 
   const int result = transpose(node.outputs[0]);
   const ValueType& type = graph.values[result];

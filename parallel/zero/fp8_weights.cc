@@ -15,7 +15,7 @@ void CastTensors(const State& state, const UpdateOfRun& update, Program& program
   std::vector<FlatBucket::Scaled> all;
   std::vector<const FlatBucket*> buckets;
   for (const FlatBucket& bucket : state.buckets) {
-    if (bucket.in_blocks) continue;
+    if (bucket.in_blocks || (update && bucket.frozen)) continue;
     all.insert(all.end(), bucket.scaled.begin(), bucket.scaled.end());
     buckets.resize(all.size(), &bucket);
   }
@@ -53,10 +53,10 @@ void CastTensors(const State& state, const UpdateOfRun& update, Program& program
 // its own, but ZeRO's shards and offloaded runs cut through them.
 class BlockCaster {
  public:
-  BlockCaster(const State& state, bool routed, Program& program, Routine& routine)
+  BlockCaster(const State& state, bool routed, bool with_frozen, Program& program, Routine& routine)
       : program_(program), routine_(routine) {
     for (const FlatBucket& bucket : state.buckets) {
-      if (!bucket.in_blocks || bucket.routed != routed) continue;
+      if (!bucket.in_blocks || bucket.routed != routed || (bucket.frozen && !with_frozen)) continue;
       for (const FlatBucket::Scaled& scaled : bucket.scaled) {
         parameters_.push_back({&scaled, &bucket, bucket.RunsOf(scaled.own, program.buffers)});
         blocks_ += scaled.amax.size();
@@ -125,7 +125,8 @@ class BlockCaster {
 void CastWeights(const State& state, const UpdateOfRun& update, Program& program,
                  Routine& routine) {
   CastTensors(state, update, program, routine);
-  for (const bool routed : {false, true}) BlockCaster(state, routed, program, routine).Run(update);
+  for (const bool routed : {false, true})
+    BlockCaster(state, routed, /*with_frozen=*/!update, program, routine).Run(update);
 }
 
 }  // namespace lockstep

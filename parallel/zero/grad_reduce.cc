@@ -70,7 +70,7 @@ void ReduceGradients(GradientReducer& reducer, const State& state, bool reshard,
   // Only the first tensor rank adds a row-parallel linear's bias, so the ranks' last uses of the
   // vectors may differ. A last use that they share keeps their collectives in one order.
   for (const FlatBucket& bucket : state.buckets) {
-    if (bucket.vectors && program.groups[Group::kTensor].size > 1)
+    if (bucket.vectors && !bucket.frozen && program.groups[Group::kTensor].size > 1)
       routine.push_back(Instruction::Of(kernels::Release{bucket.whole.gradients}));
   }
   std::multimap<int, Instruction> openings;              // by the position that they precede
@@ -92,7 +92,9 @@ void ReduceGradients(GradientReducer& reducer, const State& state, bool reshard,
 
   Routine edited;
   edited.reserve(routine.size() * 9 / 8);
-  for (const FlatBucket& bucket : state.buckets) reducer.BeginStep(bucket, edited);
+  for (const FlatBucket& bucket : state.buckets) {
+    if (!bucket.frozen) reducer.BeginStep(bucket, edited);
+  }
   // A chain goes on by a stretch for each layer, so that its collectives have that long.
   std::vector<Chain> open;
   Occasion advanced;
@@ -119,7 +121,9 @@ void ReduceGradients(GradientReducer& reducer, const State& state, bool reshard,
   }
   while (!open.empty()) advance();
   for (Backlog& backlog : backlogs) backlog.Flush(edited);
-  for (const FlatBucket& bucket : state.buckets) reducer.EndStep(bucket, edited);
+  for (const FlatBucket& bucket : state.buckets) {
+    if (!bucket.frozen) reducer.EndStep(bucket, edited);
+  }
   routine = std::move(edited);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <utility>
 
 namespace lockstep {
@@ -35,6 +36,9 @@ class StateLayout {
   }
 
  private:
+  // The parameters of each bucket, by its layer, its kind and whether it is frozen.
+  using Members = std::map<std::tuple<int, int, bool>, std::vector<int>>;
+
   // The buffer of one slot in a bucket. If some tensors lack the slot, the others' rects lie in it
   // end to end.
   struct SlotRoom {
@@ -49,15 +53,11 @@ class StateLayout {
   bool IsExpert(const Parameter& p) const { return graph_.TensorOf(p).lives_with_experts(); }
 
   // Vectors are too small to be worth a collective for each layer.
-  std::map<std::pair<int, int>, std::vector<int>> GroupIntoBuckets() const {
+  Members GroupIntoBuckets() const {
     constexpr int kAllLayers = -1;
-    enum : int {
-      kRoutedInFp8 = -4,
-      kInFp8,
-      kRouted,
-      kOthers
-    };  // below the index of any parameter that is alone
-    std::map<std::pair<int, int>, std::vector<int>> buckets;
+    // The kinds lie below the index of any parameter that is alone.
+    enum : int { kRoutedInFp8 = -4, kInFp8, kRouted, kOthers };
+    Members buckets;
     std::vector<bool> seen(graph_.parameters.size());
     for (const Node& node : graph_.nodes) {
       for (const int p : node.parameters) {
@@ -67,7 +67,8 @@ class StateLayout {
         const bool alone = parameter.row_axis().kind == Axis::kVocab || parameter.rule;
         const int together = IsFp8(parameter.dtype) ? (IsExpert(parameter) ? kRoutedInFp8 : kInFp8)
                                                     : (IsExpert(parameter) ? kRouted : kOthers);
-        buckets[{IsVector(parameter) ? kAllLayers : node.layer, alone ? p : together}].push_back(p);
+        const int layer = IsVector(parameter) ? kAllLayers : node.layer;
+        buckets[{layer, alone ? p : together, parameter.frozen}].push_back(p);
       }
     }
     // What all tensor ranks must sum comes first, so that one collective does it.
@@ -99,7 +100,7 @@ class StateLayout {
         std::ranges::all_of(std::array{Group::kTensor, weights, gradients, optimizer, replicas},
                             [&](Group group) { return groups_[group].index == 0; });
     state_.weights[p] = values;
-    state_.untrained.push_back({values, parameter.rule});
+    state_.untrained.push_back({values, parameter.frozen ? nullptr : parameter.rule});
     state_.rects.push_back({.tensor = parameter.sections[0].tensor,
                             .rows = values.rows,
                             .cols = 1,
@@ -120,7 +121,7 @@ class StateLayout {
     for (const int p : members) {
       const Parameter& parameter = graph_.parameters[p];
       state_.weights[p] = bucket.whole.weights.Rows(at, parameter.size());
-      state_.gradients[p] = bucket.whole.gradients.Rows(at, parameter.size());
+      if (!bucket.frozen) state_.gradients[p] = bucket.whole.gradients.Rows(at, parameter.size());
       AddSections(parameter, at, bucket);
       if (IsFp8(parameter.dtype)) AddAmax(p, at, bucket);
       at += RoundUp(parameter.size(), kAlignment);
@@ -135,8 +136,10 @@ class StateLayout {
   }
 
   FlatBucket NewBucket(const Parameter& first, int64_t elements) {
-    FlatBucket b = {
-        .vectors = IsVector(first), .routed = IsExpert(first), .in_blocks = first.in_blocks};
+    FlatBucket b = {.vectors = IsVector(first),
+                    .routed = IsExpert(first),
+                    .in_blocks = first.in_blocks,
+                    .frozen = first.frozen};
     const ShardGroups zero = b.zero();
     const int64_t weight_parts = groups_[zero.weights].size;
     const int64_t gradient_parts = weight_parts * groups_[zero.gradients].size;
@@ -147,12 +150,15 @@ class StateLayout {
                  ? kept
                  : buffers_.New(kept.dtype, size, 1, Role::kGathered);
     };
-    b.kept = {NewState(b, first.dtype, size / weight_parts, Role::kWeights),
-              buffers_.New(DType::kF32, size / gradient_parts, 1, Role::kGradients)};
-    b.whole = {whole(b.kept.weights), whole(b.kept.gradients)};
+    b.kept.weights = NewState(b, first.dtype, size / weight_parts, Role::kWeights);
+    b.whole.weights = whole(b.kept.weights);
     b.own.weights =
         groups_.OwnPart(zero.optimizer, groups_.OwnPart(zero.gradients, b.kept.weights));
-    b.own.gradients = groups_.OwnPart(zero.optimizer, b.kept.gradients);
+    if (!b.frozen) {
+      b.kept.gradients = buffers_.New(DType::kF32, size / gradient_parts, 1, Role::kGradients);
+      b.whole.gradients = whole(b.kept.gradients);
+      b.own.gradients = groups_.OwnPart(zero.optimizer, b.kept.gradients);
+    }
     b.own.masters = first.dtype == DType::kF32
                         ? b.own.weights
                         : NewState(b, DType::kF32, size / parts, Role::kOptimizer);
@@ -183,7 +189,7 @@ class StateLayout {
                                       Role::kOptimizer));
       rooms_[name] = {bucket.slots.back(), packed};
     }
-    if (!uniform || !spans_tensors_) return;
+    if (!uniform || !spans_tensors_ || !first.trained()) return;
     bucket.policy = first;
     for (const Slot& slot : first.slots()) bucket.own.slots.push_back(rooms_[slot.name].buffer);
   }
@@ -215,8 +221,8 @@ class StateLayout {
   void AddSections(const Parameter& parameter, int64_t at, FlatBucket& bucket) {
     for (const Parameter::Section& section : parameter.sections) {
       const std::optional<Group> copies = CopiesOf(parameter, section.axis);
-      const bool whole_matrix =
-          state_.policies[section.tensor].optimizer->whole_matrix() != nullptr;
+      const Policy& policy = state_.policies[section.tensor];
+      const bool whole_matrix = policy.trained() && policy.optimizer->whole_matrix() != nullptr;
       const ShardRect whole = {
           .tensor = section.tensor,
           .first_row = section.first_row + section.axis.start(),
@@ -246,6 +252,7 @@ class StateLayout {
       ShardRect& rect = state_.rects.emplace_back(cut);
       const int64_t size = rect.rows * rect.cols;
       rect.state = bucket.own.Rows(i - own_start, size);
+      if (!state_.policies[rect.tensor].trained()) rect.state.gradients = {};
       rect.state.slots.clear();
       for (const Slot& slot : state_.policies[rect.tensor].slots()) {
         auto& [buffer, packed, used] = rooms_[slot.name];

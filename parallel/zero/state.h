@@ -45,7 +45,7 @@ struct ShardRect {
   bool original = true;  // false on the further tensor ranks or stage that have a copy
   Membership replicas;   // the ranks that update the same rect from other tokens
   bool routed = false;   // an expert's, and so with replicas of another kind
-  int bucket = -1;       // none if no optimizer trains it
+  int bucket = -1;       // none for an Untrained parameter
   // If its optimizer needs whole matrices: the rows of the tensor that make up the one it is in.
   int64_t matrix_first_row = 0;
   int64_t matrix_rows = 0;
@@ -68,6 +68,8 @@ struct Flat {
 
 // Parameters that are gathered and reduced together, end to end in flat buffers: the matrices of a
 // layer, those of them in FP8, its experts, a vocabulary table, or all the vectors of a stage.
+// Frozen parameters have buckets of their own, without gradients or slots. Frozen sections of
+// another parameter, such as one expert's, have room in its gradient, which their rects leave out.
 struct FlatBucket {
   // A run of elements of which each rank of a group finds only a share of the gradient.
   struct Share {
@@ -100,6 +102,7 @@ struct FlatBucket {
   bool vectors = false;
   bool routed = false;
   bool in_blocks = false;
+  bool frozen = false;
   bool tied = false;  // the other end of the pipeline has a copy
   std::vector<Share> shares;
   std::vector<Scaled> scaled;
@@ -109,7 +112,7 @@ struct FlatBucket {
 // alike.
 struct Untrained {
   Tensor values;
-  decltype(Parameter::rule) rule;
+  decltype(Parameter::rule) rule;  // null if it is frozen
 };
 
 // What lasts from step to step on one rank.

@@ -45,7 +45,7 @@ void StepRects(const State& state, const Mesh& mesh, const StageRects& stage, ui
                Program& program, Routine& routine) {
   std::vector<ShardRect> runs;
   for (const ShardRect& rect : state.rects) {
-    if (rect.bucket < 0 || state.buckets[rect.bucket].policy) continue;
+    if (!rect.state.gradients || state.buckets[rect.bucket].policy) continue;
     if (runs.empty() || !Extend(runs.back(), rect, state)) runs.push_back(rect);
   }
   Routine applications;
@@ -54,7 +54,7 @@ void StepRects(const State& state, const Mesh& mesh, const StageRects& stage, ui
     const Policy& policy = state.policies[rect.tensor];
     const UpdateInputs in = {
         program.io,
-        policy.weight_decay,
+        policy.step,
         {Hash("moments of " + tensor.name, seed), rect.first_row * tensor.cols + rect.first_col,
          rect.cols, tensor.cols}};
     routine.push_back(policy.optimizer->Step(rect.state, in));
@@ -72,18 +72,20 @@ Routine UpdateRoutine(const State& state, const Mesh& mesh, const StageRects& st
   Routine routine;
   const auto step = [&](const FlatBucket& bucket, const Trainable& run) {
     if (!bucket.policy) return;
-    routine.push_back(
-        bucket.policy->optimizer->Step(run, {program.io, bucket.policy->weight_decay}));
+    routine.push_back(bucket.policy->optimizer->Step(run, {program.io, bucket.policy->step}));
   };
   StepRects(state, mesh, stage, seed, program, routine);
   CastWeights(state, step, program, routine);
   for (const FlatBucket& bucket : state.buckets) {
+    if (bucket.frozen) continue;
     for (const Trainable& run : bucket.RunsOf(bucket.own, program.buffers)) {
       if (bucket.scaled.empty()) step(bucket, run);
     }
     ShareWeights(bucket, program.groups, routine);
   }
-  for (const auto& [values, rule] : state.untrained) routine.push_back(rule(values, program.io));
+  for (const auto& [values, rule] : state.untrained) {
+    if (rule) routine.push_back(rule(values, program.io));
+  }
   return routine;
 }
 

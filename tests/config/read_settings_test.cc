@@ -43,6 +43,22 @@ TEST(ReadSettings, TheLaterOfTwoRivalKeysHolds) {
                       {"run.toml", "optimizer.decay_steps", "optimizer.decay_fraction"}));
 }
 
+TEST(ReadSettings, ParameterGroupsAreTables) {
+  const std::vector<ParameterGroup> groups = {{.match = "*.mlp.*", .frozen = true}, {"*", 0.5, 0}};
+  EXPECT_EQ(Must(Read("[[optimizer.groups]]\nmatch = '*.mlp.*'\nfrozen = true\n"
+                      "[[optimizer.groups]]\nmatch = '*'\nlr_scale = 0.5\nweight_decay = 0"))
+                .optimizer.groups,
+            groups);
+  const auto read = [](const char* text) { return Read("", {Cat("optimizer.groups=", text)}); };
+  EXPECT_EQ(Must(read(R"([{match="*.mlp.*",frozen=true},{match="*",lr_scale=0.5,weight_decay=0}])"))
+                .optimizer.groups,
+            groups);
+  EXPECT_TRUE(Refused(read("[{match=*,frozen=true}]"), {"optimizer.groups", "must list tables"}));
+  EXPECT_TRUE(Refused(read("[{frozen=true}]"), {"optimizer.groups", "with a match"}));
+  EXPECT_TRUE(Refused(read("[{match='*',lr=1}]"), {"`lr`", "lr_scale"}));
+  EXPECT_TRUE(Refused(read("[{match='*',lr_scale=-1}]"), {"`lr_scale`", "from 0"}));
+}
+
 TEST(ReadSettings, RangesOfStepsArePairs) {
   const auto ranges = [](const char* text) { return Read("", {Cat("data.skip_steps=", text)}); };
   using Ranges = std::vector<StepRange>;

@@ -80,6 +80,12 @@ class Drawer {
       }
     }
   }
+  void Draw(ParameterGroup* group) {
+    Draw(&group->match);
+    Draw(&group->lr_scale);
+    Draw(&group->weight_decay);
+    Draw(&group->frozen);
+  }
   void Draw(Source* source) {
     source->paths.resize(1 + Below(3));
     for (std::string& path : source->paths) Draw(&path);

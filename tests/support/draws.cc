@@ -1,9 +1,12 @@
 #include "tests/support/draws.h"
 
+#include <absl/strings/str_split.h>
+
 #include <array>
 #include <cstdlib>
 
 #include "tests/support/dice.h"
+#include "tests/support/files.h"
 #include "tests/support/jobs.h"
 
 namespace lockstep::test {
@@ -96,6 +99,34 @@ std::string DrawRecipe(Dice& dice) {
   return words.str();
 }
 
+// A glob for a tensor, for its like in all blocks, for its expert or module, or for its block.
+std::string DrawGlob(Dice& dice, const std::vector<LogicalTensor>& tensors) {
+  const LogicalTensor& tensor = tensors[dice.Between(0, static_cast<int>(tensors.size()) - 1)];
+  const std::vector<std::string> parts = absl::StrSplit(tensor.StoredName(), '.');
+  const int kept = dice.Between(std::min<int>(parts.size(), 3), static_cast<int>(parts.size()));
+  std::vector<std::string> glob(parts.begin(), parts.begin() + kept);
+  if (kept > 3 && dice.OneIn(2)) glob[2] = "*";
+  return Join(glob, ".") + "*";
+}
+
+// For half of the jobs. The last norm is always trained, so that the gradient is more than noise.
+std::string DrawGroups(Dice& dice, const Model& model) {
+  if (dice.OneIn(2)) return "";
+  const std::vector<LogicalTensor>& tensors = model.graph->tensors;
+  std::vector<std::string> groups;
+  const auto add = [&](const std::string& glob, const char* options) {
+    groups.push_back(Cat("{match='", glob, "',", options, "}"));
+  };
+  add(std::ranges::find(tensors, model.blocks + 1, &LogicalTensor::layer)->name, "lr_scale=2");
+  for (int i = dice.Between(1, 5); i > 0; --i) {
+    const std::string glob = DrawGlob(dice, tensors);
+    add(glob, dice.OneOf({"frozen=true", "frozen=true", "lr_scale=0.5", "weight_decay=2"}));
+  }
+  if (dice.OneIn(2)) add(tensors[0].name, "frozen=true");
+  if (dice.OneIn(3)) add("*", "frozen=true");
+  return Cat(" optimizer.groups=[", Join(groups, ","), "]");
+}
+
 std::string DrawExpertLayout(Dice& dice) {
   std::ostringstream words;
   words << " parallel.expert=" << dice.OneOf({1, 2, 2, 2, 3, 3, 4, 4, 6})
@@ -175,7 +206,9 @@ Draw DrawJob(uint64_t seed, int most_ranks) {
     Draw draw = {DrawModel(dice, preset, mesh.data)};
     draw.model += DrawExperts(dice, preset);
     draw.model += DrawRecipe(dice);
-    if (Complete(dice, mesh, draw)) return draw;
+    if (!Complete(dice, mesh, draw)) continue;
+    draw.model += DrawGroups(dice, Must(SmallJob(draw.model, 1)).model);
+    return draw;
   }
 }
 

@@ -3,6 +3,7 @@
 #include "compiler/compile.h"
 #include "config/read_settings.h"
 #include "tests/support/files.h"
+#include "tests/support/jobs.h"
 
 namespace lockstep::test {
 namespace {
@@ -23,6 +24,15 @@ TEST(Shrink, KeepsTheLayoutAndFitsOneRank) {
   EXPECT_EQ(trial.single.model.Describe(), trial.spread.model.Describe());
   EXPECT_LT(Compile(trial.single, 0).program.arena_bytes, int64_t{60} << 30);
   EXPECT_THAT(trial.changes, testing::HasSubstr("model.layers="));
+}
+
+TEST(Shrink, DropsTheGroupsOfBlocksThatAreGone) {
+  const auto groups_left = [](const std::string& groups) {
+    const Job job = Must(SmallJob("model.layers=8 optimizer.groups=" + groups, 1));
+    return Must(ShrinkToFit(job, 0, 1)).single.settings.optimizer.groups.size();
+  };
+  EXPECT_EQ(groups_left("[{match='*.7.*',frozen=true},{match='*.0.*',frozen=true}]"), 1);
+  EXPECT_EQ(groups_left("[{match='*.7.*'},{match='*',frozen=true}]"), 0);
 }
 
 }  // namespace

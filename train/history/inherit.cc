@@ -1,5 +1,7 @@
 #include "train/history/inherit.h"
 
+#include <algorithm>
+
 #include "config/phases.h"
 #include "config/read_settings.h"
 #include "train/history/past.h"
@@ -13,6 +15,14 @@ StatusOr<Settings> EarlierSettings(const Candidates& candidates, int64_t until) 
   const auto first = FirstReadable(candidates);
   if (!first) return Failure("no checkpoint can be read");
   return ParseSavedSettings(first->second, first->first);
+}
+
+// The checkpoint whose step and optimizer state a launch would go on from, or else an empty one.
+Manifest ManifestOfOutset(const Settings& settings) {
+  const Candidates candidates = FindCandidates(settings).value_or(Candidates());
+  if (!candidates.own && !settings.checkpoint.with_optimizer) return {};
+  auto first = FirstReadable(candidates);
+  return first ? std::move(first->second) : Manifest();
 }
 
 }  // namespace
@@ -40,10 +50,26 @@ std::vector<std::string> InheritedSettings(const Settings& settings) {
 }
 
 Outset OutsetOf(const Settings& settings) {
-  const Candidates candidates = FindCandidates(settings).value_or(Candidates());
-  if (!candidates.own && !settings.checkpoint.with_optimizer) return {};
-  const auto first = FirstReadable(candidates);
-  return first ? Outset{first->second.progress.step, first->second.progress.tokens} : Outset();
+  const Progress progress = ManifestOfOutset(settings).progress;
+  return {progress.step, progress.tokens};
+}
+
+std::map<int64_t, std::vector<ParameterGroup>> EarlierGroups(const Settings& settings,
+                                                             const World& world) {
+  const std::string json =
+      world.Broadcast(world.is_root() ? ManifestOfOutset(settings).history : "");
+  const RunHistory history = RunHistory::Parse(json, "").value_or(RunHistory());
+  std::vector<int64_t> last_steps = {history.now.step};
+  for (const Stage& stage : history.stages) {
+    if (stage.settings.contains("optimizer.groups")) last_steps.push_back(stage.step);
+  }
+  std::map<int64_t, std::vector<ParameterGroup>> earlier;
+  for (const int64_t step : last_steps) {
+    const Settings then = history.SettingsOf(step).value_or(Settings());
+    if (std::ranges::any_of(then.optimizer.groups, &ParameterGroup::frozen))
+      earlier[step] = then.optimizer.groups;
+  }
+  return earlier;
 }
 
 StatusOr<Settings> SettingsOfNextLaunch(Settings asked) {

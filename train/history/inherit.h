@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "config/settings.h"
 #include "core/status.h"
+#include "dist/world.h"
 
 namespace lockstep {
 
@@ -15,6 +17,11 @@ std::vector<std::string> InheritedSettings(const Settings& settings);
 
 // Where the checkpoint stands that a launch would go on from.
 Outset OutsetOf(const Settings& settings);
+
+// OptimizerSettings::earlier_groups, from the history of that checkpoint, which the root reads.
+// Collective.
+std::map<int64_t, std::vector<ParameterGroup>> EarlierGroups(const Settings& settings,
+                                                             const World& world);
 
 // What the next launch would take: in its phase, and with what it inherits.
 StatusOr<Settings> SettingsOfNextLaunch(Settings asked);

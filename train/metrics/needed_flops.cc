@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "compiler/autodiff.h"
+#include "compiler/layer_costs.h"
 #include "kernels/attention_pairs.h"
 #include "plan/kernel_cost.h"
 
@@ -21,8 +21,7 @@ double KernelFlops::Of(const Instruction& instruction) {
 
 StepFlops::StepFlops(const Job& job) : seq_len_(static_cast<int>(job.settings.data.seq_len)) {
   if (!job.settings.data.mask_documents) return;
-  const Graph graph = job.model.graph->Resized(DType::kF32, 1, seq_len_);
-  for (const Instruction& i : Differentiate(graph, {.loss_chunk = seq_len_}).instructions) {
+  for (const Instruction& i : KernelsOfASequence(job)) {
     if (const auto mask = AttentionMaskOf(i))
       attention_[mask->shape.options.window] += i.kernel->flops() / seq_len_ / job.FlopsPerToken();
   }

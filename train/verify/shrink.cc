@@ -4,6 +4,7 @@
 
 #include "compiler/compile.h"
 #include "config/schema.h"
+#include "optim/groups.h"
 
 namespace lockstep {
 namespace {
@@ -16,10 +17,20 @@ int64_t FewMicroBatches(const Job& job) {
   return count * job.mesh.data * job.settings.data.micro_batch;
 }
 
-StatusOr<Trial> MakeTrial(const Settings& settings, const Job& asked) {
+// A model of fewer blocks may lack all that a group matches, or all that is trained.
+void DropUnfitGroups(const std::vector<LogicalTensor>& tensors,
+                     std::vector<ParameterGroup>& groups) {
+  std::erase_if(groups, [&](const ParameterGroup& group) {
+    return std::ranges::none_of(tensors, [&](const LogicalTensor& t) { return Matches(group, t); });
+  });
+  if (!CheckGroups(groups, tensors).ok()) groups.clear();
+}
+
+StatusOr<Trial> MakeTrial(Settings settings, const Job& asked) {
   LS_ASSIGN(Model model, ResolveModel(settings.model));
   if (model.Describe() != asked.model.Describe())
     model.folder.clear();  // its weights no longer fit
+  DropUnfitGroups(model.graph->tensors, settings.optimizer.groups);
   Trial trial;
   Settings fp32 = settings;
   if (asked.dtype() != DType::kF32 || settings.parallel.gradient_transport != Transport::kFp32) {

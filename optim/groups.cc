@@ -1,0 +1,44 @@
+#include "optim/groups.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "core/json.h"
+
+namespace lockstep {
+
+bool Matches(const ParameterGroup& group, const LogicalTensor& tensor) {
+  return fnmatch(group.match.c_str(), tensor.StoredName().c_str(), 0) == 0;
+}
+
+const ParameterGroup& GroupOf(const LogicalTensor& tensor,
+                              const std::vector<ParameterGroup>& groups) {
+  static const ParameterGroup usual;
+  const auto found =
+      std::ranges::find_if(groups, [&](const ParameterGroup& g) { return Matches(g, tensor); });
+  return found == groups.end() ? usual : *found;
+}
+
+Status CheckGroups(const std::vector<ParameterGroup>& groups,
+                   const std::vector<LogicalTensor>& tensors) {
+  const auto first_match = [&](const ParameterGroup& group) {
+    return std::ranges::find_if(tensors, [&](const LogicalTensor& t) { return Matches(group, t); });
+  };
+  for (const ParameterGroup& group : groups) {
+    if (first_match(group) != tensors.end()) continue;
+    const auto near = first_match({"*" + group.match + "*"});
+    return BadInput("optimizer.groups has `", AsUtf8(group.match.substr(0, 200)),
+                    "`, which matches no tensor; a glob must match a whole name, such as ",
+                    (near != tensors.end() ? *near : tensors[tensors.size() / 2]).StoredName());
+  }
+  const auto is_trained = [&](const LogicalTensor& t) {
+    return t.has_gradient() && !GroupOf(t, groups).frozen;
+  };
+  if (std::ranges::any_of(tensors, is_trained)) return OkStatus();
+  return BadInput(
+      "optimizer.groups freezes the whole model; a tensor is in the first group that matches it, "
+      "so list those to train first");
+}
+
+}  // namespace lockstep
