@@ -53,11 +53,8 @@ class Compiler {
     Routine& refresh = program_.Add(kRefreshWeights) = RefreshWeightsRoutine(state_, program_);
     OffloadState(refresh);
     job_.purpose == Job::kTrain ? AddTraining() : DropTrainingState();
-    if (job_.purpose != Job::kTrain || s_.data.Validates()) {
-      Routine& evaluate = program_.Add(kEvaluate) =
-          Passes(job_.micro_batches(), /*training=*/false);
-      SumMetrics(evaluate);
-    }
+    if (job_.purpose != Job::kTrain || s_.data.Validates())
+      program_.Add(kEvaluate) = Evaluation(graph_, job_.micro_batches());
 
     for (auto& [id, routine] : program_.named) OrderStreams(routine, s_.parallel.overlap);
     PlanMemory(program_, job_.hardware.target);
@@ -65,13 +62,23 @@ class Compiler {
   }
 
  private:
-  void AddTraining() {
+  // Compiles a routine for the global batch, and a variant for each smaller one of a ramp.
+  template <class Make>
+  void AddForEachBatch(const char* name, const Make& make) {
     for (const int64_t batch : std::set(s_.data.ramp.begin(), s_.data.ramp.end())) {
       const int64_t micro_batches = batch / (job_.mesh.data * s_.data.micro_batch);
-      if (batch != s_.data.global_batch)
-        program_.Add(kGradients, micro_batches) = Gradients(micro_batches);
+      if (batch != s_.data.global_batch) program_.Add(name, micro_batches) = make(micro_batches);
     }
-    program_.Add(kGradients) = Gradients(job_.micro_batches());
+    program_.Add(name) = make(job_.micro_batches());
+  }
+
+  void AddTraining() {
+    AddForEachBatch(kGradients, [&](int64_t micro_batches) { return Gradients(micro_batches); });
+    if (s_.log.rms_every > 0) {
+      const Graph probed = Place(job_, policies_, program_.groups, /*probed=*/true);
+      AddForEachBatch(kProbe,
+                      [&](int64_t micro_batches) { return Evaluation(probed, micro_batches); });
+    }
 
     Routine& norm = program_.Add(kNorm);
     AddGradientSquares(*reducer_, state_, program_.io, norm);
@@ -84,7 +91,7 @@ class Compiler {
   }
 
   Routine Gradients(int64_t micro_batches) {
-    Routine routine = Passes(micro_batches, /*training=*/true);
+    Routine routine = Passes(graph_, micro_batches, /*training=*/true);
     ReduceGradients(*reducer_, state_, s_.parallel.reshard,
                     PaceOf(routine, micro_batches, program_, job_), program_, routine);
     Verify("gradient reduction", routine, program_.buffers);
@@ -94,14 +101,20 @@ class Compiler {
     return routine;
   }
 
+  Routine Evaluation(const Graph& graph, int64_t micro_batches) {
+    Routine routine = Passes(graph, micro_batches, /*training=*/false);
+    SumMetrics(routine);
+    return routine;
+  }
+
   // This stage's forward and backward passes over all micro-batches of a step.
-  Routine Passes(int64_t micro_batches, bool training) {
+  Routine Passes(const Graph& graph, int64_t micro_batches, bool training) {
     const auto count = static_cast<int>(micro_batches);
     const Schedule schedule =
         training ? TrainingSchedule(s_.parallel.schedule, job_.stages, count, job_.overlap.passes)
                  : ForwardSchedule(job_.stages, count);
     const bool interleaves = training && job_.overlap.passes;
-    const Chunks own = ChunksOf(graph_, program_.groups, schedule, training);
+    const Chunks own = ChunksOf(graph, program_.groups, schedule, training);
     std::optional<Chunks> leader;
     if (const int rank = job_.mesh.RankFor(job_.mesh.StageOf(rank_));
         interleaves && rank != rank_) {

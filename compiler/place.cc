@@ -2,6 +2,7 @@
 
 #include "compiler/freeze.h"
 #include "compiler/verifier.h"
+#include "graph/ops/probe.h"
 #include "parallel/context/context_parallel.h"
 #include "parallel/expert/expert_parallel.h"
 #include "parallel/tensor/tensor_parallel.h"
@@ -19,7 +20,8 @@ void PadVocabulary(Graph& graph) {
 
 }  // namespace
 
-Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& groups) {
+Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& groups,
+            bool probed) {
   const Settings& s = job.settings;
   Graph graph =
       job.model.graph->Resized(job.dtype(), s.data.micro_batch, s.data.seq_len / job.mesh.context);
@@ -35,6 +37,11 @@ Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& g
     p.in_blocks = policies[p.sections[0].tensor].in_blocks;
   }
   Freeze(policies, graph);
+  if (s.log.rms_every > 0) {
+    const std::vector<Probe> probes = ProbesOf(*job.model.graph);
+    graph.metrics.push_back({.name = kActivationSquaresMetric, .size = std::ssize(probes)});
+    if (probed) AttachProbes(probes, graph);
+  }
 
   const auto verify = [&](const char* pass) {
     CheckAfter(pass, VerifyGraph(graph, job.mesh.tensor > 1));

@@ -195,6 +195,9 @@ std::vector<Key> LogKeys(LogSettings& s) {
   return {
       {"log.tensorboard", &s.tensorboard, "Also writes the metrics to the run's `tensorboard/`."},
       {"log.layer_norms", &s.layer_norms, "Adds each layer's gradient norm to the metrics."},
+      {"log.rms_every", &s.rms_every,
+       "Multiples of this step add to the metrics the RMS of each tensor's weights and update, and "
+       "of the activations; 0 is off."},
   };
 }
 

@@ -140,6 +140,7 @@ struct DataSettings {
 struct LogSettings {
   bool tensorboard = true;
   bool layer_norms = false;
+  int64_t rms_every = 0;
 };
 
 struct EvalSettings {

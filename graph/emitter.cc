@@ -75,7 +75,7 @@ void Emitter::AllReduce(const Axis& axis, const Tensor& tensor) {
 }
 
 void Emitter::AllReduceOverTokens(const Tensor& tensor) {
-  if (graph_.values[node().inputs[0]].placement == Placement::kByToken)
+  if (InputPlacement(0) == Placement::kByToken)
     Emit(Instruction::Of(Collective::kAllReduce, Group::kTensor, tensor, tensor));
   if (options_.groups[Group::kContext].size > 1)
     Emit(Instruction::Of(Collective::kAllReduce, Group::kContext, tensor, tensor));

@@ -41,6 +41,7 @@ class Emitter {
   uint64_t RandomKey() const;
 
   const Axis& InputAxis(int i) const { return graph_.values[node().inputs[i]].axis; }
+  Placement InputPlacement(int i) const { return graph_.values[node().inputs[i]].placement; }
   const Axis& RowAxis(int i) const { return graph_.parameters[node().parameters[i]].row_axis(); }
 
   // An input or weight that the node does not have is absent.

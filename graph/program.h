@@ -21,11 +21,12 @@ inline constexpr const char* kGradients = "gradients";  // forward, backward, th
 inline constexpr const char* kNorm = "norm";            // the gradient norm, and the metrics' sums
 inline constexpr const char* kUpdate = "update";        // left out if those are not finite
 inline constexpr const char* kEvaluate = "evaluate";    // the loss alone
+inline constexpr const char* kProbe = "probe";          // forward, for the activations' RMS
 
 // All that one rank does, fixed before the first step.
 struct Program {
   // A routine has a name, and may have variants among which the host picks at each step. Those of
-  // kGradients are for a ramp's smaller batches, by their number of micro-batches.
+  // kGradients and kProbe are for a ramp's smaller batches, by their number of micro-batches.
   using RoutineId = std::pair<std::string, int64_t>;
 
   Routine& Add(const std::string& name, int64_t variant = 0) { return named[{name, variant}]; }

@@ -10,6 +10,7 @@ namespace {
 
 constexpr double kForwardShare = 1.0 / 3;    // of a step's FLOPs
 constexpr double kMostFailuresPerSave = 30;  // beyond which no job ever finishes
+constexpr double kRmsMastersASecond = 2e8;  // assumed: that a rank's host copies twice and compares
 
 double TimesIn(const RunSettings& run, int64_t every) {
   const int64_t times = every > 0 ? (run.steps / every) - (run.outset.step / every) : 0;
@@ -50,6 +51,8 @@ Budget Budget::Of(const Plan& plan) {
   CountState(plan.job, b);
   b.steps_s = plan.tokens() / plan.tokens_per_s();
   b.checks_s = TimesIn(s.run, s.guard.check_every) * plan.step_s;
+  const double masters_s = static_cast<double>(b.parameters) / ranks / kRmsMastersASecond;
+  b.checks_s += TimesIn(s.run, s.log.rms_every) * (kForwardShare * plan.step_s + masters_s);
   if (s.data.Validates()) {
     const int64_t batches = s.eval.batches.value_or(CeilDiv(s.eval.sequences, s.data.global_batch));
     b.validations_s = std::max(TimesIn(s.run, s.eval.every), 1.0) * static_cast<double>(batches) *

@@ -23,7 +23,7 @@ struct Budget {
   double steps_s = 0;
   double saves_s = 0;  // that training waits
   double validations_s = 0;
-  double checks_s = 0;  // for silent corruption
+  double checks_s = 0;  // for silent corruption, and of log.rms_every
   double failures_s = 0;
 };
 

@@ -69,7 +69,6 @@ class Steps {
     record.batch = s_.data.BatchAt(step);
     record.lr = LearningRate(s_.optimizer, step, s_.run.steps, anchor);
     record.checked = integrity_.Checks(step);
-    if (!profile && !record.checked) stragglers_.BeginStep(step);
 
     StatusOr<Batch> batch = run_.inputs.train.Next(now_.cursors, record.batch);
     const double data_seconds = watch.seconds();
@@ -79,6 +78,12 @@ class Steps {
         run_.inputs.train.AllowMending(before, record.batch, run_.history.files);
       return SaveAndFail(read);
     }
+    std::optional<RmsMeter> rms;
+    if (s_.log.rms_every > 0 && step % s_.log.rms_every == 0) {
+      rms.emplace(trainer_, *batch, world_);
+      if (profile) profile.emplace(trainer_.executor(), world_);  // anew, without that forward pass
+    }
+    if (!profile && !record.checked) stragglers_.BeginStep(step);
     if (profile) profile->CountFlopsOf(*batch, s_.data.seq_len);
     if (record.checked) {
       corruption_ = integrity_.ComputeGradients(*batch);
@@ -92,6 +97,7 @@ class Steps {
       LS_TRY(trainer_.SaveGradients(ExpandHome(s_.run.save_gradients)));
     }
     record.result = trainer_.Update(step, record.lr, now_.losses.NormLimit(s_.guard.norm_spike));
+    if (rms) record.rms = rms->Finish();
     if (!s_.memory.offload_dir.empty()) LS_TRY(world_.Agree(trainer_.executor().health()));
     integrity_.Seal(step);
 

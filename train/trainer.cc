@@ -10,6 +10,7 @@
 #include "compiler/passes/spare_sms.h"
 #include "compiler/tokens.h"
 #include "core/device/spare_sms.h"
+#include "graph/ops/probe.h"
 #include "kernels/cudnn_version.h"
 #include "model/hf/pretrained.h"
 #include "train/guards/repeatability.h"
@@ -77,9 +78,7 @@ void Trainer::ComputeGradients(const Batch& batch) {
   Feed(batch);
   for (const auto& [field, count] : counts_)
     Write(program().io.scale(*field), 1 / static_cast<double>(std::max<int64_t>(count, 1)));
-  const DataSettings& data = job_.settings.data;
-  const int64_t micro_batches = std::ssize(batch.ids) / (data.micro_batch * data.seq_len);
-  executor_->Run(program().Pick(kGradients, micro_batches));
+  executor_->Run(RoutineFor(kGradients, batch));
 }
 
 StepResult Trainer::Update(int64_t step, double lr, double norm_limit) {
@@ -116,6 +115,12 @@ std::vector<float> Trainer::TokenLosses() {
   return UnpackTokenValues(job_, program(), packed);
 }
 
+std::vector<double> Trainer::ActivationSquares(const Batch& batch) {
+  Feed(batch);
+  executor_->Run(RoutineFor(kProbe, batch));
+  return ReadMetrics()[kActivationSquaresMetric];
+}
+
 std::vector<float> Trainer::Predict(const Batch& batch) {
   Evaluate(batch);
   std::vector<float> logits(program().io.logits.size());
@@ -138,6 +143,11 @@ void Trainer::Feed(const Batch& batch) {
   }
   const std::vector<int32_t> tokens = PackTokens(job_, program(), batch);
   executor_->Upload(program().io.tokens.Flat().Rows(0, std::ssize(tokens)), tokens.data());
+}
+
+const Routine& Trainer::RoutineFor(const char* name, const Batch& batch) const {
+  const DataSettings& data = job_.settings.data;
+  return program().Pick(name, std::ssize(batch.ids) / (data.micro_batch * data.seq_len));
 }
 
 void Trainer::Write(const Tensor& scalar, double value) {

@@ -63,6 +63,9 @@ class Trainer {
   // After Evaluate: the loss of each of the batch's targets that this rank counts, and 0 for the
   // others. Not collective.
   std::vector<float> TokenLosses();
+  // By probe, the sum of the squares of the global batch's activations. Needs log.rms_every, and
+  // must not come between ComputeGradients and Update.
+  std::vector<double> ActivationSquares(const Batch& batch);
   // The logits after the last token. Needs a job that predicts.
   std::vector<float> Predict(const Batch& batch);
 
@@ -80,6 +83,8 @@ class Trainer {
   Trainer(const Job& job, int rank, const World& world, const CompileOptions& options);
   void LeaveSmsToCollectives();
   void Feed(const Batch& batch);
+  // The variant of a routine for the batch's size.
+  const Routine& RoutineFor(const char* name, const Batch& batch) const;
   void Write(const Tensor& scalar, double value);
   // The sums of the metrics, by name.
   std::map<std::string, std::vector<double>> ReadMetrics();

@@ -26,6 +26,7 @@ TEST(Budget, CountsWhatARunDoesBesideItsSteps) {
   EXPECT_EQ(BudgetOf("checkpoint.milestone=500").storage_bytes, 5 * plain.checkpoint_bytes);
   EXPECT_EQ(BudgetOf("checkpoint.every=0").storage_bytes, 0);
   EXPECT_DOUBLE_EQ(BudgetOf("guard.check_every=200").checks_s, 50);
+  EXPECT_NEAR(BudgetOf("log.rms_every=100").checks_s, 10 * 10.0 / 3, 0.1);
   EXPECT_DOUBLE_EQ(BudgetOf("data.valid=synthetic eval.every=100 eval.batches=3").validations_s,
                    100);
 

@@ -208,6 +208,7 @@ Draw DrawJob(uint64_t seed, int most_ranks) {
     draw.model += DrawRecipe(dice);
     if (!Complete(dice, mesh, draw)) continue;
     draw.model += DrawGroups(dice, Must(SmallJob(draw.model, 1)).model);
+    if (dice.OneIn(3)) draw.model += " log.rms_every=1";
     return draw;
   }
 }

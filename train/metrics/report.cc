@@ -86,6 +86,9 @@ Line ModelFields(const Job& job, int64_t tokens, const StepResult& result) {
   return fields;
 }
 
+// Built at once, as adding a field searches all earlier ones.
+Line ObjectOf(const StepRms::Named& values) { return Line::object_t(values.begin(), values.end()); }
+
 }  // namespace
 
 Report::Report(const Job& job, const Setup& setup, MetricsFile metrics)
@@ -144,6 +147,11 @@ Line Report::LineOf(const StepRecord& record) {
   if (!record.slow.empty()) line["slow_ranks"] = NameSlowRanks(record);
   if (record.result.skipped || record.result.outlier) line["skipped"] = true;
   if (record.result.outlier) line["outlier"] = true;
+  if (record.rms) {
+    line["weight_rms"] = ObjectOf(record.rms->weights);
+    line["update_rms"] = ObjectOf(record.rms->updates);
+    line["activation_rms"] = ObjectOf(record.rms->activations);
+  }
   return line;
 }
 

@@ -9,6 +9,7 @@
 #include "train/guards/stragglers.h"
 #include "train/metrics/event_file.h"
 #include "train/metrics/metrics_file.h"
+#include "train/metrics/rms.h"
 #include "train/setup.h"
 #include "train/validate.h"
 
@@ -27,6 +28,7 @@ struct StepRecord {
   std::optional<double> watts;
   bool checked = false;
   std::vector<SlowRank> slow;
+  std::optional<StepRms> rms;
 };
 
 struct Spike {
