@@ -53,7 +53,7 @@ bool MoveTokens(Json& line, int64_t length, Batch& batch) {
   };
   const int64_t start = std::ssize(batch.ids);
   std::vector<int32_t> ends;
-  if (!take("ids", 0, batch.ids) || !take("targets", -1, batch.targets) ||
+  if (!take("ids", kPaddingId, batch.ids) || !take("targets", -1, batch.targets) ||
       (line.contains("document_ends") && !take("document_ends", 1, ends)))
     return false;
   for (const int32_t end : ends) {
@@ -90,7 +90,7 @@ StatusOr<std::vector<std::string>> TextsOfBatch(const Settings& settings, const 
   LS_ASSIGN(const Model model, ResolveModel(settings.model));
   std::vector<Tokenizer::Ids> sequences;
   for (auto first = batch.ids.begin(); first != batch.ids.end(); first += settings.data.seq_len)
-    sequences.emplace_back(first, first + settings.data.seq_len);
+    sequences.emplace_back(first, std::find(first, first + settings.data.seq_len, kPaddingId));
   if (const Tokenizer tokenizer(settings, model, named); tokenizer.Spells(model))
     return tokenizer.TextsOf(sequences);
   std::vector<std::string> texts(sequences.size());

@@ -1,5 +1,7 @@
 #include "cli/step_batch.h"
 
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/checkpoint_dir.h"
 #include "cli/saved_settings.h"
 #include "config/phases.h"
 #include "config/read_settings.h"
@@ -22,6 +24,18 @@ Position PositionBefore(const RunHistory& history, int64_t step) {
     if (stage.step < step && stage.cursors) at = {.step = stage.step, .cursors = *stage.cursors};
   }
   return at;
+}
+
+// Moves on to the run's last checkpoint before `step`, if that is later: to replay packed steps,
+// their documents must be found again.
+void SkipToCheckpoint(const std::string& run_dir, int64_t step, Position& at) {
+  const CheckpointDir checkpoints(run_dir);
+  for (const int64_t saved : checkpoints.Steps().value_or(std::vector<int64_t>())) {
+    if (saved >= step || saved <= at.step) continue;
+    const StatusOr<Manifest> manifest = Checkpoint::ReadManifest(checkpoints.PathOf(saved));
+    if (!manifest.ok()) continue;
+    if (const auto then = RunHistory::Parse(manifest->history, ""); then.ok()) at = then->now;
+  }
 }
 
 // Names the sources' files as the run knew them: a glob may match others now, and files may move.
@@ -62,9 +76,9 @@ StatusOr<std::string> Replay(Job job, RunHistory history, Position at, int64_t s
   for (auto stretch = stretches.begin();; ++stretch) {
     job.settings = stretch->settings;
     const DataSettings& data = job.settings.data;
-    LS_ASSIGN(const Loader loader, LoaderAt(job, history, at));
+    LS_ASSIGN(Loader loader, LoaderAt(job, history, at));
     while (at.step < std::min(stretch->last, step - 1))
-      loader.blend().Take(at.cursors, data.BatchAt(++at.step));
+      LS_TRY(loader.Skip(at.cursors, data.BatchAt(++at.step)));
     if (stretch->last == step) return InspectBatch(loader, at.cursors, data.BatchAt(step), json);
   }
 }
@@ -95,12 +109,14 @@ StatusOr<std::string> InspectStep(const Words& words, int64_t step, bool json) {
         WithOverrides(then, {words.begin() + (names_run ? 1 : std::ssize(words)), words.end()}));
   }
   Position at = PositionBefore(*history, step);
+  if (step <= history->now.step && job.settings.data.pack == Packing::kDocuments)
+    SkipToCheckpoint(dir, step, at);
   job.settings = InPhaseOf(job.settings, at.step + 1);
   // A length that is given for a past step is the one that the step had, unknown to Lockstep 0.1.
   const int64_t length = job.settings.data.seq_len;
   if (names_run && step <= history->now.step && job.settings.Gives("data.seq_len")) {
     for (Cursor& cursor : at.cursors.all) {
-      if (std::exchange(cursor.seq_len, length) != length)
+      if (!cursor.packs && std::exchange(cursor.seq_len, length) != length)
         cursor.turn = CeilDiv(cursor.tokens, length);
     }
   }

@@ -22,6 +22,7 @@ enum class DataFormat {
   kDatatrove,
   kLitData
 };
+enum class Packing { kStream, kDocuments };
 enum class Moments { kFp32, kBf16 };
 enum class UpdatePlace { kAuto, kDevice, kHost };
 enum class RateSchedule { kConstant, kCosine, kWsd };

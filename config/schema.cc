@@ -168,6 +168,10 @@ std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
       {"data.ramp_until", &s.ramp_until,
        "The last step of each size in `data.ramp`, such as `[100, 300]`.", kPositive},
       {"data.shuffle", &s.shuffle, "Draws each epoch's samples in a new order."},
+      {"data.pack", Choice(&s.pack, {"stream", "documents"}),
+       "`stream` cuts the tokens into sequences wherever they fall. `documents` fills each "
+       "sequence "
+       "with whole documents, by best fit, and cuts only those that are longer than a sequence."},
       {"data.mask_documents", &s.mask_documents,
        "Attention does not cross between the documents of a packed sequence, and positions restart "
        "with each."},

@@ -131,6 +131,7 @@ struct DataSettings {
   std::vector<int64_t> ramp;
   std::vector<int64_t> ramp_until;
   bool shuffle = true;
+  Packing pack = Packing::kStream;
   bool mask_documents = false;
   std::optional<int64_t> eos;
   std::vector<int64_t> ignore_ids;

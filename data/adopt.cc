@@ -12,22 +12,37 @@
 namespace lockstep {
 namespace {
 
+// Takes the forgotten files out of a layout, and out of the pieces that are pending in it.
+void DropFiles(const std::vector<bool>& forgotten, const std::vector<KnownFile>& known,
+               FileLayout& layout, TokenRanges& pending) {
+  for (int64_t kept = 0; const PlacedFile& placed : layout.files) {
+    const TokenRange file = {kept, known[placed.file].tokens};
+    if (!forgotten[placed.file]) {
+      kept = file.end();
+      continue;
+    }
+    std::erase_if(pending, [&](const TokenRange& piece) { return piece.Meet(file).count > 0; });
+    for (TokenRange& piece : pending) piece.first -= piece.first >= file.end() ? file.count : 0;
+  }
+  std::erase_if(layout.files, [&](const PlacedFile& placed) { return forgotten[placed.file]; });
+}
+
 // A cursor that has gone on into another epoch starts there, without gaps, and the cursors before
 // it lose its files. So every cursor is within one epoch, and tells what that has visited.
 void ForgetPastEpochs(const std::vector<KnownFile>& known, std::vector<Cursor>& cursors) {
   std::vector<bool> forgotten(known.size());
   for (Cursor& c : std::views::reverse(cursors)) {
     FileLayout layout = FileLayout::Expand(c.layout, known);
-    const int64_t later_turns = c.turn - layout.Windows(c.seq_len);
+    const int64_t later_turns = c.turn - layout.Windows(c);
     if (later_turns > 0) {
       FileLayout plain;
       for (const PlacedFile& placed : layout.files) plain.Add(placed.file, 0, known);
       layout = std::move(plain);
-      const int64_t windows = std::max<int64_t>(layout.Windows(c.seq_len), 1);
+      const int64_t windows = std::max<int64_t>(layout.Windows(c), 1);
       c.epoch += 1 + (later_turns - 1) / windows;
       c.turn = (later_turns - 1) % windows + 1;
     }
-    std::erase_if(layout.files, [&](const PlacedFile& placed) { return forgotten[placed.file]; });
+    DropFiles(forgotten, known, layout, c.pending);
     for (const PlacedFile& placed : layout.files) forgotten[placed.file] = later_turns > 0;
     c.layout = layout.files.empty() ? std::vector<FileRange>() : layout.Compress(known);
   }
@@ -54,11 +69,11 @@ class Adoption {
     const Cursor& c = cursors_[index];
     const auto is_own = [&](int64_t file) { return latest_[file].cursor == index; };
     const auto only_aligns = [&](const FileRange& range) { return range.gap < c.seq_len; };
-    const bool same = c.seq_len == source.seq_len && c.shuffle == source.shuffle &&
-                      std::ranges::equal(FileLayout::Expand(c.layout, known_).files, source.files,
-                                         {}, &PlacedFile::file) &&
-                      std::ranges::all_of(source.files, is_own) &&
-                      std::ranges::all_of(c.layout, only_aligns);
+    const bool same =
+        c.seq_len == source.seq_len && c.shuffle == source.shuffle && c.packs == source.packs &&
+        std::ranges::equal(FileLayout::Expand(c.layout, known_).files, source.files, {},
+                           &PlacedFile::file) &&
+        std::ranges::all_of(source.files, is_own) && std::ranges::all_of(c.layout, only_aligns);
     return same ? index : -1;
   }
 
@@ -73,13 +88,14 @@ class Adoption {
       const int64_t shift = same_windows ? (start - layout.size) % source.seq_len : 0;
       layout.Add(file, shift < 0 ? shift + source.seq_len : shift, known_);
       if (before >= 0) taken[before] += known_[file].tokens;
-      recut = recut || (before >= 0 && !same_windows);
+      recut = recut || (before >= 0 && (!same_windows || cursors_[before].packs != source.packs));
     }
     Cursor cursor = {.source = source.name,
                      .layout = layout.Compress(known_),
                      .seq_len = source.seq_len,
                      .shuffle = source.shuffle,
-                     .seed = source.seed};
+                     .seed = source.seed,
+                     .packs = source.packs};
     for (const auto& [before, tokens] : taken) cursor.tokens += HandOver(before, tokens);
     // A new seed, since the earlier cursor's order, or a copy's, would repeat the same tokens.
     if (!taken.empty()) cursor.seed = Hash(Cat(cursors_.size(), " ", cursor.tokens), cursor.seed);
@@ -87,10 +103,11 @@ class Adoption {
       cursor.seed = Hash(Cat(copies), cursor.seed);
     cursors_.push_back(std::move(cursor));
     if (taken.empty()) return Cat(source.name, " is new to this run, and is read from its start");
-    return Cat(source.name, " goes on with the tokens that this epoch has not read",
-               recut && source.shuffle ? ", so until its end a sequence may join pieces that lie "
-                                         "apart in the files"
-                                       : "");
+    std::string note = Cat(source.name, " goes on with the tokens that this epoch has not read");
+    if (!recut || !source.shuffle) return note;
+    return Cat(note, ", so until its end ",
+               source.packs ? "a document that was read in part comes in pieces"
+                            : "a sequence may join pieces that lie apart in the files");
   }
 
  private:

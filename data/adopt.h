@@ -15,6 +15,7 @@ struct WantedSource {
   int64_t seq_len = 0;
   bool shuffle = false;
   uint64_t seed = 0;
+  std::optional<DocumentRule> packs;
 };
 
 // Gives each source the cursor that was its own, under any name, or else a new one that leaves out

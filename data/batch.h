@@ -5,6 +5,9 @@
 
 namespace lockstep {
 
+// The id of the places that packed documents leave free, at the end of a sequence.
+inline constexpr int32_t kPaddingId = -1;
+
 // One data rank's whole sequences for one step.
 struct Batch {
   int64_t first_sample = 0;      // the first sequence's index in the run

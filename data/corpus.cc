@@ -87,8 +87,10 @@ StatusOr<TokenFile> OpenForCorpus(const std::string& path, const CorpusOptions& 
                     " is text, but the model has its own tokenizer; turn the text into a "
                     "token file with `lockstep tokenize`");
   }
-  if (options.finds_documents && options.eos.empty() && file.documents() == 0) {
-    return BadInput("data.mask_documents needs data.eos, since neither the model nor ", path,
+  const bool needs_ends = options.finds_documents || options.packs_documents;
+  if (needs_ends && options.eos.empty() && file.documents() == 0) {
+    return BadInput(options.packs_documents ? "data.pack=documents" : "data.mask_documents",
+                    " needs data.eos, since neither the model nor ", path,
                     " tells where documents end");
   }
   return file;
@@ -138,35 +140,81 @@ std::pair<int64_t, int64_t> Corpus::Locate(int64_t token) const {
   return {i, firsts_[i] + token - (ends_[i] - TokensOf(i))};
 }
 
-void Corpus::MarkAfterEos(int64_t begin, int64_t end, Passage& passage) const {
-  for (int64_t i = begin + 1; i < end; ++i) {
-    if (std::ranges::count(options_.eos, passage.ids[i - 1]) > 0) passage.starts[i] = 1;
+std::optional<DocumentRule> Corpus::packs() const {
+  if (!options_.packs_documents) return std::nullopt;
+  return DocumentRule{options_.eos, options_.eos_everywhere};
+}
+
+int64_t Corpus::InOneFile(int64_t first, int64_t most) const {
+  return synthetic() ? most : std::min(most, ends_[Locate(first).first] - first);
+}
+
+Status Corpus::ReadIds(OpenFiles& open, int64_t first, std::span<int32_t> ids,
+                       int64_t vocab) const {
+  if (!synthetic()) {
+    const auto [file, at] = Locate(first);
+    return files_[file].Read(open, at, ids, vocab);
   }
+  for (int32_t& id : ids) {
+    const uint64_t word = Philox(options_.seed, first++, 0).word[0];
+    id = static_cast<int32_t>(word * options_.vocab >> 32);
+  }
+  return OkStatus();
+}
+
+Status Corpus::MarkStarts(OpenFiles& open, int64_t first, std::span<const int32_t> ids,
+                          const DocumentRule& rule, std::span<uint8_t> starts) const {
+  if (!synthetic()) {
+    const auto [file, at] = Locate(first);
+    if (at == firsts_[file]) starts[0] = 1;
+    LS_TRY(files_[file].MarkStarts(open, at, starts));
+    if (!rule.everywhere && files_[file].documents() > 1) return OkStatus();
+  }
+  std::vector<int32_t> read;
+  if (ids.empty()) {
+    read.resize(starts.size());
+    LS_TRY(ReadIds(open, first, read, /*vocab=*/0));
+    ids = read;
+  }
+  for (size_t i = 1; i < ids.size(); ++i) {
+    if (std::ranges::count(rule.eos, ids[i - 1]) > 0) starts[i] = 1;
+  }
+  return OkStatus();
 }
 
 StatusOr<Passage> Corpus::Read(OpenFiles& open, int64_t first, int64_t count) const {
   Passage passage = {std::vector<int32_t>(count), std::vector<uint8_t>(count, 1),
                      std::vector<uint8_t>(count)};
-  if (synthetic()) {
-    for (int32_t& id : passage.ids) {
-      const uint64_t word = Philox(options_.seed, first++, 0).word[0];
-      id = static_cast<int32_t>(word * options_.vocab >> 32);
-    }
-    if (options_.finds_documents) MarkAfterEos(0, count, passage);
-    return passage;
-  }
   for (int64_t done = 0, own = 0; done < count; done += own) {
-    const auto [index, at] = Locate(first + done);
-    const TokenFile* file = &files_[index];
-    own = std::min(count - done, ends_[index] - (first + done));
-    LS_TRY(file->Read(open, at, std::span(passage.ids).subspan(done, own), options_.vocab));
-    LS_TRY(file->ReadLossMask(open, at, std::span(passage.learnt).subspan(done, own)));
-    if (!options_.finds_documents) continue;
-    if (at == firsts_[index]) passage.starts[done] = 1;
-    LS_TRY(file->MarkStarts(open, at, std::span(passage.starts).subspan(done, own)));
-    if (options_.eos_everywhere || file->documents() < 2) MarkAfterEos(done, done + own, passage);
+    own = InOneFile(first + done, count - done);
+    const auto ids = std::span(passage.ids).subspan(done, own);
+    LS_TRY(ReadIds(open, first + done, ids, options_.vocab));
+    if (!synthetic()) {
+      const auto [file, at] = Locate(first + done);
+      LS_TRY(files_[file].ReadLossMask(open, at, std::span(passage.learnt).subspan(done, own)));
+    }
+    if (!options_.finds_documents || options_.packs_documents) continue;
+    LS_TRY(MarkStarts(open, first + done, ids, {options_.eos, options_.eos_everywhere},
+                      std::span(passage.starts).subspan(done, own)));
   }
   return passage;
+}
+
+StatusOr<std::vector<int64_t>> Corpus::Starts(OpenFiles& open, TokenRange range,
+                                              const DocumentRule& rule) const {
+  range = range.Meet({0, size()});
+  std::vector<int64_t> starts;
+  if (synthetic() && range.first == 0) starts.push_back(0);
+  for (int64_t at = range.first; at < range.end();) {
+    std::vector<uint8_t> flags(InOneFile(at, range.end() - at));
+    LS_TRY(MarkStarts(open, at, {}, rule, flags));
+    for (const uint8_t flag : flags) {
+      if (flag != 0) starts.push_back(at);
+      ++at;
+    }
+  }
+  if (range.end() == size()) starts.push_back(size());
+  return starts;
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "data/cursor.h"
 #include "data/token_file.h"
 #include "dist/world.h"
 
@@ -12,10 +13,11 @@ struct CorpusOptions {
   DataFormat format = DataFormat::kAuto;
   int64_t vocab = 0;
   bool accepts_text = true;
-  uint64_t seed = 0;  // of synthetic ids
-  bool finds_documents = false;
-  std::vector<int64_t> eos;     // ids that end a document
-  bool eos_everywhere = false;  // and not only in files whose index does not tell
+  uint64_t seed = 0;             // of synthetic ids
+  bool finds_documents = false;  // in each passage that is read
+  bool packs_documents = false;  // then a passage is one document, and none are looked for
+  std::vector<int64_t> eos;      // ids that end a document
+  bool eos_everywhere = false;   // and not only in files whose index does not tell
   // The part of each file that the corpus has, as fractions of it.
   double from = 0;
   double to = 1;
@@ -39,19 +41,30 @@ class Corpus {
   bool synthetic() const { return files_.empty(); }
   int64_t size() const { return synthetic() ? int64_t{1} << 56 : ends_.back(); }
   const std::vector<TokenFile>& files() const { return files_; }
+  // The rule for its documents, if they are packed.
+  std::optional<DocumentRule> packs() const;
   // How many tokens the corpus has of a file.
   int64_t TokensOf(int64_t file) const { return ends_[file] - (file == 0 ? 0 : ends_[file - 1]); }
 
   // The file that holds a token, and the token's index in that file.
   std::pair<int64_t, int64_t> Locate(int64_t token) const;
   StatusOr<Passage> Read(OpenFiles& open, int64_t first, int64_t count) const;
+  // The tokens of a range at which documents start, of which its first may be missing. The corpus's
+  // end counts as one. The range may reach past both ends, and its ids are not checked.
+  StatusOr<std::vector<int64_t>> Starts(OpenFiles& open, TokenRange range,
+                                        const DocumentRule& rule) const;
 
  private:
   // Each file, packed with the first and the end of the tokens that the corpus has of it.
   static StatusOr<std::string> Survey(const std::vector<std::string>& paths,
                                       const CorpusOptions& options);
-  // Marks a document's start after each end token in [begin, end) of the passage.
-  void MarkAfterEos(int64_t begin, int64_t end, Passage& passage) const;
+  // How many tokens from `first` on lie in one file, up to `most`.
+  int64_t InOneFile(int64_t first, int64_t most) const;
+  // Reads tokens that lie in one file.
+  Status ReadIds(OpenFiles& open, int64_t first, std::span<int32_t> ids, int64_t vocab) const;
+  // Flags the starts of documents among such tokens. If `ids` is empty, they are read as needed.
+  Status MarkStarts(OpenFiles& open, int64_t first, std::span<const int32_t> ids,
+                    const DocumentRule& rule, std::span<uint8_t> starts) const;
 
   CorpusOptions options_;
   std::vector<TokenFile> files_;

@@ -1,17 +1,20 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "data/ranges.h"
+
 namespace lockstep {
 
-// Consecutive tokens of a corpus.
-struct TokenRange {
-  bool operator==(const TokenRange&) const = default;
+// How the ends of documents are found, besides those of files.
+struct DocumentRule {
+  bool operator==(const DocumentRule&) const = default;
 
-  int64_t first = 0;
-  int64_t count = 0;
+  std::vector<int64_t> eos;  // ids that end a document
+  bool everywhere = false;   // and not only in files whose index does not tell
 };
 
 // A gap of tokens that nothing is read from, and then `count` of a run's known files end to end.
@@ -30,9 +33,10 @@ struct FileRange {
 //   windows   |  2  |  0  |  5  |  3  |  6  |  1  |  4  |     with the turn at which each is
 //   visited
 //
-// When the files or the length change, a new cursor follows the old one. In its first epoch it
-// leaves out the tokens that earlier cursors have visited, and joins what remains of their windows
-// into whole sequences. Its gaps keep the windows where they were, so that most remain whole.
+// When the files, the length or the packing change, a new cursor follows the old one. In its first
+// epoch it leaves out the tokens that earlier cursors have visited, and joins what remains of their
+// windows into whole sequences. Its gaps keep the windows where they were, so that most remain
+// whole.
 struct Cursor {
   bool operator==(const Cursor&) const = default;
 
@@ -43,8 +47,11 @@ struct Cursor {
   bool shuffle = false;
   uint64_t seed = 0;
   int64_t epoch = 0;
-  int64_t turn = 0;                 // the windows visited since that epoch began
-  std::vector<TokenRange> pending;  // visited, and less than a sequence
+  int64_t turn = 0;  // the windows visited since that epoch began
+  // Visited and not yet given, in the files end to end: less than a sequence of a stream, or the
+  // pieces that wait to be packed, oldest first. Later cursors take such pieces for unread.
+  TokenRanges pending;
+  std::optional<DocumentRule> packs;  // with data.pack=documents
 };
 
 // A run's place in its data.

@@ -8,6 +8,11 @@
 // A cursor's layout, file by file.
 namespace lockstep {
 
+// A stream has only whole windows, and its last token is only a target.
+inline int64_t WindowsIn(int64_t tokens, int64_t seq_len, bool packed) {
+  return (tokens - 1) / seq_len + (packed ? 1 : 0);
+}
+
 struct PlacedFile {
   int64_t file = 0;   // among the run's known ones
   int64_t start = 0;  // in the layout
@@ -23,8 +28,7 @@ struct FileLayout {
     files.push_back({file, size + gap});
     size += gap + known[file].tokens;
   }
-  // The last token is only a target.
-  int64_t Windows(int64_t seq_len) const { return (size - 1) / seq_len; }
+  int64_t Windows(const Cursor& c) const { return WindowsIn(size, c.seq_len, c.packs.has_value()); }
 
   std::vector<PlacedFile> files;
   int64_t size = 0;  // tokens, with the gaps

@@ -30,11 +30,12 @@ Facts SequenceOf(const Blend& blend, const Pick& pick, const std::string& source
     return std::vector(all.begin() + index * blend.seq_len(),
                        all.begin() + (index + 1) * blend.seq_len());
   };
-  const std::vector<TokenRange> ranges = blend.RangesOf(pick);
+  const TokenRanges ranges = blend.RangesOf(pick);
   Facts facts = {{"source", source}};
   facts.update(PlaceOf(part, ranges[0].first));
   for (size_t i = 0; ranges.size() > 1 && i < ranges.size(); ++i)
     facts["pieces"].emplace_back(PlaceOf(part, ranges[i].first))["count"] = ranges[i].count;
+  if (part.corpus.packs()) facts["padding"] = blend.seq_len() - TokensIn(ranges);
   facts.update({{"ids", own(batch.ids)}, {"targets", own(batch.targets)}});
   if (batch.ends.empty()) return facts;
   std::vector<int32_t> ends = own(batch.ends);
@@ -50,6 +51,7 @@ std::string LineOf(const Facts& sequence) {
   return Cat(sequence["file"].get<std::string>(), " from token ", sequence["token"],
              sequence.contains("pieces") ? Cat(", in ", sequence["pieces"].size(), " pieces") : "",
              ": ", std::ranges::count_if(targets, [](int32_t id) { return id >= 0; }), " targets",
+             sequence.contains("padding") ? Cat(", ", sequence["padding"], " of padding") : "",
              sequence.contains("document_ends")
                  ? Cat(", documents end at ", Join(sequence["document_ends"], " "))
                  : "",
@@ -124,7 +126,7 @@ StatusOr<Facts> ContentFacts(const std::vector<TokenFile>& files) {
 
 StatusOr<std::string> InspectBatch(const Loader& loader, Cursors cursors, int64_t sequences,
                                    bool json) {
-  const std::vector<Pick> picks = loader.blend().Take(cursors, sequences);
+  LS_ASSIGN(const std::vector<Pick> picks, loader.blend().Take(cursors, sequences));
   LS_ASSIGN(const Batch batch, loader.ForOneRank().Read(picks));
   std::vector<std::string> lines;
   for (int64_t i = 0; i < sequences; ++i) {

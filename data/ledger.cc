@@ -211,7 +211,8 @@ StatusOr<Admission> Admit(const Blend& train, const Blend* valid, std::vector<Kn
   Admission admission = {.warnings = ledger.Warnings()};
   auto use = uses.begin();
   for (const Blend::Part& part : train.parts()) {
-    WantedSource source = {part.name, {}, train.seq_len(), part.shuffle, part.seed};
+    WantedSource source = {part.name,    {},        train.seq_len(),
+                           part.shuffle, part.seed, part.corpus.packs()};
     source.files.resize(std::max<size_t>(part.corpus.files().size(), 1));
     for (int64_t& file : source.files) file = (use++)->index;
     admission.sources.push_back(std::move(source));

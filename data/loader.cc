@@ -5,6 +5,9 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/stopwatch.h"
+#include "data/scans.h"
+
 namespace lockstep {
 namespace {
 
@@ -17,12 +20,51 @@ Status CheckSize(const TokenFile& file) {
                  " when rank 0 opened it");
 }
 
+void AddFilesOf(const Corpus& corpus, const TokenRange& tokens, std::set<const TokenFile*>& files) {
+  if (corpus.synthetic()) return;
+  const int64_t last = corpus.Locate(tokens.end() - 1).first;
+  for (int64_t f = corpus.Locate(tokens.first).first; f <= last; ++f)
+    files.insert(&corpus.files()[f]);
+}
+
 }  // namespace
 
 struct Loader::Reader {
   std::vector<Pick> OwnShare(const std::vector<Pick>& all) const {
     const int64_t share = std::ssize(all) / options.data_ranks;
     return {all.begin() + options.data_rank * share, all.begin() + (options.data_rank + 1) * share};
+  }
+
+  // What a changed file shows must not reach the cursors.
+  StatusOr<TokenRanges> Scan(const Turn& turn) {
+    LS_ASSIGN(TokenRanges ranges, blend.Visit(turn, files));
+    const Blend::Part& part = blend.parts()[turn.part];
+    if (!part.corpus.packs() && !part.route.follows_packing()) return ranges;
+    std::set<const TokenFile*> touched;
+    for (const TokenRange& range : ranges) AddFilesOf(part.corpus, range, touched);
+    for (const TokenFile* file : touched) LS_TRY(CheckUnchanged(*file));
+    return ranges;
+  }
+
+  // Scans for this batch and the next, which is packed before the ranks exchange again.
+  void ScanAhead(const Cursors& cursors, int64_t sequences) {
+    scans.ScanAhead(blend, cursors, 2 * sequences, std::bind_front(&Reader::Scan, this));
+  }
+
+  StatusOr<std::vector<Pick>> Take(Cursors& cursors, int64_t sequences) {
+    scans.Forget(cursors);
+    return blend.Take(cursors, sequences, [&](const Turn& turn) {
+      const TokenRanges* found = scans.Find(turn);
+      return found == nullptr ? Scan(turn) : *found;
+    });
+  }
+
+  StatusOr<Taken> TakeAndRead(const Cursors& from, int64_t sequences) {
+    Cursors cursors = from;
+    LS_ASSIGN(const std::vector<Pick> picks, Take(cursors, sequences));
+    LS_ASSIGN(Batch batch, Read(OwnShare(picks)));
+    ScanAhead(from, sequences);
+    return Taken(std::move(batch), std::move(cursors));
   }
 
   StatusOr<Batch> Read(const std::vector<Pick>& picks) {
@@ -38,10 +80,10 @@ struct Loader::Reader {
         const int64_t end = std::min(first + count + 1, corpus.size());
         LS_ASSIGN(const Passage passage, corpus.Read(files, first, end - first));
         Fill(passage, count, i * length, std::exchange(position, position + count), batch);
-        if (corpus.synthetic()) continue;
-        for (int64_t f = corpus.Locate(first).first; f <= corpus.Locate(end - 1).first; ++f)
-          touched.insert(&corpus.files()[f]);
+        AddFilesOf(corpus, TokenRange::Between(first, end), touched);
       }
+      std::ranges::fill(std::span(batch.ids).subspan(i * length + position, length - position),
+                        kPaddingId);
     }
     for (const TokenFile* file : touched) LS_TRY(CheckUnchanged(*file));
     return batch;
@@ -80,6 +122,7 @@ struct Loader::Reader {
   Blend blend;
   LoaderOptions options;
   OpenFiles files;
+  SharedScans scans;
   std::unordered_map<std::string, KnownFile> watched;  // by path
 };
 
@@ -100,19 +143,38 @@ void Loader::Watch(const std::vector<KnownFile>& known) {
   for (const KnownFile& file : known) reader_->watched[file.path] = file;
 }
 
-StatusOr<Batch> Loader::Next(Cursors& cursors, int64_t sequences) {
-  const std::vector<Pick> picks = reader_->OwnShare(blend().Take(cursors, sequences));
+Loader::Reader& Loader::Idle() {
   if (ahead_.valid()) ahead_.wait();
-  StatusOr<Batch> batch = picks == ahead_picks_ ? ahead_.get() : reader_->Read(picks);
-  Cursors later = cursors;
-  ahead_picks_ = reader_->OwnShare(blend().Take(later, sequences));
-  ahead_ = std::async(std::launch::async, &Reader::Read, reader_, ahead_picks_);
-  return batch;
+  return *reader_;
+}
+
+double Loader::ShareScans(const Cursors& cursors, int64_t sequences, const World& world) {
+  if (world.size() == 1 || !blend().Scans()) return 0;
+  Reader& reader = Idle();
+  reader.scans.Join(world);
+  reader.ScanAhead(cursors, sequences);
+  const Stopwatch watch;
+  reader.scans.Exchange(world);
+  return watch.seconds();
+}
+
+StatusOr<Batch> Loader::Next(Cursors& cursors, int64_t sequences) {
+  Reader& reader = Idle();
+  const bool foreseen = ahead_.valid() && sequences == ahead_sequences_ && cursors == ahead_from_;
+  LS_ASSIGN(Taken taken, foreseen ? ahead_.get() : reader.TakeAndRead(cursors, sequences));
+  ahead_from_ = cursors = std::move(taken.second);
+  ahead_sequences_ = sequences;
+  ahead_ = std::async(std::launch::async, &Reader::TakeAndRead, reader_, cursors, sequences);
+  return std::move(taken.first);
+}
+
+Status Loader::Skip(Cursors& cursors, int64_t sequences) {
+  return Idle().Take(cursors, sequences).status();
 }
 
 void Loader::AllowMending(Cursors cursors, int64_t sequences, std::vector<KnownFile>& known) const {
   OpenFiles open;
-  for (const Pick& pick : blend().Take(cursors, sequences)) {
+  for (const Pick& pick : blend().Take(cursors, sequences).value_or(std::vector<Pick>())) {
     const Corpus& corpus = blend().parts()[pick.part].corpus;
     for (const auto& [first, count] : blend().RangesOf(pick)) {
       const int64_t last = std::min(first + count, corpus.size() - 1);
@@ -127,8 +189,7 @@ void Loader::AllowMending(Cursors cursors, int64_t sequences, std::vector<KnownF
 }
 
 StatusOr<Batch> Loader::Read(const std::vector<Pick>& picks) {
-  if (ahead_.valid()) ahead_.wait();
-  return reader_->Read(reader_->OwnShare(picks));
+  return Idle().Read(reader_->OwnShare(picks));
 }
 
 }  // namespace lockstep

@@ -30,9 +30,14 @@ class Loader {
   // From now on, refuses a batch from a file that is no longer as it is known.
   void Watch(const std::vector<KnownFile>& known);
 
+  // Collective, and optional before Next or Skip: the ranks share the search for the documents that
+  // the next `sequences` pack. Returns the seconds that this rank waited for the others.
+  double ShareScans(const Cursors& cursors, int64_t sequences, const World& world);
   // Reads this rank's share of the next `sequences`, advances the cursors past them, and prefetches
   // as many again in the background.
   StatusOr<Batch> Next(Cursors& cursors, int64_t sequences);
+  // Only advances the cursors.
+  Status Skip(Cursors& cursors, int64_t sequences);
   // Lets the files that have bad ids in the next `sequences` change once, though not in size.
   void AllowMending(Cursors cursors, int64_t sequences, std::vector<KnownFile>& known) const;
   // Reads this rank's share of the global batch that the picks make.
@@ -40,10 +45,16 @@ class Loader {
 
  private:
   struct Reader;
+  // A batch, and the cursors after it.
+  using Taken = std::pair<Batch, Cursors>;
+
+  // Returns the reader once the background has left it.
+  Reader& Idle();
 
   std::shared_ptr<Reader> reader_;
-  std::vector<Pick> ahead_picks_;
-  std::future<StatusOr<Batch>> ahead_;
+  Cursors ahead_from_;
+  int64_t ahead_sequences_ = 0;
+  std::future<StatusOr<Taken>> ahead_;
 };
 
 }  // namespace lockstep

@@ -4,42 +4,80 @@
 #include <utility>
 
 #include "data/order.h"
+#include "data/packing.h"
 
 namespace lockstep {
-namespace {
-
-void Append(std::vector<TokenRange>& ranges, const TokenRange& next) {
-  if (next.count == 0) return;
-  if (ranges.empty() || ranges.back().first + ranges.back().count != next.first)
-    ranges.push_back({next.first, 0});
-  ranges.back().count += next.count;
-}
-
-int64_t TokensIn(const std::vector<TokenRange>& ranges) {
-  int64_t sum = 0;
-  for (const TokenRange& range : ranges) sum += range.count;
-  return sum;
-}
-
-// Takes `count` tokens off the front.
-std::vector<TokenRange> TakeFirst(std::vector<TokenRange>& ranges, int64_t count) {
-  std::vector<TokenRange> taken;
-  std::vector<TokenRange> rest;
-  for (const TokenRange& range : ranges) {
-    const int64_t own = std::min(count, range.count);
-    Append(taken, {range.first, own});
-    Append(rest, {range.first + own, range.count - own});
-    count -= own;
-  }
-  ranges = std::move(rest);
-  return taken;
-}
-
-}  // namespace
 
 bool Route::Visits::Include(int64_t window) const {
   if (window >= windows) return false;
   return turn == windows || (shuffle ? TurnOfSample(window, epoch, windows, seed) : window) < turn;
+}
+
+StatusOr<TokenRanges> Route::Visits::Left(const TokenRange& tokens, const TokenRange& file,
+                                          const Corpus& corpus, OpenFiles& open) const {
+  // A window's last document may reach into the next window.
+  const int64_t from = std::max(tokens.first - (packs ? seq_len : 0), file.first);
+  const int64_t origin = file.first - start;
+  TokenRanges left;
+  for (int64_t w = (from - origin) / seq_len; origin + w * seq_len < tokens.end(); ++w) {
+    if (!Include(w)) Append(left, file.Meet({origin + w * seq_len, seq_len}));
+  }
+  if (!packs) return left;
+
+  const auto moved = [&](int64_t edge) -> StatusOr<int64_t> {
+    if (edge <= from || edge >= tokens.end()) return edge;
+    LS_ASSIGN(const auto edges, WindowEdges::Find(corpus, open, {edge, 0}, seq_len, *packs));
+    return edges.Moved(edge);
+  };
+  for (TokenRange& range : left) {
+    LS_ASSIGN(const int64_t first, moved(range.first));
+    LS_ASSIGN(const int64_t end, moved(range.end()));
+    range = TokenRange::Between(first, end);
+  }
+  auto piece = std::ranges::upper_bound(unpacked, tokens.first - file.first, {}, &TokenRange::end);
+  for (; piece != unpacked.end() && file.first + piece->first < tokens.end(); ++piece)
+    left.push_back({file.first + piece->first, piece->count});
+  std::ranges::sort(left, {}, &TokenRange::first);
+  return left;
+}
+
+void Route::Record(const Cursor& c, const std::vector<KnownFile>& known,
+                   std::vector<std::vector<Visits>>& visits) {
+  const FileLayout layout = FileLayout::Expand(c.layout, known);
+  TokenRanges pieces = c.packs ? c.pending : TokenRanges();
+  std::ranges::sort(pieces, {}, &TokenRange::first);
+  auto piece = pieces.begin();
+  for (int64_t before = 0; const auto& [file, start] : layout.files) {
+    Visits& v = visits[file].emplace_back(
+        Visits{start, c.seq_len, layout.Windows(c), c.shuffle, c.seed, c.epoch, c.turn, c.packs});
+    for (; piece != pieces.end() && piece->first < before + known[file].tokens; ++piece)
+      v.unpacked.push_back({piece->first - before, piece->count});
+    before += known[file].tokens;
+  }
+}
+
+Route Route::Of(const Cursor& cursor, const std::vector<KnownFile>& known,
+                std::vector<std::vector<Visits>>& visits) {
+  const FileLayout layout = FileLayout::Expand(cursor.layout, known);
+  Route route;
+  route.turns_ = layout.Windows(cursor);
+  int64_t tokens = 0;
+  double unread = 0;
+  for (const auto& [file, start] : layout.files) {
+    auto left = static_cast<double>(known[file].tokens);
+    for (const Visits& v : visits[file]) {
+      left *=
+          v.turn < v.windows ? 1 - static_cast<double>(v.turn) / static_cast<double>(v.windows) : 0;
+      if (v.packs) route.follows_packing_ = true;
+    }
+    unread += left;
+    route.stops_.push_back({start, {tokens, known[file].tokens}, std::move(visits[file])});
+    tokens += known[file].tokens;
+  }
+  route.unread_share_ = unread / static_cast<double>(layout.size);
+  const auto was_visited = [](const Stop& stop) { return !stop.earlier.empty(); };
+  if (tokens == layout.size && std::ranges::none_of(route.stops_, was_visited)) return {};
+  return route;
 }
 
 std::vector<Route> Route::OfEach(const Cursors& cursors, const std::vector<KnownFile>& known) {
@@ -48,60 +86,37 @@ std::vector<Route> Route::OfEach(const Cursors& cursors, const std::vector<Known
   std::vector<Route> routes(cursors.active.size());
   std::vector<std::vector<Visits>> visits(known.size());
   for (size_t i = 0; i < cursors.all.size(); ++i) {
-    const Cursor& c = cursors.all[i];
-    const FileLayout layout = FileLayout::Expand(c.layout, known);
-    const int64_t windows = layout.Windows(c.seq_len);
-    if (place[i] < 0) {
-      for (const auto& [file, start] : layout.files)
-        visits[file].push_back({start, c.seq_len, windows, c.shuffle, c.seed, c.epoch, c.turn});
-      continue;
-    }
-    Route route;
-    int64_t tokens = 0;
-    for (const auto& [file, start] : layout.files) {
-      route.stops_.push_back({start, {tokens, known[file].tokens}, std::move(visits[file])});
-      tokens += known[file].tokens;
-    }
-    route.turns_ = windows;
-    const auto was_visited = [](const Stop& stop) { return !stop.earlier.empty(); };
-    if (tokens < layout.size || std::ranges::any_of(route.stops_, was_visited))
-      routes[place[i]] = std::move(route);
+    if (place[i] < 0) Record(cursors.all[i], known, visits);
+    if (place[i] >= 0) routes[place[i]] = Of(cursors.all[i], known, visits);
   }
   return routes;
 }
 
-std::vector<TokenRange> Route::Unread(int64_t begin, int64_t end) const {
-  std::vector<TokenRange> ranges;
-  auto stop = std::ranges::upper_bound(stops_, begin, {}, &Stop::start);
-  if (stop != stops_.begin()) --stop;
-  for (; stop != stops_.end() && stop->start < end; ++stop) {
-    const int64_t last = std::min(end - stop->start, stop->tokens.count);
-    for (int64_t at = std::max<int64_t>(begin - stop->start, 0), next = 0; at < last; at = next) {
-      next = last;
-      bool visited = false;
-      for (const Visits& v : stop->earlier) {
-        next = std::min(next, at + v.seq_len - (v.start + at) % v.seq_len);
-        visited = visited || v.Include((v.start + at) / v.seq_len);
-      }
-      if (!visited) Append(ranges, {stop->tokens.first + at, next - at});
-    }
-  }
-  return ranges;
+TokenRange Route::WithoutGaps(const TokenRange& range) const {
+  const auto tokens_before = [&](int64_t place) -> int64_t {
+    const auto next = std::ranges::upper_bound(stops_, place, {}, &Stop::start);
+    if (next == stops_.begin()) return 0;
+    const Stop& stop = *std::prev(next);
+    return stop.tokens.first + std::min(place - stop.start, stop.tokens.count);
+  };
+  return TokenRange::Between(tokens_before(range.first), tokens_before(range.end()));
 }
 
-std::vector<TokenRange> Route::Next(Cursor& c) const {
-  while (c.turn < turns_) {
-    const int64_t window =
-        c.shuffle ? ShuffledSample(c.epoch * turns_ + c.turn, turns_, c.seed) : c.turn;
-    ++c.turn;
-    std::vector<TokenRange> unread = Unread(window * c.seq_len, (window + 1) * c.seq_len);
-    // A whole window stays whole, unless that would take tokens out of the files' order.
-    if (c.shuffle && TokensIn(unread) == c.seq_len) return unread;
-    for (const TokenRange& range : unread) Append(c.pending, range);
-    if (TokensIn(c.pending) >= c.seq_len) return TakeFirst(c.pending, c.seq_len);
+StatusOr<TokenRanges> Route::Unread(const TokenRange& tokens, const Corpus& corpus,
+                                    OpenFiles& open) const {
+  TokenRanges unread;
+  auto stop = std::ranges::upper_bound(stops_, tokens.first, {},
+                                       [](const Stop& s) { return s.tokens.end(); });
+  for (; stop != stops_.end() && stop->tokens.first < tokens.end(); ++stop) {
+    const TokenRange own = tokens.Meet(stop->tokens);
+    TokenRanges ranges = {own};
+    for (auto v = stop->earlier.begin(); v != stop->earlier.end() && !ranges.empty(); ++v) {
+      LS_ASSIGN(const TokenRanges left, v->Left(own, stop->tokens, corpus, open));
+      ranges = Intersection(ranges, left);
+    }
+    for (const TokenRange& range : ranges) Append(unread, range);
   }
-  c.pending.clear();
-  return {};
+  return unread;
 }
 
 }  // namespace lockstep

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "data/batch.h"
+
 int32_t lockstep::TokenField::Of(const Sequence& sequence, int64_t at) const {
   const int64_t end = sequence.ends.empty() ? std::ssize(sequence.ids) : sequence.ends[at];
   return ahead == 0 || at + ahead < end ? of(sequence, at + ahead) : beyond;
@@ -11,13 +13,13 @@ int32_t lockstep::TokenField::Of(const Sequence& sequence, int64_t at) const {
 namespace lockstep::tokens {
 namespace {
 
-int32_t Id(const Sequence& s, int64_t at) { return s.ids[at]; }
+int32_t Id(const Sequence& s, int64_t at) { return s.ids[at] == kPaddingId ? 0 : s.ids[at]; }
 int32_t Target(const Sequence& s, int64_t at) { return s.targets[at]; }
 int32_t Index(const Sequence& /*s*/, int64_t at) { return static_cast<int32_t>(at); }
 int32_t Sample(const Sequence& s, int64_t /*at*/) { return static_cast<int32_t>(s.sample); }
 int32_t HasTarget(const Sequence& s, int64_t at) { return s.targets[at] >= 0 ? 1 : 0; }
 int32_t Padding(const Sequence& s, int64_t at) {
-  return std::ranges::count(s.ignore_ids, s.ids[at]) > 0 ? 1 : 0;
+  return s.ids[at] == kPaddingId || std::ranges::count(s.ignore_ids, s.ids[at]) > 0 ? 1 : 0;
 }
 int32_t NotPadding(const Sequence& s, int64_t at) { return 1 - Padding(s, at); }
 

@@ -28,12 +28,12 @@ struct TokenField {
 
 namespace tokens {
 
-extern const TokenField kId;
+extern const TokenField kId;        // 0 for padding that has no id
 extern const TokenField kTarget;    // negative where there is no loss
 extern const TokenField kIndex;     // in the whole sequence
 extern const TokenField kPosition;  // in the token's document if those are masked; else its index
 extern const TokenField kSample;
-extern const TokenField kPadding;  // 1 if the id is in data.ignore_ids, and else 0
+extern const TokenField kPadding;  // 1 for kPaddingId and for data.ignore_ids, and else 0
 
 // Fields of 0 or 1, whose sums over the global batch normalise the losses.
 extern const TokenField kHasTarget;

@@ -191,7 +191,7 @@ Status TokenFile::Read(OpenFiles& files, int64_t first, std::span<int32_t> ids,
     int64_t id = 0;
     std::memcpy(&id, &bytes[i * width], width);
     if (layout_.is_signed) id = id << unused_bits >> unused_bits;
-    if (id < 0 || id >= vocab) {
+    if (vocab > 0 && (id < 0 || id >= vocab)) {
       return BadInput(path_, ": token ", first + i, ", at byte offset ", start + i * width,
                       ", has id ", id, ", outside the model's vocabulary of ", vocab,
                       "; check the tokenizer and data.format, or mend that id in place");

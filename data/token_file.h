@@ -37,7 +37,8 @@ class TokenFile {
   // How many documents the index lists, or 0 without an index.
   int64_t documents() const { return layout_.index.documents; }
 
-  // Fills the span from token `first` on. An id outside [0, vocab) is an error.
+  // Fills the span from token `first` on. An id outside [0, vocab) is an error, unless `vocab`
+  // is 0.
   Status Read(OpenFiles& files, int64_t first, std::span<int32_t> ids, int64_t vocab) const;
   // Fills the span from token `first` on, with zero for a token that is not to be learnt.
   Status ReadLossMask(OpenFiles& files, int64_t first, std::span<uint8_t> mask) const;

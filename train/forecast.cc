@@ -28,34 +28,36 @@ StatusOr<Forecast> Forecast::Of(const Job& job, const Inputs& inputs, const RunH
   later.settings.run.outset = {history.now.step, history.now.tokens};
   LS_ASSIGN(const std::vector<Stretch> stretches, StretchesOf(later.settings));
   Forecast forecast;
-  forecast.Add(stretches[0], inputs.train.blend(), history.now.cursors);
+  LS_TRY(forecast.Add(stretches[0], inputs.train.blend(), history.now.cursors));
   std::vector<KnownFile> known = history.files;
   for (const Stretch& stretch : std::span(stretches).subspan(1)) {
     later.settings = stretch.settings;
     const StatusOr<Inputs> then = Inputs::Open(later);
     LS_TRY(
         stretch.Within(then.ok() ? CheckPhaseData(later, *then, tokenizer, known) : then.status()));
-    forecast.Add(stretch, then->train.blend(), history.now.cursors);
+    LS_TRY(stretch.Within(forecast.Add(stretch, then->train.blend(), history.now.cursors)));
   }
   return forecast;
 }
 
-void Forecast::Add(const Stretch& stretch, const Blend& blend, const Cursors& cursors) {
+Status Forecast::Add(const Stretch& stretch, const Blend& blend, const Cursors& cursors) {
   const bool is_first = headings_.empty();
   headings_.push_back(Cat("steps ", stretch.first(), "-", stretch.last));
-  for (size_t i = 0; const Blend::Part& part : blend.parts()) {
+  for (int i = 0; const Blend::Part& part : blend.parts()) {
     auto row = std::ranges::find(rows_, part.name, &Row::source);
     if (row == rows_.end()) {
-      const auto earlier = is_first ? cursors.all.begin() + cursors.active[i++]
+      const auto earlier = is_first ? cursors.all.begin() + cursors.active[i]
                                     : std::ranges::find(cursors.all, part.name, &Cursor::source);
       row = rows_.insert(
           row, {part.name, part.corpus.synthetic() ? NAN : static_cast<double>(part.corpus.size()),
                 earlier == cursors.all.end() ? 0 : static_cast<double>(earlier->tokens)});
     }
     row->tokens.resize(headings_.size());
-    row->tokens.back() = part.share * stretch.tokens();
+    LS_ASSIGN(const double fill, blend.EstimateFill(i++));
+    row->tokens.back() = part.share * fill * stretch.tokens();
   }
   for (Row& row : rows_) row.tokens.resize(headings_.size());
+  return OkStatus();
 }
 
 double Forecast::Row::total() const {

@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-// The tokens that a run will take of each source, phase by phase.
+// The tokens that a run will take of each source, phase by phase. Padding is not counted.
 class Forecast {
  public:
   // `inputs`, `history` and `tokenizer` are those that the job starts with. It opens the data of
@@ -32,7 +32,7 @@ class Forecast {
     std::vector<double> tokens;  // by stretch
   };
 
-  void Add(const Stretch& stretch, const Blend& blend, const Cursors& cursors);
+  Status Add(const Stretch& stretch, const Blend& blend, const Cursors& cursors);
 
   std::vector<std::string> headings_;
   std::vector<Row> rows_;

@@ -45,6 +45,7 @@ StatusOr<Loader> OpenLoader(const Job& job, bool training, const World* ranks) {
                                 .accepts_text = !HasTokenizer(job.model),
                                 .seed = seed,
                                 .finds_documents = data.mask_documents,
+                                .packs_documents = training && data.pack == Packing::kDocuments,
                                 .eos = data.eos ? std::vector{*data.eos} : job.model.eos,
                                 .eos_everywhere = data.eos.has_value(),
                                 .from = held_out ? ends.first : 0,

@@ -70,8 +70,9 @@ class Steps {
     record.lr = LearningRate(s_.optimizer, step, s_.run.steps, anchor);
     record.checked = integrity_.Checks(step);
 
+    const double waited = run_.inputs.train.ShareScans(now_.cursors, record.batch, world_);
     StatusOr<Batch> batch = run_.inputs.train.Next(now_.cursors, record.batch);
-    const double data_seconds = watch.seconds();
+    const double data_seconds = watch.seconds() - waited;
     if (const Status read = world_.Agree(batch.status()); !read.ok()) {
       now_.cursors = before;
       if (absl::IsInvalidArgument(read) && world_.is_root())
@@ -106,6 +107,7 @@ class Steps {
     const Traffic own = trainer_.executor().TakeTraffic();
     record.sent = {world_.Sum(own.within_node), world_.Sum(own.between_nodes)};
     record.flops_share = flops_.ShareOf(*batch, world_);
+    if (s_.data.pack == Packing::kDocuments) record.padding = PaddingOf(*batch);
     record.peak_bytes = world_.Max(run_.cluster.device->peak_bytes());
     record.slow = stragglers_.EndStep(watch.seconds(), data_seconds);
     record.watts = power_.Watts();
@@ -113,11 +115,22 @@ class Steps {
     return record;
   }
 
-  // Takes a step of data.skip_steps, which reads nothing.
+  // The padding's share of the global batch.
+  double PaddingOf(const Batch& batch) const {
+    return static_cast<double>(world_.Sum(std::ranges::count(batch.ids, kPaddingId))) /
+           static_cast<double>(world_.size() * batch.ids.size());
+  }
+
+  // Takes a step of data.skip_steps, which reads no batch.
   Status PassOver() {
-    const int64_t batch = s_.data.BatchAt(++now_.step);
-    run_.watchdog.Enter(Cat("step ", now_.step), /*slow=*/false);
-    run_.inputs.train.blend().Take(now_.cursors, batch);
+    const int64_t batch = s_.data.BatchAt(now_.step + 1);
+    run_.watchdog.Enter(Cat("step ", now_.step + 1), /*slow=*/false);
+    Cursors after = now_.cursors;
+    run_.inputs.train.ShareScans(after, batch, world_);
+    if (const Status passed = world_.Agree(run_.inputs.train.Skip(after, batch)); !passed.ok())
+      return SaveAndFail(passed);
+    now_.cursors = std::move(after);
+    ++now_.step;
     now_.tokens += batch * s_.data.seq_len;
     integrity_.Seal(now_.step);
     const Status reported = world_.OnRoot([&] { return run_.report->PassedOver(now_); });

@@ -238,7 +238,10 @@ class Formats(OneRank):
         self.resumes_as_it_did("history-2")
         self.assertEqual([line["step"] for line in self.metrics() if "outlier" in line], [11])
 
+    def test_history_3_resumes_with_the_pieces_that_wait_to_be_packed(self):
+        self.resumes_as_it_did("history-3", "run.stop_after=0")
+
     def test_a_newer_history_is_refused(self):
         self.succeed("run.stop_after=1")
-        (self.dir / "run/history.json").write_text('{"format": 3}')
-        self.assert_refused(self.train(), "format 3", "newer")
+        (self.dir / "run/history.json").write_text('{"format": 4}')
+        self.assert_refused(self.train(), "format 4", "newer")

@@ -61,7 +61,7 @@ TEST_F(KnownFiles, AChangeDuringTheRunIsNoticed) {
   const Source a = Counting("a.bin", 0, 30000);
   Loader loader = Open({a}, {.seq_len = 4});
   ASSERT_TRUE(TakeUp(loader).ok());
-  const std::vector<Pick> picks = loader.blend().Take(cursors_, 1);
+  const std::vector<Pick> picks = Must(loader.blend().Take(cursors_, 1));
   Touch(a.paths[0]);
   EXPECT_TRUE(loader.Read(picks).ok());
   SpoilTheMiddle(a.paths[0]);

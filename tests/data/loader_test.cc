@@ -61,7 +61,7 @@ TEST_F(Loading, RanksShareOutTheSameOrder) {
   const auto later_batch = [&](int rank, int ranks) {
     Loader loader = Open(sources, {.seq_len = 2, .shuffle = true, .seed = 4}, {rank, ranks});
     Cursors cursors;
-    loader.blend().Take(cursors, 42);
+    EXPECT_EQ(loader.Skip(cursors, 42), OkStatus());
     return Must(loader.Next(cursors, 6));
   };
   Ids joined;

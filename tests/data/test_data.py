@@ -64,11 +64,11 @@ class Data(CommandTest):
             self.succeed(f"data.train=[{blend}]", f"run.stop_after={stop}", ranks=1)
         self.assertEqual(sorted(self.cursors().values()), [0] * 4088 + [16] * 8)
 
-    def peak_mib(self, source):
+    def peak_mib(self, source, *more):
         """With few descriptors to spare."""
         words = [f"data.train={source}", "data.global_batch=64", "run.steps=10", "checkpoint.every=0", *WIDE]
         process = subprocess.Popen(
-            self.command(*words, ranks=1),
+            self.command(*words, *more, ranks=1),
             cwd=self.dir,
             stdout=subprocess.DEVNULL,
             preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)),
@@ -86,3 +86,4 @@ class Data(CommandTest):
         usual = self.peak_mib("small.bin")
         self.assertLess(self.peak_mib("huge.bin"), usual + 16)
         self.assertLess(self.peak_mib("many/*.bin"), usual + 16)
+        self.assertLess(self.peak_mib("huge.bin", "data.pack=documents", "data.eos=0"), usual + 16)

@@ -206,6 +206,7 @@ Draw DrawJob(uint64_t seed, int most_ranks) {
     Draw draw = {DrawModel(dice, preset, mesh.data)};
     draw.model += DrawExperts(dice, preset);
     draw.model += DrawRecipe(dice);
+    if (seed % 3 == 1) draw.model += " data.pack=documents";
     if (!Complete(dice, mesh, draw)) continue;
     draw.model += DrawGroups(dice, Must(SmallJob(draw.model, 1)).model);
     if (dice.OneIn(3)) draw.model += " log.rms_every=1";

@@ -43,7 +43,7 @@ Batch RandomBatch(const Job& job, int rank, int64_t step) {
   Loader loader(Must(OpenLoader(job, /*training=*/true)).blend(),
                 {job.mesh.DataIndex(rank), job.mesh.data, data.mask_documents, data.ignore_ids});
   Cursors cursors;
-  loader.blend().Take(cursors, data.SequencesUpTo(step - 1));
+  LS_CHECK(loader.Skip(cursors, data.SequencesUpTo(step - 1)).ok());
   return Must(loader.Next(cursors, data.BatchAt(step)));
 }
 

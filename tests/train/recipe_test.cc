@@ -57,6 +57,20 @@ TEST_P(RanksRecipe, MaskedDocumentsInBf16) {
   }
 }
 
+TEST_P(RanksRecipe, ThePaddingOfPackedDocumentsCountsAsAnIgnoredIdDoes) {
+  const std::string model =
+      "model.experts=4 model.capacity_factor=1 model.router_aux_loss_coef=1 data.ignore_ids=0 ";
+  const auto padded_with = [](int32_t id) {
+    return [=](Batch& batch) {
+      for (size_t i = 0; i < batch.ids.size(); ++i) {
+        if (i % 24 >= 15) std::tie(batch.ids[i], batch.targets[i]) = std::pair(id, -1);
+      }
+    };
+  };
+  ExpectSameTraining(Train(2, model + "parallel.context=2", padded_with(kPaddingId)),
+                     Train(1, model, padded_with(0)));
+}
+
 TEST_P(RanksRecipe, AStepOfTheRampIsAStepOfThatBatch) {
   const std::string ramp = "data.ramp=[2,6] data.ramp_until=[1,2] ";
   for (const char* layout :

@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 
 // Prefixes of keys' names. A change of data.train or data.split shows in the cursors,
 // and the model's shape may not change.
-constexpr std::array kDataKeys = {"data.seq_len", "data.mask_documents", "data.eos",
+constexpr std::array kDataKeys = {"data.seq_len", "data.pack", "data.mask_documents", "data.eos",
                                   "data.ignore_ids"};
 constexpr std::array kOtherTrainingKeys = {
     "run.steps",        "optimizer.",        "data.global_batch",     "data.ramp",

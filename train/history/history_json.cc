@@ -6,12 +6,13 @@
 #include "core/io/disk.h"
 #include "core/io/file.h"
 #include "core/json.h"
+#include "data/file_layout.h"
 #include "train/history/history.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int kFormat = 2;
+constexpr int kFormat = 3;
 constexpr std::array<std::string_view, 4> kCauses = {"start", "branch", "resume", "rollback"};
 
 std::string PathIn(const std::string& run_dir) { return run_dir + "/history.json"; }
@@ -28,6 +29,7 @@ std::string Unescaped(const Json& json) {
 
 // nlohmann::json finds these by their names.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TokenRange, first, count)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DocumentRule, eos, everywhere)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileRange, gap, first, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScheduleAnchor, step, rate, height)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SaveMarks, last, usable, sound)
@@ -43,6 +45,7 @@ void to_json(Json& json, const Cursor& c) {
           {"epoch", c.epoch},
           {"turn", c.turn},
           {"pending", c.pending}};
+  if (c.packs) json["packs"] = *c.packs;
 }
 void from_json(const Json& json, Cursor& c) {
   c = {Unescaped(json.at("source")),
@@ -54,6 +57,7 @@ void from_json(const Json& json, Cursor& c) {
        json.at("epoch"),
        json.at("turn"),
        json.at("pending")};
+  if (json.contains("packs")) c.packs = json["packs"].get<DocumentRule>();
 }
 
 void to_json(Json& json, const LossTrend& t) {
@@ -116,11 +120,18 @@ bool MakesSense(const Cursors& cursors, const std::vector<KnownFile>& files) {
   const auto range_fits = [&](const FileRange& r) {
     return std::min({r.gap, r.first, r.count}) >= 0 && r.count <= std::ssize(files) - r.first;
   };
+  const auto pieces_fit = [&](const Cursor& c) {
+    int64_t tokens = 0;
+    for (const PlacedFile& placed : FileLayout::Expand(c.layout, files).files)
+      tokens += files[placed.file].tokens;
+    return std::ranges::all_of(c.pending, [&](const TokenRange& r) {
+      return r.first >= 0 && r.count > 0 &&
+             (!c.packs || (r.count <= c.seq_len && r.first <= tokens - r.count));
+    });
+  };
   const auto cursor_fits = [&](const Cursor& c) {
     return c.seq_len > 0 && c.epoch >= 0 && c.turn >= 0 &&
-           std::ranges::all_of(c.layout, range_fits) &&
-           std::ranges::all_of(c.pending,
-                               [](const TokenRange& r) { return r.first >= 0 && r.count > 0; });
+           std::ranges::all_of(c.layout, range_fits) && pieces_fit(c);
   };
   return std::ranges::all_of(cursors.all, cursor_fits) &&
          std::ranges::all_of(cursors.active,

@@ -141,6 +141,7 @@ Line Report::LineOf(const StepRecord& record) {
                {"bytes_between_nodes", record.sent.between_nodes}};
   line.update(ModelFields(job_, tokens, record.result));
   if (!s.data.ramp.empty()) line["batch"] = record.batch;
+  if (record.padding) line["padding"] = *record.padding;
   if (record.watts)
     line.update({{"watts", *record.watts}, {"joules_per_token", *record.watts / tokens_per_s}});
   if (record.checked) line["checked"] = true;

@@ -22,7 +22,8 @@ struct StepRecord {
   StepResult result;
   double lr = 0;
   double seconds = 0;
-  double flops_share = 1;  // of Job::FlopsPerToken, which masked documents lower
+  double flops_share = 1;         // of Job::FlopsPerToken, which masked documents lower
+  std::optional<double> padding;  // the share of a batch of packed documents
   int64_t peak_bytes = 0;
   Traffic sent;  // by all ranks
   std::optional<double> watts;
