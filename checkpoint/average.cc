@@ -1,7 +1,6 @@
 #include "checkpoint/average.h"
 
 #include <absl/cleanup/cleanup.h>
-#include <sys/file.h>
 
 #include <algorithm>
 #include <cmath>
@@ -97,8 +96,7 @@ StatusOr<File> ClaimDraft(const std::string& draft) {
   fs::create_directories(draft, error);
   if (error) return Failure("cannot make ", draft, ": ", error.message());
   LS_ASSIGN(File lock, File::Open(draft + "/lock", File::kWrite));
-  if (flock(lock.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-    return BadInput("another command is writing ", draft);
+  if (lock.TryLock() == File::kHeldByAnother) return BadInput("another command is writing ", draft);
   for (const std::string& name : {ShardName(0), CatalogName(0), std::string(kIndexName)})
     fs::remove(fs::path(draft) / name, error);
   return lock;

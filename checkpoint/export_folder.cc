@@ -1,8 +1,5 @@
 #include "checkpoint/export_folder.h"
 
-#include <sys/file.h>
-
-#include <cerrno>
 #include <ranges>
 #include <regex>
 
@@ -64,7 +61,7 @@ Status ExportFolder::Claim(const ModelFiles& files) {
   if (fs::create_directories(path_, error)) made_.push_back(path_);
   if (error) return BadInput("cannot make ", path_.string(), ": ", error.message());
   LS_ASSIGN(lock_, File::Open(path_, File::kRead));
-  if (flock(lock_->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+  if (lock_->TryLock() == File::kHeldByAnother)
     return BadInput("another export is writing to ", path_.string());
   LS_TRY(ClearOrRefuse(files));
   LS_ASSIGN(config_, AtomicFile::Create(path_ / "config.json"));

@@ -1,6 +1,5 @@
 #include "train/run_folder.h"
 
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -53,11 +52,11 @@ Status RunFolder::Acquire() {
   auto file = File::Open(LockPath(dir_), File::kWrite);
   if (!file.ok()) return BadInput("run.dir: ", file.status().message());
 
-  const bool locked = flock(file->descriptor(), LOCK_EX | LOCK_NB) == 0;
-  const bool held = !locked && errno == EWOULDBLOCK;
+  const File::Lock lock = file->TryLock();
   const std::string record = Heartbeat(dir_);
-  const bool surely_free = record.empty() || (locked && record.starts_with(cpu::HostName() + ","));
-  if (held || (!surely_free && Changes(dir_, record))) {
+  const bool surely_free =
+      record.empty() || (lock == File::kTaken && record.starts_with(cpu::HostName() + ","));
+  if (lock == File::kHeldByAnother || (!surely_free && Changes(dir_, record))) {
     return BadInput("run.dir ", dir_, " is in use by another job (",
                     record.substr(0, record.find('\n')), "); stop that, or set another run.dir");
   }

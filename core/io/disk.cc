@@ -1,6 +1,7 @@
 #include "core/io/disk.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -61,6 +62,11 @@ Status File::WriteAt(int64_t offset, const void* from, int64_t bytes) const {
     if (count > 0) done += count;
   }
   return OkStatus();
+}
+
+File::Lock File::TryLock() const {
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return kTaken;
+  return errno == EWOULDBLOCK ? kHeldByAnother : kUnsupported;
 }
 
 void File::StartSync() const { sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }

@@ -27,6 +27,10 @@ class File {
   int descriptor() const { return descriptor_; }
   int64_t Size() const;
 
+  // Takes the file's lock until it is closed, without waiting. A file system may have no locks.
+  enum Lock { kTaken, kHeldByAnother, kUnsupported };
+  Lock TryLock() const;
+
   // A file that ends too soon is Damaged.
   Status ReadAt(int64_t offset, void* to, int64_t bytes) const;
   StatusOr<std::string> ReadAll() const;
