@@ -28,8 +28,8 @@ int64_t SentencePieceLength(const std::string& token) {
 StatusOr<std::vector<int32_t>> BytesOfTokens(const std::map<std::string, std::string>& files) {
   std::vector<int32_t> bytes;
   if (!files.contains("tokenizer.json")) return bytes;
-  LS_ASSIGN(const Vocabulary vocabulary, Vocabulary::Of(files));
-  LS_ASSIGN(const Json whole, ParseJsonObject(files.at("tokenizer.json"), "tokenizer.json"));
+  Json whole;
+  LS_ASSIGN(const Vocabulary vocabulary, Vocabulary::Of(files, &whole));
   std::string steps;
   for (const char* step : {"normalizer", "pre_tokenizer", "decoder"})
     steps += Dump(whole.value(step, Json()));

@@ -60,7 +60,8 @@ bool IsPlaceholder(const std::string& token) { return token.starts_with("<|reser
 
 }  // namespace
 
-StatusOr<Vocabulary> Vocabulary::Of(const std::map<std::string, std::string>& files) {
+StatusOr<Vocabulary> Vocabulary::Of(const std::map<std::string, std::string>& files,
+                                    Json* tokenizer) {
   Vocabulary vocabulary;
   const bool is_fast = files.contains("tokenizer.json");
   if (!is_fast && !files.contains("vocab.json")) {
@@ -74,12 +75,13 @@ StatusOr<Vocabulary> Vocabulary::Of(const std::map<std::string, std::string>& fi
         std::pair{"added_tokens.json", &AddByToken}}) {
     const auto file = files.find(name);
     if (file == files.end()) continue;
-    LS_ASSIGN(const Json json, ParseJsonObject(file->second, name));
+    LS_ASSIGN(Json json, ParseJsonObject(file->second, name));
     try {
       add(json, vocabulary.tokens_);
     } catch (const Json::exception& error) {
       return BadInput(name, " does not list its tokens as transformers does: ", error.what());
     }
+    if (tokenizer != nullptr && add == &AddTokenizer) *tokenizer = std::move(json);
   }
   return vocabulary;
 }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "core/json.h"
 #include "core/status.h"
 
 namespace lockstep {
@@ -13,7 +14,9 @@ namespace lockstep {
 class Vocabulary {
  public:
   // Reads the files, by name. Empty without a tokenizer.json, vocab.json or tokenizer.model.
-  static StatusOr<Vocabulary> Of(const std::map<std::string, std::string>& files);
+  // `tokenizer` gets the parsed tokenizer.json.
+  static StatusOr<Vocabulary> Of(const std::map<std::string, std::string>& files,
+                                 Json* tokenizer = nullptr);
 
   // One more than the largest id.
   int64_t size() const { return tokens_.empty() ? 0 : tokens_.rbegin()->first + 1; }
