@@ -146,7 +146,7 @@ StatusOr<Next> TrainWatched(const Start& start, Watchdog& watchdog) {
 }
 
 // The root alone reads the run's folder.
-StatusOr<Start> StartWithInherited(Settings asked, const World& world) {
+StatusOr<Start> StartWithInherited(Settings asked, const World& world, bool is_relaunch) {
   asked.optimizer.earlier_groups = EarlierGroups(asked, world);
   if (DependsOnOutset(asked)) {
     const Outset found = world.is_root() ? OutsetOf(asked) : Outset();
@@ -158,7 +158,7 @@ StatusOr<Start> StartWithInherited(Settings asked, const World& world) {
                      '\n', absl::SkipEmpty());
   LS_ASSIGN(const Settings settings, WithOverrides(asked, words));
   StatusOr<Start> start = StartJob(settings, world, /*connects=*/true);
-  if (start.ok()) LS_TRY(CheckLaterPhases(settings, *start));
+  if (start.ok() && !is_relaunch) LS_TRY(CheckLaterPhases(settings, *start));
   const std::string message(start.status().message());
   if (settings.data.global_batch == asked.data.global_batch ||
       message.find("data.global_batch") == std::string::npos)
@@ -166,11 +166,11 @@ StatusOr<Start> StartWithInherited(Settings asked, const World& world) {
   return BadInput(message, "; that batch is the run's own, unless you set data.global_batch");
 }
 
-StatusOr<Next> TrainOnePhase(const Settings& settings, const World& launched) {
+StatusOr<Next> TrainOnePhase(const Settings& settings, const World& launched, bool is_relaunch) {
   std::optional<Deadline> deadline(std::in_place, settings.run.timeout_s,
                                    "all ranks to open their devices");
   const Pin source = launched.is_root() ? PinSource(settings) : Pin();
-  LS_ASSIGN(const Start start, StartWithInherited(settings, launched));
+  LS_ASSIGN(const Start start, StartWithInherited(settings, launched, is_relaunch));
   const std::string dir = ExpandHome(settings.run.dir);
   Watchdog watchdog(start.cluster.world, settings.run.timeout_s, [&](const Diagnosis& diagnosis) {
     // Both sides of a cut link may report.
@@ -186,8 +186,8 @@ StatusOr<Next> TrainOnePhase(const Settings& settings, const World& launched) {
 
 // Each phase resumes from a checkpoint of the one before, so it is exactly a resume by hand.
 Status Train(const Settings& settings, const World& launched) {
-  for (;;) {
-    LS_ASSIGN(const Next next, TrainOnePhase(settings, launched));
+  for (bool is_relaunch = false;; is_relaunch = true) {
+    LS_ASSIGN(const Next next, TrainOnePhase(settings, launched, is_relaunch));
     if (next == Next::kEnd) return OkStatus();
   }
 }
