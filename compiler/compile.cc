@@ -41,7 +41,7 @@ class Compiler {
                  .collectives = s_.parallel.collectives,
                  .offload_dir = s_.memory.offload_dir,
                  .cuda_graphs = s_.run.cuda_graphs},
-        policies_(ResolvePolicies(s_, job.dtype(), job.model.graph->tensors)),
+        policies_(PoliciesOf(job)),
         graph_(Place(job, policies_, program_.groups)),
         pipeline_(job.stages, job.BlocksByChunk(), job.layer_costs, job.mesh.StageOf(rank)),
         reducer_(NewPlainSum(s_.parallel, program_)) {}

@@ -16,7 +16,7 @@ namespace lockstep {
 Routine KernelsOfASequence(const Job& job) {
   const int64_t length = job.settings.data.seq_len;
   Graph graph = job.model.graph->Resized(DType::kF32, 1, length);
-  Freeze(ResolvePolicies(job.settings, graph.dtype, graph.tensors), graph);
+  Freeze(PoliciesOf(job), graph);
   return Differentiate(graph, {.loss_chunk = length}).instructions;
 }
 
@@ -34,8 +34,7 @@ std::vector<double> LayerCosts(const Job& job) {
   const Groups groups = job.mesh.GroupsOf(0);
   Job likely = job;  // a plan has yet to decide, but seldom does otherwise
   likely.overlap.passes |= MayOverlapPasses(job.settings.parallel, job.micro_batches());
-  const Graph graph =
-      Place(likely, ResolvePolicies(job.settings, job.dtype(), job.model.graph->tensors), groups);
+  const Graph graph = Place(likely, PoliciesOf(job), groups);
   Tape tape =
       Differentiate(graph, {.loss_chunk = job.settings.memory.loss_chunk, .groups = groups});
   CastOperands(job.settings.run.fp8_scaling, tape);

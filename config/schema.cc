@@ -170,8 +170,8 @@ std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
       {"data.shuffle", &s.shuffle, "Draws each epoch's samples in a new order."},
       {"data.pack", Choice(&s.pack, {"stream", "documents"}),
        "`stream` cuts the tokens into sequences wherever they fall. `documents` fills each "
-       "sequence "
-       "with whole documents, by best fit, and cuts only those that are longer than a sequence."},
+       "sequence with whole documents, by best fit, and cuts only those that are longer than a "
+       "sequence."},
       {"data.mask_documents", &s.mask_documents,
        "Attention does not cross between the documents of a packed sequence, and positions restart "
        "with each."},
@@ -248,8 +248,8 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
        "How `wsd` decays. `sqrt` is 1 - sqrt(x), where x is the share of the decay that is done."},
       {"optimizer.groups", &s.groups,
        "Parameter groups: a list of tables with `match`, a glob on Hugging Face's tensor names, "
-       "and "
-       "any of `lr_scale`, `weight_decay` and `frozen`. A tensor is in the first that matches."},
+       "and any of `lr_scale`, `weight_decay` and `frozen`. A tensor is in the first that "
+       "matches."},
   };
 }
 

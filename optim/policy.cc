@@ -23,12 +23,14 @@ const std::vector<Slot>& Policy::slots() const {
   return trained() ? optimizer->slots() : none;
 }
 
-std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype,
+std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype, const Target& target,
                                     const std::vector<LogicalTensor>& tensors) {
   const OptimizerSettings& o = settings.optimizer;
   const std::shared_ptr<const Optimizer> chosen = Optimizers().at(o.name)(o, dtype);
   const std::shared_ptr<const Optimizer> adamw = Optimizers().at("adamw")(o, dtype);
   const bool fp8 = settings.run.precision == Precision::kFp8;
+  // Other cards have no GEMM in blocks, and are faster with experts in bf16 than by emulation.
+  const bool takes_blocks = !target.cuda() || target.hopper_kernels;
   std::vector<Policy> policies;
   for (const LogicalTensor& tensor : tensors) {
     const ParameterGroup& group = GroupOf(tensor, o.groups);
@@ -37,7 +39,7 @@ std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype,
     if (tensor.use == LogicalTensor::kRoutingBias) continue;
     if (!policy.frozen) policy.optimizer = chosen->Takes(tensor) ? chosen : adamw;
     policy.step = StepOptionsOf(tensor, group, o);
-    const bool expert = tensor.use == LogicalTensor::kExpert;
+    const bool expert = tensor.use == LogicalTensor::kExpert && takes_blocks;
     policy.format = fp8 && (expert || tensor.use == LogicalTensor::kHidden) ? DType::kE4M3 : dtype;
     policy.in_blocks =
         IsFp8(policy.format) && (expert || settings.run.fp8_scaling == Fp8Scaling::kBlock);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "config/settings.h"
+#include "core/device/target.h"
 #include "graph/graph.h"
 #include "optim/optimizer.h"
 
@@ -23,7 +24,7 @@ struct Policy {
 };
 
 // By logical tensor, from each one's use and group. `dtype` is that of the activations.
-std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype,
+std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype, const Target& target,
                                     const std::vector<LogicalTensor>& tensors);
 
 }  // namespace lockstep

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "optim/policy.h"
+#include "compiler/place.h"
 
 namespace lockstep {
 namespace {
@@ -19,7 +19,7 @@ double TimesIn(const RunSettings& run, int64_t every) {
 
 void CountState(const Job& job, Budget& budget) {
   const std::vector<LogicalTensor>& tensors = job.model.graph->tensors;
-  const std::vector<Policy> policies = ResolvePolicies(job.settings, job.dtype(), tensors);
+  const std::vector<Policy> policies = PoliciesOf(job);
   int64_t of_experts = 0;
   for (size_t i = 0; i < tensors.size(); ++i) {
     budget.parameters += tensors[i].size();

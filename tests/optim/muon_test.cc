@@ -144,7 +144,7 @@ TEST(MuonsWork, IsFoundWithoutLayingOutEveryRank) {
   const auto questions = [](const std::string& words, int ranks) {
     const Job job = Must(SmallJob(
         Cat("optimizer.name=muon parallel.zero=3 data.global_batch=", ranks, " ", words), ranks));
-    const auto policies = ResolvePolicies(job.settings, job.dtype(), job.model.graph->tensors);
+    const auto policies = PoliciesOf(job);
     Program program;
     const auto lay_out = [&](int rank) {
       const Groups groups = job.mesh.GroupsOf(rank);

@@ -94,9 +94,7 @@ TEST(Reach, UlyssesServesAnyOpOnHeads) {
 
 TEST(Verifier, FindsAGraphThatBreaksItsOpsRules) {
   const Job job = Must(SmallJob("parallel.tensor=2", 2));
-  const Graph placed =
-      Place(job, ResolvePolicies(job.settings, job.dtype(), job.model.graph->tensors),
-            job.mesh.GroupsOf(0));
+  const Graph placed = Place(job, PoliciesOf(job), job.mesh.GroupsOf(0));
   const auto verdict = [&](const std::function<void(Graph&, Node&)>& spoil) {
     Graph graph = placed;
     spoil(graph, *std::ranges::find(graph.nodes, "model.norm", &Node::name));

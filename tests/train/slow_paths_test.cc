@@ -14,7 +14,8 @@ TEST(SlowPaths, AreNamedOnceEachWithTheirReason) {
   using testing::HasSubstr;
   const auto lines = [](const std::string& words,
                         const Target& target = Target(DeviceKind::kCuda)) {
-    const Job job = Must(SmallJob("model.head_dim=8 " + words, 1, target.device));
+    Job job = Must(SmallJob("model.head_dim=8 " + words, 1, target.device));
+    job.hardware.target = target;
     return SlowPaths(Compile(job, 0).program, target);
   };
   const std::string moe = "model.from=mixtral-8x7b run.precision=bf16 model.expert_ffn=";
@@ -26,6 +27,8 @@ TEST(SlowPaths, AreNamedOnceEachWithTheirReason) {
   EXPECT_THAT(lines(moe + "16"), ElementsAre());
   EXPECT_THAT(lines(moe + "12"), ElementsAre(HasSubstr("multiples of 8")));
   EXPECT_THAT(lines(moe + "16", Target::Gpu(80, true)), ElementsAre());
+  EXPECT_THAT(lines(moe + "16 run.precision=fp8 data.micro_batch=2", Target::Gpu(89, true)),
+              ElementsAre());
   EXPECT_THAT(lines("run.precision=fp8 run.fp8_scaling=block", Target::Gpu(89, true)),
               ElementsAre(HasSubstr("Hopper")));
 }
