@@ -99,6 +99,8 @@ TEST_P(RanksFreezing, OfAWholeStageMovesOnlyTheBiasThatIsLeftOut) {
       " parallel.pipeline=2 parallel.layers=2,1 parallel.expert=2 parallel.zero=3 "
       "memory.recompute=full";
   ExpectAsOneRankLater(model, 4, layout);
+  EXPECT_EQ(Train(1, model).result.metrics,
+            Train(1, model + " optimizer.groups=[]").result.metrics);
   const Outcome got = Train(4, model + layout, nullptr, 2);
   for (const auto& [name, weights] : got.weights) {
     const bool moves = name.find("layers.2.") != std::string::npos || name == "model.norm.weight" ||
