@@ -38,7 +38,7 @@ Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& g
   }
   Freeze(policies, graph);
   if (s.log.rms_every > 0) {
-    const std::vector<Probe> probes = ProbesOf(*job.model.graph);
+    const std::vector<ProbedOutput> probes = ProbesOf(*job.model.graph);
     graph.metrics.push_back({.name = kActivationSquaresMetric, .size = std::ssize(probes)});
     if (probed) AttachProbes(probes, graph);
   }

@@ -90,7 +90,7 @@ int Blend::PartAt(int64_t index) const {
 
 StatusOr<std::vector<Pick>> Blend::Take(Cursors& cursors, int64_t count) const {
   OpenFiles open;
-  return Take(cursors, count, [&](const Turn& turn) { return Visit(turn, open); });
+  return Take(cursors, count, [&](const WindowTurn& turn) { return Visit(turn, open); });
 }
 
 StatusOr<std::vector<Pick>> Blend::Take(Cursors& cursors, int64_t count,
@@ -143,7 +143,7 @@ TokenRanges Blend::RangesOf(const Pick& pick) const {
   return {{WindowAt(part, pick.turn, part.windows) * seq_len_, seq_len_}};
 }
 
-StatusOr<TokenRanges> Blend::Visit(const Turn& turn, OpenFiles& open) const {
+StatusOr<TokenRanges> Blend::Visit(const WindowTurn& turn, OpenFiles& open) const {
   const Part& part = parts_[turn.part];
   const Route& route = part.route;
   const bool routed = turn.count < route.turns();
@@ -166,12 +166,12 @@ bool Blend::Scans() const {
       parts_, [](const Part& part) { return part.corpus.packs() || part.route.follows_packing(); });
 }
 
-std::vector<Turn> Blend::LikelyScans(const Cursors& cursors, int64_t sequences) const {
+std::vector<WindowTurn> Blend::LikelyScans(const Cursors& cursors, int64_t sequences) const {
   constexpr int64_t kSpare = 16;        // windows
   constexpr double kLeastYield = 0.01;  // of a window's tokens, which bounds the list
   std::map<int, int64_t> counts;        // of sequences, by part
   for (int64_t i = 0; i < sequences; ++i) ++counts[PartAt(cursors.sequences + i)];
-  std::vector<Turn> turns;
+  std::vector<WindowTurn> turns;
   for (const auto& [p, count] : counts) {
     const Route& route = parts_[p].route;
     const Cursor& c = cursors.all[cursors.active[p]];

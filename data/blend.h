@@ -27,8 +27,8 @@ struct Pick {
 };
 
 // A visit of a part's cursor to a window.
-struct Turn {
-  auto operator<=>(const Turn&) const = default;
+struct WindowTurn {
+  auto operator<=>(const WindowTurn&) const = default;
 
   int64_t part = 0;
   int64_t epoch = 0;  // the cursor's
@@ -51,7 +51,7 @@ class Blend {
   };
 
   // Gives what Visit would, maybe from an earlier scan.
-  using Visitor = std::function<StatusOr<TokenRanges>(const Turn&)>;
+  using Visitor = std::function<StatusOr<TokenRanges>(const WindowTurn&)>;
 
   static StatusOr<Blend> Open(const std::vector<Source>& sources, const CorpusOptions& corpus,
                               const BlendOptions& options);
@@ -70,11 +70,11 @@ class Blend {
   TokenRanges RangesOf(const Pick& pick) const;
 
   // The unread tokens of a turn's window: in pieces, if the part packs documents.
-  StatusOr<TokenRanges> Visit(const Turn& turn, OpenFiles& open) const;
+  StatusOr<TokenRanges> Visit(const WindowTurn& turn, OpenFiles& open) const;
   // Whether any visit has to read files.
   bool Scans() const;
   // The visits that will read files for the next sequences, and some more.
-  std::vector<Turn> LikelyScans(const Cursors& cursors, int64_t sequences) const;
+  std::vector<WindowTurn> LikelyScans(const Cursors& cursors, int64_t sequences) const;
   // The share of a part's sequences that is not padding, as a sample of its windows shows it.
   StatusOr<double> EstimateFill(int part) const;
 

@@ -36,7 +36,7 @@ struct Loader::Reader {
   }
 
   // What a changed file shows must not reach the cursors.
-  StatusOr<TokenRanges> Scan(const Turn& turn) {
+  StatusOr<TokenRanges> Scan(const WindowTurn& turn) {
     LS_ASSIGN(TokenRanges ranges, blend.Visit(turn, files));
     const Blend::Part& part = blend.parts()[turn.part];
     if (!part.corpus.packs() && !part.route.follows_packing()) return ranges;
@@ -53,7 +53,7 @@ struct Loader::Reader {
 
   StatusOr<std::vector<Pick>> Take(Cursors& cursors, int64_t sequences) {
     scans.Forget(cursors);
-    return blend.Take(cursors, sequences, [&](const Turn& turn) {
+    return blend.Take(cursors, sequences, [&](const WindowTurn& turn) {
       const TokenRanges* found = scans.Find(turn);
       return found == nullptr ? Scan(turn) : *found;
     });

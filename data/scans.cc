@@ -14,7 +14,7 @@ void SharedScans::Join(const World& world) {
 void SharedScans::ScanAhead(const Blend& blend, const Cursors& cursors, int64_t sequences,
                             const Blend::Visitor& scan) {
   if (rank_ < 0) return;
-  for (const Turn& turn : blend.LikelyScans(cursors, sequences)) {
+  for (const WindowTurn& turn : blend.LikelyScans(cursors, sequences)) {
     // Sources start at different ranks, since all count their turns from 0.
     const int64_t start = turn.part * ranks_ / std::ssize(blend.parts());
     if ((start + turn.count) % ranks_ != rank_ || found_.contains(turn)) continue;
@@ -28,12 +28,12 @@ void SharedScans::ScanAhead(const Blend& blend, const Cursors& cursors, int64_t 
 void SharedScans::Exchange(const World& world) {
   const std::string all = world.Broadcast(world.Concatenate(std::exchange(unsent_, {})));
   for (std::string_view left = all; !left.empty();) {
-    const auto turn = UnpackValue<Turn>(left);
+    const auto turn = UnpackValue<WindowTurn>(left);
     found_[turn] = RowsOfBytes<TokenRange>(UnpackValue<std::string>(left));
   }
 }
 
-const TokenRanges* SharedScans::Find(const Turn& turn) const {
+const TokenRanges* SharedScans::Find(const WindowTurn& turn) const {
   const auto found = found_.find(turn);
   return found == found_.end() ? nullptr : &found->second;
 }

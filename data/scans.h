@@ -21,14 +21,14 @@ class SharedScans {
   void Exchange(const World& world);
 
   // What a scan has found, or null.
-  const TokenRanges* Find(const Turn& turn) const;
+  const TokenRanges* Find(const WindowTurn& turn) const;
   // Drops the windows that the cursors have passed.
   void Forget(const Cursors& cursors);
 
  private:
   int rank_ = -1;
   int ranks_ = 1;
-  std::map<Turn, TokenRanges> found_;
+  std::map<WindowTurn, TokenRanges> found_;
   std::string unsent_;
 };
 

@@ -38,7 +38,10 @@ endfunction()
 
 # Suites named Ranks* need several ranks, and share a launch.
 lockstep_test(unit lockstep_tests --gtest_filter=-Ranks*:*Cuda*)
-lockstep_test(ranks ${mpirun} 8 $<TARGET_FILE:lockstep_tests> --gtest_filter=Ranks*-*Cuda*:RanksReference*)
+set(long_cases Ranks*.MessagesPast*:RanksMuon.*:RanksPlan.Has*:RanksFp8.BlocksAdd*)
+lockstep_test(ranks ${mpirun} 8 $<TARGET_FILE:lockstep_tests>
+  --gtest_filter=Ranks*-*Cuda*:RanksReference*:${long_cases})
+lockstep_test(ranks-long ${mpirun} 8 $<TARGET_FILE:lockstep_tests> --gtest_filter=${long_cases}-*Cuda*)
 set(core_cases RanksReference.Precisions*:RanksReference.EachAxis*:RanksReference.Experts/*)
 lockstep_test(reference ${mpirun} 16 $<TARGET_FILE:lockstep_tests> --gtest_filter=${core_cases}-*Cuda*)
 lockstep_test(reference-wide ${mpirun} 16 $<TARGET_FILE:lockstep_tests>
@@ -53,9 +56,9 @@ endforeach()
 lockstep_test(gpu ${PROJECT_SOURCE_DIR}/tests/gpu.sh $<TARGET_FILE:lockstep_tests>)
 set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)
 # tests/slow.sh runs these, and tests/run.sh the others.
-set_tests_properties(reference-wide command-checkpoint-sequences command-launch-cluster
+set_tests_properties(ranks-long reference-wide command-checkpoint-sequences command-launch-cluster
   command-launch-hosts command-launch-slurm command-launch-supervise command-study-sweep PROPERTIES LABELS slow)
 # The longest start first.
-set_tests_properties(gpu ranks reference reference-wide command-launch-slurm PROPERTIES COST 2000)
+set_tests_properties(gpu ranks ranks-long reference reference-wide command-launch-slurm PROPERTIES COST 2000)
 set_tests_properties(unit command-checkpoint-resume command-data-data command-launch-supervise
   command-study-sweep command-train-guards PROPERTIES COST 1000)

@@ -50,8 +50,8 @@ std::string ModuleOf(const Graph& graph, const Node& node, size_t output) {
 
 }  // namespace
 
-std::vector<Probe> ProbesOf(const Graph& model) {
-  std::vector<Probe> probes;
+std::vector<ProbedOutput> ProbesOf(const Graph& model) {
+  std::vector<ProbedOutput> probes;
   std::map<std::string, size_t> indices;
   for (auto node = model.nodes.begin(); node + 1 != model.nodes.end(); ++node) {
     const bool ends_block = node->layer > 0 && node[1].layer != node->layer;
@@ -60,7 +60,8 @@ std::vector<Probe> ProbesOf(const Graph& model) {
       if (name.empty() && ends_block) name = node->name;
       if (name.empty()) continue;
       const auto [entry, is_new] = indices.try_emplace(name, probes.size());
-      Probe& probe = is_new ? probes.emplace_back(Probe{name}) : probes[entry->second];
+      ProbedOutput& probe =
+          is_new ? probes.emplace_back(ProbedOutput{name}) : probes[entry->second];
       probe.values.push_back(node->outputs[i]);
       probe.width += model.values[node->outputs[i]].axis.size();
     }
@@ -68,7 +69,7 @@ std::vector<Probe> ProbesOf(const Graph& model) {
   return probes;
 }
 
-void AttachProbes(const std::vector<Probe>& probes, Graph& graph) {
+void AttachProbes(const std::vector<ProbedOutput>& probes, Graph& graph) {
   std::map<int, std::shared_ptr<const Op>> ops;  // by value
   for (int64_t i = 0; i < std::ssize(probes); ++i) {
     for (const int value : probes[i].values) ops[value] = std::make_shared<ProbeOp>(i);

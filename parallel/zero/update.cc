@@ -22,7 +22,7 @@ void ShareWeights(const FlatBucket& bucket, const Groups& groups, Routine& routi
 }
 
 // Extends `run` over `next`, if the two lie end to end and one kernel can update both.
-bool Extend(ShardRect& run, const ShardRect& next, const State& state) {
+bool Extend(ShardRect& run, const ShardRect& next, const State& state, const Buffers& buffers) {
   const Policy& policy = state.policies[run.tensor];
   if (policy != state.policies[next.tensor] || !policy.optimizer->spans_tensors() ||
       run.matrix_rows != next.matrix_rows ||
@@ -33,8 +33,8 @@ bool Extend(ShardRect& run, const ShardRect& next, const State& state) {
                     run.state.masters.StackedOn(next.state.masters), run.state.slots};
   for (size_t i = 0; i < both.slots.size(); ++i)
     both.slots[i] = both.slots[i].StackedOn(next.state.slots[i]);
-  if (!both.masters || both.masters.rows > kElementsOfARun ||
-      std::ranges::count(both.slots, Tensor{}) > 0)
+  if (!both.masters || std::ranges::count(both.slots, Tensor{}) > 0 ||
+      state.buckets[run.bucket].RunsOf(both, buffers).size() > 1)
     return false;
   run.state = both;
   return true;
@@ -46,7 +46,7 @@ void StepRects(const State& state, const Mesh& mesh, const StageRects& stage, ui
   std::vector<ShardRect> runs;
   for (const ShardRect& rect : state.rects) {
     if (!rect.state.gradients || state.buckets[rect.bucket].policy) continue;
-    if (runs.empty() || !Extend(runs.back(), rect, state)) runs.push_back(rect);
+    if (runs.empty() || !Extend(runs.back(), rect, state, program.buffers)) runs.push_back(rect);
   }
   Routine applications;
   for (const ShardRect& rect : runs) {

@@ -43,7 +43,7 @@ RmsMeter::RmsMeter(Trainer& trainer, const Batch& batch, const World& world)
   const std::vector<double> squares = trainer.ActivationSquares(batch);
   trainer.executor().TakeTraffic();  // or the step would count it
   const int64_t tokens = std::ssize(batch.ids) * trainer.job().mesh.data;
-  for (size_t i = 0; const Probe& probe : ProbesOf(*trainer.job().model.graph)) {
+  for (size_t i = 0; const ProbedOutput& probe : ProbesOf(*trainer.job().model.graph)) {
     activations_.emplace_back(probe.name,
                               std::sqrt(squares[i++] / static_cast<double>(tokens * probe.width)));
   }
