@@ -9,7 +9,7 @@ find_path(CUTLASS_INCLUDE_DIR cutlass/gemm/group_array_problem_shape.hpp
 set_property(SOURCE core/device/cuda/device.cc kernels/cuda/attention.cu kernels/cuda/hopper_gemms.cc
   PROPERTY COMPILE_DEFINITIONS LOCKSTEP_WITH_CUTLASS=$<BOOL:${CUTLASS_INCLUDE_DIR}>)
 if(NOT CUTLASS_INCLUDE_DIR)
-  message(WARNING "Hopper will be slower, and its experts much slower: CUTLASS was not found (run launch/setup.sh, or set CUTLASS_ROOT)")
+  message(WARNING "Hopper will be slower, and its experts will not be in FP8: CUTLASS was not found (run launch/setup.sh, or set CUTLASS_ROOT)")
   return()
 endif()
 
