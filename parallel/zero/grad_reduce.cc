@@ -1,6 +1,7 @@
 #include "parallel/zero/grad_reduce.h"
 
 #include <array>
+#include <functional>
 #include <map>
 #include <utility>
 
@@ -67,10 +68,13 @@ class Backlog {
 
 void ReduceGradients(GradientReducer& reducer, const State& state, bool reshard,
                      const std::optional<Pace>& pace, Program& program, Routine& routine) {
+  std::vector<std::reference_wrapper<const FlatBucket>> trained(state.buckets.begin(),
+                                                                state.buckets.end());
+  std::erase_if(trained, [](const FlatBucket& bucket) { return bucket.frozen; });
   // Only the first tensor rank adds a row-parallel linear's bias, so the ranks' last uses of the
   // vectors may differ. A last use that they share keeps their collectives in one order.
-  for (const FlatBucket& bucket : state.buckets) {
-    if (bucket.vectors && !bucket.frozen && program.groups[Group::kTensor].size > 1)
+  for (const FlatBucket& bucket : trained) {
+    if (bucket.vectors && program.groups[Group::kTensor].size > 1)
       routine.push_back(Instruction::Of(kernels::Release{bucket.whole.gradients}));
   }
   std::multimap<int, Instruction> openings;              // by the position that they precede
@@ -92,9 +96,7 @@ void ReduceGradients(GradientReducer& reducer, const State& state, bool reshard,
 
   Routine edited;
   edited.reserve(routine.size() * 9 / 8);
-  for (const FlatBucket& bucket : state.buckets) {
-    if (!bucket.frozen) reducer.BeginStep(bucket, edited);
-  }
+  for (const FlatBucket& bucket : trained) reducer.BeginStep(bucket, edited);
   // A chain goes on by a stretch for each layer, so that its collectives have that long.
   std::vector<Chain> open;
   Occasion advanced;
@@ -121,9 +123,7 @@ void ReduceGradients(GradientReducer& reducer, const State& state, bool reshard,
   }
   while (!open.empty()) advance();
   for (Backlog& backlog : backlogs) backlog.Flush(edited);
-  for (const FlatBucket& bucket : state.buckets) {
-    if (!bucket.frozen) reducer.EndStep(bucket, edited);
-  }
+  for (const FlatBucket& bucket : trained) reducer.EndStep(bucket, edited);
   routine = std::move(edited);
 }
 

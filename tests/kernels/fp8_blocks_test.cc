@@ -22,6 +22,16 @@ double AmaxOf(const Elements& x, int64_t top, int64_t bottom, int64_t left, int6
 
 // Groups of rows, as the tests know them.
 struct Runs {
+  static Runs From(const RowGroups& groups, const Array& starts) {
+    Runs runs;
+    for (int64_t g = 0; g <= groups.count; ++g) {
+      runs.begins.push_back(
+          groups.starts ? std::clamp<int64_t>(std::lround(starts(g)) - groups.first, 0, groups.rows)
+                        : g * groups.rows / groups.count);
+    }
+    return runs;
+  }
+
   int64_t count() const { return std::ssize(begins) - 1; }
   int64_t Of(int64_t row) const {
     return std::ranges::upper_bound(begins, row) - begins.begin() - 1;
@@ -155,13 +165,8 @@ TEST_P(Fp8Blocks, AllThreeGemmsMatchAnOracleThatRoundsAlike) {
         dense ? (wide() ? 512 : Between(1, 600)) : total - first + Between(-20, 20);
     const RowGroups groups =
         dense ? RowGroups::Equal(rows, 1) : RowGroups::Sorted(starts, first, rows);
-    Runs runs;
-    Runs matrices;
-    for (int64_t g = 0; g <= count; ++g) {
-      runs.begins.push_back(dense ? g * rows
-                                  : std::clamp<int64_t>(std::lround(starts(g)) - first, 0, rows));
-      matrices.begins.push_back(g * out);
-    }
+    const Runs runs = Runs::From(groups, starts);
+    const Runs matrices = Runs::From(RowGroups::Equal(count * out, count), starts);
 
     const Array x = coarse ? Coarse(rows, in) : Uneven(DType::kBf16, rows, in);
     const Array dy = coarse ? Coarse(rows, out) : Uneven(DType::kBf16, rows, out);

@@ -43,14 +43,16 @@ TEST_P(ParameterGroups, GivePartsOfFusedWeightsTheirOwnRateAndDecay) {
         const auto unmoved = weights_after("", 0);
         const auto usual = weights_after("", 0.01);
         const auto faster = weights_after("optimizer.weight_decay=3", 0.04);
-        for (const auto& [name, got] : weights_after(groups, 0.01)) {
+        for (const auto& entry : weights_after(groups, 0.01)) {
+          const std::string& name = entry.first;
           const auto has = [&name](const char* part) {
             return name.find(part) != std::string::npos;
           };
           const auto& expected = has("0.self_attn.k_proj") || has("experts.1.w1") ? faster
                                  : has("experts.1") || has("experts.2")           ? unmoved
                                                                                   : usual;
-          EXPECT_THAT(got, testing::Pointwise(testing::FloatNear(1e-6), expected.at(name))) << name;
+          EXPECT_THAT(entry.second, testing::Pointwise(testing::FloatNear(1e-6), expected.at(name)))
+              << name;
         }
       });
     }
