@@ -6,7 +6,7 @@
     compare.py cpu-small:fp32 --set memory.loss_chunk=256
 
 Each figure is the median of 8 steps after 3, and then the median of the rounds. In a workload's first round,
-the caches of compiled kernels are empty. The peer needs torch.
+the caches of compiled kernels are empty. The peer needs torch, and for qwen3.5-slice fla-core.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from program import HERE, PROGRAM, metrics_with, output_of
 
 GPU_WORKLOADS = ["gpt2-124m", "llama-1b", "llama-8b-slice", "llama-1b:fp8", "llama-8b-slice:fp8", "moe-slice"]
 GPU_WORKLOADS += ["long-slice", "mixtral-slice", "head96-slice"]
-GPU_WORKLOADS += ["deepseek-v3-slice", "gpt-oss-slice", "gemma3-slice"]
+GPU_WORKLOADS += ["deepseek-v3-slice", "gpt-oss-slice", "gemma3-slice", "qwen3.5-slice"]
 CPU_WORKLOADS = ["cpu-small:fp32", "cpu-small:bf16"]
 WARM_UP = 3
 CACHES = ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"]

@@ -3,6 +3,7 @@
 
     zcat /usr/share/dictd/gcide.dict.dz > gcide.txt
     curves.py gcide.txt curves.svg
+    curves.py gcide.txt hybrid.svg --hybrid    a small Qwen3.5 in its place
 
 Prints the validation losses, and draws them. One such run is noisy, so lockstep repeats its two from further initial
 weights, and the mean gap between its precisions is printed too. The text may also be a .bin of GPT-2's ids. It needs a
@@ -21,9 +22,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from program import PROGRAM, metrics_with
-from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
 STEPS, WARM_UP, EVERY, BATCH, LENGTH, VALID_BATCHES, LR = 300, 30, 20, 32, 1024, 4, 6e-4
+GPT2 = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
+HYBRID = {"vocab_size": 50257, "tie_word_embeddings": True, "num_hidden_layers": 4, "hidden_size": 512}
+HYBRID |= {"intermediate_size": 1536, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 128}
+HYBRID |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
 Curve = dict[int, float]  # by step
 
 
@@ -50,7 +55,7 @@ def learning_rate(step: int) -> float:
     return LR * (0.55 + 0.45 * math.cos(math.pi * (step - WARM_UP) / (STEPS - WARM_UP)))
 
 
-def train_pytorch(model: GPT2LMHeadModel, train: np.ndarray, valid: np.ndarray) -> Curve:
+def train_pytorch(model: PreTrainedModel, train: np.ndarray, valid: np.ndarray) -> Curve:
     def loss(ids: np.ndarray, batch: int) -> torch.Tensor:
         run = torch.from_numpy(ids[batch * BATCH * LENGTH : (batch + 1) * BATCH * LENGTH + 1].astype(np.int64)).cuda()
         with torch.autocast("cuda", torch.bfloat16):
@@ -110,15 +115,16 @@ def draw(curves: dict[str, Curve]) -> str:
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
 
 
-def initial_model(seed: int) -> GPT2LMHeadModel:
+def initial_model(seed: int, hybrid: bool) -> PreTrainedModel:
     torch.manual_seed(seed)
-    return GPT2LMHeadModel(GPT2Config(resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0))
+    kind, fields = ("qwen3_5_text", HYBRID) if hybrid else ("gpt2", GPT2)
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **fields))
 
 
-def train_in_both_precisions(seed: int, train: np.ndarray, valid: np.ndarray) -> tuple[Curve, Curve]:
+def train_in_both_precisions(seed: int, hybrid: bool, train: np.ndarray, valid: np.ndarray) -> tuple[Curve, Curve]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        initial_model(seed).save_pretrained(folder / "model")
+        initial_model(seed, hybrid).save_pretrained(folder / "model")
         train.tofile(folder / "train.bin")
         valid.tofile(folder / "valid.bin")
         bf16, fp8 = train_lockstep(folder, "bf16"), train_lockstep(folder, "fp8")
@@ -131,13 +137,14 @@ def main() -> None:
     parser.add_argument("text", type=Path)
     parser.add_argument("picture", type=Path)
     parser.add_argument("--seeds", type=int, default=5, choices=range(2, 100), metavar="N", help="5 by default")
+    parser.add_argument("--hybrid", action="store_true", help="three blocks of Gated DeltaNet and one of attention")
     args = parser.parse_args()
     train, valid = split(read_ids(args.text))
-    pairs = [train_in_both_precisions(seed, train, valid) for seed in range(args.seeds)]
+    pairs = [train_in_both_precisions(seed, args.hybrid, train, valid) for seed in range(args.seeds)]
     gaps = [fp8[STEPS] / bf16[STEPS] - 1 for bf16, fp8 in pairs]
     error = statistics.stdev(gaps) / math.sqrt(len(gaps))
     print(f"FP8 against bf16: {statistics.mean(gaps):+.2%}, with a standard error of {error:.2%}", flush=True)
-    peer = train_pytorch(initial_model(0), train, valid)
+    peer = train_pytorch(initial_model(0, args.hybrid), train, valid)
     curves = {"PyTorch, bf16": peer, "Lockstep, bf16": pairs[0][0], "Lockstep, FP8": pairs[0][1]}
     for name, curve in curves.items():
         print(f"{name:15}", *(f"{loss:.4f}" for loss in curve.values()))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from peer_attention import Attention
-from peer_workloads import Latents, Workload
+from peer_workloads import DeltaHeads, Latents, Workload
 from torch import Tensor, nn
 
 
@@ -97,6 +97,67 @@ class LatentAttention(nn.Module):
         q = torch.cat((q, rotate(q_rotary, cos, sin)), -1)
         k = torch.cat((k, rotate(rotary.unsqueeze(2), cos, sin).expand(-1, -1, w.heads, -1)), -1)
         return self.out(self.attend(q, k, v))
+
+
+class GatedAttention(nn.Module):
+    """Qwen3.5's: QK norm, rotary positions on a quarter of each head, and a sigmoid gate on the output."""
+
+    def __init__(self, w: Workload) -> None:
+        super().__init__()
+        self.w = w
+        self.qkv = Linear(w.hidden, 2 * (w.heads + w.kv_heads) * w.head_dim, bias=False)
+        self.q_norm, self.k_norm = norm(w, w.head_dim), norm(w, w.head_dim)
+        self.attend = Attention(w, 0)
+        self.out = Linear(w.heads * w.head_dim, w.hidden, bias=False)
+
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        def turned(heads: Tensor) -> Tensor:
+            return torch.cat((rotate(heads[..., : w.head_dim // 4], cos, sin), heads[..., w.head_dim // 4 :]), -1)
+
+        w = self.w
+        q, gate, k, v = self.qkv(x).unflatten(-1, (-1, w.head_dim)).split((w.heads, w.heads, w.kv_heads, w.kv_heads), 2)
+        return self.out(self.attend(turned(self.q_norm(q)), turned(self.k_norm(k)), v) * gate.flatten(2).sigmoid())
+
+
+class GatedDeltaNet(nn.Module):
+    """On FLA's convolution and recurrence, with separate projections so that neither copies its inputs."""
+
+    def __init__(self, w: Workload, heads: DeltaHeads) -> None:
+        super().__init__()
+        widths = [heads.width * count for count in (heads.keys, heads.keys, heads.values)]
+        self.width = heads.width
+        self.qkv = nn.ModuleList(Linear(w.hidden, width, bias=False) for width in widths)
+        self.taps = nn.ParameterList(torch.empty(width, 4) for width in widths)
+        self.z = Linear(w.hidden, widths[2], bias=False)
+        self.gates = nn.Linear(w.hidden, 2 * heads.values, bias=False)
+        self.a_log = nn.Parameter(torch.empty(heads.values).uniform_(0.01, 16).log())
+        self.dt_bias = nn.Parameter(torch.ones(heads.values))
+        self.norm = norm(w, heads.width)
+        self.out = Linear(widths[2], w.hidden, bias=False)
+
+    @torch.compiler.disable
+    def recur(self, qkv: list[Tensor], log_decay: Tensor, beta: Tensor) -> Tensor:
+        from fla.modules.causal_conv1d import causal_conv1d
+        from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+
+        convolved = (causal_conv1d(x, taps, activation="silu")[0] for x, taps in zip(qkv, self.taps))
+        q, k, v = (x.unflatten(-1, (-1, self.width)) for x in convolved)
+        return chunk_gated_delta_rule(q, k, v, log_decay, beta, use_qk_l2norm_in_kernel=True)[0]
+
+    def forward(self, x: Tensor, _cos: Tensor, _sin: Tensor) -> Tensor:
+        a, b = self.gates(x).chunk(2, -1)
+        log_decay = -self.a_log.float().exp() * F.softplus(a.float() + self.dt_bias)
+        gate = self.z(x)
+        read = self.recur([linear(x) for linear in self.qkv], log_decay, b.sigmoid())
+        return self.out(self.norm(read).flatten(2) * F.silu(gate))
+
+
+def mixer(w: Workload, layer: int) -> nn.Module:
+    if heads := w.delta_of(layer):
+        return GatedDeltaNet(w, heads)
+    if w.latents:
+        return LatentAttention(w, w.latents)
+    return GatedAttention(w) if w.delta else SelfAttention(w, w.window_of(layer))
 
 
 class Mlp(nn.Module):
@@ -213,8 +274,7 @@ class Block(nn.Module):
     def __init__(self, w: Workload, layer: int) -> None:
         super().__init__()
         self.attention_norm, self.mlp_norm = norm(w), norm(w)
-        window = w.window_of(layer)
-        self.attention: nn.Module = LatentAttention(w, w.latents) if w.latents else SelfAttention(w, window)
+        self.attention = mixer(w, layer)
         self.mlp = feed_forward(w, layer)
         self.after_attention, self.after_mlp = (norm(w) if w.family == "gemma" else nn.Identity() for _ in range(2))
 
@@ -232,15 +292,15 @@ class Model(nn.Module):
         self.blocks = nn.ModuleList(Block(w, layer) for layer in range(w.layers))
         self.norm = norm(w)
         self.head = self.embedding.weight if w.tied else nn.Parameter(torch.empty(w.vocab, w.hidden))
-        rotary = w.latents.rotary if w.latents else w.head_dim
+        rotary = w.latents.rotary if w.latents else w.head_dim // (4 if w.delta else 1)
         angles = torch.outer(torch.arange(w.seq), 5e5 ** -(torch.arange(0, rotary, 2) / rotary))
         self.rope = (angles.cos()[:, None], angles.sin()[:, None])
         for name, p in self.named_parameters():
             if p.dim() > 1 and not name.endswith("bias"):
                 nn.init.normal_(p, std=0.02)
         self.loss = torch.compile(self.loss)  # type: ignore[method-assign]
-        for block in self.blocks:
-            block.compile(fullgraph=True)
+        for layer, block in enumerate(self.blocks):
+            block.compile(fullgraph=not w.delta_of(layer))  # FLA's kernels stay outside the graph
 
     def loss(self, x: Tensor, targets: Tensor) -> Tensor:
         return F.cross_entropy(F.linear(self.norm(x), self.head).flatten(0, 1).float(), targets.flatten())

@@ -39,6 +39,10 @@ SHAPES = [  # the model, and its sequence length, micro-batch and global batch
     ("gpt2-774m run.precision=fp8 run.fp8_scaling=block", 1024, 16, 32),
     ("llama3-3b model.layers=14 optimizer.name=muon", 4096, 2, 4),
     ("qwen1.5-moe-a2.7b model.layers=3 optimizer.name=muon", 2048, 8, 16),
+    ("qwen3.5-0.8b", 4096, 2, 8),
+    ("qwen3-next-80b-a3b model.layers=4 model.experts=64", 4096, 4, 8),
+    ("kimi-linear-48b-a3b model.layers=4 model.experts=32", 4096, 4, 8),
+    ("nemotron-h-8b model.layers=9", 4096, 2, 8),
 ]
 
 SMALL = "model.from=tiny model.hidden=256 model.heads=8 model.kv_heads=4 model.ffn=768 data.seq_len=256"

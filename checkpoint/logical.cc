@@ -7,7 +7,7 @@
 #include "checkpoint/window.h"
 #include "core/bytes.h"
 #include "core/hash.h"
-#include "kernels/random.h"
+#include "kernels/fill_drawn.h"
 
 namespace lockstep {
 namespace {
@@ -51,17 +51,20 @@ void Unpack(std::string_view message, const FileOrder& order, std::vector<float>
 void DrawMasters(const State& state, uint64_t seed, Executor& executor) {
   for (const ShardRect& rect : state.rects) {
     const LogicalTensor& tensor = state.tensors[rect.tensor];
-    executor.WithRows(
-        rect.Of(&Trainable::masters), /*writes=*/true, [&](const Tensor& rows, int64_t first) {
-          kernels::Launch(
-              executor.stream(),
-              kernels::FillNormal{.y = rows,
-                                  .key = Hash(tensor.name, seed),
-                                  .first = (rect.first_row + first) * tensor.cols + rect.first_col,
-                                  .logical_cols = tensor.cols,
-                                  .mean = tensor.initial.mean,
-                                  .stddev = tensor.initial.stddev});
-        });
+    executor.WithRows(rect.Of(&Trainable::masters), /*writes=*/true,
+                      [&](const Tensor& rows, int64_t first) {
+                        const auto& [mean, stddev, law] = tensor.initial;
+                        const kernels::FillNormal fill = {
+                            .y = rows,
+                            .key = Hash(tensor.name, seed),
+                            .first = (rect.first_row + first) * tensor.cols + rect.first_col,
+                            .logical_cols = tensor.cols,
+                            .mean = mean,
+                            .stddev = stddev};
+                        law.kind == InitialLaw::kNormal
+                            ? kernels::Launch(executor.stream(), fill)
+                            : kernels::Launch(executor.stream(), kernels::FillDrawn{fill, law});
+                      });
   }
 }
 

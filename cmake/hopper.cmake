@@ -19,6 +19,7 @@ if(for_hopper)
   endif()
 endif()
 set_property(SOURCE core/device/cuda/device.cc kernels/cuda/attention.cu kernels/cuda/hopper_gemms.cc
+  kernels/cuda/recurrence/by_token.cu
   PROPERTY COMPILE_DEFINITIONS LOCKSTEP_WITH_CUTLASS=${with_cutlass})
 if(NOT with_cutlass)
   return()

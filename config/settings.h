@@ -58,6 +58,10 @@ struct ModelSettings {
   int64_t window = 0;
   int64_t kv_latent = 0;
   std::optional<int64_t> q_latent;
+  int64_t linear_heads = 0;
+  int64_t linear_head_dim = 0;
+  int64_t linear_key_heads = 0;
+  int64_t linear_key_dim = 0;
   int64_t mtp_layers = 0;
   double mtp_weight = 0.3;
   int64_t experts = 0;

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "core/initial_law.h"
+
 namespace lockstep {
 
 // A weight as Hugging Face names and stores it, whatever the layout.
@@ -16,6 +18,7 @@ struct LogicalTensor {
     kExpert,
     kExpertBias,
     kRouter,  // or another gate of few rows
+    kFilter,  // a convolution's taps, or another matrix whose fan-in does not grow with the width
     kGain,
     kBias,
     kRoutingBias,  // has no gradient: its router moves it
@@ -26,10 +29,11 @@ struct LogicalTensor {
     kMatrix,      // [rows, cols]
     kTransposed,  // [cols, rows], as GPT-2's linears are
   };
-  // A normal distribution.
+  // Each element starts as mean + stddev · a draw from the law.
   struct Initializer {
     float mean = 0;
     float stddev = 0;
+    InitialLaw law;
   };
   // muP's factors, from the model at its base width to this one.
   struct MupScales {
@@ -46,6 +50,7 @@ struct LogicalTensor {
     return stack_size == 0 ? name : name.substr(0, name.rfind('['));
   }
   std::vector<int64_t> StoredShape() const {
+    if (!shape.empty()) return shape;
     if (stack_size > 0)
       return use == kExpertBias ? std::vector{stack_size, rows}
                                 : std::vector{stack_size, cols, rows};
@@ -65,6 +70,7 @@ struct LogicalTensor {
   int64_t stack_index = 0;
   bool only_in_training = false;  // so a model's files may lack it
   MupScales mup;
+  std::vector<int64_t> shape;  // in files, if that has further dimensions of 1
 };
 
 }  // namespace lockstep

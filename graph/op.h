@@ -12,6 +12,7 @@ namespace lockstep {
 
 class Blockwise;
 class Emitter;
+class Relayed;
 class Routed;
 
 // How many tokens of a sequence, ending with its own, a token's output depends on.
@@ -21,6 +22,7 @@ struct Reach {
   static Reach Sequence() { return {std::numeric_limits<int64_t>::max()}; }
 
   bool crosses_tokens() const { return tokens > 1; }
+  bool bounded() const { return tokens < Sequence().tokens; }
 
   int64_t tokens;
 };
@@ -49,6 +51,8 @@ class Op {
 
   // The form in which context ranks can pass its keys round a ring, if it has one.
   virtual const Blockwise* blockwise() const { return nullptr; }
+  // The form in which context ranks send each other only a halo or a state, if it has one.
+  virtual const Relayed* relayed() const { return nullptr; }
   // The form in which its experts can live on other ranks, if it has experts.
   virtual const Routed* routed() const { return nullptr; }
   // Whether output i comes from section i of each parameter alone, so that the node can be split.

@@ -67,10 +67,13 @@ Outline Outline::Of(const Graph& graph) {
       outline.routers.push_back({block, routed->routing()});
     const bool repeated = block >= 0 && block < outline.blocks && outline.alike[block] != block;
     if (repeated || !node.op->reach().crosses_tokens()) continue;
-    outline.head_dim = std::max(outline.head_dim, graph.values[node.outputs[0]].axis.width);
-    outline.mixers.push_back({.name = Cat(node.op->name(), " in `", node.name, "`"),
-                              .ring = node.op->blockwise() != nullptr,
-                              .ulysses = SplitsByHead(graph, node)});
+    const bool relayed = node.op->relayed() != nullptr;
+    if (!relayed)
+      outline.head_dim = std::max(outline.head_dim, graph.values[node.outputs[0]].axis.width);
+    outline.mixers.push_back(
+        {.name = Cat(node.op->name(), " in `", node.name, "`"),
+         .ring = relayed || node.op->blockwise() != nullptr,
+         .ulysses = (relayed && node.op->reach().bounded()) || SplitsByHead(graph, node)});
   }
   return outline;
 }

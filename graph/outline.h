@@ -37,7 +37,7 @@ struct Outline {
   int64_t blocks = 0;
   int64_t hidden = 0;
   int64_t vocab = 0;
-  int64_t head_dim = 0;     // the widest of the mixers' outputs
+  int64_t head_dim = 0;     // the widest of attention's outputs
   int64_t max_seq_len = 0;  // 0 is any
   // By block: the first block with the same ops and shapes, and so the same costs.
   std::vector<int64_t> alike;

@@ -7,6 +7,7 @@
 #include "kernels/expert_activation.h"
 #include "kernels/grouped_matmul.h"
 #include "kernels/permute.h"
+#include "kernels/squared_relu.h"
 
 namespace lockstep::kernels {
 
@@ -31,7 +32,7 @@ struct ExpertWeights {
   InBlocks transposed;
 };
 
-// The gated MLPs of one rank's experts, or with `dy` their gradients, as sequences of kernels.
+// The MLPs of one rank's experts, or with `dy` their gradients, as sequences of kernels.
 //
 // The sorted rows go through in windows as long as `results`. The first window's activations are
 // saved, and its kernels are ordinary instructions. How many more there are depends on the routing,
@@ -66,6 +67,8 @@ struct Experts {
   ClampedSwiGlu curve;
 
   bool fp8() const { return static_cast<bool>(gate_up.amax); }
+  // Experts without a gate have only an up projection in `gate_up`, and ReLU² after it.
+  bool gated() const { return gate_up.values.rows > (starts.rows - 1) * down.values.cols; }
   RowGroups groups() const { return RowGroups::Sorted(starts, first, results.rows); }
 
   // Each part of a window's work calls run(kernel) for its steps.
@@ -78,7 +81,10 @@ struct Experts {
   void Forward(const Run& run) const {
     Multiply(GroupedMatmul::kForward, rows, gate_up, halves.wide, [&](const auto& gemm) {
       if (bias) return run(Fused(gemm, Clamped(halves.wide)));
-      run(Fused(gemm, ExpertActivation{halves.wide, OwnEntries(), weights, Activated()}));
+      if (gated())
+        return run(Fused(gemm, ExpertActivation{halves.wide, OwnEntries(), weights, Activated()}));
+      run(gemm);
+      run(SquaredRelu{halves.wide, {}, Activated(), {}, OwnEntries(), weights});
     });
     Narrow(hidden, run);
     Multiply(GroupedMatmul::kForward, hidden, down, results, run);
@@ -92,8 +98,12 @@ struct Experts {
     Multiply(GroupedMatmul::kInputGradient, drows, down, hidden.wide, [&](const auto& gemm) {
       if (bias)
         return run(Fused(gemm, ClampedActivationBackward{Clamped(saved), halves.wide, dweights}));
-      run(Fused(gemm, ExpertActivationBackward{saved, OwnEntries(), weights, Activated(),
-                                               halves.wide, dweights}));
+      if (gated())
+        return run(Fused(gemm, ExpertActivationBackward{saved, OwnEntries(), weights, Activated(),
+                                                        halves.wide, dweights}));
+      run(gemm);
+      run(SquaredRelu{saved, Activated(), Activated(), halves.wide, OwnEntries(), weights,
+                      dweights});
     });
     Narrow(halves, run);
     Narrow(hidden, run);

@@ -9,6 +9,7 @@ namespace lockstep {
 namespace {
 
 Value AddBranch(const Builder& block, Value x, const BranchSpec& branch, const ModelSpec& m) {
+  if (!branch.exists()) return x;
   const auto norm = [&](const std::string& name, Value y) {
     return name.empty() ? y : m.norm.Apply(block.Scope(name), y);
   };

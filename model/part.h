@@ -30,8 +30,8 @@ class Part {
   std::string scope;  // within its block, such as "self_attn"
 };
 
-template <class Self>
-class PartOf : public Part {
+template <class Self, class Base = Part>
+class PartOf : public Base {
  public:
   std::unique_ptr<Part> Clone() const override {
     return std::make_unique<Self>(static_cast<const Self&>(*this));

@@ -8,12 +8,18 @@
 #include "model/hf/hf_weights.h"
 #include "model/mixers/attention.h"
 #include "model/mixers/latent_attention.h"
+#include "model/mixers/linear_attention.h"
 #include "model/model.h"
 
 namespace lockstep {
 namespace {
 
-// The shortest pattern that the blocks' mixers repeat at least twice, or else 1.
+bool HasOneBranch(const BlockSpec& block) {
+  return !block.mixer.exists() || !block.feed_forward.exists();
+}
+
+// The shortest pattern that the blocks' mixers repeat at least twice. Without one it is the last
+// block, or all of them if they have one branch each.
 size_t PeriodOfMixers(const std::vector<BlockSpec>& blocks) {
   const auto mixer = [](const BlockSpec& block) { return block.mixer.part; };
   for (size_t period = 1; 2 * period <= blocks.size(); ++period) {
@@ -21,7 +27,7 @@ size_t PeriodOfMixers(const std::vector<BlockSpec>& blocks) {
                            std::span(blocks).first(blocks.size() - period), {}, mixer, mixer))
       return period;
   }
-  return 1;
+  return HasOneBranch(blocks.back()) ? blocks.size() : 1;
 }
 
 // Further blocks go on with the mixers' pattern, and have experts if the model has any.
@@ -30,7 +36,7 @@ void SetDepth(size_t depth, ModelSpec& m) {
   while (m.blocks.size() < depth) {
     BlockSpec block = m.blocks[m.blocks.size() - period];
     block.index = std::ssize(m.blocks);
-    if (m.parts.Has(kMoe)) block.feed_forward.part = kMoe;
+    if (m.parts.Has(kMoe) && !HasOneBranch(block)) block.feed_forward.part = kMoe;
     m.blocks.push_back(block);
   }
   m.blocks.resize(depth);
@@ -72,7 +78,13 @@ Status RefuseIdleKeys(const ModelSettings& s, const ModelSpec& m) {
   if ((s.kv_latent > 0 || s.q_latent) && !m.parts.Has(kLatentAttention))
     return BadInput("model.kv_latent or model.q_latent is set, but ", family,
                     " has no latent attention");
-  if (s.rope_theta != 0 && m.learned_positions > 0)
+  if (s.linear_heads + s.linear_head_dim + s.linear_key_heads + s.linear_key_dim > 0 &&
+      LinearAttentionOf(m) == nullptr)
+    return BadInput("a model.linear_* key is set, but ", family, " has no linear attention");
+  if (s.mtp_layers > 0 && HasOneBranch(m.blocks.back()))
+    return BadInput("model.mtp_layers is set, but ", family,
+                    " has no block with both a mixer and an MLP");
+  if (s.rope_theta != 0 && !m.Describe().Has("model.rope_theta"))
     return BadInput("model.rope_theta is set, but ", family, " has no rotary positions");
   if ((s.mtp_layers > 0 || s.mup_base_hidden > 0) && !m.architecture.empty())
     return BadInput(s.mtp_layers > 0 ? "model.mtp_layers" : "model.mup_base_hidden",

@@ -12,6 +12,7 @@
 #include "model/hf/hf_weights.h"
 #include "model/mixers/attention.h"
 #include "model/mixers/latent_attention.h"
+#include "model/mixers/linear_attention.h"
 
 namespace lockstep {
 namespace {
@@ -45,14 +46,18 @@ int64_t KvHeadsNear(double wanted, int64_t heads, const ShapeSplits& splits) {
   return best;
 }
 
+int64_t UnitOfHeads(const ShapeSplits& splits) {
+  return std::reduce(splits.heads.begin(), splits.heads.end(), int64_t{1},
+                     std::lcm<int64_t, int64_t>);
+}
+
 // The rising numbers of heads that a size may have: the layouts' multiples, by factors of four
 // significant bits, that can be grouped about as the recipe's are.
 std::vector<int64_t> HeadCounts(const ModelSpec& m, const ShapeSplits& splits) {
-  const int64_t unit =
-      std::reduce(splits.heads.begin(), splits.heads.end(), int64_t{1}, std::lcm<int64_t, int64_t>);
+  const int64_t unit = UnitOfHeads(splits);
   const auto can_group = [&](int64_t heads) {
     if (m.parts.Has(kLatentAttention)) return true;
-    const auto& attention = m.parts.Get<AttentionSpec>(m.blocks[0].mixer.part);
+    const auto& attention = m.parts.Get<AttentionSpec>(kFullAttention);
     const double wanted = std::max(
         static_cast<double>(heads * attention.kv_heads) / static_cast<double>(attention.heads),
         1.0);
@@ -80,7 +85,7 @@ double ScaleAttention(const ModelSpec& m, int64_t heads, const ShapeSplits& spli
     if (latent.q_latent > 0) s.q_latent = TiledWidth(Times(latent.q_latent, factor));
     return factor;
   }
-  const auto& attention = m.parts.Get<AttentionSpec>(m.blocks[0].mixer.part);
+  const auto& attention = m.parts.Get<AttentionSpec>(kFullAttention);
   const double factor = static_cast<double>(heads) / static_cast<double>(attention.heads);
   const bool heads_fill_width = attention.heads * attention.head_dim == m.hidden;
   s.hidden = heads_fill_width ? heads * attention.head_dim : TiledWidth(Times(m.hidden, factor));
@@ -89,9 +94,20 @@ double ScaleAttention(const ModelSpec& m, int64_t heads, const ShapeSplits& spli
   return factor;
 }
 
+// The key heads scale, and each keeps its value heads.
+void ScaleLinearAttention(const LinearAttentionSpec& linear, double factor,
+                          const ShapeSplits& splits, ModelSettings& s) {
+  const int64_t unit = UnitOfHeads(splits);
+  const double units = Times(linear.key_heads, factor) / static_cast<double>(unit);
+  s.linear_key_heads = unit * std::max<int64_t>(std::llround(units), 1);
+  s.linear_heads = s.linear_key_heads * (linear.heads / linear.key_heads);
+}
+
 ModelSettings ShapeWithHeads(ModelSettings s, const ModelSpec& m, int64_t heads,
                              const ShapeSplits& splits) {
   const double factor = ScaleAttention(m, heads, splits, s);
+  if (const LinearAttentionSpec* linear = LinearAttentionOf(m))
+    ScaleLinearAttention(*linear, factor, splits, s);
   const auto depth = [&](int64_t blocks) {
     return std::max<int64_t>(std::llround(Times(blocks, std::sqrt(factor))), 1);
   };
@@ -99,7 +115,8 @@ ModelSettings ShapeWithHeads(ModelSettings s, const ModelSpec& m, int64_t heads,
   const auto is_dense = [](const BlockSpec& block) { return block.feed_forward.part == kMlp; };
   const int64_t dense = std::ranges::count_if(m.blocks, is_dense);
   if (dense > 0) s.ffn = TiledWidth(Times(m.parts.Get<MlpSpec>(kMlp).width, factor), splits.ffn);
-  if (dense == std::ssize(m.blocks)) return s;
+  const auto has_experts = [](const BlockSpec& block) { return block.feed_forward.part == kMoe; };
+  if (std::ranges::none_of(m.blocks, has_experts)) return s;
 
   const auto& moe = m.parts.Get<MoeSpec>(kMoe);
   s.expert_ffn = TiledWidth(Times(moe.experts.width, factor), splits.expert_ffn);

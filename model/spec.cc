@@ -33,6 +33,7 @@ Traits ModelSpec::Describe() const {
     std::map<std::string, std::vector<size_t>> users;
     for (size_t i = 0; i < blocks.size(); ++i) {
       const BranchSpec& own = blocks[i].*branch;
+      if (!own.exists()) continue;
       users[own.part].push_back(i);
       traits.Add("norms", Cat(own.norm_before, "+", own.norm_after));
     }

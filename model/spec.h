@@ -18,8 +18,11 @@ inline constexpr const char* kSlidingAttention = "sliding_attention";
 inline constexpr const char* kMlp = "mlp";
 inline constexpr const char* kMoe = "moe";
 
-// One residual branch: x + after(part(before(x))). A norm slot without a name is empty.
+// One residual branch: x + after(part(before(x))). A norm slot without a name is empty, and a block
+// may lack one of its two branches.
 struct BranchSpec {
+  bool exists() const { return !part.empty(); }
+
   std::string part;
   std::string norm_before;
   std::string norm_after;

@@ -32,6 +32,7 @@ class Traits {
   // All but those of kOnTraining. A trait that a model lacks has the value "none".
   std::vector<Difference> DifferencesFrom(const Traits& other) const;
   std::string Text() const;
+  bool Has(const std::string& name) const { return ValueOf(name) != "none"; }
 
  private:
   struct Trait {

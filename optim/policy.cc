@@ -7,7 +7,7 @@ namespace {
 
 StepOptions StepOptionsOf(const LogicalTensor& tensor, const ParameterGroup& group,
                           const OptimizerSettings& settings) {
-  const double usual_decay = tensor.form == LogicalTensor::kVector ? 0 : settings.weight_decay;
+  const double usual_decay = tensor.StoredShape().size() == 1 ? 0 : settings.weight_decay;
   StepOptions options = {static_cast<float>(group.weight_decay.value_or(usual_decay)),
                          static_cast<float>(group.lr_scale)};
   for (const auto& [last_step, groups] : settings.earlier_groups) {

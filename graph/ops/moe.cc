@@ -27,24 +27,26 @@ Parameter RoutingBias(const Builder& b, const RoutingOptions& routing, int index
           }};
 }
 
-// The router's, and the experts' two, with three tensors for each expert.
+// The router's, and the experts' two, with tensors for each expert.
 std::vector<Parameter> PlainWeights(const Builder& b, const Builder& out, const Axis& hidden,
-                                    int64_t count, const ExpertOptions& experts) {
+                                    const Axis& routed_by, int64_t count,
+                                    const ExpertOptions& experts) {
   constexpr auto kExpert = LogicalTensor::kExpert;
-  const auto& [ffn, names, clamped] = experts;
+  const auto& [ffn, names, clamped, ungated] = experts;
   const Axis width = Axis::ExpertFfn(ffn);
-  const int router = b.Matrix("gate.weight", LogicalTensor::kRouter, count, hidden.size());
+  const int router = b.Matrix("gate.weight", LogicalTensor::kRouter, count, routed_by.size());
   Parameter gate_up = {.cols = hidden, .matrices = count};
   Parameter down = {.cols = width, .matrices = count};
   for (int64_t e = 0; e < count; ++e) {
     const auto name = [&](const std::string& matrix) {
       return "experts." + std::to_string(e) + "." + matrix + ".weight";
     };
-    for (const std::string& half : {names.gate, names.up})
+    for (const std::string& half :
+         ungated ? std::vector{names.up} : std::vector{names.gate, names.up})
       gate_up.sections.push_back({b.Matrix(name(half), kExpert, ffn, hidden.size()), 0, width});
     down.sections.push_back({out.Matrix(name(names.down), kExpert, hidden.size(), ffn), 0, hidden});
   }
-  return {{{{router, 0, Axis::Plain(count)}}, hidden}, gate_up, down};
+  return {{{{router, 0, Axis::Plain(count)}}, routed_by}, gate_up, down};
 }
 
 // The same three as gpt-oss stores them, and then their biases. Those of the down projections stay
@@ -77,16 +79,18 @@ std::vector<Parameter> StackedWeights(const Builder& b, const Builder& out, cons
 }  // namespace
 
 Value Moe(const Builder& b, const Builder& out, Value x, const RoutingOptions& routing,
-          const ExpertOptions& experts) {
+          const ExpertOptions& experts, std::optional<Value> routed_by) {
   const int index = AddRouterMetrics(b, routing);
   std::vector<int> parameters;
   for (const Parameter& parameter :
-       experts.clamped ? StackedWeights(b, out, x.axis(), routing.experts, experts.width)
-                       : PlainWeights(b, out, x.axis(), routing.experts, experts))
+       experts.clamped
+           ? StackedWeights(b, out, x.axis(), routing.experts, experts.width)
+           : PlainWeights(b, out, x.axis(), routed_by.value_or(x).axis(), routing.experts, experts))
     parameters.push_back(b.AddParameter(parameter));
   if (routing.biased) parameters.push_back(b.AddParameter(RoutingBias(b, routing, index)));
-  const std::vector inputs = {x, b.Input(tokens::kSample), b.Input(tokens::kIndex),
-                              b.Input(tokens::kPadding)};
+  std::vector inputs = {x, b.Input(tokens::kSample), b.Input(tokens::kIndex),
+                        b.Input(tokens::kPadding)};
+  if (routed_by) inputs.push_back(*routed_by);
   return b.Apply(NewMoeOp(routing, experts.clamped, index), inputs, parameters)[0];
 }
 

@@ -22,11 +22,13 @@ struct ExpertOptions {
   // Makes them gpt-oss's experts: with that activation, with biases, also in the router, and in
   // files stacked under names of their own.
   std::optional<kernels::ClampedSwiGlu> clamped;
+  bool ungated = false;  // they have no gate, and ReLU² in its place
 };
 
-// A mixture of experts: sends each token to its top experts, which are gated MLPs, and sums their
-// weighted outputs. `out` is the builder of the down projections.
+// A mixture of experts: sends each token to its top experts, which are MLPs, and sums their
+// weighted outputs. `out` is the builder of the down projections. The router reads `routed_by`, or
+// else x.
 Value Moe(const Builder& b, const Builder& out, Value x, const RoutingOptions& routing,
-          const ExpertOptions& experts);
+          const ExpertOptions& experts, std::optional<Value> routed_by = {});
 
 }  // namespace lockstep

@@ -26,8 +26,9 @@ void GiveRoom(Emitter& e, LocalExperts::Size size, bool multiplies_inputs, kerne
   };
   const int64_t width = k.result.cols;
   const int64_t ffn = k.down.values.cols;
+  const int64_t halves = (k.gated() ? 2 : 1) * ffn;
   k.results = wide(width);
-  k.halves = {wide(2 * ffn)};
+  k.halves = {wide(halves)};
   k.hidden = {wide(ffn)};
   if (!k.fp8()) {
     k.rows = {k.dy || size.with_inputs ? wide(width) : Tensor(k.results)};
@@ -39,7 +40,7 @@ void GiveRoom(Emitter& e, LocalExperts::Size size, bool multiplies_inputs, kerne
   if (k.dy || size.with_inputs) k.rows.transposed = transposed(width, k128x128);
   if (k.dy) {
     k.drows = {{}, blocks(width), transposed(width, k1x128)};
-    k.halves = {k.halves.wide, blocks(2 * ffn), transposed(2 * ffn, k1x128)};
+    k.halves = {k.halves.wide, blocks(halves), transposed(halves, k1x128)};
     k.hidden.transposed = transposed(ffn, k128x128);
   } else {
     k.hidden.blocks = blocks(ffn);

@@ -6,6 +6,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/random.h"
 #include "kernels/rowwise.h"
+#include "kernels/squared_relu.h"
 
 namespace lockstep {
 namespace {
@@ -62,6 +63,20 @@ class ActivationOp : public ElementwiseOp {
 
  private:
   kernels::Nonlinearity kind_;
+};
+
+class SquaredReluOp : public ElementwiseOp {
+ public:
+  const char* name() const override { return "squared_relu"; }
+  void Forward(Emitter& e) const override {
+    e.Emit(kernels::SquaredRelu{.x = e.Input(0), .y = e.Output()});
+  }
+  void InputGradient(Emitter& e) const override {
+    e.Emit(
+        kernels::SquaredRelu{.x = e.Input(0), .dy = e.OutputGradient(), .dx = e.InputGradient(0)});
+  }
+
+  Recompute recomputed_from() const override { return Recompute::kSelective; }
 };
 
 class ScaleOp : public ElementwiseOp {
@@ -162,6 +177,10 @@ Value Add(const Builder& b, Value x, Value y) {
 
 Value Gelu(const Builder& b, Value x) {
   return b.Apply(std::make_shared<ActivationOp>(kernels::Nonlinearity::kGeluTanh), {x})[0];
+}
+
+Value SquaredRelu(const Builder& b, Value x) {
+  return b.Apply(std::make_shared<SquaredReluOp>(), {x})[0];
 }
 
 Value SwiGlu(const Builder& b, Value gate, Value up) {

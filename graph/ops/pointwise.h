@@ -9,6 +9,9 @@ Value Add(const Builder& b, Value x, Value y);
 // GELU in its tanh form, as GPT-2 has it.
 Value Gelu(const Builder& b, Value x);
 
+// max(x, 0)²
+Value SquaredRelu(const Builder& b, Value x);
+
 // silu(gate) · up
 Value SwiGlu(const Builder& b, Value gate, Value up);
 

@@ -20,7 +20,7 @@ kernels::RouteRule RuleOf(const RoutingOptions& r) {
 void Router::Forward(Emitter& e, const RoutingOptions& config, int index) {
   config_ = config;
   index_ = index;
-  const Tensor x = e.Input(moe::kX);
+  const Tensor x = e.Input(moe::RoutersInput(e));
   logits_ = e.Temporary(DType::kF32, x.rows, config.experts);
   choices_ = kept_ = e.Temporary(DType::kI32, x.rows, config.top_k);
   weights_ = e.Temporary(DType::kF32, x.rows, config.top_k);
@@ -64,7 +64,7 @@ void Router::TallySequences(Emitter& e, bool drops) {
 void Router::InputGradient(Emitter& e, const Tensor& dweights) {
   const StepIo& io = e.io();
   const Tensor padding = e.Input(moe::kPadding);
-  const Tensor dx = e.InputGradient(moe::kX);
+  const Tensor dx = e.InputGradient(moe::RoutersInput(e));
   const Tensor balance_losses = e.Temporary(DType::kF32, dx.rows, 1);
   const Tensor z_losses = e.TemporaryLike(balance_losses);
   dlogits_ = e.Temporary(dx.dtype, dx.rows, config_.experts);
@@ -83,7 +83,10 @@ void Router::InputGradient(Emitter& e, const Tensor& dweights) {
                                 .balance_weight = each(config_.balance_weight),
                                 .z_weight = each(config_.z_weight),
                                 .padding = padding});
-  e.Emit(kernels::Matmul{.a = dlogits_, .b = e.Weight(moe::kGate), .c = dx, .accumulate = true});
+  e.Emit(kernels::Matmul{.a = dlogits_,
+                         .b = e.Weight(moe::kGate),
+                         .c = dx,
+                         .accumulate = moe::RoutersInput(e) == moe::kX});
 
   e.Emit(kernels::CountChoices{choices_, io.metric(LoadsMetric(index_)), 0, padding});
   if (kept_ != choices_)
@@ -95,7 +98,7 @@ void Router::InputGradient(Emitter& e, const Tensor& dweights) {
 
 void Router::WeightGradient(Emitter& e) const {
   e.Emit(kernels::Matmul{.a = dlogits_,
-                         .b = e.Input(moe::kX),
+                         .b = e.Input(moe::RoutersInput(e)),
                          .c = e.WeightGradient(moe::kGate),
                          .transpose_a = true,
                          .accumulate = true});

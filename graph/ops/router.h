@@ -7,11 +7,13 @@ namespace lockstep {
 
 // The inputs and parameters of an MoE node.
 namespace moe {
-enum Inputs { kX, kSamples, kPositions, kPadding };
+enum Inputs { kX, kSamples, kPositions, kPadding, kRoutedBy };
 // The three biases are those of gpt-oss's experts. A routing bias comes last.
 enum Parameters { kGate, kGateUp, kDown, kGateBias, kGateUpBias, kDownBias };
 
 inline bool HasBiases(const Emitter& e) { return bool{e.Weight(kDownBias)}; }
+// Experts in a latent width have an input other than their router's.
+inline Inputs RoutersInput(const Emitter& e) { return e.Input(kRoutedBy) ? kRoutedBy : kX; }
 }  // namespace moe
 
 // The routing half of an MoE node.

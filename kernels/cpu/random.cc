@@ -1,6 +1,7 @@
 #include "kernels/random.h"
 
 #include "kernels/cpu/loops.h"
+#include "kernels/fill_drawn.h"
 
 namespace lockstep::kernels {
 
@@ -21,5 +22,7 @@ void Dropout::OnCpu(Stream& /*stream*/) const {
     }
   });
 }
+
+void FillDrawn::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 
 }  // namespace lockstep::kernels

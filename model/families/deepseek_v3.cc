@@ -1,31 +1,17 @@
 #include "model/hf/common_fields.h"
-#include "model/mixers/latent_attention.h"
 
 namespace lockstep::families::deepseek_v3 {
 namespace {
-
-void LatentFields(ConfigTable& t, ModelSpec& m) {
-  auto& mla = m.parts.Edit<LatentAttentionSpec>(kLatentAttention);
-  t.Size("num_attention_heads", mla.heads, 128);
-  t.Constant("num_key_value_heads", {static_cast<int>(mla.heads)});
-  t.SizeOrNull("q_lora_rank", mla.q_latent, 1536);
-  t.Size("kv_lora_rank", mla.kv_latent, 512);
-  t.Size("qk_nope_head_dim", mla.plain_dim, 128);
-  t.Size("qk_rope_head_dim", mla.rotary_dim, 64);
-  t.Size("v_head_dim", mla.value_dim, 128);
-  t.Flag("attention_bias", mla.bias, false);
-  t.Flag("rope_interleave", mla.interleaved, true);
-  t.Fraction("attention_dropout", mla.dropout, 0);
-  RopeFields(t, mla.rope, m);
-  for (BlockSpec& block : m.blocks) block.mixer.part = kLatentAttention;
-}
 
 void Config(ConfigTable& t, ModelSpec& m) {
   t.Defaults(R"({"vocab_size": 129280, "hidden_size": 7168, "num_hidden_layers": 61,
                  "n_routed_experts": 256, "moe_intermediate_size": 2048, "n_group": 8,
                  "topk_group": 4, "routed_scaling_factor": 2.5, "first_k_dense_replace": 3})");
   FrameFields(t, m);
-  LatentFields(t, m);
+  LatentAttentionSpec& mla = LatentFields(t, m);
+  t.Flag("rope_interleave", mla.interleaved, true);
+  RopeFields(t, mla.rope ? *mla.rope : mla.rope.emplace(), m);
+  for (BlockSpec& block : m.blocks) block.mixer.part = kLatentAttention;
   t.Size("intermediate_size", MlpOf(m).width, 18432);
   t.Fraction("rms_norm_eps", m.norm.eps, 1e-6);
   t.Constant("hidden_act", {"silu", "swish"});

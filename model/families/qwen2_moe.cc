@@ -11,11 +11,7 @@ void Config(ConfigTable& t, ModelSpec& m) {
   LlamaFields(t, m);
   t.Flag("qkv_bias", AttentionOf(m).qkv_bias, true);
   QwenExpertFields(t, m);
-  MoeSpec& moe = MoeOf(m);
-  moe.shared_width = moe.SharedWidth();
-  t.Size("shared_expert_intermediate_size", moe.shared_width, 5632);
-  moe.shared_scope = "shared_expert";
-  moe.shared_gate = true;
+  GatedSharedExpertField(t, m, 5632);
   if (!t.Enables("use_sliding_window", HasWindow(m))) return;
   const int64_t end = t.Given("max_window_layers", 28);
   WindowFields(t, m,

@@ -11,11 +11,12 @@ Value MlpSpec::Build(const Builder& b, Value x, const ModelSpec& model) const {
   const LinearOptions options = {bias, model.transposed};
   const Axis ffn = Axis::Ffn(width);
   Value hidden;
-  if (activation != kGelu) {
+  if (activation == kSwiGlu || activation == kGeGlu) {
     const auto halves = Linear(b, x, {{names.gate, ffn}, {names.up, ffn}}, options);
     hidden = (activation == kSwiGlu ? SwiGlu : GeGlu)(b, halves[0], halves[1]);
   } else {
-    hidden = Gelu(b, Linear(b.Scope(names.up), x, ffn, options));
+    hidden =
+        (activation == kGelu ? Gelu : SquaredRelu)(b, Linear(b.Scope(names.up), x, ffn, options));
   }
   return Linear(model.ToResidual(b.Scope(names.down)), hidden, x.axis(), options);
 }
@@ -28,7 +29,7 @@ Status MlpSpec::Override(const ModelSettings& s, int64_t /*hidden_before*/,
 
 void MlpSpec::Describe(const ModelSpec& /*model*/, Traits& traits) const {
   traits.Add("model.ffn", width);
-  traits.Add("hidden_act", std::array{"SwiGLU", "GeGLU", "GELU"}[activation]);
+  traits.Add("hidden_act", std::array{"SwiGLU", "GeGLU", "GELU", "ReLU²"}[activation]);
   traits.Add("mlp_bias", bias);
 }
 

@@ -5,7 +5,7 @@
 namespace lockstep {
 
 struct MlpSpec : PartOf<MlpSpec> {
-  enum Activation { kSwiGlu, kGeGlu, kGelu };
+  enum Activation { kSwiGlu, kGeGlu, kGelu, kSquaredRelu };
   struct Names {
     std::string gate = "gate_proj";
     std::string up = "up_proj";

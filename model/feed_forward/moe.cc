@@ -34,8 +34,16 @@ Status CheckGroups(const RoutingOptions& r) {
 
 }  // namespace
 
+Value MoeSpec::Routed(const Builder& b, Value x, const ModelSpec& model) const {
+  if (latent == 0) return Moe(b, model.ToResidual(b), x, routing, experts);
+  const LinearOptions options = {model.parts.Get<MlpSpec>(kMlp).bias};
+  const Value narrow = Linear(b.Scope("fc1_latent_proj"), x, Axis::Plain(latent), options);
+  return Linear(model.ToResidual(b.Scope("fc2_latent_proj")),
+                Moe(b, b, narrow, routing, experts, x), x.axis(), options);
+}
+
 Value MoeSpec::Build(const Builder& b, Value x, const ModelSpec& model) const {
-  const Value routed = Moe(b, model.ToResidual(b), x, routing, experts);
+  const Value routed = Routed(b, x, model);
   if (SharedWidth() == 0) return routed;
   MlpSpec mlp = model.parts.Get<MlpSpec>(kMlp);
   mlp.width = SharedWidth();
@@ -86,6 +94,8 @@ void MoeSpec::Describe(const ModelSpec& model, Traits& traits) const {
   traits.Add("model.shared_experts",
              static_cast<double>(SharedWidth()) / static_cast<double>(experts.width));
   if (shared_gate && SharedWidth() > 0) traits.Add("shared expert's gate", true);
+  if (experts.ungated) traits.Add("ungated experts", true);
+  if (latent > 0) traits.Add("moe_latent_size", latent);
   if (experts.clamped)
     traits.Add("clamped SwiGLU", Cat(experts.clamped->alpha, "/", experts.clamped->limit));
   if (routing.top_groups < routing.groups) {
@@ -116,7 +126,7 @@ Status PlaceExperts(const ModelSettings& s, const std::function<bool()>& has_wei
   const int64_t top_k = s.top_k > 0 ? s.top_k : routing.top_k;
   if (top_k == 1 && (routing.top_k != 1 || !has_weights())) routing.normalize = false;
   for (BlockSpec& block : m.blocks) {
-    if (is_new || s.dense_layers)
+    if (block.feed_forward.exists() && (is_new || s.dense_layers))
       block.feed_forward.part = block.index < s.dense_layers.value_or(0) ? kMlp : kMoe;
   }
   return OkStatus();

@@ -17,12 +17,15 @@ struct MoeSpec : PartOf<MoeSpec> {
   Status Override(const ModelSettings& s, int64_t hidden_before, const ModelSpec& model) override;
   void Describe(const ModelSpec& model, Traits& traits) const override;
 
+  // The routed experts alone.
+  Value Routed(const Builder& b, Value x, const ModelSpec& model) const;
   int64_t SharedWidth() const {
     return shared_width > 0 ? shared_width : shared_experts * experts.width;
   }
 
   RoutingOptions routing;
   ExpertOptions experts;  // a width of 0 is that of the model's MLP
+  int64_t latent = 0;     // the width in which routed experts work; 0 is the hidden width
   int64_t shared_experts = 0;
   int64_t shared_width = 0;  // in place of their number
   bool shared_gate = false;

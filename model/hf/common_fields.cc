@@ -7,7 +7,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kMaxBlocks = 4096;
 constexpr double kMaxPositions = 1e9;
 
 bool IsWindowed(const BlockSpec& block) { return block.mixer.part.starts_with(kSlidingAttention); }
@@ -79,6 +78,20 @@ void QkNormField(ConfigTable& t, const char* name, ModelSpec& m, bool otherwise)
   AttentionOf(m).qk_norm = normed ? AttentionSpec::kEachHead : AttentionSpec::kNoNorm;
 }
 
+LatentAttentionSpec& LatentFields(ConfigTable& t, ModelSpec& m) {
+  auto& mla = m.parts.Edit<LatentAttentionSpec>(kLatentAttention);
+  t.Size("num_attention_heads", mla.heads, 128);
+  t.Constant("num_key_value_heads", {static_cast<int>(mla.heads)});
+  t.SizeOrNull("q_lora_rank", mla.q_latent, 1536);
+  t.Size("kv_lora_rank", mla.kv_latent, 512);
+  t.Size("qk_nope_head_dim", mla.plain_dim, 128);
+  t.Size("qk_rope_head_dim", mla.rotary_dim, 64);
+  t.Size("v_head_dim", mla.value_dim, 128);
+  t.Flag("attention_bias", mla.bias, false);
+  t.Fraction("attention_dropout", mla.dropout, 0);
+  return mla;
+}
+
 void ExpertFields(ConfigTable& t, ModelSpec& m, int64_t experts, int64_t top_k) {
   RoutingOptions& routing = MoeOf(m).routing;
   t.Size("num_local_experts", routing.experts, experts, kMaxExperts);
@@ -111,9 +124,16 @@ void AllExpertFields(ConfigTable& t, ModelSpec& m) {
   moe.routing.sigmoid = scores == "sigmoid";
 }
 
-void DeepSeekExpertFields(ConfigTable& t, ModelSpec& m) {
+void GatedSharedExpertField(ConfigTable& t, ModelSpec& m, int64_t otherwise) {
+  MoeSpec& moe = MoeOf(m);
+  moe.shared_width = moe.SharedWidth();
+  t.Size("shared_expert_intermediate_size", moe.shared_width, otherwise);
+  moe.shared_scope = "shared_expert";
+  moe.shared_gate = true;
+}
+
+void GroupedExpertFields(ConfigTable& t, ModelSpec& m) {
   t.Defaults(R"({"router_aux_loss_coef": 0})");
-  t.Rename("num_local_experts", "n_routed_experts");
   ExpertFields(t, m, /*experts=*/256, /*top_k=*/8);
   MoeSpec& moe = MoeOf(m);
   RoutingOptions& routing = moe.routing;
@@ -126,11 +146,16 @@ void DeepSeekExpertFields(ConfigTable& t, ModelSpec& m) {
   t.Expect("scoring_func", {"sigmoid"});
   t.Expect("topk_method", {"noaux_tc"});
   t.Expect("moe_layer_freq", {1});
+  routing.sigmoid = routing.biased = true;
+}
+
+void DeepSeekExpertFields(ConfigTable& t, ModelSpec& m) {
+  t.Rename("num_local_experts", "n_routed_experts");
+  GroupedExpertFields(t, m);
   t.Note("num_nextn_predict_layers",
          static_cast<int>(m.stored_mtp_layers));  // or else it would be 1
-  routing.sigmoid = routing.biased = true;
-  moe.scope = "mlp";
-  moe.experts.names = {};
+  MoeOf(m).scope = "mlp";
+  MoeOf(m).experts.names = {};
 
   const auto has_experts = [](const BlockSpec& block) { return block.feed_forward.part == kMoe; };
   int64_t dense = std::ranges::find_if(m.blocks, has_experts) - m.blocks.begin();

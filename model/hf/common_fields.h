@@ -4,9 +4,12 @@
 #include "model/feed_forward/mlp.h"
 #include "model/feed_forward/moe.h"
 #include "model/hf/rope_fields.h"
+#include "model/mixers/latent_attention.h"
 
 // Groups of config.json's fields that many families share. The defaults are those of Llama's class.
 namespace lockstep {
+
+inline constexpr int64_t kMaxBlocks = 4096;
 
 // The depth, the width, the vocabulary, weight tying and the initial deviation.
 void FrameFields(ConfigTable& t, ModelSpec& m);
@@ -18,6 +21,8 @@ void LlamaFields(ConfigTable& t, ModelSpec& m);
 void AttentionBiasField(ConfigTable& t, ModelSpec& m);
 // A flag for a norm on each head of the queries and keys.
 void QkNormField(ConfigTable& t, const char* name, ModelSpec& m, bool otherwise);
+// MLA, but for its positions and the blocks that have it.
+LatentAttentionSpec& LatentFields(ConfigTable& t, ModelSpec& m);
 
 // Experts in every block.
 void ExpertFields(ConfigTable& t, ModelSpec& m, int64_t experts, int64_t top_k);
@@ -25,8 +30,11 @@ void ExpertFields(ConfigTable& t, ModelSpec& m, int64_t experts, int64_t top_k);
 void QwenExpertFields(ConfigTable& t, ModelSpec& m);
 // Those, and all that Lockstep's experts can have beyond them.
 void AllExpertFields(ConfigTable& t, ModelSpec& m);
-// DeepSeek-V3's experts: sigmoid scores, a routing bias, groups, shared experts, dense first
-// blocks.
+// Qwen's one shared expert, which has a width of its own and a sigmoid gate.
+void GatedSharedExpertField(ConfigTable& t, ModelSpec& m, int64_t otherwise);
+// Experts in every block, with sigmoid scores, a routing bias, groups and shared experts.
+void GroupedExpertFields(ConfigTable& t, ModelSpec& m);
+// Those as DeepSeek-V3 names them, after some dense blocks.
 void DeepSeekExpertFields(ConfigTable& t, ModelSpec& m);
 
 struct WindowDefaults {

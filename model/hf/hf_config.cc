@@ -1,5 +1,7 @@
 #include "model/hf/hf_config.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 
 #include "core/io/file.h"
@@ -8,6 +10,7 @@
 #include "model/hf/hf_weights.h"
 #include "model/hf/pretrained.h"
 #include "model/hf/quantized.h"
+#include "model/mixers/linear_attention.h"
 
 namespace lockstep {
 namespace {
@@ -47,11 +50,12 @@ void RefuseMissingParts(ConfigTable& t, const ModelSpec& m) {
     t.Expect("num_experts", {0});
     t.Expect("num_local_experts", {0});
   }
-  for (const Json& type : m.own_fields.empty() ? t.Get("layer_types") : Json()) {
+  const bool read_by_family = !m.own_fields.empty() || LinearAttentionOf(m) != nullptr;
+  for (const Json& type : read_by_family ? Json() : t.Get("layer_types")) {
     if (type == kSlidingAttention && !HasWindow(m)) {
       t.Refuse("layer_types", "this config has no sliding window for those blocks");
     } else if (type != kSlidingAttention && type != kFullAttention) {
-      t.Refuse("layer_types", "Lockstep supports only full_attention and sliding_attention");
+      t.Refuse("layer_types", "this family has only full_attention and sliding_attention");
     }
   }
 }
@@ -95,6 +99,13 @@ StatusOr<std::vector<Traits::Difference>> LostAs(const Family& family, ModelSpec
 
 }  // namespace
 
+StatusOr<Json> ParseConfigJson(std::string_view text, const std::string& source) {
+  return ParseJsonObject(absl::StrReplaceAll(std::string(text), {{" Infinity\n", " 1e308\n"},
+                                                                 {" Infinity\r", " 1e308\r"},
+                                                                 {"Infinity]", "1e308]"}}),
+                         source);
+}
+
 StatusOr<ModelCard> ReadHuggingFaceConfig(const std::string& folder) {
   const std::string path = folder + "/config.json";
   LS_TRY(IsPresent(path).status());
@@ -105,7 +116,7 @@ StatusOr<ModelCard> ReadHuggingFaceConfig(const std::string& folder) {
 }
 
 StatusOr<ModelCard> ParseHuggingFaceConfig(std::string_view text, const std::string& source) {
-  LS_ASSIGN(const Json whole, ParseJsonObject(text, source));
+  LS_ASSIGN(const Json whole, ParseConfigJson(text, source));
   const Json json = TextPart(whole);
   if (json.value("model_type", Json()).is_null()) return BadInput(source, " has no model_type");
   const StatusOr<ModelSpec> spec = ReadSpec(json);

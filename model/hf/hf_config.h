@@ -8,6 +8,10 @@
 // Between config.json and a model's description, through the families' tables.
 namespace lockstep {
 
+// The object in a config.json. Python writes infinity as a bare word, which JSON lacks, and which
+// this reads as a huge number.
+StatusOr<nlohmann::json> ParseConfigJson(std::string_view text, const std::string& source);
+
 // Reads the folder's config.json as transformers does. A field that would change the model, and
 // that we cannot honour, is refused.
 StatusOr<ModelCard> ReadHuggingFaceConfig(const std::string& folder);

@@ -52,7 +52,7 @@ StatusOr<std::optional<std::string>> ReadOwn(const ModelCard& model, const std::
 StatusOr<Json> ReadOwnObject(const ModelCard& model, const std::string& name) {
   LS_ASSIGN(const auto text, ReadOwn(model, name));
   if (!text) return Json::object();
-  return ParseJsonObject(*text, std::filesystem::path(model.folder) / name);
+  return ParseConfigJson(*text, std::filesystem::path(model.folder) / name);
 }
 
 bool Has(const Ids& ids, int64_t id) { return std::ranges::count(ids, id) > 0; }

@@ -7,8 +7,10 @@
 #include <filesystem>
 #include <regex>
 
+#include "core/io/file.h"
 #include "core/json.h"
 #include "model/feed_forward/moe.h"
+#include "model/hf/hf_config.h"
 #include "model/hf/quantized.h"
 
 namespace lockstep {
@@ -18,6 +20,11 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxSearchDepth = 2;
 constexpr int kMaxSearchEntries = 20'000;
+
+Json ConfigOrEmpty(const std::string& folder) {
+  const std::string text = ReadText(folder + "/config.json", kMaxJsonBytes).value_or("");
+  return ParseConfigJson(text, folder).value_or(Json::object());
+}
 
 StatusOr<StoredTensors> ReadFile(const std::string& path) {
   LS_TRY(IsPresent(path).status());
@@ -85,8 +92,7 @@ StatusOr<StoredTensors> ReadFiles(const std::string& folder) {
                     " holds an adapter (adapter_config.json), which would be left out; merge it "
                     "with peft's merge_and_unload, and save that model to another folder");
   }
-  const std::string named =
-      TextAt(ReadJsonObject(folder + "/config.json").value_or(Json()), "transformers_weights");
+  const std::string named = TextAt(ConfigOrEmpty(folder), "transformers_weights");
   for (const std::string& name :
        std::array<std::string, 3>{named, kWeightsFile, kWeightsIndexFile}) {
     if (name.empty()) continue;
@@ -109,7 +115,7 @@ std::string WithoutWrappers(const std::string& name) {
 
 // A tensor's name in the language model alone; empty for a part of a vision tower.
 std::string InTextPart(const std::string& name) {
-  for (const std::string part : {"vision_tower.", "multi_modal_projector."}) {
+  for (const std::string part : {"vision_tower.", "visual.", "multi_modal_projector."}) {
     if (name.starts_with(part) || name.starts_with("model." + part)) return "";
   }
   return absl::StrReplaceAll(name, {{"language_model.", ""}});
@@ -120,6 +126,7 @@ std::string InTextPart(const std::string& name) {
 StoredTensors Unstacked(const std::string& name, const StoredTensor& stack) {
   std::vector<const char*> projections;
   if (name.ends_with(".experts.gate_up_proj")) projections = {"gate_proj", "up_proj"};
+  if (name.ends_with(".experts.up_proj")) projections = {"up_proj"};
   if (name.ends_with(".experts.down_proj")) projections = {"down_proj"};
   const int64_t count = std::ssize(projections);
   if (count == 0 || stack.shape.size() != 3 || stack.type == StoredTensor::kOther ||
@@ -139,8 +146,7 @@ StoredTensors Unstacked(const std::string& name, const StoredTensor& stack) {
 StatusOr<StoredTensors> ReadWeights(const std::string& folder) {
   if (folder.empty()) return StoredTensors();
   LS_ASSIGN(StoredTensors stored, ReadFiles(folder));
-  const Json config = ReadJsonObject(folder + "/config.json").value_or(Json::object());
-  LS_TRY(Dequantize(config.value("quantization_config", Json()), stored));
+  LS_TRY(Dequantize(ConfigOrEmpty(folder).value("quantization_config", Json()), stored));
   StoredTensors tensors;
   for (const auto& [name, tensor] : stored) {
     const std::string bare = InTextPart(WithoutWrappers(name));
@@ -159,7 +165,9 @@ bool HasOwnHead(const std::string& folder) {
   const StoredTensors tensors = ReadWeights(folder).value_or(StoredTensors());
   const auto head = tensors.find(kHeadName);
   const auto embedding = std::ranges::find_if(tensors, [](const auto& entry) {
-    return entry.first.ends_with("embed_tokens.weight") || entry.first.ends_with("wte.weight");
+    const std::string& name = entry.first;
+    return name.ends_with("embed_tokens.weight") || name.ends_with("wte.weight") ||
+           name.ends_with(".embeddings.weight");
   });
   return head != tensors.end() && embedding != tensors.end() &&
          !SameValues(head->second, embedding->second);

@@ -7,6 +7,7 @@
 #include "core/hash.h"
 #include "model/hf/hf_config.h"
 #include "model/hf/hf_weights.h"
+#include "model/mixers/linear_attention.h"
 #include "model/spec.h"
 
 namespace lockstep {
@@ -51,8 +52,9 @@ class Matcher {
 
  private:
   // Blocks of multi-token prediction are left alone unless they are trained, as are their copies of
-  // the embedding and the head.
+  // the embedding and the head. Those that hybrids store under `mtp` are never trained.
   bool IsOfMtp(const std::string& name) const {
+    if (name.starts_with("mtp.") && LinearAttentionOf(described_) != nullptr) return true;
     for (int64_t i = 0; i < described_.stored_mtp_layers; ++i) {
       if (name.starts_with(Cat(described_.names.blocks, ".", described_.blocks.size() + i, ".")))
         return true;

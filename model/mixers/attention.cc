@@ -4,24 +4,28 @@
 #include <cmath>
 
 #include "graph/ops/attention.h"
+#include "graph/ops/gated_norm.h"
 #include "graph/ops/linear.h"
 #include "graph/ops/norm.h"
 #include "graph/ops/rope.h"
+#include "graph/ops/split_heads.h"
 #include "kernels/rope.h"
 
 namespace lockstep {
 
 Value AttentionSpec::Build(const Builder& b, Value x, const ModelSpec& model) const {
   const Axis kv = Axis::KvHeads(kv_heads, head_dim);
-  const auto qkv =
-      Linear(b, x, {{names.q, Axis::Heads(heads, head_dim)}, {names.k, kv}, {names.v, kv}},
-             {qkv_bias, model.transposed});
+  const Axis queries = Axis::Heads(heads, (gated ? 2 : 1) * head_dim);
+  const auto qkv = Linear(b, x, {{names.q, queries}, {names.k, kv}, {names.v, kv}},
+                          {qkv_bias, model.transposed});
+  const std::vector<Value> halves =
+      gated ? SplitHeads(b, qkv[0], {{1, head_dim}, {1, head_dim}}) : std::vector{qkv[0]};
   const auto position = [&](Value y, const char* norm) {
     if (qk_norm == kEachHead) y = model.norm.Apply(b.Scope(norm), y);
     if (qk_norm == kAllHeads) y = JointRmsNorm(b.Scope(norm), y, model.norm.eps);
     return rope ? Rope(b, y, rope->OptionsFor(head_dim)) : y;
   };
-  const Value q = position(qkv[0], "q_norm");
+  const Value q = position(halves[0], "q_norm");
   const Value k = position(qkv[1], "k_norm");
   const bool usual = score_dim == 0 || score_dim == head_dim;
   const Value attended =
@@ -30,7 +34,8 @@ Value AttentionSpec::Build(const Builder& b, Value x, const ModelSpec& model) co
                  .window = static_cast<int>(window),
                  .dropout = dropout},
                 sinks);
-  return Linear(model.ToResidual(b.Scope(names.out)), attended, x.axis(),
+  return Linear(model.ToResidual(b.Scope(names.out)),
+                gated ? GateHeads(b, attended, halves[1]) : attended, x.axis(),
                 {out_bias, model.transposed});
 }
 
@@ -64,6 +69,7 @@ void AttentionSpec::Describe(const ModelSpec& /*model*/, Traits& traits) const {
   traits.Add("out_bias", out_bias);
   traits.Add("qk_norm", std::array{"false", "true", "over all heads"}[qk_norm]);
   if (score_dim > 0) traits.Add("query_pre_attn_scalar", score_dim);
+  if (gated) traits.Add("gated attention", true);
   if (sinks) traits.Add("sinks", true);
   if (rope) rope->Describe(traits);
   if (window > 0) traits.Add("model.window", window, Traits::kBranchMay);

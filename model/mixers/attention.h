@@ -32,6 +32,7 @@ struct AttentionSpec : PartOf<AttentionSpec> {
   QkNorm qk_norm = kNoNorm;
   int64_t score_dim = 0;  // whose root divides the scores; 0 is head_dim
   bool sinks = false;
+  bool gated = false;  // each head's queries come with a sigmoid gate for its output
   std::optional<RopeSpec> rope;
   int64_t window = 0;  // a query sees so many keys, ending with its own; 0 is all
   float dropout = 0;

@@ -20,27 +20,32 @@ Value LatentAttentionSpec::Build(const Builder& b, Value x, const ModelSpec& mod
                                   {"kv_a_proj_with_mqa", Axis::Plain(rotary_dim)}};
   if (q_latent > 0) down.push_back({"q_a_proj", Axis::Plain(q_latent)});
   const std::vector<Value> latents = Linear(b, x, down, {.bias = bias});
-  RopeOptions turn = rope.OptionsFor(rotary_dim);
-  turn.interleaved = interleaved;
-  const Value rotary = Rope(b, latents[1], turn);
+  const auto turned = [&](const Builder& scope, Value y, int64_t first) {
+    if (!rope) return y;
+    RopeOptions turn = rope->OptionsFor(rotary_dim);
+    turn.interleaved = interleaved;
+    turn.first = static_cast<int>(first);
+    return Rope(scope, y, turn);
+  };
+  const Value rotary = turned(b, latents[1], 0);
   const Value kv_normed = RmsNorm(b.Scope("kv_a_layernorm"), latents[0], kLatentNormEps);
 
   // The heads are many times as wide as the latents, so they are computed again and not saved.
   const Builder up = b.Recomputed();
   const Axis queries = Axis::Heads(heads, plain_dim + rotary_dim);
-  turn.first = static_cast<int>(plain_dim);
   const Value q =
       q_latent == 0
-          ? Rope(b, Linear(b.Scope("q_proj"), x, queries), turn)
-          : Rope(up,
-                 Linear(up.Scope("q_b_proj"),
-                        RmsNorm(b.Scope("q_a_layernorm"), latents[2], kLatentNormEps), queries),
-                 turn);
+          ? turned(b, Linear(b.Scope("q_proj"), x, queries), plain_dim)
+          : turned(up,
+                   Linear(up.Scope("q_b_proj"),
+                          RmsNorm(b.Scope("q_a_layernorm"), latents[2], kLatentNormEps), queries),
+                   plain_dim);
   const Value kv =
       Linear(up.Scope("kv_b_proj"), kv_normed, Axis::Heads(heads, plain_dim + value_dim));
   const auto [k, v] = LatentKeys(up, kv, rotary, value_dim);
 
-  const auto scale = static_cast<float>(rope.ScoreFactor() / std::sqrt(queries.width));
+  const auto scale =
+      static_cast<float>((rope ? rope->ScoreFactor() : 1) / std::sqrt(queries.width));
   const Value attended = Attention(b, q, k, v, {.scale = scale, .dropout = dropout});
   return Linear(model.ToResidual(b.Scope("o_proj")), attended, x.axis(), {.bias = bias});
 }
@@ -62,7 +67,7 @@ Status LatentAttentionSpec::Override(const ModelSettings& s, int64_t /*hidden_be
                     " and values of ", value_dim,
                     "; the rotary part must be even, and the limit is ", kernels::kMaxHeadDim);
   }
-  return rope.Override(s);
+  return rope ? rope->Override(s) : OkStatus();
 }
 
 void LatentAttentionSpec::Describe(const ModelSpec& /*model*/, Traits& traits) const {
@@ -72,7 +77,7 @@ void LatentAttentionSpec::Describe(const ModelSpec& /*model*/, Traits& traits) c
   traits.Add("model.kv_latent", kv_latent);
   traits.Add("attention_bias", bias);
   traits.Add("rope_interleave", interleaved);
-  rope.Describe(traits);
+  if (rope) rope->Describe(traits);
   traits.Add("attention_dropout", dropout, Traits::kOnTraining);
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "model/mixers/rope.h"
 #include "model/spec.h"
 
@@ -24,7 +26,7 @@ struct LatentAttentionSpec : PartOf<LatentAttentionSpec> {
   int64_t value_dim = 1;
   bool bias = false;
   bool interleaved = true;
-  RopeSpec rope;
+  std::optional<RopeSpec> rope;  // without it, the rotary part is only shared
   float dropout = 0;
 };
 

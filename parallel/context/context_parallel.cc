@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "graph/op.h"
 #include "parallel/context/ring_attention.h"
+#include "parallel/context/span_relay.h"
 #include "parallel/context/ulysses.h"
 
 namespace lockstep {
@@ -17,13 +19,21 @@ std::vector<PositionSpan> OwnSpans(ContextMode mode, const Membership& ranks, in
 
 void SplitContext(ContextMode mode, const Membership& ranks, Graph& graph) {
   if (ranks.size == 1) return;
+  const std::shared_ptr<const Relay> relay = NewSpanRelay(mode, ranks);
   for (Node& node : std::exchange(graph.nodes, {})) {
-    const bool changes = node.op->reach().crosses_tokens();
-    if (changes && mode == ContextMode::kUlysses) {
-      AppendWithWholeSequences(std::move(node), ranks, graph);
-      continue;
+    const Reach reach = node.op->reach();
+    const Relayed* relayed = node.op->relayed();
+    if (reach.crosses_tokens()) {
+      // A halo is far smaller than an all-to-all, so Ulysses takes that too.
+      if (relayed != nullptr && (mode == ContextMode::kRing || reach.bounded())) {
+        node.op = relayed->With(relay);
+      } else if (mode == ContextMode::kRing) {
+        node.op = OnARing(node.op);
+      } else {
+        AppendWithWholeSequences(std::move(node), ranks, graph);
+        continue;
+      }
     }
-    if (changes) node.op = OnARing(node.op);
     graph.nodes.push_back(std::move(node));
   }
 }

@@ -112,28 +112,35 @@ void AppendWithWholeSequences(Node node, const Membership& ranks, Graph& graph) 
     return std::exchange(value, graph.AddValue(type));
   };
 
-  Node before = node.Beside(nullptr, {}, {});
   node.share = ranks.index;
   node.shares = ranks.size;
-  std::vector<Axis> heads;
-  ValueTypes gathered;
-  for (int& input : node.inputs) {
-    if (!graph.values[input].axis.has_heads()) continue;
-    heads.push_back(graph.values[input].axis);
-    before.inputs.push_back(transpose(input));
-    before.outputs.push_back(input);
-    gathered.push_back(graph.values[input]);
+  // Gates of one column for each head go apart, or they would spoil the alignment of the others'
+  // rows.
+  for (const bool gates : {false, true}) {
+    Node before = node.Beside(nullptr, {}, {});
+    std::vector<Axis> heads;
+    ValueTypes gathered;
+    for (int& input : node.inputs) {
+      const Axis axis = graph.values[input].axis;
+      if (!axis.has_heads() || (axis.width == 1) != gates) continue;
+      heads.push_back(axis);
+      before.inputs.push_back(transpose(input));
+      before.outputs.push_back(input);
+      gathered.push_back(graph.values[input]);
+    }
+    if (heads.empty()) continue;
+    before.op = std::make_shared<HeadsAllToAllOp>(/*to_sequences=*/true, heads, gathered);
+    for (const int output : before.outputs)
+      graph.values[output].needs_gradient = graph.NeedsGradient(before);
+    graph.nodes.push_back(std::move(before));
   }
-  before.op = std::make_shared<HeadsAllToAllOp>(/*to_sequences=*/true, heads, gathered);
-  for (const int output : before.outputs)
-    graph.values[output].needs_gradient = graph.NeedsGradient(before);
 
   const int result = transpose(node.outputs[0]);
   const ValueType& type = graph.values[result];
   Node after = node.Beside(std::make_shared<HeadsAllToAllOp>(
                                /*to_sequences=*/false, std::vector{type.axis}, ValueTypes{type}),
                            node.outputs, {result});
-  graph.nodes.insert(graph.nodes.end(), {std::move(before), std::move(node), std::move(after)});
+  graph.nodes.insert(graph.nodes.end(), {std::move(node), std::move(after)});
 }
 
 }  // namespace lockstep

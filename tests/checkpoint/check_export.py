@@ -14,6 +14,7 @@ from tests.reference.check_reference import program, read_steps, run
 
 TEXT = Path(__file__).parents[2] / "LICENSE"
 SHAPE = "model.layers=2 model.hidden=64 model.heads=4 model.ffn=96 model.vocab=256"
+HYBRID = "model.layers=4 model.head_dim=32 model.linear_heads=4 model.linear_key_heads=2 model.linear_key_dim=16"
 MODELS = [
     "gpt2-124m",
     "llama3-1b model.kv_heads=2",
@@ -36,6 +37,11 @@ MODELS = [
     "glm4.5 model.kv_heads=2 model.experts=16 model.expert_ffn=32 model.dense_layers=1 model.router_bias_rate=0.01",
     "deepseek-v3 model.experts=16 model.expert_ffn=32 model.dense_layers=1 model.kv_latent=24 model.q_latent=0",
     "kimi-k2 model.experts=16 model.expert_ffn=32 model.kv_latent=24 model.q_latent=32 model.mtp_layers=1",
+    f"qwen3.5-4b {HYBRID}",
+    f"qwen3.5-35b-a3b {HYBRID} model.experts=16 model.expert_ffn=32",
+    f"qwen3-next-80b-a3b {HYBRID} model.experts=16 model.expert_ffn=32",
+    "kimi-linear-48b-a3b model.layers=4 model.linear_heads=2 model.experts=16 model.expert_ffn=32 model.kv_latent=24",
+    f"nemotron3-nano-30b-a3b {HYBRID} model.layers=6 model.experts=16 model.expert_ffn=32",
     "gpt2-124m model.mup_base_hidden=16",
     "gemma3-4b model.kv_heads=2 model.head_dim=32 model.mup_base_hidden=16",
     "mixtral-8x7b model.kv_heads=2 model.expert_ffn=32 model.mup_base_hidden=16 optimizer.name=muon",

@@ -105,6 +105,37 @@ class Published(FolderTest):
             self.assert_transformers_loss("gemma3")
         self.assertEqual(self.exported_config()["model_type"], "gemma3_text")
 
+    def test_qwen35_beside_its_vision_tower_and_mtp_block(self):
+        others = {"model.visual.merger.norm.bias": ([1], b"00"), "mtp.fc.weight": ([1], b"00")}
+        nested = renamed(r"^model\.", "model.language_model.")
+        config = self.folder("qwen3.5", lambda tensors: nested(tensors) | others) / "config.json"
+        text = json.loads(config.read_text())
+        text["rope_parameters"] |= {"mrope_section": [2, 1, 1], "mrope_interleaved": True}
+        config.write_text(json.dumps({"model_type": "qwen3_5", "text_config": text, "vision_config": {}}))
+        self.assert_transformers_loss("qwen3.5")
+        self.assertEqual(self.exported_config()["model_type"], "qwen3_5_text")
+
+    def test_kimi_linear_with_its_nested_fields_and_its_dense_blocks_name(self):
+        sizes = {"num_heads": 4, "head_dim": 8, "short_conv_kernel_size": 4}
+        self.folder(
+            "kimi-linear",
+            renamed(r"layers\.0\.block_sparse_moe", "layers.0.mlp"),
+            linear_attn_config=sizes | {"full_attn_layers": [3], "kda_layers": [1, 2, 4]},
+            first_k_dense_replace=1,
+            auto_map={"AutoModelForCausalLM": "modeling_kimi.Model"},
+            **dict.fromkeys(["layer_types", "mlp_layer_types", "linear_num_heads", "linear_head_dim"]),
+        )
+        self.assert_transformers_loss("kimi-linear")
+
+    def test_nemotron_with_a_pattern_and_a_bare_infinity(self):
+        fields = {"layers_block_type": None, "time_step_limit": [0.0, math.inf]}
+        config = self.folder("nemotron-h", hybrid_override_pattern="ME*-M", **fields) / "config.json"
+        config.write_text(json.dumps(json.loads(config.read_text()), indent=2))
+        self.assert_transformers_loss("nemotron-h")
+        self.assertEqual(self.exported_config()["time_step_limit"], [0, {"__float__": "Infinity"}])
+        self.folder("nemotron-h", hybrid_override_pattern="MX*-M", **fields)
+        self.assert_refused(self.first_step("nemotron-h"), "hybrid_override_pattern")
+
     def test_kimi_k2_is_a_deepseek_v3_despite_its_code(self):
         self.folder("deepseek-v3", model_type="kimi_k2", auto_map={"AutoModelForCausalLM": "modeling_deepseek.Model"})
         self.assert_transformers_loss("deepseek-v3")
@@ -124,7 +155,8 @@ class Published(FolderTest):
         self.assertIn("model.layers.4.eh_proj.weight", read_safetensors(self.dir / "out/model.safetensors"))
 
     def test_each_family_evaluates_and_samples_alike_from_its_checkpoint_and_its_export(self):
-        for case in ("smollm3", "olmo3", "gemma3", "qwen2-moe", "gpt-oss", "glm4-moe", "deepseek-v3-mtp"):
+        hybrids = ("qwen3-next", "kimi-linear", "nemotron-h")
+        for case in ("smollm3", "olmo3", "gemma3", "qwen2-moe", "gpt-oss", "glm4-moe", "deepseek-v3-mtp", *hybrids):
             with self.subTest(case):
                 texts.write_tokenizer(self.folder(case), unused_ids=257 - len(texts.WORDS))
                 self.assert_transformers_loss(case)

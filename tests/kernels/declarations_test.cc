@@ -8,17 +8,24 @@
 
 #include "kernels/attention_sink.h"
 #include "kernels/checksum.h"
+#include "kernels/copy_heads.h"
+#include "kernels/decay_gates.h"
 #include "kernels/elementwise.h"
 #include "kernels/embedding.h"
 #include "kernels/experts.h"
+#include "kernels/fill_drawn.h"
 #include "kernels/fp8_weights.h"
 #include "kernels/fused_matmul.h"
+#include "kernels/gated_norm.h"
 #include "kernels/gram.h"
 #include "kernels/latent_keys.h"
 #include "kernels/momentum.h"
 #include "kernels/norm.h"
+#include "kernels/recurrence.h"
 #include "kernels/sandwich_norm.h"
+#include "kernels/short_conv.h"
 #include "kernels/split_norm.h"
+#include "kernels/squared_relu.h"
 #include "kernels/tally.h"
 
 // A field that is neither an operand nor a listed scalar would be missing from a printed Program.
@@ -42,7 +49,9 @@ using AllKernels =
                ActivatedMatmul<ClampedActivationBackward>, GroupedColumnSum, ScatterWeights,
                GatherWeightGradients, BlockMatmul, CastBlocks, ActivatedCast<ActivationForward>,
                ActivatedCast<ActivationBackward>, PackRows, CastWeightBlocks, AmaxOfShares,
-               ActivatedMatmul<ExpertActivation, BlockMatmul>>;
+               ActivatedMatmul<ExpertActivation, BlockMatmul>, PrepareChunks, Sweep, SweepBack,
+               ChunkGradients, CarryState, DecayGates, DecayGatesBackward, AddRowSums, ShortConv,
+               ShortConvBackward, GatedNorm, CopyHeads, SquaredRelu, FillDrawn>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

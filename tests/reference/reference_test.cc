@@ -151,6 +151,17 @@ TEST_P(RanksReference, EachAxisAndSchedule) {
   RunAll();
 }
 
+// On the CPU, the other tests run these too.
+TEST_P(RanksReference, Hybrids) {
+  if (OnCpu()) GTEST_SKIP() << "the CPU takes the longer lists";
+  const Cases hybrids = {{"qwen3.5"},           {"qwen3.5-moe", true}, {"qwen3-next", true},
+                         {"kimi-linear", true}, {"nemotron-h", true},  {"nemotron-h-latent", true}};
+  const Launches whole = {With("data.micro_batch=12")};
+  Each(hybrids, Launches{{1}, data_} * whole * precisions_);
+  Each(hybrids, Launches{sequence_, ring_, ulysses_} * whole);
+  RunAll();
+}
+
 TEST_P(RanksReference, EveryPairOfAxes) {
   if (!OnCpu()) GTEST_SKIP() << "a GPU takes the shorter list";
   InTurn(dense_, Launches{data_} * Launches{tensor_, sequence_, ring_, ulysses_, pipeline_} +

@@ -19,23 +19,46 @@ struct Preset {
   Experts experts = kNever;
   bool window = false;
   bool latent = false;
+  enum { kNone, kSharedKeys, kOwnKeys } linear = kNone;  // whether its value heads may share keys
 };
 
-constexpr std::array<Preset, 14> kPresets = {
+// Tests with few draws reach only the first, so those that differ least from another come last.
+constexpr std::array<Preset, 19> kPresets = {
     {{"gpt2-124m"},
      {"tiny", Preset::kMay},
      {"llama3-8b", Preset::kMay},
-     {"qwen2.5-0.5b", Preset::kMay},
+     {.name = "qwen3-next-80b-a3b", .experts = Preset::kOwn, .linear = Preset::kSharedKeys},
      {"qwen3-0.6b", Preset::kMay},
-     {"./tests/support/llama-yarn"},
+     {.name = "./tests/support/nemotron-h",
+      .experts = Preset::kGrouped,
+      .linear = Preset::kSharedKeys},
      {.name = "mistral-7b", .window = true},
-     {"smollm3-3b"},
+     {.name = "kimi-linear-48b-a3b",
+      .experts = Preset::kGrouped,
+      .latent = true,
+      .linear = Preset::kOwnKeys},
      {.name = "olmo3-7b", .window = true},
      {.name = "gemma3-4b", .window = true},
-     {"qwen1.5-moe-a2.7b", Preset::kOwn},
+     {.name = "qwen3.5-9b", .linear = Preset::kSharedKeys},
      {.name = "gpt-oss-20b", .experts = Preset::kOwn, .window = true},
      {"glm4.5", Preset::kGrouped},
-     {.name = "deepseek-v3", .experts = Preset::kGrouped, .latent = true}}};
+     {.name = "deepseek-v3", .experts = Preset::kGrouped, .latent = true},
+     {.name = "qwen3.5-35b-a3b", .experts = Preset::kOwn, .linear = Preset::kSharedKeys},
+     {"qwen1.5-moe-a2.7b", Preset::kOwn},
+     {"qwen2.5-0.5b", Preset::kMay},
+     {"./tests/support/llama-yarn"},
+     {"smollm3-3b"}}};
+
+std::string DrawLinearAttention(Dice& dice, const Preset& preset) {
+  const int key_heads = dice.OneOf({1, 2, 3, 4, 6});
+  std::ostringstream words;
+  words << " model.linear_head_dim=" << dice.Between(3, 9) << " model.linear_heads="
+        << key_heads * (preset.linear == Preset::kOwnKeys ? 1 : dice.Between(1, 4));
+  if (preset.linear == Preset::kSharedKeys)
+    words << " model.linear_key_heads=" << key_heads
+          << " model.linear_key_dim=" << dice.Between(3, 9);
+  return words.str();
+}
 
 // `<<` is evaluated from left to right, so the draws come in one order with every compiler.
 std::string DrawModel(Dice& dice, const Preset& preset, int data_ranks) {
@@ -60,6 +83,7 @@ std::string DrawModel(Dice& dice, const Preset& preset, int data_ranks) {
   if (preset.latent)
     words << " model.kv_latent=" << dice.Between(3, 20)
           << " model.q_latent=" << dice.OneOf({0, 7, 12});
+  if (preset.linear != Preset::kNone) words << DrawLinearAttention(dice, preset);
   return words.str();
 }
 

@@ -1,3 +1,4 @@
+#include <array>
 #include <numeric>
 
 #include "tests/support/training.h"
@@ -43,6 +44,33 @@ TEST_P(RanksRecipe, AMaskedDocumentTrainsAsIfItStoodAlone) {
   }
 }
 
+// Two blocks of each are recurrent or dense.
+constexpr std::array kRecurrentFamilies = {
+    "model.from=qwen3.5-9b model.linear_key_heads=2 ",
+    "model.from=kimi-linear-48b-a3b model.dense_layers=2 ",
+    "model.from=nemotron-h-8b model.linear_key_heads=2 model.linear_key_dim=16 "};
+constexpr const char* kSmallRecurrence =
+    "model.heads=4 model.kv_heads=4 model.linear_heads=4 model.linear_head_dim=16 "
+    "model.init_stddev=0.2 ";
+
+// The lengths put the documents' border inside a chunk, a convolution's reach and a context rank's
+// span.
+TEST_P(RanksRecipe, ARecurrentMixerStartsAnewWithEachMaskedDocument) {
+  for (const char* family : kRecurrentFamilies) {
+    const std::string model =
+        Cat(family, kSmallRecurrence, "data.seq_len=256 data.global_batch=1 ");
+    const Outcome alone = Train(1, model, Packed(0, 0));
+    for (const auto& [ranks, layout, length] :
+         {std::tuple{1, "", 70},
+          {4, "parallel.context=4", 95},
+          {2, "parallel.context=2 parallel.context_mode=ulysses", 126}}) {
+      SCOPED_TRACE(Cat(family, " ", layout));
+      ExpectSameTraining(
+          Train(ranks, model + "data.mask_documents=true " + layout, Packed(length, 5)), alone);
+    }
+  }
+}
+
 // On CUDA these shapes take cuDNN or Hopper's kernels, with blocks in which queries see no key.
 TEST_P(RanksRecipe, MaskedDocumentsInBf16) {
   const std::string model =
@@ -54,6 +82,22 @@ TEST_P(RanksRecipe, MaskedDocumentsInBf16) {
     SCOPED_TRACE(layout);
     ExpectSameTraining(Train(2, model + "run.precision=bf16 parallel.context=2 " + layout),
                        expected, 0.04);
+  }
+}
+
+// On CUDA these shapes take the tensor cores, and a span's last chunk is not full.
+TEST_P(RanksRecipe, RecurrentMixersInBf16) {
+  for (const char* family : kRecurrentFamilies) {
+    const std::string model = Cat(family, kSmallRecurrence,
+                                  "data.seq_len=400 data.global_batch=2 data.micro_batch=2 "
+                                  "data.mask_documents=true data.eos=0 ");
+    const Outcome expected = Train(1, model);
+    for (const char* layout :
+         {"parallel.context=2", "parallel.context=2 parallel.context_mode=ulysses",
+          "parallel.tensor=2"}) {
+      SCOPED_TRACE(Cat(family, layout));
+      ExpectSameTraining(Train(2, model + "run.precision=bf16 " + layout), expected, 0.04);
+    }
   }
 }
 

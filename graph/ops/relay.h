@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/tensor.h"
+#include "kernels/document_starts.h"
+
+namespace lockstep {
+
+class Emitter;
+class Op;
+
+// What context ranks tell each other for an op that carries something small along a sequence: a
+// convolution's last inputs, or a recurrence's state. A rank has one or more spans of positions,
+// and its rows are laid out [span][sequence][position]. This base class is that of whole sequences.
+class Relay {
+ public:
+  virtual ~Relay() = default;
+
+  // Whether other ranks have spans too. If not, nothing below `Spans` is called.
+  virtual bool shared() const { return false; }
+  // Where each of this rank's spans lies. The op's first input has its rows.
+  virtual std::vector<kernels::DocumentStarts> Spans(const Emitter& e) const;
+
+  // Takes a summary of each of this rank's spans, one below the other, and returns those of all the
+  // ranks' spans in the order of their positions. It is one all-gather, for which no rank waits on
+  // another's result.
+  virtual std::vector<Tensor> Gather(Emitter& /*e*/, const Tensor& /*own*/) const { return {}; }
+  // Where this rank's span `own` stands in that order.
+  virtual int PlaceOf(int /*own*/) const { return 0; }
+};
+
+// An op that can take a Relay.
+class Relayed {
+ public:
+  virtual ~Relayed() = default;
+
+  virtual std::shared_ptr<const Op> With(std::shared_ptr<const Relay> relay) const = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,20 @@
+#include "kernels/squared_relu.h"
+
+#include "kernels/cuda/team.cuh"
+
+namespace lockstep::kernels {
+namespace {
+
+template <class T, int N>
+struct InPacks : SquaredRelu {
+  __device__ void Task(int64_t row, Warp team) const { Row<Pack<T, N>, N>(row, team); }
+};
+
+}  // namespace
+
+void SquaredRelu::OnCuda(Stream& stream) const {
+  WithPacks(x.dtype, wide(),
+            [&]<class T, int N>() { LaunchTasks<Warp>(stream, InPacks<T, N>{*this}); });
+}
+
+}  // namespace lockstep::kernels
