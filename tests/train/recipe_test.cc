@@ -1,6 +1,8 @@
 #include <array>
 #include <numeric>
 
+#include "core/io/file.h"
+#include "tests/support/files.h"
 #include "tests/support/training.h"
 #include "train/sample.h"
 
@@ -44,21 +46,24 @@ TEST_P(RanksRecipe, AMaskedDocumentTrainsAsIfItStoodAlone) {
   }
 }
 
-// Two blocks of each are recurrent or dense.
-constexpr std::array kRecurrentFamilies = {
-    "model.from=qwen3.5-9b model.linear_key_heads=2 ",
-    "model.from=kimi-linear-48b-a3b model.dense_layers=2 ",
-    "model.from=nemotron-h-8b model.linear_key_heads=2 model.linear_key_dim=16 "};
-constexpr const char* kSmallRecurrence =
-    "model.heads=4 model.kv_heads=4 model.linear_heads=4 model.linear_head_dim=16 "
-    "model.init_stddev=0.2 ";
+// Two blocks of a reference case's family, with random weights and no experts. Its norms have a
+// large epsilon: under a strong decay a head's output is (q · k) v, whose norm turns a rounding
+// error in a small q · k into a change of sign.
+std::string RecurrentModel(const std::string& family, const Scratch& folder) {
+  folder.Write("config.json",
+               Must(ReadText("tests/reference/" + family + "/config.json", 1 << 20)));
+  return Cat("model.from=", folder.path(), " model.linear_head_dim=16 model.init_stddev=0.2 ",
+             family == "qwen3.5" ? "" : "model.dense_layers=2 ");
+}
+constexpr std::array kRecurrentFamilies = {"qwen3.5", "kimi-linear", "nemotron-h"};
 
 // The lengths put the documents' border inside a chunk, a convolution's reach and a context rank's
 // span.
 TEST_P(RanksRecipe, ARecurrentMixerStartsAnewWithEachMaskedDocument) {
   for (const char* family : kRecurrentFamilies) {
+    const Scratch folder;
     const std::string model =
-        Cat(family, kSmallRecurrence, "data.seq_len=256 data.global_batch=1 ");
+        Cat(RecurrentModel(family, folder), "data.seq_len=256 data.global_batch=1 ");
     const Outcome alone = Train(1, model, Packed(0, 0));
     for (const auto& [ranks, layout, length] :
          {std::tuple{1, "", 70},
@@ -88,14 +93,15 @@ TEST_P(RanksRecipe, MaskedDocumentsInBf16) {
 // On CUDA these shapes take the tensor cores, and a span's last chunk is not full.
 TEST_P(RanksRecipe, RecurrentMixersInBf16) {
   for (const char* family : kRecurrentFamilies) {
-    const std::string model = Cat(family, kSmallRecurrence,
+    const Scratch folder;
+    const std::string model = Cat(RecurrentModel(family, folder),
                                   "data.seq_len=400 data.global_batch=2 data.micro_batch=2 "
                                   "data.mask_documents=true data.eos=0 ");
     const Outcome expected = Train(1, model);
     for (const char* layout :
          {"parallel.context=2", "parallel.context=2 parallel.context_mode=ulysses",
           "parallel.tensor=2"}) {
-      SCOPED_TRACE(Cat(family, layout));
+      SCOPED_TRACE(Cat(family, " ", layout));
       ExpectSameTraining(Train(2, model + "run.precision=bf16 " + layout), expected, 0.04);
     }
   }
