@@ -4,8 +4,9 @@
     linear_attention.py
     linear_attention.py kda --sequences 2
 
-Lockstep's figure is the sum of its four kernels within a training step, for a block. FLA's is the median of calls to
-its forward and backward functions. Both leave out the convolutions, the L2 norms and the gates' activations.
+Lockstep's figure is the sum of its four kernels within a training step. FLA's is the sum of the kernels that its
+forward and backward functions launch, so Python's time does not count. Both leave out the convolutions, the L2 norms
+and the gates' activations.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ import torch
 import torch.nn.functional as F
 from program import PROGRAM, output_of
 from torch import Tensor
-from triton.testing import do_bench
+from torch.profiler import ProfilerActivity, profile
 
 LENGTH, KEY_DIM, STEPS = 8192, 128, 10
 KERNELS = ["prepare_chunks", "sweep", "sweep_back", "chunk_gradients"]
@@ -82,6 +83,17 @@ def fla_calls(name: str, sequences: int) -> dict[str, Callable[[], object]]:
     }
 
 
+def kernel_ms(call: Callable[[], object]) -> float:
+    for _ in range(3):  # the first tunes the kernels
+        call()
+    torch.cuda.synchronize()
+    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        for _ in range(STEPS):
+            call()
+        torch.cuda.synchronize()
+    return sum(event.device_time_total for event in profiler.key_averages()) / STEPS / 1e3
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("mixers", nargs="*", default=list(MIXERS), help=", ".join(MIXERS))
@@ -94,7 +106,7 @@ def main() -> None:
             parts = ", ".join(f"{kernel} {ms:.3f}" for kernel, ms in ours.items())
             print(f"{name}, {sequences} x {LENGTH} tokens: lockstep {total:.3f} ms ({parts})", flush=True)
             for label, call in fla_calls(name, sequences).items():
-                ms = do_bench(call, return_mode="median")
+                ms = kernel_ms(call)
                 print(f"  FLA's {label}: {ms:.3f} ms, {ms / total:.2f} times as long", flush=True)
             torch.cuda.empty_cache()
 

@@ -16,7 +16,13 @@
 
 namespace lockstep::kernels::by_token {
 
-LS_PORTABLE float Decay(float log_decay) { return log_decay <= kForget ? 0 : Exp(log_decay); }
+// A weak decay is applied thousands of times over, so it must have no bias in its last bit, as a
+// GPU's exponential has.
+LS_PORTABLE float Decay(float log_decay) {
+  const float x = log_decay;
+  const float near_one = 1 + x * (1 + x * (1.F / 2 + x * (1.F / 6 + x * (1.F / 24))));
+  return x <= kForget ? 0 : x > -0.03F ? near_one : Exp(x);
+}
 
 // Some columns of one head's state, and the token that is being applied to them.
 template <class T, int kLanes>

@@ -14,7 +14,6 @@ inline constexpr int kMaxNormalizedWidth = StripGrid::kAnyWidth;
 // What both passes read.
 struct ConvInputs {
   static constexpr float kL2Eps = 1e-6;
-  static constexpr int kBatch = 4;  // rows that are loaded at once
 
   LS_PORTABLE int64_t taps() const { return weight.cols; }
   LS_PORTABLE int64_t RunsOfASequence(int run) const { return CeilDiv(starts.length, run); }
@@ -41,16 +40,11 @@ struct ConvInputs {
 };
 
 // A strip's weights and its last kTaps inputs. A shorter filter has zeros for its oldest taps.
-template <class Strip, int kTaps>
+template <class Strip>
 struct ConvWindow {
+  static constexpr int kTaps = kMaxConvTaps;
   using T = typename Strip::Type;
   using Values = float[Strip::kMost];
-
-  // A position's inputs.
-  struct Token {
-    Values x;
-    bool starts_document;
-  };
 
   LS_TASK ConvWindow(const ConvInputs& inputs, const Strip& own, int64_t own_sequence)
       : in(inputs), strip(own), sequence(own_sequence) {
@@ -67,19 +61,16 @@ struct ConvWindow {
     });
   }
 
-  LS_TASK void Load(int64_t at, Token& token) const {
-    strip.Load(at < 0 && in.halo ? in.halo.row<T>(in.HaloRowOf(sequence, at))
-                                 : in.x.row<T>(in.RowOf(sequence, at)),
-               token.x);
-    token.starts_document = in.starts.At(sequence, at < in.starts.length ? at : 0);
-  }
-
-  LS_TASK void Push(const Token& token) {
-    depth = token.starts_document ? 0 : depth + 1;
+  // Moves on to the position `at`.
+  LS_TASK void Push(int64_t at) {
+    const bool starts = in.starts.At(sequence, at < in.starts.length ? at : 0);
+    depth = starts ? 0 : depth + 1;
     LS_UNROLL
     for (int j = 0; j + 1 < kTaps; ++j)
-      ForValues(strip, [&](int i) { x[j][i] = token.starts_document ? 0 : x[j + 1][i]; });
-    ForValues(strip, [&](int i) { x[kTaps - 1][i] = token.x[i]; });
+      ForValues(strip, [&](int i) { x[j][i] = starts ? 0 : x[j + 1][i]; });
+    strip.Load(at < 0 && in.halo ? in.halo.row<T>(in.HaloRowOf(sequence, at))
+                                 : in.x.row<T>(in.RowOf(sequence, at)),
+               x[kTaps - 1]);
   }
 
   // Gives the newest position's sums and their sigmoids, and returns the reciprocal of the L2 norm.
@@ -115,25 +106,18 @@ struct ShortConv {
   Out y;
 
   StripGrid grid() const { return StripGrid::Over({y, in.x, in.halo}, in.Runs(kRun), in.head_dim); }
-  template <int kTaps = kMaxConvTaps, class Strip>
+  template <class Strip>
   LS_TASK void Task(int64_t run, const Strip& strip) const {
-    using Window = ConvWindow<Strip, kTaps>;
     const int64_t first = run % in.RunsOfASequence(kRun) * kRun;
-    Window window(in, strip, run / in.RunsOfASequence(kRun));
-    for (int batch = -kTaps; batch < kRun; batch += ConvInputs::kBatch) {
-      typename Window::Token tokens[ConvInputs::kBatch];
-      LS_UNROLL
-      for (int b = 0; b < ConvInputs::kBatch; ++b) window.Load(first + batch + b, tokens[b]);
-      LS_UNROLL
-      for (int b = 0; b < ConvInputs::kBatch; ++b) {
-        window.Push(tokens[b]);
-        if (batch < 0) continue;
-        typename Window::Values sum, open;
-        const float factor = in.scale * window.Convolve(sum, open);
-        ForValues(strip, [&](int i) { sum[i] *= open[i] * factor; });
-        if (const int64_t at = first + batch + b; at < in.starts.length)
-          strip.Store(sum, y.row<typename Strip::Type>(in.RowOf(window.sequence, at)));
-      }
+    ConvWindow window(in, strip, run / in.RunsOfASequence(kRun));
+    for (int64_t at = first + 1 - in.taps(); at < first + kRun; ++at) {
+      window.Push(at);
+      if (at < first) continue;
+      float sum[Strip::kMost], open[Strip::kMost];
+      const float factor = in.scale * window.Convolve(sum, open);
+      ForValues(strip, [&](int i) { sum[i] *= open[i] * factor; });
+      if (at < in.starts.length)
+        strip.Store(sum, y.row<typename Strip::Type>(in.RowOf(window.sequence, at)));
     }
   }
 
@@ -161,30 +145,21 @@ struct ShortConvBackward {
     return StripGrid::Over({dx, dy, dhalo, in.x, in.halo}, in.Runs(kRun), in.head_dim);
   }
 
-  template <int kTaps = kMaxConvTaps, class Strip>
+  template <class Strip>
   LS_TASK void Task(int64_t run, const Strip& strip) const {
     using T = typename Strip::Type;
-    using Window = ConvWindow<Strip, kTaps>;
     const int64_t first = run % in.RunsOfASequence(kRun) * kRun;
-    Window window(in, strip, run / in.RunsOfASequence(kRun));
-    Sums<Strip, kTaps> sums(strip);
-    for (int batch = -kTaps; batch < kRun + kTaps; batch += ConvInputs::kBatch) {
-      typename Window::Token tokens[ConvInputs::kBatch];
-      typename Window::Values gradients[ConvInputs::kBatch];
-      LS_UNROLL
-      for (int b = 0; b < ConvInputs::kBatch; ++b) {
-        window.Load(first + batch + b, tokens[b]);
-        strip.Load(dy.row<T>(in.RowOf(window.sequence, first + batch + b)), gradients[b]);
-      }
-      LS_UNROLL
-      for (int b = 0; b < ConvInputs::kBatch; ++b) {
-        window.Push(tokens[b]);
-        if (batch < 0) continue;
-        ThroughActivation(window, first + batch + b < in.starts.length, gradients[b]);
-        sums.Add(window, gradients[b], /*own=*/batch < kRun);
-        if (T* row = RowOfGradient<T>(window.sequence, first, batch + b - (kTaps - 1)))
-          strip.Store(sums.dx[0], row);
-      }
+    ConvWindow window(in, strip, run / in.RunsOfASequence(kRun));
+    Sums<Strip> sums(strip);
+    for (auto offset = static_cast<int>(1 - in.taps()); offset < kRun + kTaps - 1; ++offset) {
+      window.Push(first + offset);
+      if (offset < 0) continue;
+      float gradient[Strip::kMost];
+      strip.Load(dy.row<T>(in.RowOf(window.sequence, first + offset)), gradient);
+      ThroughActivation(window, first + offset < in.starts.length, gradient);
+      sums.Add(window, gradient, /*own=*/offset < kRun);
+      if (T* row = RowOfGradient<T>(window.sequence, first, offset - (kTaps - 1)))
+        strip.Store(sums.dx[0], row);
     }
     StoreShares(sums, strip, run);
   }
@@ -197,7 +172,9 @@ struct ShortConvBackward {
   void OnCuda(Stream& stream) const;
 
  private:
-  template <class Strip, int kTaps>
+  static constexpr int kTaps = kMaxConvTaps;
+
+  template <class Strip>
   struct Sums {
     using Values = float[Strip::kMost];
 
@@ -210,7 +187,7 @@ struct ShortConvBackward {
     }
 
     // `gradient` is that of the newest position's sums. Only the run's `own` count for the weights.
-    LS_TASK void Add(const ConvWindow<Strip, kTaps>& window, const Values& gradient, bool own) {
+    LS_TASK void Add(const ConvWindow<Strip>& window, const Values& gradient, bool own) {
       LS_UNROLL
       for (int j = 0; j < kTaps; ++j) {
         const bool reached = kTaps - 1 - j <= window.depth;
@@ -255,8 +232,8 @@ struct ShortConvBackward {
     return in_halo ? dhalo.row<T>(in.HaloRowOf(sequence, offset)) : nullptr;
   }
 
-  template <class Strip, int kTaps>
-  LS_TASK void StoreShares(const Sums<Strip, kTaps>& sums, const Strip& strip, int64_t run) const {
+  template <class Strip>
+  LS_TASK void StoreShares(const Sums<Strip>& sums, const Strip& strip, int64_t run) const {
     ForValues(strip, [&](int i) {
       if (!strip.Has(i)) return;
       float* filter = dweights.row<float>(run) + (strip.col() + i) * in.taps();

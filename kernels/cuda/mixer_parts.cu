@@ -1,29 +1,17 @@
-// What a recurrent mixer runs around its recurrence.
+// What a recurrent mixer runs around its recurrence, but for the convolutions.
 #include "kernels/copy_heads.h"
 #include "kernels/cuda/strip.cuh"
 #include "kernels/cuda/team.cuh"
 #include "kernels/decay_gates.h"
 #include "kernels/gated_norm.h"
-#include "kernels/short_conv.h"
 
 namespace lockstep::kernels {
 namespace {
 
-// A convolution with the taps of all published models, which need half the registers.
+// A gate for each head leaves so few columns that each needs a thread.
 template <class K>
-struct WithFourTaps : K {
-  static constexpr int kTaps = 4;
-
-  template <class Strip>
-  __device__ void Task(int64_t run, const Strip& strip) const {
-    K::template Task<kTaps>(run, strip);
-  }
-};
-
-template <class K>
-void LaunchConv(Stream& stream, const K& kernel) {
-  const WithFourTaps<K> fast = {kernel};
-  LaunchStrips<4>(stream, kernel, kernel.in.taps() <= fast.kTaps ? &fast : nullptr);
+void LaunchGates(Stream& stream, const K& kernel) {
+  kernel.in.channels() == 1 ? LaunchStrips<1>(stream, kernel) : LaunchStrips(stream, kernel);
 }
 
 template <class T, int N>
@@ -35,10 +23,8 @@ struct CopyPack : CopyHeads {
 
 }  // namespace
 
-void ShortConv::OnCuda(Stream& stream) const { LaunchConv(stream, *this); }
-void ShortConvBackward::OnCuda(Stream& stream) const { LaunchConv(stream, *this); }
-void DecayGates::OnCuda(Stream& stream) const { LaunchStrips(stream, *this); }
-void DecayGatesBackward::OnCuda(Stream& stream) const { LaunchStrips(stream, *this); }
+void DecayGates::OnCuda(Stream& stream) const { LaunchGates(stream, *this); }
+void DecayGatesBackward::OnCuda(Stream& stream) const { LaunchGates(stream, *this); }
 void AddRowSums::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
 
 void GatedNorm::OnCuda(Stream& stream) const {

@@ -72,17 +72,13 @@ void LaunchStripsAs(Stream& stream, const K& kernel) {
              kernel, grid);
 }
 
-// Only aligned bf16 gets wide loads, and may take a kernel that is specialised further.
-template <int N = kWide, class K, class Fast>
-void LaunchStrips(Stream& stream, const K& kernel, const Fast* fast) {
+// Only aligned bf16 gets wide loads.
+template <int N = kWide, class K>
+void LaunchStrips(Stream& stream, const K& kernel) {
   const StripGrid grid = kernel.grid();
   if (grid.dtype == DType::kF32) return LaunchStripsAs<PackOfHead<float, N, false>>(stream, kernel);
-  if (!grid.wide || !fast) return LaunchStripsAs<PackOfHead<Bf16, N, false>>(stream, kernel);
-  LaunchStripsAs<PackOfHead<Bf16, N, true>>(stream, *fast);
-}
-template <class K>
-void LaunchStrips(Stream& stream, const K& kernel) {
-  LaunchStrips(stream, kernel, &kernel);
+  grid.wide&& N > 1 ? LaunchStripsAs<PackOfHead<Bf16, N, (N > 1)>>(stream, kernel)
+                    : LaunchStripsAs<PackOfHead<Bf16, N, false>>(stream, kernel);
 }
 
 }  // namespace lockstep::kernels

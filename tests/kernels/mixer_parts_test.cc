@@ -110,15 +110,23 @@ struct ConvCase {
 };
 
 TEST_P(MixerParts, ShortConvStaysWithinDocuments) {
+  struct Sizes {
+    int64_t taps;
+    int64_t head_dim;  // 0 has no norm
+    int64_t cols;
+  };
+  // The rounds with aligned rows are every other, and take each of CUDA's kernels.
+  const std::vector<Sizes> sizes = {{4, 13, 26}, {4, OnCudaOr(128, 16), OnCudaOr(256, 32)},
+                                    {2, 0, 35},  {7, 24, 48},
+                                    {1, 9, 9},   {3, 0, 264},
+                                    {8, 0, 3},   {2, OnCudaOr(64, 8), OnCudaOr(192, 24)},
+                                    {4, 0, 5},   {4, OnCudaOr(136, 8), OnCudaOr(136, 8)}};
   int round = 0;
   ForRounds(
       [&] {
-        const int64_t taps = std::array{4, 4, 2, 7, 1, 3}[round];
-        const int64_t width = OnCudaOr(round == 1 ? 136 : 24, 16);
-        const int64_t head = round == 1 ? width : Width(width - 8) + 8;
-        ConvCase c = {round < 2 ? 0 : Between(1, 9), round == 2 ? 1 : Between(60, 80),
-                      round % 3 == 2 ? 0 : static_cast<int>(head)};
-        const int64_t cols = round == 5 ? 264 : 2 * head;
+        const int64_t taps = sizes[round].taps, cols = sizes[round].cols;
+        ConvCase c = {round == 0 || round == 7 ? 0 : Between(1, 9),
+                      round == 2 ? 1 : Between(65, 80), static_cast<int>(sizes[round].head_dim)};
         c.x = Random(2 * c.length, cols);
         c.dy = Random(2 * c.length, cols);
         c.weight = Dense(cols, taps, 0.5);
@@ -153,7 +161,7 @@ TEST_P(MixerParts, ShortConvStaysWithinDocuments) {
           ExpectShares(dbiases,
                        [&](auto i, auto) { return c.ParameterGradient(c.bias.values[i], i); });
       },
-      6);
+      static_cast<int>(sizes.size()));
 }
 
 struct GateCase {

@@ -49,6 +49,16 @@ Cases CasesWithExperts(bool experts) {
   return cases;
 }
 
+// In bf16, two cases' routing flips so often that a step's gradient norm is off by 6 or 7%. In
+// transformers' own autocast, deepseek-v3's is off by 3% and nemotron-h's by 38%. deepseek-v3-mtp
+// and nemotron-h-latent have the same parts.
+Cases SteadyInBf16(Cases cases) {
+  std::erase_if(cases, [](const ReferenceCase& c) {
+    return c.name == "deepseek-v3" || c.name == "nemotron-h";
+  });
+  return cases;
+}
+
 // A test lists its runs with Each and InTurn, and then calls RunAll.
 class RanksReference : public OnDevice {
  protected:
@@ -151,14 +161,14 @@ TEST_P(RanksReference, EachAxisAndSchedule) {
   RunAll();
 }
 
-// On the CPU, the other tests run these too.
 TEST_P(RanksReference, Hybrids) {
-  if (OnCpu()) GTEST_SKIP() << "the CPU takes the longer lists";
+  if (OnCpu()) GTEST_SKIP() << "the CPU's longer lists have them";
   const Cases hybrids = {{"qwen3.5"},           {"qwen3.5-moe", true}, {"qwen3-next", true},
                          {"kimi-linear", true}, {"nemotron-h", true},  {"nemotron-h-latent", true}};
   const Launches whole = {With("data.micro_batch=12")};
-  Each(hybrids, Launches{{1}, data_} * whole * precisions_);
-  Each(hybrids, Launches{sequence_, ring_, ulysses_} * whole);
+  Each(hybrids, Launches{{1}, data_} * whole);
+  Each(SteadyInBf16(hybrids), Launches{{1}, data_} * whole * Launches{precisions_[1]});
+  InTurn(hybrids, Launches{ring_, sequence_, ulysses_, ring_, ring_, ulysses_} * whole);
   RunAll();
 }
 
@@ -226,10 +236,7 @@ TEST_P(RanksReference, Experts) {
       {1}, {2, "parallel.expert=2"}, Launch{4, "parallel.expert=4"} * hierarchical_};
   const Launch micro_batch = With("data.micro_batch=6");
   Each(sparse_, split * Launches{micro_batch});
-  // In bf16, deepseek-v3's routing flips so often that a step's gradient norm is off by up to 6% on
-  // a CPU, and by 3% in transformers' own autocast. deepseek-v3-mtp has the same parts.
-  Cases steady = sparse_;
-  std::erase_if(steady, [](const ReferenceCase& c) { return c.name == "deepseek-v3"; });
+  const Cases steady = SteadyInBf16(sparse_);
   const Launch bf16 = micro_batch * With("run.precision=bf16");
   Each(steady, {split[1] * bf16});
   InTurn(steady, {split[0] * bf16, split[2] * bf16});

@@ -59,7 +59,8 @@ class GradientTask {
   __device__ explicit GradientTask(const ChunkGradients& kernel)
       : kernel_(kernel),
         room_(DynamicShared<GradientRoom>()),
-        place_(Place::OfTask(kernel.in.shape, blockIdx.x / KeySlabs(kernel.in.shape))),
+        place_(Place::OfTask(kernel.in.shape, blockIdx.x / KeySlabs(kernel.in.shape),
+                             kernel.in.shape.group())),
         slab_(blockIdx.x % KeySlabs(kernel.in.shape)) {}
 
   static LS_PORTABLE int KeySlabs(const RecurrenceShape& s) { return s.key_dim > kChunk ? 2 : 1; }
@@ -70,10 +71,7 @@ class GradientTask {
     const int heads = kByChannel ? 1 : place_.shape.group();
     room_.q.Fetch(place_.Keys(kernel_.in.q, slab_));
     room_.k.Fetch(place_.Keys(kernel_.in.k, slab_));
-    const auto fetch = [&](int step, int stage) {
-      Fetch(first_head + step / slabs, step % slabs, stage);
-    };
-    const StageRing<Engine, GradientRoom::kStages, decltype(fetch)> ring(heads * slabs, fetch);
+    Fetch(first_head, 0, 0);
 #pragma unroll 1
     for (int head = 0; head < heads; ++head) {
       place_.head = first_head + head;
@@ -81,8 +79,11 @@ class GradientTask {
       int stage = 0;
 #pragma unroll 1
       for (int step = head * slabs; step < (head + 1) * slabs; ++step) {
-        stage = ring.Await(step);
-        ring.Refill(step);
+        stage = step % 2;
+        ptx::AwaitFetches<0>();
+        Engine::Publish();
+        if (const int next = step + 1; next < heads * slabs)
+          Fetch(first_head + next / slabs, next % slabs, 1 - stage);
         AddValues(room_.stages[stage].in, room_.factors[stage], own);
       }
       StoreDiagonals(own);
@@ -115,6 +116,7 @@ class GradientTask {
     to.state.Fetch(place.State(kernel_.states, slab, slab_));
     to.dstate.Fetch(place.State(kernel_.dstates, slab, slab_));
     if (!kByChannel) room_.factors[stage].Fetch(kernel_.factors, place.index());
+    ptx::CommitFetches();
   }
 
   // Decays by channel are applied afterwards, and so is the sign of dread_ then.

@@ -21,7 +21,8 @@ inline unsigned ChunksOfKeyHeads(const RecurrenceShape& s) { return s.chunk_head
 
 template <class Engine>
 void Launch(Stream& stream, const PrepareChunks& k) {
-  const unsigned grid = ChunksOfKeyHeads(k.in.shape);
+  const unsigned grid =
+      k.in.shape.delta() ? k.in.shape.chunk_heads() : ChunksOfKeyHeads(k.in.shape);
   if (k.in.shape.by_channel())
     return LaunchWithShared<PrepareByChannelRoom>(stream, PrepareByChannel<Engine>, grid, kThreads,
                                                   k);
@@ -34,8 +35,8 @@ template <class Engine>
 void Launch(Stream& stream, const Sweep& k) {
   WithRule(k.in.shape.rule, [&]<RecurrenceRule kRule>() {
     LaunchWithShared<SweepRoom<kRule, Engine::kSweepStages>>(
-        stream, SweepKernel<Engine, kRule>, SweepTask::Count(k.in.shape, k.state_rows()), kThreads,
-        k);
+        stream, SweepKernel<Engine, kRule>, SweepTask::Count(k.in.shape, k.state_rows()),
+        {kThreads, 2}, k);
   });
 }
 
@@ -44,7 +45,7 @@ void Launch(Stream& stream, const SweepBack& k) {
   WithRule(k.in.shape.rule, [&]<RecurrenceRule kRule>() {
     LaunchWithShared<SweepRoom<kRule, Engine::kSweepStages>>(
         stream, SweepBackKernel<Engine, kRule>, SweepTask::Count(k.in.shape, k.in.shape.value_dim),
-        kThreads, k);
+        {kThreads, 2}, k);
   });
 }
 

@@ -2,7 +2,8 @@
 
 #include "kernels/cuda/recurrence/channel_decays.cuh"
 
-// PrepareChunks. A CTA takes one chunk of one head of keys, and all value heads that share it.
+// PrepareChunks. A CTA takes one chunk of one value head. Without the delta rule that is little
+// work, so it takes all that share their keys.
 namespace lockstep::kernels::chunked {
 
 struct SolveRoom {
@@ -101,11 +102,12 @@ struct PrepareByHeadRoom {
 };
 
 template <class Engine, bool kDelta>
-__global__ void __launch_bounds__(kThreads, kDelta ? 2 : 3)
+__global__ void __launch_bounds__(kThreads, 3)
     PrepareByHead(const __grid_constant__ PrepareChunks kernel) {
   auto& room = DynamicShared<PrepareByHeadRoom>();
   const RecurrenceInputs& in = kernel.in;
-  Place place = Place::OfTask(in.shape, blockIdx.x);
+  const int heads = kDelta ? 1 : in.shape.group();
+  Place place = Place::OfTask(in.shape, blockIdx.x, heads);
   for (int slab = 0; slab < kKeySlabs; ++slab) {
     room.in.q[slab].Fetch(place.Keys(in.q, slab));
     room.in.k[slab].Fetch(place.Keys(in.k, slab));
@@ -125,7 +127,7 @@ __global__ void __launch_bounds__(kThreads, kDelta ? 2 : 3)
   kDelta ? Engine::Await(scores, overlaps) : Engine::Await(scores);
 
   const Factors& factors = room.factors;
-  for (const int end = place.head + in.shape.group();;) {
+  for (const int end = place.head + heads;;) {
     __syncthreads();  // the factors are there, and the last GEMM's tiles are free
     reinterpret_cast<float2*>(kernel.tables.factors.row<float>(place.index()))[threadIdx.x] =
         reinterpret_cast<const float2*>(&factors)[threadIdx.x];
@@ -141,7 +143,7 @@ __global__ void __launch_bounds__(kThreads, kDelta ? 2 : 3)
       StoreThrough<Engine>(room.out.staging, Solve<Engine>(own, factors.beta, room.out.solve),
                            place.Table(kernel.tables.solves));
     }
-    if (++place.head == end) break;
+    if (kDelta || ++place.head == end) break;
     __syncthreads();
     if (WarpIndex() == 0) FindFactors(in, place, room.factors);
   }
@@ -160,7 +162,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     PrepareByChannel(const __grid_constant__ PrepareChunks kernel) {
   auto& room = DynamicShared<PrepareByChannelRoom>();
   const auto& [in, tables] = kernel;
-  const Place place = Place::OfTask(in.shape, blockIdx.x);
+  const Place place = Place::OfTask(in.shape, blockIdx.x, 1);
   if (threadIdx.x < kChunk) room.beta[threadIdx.x] = GateOrZero(in.beta, place, threadIdx.x);
   Sums scores = {};
   Sums overlaps = {};

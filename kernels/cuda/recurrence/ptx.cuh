@@ -20,7 +20,8 @@ __device__ inline void Fetch16(void* to, const void* from, bool exists) {
 __device__ inline void Store16(void* to, uint4 value, bool exists) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4};}" ::"l"(to),
-      "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(int{exists}));
+      "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(int{exists})
+      : "memory");
 }
 __device__ inline void CommitFetches() { mma::CommitFetches(); }
 // Waits for this thread's batches of fetches, but for the last `kPending`.
@@ -28,6 +29,9 @@ template <int kPending>
 __device__ void AwaitFetches() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
+
+// A barrier of the first four warps alone.
+__device__ inline void SyncFirstWarps() { asm volatile("bar.sync 1, 128;" ::: "memory"); }
 
 // Four matrices of 8 by 8, of which each lane names one row.
 template <bool kTransposed>

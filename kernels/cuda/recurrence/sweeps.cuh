@@ -12,7 +12,11 @@
 //           |                                 |
 //           +--> out = state·qᵀ ------------> out += u·scoresᵀ
 //
-// The warps meet once in a chunk, where its stage arrives.
+// A second group of four warps moves the data. Results go into the stage that they came from, and
+// the state into the stage before its chunk's. The two groups meet once in each step:
+//
+//   multiplying   | chunk s, in its stage; then its results and the next state into that  |
+//   moving        | flushes the stage of chunk s - 1, refills it, and awaits chunk s + 1  |
 namespace lockstep::kernels::chunked {
 
 template <RecurrenceRule kRule, int kStages>
@@ -27,10 +31,10 @@ struct SweepRoom {
     __device__ const Tile& scores() const { return tables[0]; }
     __device__ const Tile& solves() const { return tables[kDelta]; }
 
-    Tile q[kKeySlabs];
+    Tile q[kKeySlabs];  // and then the state
     Tile k[1 + kByChannel][kKeySlabs];
-    Tile tables[1 + kDelta];
-    Tile values;  // v or dout. A warp's columns then stage its results
+    Tile tables[1 + kDelta];  // and then, in the first, u
+    Tile values;              // v or dout, and then out or dv
   };
 
   __device__ void Fetch(const RecurrenceInputs& in, const ChunkTables<In>& tables,
@@ -68,7 +72,6 @@ struct SweepRoom {
   }
 
   Stage stages[kStages];
-  Tile staging;  // of states
   Factors factors[kStages];
 };
 
@@ -113,134 +116,179 @@ struct SweepTask {
   int slab;
 };
 
+// The steps of both groups of warps, in either direction.
 template <class Engine, RecurrenceRule kRule>
-__global__ void __launch_bounds__(kThreads) SweepKernel(const __grid_constant__ Sweep kernel) {
-  using Room = SweepRoom<kRule, Engine::kSweepStages>;
-  auto& room = DynamicShared<Room>();
-  const SweepTask task(kernel.in.shape, kernel.state_rows());
-  const auto fetch = [&](int chunk, int stage) {
-    Region values = task.At(chunk).Values(kernel.in.v, task.slab);
-    if (kernel.transition) values.rows = 0;
-    room.Fetch(kernel.in, kernel.tables, task.At(chunk), values, stage);
+class SweepSteps {
+ public:
+  static constexpr int kStages = Engine::kSweepStages;
+  using Room = SweepRoom<kRule, kStages>;
+
+  // The tensors of a sweep that have a column for each value.
+  struct Values {
+    const Tensor& in;  // absent is zeros
+    const Tensor& out;
+    const Tensor& written;
+    const Tensor& states;
   };
-  const StageRing<Engine, Engine::kSweepStages, decltype(fetch)> ring(task.shape.chunks(), fetch);
+
+  // The shuffle tells the compiler that a warp does not diverge, or it would serialise the WGMMAs.
+  static __device__ bool Moves() { return __shfl_sync(~0U, threadIdx.y, 0) == 1; }
+
+  static __device__ void Move(const RecurrenceInputs& in, const ChunkTables<In>& tables,
+                              const SweepTask& task, const Values& values, bool backward) {
+    auto& room = DynamicShared<Room>();
+    const int steps = task.shape.chunks();
+    const auto at = [&](int step) { return task.At(backward ? steps - 1 - step : step); };
+    const auto fetch = [&](int step) {
+      if (step < steps)
+        room.Fetch(in, tables, at(step), at(step).Values(values.in, task.slab), step % kStages);
+      ptx::CommitFetches();
+    };
+    for (int step = 0; step + 1 < kStages; ++step) fetch(step);
+#pragma unroll 1
+    for (int step = 0;; ++step) {
+      ptx::AwaitFetches<(kStages > 1 ? kStages - 2 : 0)>();
+      Engine::Publish();
+      const auto& done = room.stages[(step + kStages - 1) % kStages];
+      if (step > 0) {
+        done.values.Flush(at(step - 1).Values(values.out, task.slab));
+        if (values.written) done.tables[0].Flush(at(step - 1).Values(values.written, task.slab));
+      }
+      if (step == steps) return;
+#pragma unroll
+      for (int slab = 0; slab < kKeySlabs; ++slab)
+        done.q[slab].Flush(at(step).State(values.states, task.slab, slab));
+      fetch(step + kStages - 1);
+      if (kStages > 1) continue;
+      ptx::AwaitFetches<0>();
+      Engine::Publish();
+    }
+  }
+
+  // Calls chunk(the rounded state, a stage, its factors) for each step. That updates `state`, and
+  // leaves its results in the stage once the group's GEMMs are all done.
+  template <class Chunk>
+  static __device__ void Multiply(int steps, Sums (&state)[kKeySlabs], const Chunk& chunk) {
+    auto& room = DynamicShared<Room>();
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      const Words rounded[kKeySlabs] = {Words::Rounded(state[0]), Words::Rounded(state[1])};
+#pragma unroll
+      for (int slab = 0; slab < kKeySlabs; ++slab)
+        Engine::template Store<false>(rounded[slab],
+                                      room.stages[(step + kStages - 1) % kStages].q[slab]);
+      __syncthreads();
+      if (kStages == 1) __syncthreads();
+      chunk(rounded, room.stages[step % kStages], room.factors[step % kStages]);
+    }
+    __syncthreads();
+  }
+};
+
+template <class Engine, RecurrenceRule kRule>
+__global__ void __launch_bounds__(2 * kThreads) SweepKernel(const __grid_constant__ Sweep kernel) {
+  using Steps = SweepSteps<Engine, kRule>;
+  using Room = typename Steps::Room;
+  const SweepTask task(kernel.in.shape, kernel.state_rows());
+  if (Steps::Moves()) {
+    Tensor v = kernel.in.v;
+    if (kernel.transition) v.rows = 0;
+    return Steps::Move(kernel.in, kernel.tables, task,
+                       {v, kernel.out, kernel.written, kernel.states}, /*backward=*/false);
+  }
   Sums state[kKeySlabs] = {};
   task.ForElements(state, [&](float& x, int row, int col) {
     x = kernel.InitialAt(task.sequence, task.head, row, col);
   });
+  Steps::Multiply(
+      task.shape.chunks(), state, [&](const Words* rounded, auto& stage, const Factors& factors) {
+        Sums recalled, out;
+#pragma unroll
+        for (int slab = 0; slab < kKeySlabs; ++slab) {
+          if (Room::kDelta)
+            Engine::template Gemm<kTransposed>(recalled, rounded[slab], stage.ReadKeys(slab),
+                                               slab > 0);
+          Engine::template Gemm<kTransposed>(out, rounded[slab], stage.q[slab], slab > 0);
+        }
+        Words u = stage.values.template Load<kTransposed>();
+        Room::DecayOverChunk(factors, state);
+        Room::kDelta ? Engine::Await(recalled, out) : Engine::Await(out);
 
-#pragma unroll 1
-  for (int chunk = 0; chunk < task.shape.chunks(); ++chunk) {
-    const Place place = task.At(chunk);
-    const Words rounded[kKeySlabs] = {Words::Rounded(state[0]), Words::Rounded(state[1])};
-    const int index = ring.Await(chunk);
-    auto& stage = room.stages[index];
-    const Factors& factors = room.factors[index];
-    Sums recalled, out;
+        Words to_end;
+        if constexpr (Room::kDelta) {
+          const Words errors = Words::Of(
+              [&](int p) { return u[p] - Room::Decayed(recalled[p], factors.from_start, p); });
+          Sums solved;
+          Engine::template Gemm<kTransposed>(solved, errors, stage.solves(), kOverwrite);
+          out.Set([&](int p) { return Room::Decayed(out[p], factors.from_start, p); });
+          Engine::Await(solved);
+          u = Words::Rounded(solved);
+          to_end = Words::Of([&](int p) { return Room::Decayed(solved[p], factors.to_end, p); });
+        } else {
+          out.Set([&](int p) { return Room::Decayed(out[p], factors.from_start, p); });
+          to_end = Words::Of([&](int p) { return Room::Decayed(u[p], factors.to_end, p); });
+        }
+        Engine::template Gemm<kTransposed>(out, u, stage.scores());
 #pragma unroll
-    for (int slab = 0; slab < kKeySlabs; ++slab) {
-      if (Room::kDelta)
-        Engine::template Gemm<kTransposed>(recalled, rounded[slab], stage.ReadKeys(slab), slab > 0);
-      Engine::template Gemm<kTransposed>(out, rounded[slab], stage.q[slab], slab > 0);
-    }
-#pragma unroll
-    for (int slab = 0; slab < kKeySlabs; ++slab)
-      StoreThrough<Engine>(room.staging, rounded[slab],
-                           place.State(kernel.states, task.slab, slab));
-    Words u = stage.values.template Load<kTransposed>();
-    Room::DecayOverChunk(factors, state);
-    Room::kDelta ? Engine::Await(recalled, out) : Engine::Await(out);
-
-    Words to_end;
-    if constexpr (Room::kDelta) {
-      const Words errors = Words::Of(
-          [&](int p) { return u[p] - Room::Decayed(recalled[p], factors.from_start, p); });
-      Sums solved;
-      Engine::template Gemm<kTransposed>(solved, errors, stage.solves(), kOverwrite);
-      out.Set([&](int p) { return Room::Decayed(out[p], factors.from_start, p); });
-      Engine::Await(solved);
-      u = Words::Rounded(solved);
-      to_end = Words::Of([&](int p) { return Room::Decayed(solved[p], factors.to_end, p); });
-    } else {
-      out.Set([&](int p) { return Room::Decayed(out[p], factors.from_start, p); });
-      to_end = Words::Of([&](int p) { return Room::Decayed(u[p], factors.to_end, p); });
-    }
-    Engine::template Gemm<kTransposed>(out, u, stage.scores());
-#pragma unroll
-    for (int slab = 0; slab < kKeySlabs; ++slab)
-      Engine::template Gemm<>(state[slab], to_end, stage.WrittenKeys(slab));
-    ring.Refill(chunk);
-    if constexpr (Room::kDelta)
-      StoreThrough<Engine, kTransposed>(stage.values, u, place.Values(kernel.written, task.slab));
-    Engine::Await(out, state[0], state[1]);
-    StoreThrough<Engine, kTransposed>(stage.values, Words::Rounded(out),
-                                      place.Values(kernel.out, task.slab));
-  }
+        for (int slab = 0; slab < kKeySlabs; ++slab)
+          Engine::template Gemm<>(state[slab], to_end, stage.WrittenKeys(slab));
+        Engine::Await(out, state[0], state[1]);
+        ptx::SyncFirstWarps();
+        if (Room::kDelta) Engine::template Store<kTransposed>(u, stage.tables[0]);
+        Engine::template Store<kTransposed>(Words::Rounded(out), stage.values);
+      });
   if (kernel.last)
     task.ForElements(
         state, [&](float x, int row, int col) { task.InSequence(kernel.last, row, col) = x; });
 }
 
 template <class Engine, RecurrenceRule kRule>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(2 * kThreads)
     SweepBackKernel(const __grid_constant__ SweepBack kernel) {
-  using Room = SweepRoom<kRule, Engine::kSweepStages>;
-  auto& room = DynamicShared<Room>();
+  using Steps = SweepSteps<Engine, kRule>;
+  using Room = typename Steps::Room;
   const SweepTask task(kernel.in.shape, kernel.in.shape.value_dim);
-  const int chunks = task.shape.chunks();
-  const auto fetch = [&](int step, int stage) {
-    const Place place = task.At(chunks - 1 - step);
-    room.Fetch(kernel.in, kernel.tables, place, place.Values(kernel.dout, task.slab), stage);
-  };
-  const StageRing<Engine, Engine::kSweepStages, decltype(fetch)> ring(chunks, fetch);
+  if (Steps::Moves())
+    return Steps::Move(kernel.in, kernel.tables, task, {kernel.dout, kernel.dv, {}, kernel.dstates},
+                       /*backward=*/true);
   Sums dstate[kKeySlabs] = {};
   if (kernel.dlast)
     task.ForElements(
         dstate, [&](float& x, int row, int col) { x = task.InSequence(kernel.dlast, row, col); });
+  Steps::Multiply(
+      task.shape.chunks(), dstate, [&](const Words* rounded, auto& stage, const Factors& factors) {
+        const Words dout = stage.values.template Load<kTransposed>();
+        Sums by_state, by_out;  // the two parts of u's gradient
+#pragma unroll
+        for (int slab = 0; slab < kKeySlabs; ++slab)
+          Engine::template Gemm<kTransposed>(by_state, rounded[slab], stage.WrittenKeys(slab),
+                                             slab > 0);
+        Engine::template Gemm<>(by_out, dout, stage.scores(), kOverwrite);
+        Room::DecayOverChunk(factors, dstate);
+        Engine::Await(by_state, by_out);
 
-#pragma unroll 1
-  for (int step = 0; step < chunks; ++step) {
-    const Place place = task.At(chunks - 1 - step);
-    const Words rounded[kKeySlabs] = {Words::Rounded(dstate[0]), Words::Rounded(dstate[1])};
-    const int index = ring.Await(step);
-    auto& stage = room.stages[index];
-    const Factors& factors = room.factors[index];
-    const Words dout = stage.values.template Load<kTransposed>();
-    Sums by_state, by_out;  // the two parts of u's gradient
+        Words dv = Words::Of(
+            [&](int p) { return by_out[p] + Room::Decayed(by_state[p], factors.to_end, p); });
+        const Words from_start =
+            Words::Of([&](int p) { return Room::Decayed(dout[p], factors.from_start, p); });
+        Sums solved;
+        if (Room::kDelta) Engine::template Gemm<>(solved, dv, stage.solves(), kOverwrite);
 #pragma unroll
-    for (int slab = 0; slab < kKeySlabs; ++slab)
-      Engine::template Gemm<kTransposed>(by_state, rounded[slab], stage.WrittenKeys(slab),
-                                         slab > 0);
-    Engine::template Gemm<>(by_out, dout, stage.scores(), kOverwrite);
+        for (int slab = 0; slab < kKeySlabs; ++slab)
+          Engine::template Gemm<>(dstate[slab], from_start, stage.q[slab]);
+        if constexpr (Room::kDelta) {
+          Engine::Await(solved, dstate[0], dstate[1]);
+          dv = Words::Rounded(solved);
+          const Words drecalled = Words::Of(
+              [&](int p) { return Room::Decayed(solved[p] * -1, factors.from_start, p); });
 #pragma unroll
-    for (int slab = 0; slab < kKeySlabs; ++slab)
-      StoreThrough<Engine>(room.staging, rounded[slab],
-                           place.State(kernel.dstates, task.slab, slab));
-    Room::DecayOverChunk(factors, dstate);
-    Engine::Await(by_state, by_out);
-
-    Words dv =
-        Words::Of([&](int p) { return by_out[p] + Room::Decayed(by_state[p], factors.to_end, p); });
-    const Words from_start =
-        Words::Of([&](int p) { return Room::Decayed(dout[p], factors.from_start, p); });
-    Sums solved;
-    if (Room::kDelta) Engine::template Gemm<>(solved, dv, stage.solves(), kOverwrite);
-#pragma unroll
-    for (int slab = 0; slab < kKeySlabs; ++slab)
-      Engine::template Gemm<>(dstate[slab], from_start, stage.q[slab]);
-    ring.Refill(step);
-    if constexpr (Room::kDelta) {
-      Engine::Await(solved, dstate[0], dstate[1]);
-      dv = Words::Rounded(solved);
-      const Words drecalled =
-          Words::Of([&](int p) { return Room::Decayed(solved[p] * -1, factors.from_start, p); });
-#pragma unroll
-      for (int slab = 0; slab < kKeySlabs; ++slab)
-        Engine::template Gemm<>(dstate[slab], drecalled, stage.ReadKeys(slab));
-    }
-    StoreThrough<Engine, kTransposed>(stage.values, dv, place.Values(kernel.dv, task.slab));
-    Engine::Await(dstate[0], dstate[1]);
-  }
+          for (int slab = 0; slab < kKeySlabs; ++slab)
+            Engine::template Gemm<>(dstate[slab], drecalled, stage.ReadKeys(slab));
+        }
+        Engine::template Store<kTransposed>(dv, stage.values);
+        Engine::Await(dstate[0], dstate[1]);
+        ptx::SyncFirstWarps();
+      });
   if (kernel.dinitial)
     task.ForElements(
         dstate, [&](float x, int row, int col) { task.InSequence(kernel.dinitial, row, col) = x; });

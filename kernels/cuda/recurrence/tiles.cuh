@@ -4,7 +4,7 @@
 #include "kernels/math.h"
 #include "kernels/recurrence.h"
 
-// The chunked recurrence is made of matrices of 64 by 64, which one CTA of four warps multiplies.
+// The chunked recurrence is made of matrices of 64 by 64, which four warps multiply.
 // A head's keys are two slabs of 64 columns, and its values any number. What lies past a head's or
 // a sequence's end reads as zeros.
 //
@@ -157,30 +157,39 @@ struct alignas(1024) Tile {
     return words;
   }
 
-  // The whole CTA starts to copy the region.
-  __device__ void Fetch(const Region& from) {
-    const int pack = threadIdx.x % 8;
+  // Calls body(row, pack) for this thread's share of the tile.
+  template <class Body>
+  static __device__ void ForOwnPacks(const Body& body) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int row = threadIdx.x / 8 + 16 * i;
+    for (int i = 0; i < 4; ++i) body(threadIdx.x / 8 + 16 * i, threadIdx.x % 8);
+  }
+  // Four warps start to copy the region, or copy to it. A thread has the same packs in both, so a
+  // Fetch may follow a Flush with no barrier.
+  __device__ void Fetch(const Region& from) {
+    ForOwnPacks([&](int row, int pack) {
       ptx::Fetch16(&Pack(row, pack), from.Pack(row, pack), from.Has(row, pack));
-    }
+    });
+  }
+  __device__ void Flush(const Region& to) const {
+    ForOwnPacks([&](int row, int pack) {
+      ptx::Store16(to.Pack(row, pack), Pack(row, pack), to.Has(row, pack));
+    });
   }
 
   uint4 packs[kChunk][8];
 };
 
-// Stores words, or their transpose, by way of a tile. A warp touches only its own rows of that, or
-// its own columns, and so waits for no other.
-template <class Engine, bool kTransposed = false>
+// Stores words by way of a tile. A warp touches only its own rows of that, and so waits for no
+// other.
+template <class Engine>
 __device__ void StoreThrough(Tile& tile, const Words& words, const Region& to) {
   __syncwarp();
-  Engine::template Store<kTransposed>(words, tile);
+  Engine::template Store<false>(words, tile);
   __syncwarp();
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const int row = kTransposed ? 16 * i + Lane() / 2 : 16 * WarpIndex() + 4 * i + Lane() / 8;
-    const int pack = kTransposed ? 2 * WarpIndex() + Lane() % 2 : Lane() % 8;
+    const int row = 16 * WarpIndex() + 4 * i + Lane() / 8;
+    const int pack = Lane() % 8;
     ptx::Store16(to.Pack(row, pack), tile.Pack(row, pack), to.Has(row, pack));
   }
 }
@@ -204,12 +213,11 @@ static_assert(sizeof(Factors) == sizeof(float) * ChunkTables<In>::kFactors);
 
 // One chunk of one value head, and its regions of the tensors.
 struct Place {
-  // The first value head of a head of keys. Tasks count those within chunks within sequences.
-  static __device__ Place OfTask(const RecurrenceShape& shape, int task) {
-    const int chunk = task / shape.key_heads;
-    const int key_head = task % shape.key_heads;
-    return {shape, chunk / shape.chunks(), chunk % shape.chunks(), key_head * shape.group(),
-            key_head};
+  // The first of a task's so many value heads. Tasks count those within chunks within sequences.
+  static __device__ Place OfTask(const RecurrenceShape& shape, int task, int heads) {
+    const int chunk = task / (shape.heads / heads);
+    const int head = task % (shape.heads / heads) * heads;
+    return {shape, chunk / shape.chunks(), chunk % shape.chunks(), head, head / shape.group()};
   }
 
   __device__ int64_t top() const { return shape.FirstRow(sequence, chunk); }
@@ -247,39 +255,6 @@ struct Place {
   int chunk;
   int head;
   int key_head;
-};
-
-// Steps through kStages stages of shared memory, which fetch(step, stage) fills by cp.async.
-template <class Engine, int kStages, class Fetch>
-class StageRing {
- public:
-  __device__ StageRing(int steps, const Fetch& fetch) : steps_(steps), fetch_(fetch) {
-    for (int step = 0; step + 1 < kStages; ++step) Start(step);
-  }
-
-  // Returns the step's stage once that is full, and all warps have left the step before.
-  __device__ int Await(int step) const {
-    if (kStages == 1) {
-      __syncthreads();
-      Start(step);
-    }
-    ptx::AwaitFetches<(kStages > 1 ? kStages - 2 : 0)>();
-    Engine::Publish();
-    return step % kStages;
-  }
-  // Refills the stage of the step before. A step calls it once, where it would otherwise wait.
-  __device__ void Refill(int step) const {
-    if (kStages > 1) Start(step + kStages - 1);
-  }
-
- private:
-  __device__ void Start(int step) const {
-    if (step < steps_) fetch_(step, step % kStages);
-    ptx::CommitFetches();
-  }
-
-  int steps_;
-  const Fetch& fetch_;
 };
 
 // A strictly lower triangle is the sum of six levels. Level l has the pairs of tokens whose indices
