@@ -8,6 +8,7 @@
 
 #include "compiler/autodiff.h"
 #include "compiler/pace.h"
+#include "compiler/passes/exact_terms.h"
 #include "compiler/passes/fp8.h"
 #include "compiler/passes/fp8_gathers.h"
 #include "compiler/passes/fuse.h"
@@ -15,11 +16,13 @@
 #include "compiler/passes/memory_plan.h"
 #include "compiler/passes/offload_activations.h"
 #include "compiler/passes/offload_state.h"
+#include "compiler/passes/ordered_sums.h"
 #include "compiler/passes/ordering.h"
 #include "compiler/passes/recompute.h"
 #include "compiler/passes/zeroes.h"
 #include "compiler/place.h"
 #include "compiler/verifier.h"
+#include "graph/metric_digits.h"
 #include "graph/use_def.h"
 #include "kernels/elementwise.h"
 #include "parallel/pipeline/pipeline.h"
@@ -46,7 +49,7 @@ class Compiler {
         policies_(PoliciesOf(job)),
         graph_(Place(job, policies_, program_.groups)),
         pipeline_(job.stages, job.BlocksByChunk(), job.layer_costs, job.mesh.StageOf(rank)),
-        reducer_(NewPlainSum(s_.parallel, program_)) {}
+        reducer_((s_.run.reproducible ? NewExactSum : NewPlainSum)(s_.parallel, program_)) {}
 
   Compiled Run() && {
     program_.io = StepIo(program_.buffers, job_.micro_batches(), graph_);
@@ -129,12 +132,12 @@ class Compiler {
         training ? TrainingSchedule(s_.parallel.schedule, job_.stages, count, job_.overlap.passes)
                  : ForwardSchedule(job_.stages, count);
     const bool interleaves = training && job_.overlap.passes;
-    const Chunks own = ChunksOf(graph, program_.groups, schedule, training);
+    const Chunks own = ChunksOf(graph, program_.groups, schedule, micro_batches, training);
     std::optional<Chunks> leader;
     if (const int rank = job_.mesh.RankFor(job_.mesh.StageOf(rank_));
         interleaves && rank != rank_) {
       const Groups groups = job_.mesh.GroupsOf(rank);
-      leader = ChunksOf(Place(job_, policies_, groups), groups, schedule, training);
+      leader = ChunksOf(Place(job_, policies_, groups), groups, schedule, micro_batches, training);
     }
     std::map<std::pair<int, int>, std::vector<Turn>> turns;
     const auto turns_of = [&](int forward, int backward) -> const std::vector<Turn>& {
@@ -157,8 +160,9 @@ class Compiler {
   }
 
   Chunks ChunksOf(const Graph& graph, const Groups& groups, const Schedule& schedule,
-                  bool training) const {
+                  int64_t micro_batches, bool training) const {
     Chunks result = {OneMicroBatch(graph, groups, training)};
+    if (s_.run.reproducible) MakeReproducible(graph, groups, micro_batches, result.tape);
     result.chunks = pipeline_.Cut(result.tape, schedule);
     const UseDef use_def(result.tape.instructions);
     for (Chunk& chunk : result.chunks) {
@@ -166,10 +170,11 @@ class Compiler {
         if (pass.empty()) continue;
         const std::set<int> local = use_def.LocalTo(pass, result.tape.buffers);
         SplitGemms(job_.overlap.tensor_pieces, pass);
-        if (options_.fuse) Fuse(pass, local);
+        if (options_.fuse) (s_.run.reproducible ? FuseAlikeAtAnyLayout : Fuse)(pass, local);
         StartCollectivesEarly(pass);
       }
-      if (job_.overlap.passes && !chunk.handovers[1].empty()) SetFillerAside(chunk);
+      if (job_.overlap.passes && !chunk.handovers[1].empty())
+        SetFillerAside(chunk, /*whole_term=*/s_.run.reproducible);
     }
     for (size_t p = 0; p < graph.parameters.size(); ++p) {
       if (graph.TensorOf(graph.parameters[p]).form == LogicalTensor::kVector) continue;
@@ -196,6 +201,13 @@ class Compiler {
     return tape;
   }
 
+  void MakeReproducible(const Graph& graph, const Groups& groups, int64_t micro_batches,
+                        Tape& tape) const {
+    OrderSums(groups, tape);
+    RoundTerms(graph, job_.mesh, micro_batches * job_.mesh.data, tape);
+    Verify("ordered sums and exact terms", tape.instructions, tape.buffers);
+  }
+
   // By layer. The first blocks go first, since their activations are held longest.
   std::vector<Recompute> RecomputeLevels() const {
     auto [selectively, fully] = job_.Recomputing(job_.mesh.StageOf(rank_));
@@ -214,7 +226,8 @@ class Compiler {
   }
 
   State LayOut(const Graph& graph, const Groups& groups, Buffers& buffers) const {
-    return LayOutState(graph, policies_, pipeline_.OwnLayers(), groups, s_.memory, buffers);
+    return LayOutState(graph, policies_, pipeline_.OwnLayers(), groups, s_.memory, buffers,
+                       s_.run.reproducible ? DType::kF64 : DType::kF32);
   }
 
   StageRects RectsInStage() const {
@@ -227,13 +240,14 @@ class Compiler {
       if (is_new) entry->second = LayOut(Place(job_, policies_, groups), groups, unused).matrices;
       return entry->second;
     };
-    return {*job_.model.graph, std::move(shares_of)};
+    return {*job_.model.graph, std::move(shares_of), /*one_by_one=*/s_.run.reproducible};
   }
 
   void SumMetrics(Routine& routine) const {
     const Tensor& totals = program_.io.totals;
     if (job_.mesh.ranks() > 1)
       routine.push_back(Instruction::Of(Collective::kAllReduce, Group::kWorld, totals, totals));
+    if (s_.run.reproducible) routine.push_back(Instruction::Of(RoundMetrics(program_.io)));
   }
 
   void OffloadState(Routine& routine) {

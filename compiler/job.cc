@@ -11,6 +11,7 @@
 #include "core/portable.h"
 #include "optim/groups.h"
 #include "parallel/layout/layout.h"
+#include "parallel/layout/reproducible.h"
 #include "parallel/pipeline/balance.h"
 #include "parallel/pipeline/schedule.h"
 
@@ -81,6 +82,7 @@ bool CanUpdateOnHost(const Settings& s) {
 // MiB. Two slices overlap each other. On a GPU, interleaved passes gain less from a second than it
 // costs, and their buffers may take 1 GiB.
 int64_t Job::ExpertSlices() const {
+  if (settings.run.reproducible) return 1;
   if (settings.parallel.expert_slices > 0) return settings.parallel.expert_slices;
   if (mesh.expert_group() == 1) return 1;
   const int64_t slices = std::clamp<int64_t>(
@@ -126,6 +128,8 @@ StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Har
   if (s.guard.norm_spike > 0 && s.guard.norm_spike <= 1)
     return BadInput("guard.norm_spike must be above 1, or it would drop the usual updates");
   LS_TRY(ResolveOffload(s));
+  LS_TRY(CheckReproducible(s, model, hardware.target));
+  if (s.run.reproducible) s.run.deterministic = true;
   if (s.data.global_batch == 0) s.data.global_batch = mesh.data * s.data.micro_batch;
   LS_TRY(ResolveSchedule(s));
 

@@ -2,6 +2,7 @@
 
 #include "compiler/freeze.h"
 #include "compiler/verifier.h"
+#include "graph/metric_digits.h"
 #include "graph/ops/probe.h"
 #include "parallel/context/context_parallel.h"
 #include "parallel/expert/expert_parallel.h"
@@ -42,6 +43,7 @@ Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& g
     graph.metrics.push_back({.name = kActivationSquaresMetric, .size = std::ssize(probes)});
     if (probed) AttachProbes(probes, graph);
   }
+  if (s.run.reproducible) AddDigitsMetric(graph);
 
   const auto verify = [&](const char* pass) {
     CheckAfter(pass, VerifyGraph(graph, job.mesh.tensor > 1));
@@ -50,7 +52,8 @@ Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& g
   verify("tensor parallelism");
   SplitContext(s.parallel.context_mode, groups[Group::kContext], graph);
   verify("context parallelism");
-  SplitExperts({job.ExpertSlices(), s.memory.expert_rows}, job.mesh, groups, graph);
+  SplitExperts({job.ExpertSlices(), s.memory.expert_rows, /*separate=*/s.run.reproducible},
+               job.mesh, groups, graph);
   verify("expert parallelism");
   PadVocabulary(graph);
   return graph;

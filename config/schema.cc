@@ -42,6 +42,9 @@ std::vector<Key> RunKeys(RunSettings& s) {
        "activations and 128 x 128 weights. Experts always have blocks."},
       {"run.deterministic", &s.deterministic,
        "Makes CUDA runs bitwise reproducible. CPU runs always are."},
+      {"run.reproducible", &s.reproducible,
+       "Gives the same bits at any number of data ranks, ZeRO stage, pipeline, expert split, "
+       "recomputation and offload. It implies `run.deterministic`, and a resume keeps it."},
       {"run.cuda_graphs", &s.cuda_graphs,
        "Launches runs of short kernels as CUDA graphs, which changes no result."},
       {"run.threads", &s.threads,

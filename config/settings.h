@@ -33,6 +33,7 @@ struct RunSettings {
   Precision precision = Precision::kAuto;
   Fp8Scaling fp8_scaling = Fp8Scaling::kTensor;
   bool deterministic = false;
+  bool reproducible = false;
   bool cuda_graphs = true;
   int64_t threads = 0;
   std::string save_gradients;

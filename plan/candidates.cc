@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "parallel/layout/layout.h"
+#include "parallel/layout/reproducible.h"
 
 namespace lockstep {
 namespace {
@@ -31,7 +32,9 @@ void Branch(Choices& choices, const Values& values, const Apply& apply) {
   choices = std::move(more);
 }
 
-Choices Meshes(const Settings& plain, const Model& model, const Hardware& h, Scope scope) {
+Choices TensorAndContextSplits(const Settings& plain, const Model& model, const Hardware& h,
+                               Scope scope) {
+  if (plain.run.reproducible) return {plain};
   const auto sizes = [&](int64_t promising) {
     return Divisors(h.ranks, scope == Scope::kAll ? h.ranks : promising);
   };
@@ -50,6 +53,11 @@ Choices Meshes(const Settings& plain, const Model& model, const Hardware& h, Sco
          [](Settings& s, ContextMode mode) {
            return (s.parallel.context_mode = mode) == ContextMode::kRing || s.parallel.context > 1;
          });
+  return choices;
+}
+
+Choices Meshes(const Settings& plain, const Model& model, const Hardware& h, Scope scope) {
+  Choices choices = TensorAndContextSplits(plain, model, h, scope);
   // The embedding and the head may each have a stage of their own.
   Branch(choices, Divisors(h.ranks, model.blocks + 2), [&](Settings& s, int64_t n) {
     s.parallel.pipeline = n;
@@ -64,11 +72,13 @@ Choices Meshes(const Settings& plain, const Model& model, const Hardware& h, Sco
 }
 
 bool Works(const Settings& s, const Model& model, const Hardware& h) {
-  return CheckAxes(s, model, h.ranks).ok() && CheckBatch(s, model, h.ranks).ok();
+  return CheckAxes(s, model, h.ranks).ok() && CheckBatch(s, model, h.ranks).ok() &&
+         CheckReproducible(s, model, h.target).ok();
 }
 
 // A mesh with each size of micro-batch, smallest first.
 Choices MicroBatches(const Settings& mesh, const Model& model, const Hardware& h, Scope scope) {
+  if (mesh.run.reproducible) return Works(mesh, model, h) ? Choices{mesh} : Choices();
   Choices choices = {mesh};
   const int64_t sequences = mesh.data.BatchUnit() / (h.ranks / RanksOfAReplica(mesh.parallel));
   const bool all = scope == Scope::kAll;

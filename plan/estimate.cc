@@ -226,15 +226,16 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
                              const Shards& shards, int copies, int near) {
     const double weights = s.memory.Offloads("weights") ? 0 : 2;
     const double optimizer = 4 + trained * (s.optimizer.moments == Moments::kBf16 ? 4 : 8);
-    bytes += parameters * (weights / shards.weights + 4 * trained / shards.gradients +
+    const double sums = s.run.reproducible ? 8 : 4;  // the bytes of a gradient
+    bytes += parameters * (weights / shards.weights + sums * trained / shards.gradients +
                            (s.memory.Offloads("optimizer") ? 0 : optimizer / shards.optimizer));
-    bytes += largest * ((shards.weights > 1 ? 4 : 0) + (shards.gradients > 1 ? 8 : 0));
+    bytes += largest * ((shards.weights > 1 ? 4 : 0) + (shards.gradients > 1 ? 2 * sums : 0));
     const auto seconds = [&](int ranks) {  // for a byte of each parameter
       const double gb_s =
           ranks <= near ? spec_.within.gb_s : spec_.between.gb_s * near / hardware.ranks_per_node;
       return parameters * (1 - 1.0 / ranks) / (1e9 * gb_s);
     };
-    each_micro_batch += 4 * trained * seconds(shards.gradients) + 4 * seconds(shards.weights);
+    each_micro_batch += sums * trained * seconds(shards.gradients) + 4 * seconds(shards.weights);
     once += trained * ((shards.optimizer > 1 ? 4 : 5) * seconds(copies) / shards.weights +
                        parameters / shards.optimizer * 34 / (1e9 * spec_.copy_gb_s));
   };

@@ -57,7 +57,8 @@ void ChooseUpdatePlace(const ClusterSpec& spec, Job& job) {
   const double memory = spec.host_copy_gb_s / job.hardware.full_node;
   const bool faster = std::max(4 / spec.host_link_gb_s, 34 / memory) <
                       std::max(12 / spec.host_link_gb_s, 24 / memory);
-  place = faster && CanUpdateOnHost(job.settings) ? UpdatePlace::kHost : UpdatePlace::kDevice;
+  const bool may = CanUpdateOnHost(job.settings) && !job.settings.run.reproducible;
+  place = faster && may ? UpdatePlace::kHost : UpdatePlace::kDevice;
 }
 
 Program CompileToFit(Job& job, int rank, const Fabric& fabric, const ClusterSpec& spec) {

@@ -19,7 +19,7 @@ constexpr double kWorthwhile =
 
 bool MayCutPieces(const Job& job) {
   const ParallelSettings& p = job.settings.parallel;
-  return p.overlap && p.tensor > 1 && p.tensor_pieces == 0;
+  return p.overlap && p.tensor > 1 && p.tensor_pieces == 0 && !job.settings.run.reproducible;
 }
 
 // The share of the forward passes that have a backward pass beside them.

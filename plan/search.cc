@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "core/stopwatch.h"
 #include "parallel/layout/layout.h"
+#include "parallel/layout/reproducible.h"
 #include "plan/candidates.h"
 
 namespace lockstep {
@@ -127,13 +128,21 @@ Settings WithoutLayout(Settings s) {
   s.parallel.overlap = asked.overlap;
   if (asked.overlap_passes == Toggle::kOff) s.parallel.overlap_passes = Toggle::kOff;
   s.memory.recompute = Recompute::kAuto;
-  s.data.micro_batch = 1;
+  if (s.run.reproducible) {  // whose bits depend on these, and on the micro-batch
+    s.parallel.tensor = asked.tensor;
+    s.parallel.sequence = asked.sequence;
+    s.parallel.context = asked.context;
+    s.parallel.context_mode = asked.context_mode;
+  } else {
+    s.data.micro_batch = 1;
+  }
   return s;
 }
 
 StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const Model& model,
                                           const Hardware& hardware, const ClusterSpec& spec) {
   Settings plain = WithoutLayout(settings);
+  LS_TRY(CheckReproducible(plain, model, hardware.target));
   if (plain.data.global_batch == 0)
     plain.data.global_batch = hardware.ranks * settings.data.micro_batch;
   Settings bare = plain;  // thousands of layouts are tried, and none depends on the lists of files
@@ -153,7 +162,11 @@ StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const Model&
     return BadInput("no layout of ", hardware.ranks, " x ", spec.name,
                     " suits the model and data.global_batch=", plain.data.global_batch,
                     " and fits in memory; take more ranks, or a number that shares more factors "
-                    "with the batch");
+                    "with the batch",
+                    plain.run.reproducible
+                        ? ". Under run.reproducible, parallel.tensor, parallel.context and "
+                          "data.micro_batch stay as they are set"
+                        : "");
   }
   return plans;
 }

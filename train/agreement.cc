@@ -34,15 +34,6 @@ std::string OwnLibrary() {
   return static_cast<const link_map*>(object)->l_name;
 }
 
-// The version, and a hash of the code that runs: the program, and liblockstep.so if it uses that.
-std::string BuildId() {
-  uint64_t hash = 0;
-  for (const std::string& path : {std::string("/proc/self/exe"), OwnLibrary()}) {
-    if (const auto file = MappedFile::Open(path); file.ok()) hash = Hash(file->bytes(), hash);
-  }
-  return Cat(LOCKSTEP_VERSION, " with hash ", std::hex, hash);
-}
-
 // Adds how this rank sees a few of the files, spread evenly. The loader notices a difference in the
 // others when it first reads them.
 void AddSample(const char* key, const Loader& loader, Facts& facts) {
@@ -58,6 +49,14 @@ void AddSample(const char* key, const Loader& loader, Facts& facts) {
 }
 
 }  // namespace
+
+std::string BuildId() {
+  uint64_t hash = 0;
+  for (const std::string& path : {std::string("/proc/self/exe"), OwnLibrary()}) {
+    if (const auto file = MappedFile::Open(path); file.ok()) hash = Hash(file->bytes(), hash);
+  }
+  return Cat(LOCKSTEP_VERSION, " with hash ", std::hex, hash);
+}
 
 Status CheckSameCommand(const Settings& settings, const World& world) {
   if (world.size() == 1) return OkStatus();

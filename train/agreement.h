@@ -9,6 +9,10 @@
 // refuse that, and name the first difference. All are collective.
 namespace lockstep {
 
+// The version, and a hash of the code that runs: the program, and liblockstep.so if it uses that.
+// Not collective.
+std::string BuildId();
+
 // Compares the executable and the settings.
 Status CheckSameCommand(const Settings& settings, const World& world);
 

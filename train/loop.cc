@@ -10,6 +10,7 @@
 #include "train/metrics/needed_flops.h"
 #include "train/metrics/power.h"
 #include "train/metrics/profile.h"
+#include "train/metrics/weights_checksum.h"
 #include "train/stop.h"
 
 namespace lockstep {
@@ -100,6 +101,7 @@ class Steps {
     }
     record.result = trainer_.Update(step, record.lr, now_.losses.NormLimit(s_.guard.norm_spike));
     if (rms) record.rms = rms->Finish();
+    if (s_.run.reproducible) record.weights_checksum = WeightsChecksum(trainer_, world_);
     if (!s_.memory.offload_dir.empty()) LS_TRY(world_.Agree(trainer_.executor().health()));
     integrity_.Seal(step);
 

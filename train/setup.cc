@@ -234,6 +234,12 @@ void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs) {
   Print(Cat("batch   ", s.data.global_batch, " x ", s.data.seq_len, " tokens = data ",
             job.mesh.data, " x micro-batches ", job.micro_batches(), " x sequences ",
             s.data.micro_batch));
+  if (const auto& platform = setup.resume_point->history.platform) {
+    Print(
+        Cat("bits    the same at any layout with this batch, micro-batch, tensor and context "
+            "split, on ",
+            platform->device, ", by build ", platform->build));
+  }
   if (!s.data.ramp.empty())
     Print(Cat("ramp    batches of ", Join(s.data.ramp), " until steps ", Join(s.data.ramp_until)));
   PrintGroups(job);

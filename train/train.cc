@@ -10,6 +10,7 @@
 #include "dist/watchdog/deadline.h"
 #include "train/agreement.h"
 #include "train/history/inherit.h"
+#include "train/history/platform.h"
 #include "train/loop.h"
 #include "train/start.h"
 
@@ -119,6 +120,7 @@ StatusOr<Next> TrainWatched(const Start& start, const FindEncoder& find_encoder,
     LS_TRY(world.OnRoot([&] { return NothingToDo(settings, resume_point, folder); }));
     return Next::kEnd;
   }
+  LS_TRY(AmendPlatform(job, *cluster.device, world, history, resume_point.amendment));
   std::optional<Validator> validator;
   if (inputs.valid) {
     LS_ASSIGN(validator, Validator::Open(job, *inputs.valid, resume_point.tokenizer, world));

@@ -9,7 +9,9 @@
 #include "checkpoint/restore.h"
 #include "compiler/passes/spare_sms.h"
 #include "compiler/tokens.h"
+#include "core/device/fixed_tiles.h"
 #include "core/device/spare_sms.h"
+#include "graph/metric_digits.h"
 #include "graph/ops/probe.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/cudnn_version.h"
@@ -36,6 +38,7 @@ StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Job& job, Device& devic
   std::unique_ptr<Trainer> t(new Trainer(job, world.rank(), world, options));
   LS_ASSIGN(t->executor_, Executor::Create(t->program(), device, world, std::move(connections)));
   t->LeaveSmsToCollectives();
+  t->executor_->stream().State<FixedTiles>().on = job.settings.run.reproducible;
   if (job.purpose == Job::kTrain && job.settings.run.deterministic)
     LS_TRY(CheckRepeatability(*t, world));
   return t;
@@ -47,6 +50,7 @@ StatusOr<std::unique_ptr<Trainer>> Trainer::AsRank(int rank, const Job& job, Dev
   std::unique_ptr<Trainer> t(new Trainer(job, rank, alone, {.fixed_routing = true}));
   LS_ASSIGN(t->executor_, Executor::Over(std::move(connections), t->program(), device, alone));
   t->LeaveSmsToCollectives();
+  t->executor_->stream().State<FixedTiles>().on = job.settings.run.reproducible;
   return t;
 }
 
@@ -94,6 +98,7 @@ StepResult Trainer::Update(int64_t step, double lr, double norm_limit) {
     double& first = result.metrics[metric.name][0];
     if (metric.per != nullptr) first = Loss{first, counts_[metric.per] * metric.sources}.mean();
   }
+  result.metrics.erase(kDigitsMetric);
   result.loss = result.metrics.extract(kLossMetric).mapped()[0];
   result.grad_norm = std::sqrt(result.metrics.extract(kGradientSquaresMetric).mapped()[0]);
   result.outlier = !result.skipped && result.grad_norm > norm_limit;

@@ -185,15 +185,22 @@ bool IsSound(const Fusion& fusion, const Instruction& first, const Instruction& 
          use_def.UsesAfter(value, use_def.ReachingDef(value, at)) == 1;
 }
 
-void FuseBy(std::span<const FusionRule> rules, Routine& routine, const std::set<int>& local) {
+// With `alike`, a fusion spans no place at which a pipeline may cut a pass, and reaches past any
+// number of recomputed kernels.
+void FuseBy(std::span<const FusionRule> rules, Routine& routine, const std::set<int>& local,
+            bool alike = false) {
   const UseDef use_def(routine);
   Routine fused;
   // The instruction moves up past none that it conflicts with.
   const auto absorb = [&](const Instruction& second, int at) {
-    const auto end = fused.rbegin() + std::min<int64_t>(std::ssize(fused), kReach);
+    const auto in_other_layer = [&](const Instruction& i) {
+      return i.origin.layer != second.origin.layer;
+    };
+    const auto end = alike ? std::find_if(fused.rbegin(), fused.rend(), in_other_layer)
+                           : fused.rbegin() + std::min<int64_t>(std::ssize(fused), kReach);
     const auto first = std::find_if(fused.rbegin(), end,
                                     [&](const Instruction& i) { return second.ConflictsWith(i); });
-    if (first == end) return false;
+    if (first == end || (alike && first->origin.phase != second.origin.phase)) return false;
     for (const FusionRule rule : rules) {
       Proposal fusion = rule(*first, second);
       if (!fusion || !IsSound(*fusion, *first, second, at, use_def, local)) continue;
@@ -214,6 +221,11 @@ void FuseBy(std::span<const FusionRule> rules, Routine& routine, const std::set<
 void Fuse(Routine& routine, const std::set<int>& local) {
   FuseBy(kRules, routine, local);
   FuseBy(kLaterRules, routine, local);
+}
+
+// A sandwich norm sums in another order than the norms that recomputation would run in its place.
+void FuseAlikeAtAnyLayout(Routine& routine, const std::set<int>& local) {
+  FuseBy(kRules, routine, local, /*alike=*/true);
 }
 
 }  // namespace lockstep

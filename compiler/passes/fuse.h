@@ -10,4 +10,8 @@ namespace lockstep {
 // both. Nothing outside the routine reads the `local` buffers, so only they may be left unwritten.
 void Fuse(Routine& routine, const std::set<int>& local = {});
 
+// Fuse, with choices that no pipeline and no recomputation change, as a fused kernel may round
+// otherwise than its parts.
+void FuseAlikeAtAnyLayout(Routine& routine, const std::set<int>& local);
+
 }  // namespace lockstep

@@ -204,7 +204,7 @@ class Landmarks {
 
 }  // namespace
 
-void SetFillerAside(Chunk& chunk) {
+void SetFillerAside(Chunk& chunk, bool whole_term) {
   Routine& pass = chunk.passes[Pass::kBackward];
   auto last = pass.end();
   bool hides = false;
@@ -215,7 +215,19 @@ void SetFillerAside(Chunk& chunk) {
   }
   if (last == pass.end()) return;
   chunk.filler = {*last};
-  pass.erase(last);
+  const auto follows = [&](const Instruction& i) {
+    return i.origin.phase == Phase::kWeightGradient &&
+           std::ranges::any_of(chunk.filler,
+                               [&](const Instruction& f) { return i.ConflictsWith(f); });
+  };
+  for (auto i = pass.erase(last); whole_term && i != pass.end();) {
+    if (follows(*i)) {
+      chunk.filler.push_back(std::move(*i));
+      i = pass.erase(i);
+    } else {
+      ++i;
+    }
+  }
 }
 
 std::vector<Turn> Interleave(const Chunks& own, const Chunks& leader, int forward_chunk,

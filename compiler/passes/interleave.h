@@ -22,7 +22,8 @@ struct Chunks {
 };
 
 // Makes the chunk's filler of its last weight gradient's GEMM that hides no collective already.
-void SetFillerAside(Chunk& chunk);
+// With `whole_term`, the rest of that GEMM's term of an exact sum goes with it.
+void SetFillerAside(Chunk& chunk, bool whole_term);
 
 // The turns for a chunk's forward pass and a chunk's whole backward pass. Each pass keeps its own
 // order, and they stay within about a layer of each other, so one frees what the other takes.

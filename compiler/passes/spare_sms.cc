@@ -12,7 +12,8 @@ namespace lockstep {
 // nothing on the 405B.
 bool NeedsSpareSms(const Routine& routine, const Buffers& buffers, const Job& job) {
   constexpr double kLeastShare = 0.2;
-  if (job.device() != DeviceKind::kCuda) return false;
+  // cuBLAS chooses its algorithms by the SMs that it may use.
+  if (job.device() != DeviceKind::kCuda || job.settings.run.reproducible) return false;
   std::vector<double> clock = {0};  // of the kernels, before each instruction
   for (const Instruction& i : routine)
     clock.push_back(clock.back() + (i.communicates() ? 0 : NominalKernelCost(i, buffers, job)));

@@ -159,6 +159,22 @@ Instruction Transpose(Emitter& e, int64_t experts, kernels::ExpertWeights& weigh
   return Instruction::Of(cast);
 }
 
+// Drops a pass's CollectRows, and has what that would read written to `results`.
+Routine Uncollected(Routine pass, const Tensor& results) {
+  const auto collect = std::ranges::find_if(
+      pass, [](const Instruction& i) { return i.kernel->Is<kernels::CollectRows>(); });
+  const int buffer = collect->As<kernels::CollectRows>()->from.buffer;
+  pass.erase(collect);
+  for (Instruction& instruction : pass) {
+    for (Operand& operand : instruction.operands) {
+      if (operand.tensor.buffer != buffer) continue;
+      operand.tensor.buffer = results.buffer;
+      operand.tensor.offset += results.offset;
+    }
+  }
+  return pass;
+}
+
 }  // namespace
 
 Instruction LocalExperts::Sort(Emitter& e, const Tensor& choices, int64_t first_expert,
@@ -211,6 +227,22 @@ LocalExperts::Gradients LocalExperts::Backward(Emitter& e, const Tensor& x, cons
   k.WeightGradient(AppendingTo(gradients.weights));
   for (Instruction& i : gradients.weights) i.origin.phase = Phase::kWeightGradient;
   return gradients;
+}
+
+Routine LocalExperts::ForwardSorted(Emitter& e, const Tensor& x, const Tensor& weights,
+                                    int64_t expected, const Tensor& results) {
+  return Uncollected(Forward(e, x, weights, {expected, results.rows}, results), results);
+}
+
+Routine LocalExperts::BackwardSorted(Emitter& e, const Tensor& x, const Tensor& dy,
+                                     const Tensor& results, const Tensor& dweights) {
+  Routine pass = Forward(e, x, Tensor(forward_.weights), size_, results);
+  while (!pass.back().Writes(forward_.halves.wide)) pass.pop_back();
+  Gradients gradients = Backward(e, x, dy, results, dweights);
+  std::ranges::move(Uncollected(std::move(gradients.inputs), results), std::back_inserter(pass));
+  // A deferred gradient would keep rows that are sized for the worst routing.
+  for (Instruction& i : gradients.weights) pass.emplace_back(std::move(i)).origin = {};
+  return pass;
 }
 
 std::shared_ptr<const Op> NewMoeOp(const RoutingOptions& routing,

@@ -32,6 +32,13 @@ class LocalExperts {
   Gradients Backward(Emitter& e, const Tensor& x, const Tensor& dy, const Tensor& dx,
                      const Tensor& dweights) const;
 
+  // Passes that save no activations, and leave each sorted row's result in `results`, which has
+  // room for all.
+  Routine ForwardSorted(Emitter& e, const Tensor& x, const Tensor& weights, int64_t expected,
+                        const Tensor& results);
+  Routine BackwardSorted(Emitter& e, const Tensor& x, const Tensor& dy, const Tensor& results,
+                         const Tensor& dweights);
+
  private:
   kernels::Experts forward_;
   Size size_{};

@@ -5,6 +5,7 @@
 #include <array>
 #include <vector>
 
+#include "core/device/fixed_tiles.h"
 #include "kernels/cpu/loops.h"
 #include "kernels/math.h"
 
@@ -191,12 +192,23 @@ void DifferentiateGroup(const AttentionBackward& k, int sequence, int kv_head) {
   Convert<float, T>(dv, Head(k.dv, shape, sequence, kv_head, shape.value_dim()));
 }
 
+// The GEMMs of a lone head would take all threads, and sum in an order that depends on their
+// number.
+template <class Body>
+void ForHeads(Stream& stream, int64_t heads, const Body& body) {
+  const bool one_thread = stream.State<FixedTiles>().on;
+  ParallelFor(heads, [&](int i) {
+    if (one_thread) omp_set_num_threads(1);  // until ParallelFor returns
+    body(i);
+  });
+}
+
 }  // namespace
 
-void AttentionForward::OnCpu(Stream& /*stream*/) const {
+void AttentionForward::OnCpu(Stream& stream) const {
   WithFloatType(q.dtype, [&]<class T>() {
-    ParallelFor(int64_t{shape.sequences} * shape.heads,
-                [&](int i) { AttendHead<T>(*this, i / shape.heads, i % shape.heads); });
+    ForHeads(stream, int64_t{shape.sequences} * shape.heads,
+             [&](int i) { AttendHead<T>(*this, i / shape.heads, i % shape.heads); });
   });
 }
 
@@ -217,11 +229,10 @@ void AttentionMerge::OnCpu(Stream& /*stream*/) const {
   });
 }
 
-void AttentionBackward::OnCpu(Stream& /*stream*/) const {
+void AttentionBackward::OnCpu(Stream& stream) const {
   WithFloatType(q.dtype, [&]<class T>() {
-    ParallelFor(int64_t{shape.sequences} * shape.kv_heads, [&](int i) {
-      DifferentiateGroup<T>(*this, i / shape.kv_heads, i % shape.kv_heads);
-    });
+    ForHeads(stream, int64_t{shape.sequences} * shape.kv_heads,
+             [&](int i) { DifferentiateGroup<T>(*this, i / shape.kv_heads, i % shape.kv_heads); });
   });
 }
 

@@ -1,10 +1,14 @@
 #include "kernels/matmul.h"
 
+#include <omp.h>
 #include <dnnl.hpp>
 
+#include <algorithm>
 #include <array>
+#include <deque>
 #include <map>
 
+#include "core/device/fixed_tiles.h"
 #include "kernels/elementwise.h"
 
 namespace lockstep::kernels {
@@ -29,6 +33,9 @@ dnnl::memory::desc Describe(const Tensor& t, bool transposed = false) {
 
 class OneDnn {
  public:
+  // oneDNN's own scratchpad belongs to the thread that made a GEMM, which must also destroy it.
+  explicit OneDnn(bool own_scratchpad = false) : own_scratchpad_(own_scratchpad) {}
+
   void Run(const Matmul& k) {
     const dnnl::memory::desc a = Describe(k.a, k.transpose_a);
     const dnnl::memory::desc b = Describe(k.b, k.transpose_b);
@@ -36,31 +43,81 @@ class OneDnn {
     const auto bias = k.bias ? Describe(k.bias.Reshaped(1, k.c.cols)) : dnnl::memory::desc();
 
     if (gemms_.size() > Matmul::kMaxPlans) gemms_.clear();
-    dnnl::matmul& gemm = gemms_[k.Signature()];
+    auto& [gemm, scratchpad] = gemms_[k.Signature()];
     if (!gemm) {
       dnnl::post_ops after;
       if (k.accumulate) after.append_sum();
       dnnl::primitive_attr attributes;
       attributes.set_post_ops(after);
+      if (own_scratchpad_) attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
 #if DNNL_VERSION_MAJOR >= 3
-      gemm = dnnl::matmul({engine_, a, b, bias, c, attributes});
+      const dnnl::matmul::primitive_desc plan(engine_, a, b, bias, c, attributes);
 #else
-      gemm = dnnl::matmul({dnnl::matmul::desc(a, b, bias, c), attributes, engine_});
+      const dnnl::matmul::primitive_desc plan({a, b, bias, c}, attributes, engine_);
 #endif
+      gemm = dnnl::matmul(plan);
+      scratchpad = plan.scratchpad_desc();
     }
     std::unordered_map<int, dnnl::memory> arguments = {{DNNL_ARG_SRC, {a, engine_, k.a.data()}},
                                                        {DNNL_ARG_WEIGHTS, {b, engine_, k.b.data()}},
                                                        {DNNL_ARG_DST, {c, engine_, k.c.data()}}};
     if (k.bias) arguments[DNNL_ARG_BIAS] = {bias, engine_, k.bias.data()};
+    if (scratchpad.get_size() > 0) {
+      if (!room_ || room_.get_desc().get_size() < scratchpad.get_size())
+        room_ = dnnl::memory(scratchpad, engine_);
+      arguments[DNNL_ARG_SCRATCHPAD] = {scratchpad, engine_, room_.get_data_handle()};
+    }
     gemm.execute(stream_, arguments);
     stream_.wait();
   }
 
  private:
+  bool own_scratchpad_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
-  std::map<Matmul::Key, dnnl::matmul> gemms_;
+  std::map<Matmul::Key, std::pair<dnnl::matmul, dnnl::memory::desc>> gemms_;
+  dnnl::memory room_;
 };
+
+// Runs a GEMM in FixedTiles.
+class TiledOneDnn {
+ public:
+  void Run(const Matmul& k) {
+    while (std::ssize(by_thread_) < omp_get_max_threads())
+      by_thread_.emplace_back(/*own_scratchpad=*/true);
+    const int64_t across = CeilDiv(k.c.cols, kCols);
+    const int64_t tiles = CeilDiv(k.c.rows, kRows) * across;
+#pragma omp parallel if (tiles > 1)
+    {
+      omp_set_num_threads(1);  // which oneDNN reads, and which holds until the region ends
+#pragma omp for schedule(dynamic)
+      for (int64_t tile = 0; tile < tiles; ++tile)
+        by_thread_[omp_get_thread_num()].Run(
+            TileOf(k, tile / across * kRows, tile % across * kCols));
+    }
+  }
+
+ private:
+  static constexpr int64_t kRows = 256;
+  static constexpr int64_t kCols = 256;
+
+  static Matmul TileOf(Matmul k, int64_t row, int64_t col) {
+    const int64_t rows = std::min(kRows, k.c.rows - row);
+    const int64_t cols = std::min(kCols, k.c.cols - col);
+    k.a = k.transpose_a ? k.a.Cols(row, rows) : k.a.Rows(row, rows);
+    k.b = k.transpose_b ? k.b.Rows(col, cols) : k.b.Cols(col, cols);
+    if (k.bias) k.bias = k.bias.Flat().Rows(col, cols);
+    k.c = k.c.Rows(row, rows).Cols(col, cols);
+    return k;
+  }
+
+  std::deque<OneDnn> by_thread_;
+};
+
+void RunOneDnn(const Matmul& k, Stream& stream) {
+  stream.State<FixedTiles>().on ? stream.State<TiledOneDnn>().Run(k)
+                                : stream.State<OneDnn>().Run(k);
+}
 
 }  // namespace
 
@@ -82,7 +139,7 @@ void Matmul::OnCpu(Stream& stream) const {
     return;
   }
   const int64_t bytes = WidenedBytes();
-  if (bytes == 0) return stream.State<OneDnn>().Run(*this);
+  if (bytes == 0) return RunOneDnn(*this, stream);
 
   std::byte* room = stream.Scratch(bytes);
   const auto widen = [&](Tensor& tensor, bool read) {
@@ -97,7 +154,7 @@ void Matmul::OnCpu(Stream& stream) const {
   widen(wide.b, true);
   widen(wide.bias, true);
   widen(wide.c, accumulate);
-  stream.State<OneDnn>().Run(wide);
+  RunOneDnn(wide, stream);
   if (c.dtype == DType::kBf16) Copy{.from = wide.c, .to = c}.OnCpu(stream);
 }
 

@@ -1,3 +1,4 @@
+#include "kernels/address_answers.h"
 #include "kernels/attention_sink.h"
 #include "kernels/cpu/loops.h"
 #include "kernels/gram.h"
@@ -21,6 +22,7 @@ void QueueChoices::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 void TallyQueues::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 void DropChoices::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 void CountChoices::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void AddressAnswers::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 void Rebalance::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 
 void AttentionSink::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }

@@ -1,3 +1,4 @@
+#include "kernels/address_answers.h"
 #include "kernels/attention_sink.h"
 #include "kernels/cuda/team.cuh"
 #include "kernels/gram.h"
@@ -21,6 +22,7 @@ void QueueChoices::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *thi
 void TallyQueues::OnCuda(Stream& stream) const { LaunchTasks<Block>(stream, *this); }
 void DropChoices::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
 void CountChoices::OnCuda(Stream& stream) const { LaunchTasks<Block>(stream, *this); }
+void AddressAnswers::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
 void Rebalance::OnCuda(Stream& stream) const { LaunchTasks<Block>(stream, *this); }
 
 void AttentionSink::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }

@@ -6,6 +6,7 @@
 
 #include "graph/ops/moe_op.h"
 #include "kernels/elementwise.h"
+#include "parallel/expert/separate_dispatch.h"
 #include "parallel/expert/token_dispatch.h"
 
 // The choices travel first, and the host reads all of a layer's counts at once. Then the rows
@@ -164,15 +165,6 @@ class AllToAllDispatcher : public TokenDispatcher {
     return rows;
   }
 
-  // That a token chooses any of the experts behind one destination, if all are equally likely.
-  double ChanceOfAChoice(const kernels::Destinations& to) const {
-    const int64_t behind = own_experts_ * CeilDiv(to.span, copies_);
-    double none = 1;
-    for (int64_t left = routing_.experts; left > routing_.experts - routing_.top_k; --left)
-      none *= static_cast<double>(std::max<int64_t>(left - behind, 0)) / static_cast<double>(left);
-    return 1 - none;
-  }
-
   void SendChoices(Emitter& e, const Tensor& all_choices, std::vector<Slice>& slices) const {
     int64_t counts_each = own_experts_ + 1;
     for (const LegRoute& route : routes_) counts_each += 2 * route.members;
@@ -194,8 +186,9 @@ class AllToAllDispatcher : public TokenDispatcher {
       Chain& chain = chains.emplace_back();
       Tensor choices = slice.Of(all_choices);
       for (const auto& [group, members, to] : routes_) {
-        slice.legs.emplace_back(e, group, to, choices, counts.Rows(at, 2 * members),
-                                on_host.Rows(at, 2 * members), ChanceOfAChoice(to), chain);
+        slice.legs.emplace_back(
+            e, group, to, choices, counts.Rows(at, 2 * members), on_host.Rows(at, 2 * members),
+            ChanceOfAChoice(routing_, own_experts_ * CeilDiv(to.span, copies_)), chain);
         choices = slice.legs.back().choices();
         at += 2 * members;
       }
@@ -248,9 +241,12 @@ void SplitExperts(const DispatchOptions& options, const Mesh& mesh, const Groups
     for (Parameter::Section& section : parameter.sections) narrow(section.axis);
   }
   for (Node& node : graph.nodes) {
-    if (const Routed* routed = node.op->routed())
-      node.op = routed->With(
-          std::make_shared<AllToAllDispatcher>(routed->routing(), options, mesh, groups));
+    const Routed* routed = node.op->routed();
+    if (routed == nullptr) continue;
+    node.op = routed->With(
+        options.separate
+            ? NewSeparateDispatcher(routed->routing(), groups[Group::kExpertsWithin])
+            : std::make_shared<AllToAllDispatcher>(routed->routing(), options, mesh, groups));
   }
 }
 

@@ -1,8 +1,17 @@
 #include "parallel/expert/token_dispatch.h"
 
+#include <algorithm>
+
 #include "kernels/experts.h"
 
 namespace lockstep {
+
+double ChanceOfAChoice(const RoutingOptions& routing, int64_t experts) {
+  double none = 1;
+  for (int64_t left = routing.experts; left > routing.experts - routing.top_k; --left)
+    none *= static_cast<double>(std::max<int64_t>(left - experts, 0)) / static_cast<double>(left);
+  return 1 - none;
+}
 
 DispatchLeg::DispatchLeg(Emitter& e, Group group, const kernels::Destinations& to,
                          const Tensor& choices, const Tensor& counts, const Tensor& host_counts,

@@ -2,9 +2,13 @@
 
 #include "graph/chain.h"
 #include "graph/emitter.h"
+#include "graph/ops/routing.h"
 #include "kernels/permute.h"
 
 namespace lockstep {
+
+// That a token chooses any of so many experts, if all are equally likely.
+double ChanceOfAChoice(const RoutingOptions& routing, int64_t experts);
 
 // One leg of the tokens' way to their experts: a row goes once to each member of a group that
 // holds, or will pass it on to, any of its experts. Both sides have a part for each member with

@@ -288,7 +288,8 @@ StatusOr<Mesh> ChooseMesh(const Settings& settings, const Outline& model, int ra
   mesh.expert_shards = ExpertShardsOf(p, mesh);
   const int within = mesh.StageRanksWithin(ranks_per_node);
   const int group = mesh.expert_group();
-  mesh.experts_within = p.collectives == Collectives::kFlat ? group : std::gcd(group, within);
+  const bool flat = p.collectives == Collectives::kFlat || settings.run.reproducible;
+  mesh.experts_within = flat ? group : std::gcd(group, within);
   if (p.local_weights) {
     mesh.shards.weights = std::gcd(mesh.shards.weights, mesh.ReplicasWithin(ranks_per_node));
     mesh.expert_shards.weights =

@@ -26,7 +26,16 @@ class GradientReducer {
   virtual Instruction AddSquares(const Tensor& gradients, const Tensor& total) = 0;
 };
 
-// Sums in f32, in whatever order the collectives take.
+// The part of a bucket's sums that this rank updates from.
+inline Tensor OwnSums(const FlatBucket& bucket, const Groups& groups) {
+  return groups.OwnPart(bucket.zero().optimizer, bucket.kept.gradients);
+}
+
+// Sums in whatever order the collectives take.
 std::unique_ptr<GradientReducer> NewPlainSum(const ParallelSettings& parallel, Program& program);
+
+// For buckets in f64, to which compiler/passes/exact_terms has rounded what each micro-batch adds.
+// No order then changes a bit of the sums, or of the norm.
+std::unique_ptr<GradientReducer> NewExactSum(const ParallelSettings& parallel, Program& program);
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "kernels/elementwise.h"
+#include "kernels/exact_sum.h"
 #include "kernels/reduce.h"
 #include "parallel/zero/gradient_reducer.h"
 
@@ -37,12 +38,14 @@ class PlainSum : public GradientReducer {
       const Tensor part =
           ReduceScatter(zero.gradients, ReduceScatter(zero.weights, ForTransport(interval.whole)));
       chain_.push_back(
-          Instruction::Of(kernels::Copy{part, bucket.kept.gradients, /*accumulate=*/true}));
+          part.dtype == DType::kF64
+              ? Instruction::Of(kernels::AddSums{part, bucket.kept.gradients})
+              : Instruction::Of(kernels::Copy{part, bucket.kept.gradients, /*accumulate=*/true}));
     }
     if (interval.is_final && groups_[zero.optimizer].size * groups_[zero.replicas].size > 1) {
       const Tensor part = ReduceScatter(zero.optimizer, ForTransport(bucket.kept.gradients));
       if (groups_[zero.replicas].size > 1) AllReduceInParts(zero.replicas, part);
-      if (part != bucket.own.gradients)
+      if (part != OwnSums(bucket, groups_))
         chain_.push_back(Instruction::Of(kernels::Copy{part, bucket.own.gradients}));
     }
     return std::exchange(chain_, {});
@@ -50,7 +53,7 @@ class PlainSum : public GradientReducer {
 
   // The last stage is done with a tied table long before the first, which needs its later sends.
   void EndStep(const FlatBucket& bucket, Routine& routine) override {
-    if (bucket.tied) routine.push_back(AllReduce(Group::kEnds, bucket.own.gradients));
+    if (bucket.tied) routine.push_back(AllReduce(Group::kEnds, OwnSums(bucket, groups_)));
   }
 
   Instruction AddSquares(const Tensor& gradients, const Tensor& total) override {

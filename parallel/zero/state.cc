@@ -16,12 +16,13 @@ class StateLayout {
  public:
   StateLayout(const Graph& graph, const std::vector<Policy>& policies,
               const std::vector<bool>& own_layers, const Groups& groups,
-              const MemorySettings& memory, Buffers& buffers)
+              const MemorySettings& memory, Buffers& buffers, DType sums)
       : graph_(graph),
         own_layers_(own_layers),
         groups_(groups),
         memory_(memory),
         buffers_(buffers),
+        sums_(sums),
         state_{.tensors = graph.tensors, .policies = policies},
         spans_tensors_(std::ranges::all_of(policies, [](const Policy& p) {
           return !p.trained() || (p.optimizer->spans_tensors() && !p.optimizer->whole_matrix());
@@ -157,9 +158,10 @@ class StateLayout {
     b.own.weights =
         groups_.OwnPart(zero.optimizer, groups_.OwnPart(zero.gradients, b.kept.weights));
     if (!b.frozen) {
-      b.kept.gradients = buffers_.New(DType::kF32, size / gradient_parts, 1, Role::kGradients);
+      b.kept.gradients = buffers_.New(sums_, size / gradient_parts, 1, Role::kGradients);
       b.whole.gradients = whole(b.kept.gradients);
       b.own.gradients = groups_.OwnPart(zero.optimizer, b.kept.gradients);
+      b.own.gradients.dtype = DType::kF32;
     }
     b.own.masters = first.dtype == DType::kF32
                         ? b.own.weights
@@ -283,6 +285,7 @@ class StateLayout {
   const Groups& groups_;
   const MemorySettings& memory_;
   Buffers& buffers_;
+  DType sums_;
   State state_;
   bool spans_tensors_;                     // whether every optimizer's step can
   std::map<std::string, SlotRoom> rooms_;  // of the bucket at hand, by the slot's name
@@ -318,8 +321,8 @@ std::vector<Trainable> FlatBucket::RunsOf(const Trainable& part, const Buffers& 
 
 State LayOutState(const Graph& graph, const std::vector<Policy>& policies,
                   const std::vector<bool>& own_layers, const Groups& groups,
-                  const MemorySettings& memory, Buffers& buffers) {
-  return StateLayout(graph, policies, own_layers, groups, memory, buffers).Run();
+                  const MemorySettings& memory, Buffers& buffers, DType sums) {
+  return StateLayout(graph, policies, own_layers, groups, memory, buffers, sums).Run();
 }
 
 }  // namespace lockstep

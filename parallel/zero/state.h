@@ -18,7 +18,8 @@
 //   rects                        | rect | rect       | rect   |
 //
 // The shards nest: `own`, which has the masters and the optimizer's slots, lies within the
-// gradients that the rank keeps, and those within its weights.
+// gradients that the rank keeps, and those within its weights. Where gradients are summed in f64,
+// those of `own` are still f32, and take the first half of their sums' place.
 namespace lockstep {
 
 // A rectangle of a logical tensor that this rank updates, row after row.
@@ -126,9 +127,9 @@ struct State {
   std::vector<Tensor> amaxes;  // of those in FP8
 };
 
-// Lays out the parameters that this rank's layers use.
+// Lays out the parameters that this rank's layers use. Their gradients are summed in `sums`.
 State LayOutState(const Graph& graph, const std::vector<Policy>& policies,
                   const std::vector<bool>& own_layers, const Groups& groups,
-                  const MemorySettings& memory, Buffers& buffers);
+                  const MemorySettings& memory, Buffers& buffers, DType sums = DType::kF32);
 
 }  // namespace lockstep

@@ -58,14 +58,14 @@ using Stack = std::span<const Matrix>;
 
 // Each shape has a stack for every rank, if it can. Heights are powers of two, as counts of experts
 // are, so that a stack seldom spans two layers.
-std::vector<Stack> CutIntoStacks(Stack matrices, int ranks) {
+std::vector<Stack> CutIntoStacks(Stack matrices, int ranks, int64_t most_elements) {
   std::vector<Stack> stacks;
   for (auto begin = matrices.begin(); begin != matrices.end();) {
     const auto end = std::find_if(begin, matrices.end(), [&](const Matrix& m) {
       return m.rows != begin->rows || m.cols != begin->cols || m.steps != begin->steps;
     });
     const int64_t most =
-        std::min((end - begin) / ranks, kElementsOfAStack / (begin->rows * begin->cols));
+        std::min((end - begin) / ranks, most_elements / (begin->rows * begin->cols));
     const auto height = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
     while (begin != end) begin = stacks.emplace_back(begin, std::min(height, end - begin)).end();
   }
@@ -111,8 +111,8 @@ class Round {
   }
 
   // `parts` has those of each matrix.
-  void Own(Stack stack, const std::vector<std::vector<Held>>& parts) {
-    const Tensor whole = RoomFor(stack, parts);
+  void Own(Stack stack, const std::vector<std::vector<Held>>& parts, bool may_stay) {
+    const Tensor whole = RoomFor(stack, parts, may_stay);
     Routine handing_out;
     for (int64_t i = 0; i < std::ssize(stack); ++i) {
       for (const auto& [holder, rect] : parts[i]) {
@@ -149,11 +149,12 @@ class Round {
   }
 
  private:
-  // The gradients themselves, if this rank alone has them, and they lie as a stack does.
-  Tensor RoomFor(Stack stack, const std::vector<std::vector<Held>>& parts) {
+  // The gradients themselves, if they may stay, this rank alone has them, and they lie as a stack
+  // does.
+  Tensor RoomFor(Stack stack, const std::vector<std::vector<Held>>& parts, bool may_stay) {
     Tensor joined;
     for (const std::vector<Held>& of_matrix : parts) {
-      const bool alone = of_matrix.size() == 1 && of_matrix[0].member == member_;
+      const bool alone = may_stay && of_matrix.size() == 1 && of_matrix[0].member == member_;
       joined = alone ? joined.StackedOn(of_matrix[0].rect.Of(&Trainable::gradients)) : Tensor{};
       if (!joined)
         return buffers_.New(DType::kF32, std::ssize(stack) * stack[0].rows, stack[0].cols);
@@ -204,7 +205,8 @@ void TransformWholeMatrices(const Mesh& mesh, const State& state, const StageRec
     }
     return all;
   };
-  const std::vector<Stack> stacks = CutIntoStacks(matrices, own.size);
+  const std::vector<Stack> stacks =
+      CutIntoStacks(matrices, own.size, stage.one_by_one ? 0 : kElementsOfAStack);
   for (int first = 0; first < std::ssize(stacks); first += own.size) {
     Round round(first / own.size, own.index, program.buffers);
     const bool backwards = first / own.size % 2 == 1;  // or the first ranks would always have more
@@ -212,7 +214,7 @@ void TransformWholeMatrices(const Mesh& mesh, const State& state, const StageRec
       const Stack stack = stacks[first + i];
       const int owner = backwards ? own.size - 1 - i : i;
       if (owner == own.index) {
-        round.Own(stack, parts_of(stack));
+        round.Own(stack, parts_of(stack), /*may_stay=*/!stage.one_by_one);
       } else {
         for (const Matrix& matrix : stack) round.Lend(held[matrix.id], owner);
       }

@@ -13,6 +13,9 @@ struct StageRects {
   // Is asked only for ranks with a share of a matrix that this rank transforms, and not for the
   // further ranks among which ZeRO cuts that share.
   std::function<const MatrixShares&(int rank)> shares_of;
+  // Whether each matrix is transformed alone, in a buffer of its own. A GEMM's algorithm may depend
+  // on a stack's height and address, and those on the ranks.
+  bool one_by_one = false;
 };
 
 // Has each matrix of this stage transformed once, by one of the stage's ranks, and leaves the

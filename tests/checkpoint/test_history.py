@@ -242,5 +242,5 @@ class Formats(OneRank):
 
     def test_a_newer_history_is_refused(self):
         self.succeed("run.stop_after=1")
-        (self.dir / "run/history.json").write_text('{"format": 4}')
-        self.assert_refused(self.train(), "format 4", "newer")
+        (self.dir / "run/history.json").write_text('{"format": 5}')
+        self.assert_refused(self.train(), "format 5", "newer")

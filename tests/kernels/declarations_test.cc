@@ -6,17 +6,21 @@
 #include <fstream>
 #include <set>
 
+#include "kernels/address_answers.h"
 #include "kernels/attention_sink.h"
 #include "kernels/checksum.h"
 #include "kernels/elementwise.h"
 #include "kernels/embedding.h"
+#include "kernels/exact_sum.h"
 #include "kernels/experts.h"
 #include "kernels/fp8_weights.h"
 #include "kernels/fused_matmul.h"
 #include "kernels/gram.h"
 #include "kernels/latent_keys.h"
+#include "kernels/logical_checksum.h"
 #include "kernels/momentum.h"
 #include "kernels/norm.h"
+#include "kernels/ordered_sum.h"
 #include "kernels/sandwich_norm.h"
 #include "kernels/split_norm.h"
 #include "kernels/tally.h"
@@ -41,8 +45,9 @@ using AllKernels =
                ClampedActivationBackward, ActivatedMatmul<ClampedActivation>,
                ActivatedMatmul<ClampedActivationBackward>, GroupedColumnSum, ScatterWeights,
                GatherWeightGradients, BlockMatmul, CastBlocks, ActivatedCast<ActivationForward>,
-               ActivatedCast<ActivationBackward>, PackRows, CastWeightBlocks, AmaxOfShares,
-               ActivatedMatmul<ExpertActivation, BlockMatmul>>;
+               ActivatedCast<ActivationBackward>, PackRows, CastWeightBlocks, AmaxOfShares, AddTerm,
+               AddSums, NarrowSums, AddToDigits, RoundDigits, AddSquaresToDigits, OrderedSum,
+               LogicalChecksum, AddressAnswers, ActivatedMatmul<ExpertActivation, BlockMatmul>>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

@@ -17,18 +17,19 @@ Status CheckRepeatability(Trainer& trainer, const World& world) {
   executor.Clear();
   executor.TakeTraffic();
 
+  const char* key =
+      trainer.job().settings.run.reproducible ? "run.reproducible" : "run.deterministic";
   // A rank whose first difference came from outside may only have passed it on.
   for (const bool received : {false, true}) {
     Status status;
     if (mark && mark->received == received) {
-      status =
-          BadInput("run.deterministic=true cannot be kept on ", executor.stream().device().name(),
-                   ": rank ", world.rank(), " on ", cpu::HostName(),
-                   received ? " received two different inputs for "
-                            : " got two results from the same inputs in ",
-                   mark->kernel->Describe(), "; set run.deterministic=false, or ",
-                   received ? "fix NCCL_ALGO and NCCL_PROTO"
-                            : "try other versions of the libraries, or run.precision=fp32");
+      status = BadInput(key, "=true cannot be kept on ", executor.stream().device().name(),
+                        ": rank ", world.rank(), " on ", cpu::HostName(),
+                        received ? " received two different inputs for "
+                                 : " got two results from the same inputs in ",
+                        mark->kernel->Describe(), "; set ", key, "=false, or ",
+                        received ? "fix NCCL_ALGO and NCCL_PROTO"
+                                 : "try other versions of the libraries, or run.precision=fp32");
     }
     LS_TRY(world.Agree(status));
   }

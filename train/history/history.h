@@ -52,6 +52,12 @@ struct SaveMarks {
   int64_t sound = 0;   // the newest that a loss followed which had not risen
 };
 
+// What decides a reproducible run's bits beside its settings, in words.
+struct Platform {
+  std::string build;  // with the libraries that its kernels call
+  std::string device;
+};
+
 struct RunHistory {
   // Nothing if the folder has none.
   static StatusOr<std::optional<RunHistory>> Read(const std::string& run_dir);
@@ -77,6 +83,7 @@ struct RunHistory {
   std::vector<Stage> stages;  // a branch with the optimizer's state has its parent's too
   Position now;
   SaveMarks saves;
+  std::optional<Platform> platform;  // of the latest launch, if that had run.reproducible
 };
 
 }  // namespace lockstep

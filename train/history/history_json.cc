@@ -12,7 +12,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kFormat = 3;
+constexpr int kFormat = 4;
 constexpr std::array<std::string_view, 4> kCauses = {"start", "branch", "resume", "rollback"};
 
 std::string PathIn(const std::string& run_dir) { return run_dir + "/history.json"; }
@@ -33,6 +33,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DocumentRule, eos, everywhere)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileRange, gap, first, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScheduleAnchor, step, rate, height)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SaveMarks, last, usable, sound)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Platform, build, device)
 
 // NOLINTBEGIN(misc-use-internal-linkage,misc-use-anonymous-namespace)
 void to_json(Json& json, const Cursor& c) {
@@ -151,6 +152,7 @@ bool MakesSense(const RunHistory& h) {
 std::string RunHistory::ToJson() const {
   Json json = *this;
   json["format"] = kFormat;
+  if (platform) json["platform"] = *platform;
   return Dump(json);
 }
 
@@ -162,6 +164,7 @@ StatusOr<RunHistory> RunHistory::Parse(std::string_view text, const std::string&
   }
   try {
     auto history = json.get<RunHistory>();
+    if (json.contains("platform")) history.platform = json["platform"].get<Platform>();
     if (MakesSense(history)) return history;
   } catch (const std::exception& error) {
     return Damaged(source, " is not a run's history: ", error.what());

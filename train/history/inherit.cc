@@ -42,6 +42,7 @@ std::vector<std::string> InheritedSettings(const Settings& settings) {
   if (settings.data.global_batch == 0) inherit("data.global_batch");
   if (!settings.Gives("run.seed")) inherit("run.seed");
   if (!settings.Gives("model.mup_base_hidden")) inherit("model.mup_base_hidden");
+  if (!settings.Gives("run.reproducible") && earlier->run.reproducible) inherit("run.reproducible");
   if (!candidates->own) return words;
   for (const char* key : {"model.init", "model.init_stddev", "checkpoint.keep",
                           "checkpoint.milestone", "checkpoint.from", "checkpoint.with_optimizer"}) {

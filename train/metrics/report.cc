@@ -144,6 +144,8 @@ Line Report::LineOf(const StepRecord& record) {
   if (record.padding) line["padding"] = *record.padding;
   if (record.watts)
     line.update({{"watts", *record.watts}, {"joules_per_token", *record.watts / tokens_per_s}});
+  if (record.weights_checksum)
+    line["weights_checksum"] = absl::StrFormat("%016x", *record.weights_checksum);
   if (record.checked) line["checked"] = true;
   if (!record.slow.empty()) line["slow_ranks"] = NameSlowRanks(record);
   if (record.result.skipped || record.result.outlier) line["skipped"] = true;

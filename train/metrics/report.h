@@ -31,6 +31,7 @@ struct StepRecord {
   bool checked = false;
   std::vector<SlowRank> slow;
   std::optional<StepRms> rms;
+  std::optional<uint64_t> weights_checksum;  // after the step
 };
 
 struct Spike {

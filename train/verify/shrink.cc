@@ -38,11 +38,13 @@ StatusOr<Trial> MakeTrial(Settings settings, const Job& asked) {
     fp32.run.precision = Precision::kFp32;
     fp32.parallel.gradient_transport = Transport::kFp32;
     fp32.memory.update_on = UpdatePlace::kDevice;
+    fp32.run.reproducible = false;
   }
   LS_ASSIGN(trial.spread, ResolveJob(fp32, model, asked.hardware));
   Settings single = fp32;
   single.parallel = {};
   single.memory = {};
+  single.run.reproducible = false;
   LS_ASSIGN(trial.single, ResolveJob(single, model, {asked.hardware.target}));
   return trial;
 }

@@ -2,12 +2,14 @@
 
 #include <absl/strings/str_format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/log.h"
 #include "optim/schedule.h"
 #include "train/agreement.h"
 #include "train/inputs.h"
+#include "train/metrics/weights_checksum.h"
 #include "train/start.h"
 #include "train/verify/precision_gap.h"
 
@@ -109,6 +111,76 @@ Status VerifyStructure(const Trial& trial, Device& device, const World& world,
   return OkStatus();
 }
 
+// The job on the fewest ranks that run.reproducible promises the same bits for, and with no
+// pipeline, ZeRO, expert parallelism, recomputation or offload.
+StatusOr<Job> PlainestWithSameBits(const Job& job) {
+  Settings s = job.settings;
+  s.parallel = {.tensor = s.parallel.tensor,
+                .sequence = s.parallel.sequence,
+                .context = s.parallel.context,
+                .context_mode = s.parallel.context_mode};
+  s.memory = {.loss_chunk = s.memory.loss_chunk};
+  return ResolveJob(s, job.model, {job.hardware.target, job.mesh.tensor * job.mesh.context});
+}
+
+// On the root, the first tensor in which the Trainers differ in any bit, or nothing. Only the first
+// ranks have `plain`.
+std::string FirstOtherBits(Trainer& spread, Trainer* plain, const StateView& view) {
+  std::string name;
+  for (int tensor = 0; tensor < std::ssize(spread.state().tensors); ++tensor) {
+    const std::vector<float> got = spread.Gather(tensor, view);
+    if (plain == nullptr) continue;
+    const std::vector<float> expected = plain->Gather(tensor, view);
+    // The bits of a NaN do depend on the order of a sum.
+    const auto same = [](float a, float b) {
+      return BitCast<uint32_t>(a) == BitCast<uint32_t>(b) || (std::isnan(a) && std::isnan(b));
+    };
+    if (name.empty() && !std::ranges::equal(got, expected, same))
+      name = spread.state().tensors[tensor].name;
+  }
+  return name;
+}
+
+// Trains at the layout beside the plainest one, both as the user would.
+Status VerifyBits(const Job& job, Device& device, const World& world, const Inspect& inspect) {
+  LS_ASSIGN(const Job plain_job, PlainestWithSameBits(job));
+  const int ranks = plain_job.mesh.ranks();
+  const std::string other = ranks == 1 ? "one rank" : Cat(ranks, " ranks");
+  const bool in_both = world.rank() < ranks;
+  const World few = world.Split(in_both ? 0 : 1);
+  LS_ASSIGN(Run spread, Run::Start(job, {}, device, world));
+  LS_ASSIGN(Run plain, world.Agree(in_both ? Run::Start(plain_job, {}, device, few) : Run()));
+  const Settings& s = job.settings;
+  for (int64_t step = 1; step <= std::min(kSteps, s.run.steps); ++step) {
+    const auto expect = [&](bool same, const std::string& what) {
+      return world.Agree(same || !world.is_root()
+                             ? OkStatus()
+                             : Failure("this layout differs from ", other, " at step ", step,
+                                       " in the bits of ", what));
+    };
+    LS_TRY(spread.NextGradients(world, inspect));
+    LS_TRY(world.Agree(in_both ? plain.NextGradients(few) : OkStatus()));
+    std::string name = FirstOtherBits(*spread.trainer, plain.trainer.get(), &Trainable::gradients);
+    LS_TRY(expect(name.empty(), "the gradient of " + name));
+    const double lr = LearningRate(s.optimizer, step, s.run.steps);
+    const StepResult ours = spread.trainer->Update(step, lr);
+    const StepResult theirs = in_both ? plain.trainer->Update(step, lr) : ours;
+    const auto same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+    LS_TRY(expect(same(ours.loss, theirs.loss), "the loss"));
+    LS_TRY(expect(same(ours.grad_norm, theirs.grad_norm), "the gradient norm"));
+    LS_TRY(expect(ours.ExpertLoads() == theirs.ExpertLoads(), "the experts' loads"));
+    name = FirstOtherBits(*spread.trainer, plain.trainer.get(), &Trainable::masters);
+    LS_TRY(expect(name.empty(), name));
+    const uint64_t checksum = WeightsChecksum(*spread.trainer, world);
+    if (world.is_root()) {
+      Print(absl::StrFormat("step %d  loss %.6f  grad norm %.6f  weights checksum %016x", step,
+                            ours.loss, ours.grad_norm, checksum));
+    }
+  }
+  if (world.is_root()) Print("this layout gives the same bits as " + other);
+  return OkStatus();
+}
+
 // A Program does not depend on its weights, and with small random ones the noise is known.
 Job WithSmallWeights(Job job) {
   job.model = WithRandomWeights(job.model, 0.02F);
@@ -143,6 +215,9 @@ double RelativeError(std::span<const float> got, std::span<const float> expected
 }
 
 Status VerifyTrial(const Trial& trial, Device& device, const World& world, const Inspect& inspect) {
+  if (const Job& asked = trial.narrow ? *trial.narrow : trial.spread;
+      asked.settings.run.reproducible)
+    LS_TRY(VerifyBits(asked, device, world, inspect));
   LS_TRY(VerifyStructure(trial, device, world, inspect));
   return trial.narrow ? VerifyPrecision(trial, device, world, inspect) : OkStatus();
 }
