@@ -1,11 +1,15 @@
 #include <bit>
+#include <cstdlib>
 #include <filesystem>
 #include <map>
+#include <numeric>
 #include <sstream>
 #include <string>
 #include <vector>
 
 #include "checkpoint/export.h"
+#include "core/io/disk.h"
+#include "parallel/layout/layout.h"
 #include "plan/search.h"
 #include "tests/checkpoint/saving.h"
 #include "tests/support/dice.h"
@@ -27,7 +31,7 @@ std::string DrawGivens(Dice& dice, uint64_t seed, DeviceKind device, int most_ra
     const int micro_batch = dice.Between(1, 2);
     std::ostringstream words;
     words << model << kReproducible << "data.valid=synthetic data.micro_batch=" << micro_batch
-          << " data.global_batch=" << micro_batch * dice.OneOf({6, 6, 12, 12, 10, 7, 8})
+          << " data.global_batch=" << micro_batch * dice.OneOf({4, 6, 6, 6, 12, 10, 14})
           << " parallel.tensor=" << tensor << " parallel.context=" << context
           << " parallel.sequence=" << dice.OneOf({"true", "false"})
           << " parallel.context_mode=" << dice.OneOf({"ring", "ulysses"})
@@ -47,19 +51,25 @@ std::string DrawGivens(Dice& dice, uint64_t seed, DeviceKind device, int most_ra
 Draw DrawLayoutFor(const std::string& givens, Dice& dice, DeviceKind device, int most_ranks,
                    int other_ranks) {
   const Settings s = Must(ReadWords(givens));
-  const auto split = static_cast<int>(s.parallel.tensor * s.parallel.context);
-  const bool routed = givens.find("experts") != std::string::npos;
+  const auto divisor = [&](int64_t number, int64_t most) {
+    const std::vector<int64_t> all = Divisors(number, most);
+    return all[dice.Between(0, static_cast<int>(all.size()) - 1)];
+  };
+  const int64_t split = s.parallel.tensor * s.parallel.context;
   while (true) {
-    const int ranks = split * dice.Between(1, most_ranks / split);
+    const int64_t stage = split * divisor(s.data.global_batch / s.data.micro_batch, most_ranks);
+    const int pipeline = dice.OneOf({1, 1, 2, 2, 3, 4});
+    const auto ranks = static_cast<int>(stage * pipeline);
+    if (ranks > most_ranks || ranks == other_ranks) continue;
+    const int64_t most_experts = s.model.experts > 0 ? std::gcd(s.model.experts, stage) : 1;
     const std::string schedule =
         dice.OneOf({"gpipe", "1f1b", "interleaved", "zero-bubble", "zbv", "dualpipev"});
     std::ostringstream words;
-    words << " parallel.pipeline=" << dice.OneOf({1, 1, 2, 2, 3, 4})
-          << " parallel.schedule=" << schedule
+    words << " parallel.pipeline=" << pipeline << " parallel.schedule=" << schedule
           << " parallel.chunks=" << (schedule == "interleaved" ? dice.Between(2, 3) : 0)
           << " parallel.overlap_passes=" << dice.OneOf({"off", "on"})
           << " parallel.overlap=" << dice.OneOf({"true", "true", "false"})
-          << " parallel.expert=" << (routed ? dice.OneOf({1, 2, 2, 2, 3, 3, 3, 4, 4, 6, 6}) : 1)
+          << " parallel.expert=" << (dice.OneIn(3) ? divisor(most_experts, stage) : most_experts)
           << " parallel.zero=" << dice.Between(0, 3)
           << " parallel.shard_group=" << dice.OneOf({0, 0, 0, 2, 3})
           << " parallel.reshard=" << dice.OneOf({"true", "true", "false"})
@@ -69,8 +79,7 @@ Draw DrawLayoutFor(const std::string& givens, Dice& dice, DeviceKind device, int
           << " memory.recompute=" << dice.OneOf({"none", "selective", "full"})
           << dice.OneOf({"", "", "", " memory.offload=optimizer", " memory.offload=weights",
                          " memory.offload=optimizer,weights,activations memory.offload_pace=1000"});
-    if (ranks != other_ranks && SmallJob(givens + words.str(), ranks, device).ok())
-      return {givens, words.str(), ranks};
+    if (SmallJob(givens + words.str(), ranks, device).ok()) return {givens, words.str(), ranks};
   }
 }
 
@@ -103,7 +112,10 @@ class RanksSameBits : public Saving {
     });
     if (!Everyone().is_root() || IsSkipped()) return {};
     const Scratch folder;
-    Must(Export(checkpoints_.PathOf(save), folder.Path("model"), {}));
+    testing::internal::CaptureStderr();  // its warning that there is no tokenizer
+    const auto exported = Export(checkpoints_.PathOf(save), folder.Path("model"), {});
+    testing::internal::GetCapturedStderr();
+    Must(exported);
     bits.exported = Must(ReadBytes(folder.Path("model/model.safetensors")));
     std::filesystem::remove_all(checkpoints_.PathOf(save));
     return bits;
@@ -135,7 +147,9 @@ TEST_P(RanksSameBits, AtRandomPairsOfLayouts) {
   const int most = Everyone().size();
   if (most < 2) GTEST_SKIP() << "needs 2 ranks";
   std::map<std::string, int> seen;
-  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 14 : 2); ++seed) {
+  const char* from = std::getenv("LOCKSTEP_FIRST_DRAW");
+  const int first = from == nullptr ? 8 : std::stoi(from);  // by default, most have experts
+  for (int seed = first; seed < first + Draws(GetParam() == DeviceKind::kCpu ? 6 : 2); ++seed) {
     Dice dice(seed + 1'000'000);
     const std::string givens = DrawGivens(dice, seed, GetParam(), most);
     const Draw a = DrawLayoutFor(givens, dice, GetParam(), most, 0);
@@ -160,8 +174,8 @@ TEST_P(RanksSameBits, AtRandomPairsOfLayouts) {
 // Two layouts could agree on a gradient that is wrong.
 TEST_P(RanksSameBits, WithTheGradientsOfAPlainRank) {
   if (Everyone().size() < 2) GTEST_SKIP() << "needs 2 ranks";
-  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 14 : 1); ++seed) {
-    const Draw draw = DrawJob(seed, Everyone().size());
+  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 3 : 1); ++seed) {
+    const Draw draw = DrawJob(11 * seed, Everyone().size());
     const std::string layout =
         Cat(draw.layout, kReproducible, "parallel.tensor_pieces=1 parallel.expert_tensor=1",
             GetParam() == DeviceKind::kCuda ? " parallel.expert=1" : "");

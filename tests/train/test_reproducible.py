@@ -63,8 +63,8 @@ class Reproducible(CommandTest):
     def test_history_4_resumes_and_tells_of_its_other_device(self):
         shutil.copytree(Path(__file__).parents[1] / "checkpoint/history-4", self.dir, dirs_exist_ok=True)
         expected = self.losses()
-        # The sample was made with this variable set to SSE41.
-        done = self.launch("env", "ONEDNN_MAX_CPU_ISA=ALL", LOCKSTEP, "train", "run/settings.toml", "run.stop_after=0")
+        # The sample was made with ONEDNN_MAX_CPU_ISA=SSE41.
+        done = self.launch(LOCKSTEP, "train", "run/settings.toml", "run.stop_after=0")
         self.assertIn("warning: the device differs", done.stderr)
         for got, then in zip(self.losses(), expected, strict=True):
             self.assertAlmostEqual(got, then, places=5)
