@@ -35,8 +35,7 @@ std::vector<Key> RunKeys(RunSettings& s) {
       {"run.precision", Choice(&s.precision, {"auto", "fp32", "bf16", "fp8"}),
        "The precision of activations and GEMMs; `auto` is bf16 mixed precision on CUDA and fp32 on "
        "the CPU. `fp8` is bf16 with the blocks' linear layers and experts in FP8. Master weights "
-       "and "
-       "accumulated gradients are always fp32, and fp32 never means TF32."},
+       "and accumulated gradients are never narrower than fp32, and fp32 never means TF32."},
       {"run.fp8_scaling", Choice(&s.fp8_scaling, {"tensor", "block"}),
        "In FP8, whether a linear layer's operands have one scale each, or one for each 1 x 128 "
        "activations and 128 x 128 weights. Experts always have blocks."},

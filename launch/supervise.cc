@@ -37,6 +37,7 @@ class Supervisor {
     LS_ASSIGN(const Settings inherited, WithOverrides(asked_, InheritedSettings(asked_)));
     Settings pinned = asked_;
     pinned.data.global_batch = inherited.data.global_batch;
+    pinned.run.reproducible = inherited.run.reproducible;
     if (!asked_.parallel.automatic) {
       LS_ASSIGN(const Job job, ResolveJob(pinned, model_, {.ranks = pool_.ranks()}));
       pinned.data.global_batch = job.settings.data.global_batch;

@@ -27,6 +27,7 @@ void Relax(int changes, ParallelSettings& p) {
   if (changes & 32) p.shard_group = p.weight_shards = p.gradient_shards = p.optimizer_shards = 0;
 }
 constexpr int kRelaxations = 64;
+constexpr unsigned kRelaxationsThatRound = 1 | 4;
 
 // Lowers the expert sizes as far as they must.
 void FitExperts(const Outline& model, int ranks, ParallelSettings& p) {
@@ -61,10 +62,11 @@ double Distance(const ParallelSettings& a, const ParallelSettings& b) {
 }
 
 // The working settings that differ least, where a changed choice counts 0.5. `fit_batch` makes the
-// batch suit a trial's sizes, and returns what that counts.
+// batch suit a trial's sizes, and returns what that counts. The relaxations in `barred` are not
+// tried.
 template <class FitBatch>
 std::optional<Settings> Search(const Settings& asked, const Outline& model, int ranks,
-                               const FitBatch& fit_batch) {
+                               const FitBatch& fit_batch, unsigned barred = 0) {
   std::optional<Settings> best;
   Settings trial = asked;
   double least = INFINITY;
@@ -74,7 +76,7 @@ std::optional<Settings> Search(const Settings& asked, const Outline& model, int 
     const double of_sizes = Distance(p, asked.parallel) + fit_batch(trial);
     for (unsigned changes = 0; changes < kRelaxations; ++changes) {
       const double distance = of_sizes + 0.5 * std::popcount(changes);
-      if (distance >= least) continue;
+      if (distance >= least || (changes & barred) != 0) continue;
       trial.parallel = p;
       Relax(static_cast<int>(changes), trial.parallel);
       if (!CheckAxes(trial, model, ranks).ok()) continue;
@@ -87,15 +89,20 @@ std::optional<Settings> Search(const Settings& asked, const Outline& model, int 
 
 std::optional<Settings> WithSameBatch(const Settings& asked, const Outline& model, int ranks,
                                       bool same_split) {
-  return Search(asked, model, ranks, [&](Settings& trial) -> double {
+  const auto fit_batch = [&](Settings& trial) -> double {
     const int64_t data_ranks = ranks / RanksOfAReplica(trial.parallel);
     DataSettings& data = trial.data;
     if (data.BatchUnit() % data_ranks != 0) return INFINITY;
     if (same_split && Distance(trial.parallel, asked.parallel) > 0) return INFINITY;
     data.micro_batch = asked.data.micro_batch;
     while (data.BatchUnit() / data_ranks % data.micro_batch != 0) --data.micro_batch;
+    const bool same_bits = data.micro_batch == asked.data.micro_batch &&
+                           trial.parallel.tensor == asked.parallel.tensor &&
+                           trial.parallel.context == asked.parallel.context;
+    if (asked.run.reproducible && !same_bits) return INFINITY;
     return CheckBatch(trial, model, ranks).ok() ? 0 : INFINITY;
-  });
+  };
+  return Search(asked, model, ranks, fit_batch, asked.run.reproducible ? kRelaxationsThatRound : 0);
 }
 
 // With parallel.auto, each phase may take a layout of its own.

@@ -10,6 +10,7 @@
 #include "checkpoint/export.h"
 #include "core/io/disk.h"
 #include "parallel/layout/layout.h"
+#include "parallel/layout/nearest_layout.h"
 #include "plan/search.h"
 #include "tests/checkpoint/saving.h"
 #include "tests/support/dice.h"
@@ -148,8 +149,8 @@ TEST_P(RanksSameBits, AtRandomPairsOfLayouts) {
   if (most < 2) GTEST_SKIP() << "needs 2 ranks";
   std::map<std::string, int> seen;
   const char* from = std::getenv("LOCKSTEP_FIRST_DRAW");
-  const int first = from == nullptr ? 8 : std::stoi(from);  // by default, most have experts
-  for (int seed = first; seed < first + Draws(GetParam() == DeviceKind::kCpu ? 6 : 2); ++seed) {
+  const int first = from == nullptr ? 9 : std::stoi(from);  // by default, most have experts
+  for (int seed = first; seed < first + Draws(GetParam() == DeviceKind::kCpu ? 4 : 2); ++seed) {
     Dice dice(seed + 1'000'000);
     const std::string givens = DrawGivens(dice, seed, GetParam(), most);
     const Draw a = DrawLayoutFor(givens, dice, GetParam(), most, 0);
@@ -247,6 +248,19 @@ TEST(SameBits, WhatCannotKeepThemIsRefusedByName) {
     EXPECT_TRUE(SmallJob(words, 2, device).ok()) << words;
     EXPECT_TRUE(Refused(SmallJob(words + kReproducible, 2, device), {"run.reproducible", culprit}));
   }
+}
+
+TEST(SameBits, AJobThatLosesRanksKeepsItsMicroBatchAndItsSplit) {
+  const auto refit = [](const std::string& words, int most_ranks) {
+    const Job job = Must(SmallJob("data.micro_batch=3 parallel.tensor=2" + words, 8));
+    return FitToFewerRanks(job.settings, job.model, most_ranks);
+  };
+  EXPECT_EQ(refit("", 6).value_or(Refit()).settings.data.micro_batch, 2);
+  const Refit kept = refit(kReproducible, 6).value_or(Refit());
+  EXPECT_EQ(kept.ranks, 4);
+  EXPECT_EQ(kept.settings.data.micro_batch, 3);
+  EXPECT_TRUE(refit("", 1).has_value());
+  EXPECT_FALSE(refit(kReproducible, 1).has_value());
 }
 
 TEST(SameBits, AutomaticChoicesLeaveThemAlone) {

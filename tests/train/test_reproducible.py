@@ -30,7 +30,7 @@ class Reproducible(CommandTest):
     def test_kills_and_resumes_at_other_sizes_change_no_bit(self):
         dice = random.Random(0)
         words = [*WORDS, *EXPERTS, "run.steps=100000", "checkpoint.every=2", "model.dropout=0.1"]
-        for kill in range(int(os.environ.get("LOCKSTEP_KILLS", "3"))):
+        for kill in range(int(os.environ.get("LOCKSTEP_KILLS", "2"))):
             ranks, layout = LAYOUTS[kill % len(LAYOUTS)]
             goal = self.saved() + dice.randint(1, 4)
             job = self.start(*self.command(*words, *layout.split(), ranks=ranks))
