@@ -224,9 +224,11 @@ Status CheckBatch(const Settings& s, const Outline& model, int ranks) {
     return BadInput("a rank would take more than ", kMaxTokensOfARank,
                     " tokens a step; lower data.global_batch, data.micro_batch or data.seq_len");
   }
-  if (sequences / data.micro_batch * model.blocks > kMaxBlockPasses * s.parallel.pipeline) {
+  // A replay on few ranks may not take larger micro-batches.
+  const int64_t most_passes = (s.run.reproducible ? 2 : 1) * kMaxBlockPasses;
+  if (sequences / data.micro_batch * model.blocks > most_passes * s.parallel.pipeline) {
     return BadInput(sequences / data.micro_batch, " micro-batches x ", model.blocks,
-                    " layers is above the limit of ", kMaxBlockPasses,
+                    " layers is above the limit of ", most_passes,
                     " a stage; raise data.micro_batch or lower data.global_batch");
   }
   return OkStatus();

@@ -11,6 +11,7 @@
 #include "core/io/disk.h"
 #include "parallel/layout/layout.h"
 #include "parallel/layout/nearest_layout.h"
+#include "plan/overlap.h"
 #include "plan/search.h"
 #include "tests/checkpoint/saving.h"
 #include "tests/support/dice.h"
@@ -271,8 +272,8 @@ TEST(SameBits, AutomaticChoicesLeaveThemAlone) {
   const auto job = [&](const std::string& more) {
     return Must(PlanOf(Must(ReadWords(words + more)), Detail::kQuick)).job;
   };
-  EXPECT_GT(job("").overlap.tensor_pieces, 1);
-  EXPECT_EQ(job(kReproducible).overlap.tensor_pieces, 1);
+  EXPECT_TRUE(HasOverlapChoice(job("")));  // of tensor pieces
+  EXPECT_FALSE(HasOverlapChoice(job(kReproducible)));
   const Job chosen = job(Cat(kReproducible, "parallel.auto=true"));
   EXPECT_EQ(chosen.mesh.tensor, 4);
   EXPECT_EQ(chosen.mesh.context, 1);
