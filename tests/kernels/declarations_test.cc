@@ -6,12 +6,14 @@
 #include <fstream>
 #include <set>
 
+#include "kernels/address_answers.h"
 #include "kernels/attention_sink.h"
 #include "kernels/checksum.h"
 #include "kernels/copy_heads.h"
 #include "kernels/decay_gates.h"
 #include "kernels/elementwise.h"
 #include "kernels/embedding.h"
+#include "kernels/exact_sum.h"
 #include "kernels/experts.h"
 #include "kernels/fill_drawn.h"
 #include "kernels/fp8_weights.h"
@@ -19,8 +21,10 @@
 #include "kernels/gated_norm.h"
 #include "kernels/gram.h"
 #include "kernels/latent_keys.h"
+#include "kernels/logical_checksum.h"
 #include "kernels/momentum.h"
 #include "kernels/norm.h"
+#include "kernels/ordered_sum.h"
 #include "kernels/recurrence.h"
 #include "kernels/sandwich_norm.h"
 #include "kernels/short_conv.h"
@@ -32,26 +36,26 @@
 namespace lockstep::kernels {
 namespace {
 
-using AllKernels =
-    std::tuple<ActivationForward, ActivationBackward, AdamW, NarrowAdamW, AttentionForward,
-               AttentionMerge, AttentionBackward, AttentionSink, AttentionSinkBackward, Checksum,
-               LogitStatistics, CrossEntropy, Add, ScaleRows, Copy, Download, Release, Zero,
-               EmbeddingForward, EmbeddingBackward, ExpertActivation, ExpertActivationBackward,
-               ActivatedMatmul<ExpertActivation>, ActivatedMatmul<ExpertActivationBackward>,
-               Experts, SpreadForOverflow, ComputeAmax, Cast, Widen, MatmulActivation,
-               MatmulActivationBackward, MatmulCrossEntropy, MatmulLatentKeys, SandwichNorm,
-               GroupedMatmul, Matmul, Gram, ScaleAndShift, Nesterov, SquaresOfParts, Normalize,
-               Descend, NormForward, NormBackward, SortChoices, AddressRows, SpreadRows,
-               CollectRows, FillNormal, Dropout, ColumnSum, Sum, Rope, Route, RouteBackward,
-               QueueChoices, TallyQueues, DropChoices, CountChoices, Rebalance, Scale, SoftCap,
-               SigmoidGate, RowDot, SplitNorm, LatentKeys, LatentKeysBackward, ClampedActivation,
-               ClampedActivationBackward, ActivatedMatmul<ClampedActivation>,
-               ActivatedMatmul<ClampedActivationBackward>, GroupedColumnSum, ScatterWeights,
-               GatherWeightGradients, BlockMatmul, CastBlocks, ActivatedCast<ActivationForward>,
-               ActivatedCast<ActivationBackward>, PackRows, CastWeightBlocks, AmaxOfShares,
-               ActivatedMatmul<ExpertActivation, BlockMatmul>, PrepareChunks, Sweep, SweepBack,
-               ChunkGradients, CarryState, DecayGates, DecayGatesBackward, AddRowSums, ShortConv,
-               ShortConvBackward, GatedNorm, CopyHeads, SquaredRelu, FillDrawn>;
+using AllKernels = std::tuple<
+    ActivationForward, ActivationBackward, AdamW, NarrowAdamW, AttentionForward, AttentionMerge,
+    AttentionBackward, AttentionSink, AttentionSinkBackward, Checksum, LogitStatistics,
+    CrossEntropy, Add, ScaleRows, Copy, Download, Release, Zero, EmbeddingForward,
+    EmbeddingBackward, ExpertActivation, ExpertActivationBackward,
+    ActivatedMatmul<ExpertActivation>, ActivatedMatmul<ExpertActivationBackward>, Experts,
+    SpreadForOverflow, ComputeAmax, Cast, Widen, MatmulActivation, MatmulActivationBackward,
+    MatmulCrossEntropy, MatmulLatentKeys, SandwichNorm, GroupedMatmul, Matmul, Gram, ScaleAndShift,
+    Nesterov, SquaresOfParts, Normalize, Descend, NormForward, NormBackward, SortChoices,
+    AddressRows, SpreadRows, CollectRows, FillNormal, Dropout, ColumnSum, Sum, Rope, Route,
+    RouteBackward, QueueChoices, TallyQueues, DropChoices, CountChoices, Rebalance, Scale, SoftCap,
+    SigmoidGate, RowDot, SplitNorm, LatentKeys, LatentKeysBackward, ClampedActivation,
+    ClampedActivationBackward, ActivatedMatmul<ClampedActivation>,
+    ActivatedMatmul<ClampedActivationBackward>, GroupedColumnSum, ScatterWeights,
+    GatherWeightGradients, BlockMatmul, CastBlocks, ActivatedCast<ActivationForward>,
+    ActivatedCast<ActivationBackward>, PackRows, CastWeightBlocks, AmaxOfShares,
+    ActivatedMatmul<ExpertActivation, BlockMatmul>, PrepareChunks, Sweep, SweepBack, ChunkGradients,
+    CarryState, DecayGates, DecayGatesBackward, AddRowSums, ShortConv, ShortConvBackward, GatedNorm,
+    CopyHeads, SquaredRelu, FillDrawn, AddTerm, AddSums, NarrowSums, AddToDigits, RoundDigits,
+    AddSquaresToDigits, OrderedSum, LogicalChecksum, AddressAnswers>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";
