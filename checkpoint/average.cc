@@ -12,6 +12,7 @@
 #include "checkpoint/shard.h"
 #include "core/io/file.h"
 #include "data/vocabulary.h"
+#include "model/base_record.h"
 #include "model/hf/hf_config.h"
 
 namespace lockstep {
@@ -25,6 +26,8 @@ StatusOr<std::vector<Checkpoint>> OpenEachOnce(const std::vector<std::string>& s
   for (const std::string& source : sources) {
     LS_ASSIGN(const std::string folder, FindCheckpoint(source));
     LS_ASSIGN(Checkpoint checkpoint, Checkpoint::Open(folder));
+    if (checkpoint.manifest().files.contains(kBaseFile))
+      return BadInput(source, " holds LoRA adapters, whose mean is not that of their models");
     if (const auto [earlier, is_new] = seen.emplace(CheckpointId(folder), source); !is_new)
       return BadInput(earlier->second, " and ", source, " are the same checkpoint; name it once");
     checkpoints.push_back(std::move(checkpoint));

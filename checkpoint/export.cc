@@ -9,12 +9,14 @@
 #include <memory>
 #include <optional>
 
+#include "checkpoint/adapters.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/checkpoint_dir.h"
 #include "checkpoint/export_folder.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "graph/ops/routing.h"
+#include "model/base_record.h"
 #include "model/hf/hf_config.h"
 #include "model/hf/hf_export.h"
 #include "model/hf/hf_weights.h"
@@ -27,12 +29,18 @@ using Entry = SafetensorsWriter::Entry;
 
 constexpr std::array kTorchNames = {"float32", "bfloat16", "float16"};
 
+// The weights to write: a checkpoint's own, or its adapters merged into their base.
+struct ExportSource {
+  Checkpoint& checkpoint;
+  const AdaptedModel* merged = nullptr;
+};
+
 // Small differences between routing biases choose the experts, so they are never rounded.
-std::vector<std::vector<Entry>> SplitIntoFiles(const Manifest& manifest,
+std::vector<std::vector<Entry>> SplitIntoFiles(const std::vector<Array>& arrays,
                                                const ExportOptions& options) {
   std::vector<std::vector<Entry>> shards;
   int64_t room = 0;
-  for (const Array& array : manifest.arrays) {
+  for (const Array& array : arrays) {
     if (!array.name.starts_with(kWeightsGroup)) continue;
     const Entry entry = {array.name.substr(kWeightsGroup.size()), array.shape,
                          array.name.ends_with(kRouterBiasName) ? StoredTensor::kF32 : options.type};
@@ -50,7 +58,8 @@ std::vector<std::vector<Entry>> SplitIntoFiles(const Manifest& manifest,
 }
 
 // `entry` has the checkpoint's name for the tensor.
-Status CopyTensor(Checkpoint& checkpoint, const Entry& entry, SafetensorsWriter& writer) {
+Status CopyTensor(const ExportSource& source, const Entry& entry, SafetensorsWriter& writer) {
+  const auto& [checkpoint, merged] = source;
   std::optional<float> misfit;
   const auto take = [&](std::span<const float> values) {
     const auto found =
@@ -58,7 +67,8 @@ Status CopyTensor(Checkpoint& checkpoint, const Entry& entry, SafetensorsWriter&
     if (found != values.end() && !misfit) misfit = *found;
     if (!misfit) writer.Append(values, entry.type);
   };
-  LS_TRY(checkpoint.Scan({Cat(kWeightsGroup, entry.name), entry.shape}, take));
+  const Array array = {Cat(kWeightsGroup, entry.name), entry.shape};
+  LS_TRY(merged != nullptr ? merged->Scan(array, take) : checkpoint.Scan(array, take));
   if (!misfit) return OkStatus();
   return BadInput(entry.name, " of ", checkpoint.folder(), " holds ", *misfit,
                   std::isfinite(*misfit)
@@ -66,9 +76,11 @@ Status CopyTensor(Checkpoint& checkpoint, const Entry& entry, SafetensorsWriter&
                       : ", so the weights are not finite; export an earlier checkpoint");
 }
 
-Status WriteWeights(Checkpoint& checkpoint, const ModelCard& model, const ExportOptions& options,
-                    ExportFolder& folder) {
-  const auto shards = SplitIntoFiles(checkpoint.manifest(), options);
+Status WriteWeights(const ExportSource& source, const ModelCard& model,
+                    const ExportOptions& options, ExportFolder& folder) {
+  const auto shards = SplitIntoFiles(
+      source.merged != nullptr ? source.merged->Arrays() : source.checkpoint.manifest().arrays,
+      options);
   Json places;
   int64_t total = 0;
   for (int number = 1; const std::vector<Entry>& entries : shards) {
@@ -82,7 +94,7 @@ Status WriteWeights(Checkpoint& checkpoint, const ModelCard& model, const Export
       total += entry.bytes();
     }
     SafetensorsWriter writer(folder.NewFile(file), exported);
-    for (const Entry& entry : entries) LS_TRY(CopyTensor(checkpoint, entry, writer));
+    for (const Entry& entry : entries) LS_TRY(CopyTensor(source, entry, writer));
     LS_TRY(writer.Close());
   }
   if (shards.size() == 1) return OkStatus();
@@ -109,6 +121,17 @@ StatusOr<std::string> Export(const std::string& from, const std::string& to,
                              const ExportOptions& options) {
   LS_ASSIGN(std::string source, FindCheckpoint(from));
   LS_ASSIGN(Checkpoint checkpoint, Checkpoint::Open(source));
+  std::optional<AdaptedModel> adapted;
+  if (checkpoint.manifest().files.contains(kBaseFile)) {
+    LS_ASSIGN(adapted, AdaptedModel::Open(checkpoint, options.base));
+    LS_TRY(options.adapter ? adapted->WritePeftFolder(ExpandHome(to), options.type)
+                           : adapted->OpenBase());
+    if (options.adapter) return source;
+  } else if (options.adapter || !options.base.empty()) {
+    return BadInput(options.adapter ? "--adapter" : "--base", " needs a run with lora.rank, and ",
+                    source, " holds a whole model");
+  }
+
   LS_ASSIGN(const ModelCard model,
             ModelOfFiles(std::make_shared<ModelFiles>(checkpoint.manifest().files), source));
   LS_ASSIGN(ModelFiles files, HuggingFaceFiles(model, {}));
@@ -118,7 +141,7 @@ StatusOr<std::string> Export(const std::string& from, const std::string& to,
 
   ExportFolder folder(ExpandHome(to));
   LS_TRY(folder.Claim(files));
-  LS_TRY(WriteWeights(checkpoint, model, options, folder));
+  LS_TRY(WriteWeights({checkpoint, adapted ? &*adapted : nullptr}, model, options, folder));
   for (const auto& [name, bytes] : files) {
     if (const std::string path = folder.NewFile(name); !Exists(path))
       LS_TRY(WriteText(path, bytes));

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <optional>
 
+#include "checkpoint/fixed_weights.h"
 #include "checkpoint/mean_row.h"
 #include "checkpoint/window.h"
 #include "core/bytes.h"
-#include "core/hash.h"
-#include "kernels/random.h"
 
 namespace lockstep {
 namespace {
@@ -51,17 +50,11 @@ void Unpack(std::string_view message, const FileOrder& order, std::vector<float>
 void DrawMasters(const State& state, uint64_t seed, Executor& executor) {
   for (const ShardRect& rect : state.rects) {
     const LogicalTensor& tensor = state.tensors[rect.tensor];
-    executor.WithRows(
-        rect.Of(&Trainable::masters), /*writes=*/true, [&](const Tensor& rows, int64_t first) {
-          kernels::Launch(
-              executor.stream(),
-              kernels::FillNormal{.y = rows,
-                                  .key = Hash(tensor.name, seed),
-                                  .first = (rect.first_row + first) * tensor.cols + rect.first_col,
-                                  .logical_cols = tensor.cols,
-                                  .mean = tensor.initial.mean,
-                                  .stddev = tensor.initial.stddev});
-        });
+    executor.WithRows(rect.Of(&Trainable::masters), /*writes=*/true,
+                      [&](const Tensor& rows, int64_t first) {
+                        ReadOrDraw(tensor, {}, seed, rect.first_row + first, rect.first_col, rows,
+                                   executor.stream());
+                      });
   }
 }
 
@@ -88,6 +81,7 @@ void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Ex
 
 std::vector<float> GatherTensor(const State& state, int tensor, const StateView& which,
                                 Executor& executor, const World& world) {
+  if (state.tensors[tensor].fixed()) return {};
   std::string own;
   for (const ShardRect& rect : state.rects) {
     if (rect.tensor != tensor || !rect.counted()) continue;

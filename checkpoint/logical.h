@@ -18,7 +18,7 @@ void DrawMasters(const State& state, uint64_t seed, Executor& executor);
 void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Executor& executor);
 
 // One logical tensor in the order of its file, on the root; nothing on the others. A view that
-// the tensor lacks gives zeros. Collective.
+// the tensor lacks gives zeros, and a fixed tensor nothing. Collective.
 std::vector<float> GatherTensor(const State& state, int tensor, const StateView& which,
                                 Executor& executor, const World& world);
 

@@ -13,7 +13,7 @@ std::vector<int64_t> FirstArrays(const State& state) {
   for (size_t i = 0; i < state.tensors.size(); ++i) {
     const bool starts = state.tensors[i].stack_index == 0;
     firsts.push_back(starts ? next : firsts.back());
-    if (starts) next += 1 + std::ssize(state.policies[i].slots());
+    if (starts && !state.tensors[i].fixed()) next += 1 + std::ssize(state.policies[i].slots());
   }
   return firsts;
 }
@@ -53,7 +53,7 @@ std::vector<Array> ArraysOf(const State& state) {
   std::vector<Array> arrays;
   for (size_t i = 0; i < state.tensors.size(); ++i) {
     const LogicalTensor& tensor = state.tensors[i];
-    if (tensor.stack_index > 0) continue;
+    if (tensor.stack_index > 0 || tensor.fixed()) continue;
     arrays.push_back({Cat(kWeightsGroup, tensor.StoredName()), tensor.StoredShape()});
     for (const Slot& slot : state.policies[i].slots())
       arrays.push_back(

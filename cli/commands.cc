@@ -39,6 +39,11 @@ void AddExport(CLI::App& app, int& code) {
       ->check(CLI::IsMember(types));
   sub->add_option("--shard-size", a->options.shard_bytes, "The largest file; 5GB by default")
       ->transform(CLI::AsSizeValue(false));
+  sub->add_flag("--adapter", a->options.adapter,
+                "Writes a LoRA run's adapters as peft's folder, in place of the merged model");
+  sub->add_option("--base", a->options.base, "The folder of a LoRA run's base, if it has moved")
+      ->check(NotUrl)
+      ->check(CLI::ExistingDirectory);
   sub->callback([a, types, &code] {
     a->options.type = types.at(a->dtype);
     const auto source = Export(a->from, a->to, a->options);

@@ -20,6 +20,7 @@ StatusOr<Settings> SettingsOfCheckpoint(const std::string& path) {
   s.model.saved_files = std::make_shared<ModelFiles>(checkpoint.manifest().files);
   s.run = {.dir = folder, .seed = s.run.seed};
   s.checkpoint = {.from = folder};
+  s.model.distill = {};
   s.parallel = {};
   s.memory = {};
   s.eval = {};
@@ -53,8 +54,11 @@ StatusOr<Settings> ReadRunSettings(const std::vector<std::string>& words) {
 }
 
 StatusOr<Settings> ReadSavedSettings(const std::vector<std::string>& words) {
-  if (words.empty() || !(IsFolderOrIndex(words[0]) || NamesHubModel(words[0])))
-    return ReadRunSettings(words);
+  if (words.empty() || !(IsFolderOrIndex(words[0]) || NamesHubModel(words[0]))) {
+    LS_ASSIGN(Settings settings, ReadRunSettings(words));
+    settings.model.distill = {};  // only training needs the teacher, which may be gone
+    return settings;
+  }
   const std::string first = ExpandHome(words[0]);
   const std::vector<std::string> overrides(words.begin() + 1, words.end());
   // A model's folder is no run, so no run's checkpoint is taken for its weights.

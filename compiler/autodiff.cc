@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "compiler/passes/adapters.h"
+#include "compiler/passes/widen_nf4.h"
 #include "graph/op.h"
 #include "kernels/elementwise.h"
 
@@ -31,7 +33,7 @@ class Autodiff : public Emitter {
     }
     for (int n = nodes - 1; options().training && n >= 0; --n) {
       if (graph().nodes[n].layer != node().layer) mirrors_.clear();
-      Backward(n);
+      if (!graph().IsTeachers(graph().nodes[n])) Backward(n);
     }
     return std::move(tape());
   }
@@ -164,7 +166,10 @@ class Autodiff : public Emitter {
 }  // namespace
 
 Tape Differentiate(const Graph& graph, const EmitOptions& options) {
-  return Autodiff(graph, options).Run();
+  Tape tape = Autodiff(graph, options).Run();
+  ApplyAdapters(graph, tape);
+  WidenNf4(graph, tape);
+  return tape;
 }
 
 }  // namespace lockstep

@@ -68,6 +68,28 @@ Status ResolveSchedule(Settings& s) {
   return OkStatus();
 }
 
+// A table's other keys must not seem to hold without the one that turns it on.
+Status RefuseIdleTable(const Settings& s, const std::string& key) {
+  const std::string table = key.substr(0, key.find('.') + 1);
+  const auto idle = std::ranges::find_if(
+      s.given, [&](const std::string& given) { return given.starts_with(table); });
+  if (idle == s.given.end() || s.Gives(key.c_str())) return OkStatus();
+  return BadInput(*idle, " needs ", key);
+}
+
+Status CheckLoraAndDistillation(const Settings& s) {
+  if (s.model.distill.teacher.empty()) LS_TRY(RefuseIdleTable(s, "distill.teacher"));
+  if (s.model.lora.rank == 0) return RefuseIdleTable(s, "lora.rank");
+  if (s.run.precision == Precision::kFp8)
+    return BadInput("lora.rank does not work with run.precision=fp8; use bf16");
+  if (s.optimizer.name != "adamw")
+    return BadInput("lora.rank does not work with optimizer.name=", s.optimizer.name,
+                    "; use adamw");
+  if (s.model.router_bias_rate > 0)
+    return BadInput("lora.rank freezes the routing bias, so model.router_bias_rate must be 0");
+  return OkStatus();
+}
+
 }  // namespace
 
 bool CanUpdateOnHost(const Settings& s) {
@@ -122,6 +144,7 @@ StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Har
     s.run.precision = cuda ? Precision::kBf16 : Precision::kFp32;
   }
   if (s.optimizer.betas.size() != 2) return BadInput("optimizer.betas must hold two numbers");
+  LS_TRY(CheckLoraAndDistillation(s));
   LS_TRY(CheckGroups(s.optimizer.groups, model.graph->tensors));
   if (s.guard.norm_spike > 0 && s.guard.norm_spike <= 1)
     return BadInput("guard.norm_spike must be above 1, or it would drop the usual updates");

@@ -44,7 +44,8 @@ std::vector<double> LayerCosts(const Job& job) {
   for (const Instruction& i : tape.instructions) {
     const auto [phase, layer, node, micro_batch] = i.origin;
     const bool repeated = job.settings.memory.recompute == Recompute::kFull &&
-                          phase == Phase::kForward && layer >= first && layer <= job.model.blocks;
+                          phase == Phase::kForward && layer >= first && layer <= job.model.blocks &&
+                          !graph.nodes[node].only_in_training;
     costs[layer] += (repeated ? 2 : 1) * NominalKernelCost(i, tape.buffers, job);
   }
   return costs;

@@ -35,6 +35,7 @@ Graph Place(const Job& job, const std::vector<Policy>& policies, const Groups& g
   for (Parameter& p : graph.parameters) {
     p.dtype = policies[p.sections[0].tensor].format;
     p.in_blocks = policies[p.sections[0].tensor].in_blocks;
+    p.in_nf4 = policies[p.sections[0].tensor].in_nf4;
   }
   Freeze(policies, graph);
   if (s.log.rms_every > 0) {

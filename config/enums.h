@@ -9,6 +9,8 @@ enum class DeviceChoice { kAuto, kCpu, kCuda };
 enum class Precision { kAuto, kFp32, kBf16, kFp8 };
 enum class Fp8Scaling { kTensor, kBlock };
 enum class Init { kAuto, kPlain, kScaled };
+enum class Quantization { kNone, kNf4 };
+enum class AdapterInit { kZero, kRandom };
 enum class RouterScore { kAuto, kSoftmax, kSigmoid };
 enum class DataFormat {
   kAuto,

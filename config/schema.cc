@@ -148,6 +148,39 @@ std::vector<Key> ExpertKeys(ModelSettings& s) {
   };
 }
 
+std::vector<Key> LoraKeys(LoraSettings& s) {
+  return {
+      {"lora.rank", &s.rank,
+       "Freezes the model, and trains low-rank adapters (LoRA) of this rank; 0 is off.",
+       AtMost(4096)},
+      {"lora.alpha", &s.alpha, "An adapter's output is multiplied by `lora.alpha` / `lora.rank`.",
+       Between(1e-6, 1e6)},
+      {"lora.targets", &s.targets,
+       "The linear layers that get adapters, as in peft: ends of module names such as `q_proj`, "
+       "regular expressions for whole names, or `all-linear` for all but the output head."},
+      {"lora.quantize", Choice(&s.quantize, {"none", "nf4"}),
+       "`nf4` holds the frozen linear layers of the blocks, and the experts, in 4 bits, as QLoRA "
+       "does."},
+      {"lora.init", Choice(&s.init, {"zero", "random"}),
+       "How an adapter's second matrix starts. With `zero` the model starts as its base; `random` "
+       "is for checks, as every gradient then differs from zero at the first step."},
+      {"lora.from", &s.from, "A peft folder whose adapters the run starts from."},
+  };
+}
+
+std::vector<Key> DistillKeys(DistillSettings& s) {
+  return {
+      {"distill.teacher", &s.teacher,
+       "A model with the same vocabulary to distil from, in any form that `model.from` takes."},
+      {"distill.weight", &s.weight,
+       "The weight w in the objective (1 - w) x cross-entropy + w x T^2 x KL(teacher || student).",
+       kFraction},
+      {"distill.temperature", &s.temperature,
+       "The temperature T, which divides both models' logits in the KL divergence.",
+       Between(0.01, 100)},
+  };
+}
+
 std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
   return {
       {"data.train", &s.train,
@@ -445,9 +478,10 @@ std::vector<Key> PlanKeys(PlanSettings& s) {
 std::vector<Key> Keys(Settings& s) {
   std::vector<Key> keys;
   for (const std::vector<Key>& group :
-       {RunKeys(s.run), ModelKeys(s.model), ExpertKeys(s.model), DataKeys(s.data, s.eval),
-        LogKeys(s.log), OptimizerKeys(s.optimizer), LayoutKeys(s.parallel, s.memory),
-        CheckpointKeys(s.checkpoint), GuardKeys(s.guard), PlanKeys(s.plan)}) {
+       {RunKeys(s.run), ModelKeys(s.model), ExpertKeys(s.model), LoraKeys(s.model.lora),
+        DistillKeys(s.model.distill), DataKeys(s.data, s.eval), LogKeys(s.log),
+        OptimizerKeys(s.optimizer), LayoutKeys(s.parallel, s.memory), CheckpointKeys(s.checkpoint),
+        GuardKeys(s.guard), PlanKeys(s.plan)}) {
     keys.insert(keys.end(), group.begin(), group.end());
   }
   keys.push_back({"phase", &s.phases,

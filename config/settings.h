@@ -40,6 +40,25 @@ struct RunSettings {
   Outset outset;  // not a key: from where tokens are counted, and phases followed
 };
 
+struct LoraSettings {
+  double Scale() const { return alpha / static_cast<double>(rank); }
+
+  int64_t rank = 0;
+  double alpha = 8;
+  std::vector<std::string> targets = {"all-linear"};
+  Quantization quantize = Quantization::kNone;
+  AdapterInit init = AdapterInit::kZero;
+  std::string from;
+};
+
+struct DistillSettings {
+  std::string teacher;
+  double weight = 0.5;
+  double temperature = 1;
+  // Not a key: the teacher is random, no deeper than the student, and takes its vocabulary.
+  bool stand_in = false;
+};
+
 struct ModelSettings {
   std::string from;
   std::optional<double> dropout;
@@ -73,6 +92,8 @@ struct ModelSettings {
   double router_z_loss_coef = 0;
   double router_bias_rate = 0;
   bool router_bias = false;
+  LoraSettings lora;  // these two have tables of their own
+  DistillSettings distill;
   // Not a key: a checkpoint's config.json and tokenizer, which then stand for those of `from`.
   std::shared_ptr<const std::map<std::string, std::string>> saved_files;
 };

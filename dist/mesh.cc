@@ -32,6 +32,7 @@ Groups Mesh::GroupsOf(int rank) const {
   shard(ShardGroups::Experts(), expert_shards, expert_replicas(), expert_group());
   groups[Group::kExpertsWithin] = along(experts_within, 1);
   groups[Group::kExpertsAcross] = along(expert_group() / experts_within, experts_within);
+  groups[Group::kExpertTensor] = along(expert_tensor, 1);
   groups[Group::kStage] = along(stage_ranks(), 1);
   groups[Group::kWorld] = along(ranks(), 1);
   groups[Group::kTensor] = along(tensor, 1);

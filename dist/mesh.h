@@ -25,6 +25,7 @@ enum class Group : uint8_t {
   // Expert parallelism cuts a stage's ranks anew, into groups that each hold all experts once.
   kExpertsAcross,  // in such a group, the ranks of equal local rank on each node
   kExpertsWithin,  // in such a group, the ranks that share a node
+  kExpertTensor,   // in such a group, the ranks that split the width of the same experts
   // ZeRO's four axes, over the ranks that hold the same experts.
   kExpertWeightShards,
   kExpertGradientShards,
@@ -48,6 +49,7 @@ inline constexpr std::array kGroupNames = {"world",
                                            "ends",
                                            "experts-across",
                                            "experts-within",
+                                           "expert-tensor",
                                            "expert-weight-shard",
                                            "expert-gradient-shard",
                                            "expert-optimizer-shard",

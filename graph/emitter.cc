@@ -13,9 +13,11 @@ Emitter::Emitter(const Graph& graph, const EmitOptions& options)
   for (const Parameter& p : graph.parameters) {
     const Tensor weights = buffers.New(p.dtype, p.rows(), p.cols.size(), Role::kWeights);
     tape_.weights.push_back(weights);
+    // The GEMM of an adapted weight's gradient shows where those of its adapters belong.
     tape_.gradients.push_back(
-        p.has_gradient() ? buffers.New(DType::kF32, weights.rows, weights.cols, Role::kGradients)
-                         : Tensor{});
+        p.has_gradient() || !p.adapters.empty()
+            ? buffers.New(DType::kF32, weights.rows, weights.cols, Role::kGradients)
+            : Tensor{});
     tape_.amaxes.push_back(p.NewAmax(buffers));
   }
 }

@@ -40,9 +40,24 @@ Signature Graph::SignatureOf(const Node& node) const {
   return signature;
 }
 
+std::vector<int> Graph::AllParametersOf(const Node& node) const {
+  std::vector<int> all = node.parameters;
+  for (const int p : node.parameters) {
+    for (const Parameter::Adapter& adapter : parameters[p].adapters)
+      all.insert(all.end(), {adapter.a, adapter.b});
+  }
+  return all;
+}
+
+bool Graph::IsTeachers(const Node& node) const {
+  return !node.parameters.empty() &&
+         TensorOf(parameters[node.parameters[0]]).owner == LogicalTensor::kTeacher;
+}
+
 bool Graph::NeedsGradient(const Node& node) const {
   return std::ranges::any_of(node.inputs, [&](int v) { return values[v].needs_gradient; }) ||
-         std::ranges::any_of(node.parameters, [&](int p) { return parameters[p].has_gradient(); });
+         std::ranges::any_of(AllParametersOf(node),
+                             [&](int p) { return parameters[p].has_gradient(); });
 }
 
 int Graph::FirstLayerWithGradients() const {

@@ -27,6 +27,21 @@ struct Parameter {
     Axis axis;
   };
 
+  // LoRA's two parameters, by which each of this one's matrices acts as W + scale · B · A.
+  struct Adapter {
+    // A section of one of B's matrices: the section of W that it adds to, and that of A which it
+    // multiplies.
+    struct Link {
+      int of_base = 0;
+      int of_a = 0;
+    };
+
+    int a = 0;
+    int b = 0;
+    float scale = 1;
+    std::vector<Link> links;
+  };
+
   int64_t rows() const;
   int64_t size() const { return rows() * cols.size(); }
   const Axis& row_axis() const { return sections[0].axis; }
@@ -44,7 +59,9 @@ struct Parameter {
   bool partial_gradient = false;
   // For a parameter without a gradient: what moves it at each update, in place of an optimizer.
   std::function<Instruction(const Tensor& values, const StepIo& io)> rule;
-  bool frozen = false;  // in all its sections, on all ranks
+  bool frozen = false;            // in all its sections, on all ranks
+  bool in_nf4 = false;            // held in 4 bits, and widened to `dtype` for each use
+  std::vector<Adapter> adapters;  // experts have one for each section of a matrix, and others one
 };
 
 // How the tensor-parallel ranks hold a value.
@@ -115,6 +132,10 @@ struct Graph {
   Graph Resized(DType activations, int64_t new_sequences, int64_t new_seq_len) const;
 
   Signature SignatureOf(const Node& node) const;
+  // The node's parameters, and their adapters', which its op does not see.
+  std::vector<int> AllParametersOf(const Node& node) const;
+  // Whether the node's parameters are a teacher's.
+  bool IsTeachers(const Node& node) const;
   // Whether any of the node's inputs or parameters takes a gradient.
   bool NeedsGradient(const Node& node) const;
   // The backward pass ends in that layer, since all before it is frozen.

@@ -19,7 +19,13 @@ struct LogicalTensor {
     kGain,
     kBias,
     kRoutingBias,  // has no gradient: its router moves it
+    kAdapter,      // one of LoRA's two matrices
+    kExpertAdapter,
   };
+
+  // Whose weight it is. The base of adapters and a teacher are *fixed*: they are read from their
+  // own files at each launch, and have no masters and no place in a checkpoint.
+  enum Owner : uint8_t { kRun, kBase, kTeacher };
   // How files hold it.
   enum Form : uint8_t {
     kVector,      // [rows]
@@ -30,6 +36,7 @@ struct LogicalTensor {
   struct Initializer {
     float mean = 0;
     float stddev = 0;
+    float bound = 0;  // if above 0, the distribution is uniform within ±bound instead
   };
   // muP's factors, from the model at its base width to this one.
   struct MupScales {
@@ -39,7 +46,11 @@ struct LogicalTensor {
 
   int64_t size() const { return rows * cols; }
   bool has_gradient() const { return use != kRoutingBias; }
-  bool lives_with_experts() const { return use == kExpert || use == kExpertBias; }
+  bool lives_with_experts() const {
+    return use == kExpert || use == kExpertBias || use == kExpertAdapter;
+  }
+  bool is_adapter() const { return use == kAdapter || use == kExpertAdapter; }
+  bool fixed() const { return owner != kRun; }
 
   // The name and the shape of the file's tensor, which for a stack holds all its members.
   std::string StoredName() const {
@@ -65,6 +76,7 @@ struct LogicalTensor {
   int64_t stack_index = 0;
   bool only_in_training = false;  // so a model's files may lack it
   MupScales mup;
+  Owner owner = kRun;
 };
 
 }  // namespace lockstep

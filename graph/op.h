@@ -13,6 +13,7 @@ namespace lockstep {
 class Blockwise;
 class Emitter;
 class Routed;
+struct LossOptions;
 
 // How many tokens of a sequence, ending with its own, a token's output depends on.
 struct Reach {
@@ -51,6 +52,8 @@ class Op {
   virtual const Blockwise* blockwise() const { return nullptr; }
   // The form in which its experts can live on other ranks, if it has experts.
   virtual const Routed* routed() const { return nullptr; }
+  // Its options, if it is an output head with its cross-entropy.
+  virtual const LossOptions* loss() const { return nullptr; }
   // Whether output i comes from section i of each parameter alone, so that the node can be split.
   virtual bool separable() const { return false; }
 

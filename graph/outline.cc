@@ -18,7 +18,7 @@ uint64_t Fingerprint(const Graph& graph, const Node& node, uint64_t hash) {
     const Axis& axis = graph.values[value].axis;
     facts.insert(facts.end(), {axis.kind, axis.count, axis.width});
   }
-  for (const int p : node.parameters) facts.push_back(graph.parameters[p].size());
+  for (const int p : graph.AllParametersOf(node)) facts.push_back(graph.parameters[p].size());
   return Checksum(Cat(node.op->name(), Join(facts)), hash);
 }
 
@@ -49,6 +49,8 @@ Outline Outline::Of(const Graph& graph) {
     for (const Parameter::Section& section : parameter.sections) {
       const Axis& axis = section.axis;
       outline.sizes[axis.kind].insert(axis.total);
+      const LogicalTensor& tensor = graph.tensors[section.tensor];
+      if (tensor.owner == LogicalTensor::kTeacher || tensor.is_adapter()) continue;
       if (axis.kind == Axis::kVocab) outline.hidden = parameter.cols.size();
     }
   }
@@ -64,7 +66,7 @@ Outline Outline::Of(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     const int64_t block = node.layer - 1;
     if (const Routed* routed = node.op->routed())
-      outline.routers.push_back({block, routed->routing()});
+      outline.routers.push_back({block, routed->routing(), graph.IsTeachers(node)});
     const bool repeated = block >= 0 && block < outline.blocks && outline.alike[block] != block;
     if (repeated || !node.op->reach().crosses_tokens()) continue;
     outline.head_dim = std::max(outline.head_dim, graph.values[node.outputs[0]].axis.width);
@@ -72,6 +74,8 @@ Outline Outline::Of(const Graph& graph) {
                               .ring = node.op->blockwise() != nullptr,
                               .ulysses = SplitsByHead(graph, node)});
   }
+  std::stable_partition(outline.routers.begin(), outline.routers.end(),
+                        [](const Router& router) { return !router.of_teacher; });
   return outline;
 }
 

@@ -23,6 +23,7 @@ struct Outline {
   struct Router {
     int64_t block = 0;
     RoutingOptions options;
+    bool of_teacher = false;  // these come last
   };
 
   static Outline Of(const Graph& graph);

@@ -4,10 +4,13 @@
 #include <set>
 #include <stdexcept>
 
+#include "graph/lora.h"
+#include "graph/teacher.h"
 #include "model/family.h"
 #include "model/feed_forward/moe.h"
 #include "model/hf/hf_config.h"
 #include "model/mup.h"
+#include "model/teacher.h"
 
 namespace lockstep {
 namespace {
@@ -58,6 +61,11 @@ StatusOr<Model> BuildModel(ModelCard card, ModelSpec spec) {
   LS_TRY(Within(spec.architecture.empty() ? spec.family->name
                                           : Cat("the architecture `", spec.architecture, "`"),
                 graph.status()));
+  if (card.lora.rank > 0) LS_TRY(AddAdapters(card.lora, *graph));
+  if (const Teacher* teacher = card.teacher.get()) {
+    LS_ASSIGN(Graph of_teacher, BuildGraph(*teacher->card.spec));
+    AddTeacher(std::move(of_teacher), teacher->hosts, teacher->settings, *graph);
+  }
   card.spec = std::make_shared<ModelSpec>(std::move(spec));
   return Model{std::move(card), Outline::Of(*graph), std::make_shared<Graph>(*std::move(graph))};
 }
@@ -66,13 +74,23 @@ StatusOr<Model> SampleOfBlocks(const Model& model, std::span<const int64_t> bloc
   ModelSpec spec = *model.spec;
   spec.blocks.clear();
   for (const int64_t block : blocks) spec.blocks.push_back(model.spec->blocks[block]);
-  return BuildModel(model, spec);
+  ModelCard card = static_cast<const ModelCard&>(model);
+  if (card.teacher) card.teacher = std::make_shared<Teacher>(card.teacher->OfBlocks(blocks));
+  return BuildModel(card, spec);
 }
 
 Model WithRandomWeights(const Model& model, float stddev) {
   ModelSpec spec = *model.spec;
   spec.init_stddev = std::min(spec.init_stddev, stddev);
-  Model random = *BuildModel(model, spec);
+  ModelCard card = static_cast<const ModelCard&>(model);
+  card.lora.from.clear();
+  if (card.teacher) {
+    const auto teacher = std::make_shared<Teacher>(*card.teacher);
+    teacher->card = static_cast<ModelCard>(
+        WithRandomWeights(*BuildModel(teacher->card, *teacher->card.spec), stddev));
+    card.teacher = teacher;
+  }
+  Model random = *BuildModel(card, spec);
   random.folder.clear();
   return random;
 }

@@ -14,6 +14,7 @@
 namespace lockstep {
 
 struct ModelSpec;
+struct Teacher;
 
 // The bytes of the files that go with a model's weights, by name.
 using ModelFiles = std::map<std::string, std::string>;
@@ -28,6 +29,8 @@ struct ModelCard {
   std::optional<int64_t> bos;                     // the id that starts one
   std::string folder;                             // the Hugging Face folder; empty for a preset
   std::shared_ptr<const ModelFiles> saved_files;  // a checkpoint's, in place of a folder's
+  LoraSettings lora;
+  std::shared_ptr<const Teacher> teacher;  // null without distillation
 };
 
 // A model that is ready to compile.

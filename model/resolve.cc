@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include "graph/lora.h"
 #include "kernels/norm.h"
+#include "model/base_record.h"
 #include "model/family.h"
 #include "model/feed_forward/moe.h"
 #include "model/find.h"
@@ -9,6 +11,7 @@
 #include "model/mixers/attention.h"
 #include "model/mixers/latent_attention.h"
 #include "model/model.h"
+#include "model/teacher.h"
 
 namespace lockstep {
 namespace {
@@ -88,10 +91,9 @@ bool HasWeights(const ModelCard& card) {
 }  // namespace
 
 StatusOr<Model> ResolveModel(const ModelSettings& settings) {
-  LS_ASSIGN(const ModelCard card,
-            settings.saved_files
-                ? ModelOfFiles(settings.saved_files, "the checkpoint's config.json")
-                : FindModel(settings.from));
+  LS_ASSIGN(ModelCard card, settings.saved_files
+                                ? ModelOfFiles(settings.saved_files, "the checkpoint's config.json")
+                                : FindModel(settings.from));
   ModelSpec spec = *card.spec;
   OverrideFrame(settings, spec);
   if (spec.hidden > kernels::kMaxNormWidth)
@@ -102,7 +104,16 @@ StatusOr<Model> ResolveModel(const ModelSettings& settings) {
   for (auto& [name, part] : spec.parts) LS_TRY(part->Override(settings, card.spec->hidden, spec));
   LS_TRY(RefuseIdleKeys(settings, spec));
   LS_TRY(ChooseFamily(spec));
-  return BuildModel(card, spec);
+
+  card.lora = settings.lora;
+  if (card.saved_files && card.saved_files->contains(kBaseFile)) {
+    LS_ASSIGN(const BaseRecord base, BaseRecord::Of(*card.saved_files, "the checkpoint"));
+    card.folder = base.folder;
+  }
+  LS_ASSIGN(card.teacher, ResolveTeacher(settings.distill, spec));
+  LS_ASSIGN(Model model, BuildModel(card, spec));
+  if (card.lora.rank > 0) LS_TRY(CheckLoraTargets(card.lora, model.graph->tensors));
+  return model;
 }
 
 }  // namespace lockstep

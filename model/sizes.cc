@@ -118,6 +118,7 @@ ParameterCounts ParameterCounts::Of(const Model& model) {
   ParameterCounts counts;
   int64_t of_experts = 0;
   for (const LogicalTensor& tensor : model.graph->tensors) {
+    if (tensor.owner == LogicalTensor::kTeacher) continue;
     counts.all += tensor.size();
     if (tensor.use != LogicalTensor::kEmbedding && tensor.use != LogicalTensor::kHead)
       counts.non_embedding += tensor.size();

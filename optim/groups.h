@@ -9,7 +9,8 @@
 // The parameter groups of optimizer.groups.
 namespace lockstep {
 
-// Whether the group's glob matches the name that files give the tensor, or its stack.
+// Whether the group's glob matches the name that files give the tensor, or its stack. A fixed
+// tensor is in no group.
 bool Matches(const ParameterGroup& group, const LogicalTensor& tensor);
 
 // The first group that matches the tensor, or else one that changes nothing.

@@ -1,5 +1,6 @@
 #include "optim/policy.h"
 
+#include "graph/lora.h"
 #include "optim/groups.h"
 
 namespace lockstep {
@@ -42,12 +43,17 @@ std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype, const
   std::vector<Policy> policies;
   for (const LogicalTensor& tensor : tensors) {
     const ParameterGroup& group = GroupOf(tensor, o.groups);
-    Policy& policy = policies.emplace_back(Policy{.frozen = group.frozen});
+    Policy& policy = policies.emplace_back(Policy{.frozen = group.frozen || tensor.fixed()});
     // Small differences in a routing bias choose the experts, so it stays in f32.
     if (tensor.use == LogicalTensor::kRoutingBias) continue;
     if (!policy.frozen) policy.optimizer = chosen->Takes(tensor) ? chosen : adamw;
     policy.step = StepOptionsOf(tensor, group, o);
     if (policy.trained()) ScaleForMup(tensor, policy);
+    if (tensor.fixed()) {
+      policy.format = dtype;
+      policy.in_nf4 = IsHeldInNf4(tensor, settings.model.lora);
+      continue;
+    }
     const bool expert = tensor.use == LogicalTensor::kExpert && takes_blocks;
     policy.format = fp8 && (expert || tensor.use == LogicalTensor::kHidden) ? DType::kE4M3 : dtype;
     policy.in_blocks =

@@ -21,6 +21,7 @@ struct Policy {
   DType format = DType::kF32;  // of the weights that kernels read; the masters are f32
   bool in_blocks = false;      // whether they are in FP8 with an amax for each block
   bool frozen = false;         // nothing moves it, not even a router's rule
+  bool in_nf4 = false;         // held in 4 bits, and widened to `format` for each use
 };
 
 // By logical tensor, from each one's use and group. `dtype` is that of the activations.

@@ -22,6 +22,7 @@ void CountState(const Job& job, Budget& budget) {
   const std::vector<LogicalTensor>& tensors = job.model.graph->tensors;
   const std::vector<Policy> policies = PoliciesOf(job);
   for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].fixed()) continue;
     budget.checkpoint_bytes +=
         tensors[i].size() * SizeOf(DType::kF32) * (1 + std::ssize(policies[i].slots()));
   }

@@ -97,15 +97,21 @@ Estimator::Cost Estimator::Measure(const Settings& s, const Hardware& hardware,
       cost.exposed += ExposedShare(i) * work.seconds;
     }
   }
-  for (const FlatBucket& bucket : state.buckets)
+  for (const FlatBucket& bucket : state.buckets) {
+    if (bucket.fixed) {
+      (bucket.routed ? cost.fixed_routed : cost.fixed_dense) +=
+          static_cast<double>(bucket.whole.weights.bytes()) / 2;
+    }
     (bucket.routed ? cost.routed : cost.dense) +=
         static_cast<double>(bucket.whole.gradients.size());
+  }
   return cost;
 }
 
 void Estimator::Cost::Add(double times, const Cost& other) {
-  for (const auto field : {&Cost::kernels, &Cost::within, &Cost::between, &Cost::exposed,
-                           &Cost::saved, &Cost::passing, &Cost::dense, &Cost::routed})
+  for (const auto field :
+       {&Cost::kernels, &Cost::within, &Cost::between, &Cost::exposed, &Cost::saved, &Cost::passing,
+        &Cost::dense, &Cost::routed, &Cost::fixed_dense, &Cost::fixed_routed})
     this->*field += times * other.*field;
 }
 
@@ -155,6 +161,7 @@ const Estimator::Unfrozen& Estimator::UnfrozenOf(const Settings& s, const Hardwa
   std::array<double, 2> trained = all;
   int64_t first_layer = model_.blocks;
   for (const LogicalTensor& tensor : model_.graph->tensors) {
+    if (tensor.fixed()) continue;
     const size_t kind = tensor.lives_with_experts() ? 1 : 0;
     all[kind] += static_cast<double>(tensor.size());
     if (GroupOf(tensor, s.optimizer.groups).frozen) continue;
@@ -223,9 +230,9 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
   double each_micro_batch = 0;
   double once = 0;
   const auto add_state = [&](double parameters, double trained, double largest,
-                             const Shards& shards, int copies, int near) {
+                             const Shards& shards, int copies, int near, double masters = 4) {
     const double weights = s.memory.Offloads("weights") ? 0 : 2;
-    const double optimizer = 4 + trained * (s.optimizer.moments == Moments::kBf16 ? 4 : 8);
+    const double optimizer = masters + trained * (s.optimizer.moments == Moments::kBf16 ? 4 : 8);
     bytes += parameters * (weights / shards.weights + 4 * trained / shards.gradients +
                            (s.memory.Offloads("optimizer") ? 0 : optimizer / shards.optimizer));
     bytes += largest * ((shards.weights > 1 ? 4 : 0) + (shards.gradients > 1 ? 8 : 0));
@@ -244,6 +251,11 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
             std::max(near / mesh.tensor, 1));
   add_state(blocks * block.routed, unfrozen.routed, block.routed, mesh.expert_shards,
             mesh.expert_replicas(), std::max(near / mesh.expert_group(), 1));
+  add_state(blocks * block.fixed_dense + ends.fixed_dense / std::min(mesh.pipeline, 2), 0,
+            std::max(block.fixed_dense, ends.fixed_dense / 2), {mesh.shards.weights},
+            mesh.replicas(), std::max(near / mesh.tensor, 1), /*masters=*/0);
+  add_state(blocks * block.fixed_routed, 0, block.fixed_routed, {mesh.expert_shards.weights},
+            mesh.expert_replicas(), std::max(near / mesh.expert_group(), 1), /*masters=*/0);
 
   double room = kComfortableShare * spec_.memory_gib - spec_.reserved_gib - 3 * spec_.group_gib;
   if (s.memory.limit_gib > 0) room = std::min(room, s.memory.limit_gib);

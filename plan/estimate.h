@@ -37,6 +37,8 @@ class Estimator {
     double passing = 0;  // and those that a pass needs for a moment
     double dense = 0;    // parameters
     double routed = 0;
+    double fixed_dense = 0;  // of a base or a teacher: as many as would take their room in bf16
+    double fixed_routed = 0;
   };
   struct Parts {
     Cost block;  // the mean one

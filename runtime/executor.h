@@ -55,6 +55,7 @@ class Executor {
   std::span<std::byte> Idle() const {
     return {arena_.get() + program_.lasting_bytes, arena_.get() + program_.arena_bytes};
   }
+  bool IsOffloaded(const Tensor& tensor) const { return program_.buffers.IsOffloaded(tensor); }
   // Fills in the view's address.
   Tensor Bind(Tensor tensor) const;
   // Upload, Download and WithRows also take offloaded tensors. WithRows, for use between routines,

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "checkpoint/fixed_weights.h"
 #include "checkpoint/logical.h"
 #include "core/stopwatch.h"
 #include "kernels/elementwise.h"
@@ -112,6 +113,7 @@ StatusOr<StageTimes> MeasureStage(const Plan& plan, int stage, bool traced, Devi
   }});
 
   DrawMasters(trainer->state(), job.settings.run.seed, executor);
+  FillFixedWeights(trainer->state(), {}, job.settings.run.seed, executor);
   executor.Run(trainer->program()[kRefreshWeights]);
   const Batch batch = RandomTokens(job, rank);
   const auto step = [&] {

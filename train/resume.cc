@@ -10,6 +10,7 @@
 #include "core/log.h"
 #include "train/history/past.h"
 #include "train/inputs.h"
+#include "train/teacher_checks.h"
 
 namespace lockstep {
 namespace {
@@ -113,6 +114,7 @@ StatusOr<ResumePoint> Vet(const Candidates& candidates, const std::string& folde
                                                history.now.step));
   }
   LS_ASSIGN(resume_point.tokenizer, ChooseTokenizer(job, inputs, folder, manifest, candidates.own));
+  LS_TRY(CheckTeacher(job, inputs, resume_point.tokenizer));
   LS_ASSIGN(resume_point.forecast, Forecast::Of(job, inputs, history, resume_point.tokenizer));
   return resume_point;
 }

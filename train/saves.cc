@@ -5,6 +5,7 @@
 #include "core/device/cpu/host.h"
 #include "core/io/file.h"
 #include "data/adopt.h"
+#include "model/base_record.h"
 #include "model/hf/hf_export.h"
 
 namespace lockstep {
@@ -28,6 +29,7 @@ int64_t LastStep(const RunSettings& run) {
 Saves::Saves(Trainer& trainer, const RunFolder& folder, RunHistory& history, const World& world,
              Listener listener)
     : job_(trainer.job()),
+      base_fingerprint_(trainer.base_fingerprint()),
       folder_(folder),
       history_(history),
       world_(world),
@@ -41,6 +43,13 @@ Status Saves::Open(const Files& tokenizer) {
     const Settings& s = job_.settings;
     LS_ASSIGN(files_,
               HuggingFaceFiles(job_.model, {history_.LongestSequence(), s.data.eos, tokenizer}));
+    if (const Model& model = job_.model; model.lora.rank > 0) {
+      const std::string base =
+          model.folder.empty()
+              ? ""
+              : std::filesystem::absolute(model.folder).lexically_normal().string();
+      files_[kBaseFile] = BaseRecord{base, base_fingerprint_}.ToJson();
+    }
     LS_ASSIGN(pruner_, Pruner::Open(folder_.checkpoints(), s.checkpoint.keep));
     return OkStatus();
   });

@@ -46,6 +46,7 @@ class Saves {
   Status RecordAndPrune();
 
   const Job& job_;
+  uint64_t base_fingerprint_;
   const RunFolder& folder_;
   RunHistory& history_;
   World world_;

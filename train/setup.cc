@@ -85,6 +85,24 @@ void PrintGroups(const Job& job) {
   }
 }
 
+void PrintLoraAndTeacher(const Job& job) {
+  const auto count = [&](LogicalTensor::Owner owner) {
+    int64_t sum = 0;
+    for (const LogicalTensor& t : job.model.graph->tensors) sum += t.owner == owner ? t.size() : 0;
+    return HumanCount(static_cast<double>(sum));
+  };
+  const ModelSettings& s = job.settings.model;
+  if (s.lora.rank > 0) {
+    Print(Cat("lora    ", count(LogicalTensor::kRun), " parameters in adapters of rank ",
+              s.lora.rank, " on ", AsUtf8(Join(s.lora.targets)), "; the base is frozen",
+              s.lora.quantize == Quantization::kNf4 ? ", in NF4" : ""));
+  }
+  if (job.model.teacher) {
+    Print(Cat("teacher ", s.distill.teacher, ": ", count(LogicalTensor::kTeacher),
+              " parameters, weight ", s.distill.weight, ", temperature ", s.distill.temperature));
+  }
+}
+
 void PrintPhases(const Settings& s) {
   for (const RecipePhase& phase : s.phases) {
     Print(Cat("phase   from step ", phase.from_step, ": ",
@@ -195,6 +213,7 @@ void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs) {
   const Settings& s = job.settings;
   Print(Cat("model   ", s.model.from, ": ", HumanCount(static_cast<double>(setup.parameters)),
             " parameters, ", setup.resume_point->weights, ", ", ValueOf(s, "run.precision")));
+  PrintLoraAndTeacher(job);
   if (s.model.mup_base_hidden > 0) PrintMupBase(job.model, s.model.mup_base_hidden);
   Print(Cat("ranks   ", job.mesh.ranks(), " x ", setup.device_name, "; ",
             HumanBytes(setup.planned_bytes), " on the largest"));

@@ -8,6 +8,7 @@
 #include "core/io/file.h"
 #include "core/log.h"
 #include "dist/watchdog/deadline.h"
+#include "model/sizes.h"
 #include "train/agreement.h"
 #include "train/history/inherit.h"
 #include "train/loop.h"
@@ -33,7 +34,7 @@ Setup SetupOf(const Trainer& trainer, const Cluster& cluster, const ResumePoint&
       .places = cluster.places};
   for (const int64_t bytes : trainer.program().bytes_by_role)
     setup.bytes_by_role.push_back(world.Max(bytes));
-  for (const LogicalTensor& tensor : trainer.state().tensors) setup.parameters += tensor.size();
+  setup.parameters = ParameterCounts::Of(trainer.job().model).all;
   return setup;
 }
 

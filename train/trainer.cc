@@ -5,6 +5,8 @@
 #include <random>
 #include <utility>
 
+#include "checkpoint/adapters.h"
+#include "checkpoint/fixed_weights.h"
 #include "checkpoint/logical.h"
 #include "checkpoint/restore.h"
 #include "compiler/passes/spare_sms.h"
@@ -13,7 +15,7 @@
 #include "graph/ops/probe.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/cudnn_version.h"
-#include "model/hf/pretrained.h"
+#include "model/stored_weights.h"
 #include "train/guards/repeatability.h"
 
 namespace lockstep {
@@ -56,7 +58,7 @@ void Trainer::LeaveSmsToCollectives() {
 }
 
 Status Trainer::Initialize() {
-  LS_ASSIGN(const auto stored, world_.Agree(OpenPretrained(job_.model.folder, state().tensors)));
+  LS_ASSIGN(const auto stored, world_.Agree(OpenTrainedWeights(job_.model)));
   pretrained_ = !stored.empty();
   if (world_.Sum(pretrained_ ? 1 : 0) % world_.size() != 0) {
     return BadInput("only some ranks find weights in ", job_.model.folder);
@@ -65,11 +67,43 @@ Status Trainer::Initialize() {
   if (!pretrained_ || std::ranges::any_of(stored, is_missing))
     DrawMasters(state(), job_.settings.run.seed, *executor_);
   if (pretrained_) LoadMasters(state(), stored, *executor_);
+  LS_TRY(LoadFixed(nullptr));
   executor_->Run(program()[kRefreshWeights]);
   return OkStatus();
 }
 
+Status Trainer::LoadFixed(const Checkpoint* checkpoint) {
+  const Model& model = job_.model;
+  const auto check = [&] {
+    return checkpoint != nullptr ? CheckSameAdapters(*checkpoint, model, base_fingerprint_)
+                                 : OkStatus();
+  };
+  if (model.lora.rank == 0 && !model.teacher) return check();
+
+  LS_ASSIGN(const auto stored, world_.Agree(OpenFixedWeights(model)));
+  const int64_t found =
+      std::ranges::count_if(stored, [](const StoredTensor& t) { return !t.shape.empty(); });
+  if (world_.Max(found) != world_.Min(found))
+    return BadInput("only some ranks find the weights of model.from or of distill.teacher");
+  const auto seed = static_cast<uint64_t>(job_.settings.run.seed);
+  if (model.lora.rank > 0) {
+    pretrained_ = !stored[0].shape.empty();
+    // In halves, so that no sum overflows.
+    const uint64_t own =
+        BaseFingerprint(state().tensors, stored, seed, world_.rank(), world_.size());
+    const auto sum = [&](uint64_t half) {
+      return static_cast<uint64_t>(world_.Sum(static_cast<int64_t>(half)));
+    };
+    base_fingerprint_ = sum(own >> 32) << 32;
+    base_fingerprint_ += sum(own & UINT32_MAX);
+  }
+  LS_TRY(check());
+  FillFixedWeights(state(), stored, seed, *executor_);
+  return OkStatus();
+}
+
 Status Trainer::Restore(Checkpoint& checkpoint, bool with_optimizer) {
+  LS_TRY(LoadFixed(&checkpoint));
   LS_TRY(world_.Agree(ReadState(checkpoint, state(), with_optimizer, *executor_)));
   executor_->Run(program()[kRefreshWeights]);
   return OkStatus();

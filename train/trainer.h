@@ -86,11 +86,15 @@ class Trainer {
   const Program& program() const { return compiled_.program; }
   const State& state() const { return compiled_.state; }
   bool pretrained() const { return pretrained_; }
+  // Tells the base of the adapters from any other, once the weights are loaded.
+  uint64_t base_fingerprint() const { return base_fingerprint_; }
   Executor& executor() { return *executor_; }
 
  private:
   Trainer(const Job& job, int rank, const World& world, const CompileOptions& options);
   void LeaveSmsToCollectives();
+  // Reads the base of adapters and the teacher. Refuses a checkpoint that they do not suit.
+  Status LoadFixed(const Checkpoint* checkpoint);
   void Feed(const Batch& batch);
   void UploadTokens(const Batch& batch, const StepIo& io);
   // The variant of a routine for the batch's size.
@@ -104,6 +108,7 @@ class Trainer {
   Compiled compiled_;
   std::unique_ptr<Executor> executor_;
   bool pretrained_ = false;
+  uint64_t base_fingerprint_ = 0;
   std::map<const TokenField*, int64_t> counts_;  // over the global batch that was fed last
 };
 

@@ -11,8 +11,6 @@
 namespace lockstep {
 namespace {
 
-constexpr const char* kOutputZLossMetric = "output_z_loss";
-
 // Inputs: x, targets. Each chunk of tokens goes from logits to gradients before the next starts,
 // so the whole logits never exist. In training, all of that is the backward pass.
 class LossOp : public Op {
@@ -26,6 +24,7 @@ class LossOp : public Op {
   }
   Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return {ByFeature(s)}; }
+  const LossOptions* loss() const override { return &options_; }
 
   void Forward(Emitter& e) const override {
     if (e.options().training) return;

@@ -16,6 +16,8 @@ Value Embed(const Builder& b, Table table, Value ids);
 // Learned positions, which limit the length of a sequence.
 Value EmbedPositions(const Builder& b, int64_t positions, int64_t width);
 
+inline constexpr const char* kOutputZLossMetric = "output_z_loss";
+
 struct LossOptions {
   float z_weight = 0;   // of the z-loss on the logits
   float logit_cap = 0;  // the logits become cap · tanh(logits / cap); 0 is none

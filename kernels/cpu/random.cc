@@ -1,12 +1,19 @@
 #include "kernels/random.h"
 
 #include "kernels/cpu/loops.h"
+#include "kernels/fill_uniform.h"
 
 namespace lockstep::kernels {
 
 void FillNormal::OnCpu(Stream& /*stream*/) const {
   ParallelFor(y.rows, [&](int64_t row) {
     for (int64_t col = 0; col < y.cols; ++col) y.row<float>(row)[col] = At(row, col);
+  });
+}
+
+void FillUniform::OnCpu(Stream& /*stream*/) const {
+  ParallelFor(y.rows, [&](int64_t row) {
+    for (int64_t col = 0; col < y.cols; ++col) Fill(row, col);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "kernels/random.h"
 
 #include "kernels/cuda/launch.cuh"
+#include "kernels/fill_uniform.h"
 
 namespace lockstep::kernels {
 namespace {
@@ -9,6 +10,10 @@ struct FillElement : FillNormal {
   __device__ void operator()(int64_t row, int64_t col) const {
     y.row<float>(row)[col] = At(row, col);
   }
+};
+
+struct FillUniformElement : FillUniform {
+  __device__ void operator()(int64_t row, int64_t col) const { Fill(row, col); }
 };
 
 template <class T, int N>
@@ -33,6 +38,10 @@ struct DropPack : Dropout {
 }  // namespace
 
 void FillNormal::OnCuda(Stream& stream) const { ForEachPack<1>(stream, y, FillElement{*this}); }
+
+void FillUniform::OnCuda(Stream& stream) const {
+  ForEachPack<1>(stream, y, FillUniformElement{*this});
+}
 
 void Dropout::OnCuda(Stream& stream) const {
   WithPacks(y.dtype, AllWide({x, y}),

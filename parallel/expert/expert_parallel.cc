@@ -244,6 +244,9 @@ void SplitExperts(const DispatchOptions& options, const Mesh& mesh, const Groups
     const auto own = parameter.sections.begin() + member / mesh.expert_tensor * each;
     parameter.sections = std::vector(own, own + each);
     parameter.matrices /= mesh.expert;
+    // One of an adapter's matrices lacks the experts' width, so the ranks that split it hold
+    // copies.
+    parameter.partial_gradient |= graph.TensorOf(parameter).is_adapter();
     narrow(parameter.cols);
     for (Parameter::Section& section : parameter.sections) narrow(section.axis);
   }

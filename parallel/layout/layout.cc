@@ -156,7 +156,7 @@ Status CheckExperts(const Settings& s, const Outline& model) {
                                            : BadInput(keys, " needs a model with experts");
   }
   int64_t top_k = 0;
-  for (const auto& [block, routing] : model.routers) {
+  for (const auto& [block, routing, of_teacher] : model.routers) {
     top_k = std::max(top_k, routing.top_k);
     if (routing.experts % p.expert != 0) {
       return BadInput("parallel.expert=", p.expert, " does not divide the model's ",

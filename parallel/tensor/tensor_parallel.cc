@@ -67,7 +67,7 @@ class TensorSplitter {
                                              [&](const ShardingRule& r) { return Fits(r, node); });
     for (size_t i = 0; i < node.inputs.size(); ++i)
       node.inputs[i] = Convert(node.inputs[i], rule.inputs[i], node);
-    for (const int p : node.parameters)
+    for (const int p : graph_.AllParametersOf(node))
       graph_.parameters[p].partial_gradient = rule.outputs != Placement::kReplicated;
     const auto placed = nodes_.insert(nodes_.end(), std::move(node));
     for (const int output : placed->outputs) {
@@ -80,13 +80,17 @@ class TensorSplitter {
   int Convert(int value, Placement to, const Node& user) {
     const Placement from = graph_.values[value].placement;
     if (from == to) return value;
+    // Evaluation runs a loss with a teacher, but makes none of the teacher's values.
+    Node neighbour = user.Beside(nullptr, {}, {});
+    neighbour.only_in_training |= makers_[value]->only_in_training;
     if (from != home_ && from != Placement::kReplicated) {
       value = Redistribute(value, home_, *makers_[value], std::next(makers_[value]));
       if (to == home_) return value;
     }
     const ValueType& type = graph_.values[value];
     const bool has_all = type.placement == Placement::kReplicated && to == Placement::kBroadcast;
-    return has_all && !type.needs_gradient ? value : Redistribute(value, to, user, nodes_.end());
+    return has_all && !type.needs_gradient ? value
+                                           : Redistribute(value, to, neighbour, nodes_.end());
   }
 
   // Converts a value once for all of a layer's users.

@@ -43,7 +43,8 @@ class Backlog {
   // What is summed among tensor ranks goes at once, since they do not share this pace.
   void Add(Chain chain, Routine& routine) {
     for (Instruction& i : chain) {
-      const bool among_tensor_ranks = i.group == Group::kTensor || i.group == Group::kKeyValue;
+      const bool among_tensor_ranks = i.group == Group::kTensor || i.group == Group::kKeyValue ||
+                                      i.group == Group::kExpertTensor;
       among_tensor_ranks ? routine.push_back(std::move(i)) : waiting_.push_back(std::move(i));
     }
   }

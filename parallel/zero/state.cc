@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 #include <utility>
+#include "kernels/nf4.h"
 
 namespace lockstep {
 namespace {
@@ -38,8 +39,10 @@ class StateLayout {
   }
 
  private:
-  // The parameters of each bucket, by its layer, its kind and whether it is frozen.
-  using Members = std::map<std::tuple<int, int, bool>, std::vector<int>>;
+  // The parameters of each bucket, by its layer, its kind, whether it is frozen, its owner and
+  // whether it is in NF4.
+  using Members =
+      std::map<std::tuple<int, int, bool, LogicalTensor::Owner, bool>, std::vector<int>>;
 
   // The buffer of one slot in a bucket. If some tensors lack the slot, the others' rects lie in it
   // end to end.
@@ -54,6 +57,12 @@ class StateLayout {
   }
   bool IsExpert(const Parameter& p) const { return graph_.TensorOf(p).lives_with_experts(); }
 
+  // The elements that a bucket has for each of the parameter's rows, and for all.
+  static int64_t HeldCols(const Parameter& p) {
+    return p.in_nf4 ? kernels::nf4::WordsOfARow(p.cols.start(), p.cols.size()) : p.cols.size();
+  }
+  static int64_t HeldSize(const Parameter& p) { return p.rows() * HeldCols(p); }
+
   // Vectors are too small to be worth a collective for each layer.
   Members GroupIntoBuckets() const {
     constexpr int kAllLayers = -1;
@@ -62,7 +71,7 @@ class StateLayout {
     Members buckets;
     std::vector<bool> seen(graph_.parameters.size());
     for (const Node& node : graph_.nodes) {
-      for (const int p : node.parameters) {
+      for (const int p : graph_.AllParametersOf(node)) {
         if (seen[p] || !own_layers_[node.layer]) continue;
         seen[p] = true;
         const Parameter& parameter = graph_.parameters[p];
@@ -70,7 +79,9 @@ class StateLayout {
         const int together = IsFp8(parameter.dtype) ? (IsExpert(parameter) ? kRoutedInFp8 : kInFp8)
                                                     : (IsExpert(parameter) ? kRouted : kOthers);
         const int layer = IsVector(parameter) ? kAllLayers : node.layer;
-        buckets[{layer, alone ? p : together, parameter.frozen}].push_back(p);
+        buckets[{layer, alone ? p : together, parameter.frozen, graph_.TensorOf(parameter).owner,
+                 parameter.in_nf4}]
+            .push_back(p);
       }
     }
     // What all tensor ranks must sum comes first, so that one collective does it.
@@ -89,7 +100,8 @@ class StateLayout {
     const bool plain = rows.kind == Axis::kPlain && parameter.cols.kind == Axis::kPlain;
     const bool copied_head =
         rows.kind == Axis::kKvHeads && rows.total < groups_[Group::kTensor].size;
-    const Group group = plain ? Group::kTensor : Group::kKeyValue;
+    const Group splitters = IsExpert(parameter) ? Group::kExpertTensor : Group::kTensor;
+    const Group group = plain ? splitters : Group::kKeyValue;
     if ((!plain && !copied_head) || groups_[group].size == 1) return std::nullopt;
     return group;
   }
@@ -103,6 +115,13 @@ class StateLayout {
                             [&](Group group) { return groups_[group].index == 0; });
     state_.weights[p] = values;
     state_.untrained.push_back({values, parameter.frozen ? nullptr : parameter.rule});
+    if (graph_.TensorOf(parameter).fixed()) {
+      state_.fixed.push_back({.tensor = parameter.sections[0].tensor,
+                              .rows = values.rows,
+                              .cols = 1,
+                              .weights = values});
+      return;
+    }
     state_.rects.push_back({.tensor = parameter.sections[0].tensor,
                             .rows = values.rows,
                             .cols = 1,
@@ -112,7 +131,7 @@ class StateLayout {
 
   void AddBucket(const std::vector<int>& members) {
     int64_t size = 0;
-    for (const int p : members) size += RoundUp(graph_.parameters[p].size(), kAlignment);
+    for (const int p : members) size += RoundUp(HeldSize(graph_.parameters[p]), kAlignment);
     FlatBucket& bucket =
         state_.buckets.emplace_back(NewBucket(graph_.parameters[members[0]], size));
     bucket.tied = std::ranges::any_of(graph_.nodes, [&](const Node& node) {
@@ -122,11 +141,11 @@ class StateLayout {
     int64_t at = 0;
     for (const int p : members) {
       const Parameter& parameter = graph_.parameters[p];
-      state_.weights[p] = bucket.whole.weights.Rows(at, parameter.size());
+      state_.weights[p] = bucket.whole.weights.Rows(at, HeldSize(parameter));
       if (!bucket.frozen) state_.gradients[p] = bucket.whole.gradients.Rows(at, parameter.size());
-      AddSections(parameter, at, bucket);
+      bucket.fixed ? AddFixedRects(parameter, at, bucket) : AddSections(parameter, at, bucket);
       if (IsFp8(parameter.dtype)) AddAmax(p, at, bucket);
-      at += RoundUp(parameter.size(), kAlignment);
+      at += RoundUp(HeldSize(parameter), kAlignment);
     }
   }
 
@@ -141,7 +160,8 @@ class StateLayout {
     FlatBucket b = {.vectors = IsVector(first),
                     .routed = IsExpert(first),
                     .in_blocks = first.in_blocks,
-                    .frozen = first.frozen};
+                    .frozen = first.frozen,
+                    .fixed = graph_.TensorOf(first).fixed()};
     const ShardGroups zero = b.zero();
     const int64_t weight_parts = groups_[zero.weights].size;
     const int64_t gradient_parts = weight_parts * groups_[zero.gradients].size;
@@ -152,10 +172,12 @@ class StateLayout {
                  ? kept
                  : buffers_.New(kept.dtype, size, 1, Role::kGathered);
     };
-    b.kept.weights = NewState(b, first.dtype, size / weight_parts, Role::kWeights);
+    b.kept.weights =
+        NewState(b, first.in_nf4 ? DType::kI32 : first.dtype, size / weight_parts, Role::kWeights);
     b.whole.weights = whole(b.kept.weights);
     b.own.weights =
         groups_.OwnPart(zero.optimizer, groups_.OwnPart(zero.gradients, b.kept.weights));
+    if (b.fixed) return b;
     if (!b.frozen) {
       b.kept.gradients = buffers_.New(DType::kF32, size / gradient_parts, 1, Role::kGradients);
       b.whole.gradients = whole(b.kept.gradients);
@@ -203,7 +225,7 @@ class StateLayout {
     for (const Group g : {zero.weights, zero.gradients, zero.optimizer}) {
       part = part * groups_[g].size + groups_[g].index;
     }
-    return part * bucket.own.masters.rows;
+    return part * bucket.own.weights.rows;
   }
 
   // Parameter `p` starts at element `at` of the bucket.
@@ -244,6 +266,22 @@ class StateLayout {
       const int64_t size = whole.rows * whole.cols;
       if (copies && parameter.partial_gradient) AddShare({*copies, at, size}, bucket.shares);
       at += size;
+    }
+  }
+
+  // The parameter starts at element `at` of the bucket.
+  void AddFixedRects(const Parameter& parameter, int64_t at, const FlatBucket& bucket) {
+    const int64_t own = OwnStart(bucket);
+    for (const auto& [tensor, first_row, axis] : parameter.sections) {
+      const int64_t end = at + axis.size() * HeldCols(parameter);
+      const int64_t from = std::max(at, own);
+      const int64_t to = std::min(end, own + bucket.own.weights.rows);
+      if (from < to) {
+        state_.fixed.push_back({tensor, first_row + axis.start(), parameter.cols.start(),
+                                axis.size(), parameter.cols.size(), from - at,
+                                bucket.own.weights.Rows(from - own, to - from)});
+      }
+      at = end;
     }
   }
 

@@ -48,6 +48,17 @@ struct ShardRect {
   int64_t matrix_rows = 0;
 };
 
+// A rectangle of a fixed tensor, and the run of it that this rank reads from the tensor's files.
+struct FixedRect {
+  int tensor = 0;
+  int64_t first_row = 0;
+  int64_t first_col = 0;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t first = 0;  // the element of the rectangle, as it is held, at which `weights` start
+  Tensor weights;     // in NF4, the words of kernels/nf4.h
+};
+
 // A rank's share, before ZeRO cuts it, of a matrix that its optimizer needs whole.
 struct MatrixShare {
   ShardRect rect;     // without views
@@ -100,7 +111,8 @@ struct FlatBucket {
   bool routed = false;
   bool in_blocks = false;
   bool frozen = false;
-  bool tied = false;  // the other end of the pipeline has a copy
+  bool fixed = false;  // frozen, and without masters
+  bool tied = false;   // the other end of the pipeline has a copy
   std::vector<Share> shares;
   std::vector<Scaled> scaled;
 };
@@ -119,6 +131,7 @@ struct State {
   std::vector<FlatBucket> buckets;
   std::vector<Untrained> untrained;
   std::vector<ShardRect> rects;
+  std::vector<FixedRect> fixed;
   MatrixShares matrices;
   // By the graph's parameter: its place in its bucket's `whole`.
   std::vector<Tensor> weights;

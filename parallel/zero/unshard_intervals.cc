@@ -15,11 +15,12 @@ std::vector<UnshardInterval> FindUnshardIntervals(const State& state, Tensor Fla
     std::array<int, 2> intervals = {-1, -1};
     std::array<Occasion, 2> occasions;
   };
-  std::map<int, Latest> latest;     // by buffer
-  std::map<bool, int64_t> largest;  // by FlatBucket::routed
+  std::map<int, Latest> latest;                      // by buffer
+  std::map<std::pair<bool, bool>, int64_t> largest;  // by whether buckets are routed, and fixed
   for (const FlatBucket& bucket : state.buckets) {
     latest[(bucket.whole.*which).buffer] = {&bucket};
-    largest[bucket.routed] = std::max(largest[bucket.routed], (bucket.whole.*which).bytes());
+    int64_t& most = largest[{bucket.routed, bucket.fixed}];
+    most = std::max(most, (bucket.whole.*which).bytes());
   }
   const Role role = which == &Flat::weights ? Role::kGathered : Role::kReducing;
 
@@ -40,7 +41,8 @@ std::vector<UnshardInterval> FindUnshardIntervals(const State& state, Tensor Fla
       if (interval < 0 || (brief && now != occasion)) {
         // Buffers of one size take each other's place, and leave no gaps.
         if (split)
-          whole.buffer = buffers.Add({role, brief ? largest[bucket->routed] : whole.bytes()});
+          whole.buffer =
+              buffers.Add({role, brief ? largest[{bucket->routed, bucket->fixed}] : whole.bytes()});
         interval = static_cast<int>(intervals.size());
         intervals.push_back({bucket, whole, at});
       }

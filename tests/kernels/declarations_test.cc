@@ -8,14 +8,18 @@
 
 #include "kernels/attention_sink.h"
 #include "kernels/checksum.h"
+#include "kernels/distillation.h"
 #include "kernels/elementwise.h"
 #include "kernels/embedding.h"
+#include "kernels/expert_adapters.h"
 #include "kernels/experts.h"
+#include "kernels/fill_uniform.h"
 #include "kernels/fp8_weights.h"
 #include "kernels/fused_matmul.h"
 #include "kernels/gram.h"
 #include "kernels/latent_keys.h"
 #include "kernels/momentum.h"
+#include "kernels/nf4.h"
 #include "kernels/norm.h"
 #include "kernels/sandwich_norm.h"
 #include "kernels/split_norm.h"
@@ -42,7 +46,8 @@ using AllKernels =
                ActivatedMatmul<ClampedActivationBackward>, GroupedColumnSum, ScatterWeights,
                GatherWeightGradients, BlockMatmul, CastBlocks, ActivatedCast<ActivationForward>,
                ActivatedCast<ActivationBackward>, PackRows, CastWeightBlocks, AmaxOfShares,
-               ActivatedMatmul<ExpertActivation, BlockMatmul>>;
+               ActivatedMatmul<ExpertActivation, BlockMatmul>, AdaptedExperts, QuantizeNf4,
+               DequantizeNf4, FillUniform, MeasureLogitPair, DistillationLoss>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

@@ -21,6 +21,19 @@ TEST_P(RanksTrainAsOne, AtRandomShapesAndLayouts) {
   }
 }
 
+TEST_P(RanksTrainAsOne, WithAdaptersAndTeachersAtRandomLayouts) {
+  if (Everyone().size() < 2) GTEST_SKIP() << "needs 2 ranks";
+  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 14 : 4); ++seed) {
+    const Draw draw = DrawAdaptedJob(seed, Everyone().size());
+    // The further routines must compile too.
+    AllowingForATie(draw.model + " data.valid=synthetic log.rms_every=1",
+                    [&](const std::string& model) {
+                      seed % 4 == 0 ? ExpectAsOneRankLater(model, draw.ranks, draw.layout)
+                                    : ExpectAsOneRank(model, draw.ranks, draw.layout, 1e-4);
+                    });
+  }
+}
+
 TEST_P(RanksTrainAsOne, QueryAndKeyNormsUnderTensorParallelism) {
   ExpectAsOneRank(kQwen3, 2, "parallel.tensor=2");
   ExpectAsOneRank(kQwen3, 2, "parallel.tensor=2 parallel.sequence=true");

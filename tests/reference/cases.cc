@@ -70,8 +70,9 @@ void ExpectSteps(std::vector<Json> lines, const Json& expected, const Tolerances
     };
     ASSERT_EQ(NumberAt(lines[i], "step"), NumberAt(expected[i], "step"));
     ASSERT_NEAR(ratio("loss"), 1, tolerances.loss) << "at step " << i + 1;
-    if (expected[i].contains("mtp_loss")) {
-      ASSERT_NEAR(ratio("mtp_loss"), 1, tolerances.loss) << "at step " << i + 1;
+    for (const char* further : {"mtp_loss", "distill_loss"}) {
+      if (!expected[i].contains(further)) continue;
+      ASSERT_NEAR(ratio(further), 1, tolerances.loss) << further << " at step " << i + 1;
     }
     ASSERT_NEAR(ratio("grad_norm"), 1, tolerances.grad_norm) << "at step " << i + 1;
   }

@@ -127,6 +127,29 @@ std::string DrawGroups(Dice& dice, const Model& model) {
   return Cat(" optimizer.groups=[", Join(groups, ","), "]");
 }
 
+std::string DrawLora(Dice& dice) {
+  std::ostringstream words;
+  words << " lora.init=random lora.rank=" << dice.OneOf({1, 2, 3, 8})
+        << " lora.alpha=" << dice.OneOf({2, 8}) << " lora.quantize=" << dice.OneOf({"none", "nf4"})
+        << " lora.targets="
+        << dice.OneOf({"all-linear", "all-linear", ".*", "[q_proj,v_proj]", ".*(up_proj|c_fc|w3)",
+                       ".*[.][1-9][.].*"})
+        << dice.OneOf({"", "", "", " optimizer.groups=[{match='*lora_A*',frozen=true}]"})
+        << " model.router_bias_rate=0";
+  // Rows of several NF4 blocks, which ranks cut anywhere.
+  if (dice.OneIn(2)) words << " model.ffn=" << dice.Between(65, 200);
+  return words.str();
+}
+
+std::string DrawTeacher(Dice& dice) {
+  std::ostringstream words;
+  words << " model.vocab=257 distill.teacher=tests/reference/"
+        << dice.OneOf({"gpt2", "llama", "gemma3", "olmo3", "mixtral", "gpt-oss", "deepseek-v3"})
+        << " distill.weight=" << dice.OneOf({0.3, 1.0})
+        << " distill.temperature=" << dice.OneOf({1.0, 2.5});
+  return words.str();
+}
+
 std::string DrawExpertLayout(Dice& dice) {
   std::ostringstream words;
   words << " parallel.expert=" << dice.OneOf({1, 2, 2, 2, 3, 3, 4, 4, 6})
@@ -211,6 +234,23 @@ Draw DrawJob(uint64_t seed, int most_ranks) {
     draw.model += DrawGroups(dice, Must(SmallJob(draw.model, 1)).model);
     if (dice.OneIn(3)) draw.model += " log.rms_every=1";
     if (dice.OneIn(3)) draw.model += Cat(" model.mup_base_hidden=", dice.Between(8, 48));
+    return draw;
+  }
+}
+
+Draw DrawAdaptedJob(uint64_t seed, int most_ranks) {
+  Dice dice(seed);
+  const Preset& preset = kPresets[seed % kPresets.size()];
+  for (int tries = 0;; ++tries) {
+    LS_CHECK(tries < 10'000);
+    const Mesh mesh = DrawMesh(dice, 2, most_ranks);
+    Draw draw = {DrawModel(dice, preset, mesh.data)};
+    draw.model += DrawExperts(dice, preset);
+    draw.model += DrawRecipe(dice);
+    if (seed % 3 != 0) draw.model += DrawLora(dice);
+    if (seed % 3 != 1) draw.model += DrawTeacher(dice);
+    if (!Complete(dice, mesh, draw)) continue;
+    draw.layout += dice.OneOf({"", "", "", " memory.offload=weights,optimizer,activations"});
     return draw;
   }
 }

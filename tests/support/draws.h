@@ -15,6 +15,8 @@ struct Draw {
 // A function of the seed alone. Successive seeds take the families in turn.
 Draw DrawJob(uint64_t seed, int most_ranks);
 
+// The same for a job with LoRA, with a teacher, or with both, in turn.
+Draw DrawAdaptedJob(uint64_t seed, int most_ranks);
 // The same model at another layout, which may have one rank.
 Draw DrawAgain(const Draw& first, uint64_t seed, int most_ranks);
 

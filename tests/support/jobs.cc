@@ -74,8 +74,8 @@ void ExpectSameTraining(const Outcome& got, const Outcome& expected, double tole
   const double norm = expected.result.grad_norm;
   EXPECT_NEAR(got.result.loss, expected.result.loss, tolerance * expected.result.loss);
   EXPECT_NEAR(got.result.grad_norm, norm, tolerance * norm);
-  for (const char* name :
-       {"output_z_loss", "mtp_loss.1", "mtp_loss.2", kBalanceLossMetric, kRouterZLossMetric}) {
+  for (const char* name : {"output_z_loss", "mtp_loss.1", "mtp_loss.2", "distill_loss",
+                           kBalanceLossMetric, kRouterZLossMetric}) {
     const double loss = expected.result.Scalar(name);
     EXPECT_NEAR(got.result.Scalar(name), loss, tolerance * loss) << name;
   }

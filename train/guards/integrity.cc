@@ -148,7 +148,8 @@ std::vector<uint64_t> Integrity::StateChecksums() {
     weights.push_back(bucket.kept.weights);
     for (const FlatBucket::Scaled& scaled : bucket.scaled) weights.push_back(scaled.amax);
     optimizer.insert(optimizer.end(), bucket.slots.begin(), bucket.slots.end());
-    if (bucket.own.masters != bucket.own.weights) optimizer.push_back(bucket.own.masters);
+    if (!bucket.fixed && bucket.own.masters != bucket.own.weights)
+      optimizer.push_back(bucket.own.masters);
   }
   for (const Untrained& weights : trainer_.state().untrained)
     parts[kWeights].push_back(weights.values);

@@ -24,7 +24,7 @@ constexpr std::array kDataKeys = {"data.seq_len", "data.pack", "data.mask_docume
 constexpr std::array kOtherTrainingKeys = {
     "run.steps",        "optimizer.",        "data.global_batch",     "data.ramp",
     "model.dropout",    "model.z_loss_coef", "model.capacity_factor", "model.router_",
-    "model.mtp_weight", "data.skip_steps"};
+    "model.mtp_weight", "data.skip_steps",   "lora.quantize",         "distill."};
 
 bool IsAmong(const std::string& key, std::span<const char* const> starts) {
   return std::ranges::any_of(starts, [&](const char* start) { return key.starts_with(start); });

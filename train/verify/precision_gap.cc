@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "checkpoint/fixed_weights.h"
 #include "checkpoint/logical.h"
 #include "core/log.h"
 
@@ -178,6 +179,7 @@ class Survey {
 // rounding errors every time, and those would not average out.
 void Redraw(Trainer& trainer, uint64_t seed) {
   DrawMasters(trainer.state(), seed, trainer.executor());
+  FillFixedWeights(trainer.state(), {}, seed, trainer.executor());
   trainer.executor().Run(trainer.program()[kRefreshWeights]);
 }
 

@@ -56,7 +56,10 @@ int64_t Bytes(Job job) {
 // Halves the first size that can be: the depth, which changes least what the layout does, and the
 // width last. Returns false if none can.
 bool Halve(const Job& job, Settings& s) {
-  const Model& model = job.model;
+  if (job.model.teacher && !std::exchange(s.model.distill.stand_in, true)) return true;
+  ModelSettings student = s.model;
+  student.distill = {};
+  const Model model = job.model.teacher ? *ResolveModel(student) : job.model;
   int64_t fewest_layers = std::max<int64_t>(2, std::ssize(job.settings.parallel.layers));
   for (const int64_t block : model.alike) fewest_layers = std::max(fewest_layers, block + 1);
   const int64_t ffn = model.Largest(Axis::kFfn);
@@ -93,6 +96,9 @@ StatusOr<Trial> ShrinkToFit(const Job& job, int64_t free_bytes, int sharers) {
   asked.data.valid.clear();
   asked.data.split.clear();
   asked.data.DropRamp();
+  // With the usual zeros in B, a fault in most of an adapter's GEMMs would not show.
+  asked.model.lora.init = AdapterInit::kRandom;
+  asked.model.lora.from.clear();
   if (asked.data.train.empty()) asked.data.train = SyntheticData();
   Settings s = asked;
   s.data.global_batch = FewMicroBatches(job);
@@ -104,6 +110,7 @@ StatusOr<Trial> ShrinkToFit(const Job& job, int64_t free_bytes, int sharers) {
     // A quarter is left for the libraries, and for ranks that need more than the first.
     if (bytes <= free_bytes / 4 * 3 || !Halve(trial.spread, s)) {
       trial.changes = Join(Differences(asked, trial.narrow.value_or(trial.spread).settings), " ");
+      if (s.model.distill.stand_in) trial.changes += " and a random teacher of no more blocks";
       return trial;
     }
   }
