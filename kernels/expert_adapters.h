@@ -47,7 +47,7 @@ struct ExpertAdapters {
     };
     const auto narrow = [&](GroupedMatmul::Form form, const Tensor& rows, const Tensor& matrices) {
       multiply(form, rows, matrices, low);
-      if (scale != 1) run(Scale{low, low, scale});
+      if (scale != 1) run(Scale{low, low, static_cast<float>(scale)});
     };
     const auto widen_into = [&](const Tensor& sum, const Tensor& matrices) {
       const Tensor product = wide.Flat().Rows(0, sum.size()).Reshaped(sum.rows, sum.cols);
@@ -84,7 +84,7 @@ struct ExpertAdapters {
   std::array<ExpertAdapter, 2> parts;
   Out low;   // room for the sorted rows, at the adapters' rank
   Out wide;  // and at the width of any GEMM's result
-  float scale = 1;
+  double scale = 1;
 };
 
 // Experts whose matrices are a frozen base, and so get no gradients.

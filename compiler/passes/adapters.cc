@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "graph/use_def.h"
+#include "kernels/activation.h"
+#include "kernels/adapted_matmul.h"
 #include "kernels/elementwise.h"
 #include "kernels/expert_adapters.h"
 #include "kernels/matmul.h"
@@ -127,10 +129,24 @@ class AdapterRewriter {
     Emit(gemm);
   }
 
+  // Whether an activation is the next to use the GEMM's result, and so may become its epilogue.
+  template <class Activation>
+  bool Feeds(const kernels::Matmul& gemm) const {
+    const std::span<const UseDef::Use> uses = use_def_.Uses(gemm.c.buffer);
+    const auto next = std::ranges::upper_bound(uses, at_, {}, &UseDef::Use::at);
+    return !gemm.accumulate && next != uses.end() && tape_.instructions[next->at].As<Activation>();
+  }
+
   // Where it can, the adapter's product comes first. The base's GEMM then reads it while it
   // computes, and the other way round a small GEMM would wait for all those reads.
   void Forward(kernels::Matmul gemm, const Factors& f) {
     const Tensor t = Narrowed(gemm.a, f);
+    const int64_t parts = std::ssize(f.runs);
+    const bool has_form = parts <= 2 && f.runs[0].count * parts == gemm.c.cols &&
+                          f.b.rows == gemm.c.cols && f.b.cols * parts == t.cols;
+    if (has_form && Feeds<kernels::ActivationForward>(gemm))
+      return Emit(kernels::AdaptedMatmul{gemm, t, f.b, parts});
+
     const bool leads = f.b.rows == gemm.c.cols && !gemm.bias && !gemm.accumulate;
     if (!leads) Emit(gemm);
     for (const AdaptedRun& run : f.runs) {
@@ -145,10 +161,9 @@ class AdapterRewriter {
   }
 
   void InputGradient(kernels::Matmul gemm, const Factors& f) {
-    Multiply({.a = NarrowedGradient(gemm.a, f),
-              .b = f.a,
-              .c = gemm.c,
-              .accumulate = std::exchange(gemm.accumulate, true)});
+    const Tensor u = NarrowedGradient(gemm.a, f);
+    if (Feeds<kernels::ActivationBackward>(gemm)) return Emit(kernels::AdaptedMatmul{gemm, u, f.a});
+    Multiply({.a = u, .b = f.a, .c = gemm.c, .accumulate = std::exchange(gemm.accumulate, true)});
     Emit(gemm);
   }
 

@@ -7,6 +7,7 @@
 
 #include "graph/use_def.h"
 #include "kernels/adamw.h"
+#include "kernels/adapted_matmul.h"
 #include "kernels/elementwise.h"
 #include "kernels/fp8_blocks.h"
 #include "kernels/fused_matmul.h"
@@ -107,6 +108,17 @@ Proposal MatmulThenActivationBackward(const Instruction& first, const Instructio
   return Fusion{Instruction::Of(MatmulActivationBackward{*next, *gemm}), next->dy};
 }
 
+// An adapted GEMM takes the epilogues that its base's would by that rule.
+template <FusionRule kOfBase, class Activation>
+Proposal AdaptedThen(const Instruction& first, const Instruction& second) {
+  const auto gemm = first.As<kernels::AdaptedMatmul>();
+  Proposal fusion = gemm ? kOfBase(Instruction::Of(gemm->base), second) : std::nullopt;
+  if (fusion)
+    fusion->both =
+        Instruction::Of(kernels::AdaptedMatmulThen<Activation>{*second.As<Activation>(), *gemm});
+  return fusion;
+}
+
 // In training the gradient takes the logits' place, and is stored.
 Proposal MatmulThenCrossEntropy(const Instruction& first, const Instruction& second) {
   const auto gemm = WithRoomForEpilogue(first, Phase::kForward);
@@ -155,6 +167,8 @@ constexpr std::array kRules = {AddThenNorm,
                                TwoRopes,
                                MatmulThenActivation,
                                MatmulThenActivationBackward,
+                               AdaptedThen<MatmulThenActivation, ActivationForward>,
+                               AdaptedThen<MatmulThenActivationBackward, ActivationBackward>,
                                MatmulThenCrossEntropy,
                                MatmulThenLatentKeys,
                                ThenComputeAmax<NormForward>,

@@ -11,6 +11,13 @@ void MatmulActivationBackward::OnCuda(Stream& stream) const {
   if (!hopper::RunIfChosen(*this, stream)) RunUnfused(stream);
 }
 
+template <class Activation>
+void AdaptedMatmulThen<Activation>::OnCuda(Stream& stream) const {
+  if (!hopper::RunIfChosen(*this, stream)) RunUnfused(stream);
+}
+template void AdaptedMatmulThen<ActivationForward>::OnCuda(Stream&) const;
+template void AdaptedMatmulThen<ActivationBackward>::OnCuda(Stream&) const;
+
 void MatmulCrossEntropy::OnCuda(Stream& stream) const {
   if (!hopper::RunIfChosen(*this, stream)) RunUnfused(stream);
 }

@@ -36,6 +36,12 @@ TEST(Lora, AddsNoCollectiveToThePasses) {
   }
 }
 
+TEST(Lora, ActivationsStayEpiloguesOfTheirGemms) {
+  const Program program =
+      Compile(Must(SmallJob("lora.rank=8 lora.quantize=nf4 data.micro_batch=12", 1)), 0).program;
+  EXPECT_EQ(Count(program[kGradients], "adapted_matmul+activation"), 4);
+}
+
 TEST(Lora, TheBaseIsHeldOnceAndHasNoOtherState) {
   const std::string words =
       "model.hidden=256 model.ffn=512 model.vocab=256 run.precision=bf16 lora.rank=4 "

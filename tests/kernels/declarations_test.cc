@@ -6,6 +6,7 @@
 #include <fstream>
 #include <set>
 
+#include "kernels/adapted_matmul.h"
 #include "kernels/attention_sink.h"
 #include "kernels/checksum.h"
 #include "kernels/distillation.h"
@@ -46,8 +47,9 @@ using AllKernels =
                ActivatedMatmul<ClampedActivationBackward>, GroupedColumnSum, ScatterWeights,
                GatherWeightGradients, BlockMatmul, CastBlocks, ActivatedCast<ActivationForward>,
                ActivatedCast<ActivationBackward>, PackRows, CastWeightBlocks, AmaxOfShares,
-               ActivatedMatmul<ExpertActivation, BlockMatmul>, AdaptedExperts, QuantizeNf4,
-               DequantizeNf4, FillUniform, MeasureLogitPair, DistillationLoss>;
+               ActivatedMatmul<ExpertActivation, BlockMatmul>, AdaptedExperts, AdaptedMatmul,
+               AdaptedMatmulThen<ActivationForward>, AdaptedMatmulThen<ActivationBackward>,
+               QuantizeNf4, DequantizeNf4, FillUniform, MeasureLogitPair, DistillationLoss>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

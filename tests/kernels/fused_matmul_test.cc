@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/adapted_matmul.h"
 #include "kernels/elementwise.h"
 #include "kernels/fp8.h"
 #include "tests/kernels/kernel_test.h"
@@ -102,6 +103,54 @@ TEST_P(FusedMatmul, ActivationBackward) {
                                               dx.Cols(0, width), right(dx), kind};
     ExpectAsApart(kernels::MatmulActivationBackward{next, f.Into(dy), sums}, {dx});
     if (sums) ExpectColumnSums(sums, dx);
+  });
+}
+
+// The ranks go past one of Hopper's steps along K.
+TEST_P(FusedMatmul, ActivationOfAnAdaptedGemm) {
+  ForVariants([&](int64_t rows, int64_t width, bool gated, Nonlinearity kind, bool with_bias) {
+    const int64_t parts = gated ? 2 : 1;
+    const int64_t rank = Width(80);
+    const Array c = Blank(rows, parts * width);
+    const Array y = Blank(rows, width);
+    const auto whole = [&](auto, auto) { return Between(-1, 1); };
+    Factors f = Draw(rows, c.cols, dtype(), /*turned=*/true);
+    if (with_bias) f.bias = Filled(dtype(), c.cols, 1, whole);
+    const Array low = Filled(dtype(), rows, parts * rank, whole);
+    const Array factor =
+        Filled(dtype(), c.cols, rank, [&](auto i, auto j) { return whole(i, j) / 32.0; });
+    const kernels::ActivationForward next = {c.Cols(0, width),
+                                             gated ? c.Cols(width, width) : Tensor{}, y, kind};
+    ExpectAsApart(
+        kernels::AdaptedMatmulThen<kernels::ActivationForward>{next,
+                                                               {f.Into(c), low, factor, parts}},
+        {c, y});
+    if (rows > 300) return;
+    ExpectNear(c, [&](auto i, auto j) {
+      double sum = with_bias ? f.bias(j) : 0;
+      for (int64_t k = 0; k < f.a.cols; ++k) sum += f.a(i, k) * f.b(j, k);
+      for (int64_t k = 0; k < rank; ++k) sum += low(i, j / width * rank + k) * factor(j, k);
+      return sum;
+    });
+  });
+}
+
+TEST_P(FusedMatmul, ActivationBackwardOfAnAdaptedGemm) {
+  ForVariants([&](int64_t rows, int64_t width, bool gated, Nonlinearity kind, bool /*fp8*/) {
+    const Array x = Random(rows, gated ? 2 * width : width);
+    const Array dx = Blank(rows, x.cols);
+    const Array dy = Blank(rows, width);
+    const auto whole = [&](auto, auto) { return Between(-1, 1); };
+    const Factors f = Draw(rows, width, dtype(), /*turned=*/false);
+    const Array low = Filled(dtype(), rows, Width(80), whole);
+    const Array factor =
+        Filled(dtype(), low.cols, width, [&](auto i, auto j) { return whole(i, j) / 32.0; });
+    const auto right = [&](const Tensor& t) { return gated ? t.Cols(width, width) : Tensor{}; };
+    const kernels::ActivationBackward next = {x.Cols(0, width),  right(x),  dy,
+                                              dx.Cols(0, width), right(dx), kind};
+    ExpectAsApart(
+        kernels::AdaptedMatmulThen<kernels::ActivationBackward>{next, {f.Into(dy), low, factor}},
+        {dx});
   });
 }
 

@@ -188,15 +188,16 @@ struct ActivationBackwardEpilogue {
 // After a GEMM in bf16, the result's amax is left to a kernel of its own.
 template <template <bool, bool, Nonlinearity> class Epilogue, class InBf16, class InFp8, class K,
           class... More>
-void LaunchWith(const auto& maps, const K& k, Stream& stream, const More&... more) {
+void LaunchWith(const auto& maps, const K& k, const AdaptedMatmul& gemm, Stream& stream,
+                const More&... more) {
   using enum Nonlinearity;
   const auto launch = [&]<class Ops, bool kFp8>() {
     if (!k.up) {
-      LaunchDenseGemm<Ops>(k.gemm, Epilogue<kFp8, false, kSilu>{maps, k, more...}, stream);
+      LaunchDenseGemm<Ops>(gemm, Epilogue<kFp8, false, kSilu>{maps, k, more...}, stream);
     } else if (k.kind == kSilu) {
-      LaunchDenseGemm<Ops>(k.gemm, Epilogue<kFp8, true, kSilu>{maps, k, more...}, stream);
+      LaunchDenseGemm<Ops>(gemm, Epilogue<kFp8, true, kSilu>{maps, k, more...}, stream);
     } else {
-      LaunchDenseGemm<Ops>(k.gemm, Epilogue<kFp8, true, kGeluTanh>{maps, k, more...}, stream);
+      LaunchDenseGemm<Ops>(gemm, Epilogue<kFp8, true, kGeluTanh>{maps, k, more...}, stream);
     }
   };
   if (IsFp8(k.gemm.a.dtype)) {
@@ -208,22 +209,33 @@ void LaunchWith(const auto& maps, const K& k, Stream& stream, const More&... mor
   }
 }
 
-}  // namespace
-
-void Run(const MatmulActivation& k, Stream& stream) {
+void RunWith(const AdaptedMatmul& gemm, const MatmulActivation& k, Stream& stream) {
   const auto map = StagingRing::MapOf;
   LaunchWith<ActivationEpilogue, Bf16Forward, Fp8Forward>(
-      ForwardMaps{map(k.x), map(k.up), map(k.y)}, k, stream);
+      ForwardMaps{map(k.x), map(k.up), map(k.y)}, k, gemm, stream);
 }
 
-void Run(const MatmulActivationBackward& k, Stream& stream) {
+void RunWith(const AdaptedMatmul& gemm, const MatmulActivationBackward& k, Stream& stream) {
   const Tensor parts =
       Tensor::Dense(DType::kF32, RoundUp(k.dx.rows, 2 * kTileRows) / k.kRowsOfAPart, k.sums.size(),
                     stream.Scratch(k.ScratchBytes(stream.target())) + 256);
   const auto map = StagingRing::MapOf;
   LaunchWith<ActivationBackwardEpilogue, Bf16Backward, Fp8Backward>(
-      BackwardMaps{map(k.x), map(k.up), map(k.dx), map(k.dup)}, k, stream, parts);
+      BackwardMaps{map(k.x), map(k.up), map(k.dx), map(k.dup)}, k, gemm, stream, parts);
   if (k.sums) AddParts(stream, parts, {k.sums});
+}
+
+}  // namespace
+
+void Run(const MatmulActivation& k, Stream& stream) { RunWith({k.gemm}, k, stream); }
+void Run(const MatmulActivationBackward& k, Stream& stream) { RunWith({k.gemm}, k, stream); }
+
+void Run(const AdaptedMatmulThen<ActivationForward>& k, Stream& stream) {
+  RunWith(k.gemm, k.WithoutAdapter(), stream);
+}
+
+void Run(const AdaptedMatmulThen<ActivationBackward>& k, Stream& stream) {
+  RunWith(k.gemm, k.WithoutAdapter(), stream);
 }
 
 }  // namespace lockstep::kernels::hopper

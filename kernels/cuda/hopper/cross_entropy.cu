@@ -115,7 +115,7 @@ void Run(const MatmulCrossEntropy& k, Stream& stream) {
       StagingRing::MapOf(k.logits), k, scratch, scratch + rows,
       Tensor::Dense(DType::kF32, CeilDiv(k.logits.cols, kTileCols), rows, scratch + 2 * rows)};
   LaunchGrid(stream, TargetLogits, CeilDiv(rows, 8), {32, 8}, epilogue);
-  LaunchDenseGemm<Bf16Forward>(k.gemm, epilogue, stream);
+  LaunchDenseGemm<Bf16Forward>({k.gemm}, epilogue, stream);
   AddParts(stream, epilogue.parts, {Tensor::Dense(DType::kF32, rows, 1, epilogue.sums)});
   LaunchGrid(stream, FinishRows, rows, kRowThreads, epilogue);
 }

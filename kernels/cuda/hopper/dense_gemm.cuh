@@ -2,10 +2,10 @@
 
 #include <cute/tensor.hpp>
 
+#include "kernels/adapted_matmul.h"
 #include "kernels/cuda/hopper/dense_epilogue.cuh"
 #include "kernels/cuda/hopper/tile_scheduler.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
-#include "kernels/matmul.h"
 
 // A persistent ping-pong GEMM, for long epilogues. The consumers take alternate tiles of 128 x 192,
 // so that one's epilogue hides behind the other's mainloop. The two CTAs of a cluster take tiles
@@ -21,6 +21,10 @@
 //   full[stage]       the producer, with the bytes of a and all b  the tile's consumer
 //   empty[stage]      the tile's 4 consumer warps in both CTAs     the producer
 //   named barrier w   the other consumer, its last WGMMA issued    consumer w, before its mainloop
+//
+// LoRA's product takes further steps along K, after those of a and b. Where the two halves of a
+// tile have factors of their own, the second's is loaded from a negative column. TMA fills what
+// lies outside with zeros, so shared memory gets the block diagonal.
 //
 // An epilogue has:
 //   ColumnOf(col, half)   the GEMM's column at which half 0 or 1 of the tile from `col` starts
@@ -61,6 +65,9 @@ struct Params {
   int down, across;  // the result's size, in a cluster's tiles
   int panel;         // how many rows of those tiles L2 holds
   int* tile_counter = nullptr;
+  CUtensorMap low, factor;
+  int base_k_tiles;  // the steps before the adapter's
+  int second_shift;  // the columns of `low` that come before the second half's
 };
 
 template <class Ops, class Epilogue>
@@ -74,7 +81,7 @@ class Cta {
       const Tile tile = shared_.tiles.Take(turn);
       ends += tile.group < 0;
       for (int i = 0; ends == 0 && i < params_.k_tiles; ++i)
-        LoadKTile(tile, turn * params_.k_tiles + i, i * Ops::kTileK);
+        LoadKTile(tile, turn * params_.k_tiles + i, i);
     }
   }
 
@@ -105,16 +112,21 @@ class Cta {
     return {.row = (first + own % height) * 2 * kTileRows, .col = own / height * kTileCols};
   }
 
-  __device__ void LoadKTile(const Tile& tile, unsigned step, int k) {
+  __device__ void LoadKTile(const Tile& tile, unsigned step, int k_tile) {
+    const bool of_base = k_tile < params_.base_k_tiles;
+    const int k = (of_base ? k_tile : k_tile - params_.base_k_tiles) * Ops::kTileK;
     const int stage = shared_.pipeline.Stage(step);
     shared_.pipeline.ProducerAcquire(step);
     auto* full = shared_.pipeline.ProducerExpect(step, sizeof shared_.a[0] + sizeof shared_.b[0]);
-    TmaLoad(params_.a, full, shared_.a[stage], k, {tile.row + CtaRank() * kTileRows});
+    TmaLoad(of_base ? params_.a : params_.low, full, shared_.a[stage], k,
+            {tile.row + CtaRank() * kTileRows});
     const auto load_b = [&](int box_row, int col, int row) {
-      TmaMulticast(params_.b, full, shared_.b[stage] + box_row * kBoxBytes, col, {row});
+      TmaMulticast(of_base ? params_.b : params_.factor, full,
+                   shared_.b[stage] + box_row * kBoxBytes, col, {row});
     };
     if constexpr (Ops::kKMajorB) {
-      load_b(CtaRank() * kTileCols / 2, k, params_.epilogue.ColumnOf(tile.col, CtaRank()));
+      const int shift = of_base ? 0 : CtaRank() * params_.second_shift;
+      load_b(CtaRank() * kTileCols / 2, k - shift, params_.epilogue.ColumnOf(tile.col, CtaRank()));
     } else {
       for (int col = 0; col < kTileCols; col += Ops::kTileK)
         load_b(col + CtaRank() * Ops::kTileK / 2, tile.col + col, k + CtaRank() * Ops::kTileK / 2);
@@ -168,17 +180,26 @@ __global__ void __cluster_dims__(2) __launch_bounds__(kThreads, 1)
 }
 
 template <class Ops, class Epilogue>
-void LaunchDenseGemm(const Matmul& k, const Epilogue& epilogue, Stream& stream) {
+void LaunchDenseGemm(const AdaptedMatmul& gemm, const Epilogue& epilogue, Stream& stream) {
+  const Matmul& k = gemm.base;
   LS_CHECK(!k.transpose_a && k.transpose_b == Ops::kKMajorB && !k.accumulate);
-  const auto k_tiles = static_cast<int>(CeilDiv(k.depth(), Ops::kTileK));
-  const Params<Epilogue> params = {
+  const auto base_k_tiles = static_cast<int>(CeilDiv(k.depth(), Ops::kTileK));
+  const int k_tiles = base_k_tiles + static_cast<int>(CeilDiv(gemm.low.cols, Ops::kTileK));
+  constexpr int kBoxRowsOfB = (Ops::kKMajorB ? kTileCols : Ops::kTileK) / 2;
+  Params<Epilogue> params = {
       .a = StackedTensorMap(k.a, 1, kTileRows),
-      .b = StackedTensorMap(k.b, 1, (Ops::kKMajorB ? kTileCols : Ops::kTileK) / 2),
+      .b = StackedTensorMap(k.b, 1, kBoxRowsOfB),
       .epilogue = epilogue,
       .k_tiles = k_tiles,
       .down = static_cast<int>(CeilDiv(k.c.rows, 2 * kTileRows)),
       .across = static_cast<int>(CeilDiv(k.c.cols, kTileCols)),
-      .panel = std::clamp(kPanelBytes / (2 * kTileRows * kBoxBytes) / k_tiles, 4, kMostPanelRows)};
+      .panel = std::clamp(kPanelBytes / (2 * kTileRows * kBoxBytes) / k_tiles, 4, kMostPanelRows),
+      .base_k_tiles = base_k_tiles,
+      .second_shift = static_cast<int>(gemm.parts > 1 ? gemm.factor.cols : 0)};
+  if (gemm.low) {
+    params.low = StackedTensorMap(gemm.low, 1, kTileRows);
+    params.factor = StackedTensorMap(gemm.factor, 1, kBoxRowsOfB);
+  }
   LaunchPersistent<SharedStorage>(stream, DenseGemm<Ops, Epilogue>, params);
 }
 

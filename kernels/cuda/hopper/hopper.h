@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/device/cuda/runtime.h"
+#include "kernels/adapted_matmul.h"
 #include "kernels/attention.h"
 #include "kernels/block_matmul.h"
 #include "kernels/clamped_experts.h"
@@ -22,6 +23,8 @@ void Run(const Gram& kernel, Stream& stream);
 void Run(const MatmulLatentKeys& kernel, Stream& stream);
 void Run(const MatmulActivation& kernel, Stream& stream);
 void Run(const MatmulActivationBackward& kernel, Stream& stream);
+void Run(const AdaptedMatmulThen<ActivationForward>& kernel, Stream& stream);
+void Run(const AdaptedMatmulThen<ActivationBackward>& kernel, Stream& stream);
 void Run(const MatmulCrossEntropy& kernel, Stream& stream);
 void Run(const AttentionForward& kernel, Stream& stream);
 void Run(const AttentionBackward& kernel, Stream& stream);

@@ -53,7 +53,7 @@ struct CopyRotary : LatentKeys {
 }  // namespace
 
 void Run(const MatmulLatentKeys& k, Stream& stream) {
-  LaunchDenseGemm<Bf16Forward>(k.gemm, LatentKeysEpilogue{k}, stream);
+  LaunchDenseGemm<Bf16Forward>({k.gemm}, LatentKeysEpilogue{k}, stream);
   ForEachPack<kWide>(stream, Tensor::Dense(DType::kBf16, k.k.rows, k.sizes.heads * k.rotary.cols),
                      CopyRotary{k});
 }
