@@ -144,5 +144,6 @@ if __name__ == "__main__":
     parser.add_argument("--pause", action="store_true")
     args = parser.parse_args()
     torch.manual_seed(0)
+    torch._dynamo.config.automatic_dynamic_shapes = False  # the teacher's blocks get kernels for their own sizes
     with sdpa_kernel([SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION], set_priority=True):
         print(json.dumps(measure(args.workload, args.pause)))
