@@ -1,5 +1,7 @@
 #include "graph/lora.h"
 
+#include <absl/strings/match.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -9,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "core/json.h"
 
 namespace lockstep {

@@ -1,7 +1,8 @@
 #include "model/base_record.h"
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_format.h>
+
 #include "core/json.h"
 
 namespace lockstep {

@@ -1,9 +1,10 @@
 #include "model/teacher.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_replace.h"
 #include "core/io/file.h"
 #include "model/spec.h"
 

@@ -1,5 +1,7 @@
 #include "train/saves.h"
 
+#include <filesystem>
+
 #include "checkpoint/pin.h"
 #include "config/schema.h"
 #include "core/device/cpu/host.h"

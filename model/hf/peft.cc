@@ -30,7 +30,7 @@ std::string LastWordOf(const std::string& name) { return name.substr(name.rfind(
 
 // How peft names one of a block's linears, or that linear of all its experts.
 std::string PeftTargetOf(const LogicalTensor& weight) {
-  const std::string name = LinearName(weight);
+  std::string name = LinearName(weight);
   if (!weight.lives_with_experts()) return name;
   const std::string expert = name.substr(0, name.rfind('.'));
   return Cat(AsQwenNamesIt(expert.substr(0, expert.rfind('.') + 1)), LastWordOf(name));

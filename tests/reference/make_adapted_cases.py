@@ -144,7 +144,7 @@ def write_case(folder: Path, case: Case) -> None:
     params = {name: p for name, p in model.named_parameters() if p.requires_grad}
     for p in params.values() if adapters else ():
         # peft joins the gates' and the up projections' Bs as a block diagonal, whose zeros are no parameters.
-        p.register_hook(lambda gradient, used=p.detach() != 0: gradient * used)
+        p.register_hook((p.detach() != 0).mul)
 
     groups = [{"params": [p], "weight_decay": 0.1 if p.dim() > 1 else 0.0} for p in params.values()]
     optimizer = torch.optim.AdamW(groups, lr=2e-3, betas=(0.9, 0.95), eps=1e-8)

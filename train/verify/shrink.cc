@@ -1,6 +1,7 @@
 #include "train/verify/shrink.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/compile.h"
 #include "config/schema.h"
