@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <optional>
 
+#include "checkpoint/fixed_weights.h"
 #include "checkpoint/mean_row.h"
 #include "checkpoint/window.h"
 #include "core/bytes.h"
-#include "core/hash.h"
-#include "kernels/fill_drawn.h"
 
 namespace lockstep {
 namespace {
@@ -53,17 +52,8 @@ void DrawMasters(const State& state, uint64_t seed, Executor& executor) {
     const LogicalTensor& tensor = state.tensors[rect.tensor];
     executor.WithRows(rect.Of(&Trainable::masters), /*writes=*/true,
                       [&](const Tensor& rows, int64_t first) {
-                        const auto& [mean, stddev, law] = tensor.initial;
-                        const kernels::FillNormal fill = {
-                            .y = rows,
-                            .key = Hash(tensor.name, seed),
-                            .first = (rect.first_row + first) * tensor.cols + rect.first_col,
-                            .logical_cols = tensor.cols,
-                            .mean = mean,
-                            .stddev = stddev};
-                        law.kind == InitialLaw::kNormal
-                            ? kernels::Launch(executor.stream(), fill)
-                            : kernels::Launch(executor.stream(), kernels::FillDrawn{fill, law});
+                        ReadOrDraw(tensor, {}, seed, rect.first_row + first, rect.first_col, rows,
+                                   executor.stream());
                       });
   }
 }
@@ -91,6 +81,7 @@ void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Ex
 
 std::vector<float> GatherTensor(const State& state, int tensor, const StateView& which,
                                 Executor& executor, const World& world) {
+  if (state.tensors[tensor].fixed()) return {};
   std::string own;
   for (const ShardRect& rect : state.rects) {
     if (rect.tensor != tensor || !rect.counted()) continue;

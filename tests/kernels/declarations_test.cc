@@ -6,14 +6,17 @@
 #include <fstream>
 #include <set>
 
+#include "kernels/adapted_matmul.h"
 #include "kernels/address_answers.h"
 #include "kernels/attention_sink.h"
 #include "kernels/checksum.h"
 #include "kernels/copy_heads.h"
 #include "kernels/decay_gates.h"
+#include "kernels/distillation.h"
 #include "kernels/elementwise.h"
 #include "kernels/embedding.h"
 #include "kernels/exact_sum.h"
+#include "kernels/expert_adapters.h"
 #include "kernels/experts.h"
 #include "kernels/fill_drawn.h"
 #include "kernels/fp8_weights.h"
@@ -23,6 +26,7 @@
 #include "kernels/latent_keys.h"
 #include "kernels/logical_checksum.h"
 #include "kernels/momentum.h"
+#include "kernels/nf4.h"
 #include "kernels/norm.h"
 #include "kernels/ordered_sum.h"
 #include "kernels/recurrence.h"
@@ -55,7 +59,9 @@ using AllKernels = std::tuple<
     ActivatedMatmul<ExpertActivation, BlockMatmul>, PrepareChunks, Sweep, SweepBack, ChunkGradients,
     CarryState, DecayGates, DecayGatesBackward, AddRowSums, ShortConv, ShortConvBackward, GatedNorm,
     CopyHeads, SquaredRelu, FillDrawn, AddTerm, AddSums, NarrowSums, AddToDigits, RoundDigits,
-    AddSquaresToDigits, OrderedSum, LogicalChecksum, AddressAnswers>;
+    AddSquaresToDigits, OrderedSum, LogicalChecksum, AddressAnswers, AdaptedExperts, AdaptedMatmul,
+    AdaptedMatmulThen<ActivationForward>, AdaptedMatmulThen<ActivationBackward>, QuantizeNf4,
+    DequantizeNf4, MeasureLogitPair, DistillationLoss>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";
