@@ -2,7 +2,7 @@
 """Trains a small GPT-2 on real text with a pretrained teacher and without, and prints the validation losses.
 
     hf download distilbert/distilgpt2 --local-dir teacher
-    zcat /usr/share/dictd/gcide.dict.dz > gcide.txt
+    zcat /usr/share/dictd/gcide.dict.dz | head -c 16000000 | iconv -c -f utf-8 -t utf-8 > gcide.txt
     lockstep tokenize gcide.txt --tokenizer teacher --out tokens/gcide
     distill_text.py tokens/gcide teacher [KEY=VALUE ...]
 
@@ -15,9 +15,9 @@ import tempfile
 from program import PROGRAM, metrics_with, output_of
 
 STUDENT = (
-    "model.from=gpt2-124m model.layers=2 model.hidden=128 model.heads=2 data.seq_len=128 data.micro_batch=4 "
-    "data.global_batch=4 data.split=[0.9,0.1] run.steps=600 run.precision=bf16 optimizer.lr=3e-3 "
-    "optimizer.warmup_steps=30 eval.every=200 eval.sequences=128 checkpoint.every=0 guard.check_every=0"
+    "model.from=gpt2-124m model.layers=2 model.hidden=128 model.heads=2 data.seq_len=128 data.micro_batch=2 "
+    "data.global_batch=2 data.split=[0.9,0.1] run.steps=200 run.precision=fp32 optimizer.lr=3e-3 "
+    "optimizer.warmup_steps=20 eval.every=100 eval.sequences=64 checkpoint.every=0 guard.check_every=0"
 ).split()
 
 
