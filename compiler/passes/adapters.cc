@@ -70,7 +70,7 @@ class AdapterRewriter {
                              Rewrite<ActivatedMatmul<kernels::ExpertActivationBackward>>() ||
                              Rewrite<ActivatedMatmul<kernels::ClampedActivation>>() ||
                              Rewrite<ActivatedMatmul<kernels::ClampedActivationBackward>>() ||
-                             Rewrite<kernels::Experts>();
+                             Rewrite<kernels::Experts>() || Rewrite<kernels::Release>();
       if (rewritten) continue;
       for (const Operand& operand : edited_.emplace_back(tape_.instructions[at_]).operands)
         LS_CHECK(!Adapted(operand.tensor) && "an op uses an adapted weight outside a GEMM");
@@ -258,6 +258,18 @@ class AdapterRewriter {
     };
     Emit(kernels::AdaptedExperts{overflow, adapters(overflow.gate_up.values),
                                  adapters(overflow.down.values)});
+    return true;
+  }
+
+  // Where a base's gradient ends a term of an exact sum, its adapters' gradients do.
+  bool Expand(const kernels::Release& release) {
+    const Parameter* base = Adapted(release.y);
+    if (base == nullptr) return false;
+    for (const Parameter::Adapter& adapter : base->adapters) {
+      for (const int p : {adapter.a, adapter.b}) {
+        if (tape_.gradients[p]) Emit(kernels::Release{tape_.gradients[p]});
+      }
+    }
     return true;
   }
 

@@ -26,7 +26,7 @@ constexpr const char* kAlignedExperts = "model.experts=6 model.top_k=3 model.exp
 
 // A drawn model, with all else that its bits may depend on.
 std::string DrawGivens(Dice& dice, uint64_t seed, DeviceKind device, int most_ranks) {
-  const std::string model = DrawJob(seed, most_ranks).model;
+  const std::string model = (seed % 4 == 3 ? DrawAdaptedJob : DrawJob)(seed, most_ranks).model;
   while (true) {
     const int tensor = dice.OneOf({1, 1, 1, 1, 2, 2, 3, 4});
     const int context = dice.OneOf({1, 1, 1, 1, 2, 3});

@@ -168,7 +168,8 @@ std::string DrawLora(Dice& dice) {
 std::string DrawTeacher(Dice& dice) {
   std::ostringstream words;
   words << " model.vocab=257 distill.teacher=tests/reference/"
-        << dice.OneOf({"gpt2", "llama", "gemma3", "olmo3", "mixtral", "gpt-oss", "deepseek-v3"})
+        << dice.OneOf({"gpt2", "llama", "gemma3", "olmo3", "mixtral", "gpt-oss", "deepseek-v3",
+                       "qwen3.5", "kimi-linear", "nemotron-h"})
         << " distill.weight=" << dice.OneOf({0.3, 1.0})
         << " distill.temperature=" << dice.OneOf({1.0, 2.5});
   return words.str();
