@@ -133,8 +133,8 @@ Status AdaptedModel::WritePeftFolder(const std::string& to, StoredTensor::Type t
     if (Exists(Cat(to, "/", name)))
       return BadInput(to, " already holds ", name, "; remove that model, or name another folder");
   }
-  const std::vector<LogicalTensor>& tensors = model_.graph->tensors;
-  const std::vector<const LogicalTensor*> adapted = AdaptedWeights(tensors);
+  LS_ASSIGN(const std::string config, PeftConfig(model_, base_name_));
+  const std::vector<const LogicalTensor*> adapted = AdaptedWeights(model_.graph->tensors);
   std::vector<SafetensorsWriter::Entry> entries;
   std::vector<float> values;
   for (const LogicalTensor* weight : adapted) {
@@ -159,7 +159,7 @@ Status AdaptedModel::WritePeftFolder(const std::string& to, StoredTensor::Type t
   writer.Append(values, type);
   LS_TRY(writer.Close());
   // Nothing loads the folder without its config, which so comes last.
-  return WriteText(Cat(to, "/", kAdapterConfigFile), PeftConfig(model_.lora, tensors, base_name_));
+  return WriteText(Cat(to, "/", kAdapterConfigFile), config);
 }
 
 Status AdaptedModel::OpenBase() {

@@ -34,6 +34,10 @@ struct Family {
   };
   // Its published folders name code of their own, which computes what that class does.
   bool published_with_code = false;
+  // What peft makes of its linear layers: a regular expression for the names of those that it loads
+  // no adapter for, and the parts of names that the class spells otherwise than files.
+  std::string beyond_peft;
+  std::map<std::string, std::string> names_in_class;
   // Throws std::invalid_argument for a model that it cannot build.
   std::function<void(const Builder&, const ModelSpec&)> build = Decoder;
   std::string model_type;  // the file's name

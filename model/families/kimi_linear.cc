@@ -81,7 +81,10 @@ Family Define() {
           .config = Config,
           .presets = {{"kimi-linear-48b-a3b", k48b}},
           .loads_in_transformers = HasSharedExperts,
-          .published_with_code = true};
+          .published_with_code = true,
+          .beyond_peft = R"(.*\.(gate|experts\..*))",
+          .names_in_class = {{"f_a_proj", "forget_gate.f_a_proj"},
+                             {"f_b_proj", "forget_gate.f_b_proj"}}};
 }
 
 }  // namespace lockstep::families::kimi_linear

@@ -155,7 +155,9 @@ Family Define() {
           .class_name = "NemotronHForCausalLM",
           .config = Config,
           .presets = {{"nemotron-h-8b", k8b}, {"nemotron3-nano-30b-a3b", kNano}},
-          .published_with_code = true};
+          .published_with_code = true,
+          .beyond_peft = R"(.*\.(out_proj|gate|experts\..*))",
+          .names_in_class = {{"backbone.", "model."}}};
 }
 
 }  // namespace lockstep::families::nemotron_h

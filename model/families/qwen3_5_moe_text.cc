@@ -33,7 +33,8 @@ Family Define() {
           .config = Config,
           .presets = {{"qwen3.5-35b-a3b", Qwen35Moe(40, 2048, 16, 256, 8, 512)},
                       {"qwen3.5-122b-a10b", Qwen35Moe(48, 3072, 32, 256, 8, 1024)},
-                      {"qwen3.5-397b-a17b", Qwen35Moe(60, 4096, 32, 512, 10, 1024)}}};
+                      {"qwen3.5-397b-a17b", Qwen35Moe(60, 4096, 32, 512, 10, 1024)}},
+          .beyond_peft = R"(.*\.(gate|experts\..*))"};
 }
 
 }  // namespace lockstep::families::qwen3_5_moe_text

@@ -1,11 +1,15 @@
 #include "model/hf/peft.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <map>
+#include <regex>
 #include <set>
 
 #include "core/json.h"
 #include "graph/lora.h"
+#include "model/family.h"
 #include "model/hf/pretrained.h"
 
 namespace lockstep {
@@ -29,9 +33,9 @@ Status CheckPeftConfig(const std::string& path, const LoraSettings& lora) {
 std::string LastWordOf(const std::string& name) { return name.substr(name.rfind('.') + 1); }
 
 // How peft names one of a block's linears, or that linear of all its experts.
-std::string PeftTargetOf(const LogicalTensor& weight) {
-  std::string name = LinearName(weight);
-  if (!weight.lives_with_experts()) return name;
+std::string PeftTargetOf(const LogicalTensor& weight, const Family& family) {
+  const std::string name = absl::StrReplaceAll(LinearName(weight), family.names_in_class);
+  if (!weight.lives_with_experts()) return AsQwenNamesIt(name);
   const std::string expert = name.substr(0, name.rfind('.'));
   return Cat(AsQwenNamesIt(expert.substr(0, expert.rfind('.') + 1)), LastWordOf(name));
 }
@@ -119,9 +123,19 @@ std::vector<const LogicalTensor*> AdaptedWeights(const std::vector<LogicalTensor
   return adapted;
 }
 
-std::string PeftConfig(const LoraSettings& lora, const std::vector<LogicalTensor>& tensors,
-                       const std::string& base) {
+StatusOr<std::string> PeftConfig(const Model& model, const std::string& base) {
+  const LoraSettings& lora = model.lora;
+  const Family& family = *model.spec->family;
+  const std::vector<LogicalTensor>& tensors = model.graph->tensors;
   const std::vector<const LogicalTensor*> adapted = AdaptedWeights(tensors);
+  const std::regex beyond_peft(family.beyond_peft);
+  for (const LogicalTensor* weight : adapted) {
+    if (!std::regex_match(LinearName(*weight), beyond_peft)) continue;
+    return BadInput(
+        "peft loads no adapter for ", LinearName(*weight), " of ", family.name,
+        "; export without --adapter, which merges them, or leave it out of lora.targets");
+  }
+
   // The last word of a name stands for all linears that have it, if all of those are adapted.
   std::map<std::string, int64_t> unadapted;
   for (const LogicalTensor& tensor : tensors) {
@@ -141,7 +155,7 @@ std::string PeftConfig(const LoraSettings& lora, const std::vector<LogicalTensor
       continue;
     }
     const std::string word = LastWordOf(LinearName(*weight));
-    modules.insert(unadapted[word] == 0 ? word : PeftTargetOf(*weight));
+    modules.insert(unadapted[word] == 0 ? word : PeftTargetOf(*weight, family));
     transposed |= weight->form == LogicalTensor::kTransposed;
   }
 

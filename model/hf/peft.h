@@ -7,6 +7,7 @@
 #include "core/status.h"
 #include "graph/logical_tensor.h"
 #include "model/hf/safetensors.h"
+#include "model/model.h"
 
 // The folders in which peft keeps LoRA adapters.
 namespace lockstep {
@@ -35,10 +36,9 @@ StatusOr<std::vector<StoredTensor>> OpenPeftAdapters(const std::string& folder,
                                                      const LoraSettings& lora,
                                                      const std::vector<LogicalTensor>& tensors);
 
-// The text of adapter_config.json for the adapters among a Graph's tensors. `base` names their base
-// for people and for peft's AutoPeftModel.
-std::string PeftConfig(const LoraSettings& lora, const std::vector<LogicalTensor>& tensors,
-                       const std::string& base);
+// The text of adapter_config.json for a model's adapters, if peft can load them all. `base` names
+// their base for people and for peft's AutoPeftModel.
+StatusOr<std::string> PeftConfig(const Model& model, const std::string& base);
 
 // The weights that have an adapter which peft has a place for, which those of MTP blocks lack.
 std::vector<const LogicalTensor*> AdaptedWeights(const std::vector<LogicalTensor>& tensors);

@@ -195,6 +195,22 @@ TEST_P(RanksSameBits, OnOneTwoAndThreeRanksInBf16) {
                {{2, "parallel.expert=2 parallel.zero=1"}, {3, "parallel.expert=3"}});
 }
 
+TEST_P(RanksSameBits, WithAdaptersOnSplitExperts) {
+  ExpectSameAt(Cat(kAlignedExperts, "run.precision=bf16 lora.rank=8 lora.init=random"), 1,
+               {{2, "parallel.expert=2"}});
+}
+
+// On CUDA these shapes take the tensor cores.
+TEST_P(RanksSameBits, WithRecurrentMixers) {
+  for (const char* preset : {"qwen3.5-9b", "nemotron-h-8b", "kimi-linear-48b-a3b"}) {
+    ExpectSameAt(Cat("model.from=", preset, " model.heads=2 model.kv_heads=2 model.linear_heads=",
+                     preset[0] == 'k' ? "2 model.dense_layers=2" : "4 model.linear_key_heads=2",
+                     " model.linear_head_dim=16 run.precision=bf16 data.seq_len=136 "
+                     "data.global_batch=2"),
+                 1, {{2, "parallel.zero=3 memory.recompute=full"}});
+  }
+}
+
 TEST_P(RanksSameBits, WhereverTensorRanksLie) {
   for (const char* sequence : {"true", "false"}) {
     ExpectSameAt(Cat("data.micro_batch=6 parallel.tensor=4 parallel.sequence=", sequence), 4,

@@ -79,6 +79,16 @@ class Lora(CommandTest):
         self.assertEqual(config["base_model_name_or_path"], str((self.dir / "base").resolve()))
         self.assert_refused(self.launch(LOCKSTEP, "export", "--adapter", "run", "out"), "already holds")
 
+    def test_adapters_are_exported_under_the_names_that_peft_finds_or_not_at_all(self):
+        self.use_base("nemotron-h")
+        self.succeed(*ADAPTED, "lora.targets=layers.0.mixer.in_proj", "run.steps=1", ranks=1)
+        self.output(LOCKSTEP, "export", "--adapter", "run", "out")
+        config = json.loads((self.dir / "out/adapter_config.json").read_text())
+        self.assertEqual(config["target_modules"], ["model.layers.0.mixer.in_proj"])
+        self.succeed(*ADAPTED, "run.dir=all", "run.steps=1", ranks=1)
+        self.assert_refused(self.launch(LOCKSTEP, "export", "--adapter", "all", "none"), "peft", "out_proj")
+        self.assertFalse((self.dir / "none").exists())
+
     def test_a_stored_checkpoint_of_adapters_still_merges(self):
         fixture = TESTS / "checkpoint/adapters-1"
         self.use_base("llama")
