@@ -141,7 +141,9 @@ TEST_P(FusedMatmul, ActivationBackwardOfAnAdaptedGemm) {
     const Array dx = Blank(rows, x.cols);
     const Array dy = Blank(rows, width);
     const auto whole = [&](auto, auto) { return Between(-1, 1); };
-    const Factors f = Draw(rows, width, dtype(), /*turned=*/false);
+    Factors f = Draw(rows, width, dtype(), /*turned=*/false);
+    // Sums must stay exact in bf16, as the unfused GEMMs may round once more.
+    f.a = Filled(dtype(), rows, f.a.cols, whole);
     const Array low = Filled(dtype(), rows, Width(80), whole);
     const Array factor =
         Filled(dtype(), low.cols, width, [&](auto i, auto j) { return whole(i, j) / 32.0; });

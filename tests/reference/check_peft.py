@@ -25,7 +25,7 @@ WITHIN_PEFT = {  # the targets for families of which peft cannot adapt every lin
 }
 NAMES = sorted(path.parent.name for path in HERE.glob("*/config.json") if not path.parent.name.endswith("groups"))
 CASES = [f"{name}:{WITHIN_PEFT[name]}" if name in WITHIN_PEFT else name for name in NAMES]
-CASES += [r"kimi-linear:.*\.1\.(self_attn|.*shared).*", r"mixtral:.*\.1\..*"]
+CASES += [r"kimi-linear:.*\.1\.(self_attn|.*shared).*", r"mixtral:.*layers\.1\..*"]
 CASES += ["qwen3:q_proj,lm_head", r"qwen3:.*\.[02]\..*", r"qwen3-moe:.*\.1\.mlp\.experts\..*", "gpt-oss:down_proj"]
 SEQUENCES, LENGTH = 8, 48
 

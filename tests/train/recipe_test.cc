@@ -90,19 +90,20 @@ TEST_P(RanksRecipe, MaskedDocumentsInBf16) {
   }
 }
 
-// On CUDA these shapes take the tensor cores, and a span's last chunk is not full.
+// On CUDA these shapes take the tensor cores, and a span's last chunk is not full. Wider
+// weights would double bf16's own error.
 TEST_P(RanksRecipe, RecurrentMixersInBf16) {
   for (const char* family : kRecurrentFamilies) {
     const Scratch folder;
     const std::string model = Cat(RecurrentModel(family, folder),
                                   "data.seq_len=400 data.global_batch=2 data.micro_batch=2 "
-                                  "data.mask_documents=true data.eos=0 ");
+                                  "data.mask_documents=true data.eos=0 model.init_stddev=0.1 ");
     const Outcome expected = Train(1, model);
     for (const char* layout :
          {"parallel.context=2", "parallel.context=2 parallel.context_mode=ulysses",
           "parallel.tensor=2"}) {
       SCOPED_TRACE(Cat(family, " ", layout));
-      ExpectSameTraining(Train(2, model + "run.precision=bf16 " + layout), expected, 0.04);
+      ExpectSameTraining(Train(2, model + "run.precision=bf16 " + layout), expected, 0.03);
     }
   }
 }
