@@ -40,14 +40,26 @@ compiler_packages() {
   site_has nccl.h "${NCCL_ROOT:-}" "$toolkit" || echo nccl
 }
 
+# Running jobs may use the environment, so a module that was forgotten must not replace it. The arguments are a file in
+# it, what that would now hold, and a setting by which the user asked for the change.
+refuse_other_modules() {
+  [ ! -f "$prefix/$1" ] || [ "$(cat "$prefix/$1")" = "$2" ] || [ -n "$3" ] ||
+    refuse ".deps/conda was made for \`$(cat "$prefix/$1")\`, and these modules need \`$2\`. Load the earlier ones," \
+      "or remove .deps/conda once no job uses it"
+}
+
 install_with_conda() {
-  local conda mpi=${LOCKSTEP_MPI:-} packages
+  local conda mpi=${LOCKSTEP_MPI:-} packages compiler kind_of_mpi
   case $mpi in
     openmpi | mpich) ;;
     "") mpi=$(grep -sxE 'openmpi|mpich' "$prefix/chosen-mpi" || command -v mpicc || echo openmpi) ;;
     *) refuse "LOCKSTEP_MPI is openmpi or mpich, not $mpi" ;;
   esac
   mapfile -t packages < <(compiler_packages)
+  compiler=${packages[*]}
+  kind_of_mpi=${mpi/*\/*/"the site's MPI"}
+  refuse_other_modules made-for-compiler "$compiler" "$(grep -xE 'ON|OFF' <<<"${LOCKSTEP_CUDA:-}")"
+  refuse_other_modules made-for-mpi "$kind_of_mpi" "${LOCKSTEP_MPI:-}"
   # With the C library of Red Hat 8, a build runs on that and on anything later.
   packages+=("sysroot_linux-$(uname -m | sed s/x86_64/64/)=2.28" binutils cmake ninja ccache pkg-config libhwloc
     'onednn=*=omp*' libabseil tomlplusplus nlohmann_json cli11 xxhash 'hdf5=*=nompi*' cminpack liburing zlib zstd
@@ -68,6 +80,8 @@ install_with_conda() {
     CONDA_PKGS_DIRS=${CONDA_PKGS_DIRS:-$prefix-downloads} "$conda" create --quiet --yes --prefix "$prefix" \
       --override-channels --channel conda-forge "${packages[@]}" >&2
     rm -rf "$prefix-downloads"
+    echo "$compiler" >"$prefix/made-for-compiler"
+    echo "$kind_of_mpi" >"$prefix/made-for-mpi"
     echo "${packages[*]}" >"$prefix/ready"
   fi
   [ -z "${LOCKSTEP_MPI:-}" ] || echo "$mpi" >"$prefix/chosen-mpi"

@@ -99,7 +99,21 @@ class Setup(Mocked):
         self.assertLess({"gxx<14", "cuda-version=12.4"}, calls)
         self.assertFalse({"cuda-nvcc", "nccl"} & calls)
         self.program("cuda/bin/nvcc", "echo 'Cuda compilation tools, release 11.8, V11.8.89'")
+        shutil.rmtree(self.checkout / ".deps/conda")
         self.assertLess({"cuda-nvcc", "nccl"}, set(self.set_up(toolkit, cuda="AUTO")[1]))
+
+    def test_a_forgotten_module_leaves_the_environment_alone(self):
+        self.program("bin/micromamba", CONDA)
+        self.program("bin/mpicc", "")
+        self.program("bin/nvcc", "echo 'Cuda compilation tools, release 12.4, V12.4.131'")
+        self.set_up(cuda="AUTO")
+        (self.dir / "bin/mpicc").unlink()
+        self.assertIn("made for `the site's MPI`", self.set_up(cuda="AUTO")[0].stderr)
+        self.program("bin/nvcc", "echo 'Cuda compilation tools, release 11.8, V11.8.89'")
+        result, calls = self.set_up(cuda="AUTO")
+        self.assertIn("cuda-version=12.4", result.stderr)
+        self.assertEqual(calls, [])
+        self.assertTrue((self.checkout / ".deps/conda/ready").exists())
 
     def test_a_login_node_gets_conda_forges_cuda_on_request_and_keeps_it(self):
         self.program("bin/micromamba", CONDA)
