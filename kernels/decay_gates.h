@@ -47,8 +47,10 @@ struct GateInputs {
   // Calls body(row, gates) for a run's rows.
   template <class Strip, class Body>
   LS_TASK void ForRows(int64_t run, const Strip& strip, const Body& body) const {
-    using T = typename Strip::Type;
-    float bias[Strip::kMost], rate[Strip::kMost], values[Strip::kMost];
+    using T = Strip::Type;
+    float bias[Strip::kMost];
+    float rate[Strip::kMost];
+    float values[Strip::kMost];
     ForValues(strip, [&](int i) {
       const int col = static_cast<int>(strip.col()) + (strip.Has(i) ? i : 0);
       bias[i] = dt_bias.data<T>()[col];
@@ -124,8 +126,10 @@ struct DecayGatesBackward {
   }
   template <class Strip>
   LS_TASK void Task(int64_t run, const Strip& strip) const {
-    using T = typename Strip::Type;
-    float of_log[Strip::kMost], of_bias[Strip::kMost], gradient[Strip::kMost];
+    using T = Strip::Type;
+    float of_log[Strip::kMost];
+    float of_bias[Strip::kMost];
+    float gradient[Strip::kMost];
     ForValues(strip, [&](int i) { of_log[i] = of_bias[i] = 0; });
     in.ForRows(run, strip, [&](int64_t row, const auto& gate, const float* rate) {
       const float* of_beta = dlog_beta.row<float>(row);

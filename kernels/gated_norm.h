@@ -38,9 +38,10 @@ struct GatedNorm {
 
   template <bool kBackward, class Strip>
   LS_TASK void Pass(int64_t run, const Strip& strip) const {
-    using T = typename Strip::Type;
+    using T = Strip::Type;
     using Values = float[Strip::kMost];
-    Values gain, dgain;
+    Values gain;
+    Values dgain;
     const int64_t first_gain = weight ? strip.col() % weight.size() : 0;
     ForValues(strip, [&](int i) {
       gain[i] = weight && strip.Has(i) ? static_cast<float>(weight.data<T>()[first_gain + i]) : 1;

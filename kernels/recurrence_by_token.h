@@ -124,7 +124,9 @@ LS_TASK void SweepColumns(const Sweep& kernel, int64_t task) {
   for (int t = 0; t < shape.length; ++t) {
     if (t % kChunk == 0) s.StoreChunk(kernel.states, t / kChunk);
     const int64_t row = shape.FirstRow(s.sequence, 0) + t;
-    float u[kLanes], out[kLanes], recalled[kLanes] = {};
+    float u[kLanes];
+    float out[kLanes];
+    float recalled[kLanes] = {};
     s.LoadToken(row);
     s.Load(values, row, u);
     s.UpdateAndRead(s.k, recalled, [&](float x, int d, int /*j*/) { return x * s.decay[d]; });
@@ -150,7 +152,9 @@ LS_TASK void SweepColumnsBack(const SweepBack& kernel, int64_t task) {
   for (int t = shape.length - 1; t >= 0; --t) {
     if (t + 1 == shape.length || (t + 1) % kChunk == 0) s.StoreChunk(kernel.dstates, t / kChunk);
     const int64_t row = shape.FirstRow(s.sequence, 0) + t;
-    float dout[kLanes], dv[kLanes] = {}, drecalled[kLanes];
+    float dout[kLanes];
+    float dv[kLanes] = {};
+    float drecalled[kLanes];
     s.LoadToken(row);
     s.Load(kernel.dout, row, dout);
     s.UpdateAndRead(s.k, dv, [&](float x, int d, int j) { return x + s.q[d] * dout[j]; });
@@ -251,7 +255,11 @@ class ChunkOfKeyHead {
     const int64_t state_row = shape_.IndexOf(sequence_, chunk_, head) * shape_.value_dim + first;
     const Tensor& written = shape_.delta() ? kernel_.written : kernel_.in.v;
     const float recalls = shape_.delta() ? -1 : 0;
-    float state[kLanes], dstate[kLanes], decay[kChunk], beta[kChunk], decayed[kChunk][kLanes];
+    float state[kLanes];
+    float dstate[kLanes];
+    float decay[kChunk];
+    float beta[kChunk];
+    float decayed[kChunk][kLanes];
     for (int j = 0; j < count; ++j) {
       state[j] = kernel_.states.row<T>(state_row + j)[d];
       dstate[j] = kernel_.dstates.row<T>(state_row + j)[d];

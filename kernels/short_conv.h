@@ -43,7 +43,7 @@ struct ConvInputs {
 template <class Strip>
 struct ConvWindow {
   static constexpr int kTaps = kMaxConvTaps;
-  using T = typename Strip::Type;
+  using T = Strip::Type;
   using Values = float[Strip::kMost];
 
   LS_TASK ConvWindow(const ConvInputs& inputs, const Strip& own, int64_t own_sequence)
@@ -113,7 +113,8 @@ struct ShortConv {
     for (int64_t at = first + 1 - in.taps(); at < first + kRun; ++at) {
       window.Push(at);
       if (at < first) continue;
-      float sum[Strip::kMost], open[Strip::kMost];
+      float sum[Strip::kMost];
+      float open[Strip::kMost];
       const float factor = in.scale * window.Convolve(sum, open);
       ForValues(strip, [&](int i) { sum[i] *= open[i] * factor; });
       if (at < in.starts.length)
@@ -147,7 +148,7 @@ struct ShortConvBackward {
 
   template <class Strip>
   LS_TASK void Task(int64_t run, const Strip& strip) const {
-    using T = typename Strip::Type;
+    using T = Strip::Type;
     const int64_t first = run % in.RunsOfASequence(kRun) * kRun;
     ConvWindow window(in, strip, run / in.RunsOfASequence(kRun));
     Sums<Strip> sums(strip);
@@ -208,8 +209,9 @@ struct ShortConvBackward {
   // Turns the gradient of the newest position's output into that of its sums.
   template <class Window>
   LS_TASK void ThroughActivation(const Window& window, bool exists,
-                                 typename Window::Values& gradient) const {
-    typename Window::Values sum, open;
+                                 Window::Values& gradient) const {
+    typename Window::Values sum;
+    typename Window::Values open;
     const float reciprocal = window.Convolve(sum, open);
     float along = 0;  // the part of the gradient that would only change the head's length
     if (in.head_dim > 0) {

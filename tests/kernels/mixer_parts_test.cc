@@ -124,7 +124,8 @@ TEST_P(MixerParts, ShortConvStaysWithinDocuments) {
   int round = 0;
   ForRounds(
       [&] {
-        const int64_t taps = sizes[round].taps, cols = sizes[round].cols;
+        const int64_t taps = sizes[round].taps;
+        const int64_t cols = sizes[round].cols;
         ConvCase c = {round == 0 || round == 7 ? 0 : Between(1, 9),
                       round == 2 ? 1 : Between(65, 80), static_cast<int>(sizes[round].head_dim)};
         c.x = Random(2 * c.length, cols);
@@ -144,8 +145,9 @@ TEST_P(MixerParts, ShortConvStaysWithinDocuments) {
         });
 
         const int64_t runs = in.Runs(kernels::ShortConvBackward::kRun);
-        const Array dx = Like(c.x), dhalo = Like(c.halo),
-                    dweights = Blank(DType::kF32, runs, c.weight.size());
+        const Array dx = Like(c.x);
+        const Array dhalo = Like(c.halo);
+        const Array dweights = Blank(DType::kF32, runs, c.weight.size());
         const Array dbiases = c.bias ? Blank(DType::kF32, runs, cols) : Array();
         Run(kernels::ShortConvBackward{in, c.dy, dx, dhalo, dweights, dbiases});
         ExpectNear(dx,
@@ -198,13 +200,16 @@ TEST_P(MixerParts, GatedNormInEachOrder) {
       [&] {
         const int kind = round++ / 2;
         const int64_t width = kind == 2 && wide() ? OnCudaOr(520, 40) : Width(32) + 8;
-        const int64_t rows = Between(17, 20), cols = (kind == 3 ? 13 : 2) * width;
+        const int64_t rows = Between(17, 20);
+        const int64_t cols = (kind == 3 ? 13 : 2) * width;
         GateCase c = {{kind % 2 == 1, kind == 2, kind == 3 ? 0 : static_cast<int>(width), 0.1},
                       Random(rows, cols),
                       Random(rows, cols),
                       kind == 3 ? Array() : Random(kind == 2 ? cols : width, 1),
                       Random(rows, cols)};
-        const Array y = Like(c.x), dx = Like(c.x), dgate = Like(c.x);
+        const Array y = Like(c.x);
+        const Array dx = Like(c.x);
+        const Array dgate = Like(c.x);
         kernels::GatedNorm kernel = {
             .x = c.x, .gate = c.gate, .weight = c.weight, .y = y, .options = c.options};
         Run(kernel);
@@ -266,7 +271,9 @@ TEST_P(MixerParts, DecayGatesClearTheStateAtDocuments) {
   ForRounds(
       [&] {
         const int kind = round++ / 2;
-        const int64_t length = Between(9, 30), rows = 2 * length, heads = Width(24);
+        const int64_t length = Between(9, 30);
+        const int64_t rows = 2 * length;
+        const int64_t heads = Width(24);
         const int64_t cols = heads * (kind == 1 ? Width(24) : 1);
         DecayCase c = {length,
                        kind == 2 ? kernels::StepLimits{0.01, 4} : kernels::StepLimits(),
@@ -279,12 +286,15 @@ TEST_P(MixerParts, DecayGatesClearTheStateAtDocuments) {
                        Random(DType::kF32, rows, heads)};
         const kernels::GateInputs in = {c.a,     c.b,       {c.ends, 0, length},
                                         c.a_log, c.dt_bias, c.limits};
-        const Array log_decay = Like(c.dlog_decay), beta = Like(c.dlog_beta);
+        const Array log_decay = Like(c.dlog_decay);
+        const Array beta = Like(c.dlog_beta);
         Run(kernels::DecayGates{in, log_decay, beta});
         ExpectNear(log_decay, [&](auto i, auto j) { return c.LogDecay(i, j); });
         ExpectNear(beta, [&](auto i, auto j) { return c.Beta(i, j); });
 
-        const Array da = Like(c.a), db = Like(c.b), da_logs = Blank(DType::kF32, in.runs(), cols);
+        const Array da = Like(c.a);
+        const Array db = Like(c.b);
+        const Array da_logs = Blank(DType::kF32, in.runs(), cols);
         const Array ddt_biases = Like(da_logs);
         Run(kernels::DecayGatesBackward{in, c.dlog_decay, c.dlog_beta, da, db, da_logs,
                                         ddt_biases});
@@ -313,10 +323,13 @@ TEST_P(MixerParts, DecayGatesClearTheStateAtDocuments) {
 TEST_P(MixerParts, CopyHeadsTakesAndPutsAPartOfEachHead) {
   ForRounds(
       [&] {
-        const int64_t rows = Between(1, 9), heads = Between(1, 3), first = Width(16),
-                      width = Width(24);
+        const int64_t rows = Between(1, 9);
+        const int64_t heads = Between(1, 3);
+        const int64_t first = Width(16);
+        const int64_t width = Width(24);
         const int64_t pitch = first + width + 8;
-        const Array fused = Random(rows, heads * pitch), other = Random(rows, heads * pitch);
+        const Array fused = Random(rows, heads * pitch);
+        const Array other = Random(rows, heads * pitch);
         const Array part = Blank(rows, heads * width);
         Run(kernels::CopyHeads{fused, part, static_cast<int>(heads), static_cast<int>(first)});
         ExpectNear(
@@ -336,8 +349,12 @@ TEST_P(MixerParts, CopyHeadsTakesAndPutsAPartOfEachHead) {
 TEST_P(MixerParts, SquaredReluOfAnMlpAndOfExperts) {
   ForRounds(
       [&] {
-        const int64_t rows = Between(2, 9), cols = Width(300);
-        const Array x = Random(rows, cols), dy = Random(rows, cols), y = Like(x), dx = Like(x);
+        const int64_t rows = Between(2, 9);
+        const int64_t cols = Width(300);
+        const Array x = Random(rows, cols);
+        const Array dy = Random(rows, cols);
+        const Array y = Like(x);
+        const Array dx = Like(x);
         const auto positive = [&](auto i, auto j) { return std::max(x(i, j), 0.0); };
         Run(kernels::SquaredRelu{.x = x, .y = y});
         ExpectNear(y, [&](auto i, auto j) { return std::pow(positive(i, j), 2); });
@@ -347,7 +364,8 @@ TEST_P(MixerParts, SquaredReluOfAnMlpAndOfExperts) {
         // In place, with the entries in reverse, and none for the first row.
         const Array entries =
             Filled(DType::kI32, rows, 1, [&](auto i, auto) { return i == 0 ? -1 : rows - i; });
-        const Array weights = Random(DType::kF32, rows, 1), dweights = Random(DType::kF32, rows, 1);
+        const Array weights = Random(DType::kF32, rows, 1);
+        const Array dweights = Random(DType::kF32, rows, 1);
         Run(kernels::SquaredRelu{x, dy, dy, x, entries, weights, dweights});
         ExpectNear(dy, [&](auto i, auto j) {
           return i == 0 ? dy(i, j) : weights(rows - i) * std::pow(positive(i, j), 2);

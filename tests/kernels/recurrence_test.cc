@@ -218,7 +218,7 @@ class Recurrence : public KernelTest {
     if (!OnCuda() || s.ObstacleIn(dtype()) != nullptr) return p;
     p.scores = Blank(s.chunk_heads() * kernels::kChunk, kernels::kChunk);
     if (s.delta()) p.solves = Blank(p.scores.rows, p.scores.cols);
-    p.factors = Blank(DType::kF32, s.chunk_heads(), p.tables().kFactors);
+    p.factors = Blank(DType::kF32, s.chunk_heads(), kernels::ChunkTables<kernels::In>::kFactors);
     if (s.by_channel()) p.decayed = Blank(a.k.rows, 3 * a.k.cols);
     RunChunked(kernels::PrepareChunks{p.in, {p.scores, p.solves, p.factors, p.decayed}});
     return p;
@@ -245,19 +245,26 @@ class Recurrence : public KernelTest {
       return Blank(t.dtype, t.rows, t.cols, /*dense=*/true);
     };
     const Prepared p = Prepare(a);
-    const Array out = like(a.v), written = s.delta() ? like(a.v) : Array(), last = like(a.initial);
+    const Array out = like(a.v);
+    const Array written = s.delta() ? like(a.v) : Array();
+    const Array last = like(a.initial);
     const Array states = Blank(s.chunk_heads() * s.value_dim, s.key_dim);
     RunChunked(kernels::Sweep{p.in, p.tables(), a.initial, out, written, states, last});
     ExpectClose("out", out, expected.out);
     ExpectClose("last", last, expected.last);
 
-    const Array dv = like(a.v), dstates = like(states), dinitial = like(a.initial);
+    const Array dv = like(a.v);
+    const Array dstates = like(states);
+    const Array dinitial = like(a.initial);
     RunChunked(kernels::SweepBack{p.in, p.tables(), a.dout, a.dlast, dv, dstates, dinitial});
     ExpectClose("dv", dv, expected.dv);
     ExpectClose("dinitial", dinitial, expected.dinitial);
 
-    const Array dq = like(a.q), dk = like(a.k), dlog_decay = gates(a.log_decay);
-    const Array dlog_beta = gates(a.beta), dskips = a.skip ? gates(a.beta) : Array();
+    const Array dq = like(a.q);
+    const Array dk = like(a.k);
+    const Array dlog_decay = gates(a.log_decay);
+    const Array dlog_beta = gates(a.beta);
+    const Array dskips = a.skip ? gates(a.beta) : Array();
     RunChunked(kernels::ChunkGradients{p.in, p.factors, written, states, a.dout, dv, dstates, dq,
                                        dk, dlog_decay, dlog_beta, dskips});
     ExpectClose("dq", dq, expected.dq);
@@ -328,7 +335,10 @@ TEST_P(Recurrence, ASpanIsAnAffineMap) {
           const auto state = [&] { return Blank(DType::kF32, s.sequences, a.initial.cols); };
           const Array transition = Blank(
               DType::kF32, s.sequences, int64_t{s.heads} * (s.delta() ? s.key_dim : 1) * s.key_dim);
-          const Array added = state(), last = state(), dadded = state(), dinitial = state();
+          const Array added = state();
+          const Array last = state();
+          const Array dadded = state();
+          const Array dinitial = state();
           Run(kernels::Sweep{
               .in = p.in, .tables = p.tables(), .last = transition, .transition = true});
           Run(kernels::Sweep{.in = p.in, .tables = p.tables(), .last = added});
