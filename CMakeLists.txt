@@ -45,8 +45,8 @@ endif()
 lockstep_folder(config PUBLIC lockstep_core PRIVATE tomlplusplus::tomlplusplus)
 lockstep_folder(kernels
   PUBLIC lockstep_core
-  PRIVATE OpenMP::OpenMP_CXX lockstep::dnnl
-  CUDA CUDA::cudart CUDA::cublasLt CUDA::nvrtc lockstep::cudnn)
+  PRIVATE OpenMP::OpenMP_CXX lockstep::dnnl ${LAPACK_LIBRARY}
+  CUDA CUDA::cudart CUDA::cublasLt CUDA::nvrtc lockstep::cudnn ${CMAKE_DL_LIBS})
 include(cmake/hopper.cmake)
 lockstep_folder(dist
   PUBLIC lockstep_config

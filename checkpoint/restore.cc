@@ -51,6 +51,22 @@ std::set<int64_t> ThawedSlots(const Checkpoint& checkpoint, const std::vector<Ar
   return thawed;
 }
 
+// The last `count` arrays are the slots of whole matrices.
+Status CheckMatrixSlots(const Checkpoint& checkpoint, std::span<const Array> arrays, size_t count) {
+  std::map<std::string_view, const Array*> saved;
+  for (const Array& array : checkpoint.manifest().arrays) saved[array.name] = &array;
+  for (const Array& array : arrays.last(count)) {
+    const Array* before = saved[array.name];
+    if (before == nullptr || before->shape == array.shape) continue;
+    return BadInput("optimizer.rank or optimizer.block_size is not that of ", checkpoint.folder(),
+                    ", where ", array.name, " is [", Join(before->shape), "], not [",
+                    Join(array.shape),
+                    "]; to change it, branch with checkpoint.from and "
+                    "checkpoint.with_optimizer=false");
+  }
+  return OkStatus();
+}
+
 // Fills `values` with a band of a table, of which the checkpoint has only the first rows.
 Status ReadGrown(Checkpoint& checkpoint, const Array& saved, const StateSlice& band,
                  std::span<float> values) {
@@ -93,6 +109,7 @@ void KeepSavedRouting(const std::function<ModelFiles()>& saved_files, const Worl
 Status ReadState(Checkpoint& checkpoint, const State& state, bool with_optimizer,
                  Executor& executor) {
   const std::vector<Array> arrays = UnderSavedNames(ArraysOf(state), checkpoint);
+  if (with_optimizer) LS_TRY(CheckMatrixSlots(checkpoint, arrays, state.matrix_states.size()));
   const std::map<int64_t, Array> grown = GrownTables(checkpoint, arrays);
   const std::set<int64_t> thawed = ThawedSlots(checkpoint, arrays);
   std::vector<float> values;

@@ -6,7 +6,8 @@
 namespace lockstep {
 namespace {
 
-// By tensor, the number of its first array: its weights, which its optimizer's slots follow.
+// By tensor, the number of its first array: its weights, which its optimizer's slots follow. One
+// more number is that of the first matrix slot.
 std::vector<int64_t> FirstArrays(const State& state) {
   std::vector<int64_t> firsts;
   int64_t next = 0;
@@ -15,6 +16,7 @@ std::vector<int64_t> FirstArrays(const State& state) {
     firsts.push_back(starts ? next : firsts.back());
     if (starts && !state.tensors[i].fixed()) next += 1 + std::ssize(state.policies[i].slots());
   }
+  firsts.push_back(next);
   return firsts;
 }
 
@@ -33,6 +35,14 @@ std::vector<StateSlice> SlicesOf(const State& state, const ShardRect& rect, int6
                       view.Reshaped(rect.rows, rect.cols)});
   }
   return slices;
+}
+
+// The slots of the matrices that this rank transforms.
+void AddMatrixSlices(const State& state, int64_t array, std::vector<StateSlice>& slices) {
+  for (const auto& [matrix, slot, values] : state.matrix_states) {
+    if (values) slices.push_back({array, false, {0, 0, slot.rows, slot.cols}, values});
+    ++array;
+  }
 }
 
 }  // namespace
@@ -59,6 +69,12 @@ std::vector<Array> ArraysOf(const State& state) {
       arrays.push_back(
           {"optimizer/" + tensor.StoredName() + "/" + slot.name, tensor.StoredShape()});
   }
+  std::map<std::string, int64_t> matrices;  // so far, by their tensor and slot
+  for (const auto& [matrix, slot, values] : state.matrix_states) {
+    const std::string name =
+        Cat("optimizer/", state.tensors[matrix.first].StoredName(), "/", slot.name);
+    arrays.push_back({Cat(name, ".", matrices[name]++), {slot.rows, slot.cols}});
+  }
   return arrays;
 }
 
@@ -69,6 +85,7 @@ std::vector<StateSlice> HeldSlices(const State& state, bool with_optimizer) {
     const std::vector<StateSlice> own = SlicesOf(state, rect, firsts[rect.tensor]);
     slices.insert(slices.end(), own.begin(), with_optimizer ? own.end() : own.begin() + 1);
   }
+  if (with_optimizer) AddMatrixSlices(state, firsts.back(), slices);
   return slices;
 }
 
@@ -99,6 +116,7 @@ std::vector<StateSlice> OwnSlices(const State& state) {
       at += rect->rows * rect->cols;
     }
   }
+  AddMatrixSlices(state, firsts.back(), slices);
   return slices;
 }
 

@@ -13,6 +13,10 @@ if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
   lockstep_find(nccl HEADER nccl.h LIBRARIES nccl libnccl.so.2 HINTS ENV NCCL_ROOT ${toolkit})
   find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h NO_CMAKE_FIND_ROOT_PATH
     HINTS ENV CUDNN_FRONTEND_ROOT ${PROJECT_SOURCE_DIR}/.deps/cudnn-frontend PATH_SUFFIXES include)
+  find_path(CUSOLVER_INCLUDE_DIR cusolverDn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV CPATH)
+  if(NOT CUSOLVER_INCLUDE_DIR) # the library is loaded only by runs that need it
+    list(APPEND missing "cuSOLVER's headers (add their folder to CPATH)")
+  endif()
   if(NOT TARGET lockstep::cudnn)
     list(APPEND missing "cuDNN 9 (set CUDNN_ROOT)")
   endif()

@@ -34,6 +34,11 @@ if(NOT TARGET lockstep::dnnl)
 endif()
 lockstep_require_header(oneDNN ${dnnl_INCLUDE_DIR}/oneapi/dnnl/dnnl_version.h DNNL_VERSION_@ 2.6)
 
+find_library(LAPACK_LIBRARY NAMES lapack openblas HINTS ENV LAPACK_ROOT ENV LIBRARY_PATH PATH_SUFFIXES lib lib64)
+if(NOT LAPACK_LIBRARY)
+  message(FATAL_ERROR "LAPACK was not found: run launch/setup.sh, or set LAPACK_ROOT")
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})

@@ -90,8 +90,10 @@ class Compiler {
     AddGradientSquares(*reducer_, state_, program_.io, norm);
     SumMetrics(norm);
 
+    const StageRects stage = RectsInStage();
+    LayOutMatrixSlots(job_.mesh, stage, s_.memory.Offloads("optimizer"), program_, state_);
     Routine& update = program_.Add(kUpdate) =
-        UpdateRoutine(state_, job_.mesh, RectsInStage(), s_.run.seed, program_);
+        UpdateRoutine(state_, job_.mesh, stage, s_.run.seed, program_);
     Fuse(update);
     OffloadState(update);
   }
@@ -240,7 +242,8 @@ class Compiler {
       if (is_new) entry->second = LayOut(Place(job_, policies_, groups), groups, unused).matrices;
       return entry->second;
     };
-    return {*job_.model.graph, std::move(shares_of), /*one_by_one=*/s_.run.reproducible};
+    return {*job_.model.graph, std::move(shares_of), /*one_by_one=*/s_.run.reproducible,
+            static_cast<uint64_t>(s_.run.seed)};
   }
 
   void SumMetrics(Routine& routine) const {

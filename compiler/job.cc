@@ -10,6 +10,7 @@
 #include "config/phases.h"
 #include "core/portable.h"
 #include "optim/groups.h"
+#include "optim/optimizer.h"
 #include "parallel/layout/layout.h"
 #include "parallel/layout/reproducible.h"
 #include "parallel/pipeline/balance.h"
@@ -147,6 +148,7 @@ StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Har
   }
   if (s.optimizer.betas.size() != 2) return BadInput("optimizer.betas must hold two numbers");
   LS_TRY(CheckLoraAndDistillation(s));
+  LS_TRY(Optimizers().at(s.optimizer.name)(s.optimizer, job.dtype())->Check(s));
   LS_TRY(CheckGroups(s.optimizer.groups, model.graph->tensors));
   if (s.guard.norm_spike > 0 && s.guard.norm_spike <= 1)
     return BadInput("guard.norm_spike must be above 1, or it would drop the usual updates");

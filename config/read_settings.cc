@@ -249,6 +249,8 @@ class SettingsReader {
         return BadInput(place, ": a phase cannot set ", key.name,
                         "; it takes the keys of data and optimizer, except optimizer.name");
       }
+      if (key.name == "optimizer.rank" || key.name == "optimizer.block_size")
+        return BadInput(place, ": a phase cannot set ", key.name, ", which shapes the state");
       phase.words.push_back(key.name + "=" + key.Value());
     }
     return phase;

@@ -272,15 +272,26 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
   };
   return {
       {"optimizer.name", Choice(&s.name, optimizers),
-       "The optimizer, as PyTorch defines it. Muon updates the matrices of the blocks' linear "
-       "layers and experts, and leaves the rest to AdamW."},
+       "The optimizer. Muon, Shampoo, SOAP, GaLore and APOLLO update the matrices of the blocks' "
+       "linear layers and experts, and leave the rest to AdamW."},
       {"optimizer.lr", &s.lr, "The peak learning rate."},
-      {"optimizer.betas", &s.betas, "AdamW's decay coefficients for its first and second moments.",
+      {"optimizer.betas", &s.betas,
+       "Adam's decay coefficients for its first and second moments. The second is also that of "
+       "Shampoo's and SOAP's factors.",
        kBelowOne},
       {"optimizer.momentum", &s.momentum, "Muon's momentum coefficient.", kBelowOne},
       {"optimizer.moments", Choice(&s.moments, {"fp32", "bf16"}),
        "The type of the optimizer's moments. bf16 uses stochastic rounding, alike at every "
        "layout."},
+      {"optimizer.rank", &s.rank, "The rank of GaLore's and APOLLO's projections.", kPositive},
+      {"optimizer.block_size", &s.block_size,
+       "The longest side of the blocks that Shampoo and SOAP precondition.", Between(1, 16384)},
+      {"optimizer.refresh_every", &s.refresh_every,
+       "The updates for which a preconditioner or a projection serves: by default 50 for Shampoo, "
+       "20 for SOAP, and 200 for GaLore and APOLLO.",
+       kPositive},
+      {"optimizer.update_scale", &s.update_scale,
+       "Multiplies the low-rank optimizers' steps: by default 0.25 for GaLore and 1 for APOLLO."},
       {"optimizer.eps",
        &s.eps,
        "AdamW's epsilon, added to the root of the second moment.",

@@ -195,6 +195,10 @@ struct OptimizerSettings {
   double lr = 3e-4;
   double momentum = 0.95;
   Moments moments = Moments::kFp32;
+  int64_t rank = 128;
+  int64_t block_size = 1024;
+  std::optional<int64_t> refresh_every;
+  std::optional<double> update_scale;
   std::vector<double> betas = {0.9, 0.95};
   double eps = 1e-8;
   double weight_decay = 0.1;

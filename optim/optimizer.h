@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "config/settings.h"
+#include "core/status.h"
 #include "graph/instruction.h"
 #include "graph/step_io.h"
 #include "kernels/elementwise_update.h"
@@ -59,15 +60,45 @@ struct UpdateInputs {
   kernels::LogicalPlace place;  // of the elements in their tensor, which keys random rounding
 };
 
+// State of its own shape that an optimizer keeps for each whole matrix, in f32. Only the rank that
+// transforms the matrix holds it. It too starts as zeros, and changes only in the update.
+struct MatrixSlot {
+  std::string name;
+  int64_t rows = 1;
+  int64_t cols = 1;
+};
+
+// Whole matrices of one shape. In each tensor they stand one below the other.
+struct MatrixStack {
+  // What tells a matrix from the others, alike at every layout.
+  struct Label {
+    int64_t number = 0;  // among the model's, in which those of one shape are neighbours
+    uint64_t key = 0;    // of its random values
+  };
+
+  int64_t count() const { return std::ssize(labels); }
+  int64_t rows() const { return directions.rows / count(); }
+  int64_t cols() const { return directions.cols; }
+
+  Tensor directions;          // f32
+  std::vector<Tensor> slots;  // in the order that the optimizer declares them
+  std::vector<Label> labels;
+};
+
 // The two further steps of an optimizer that needs each matrix whole. The compiler brings a
 // matrix's shards together on one rank for the first, and takes the result back for the second.
 class WholeMatrixSteps {
  public:
   virtual ~WholeMatrixSteps() = default;
 
-  // Changes `count` whole matrices of directions in place. They are f32, one below the other.
-  virtual void Transform(const Tensor& stack, int64_t count, Buffers& buffers,
-                         Routine& routine) const = 0;
+  virtual std::vector<MatrixSlot> SlotsOfAMatrix(int64_t /*rows*/, int64_t /*cols*/) const {
+    return {};
+  }
+  // Whether Transform needs LAPACK or cuSOLVER.
+  virtual bool factorizes() const { return false; }
+
+  // Changes the stack's directions in place.
+  virtual void Transform(const MatrixStack& stack, Buffers& buffers, Routine& routine) const = 0;
   // Moves some elements along the direction in place of their gradient. They belong to matrices
   // of these sizes.
   virtual Instruction Apply(const Trainable& shard, const UpdateInputs& in, int64_t rows,
@@ -82,6 +113,8 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   const std::vector<Slot>& slots() const { return slots_; }
+  // Refuses the settings that it does not work with.
+  virtual Status Check(const Settings& /*settings*/) const { return OkStatus(); }
   // The tensors that it does not take are left to AdamW.
   virtual bool Takes(const LogicalTensor& /*tensor*/) const { return true; }
   // Whether Step ignores the place, so that one kernel can span many tensors.

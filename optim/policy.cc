@@ -32,6 +32,11 @@ const std::vector<Slot>& Policy::slots() const {
   return trained() ? optimizer->slots() : none;
 }
 
+bool Policy::factorizes() const {
+  return trained() && optimizer->whole_matrix() != nullptr &&
+         optimizer->whole_matrix()->factorizes();
+}
+
 std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype, const Target& target,
                                     const std::vector<LogicalTensor>& tensors) {
   const OptimizerSettings& o = settings.optimizer;

@@ -5,6 +5,7 @@
 
 #include "compiler/place.h"
 #include "model/sizes.h"
+#include "parallel/zero/whole_matrices.h"
 
 namespace lockstep {
 namespace {
@@ -26,6 +27,7 @@ void CountState(const Job& job, Budget& budget) {
     budget.checkpoint_bytes +=
         tensors[i].size() * SizeOf(DType::kF32) * (1 + std::ssize(policies[i].slots()));
   }
+  budget.checkpoint_bytes += MatrixSlotBytes(*job.model.graph, policies);
   const ParameterCounts counts = ParameterCounts::Of(job.model);
   budget.parameters = counts.all;
   budget.active_parameters = counts.active;

@@ -12,6 +12,7 @@
 #include "optim/groups.h"
 #include "parallel/layout/layout.h"
 #include "parallel/pipeline/schedule.h"
+#include "parallel/zero/whole_matrices.h"
 #include "plan/kernel_cost.h"
 #include "plan/memory.h"
 #include "plan/overlap.h"
@@ -153,6 +154,21 @@ Estimator::Parts Estimator::PartsOf(const Settings& s, const Hardware& hardware,
   return parts;
 }
 
+const Estimator::SlotBytes& Estimator::SlotBytesOf(const Settings& s, const Hardware& hardware) {
+  if (slot_bytes_) return *slot_bytes_;
+  const std::vector<LogicalTensor>& tensors = model_.graph->tensors;
+  const std::vector<Policy> policies = ResolvePolicies(s, DType::kBf16, hardware.target, tensors);
+  int64_t weights = 0;
+  int64_t bytes = 0;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (policies[i].trained()) weights += tensors[i].size();
+    for (const Slot& slot : policies[i].slots()) bytes += tensors[i].size() * SizeOf(slot.dtype);
+  }
+  return slot_bytes_.emplace(
+      SlotBytes{static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(weights, 1)),
+                static_cast<double>(MatrixSlotBytes(*model_.graph, policies))});
+}
+
 const Estimator::Unfrozen& Estimator::UnfrozenOf(const Settings& s, const Hardware& hardware) {
   if (unfrozen_) return *unfrozen_;
   if (s.optimizer.groups.empty()) return unfrozen_.emplace();
@@ -227,12 +243,14 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
 
   // The state of the fullest stage, and the time to move it.
   double bytes = ends.saved + (paired ? 2 : 1) * ends.passing;
+  const SlotBytes& slots = SlotBytesOf(s, hardware);
+  if (!s.memory.Offloads("optimizer")) bytes += slots.of_matrices / mesh.ranks();
   double each_micro_batch = 0;
   double once = 0;
   const auto add_state = [&](double parameters, double trained, double largest,
                              const Shards& shards, int copies, int near, double masters = 4) {
     const double weights = s.memory.Offloads("weights") ? 0 : 2;
-    const double optimizer = masters + trained * (s.optimizer.moments == Moments::kBf16 ? 4 : 8);
+    const double optimizer = masters + trained * slots.of_a_weight;
     const double sums = s.run.reproducible ? 8 : 4;  // the bytes of a gradient
     bytes += parameters * (weights / shards.weights + sums * trained / shards.gradients +
                            (s.memory.Offloads("optimizer") ? 0 : optimizer / shards.optimizer));

@@ -61,6 +61,13 @@ class Estimator {
     double blocks = 1;  // with a backward pass
   };
 
+  // The bytes of the optimizer's slots.
+  struct SlotBytes {
+    double of_a_weight = 0;  // the mean over those that are trained
+    double of_matrices = 0;  // in all
+  };
+
+  const SlotBytes& SlotBytesOf(const Settings& settings, const Hardware& hardware);
   const Unfrozen& UnfrozenOf(const Settings& settings, const Hardware& hardware);
   Balance BalanceOf(const Settings& settings, const Hardware& hardware);
   Parts PartsOf(const Settings& settings, const Hardware& hardware, Recompute level);
@@ -79,6 +86,7 @@ class Estimator {
   std::vector<Sample> samples_;
   std::map<Split, Parts> measured_;
   std::optional<Unfrozen> unfrozen_;
+  std::optional<SlotBytes> slot_bytes_;
   std::map<std::tuple<int64_t, int64_t, bool>, Balance> balances_;  // by stages, chunks and V shape
 };
 

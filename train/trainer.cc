@@ -17,6 +17,7 @@
 #include "graph/ops/probe.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/cudnn_version.h"
+#include "kernels/factorize.h"
 #include "model/stored_weights.h"
 #include "train/guards/repeatability.h"
 
@@ -38,6 +39,9 @@ StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Job& job, Device& devic
                                                    std::shared_ptr<Connections> connections) {
   if (job.device() == DeviceKind::kCuda) LS_TRY(world.Agree(kernels::CheckCudnn()));
   std::unique_ptr<Trainer> t(new Trainer(job, world.rank(), world, options));
+  if (job.device() == DeviceKind::kCuda && job.purpose == Job::kTrain &&
+      std::ranges::any_of(t->state().policies, &Policy::factorizes))
+    LS_TRY(world.Agree(kernels::LoadCusolver()));
   LS_ASSIGN(t->executor_, Executor::Create(t->program(), device, world, std::move(connections)));
   t->LeaveSmsToCollectives();
   t->executor_->stream().State<FixedTiles>().on = job.settings.run.reproducible;

@@ -19,7 +19,8 @@ struct Trip {
 
 // Operands in one buffer, as of a collective in place, share one copy.
 Trip ThroughDevice(const Instruction& instruction, Buffers& buffers) {
-  std::map<int, Operand> spans;  // by buffer
+  if (IsLocal(instruction.group)) return {.work = instruction};  // a move already
+  std::map<int, Operand> spans;                                  // by buffer
   for (const auto& [tensor, written] : instruction.operands) {
     if (!buffers.IsOffloaded(tensor)) continue;
     Operand& span = spans.try_emplace(tensor.buffer, Operand{tensor.Flat()}).first->second;

@@ -5,7 +5,7 @@
 missing_packages() {
   local package packages=(g++ cmake ninja-build ccache pkg-config libhwloc-dev libdnnl-dev libabsl-dev
     libtomlplusplus-dev nlohmann-json3-dev libcli11-dev libxxhash-dev libhdf5-dev libcminpack-dev liburing-dev
-    zlib1g-dev "$@")
+    liblapack-dev zlib1g-dev "$@")
   command -v mpicc >/dev/null || packages+=(openmpi-bin libopenmpi-dev)
   [ -z "$nvcc" ] || python3 -m pip --version >/dev/null 2>&1 || packages+=(python3-pip)
   for package in "${packages[@]}"; do

@@ -29,7 +29,8 @@ compiler_packages() {
   if [ "${release%.*}" -lt 12 ]; then
     echo gxx
     if wants_cuda; then
-      printf '%s\n' cuda-nvcc cuda-cudart-dev cuda-nvrtc-dev cuda-nvtx-dev libcublas-dev 'cudnn>=9.10.2' nccl
+      printf '%s\n' cuda-nvcc cuda-cudart-dev cuda-nvrtc-dev cuda-nvtx-dev libcublas-dev libcusolver-dev \
+        'cudnn>=9.10.2' nccl
     fi
     return
   fi
@@ -51,7 +52,7 @@ install_with_conda() {
   # With the C library of Red Hat 8, a build runs on that and on anything later.
   packages+=("sysroot_linux-$(uname -m | sed s/x86_64/64/)=2.28" binutils cmake ninja ccache pkg-config libhwloc
     'onednn=*=omp*' libabseil tomlplusplus nlohmann_json cli11 xxhash 'hdf5=*=nompi*' cminpack liburing zlib zstd
-    libxml2-devel gtest gmock python=3.13 pip) # hwloc's file for pkg-config needs libxml2's
+    'liblapack=*=*netlib' libxml2-devel gtest gmock python=3.13 pip) # hwloc's file for pkg-config needs libxml2's
   # The solver would take an old MPI for the sake of the newest hwloc.
   [[ $mpi = */* ]] || packages+=("$mpi>=5")
 

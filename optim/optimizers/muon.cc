@@ -3,6 +3,7 @@
 
 #include "kernels/gram.h"
 #include "kernels/momentum.h"
+#include "optim/matrix_emitter.h"
 #include "optim/optimizer.h"
 
 namespace lockstep::optimizers::muon {
@@ -13,10 +14,6 @@ constexpr int kIterations = 5;
 constexpr float kA = 3.4445F;
 constexpr float kB = -4.7750F;
 constexpr float kC = 2.0315F;
-
-// A matrix's norm is summed in parts.
-constexpr int64_t kElementsOfAPart = 1 << 16;
-constexpr int64_t kMostParts = 256;
 
 // As torch.optim.Muon with adjust_lr_fn="match_rms_adamw", so that one learning rate serves AdamW
 // too.
@@ -44,17 +41,16 @@ class Muon : public Optimizer, WholeMatrixSteps {
 
   // x ← (a + b·g + c·g²)·x with g = x·xᵀ; for tall matrices, the same from the right. With the
   // square completed, that factor is c·h² + a − c·d² with h = g + d, and takes only two GEMMs.
-  void Transform(const Tensor& stack, int64_t count, Buffers& buffers,
-                 Routine& routine) const override {
+  void Transform(const MatrixStack& matrices, Buffers& buffers, Routine& routine) const override {
     constexpr float kD = kB / (2 * kC);
+    const Tensor& stack = matrices.directions;
+    const int64_t count = matrices.count();
     const auto emit = [&](const auto& kernel) { routine.push_back(Instruction::Of(kernel)); };
     const bool tall = stack.rows / count > stack.cols;
     const int64_t side = std::min(stack.rows / count, stack.cols);
     const Tensor flat = stack.Reshaped(count, stack.size() / count);
-    const Tensor parts =
-        buffers.New(DType::kF32, count, std::min(CeilDiv(flat.cols, kElementsOfAPart), kMostParts));
+    const Tensor parts = MatrixEmitter(buffers, routine).Squares(stack, count);
     Tensor x = buffers.New(dtype_, stack.rows, stack.cols);
-    emit(kernels::SquaresOfParts{flat, parts});
     emit(kernels::Normalize{flat, parts, x.Reshaped(count, flat.cols)});
     for (int i = 1; i <= kIterations; ++i) {
       const Tensor h = buffers.New(dtype_, count * side, side);

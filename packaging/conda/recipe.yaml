@@ -42,6 +42,7 @@ requirements:
     - hdf5 * nompi*
     - libabseil
     - libhwloc
+    - liblapack
     - liburing
     - libxml2-devel # which hwloc's file for pkg-config needs
     - nlohmann_json
@@ -57,6 +58,7 @@ requirements:
         - cuda-nvtx-dev
         - cudnn >=9.10.2
         - libcublas-dev
+        - libcusolver-dev
         - nccl
   run:
     - ${{ mpi }}

@@ -125,6 +125,13 @@ struct Untrained {
   decltype(Parameter::rule) rule;  // null if it is frozen
 };
 
+// One slot of one whole matrix.
+struct MatrixState {
+  MatrixId matrix;
+  MatrixSlot slot;
+  Tensor values;  // only on the rank that transforms the matrix
+};
+
 // What lasts from step to step on one rank.
 struct State {
   std::vector<LogicalTensor> tensors;  // of the whole model
@@ -134,6 +141,9 @@ struct State {
   std::vector<ShardRect> rects;
   std::vector<FixedRect> fixed;
   MatrixShares matrices;
+  std::vector<MatrixState> matrix_states;  // of the whole model, in the order of their matrices
+  std::map<MatrixId, Tensor> stack_rooms;  // with all slots of an own stack, by its first matrix
+  std::vector<Tensor> unshared;            // the buffers of state that has no replica
   // By the graph's parameter: its place in its bucket's `whole`.
   std::vector<Tensor> weights;
   std::vector<Tensor> gradients;

@@ -8,12 +8,13 @@
 #include <tuple>
 #include <vector>
 
+#include "core/hash.h"
 #include "kernels/elementwise.h"
 
 // Matrices of one shape are transformed in stacks. The stacks go in rounds, the costliest first,
 // and in a round each rank owns at most one. Only the first of a rect's replicas talks to the
 // owner; a sum with zeros then brings the result to the others. The rounds follow from the model,
-// and only a stack's owner finds its holders.
+// and only a stack's owner finds its holders. The owner also keeps the stack's slots.
 namespace lockstep {
 namespace {
 
@@ -26,31 +27,43 @@ struct Held {
 
 struct Matrix {
   int64_t Cost() const { return rows * cols * std::min(rows, cols); }
+  std::vector<MatrixSlot> Slots() const { return steps->SlotsOfAMatrix(rows, cols); }
 
   MatrixId id;
   int64_t rows = 0;
   int64_t cols = 0;
   const WholeMatrixSteps* steps = nullptr;
   int expert = 0;  // for an expert's, its holders' place on the expert axis
+  size_t parameter = 0;
+  int64_t number = 0;
 };
 
-std::vector<Matrix> FindMatrices(const Mesh& mesh, const State& state, const Graph& model) {
+// Those of the whole model, by their shapes.
+std::vector<Matrix> FindMatrices(const Graph& model, const std::vector<Policy>& policies,
+                                 int expert_ranks = 1) {
   std::vector<Matrix> matrices;
   for (size_t p = 0; p < model.parameters.size(); ++p) {
-    if (!state.weights[p]) continue;  // of another stage
     const std::vector<Parameter::Section>& sections = model.parameters[p].sections;
     for (size_t i = 0; i < sections.size(); ++i) {
       const auto& [tensor, first_row, axis] = sections[i];
-      const Policy& policy = state.policies[tensor];
+      const Policy& policy = policies[tensor];
       if (!policy.trained() || policy.optimizer->whole_matrix() == nullptr) continue;
       matrices.push_back({{tensor, first_row},
                           axis.size(),
-                          state.tensors[tensor].cols,
+                          model.tensors[tensor].cols,
                           policy.optimizer->whole_matrix(),
-                          static_cast<int>(i * mesh.expert / sections.size())});
+                          static_cast<int>(i * expert_ranks / sections.size()),
+                          p});
     }
   }
   std::ranges::sort(matrices, {}, [](const Matrix& m) { return std::tuple(m.rows, m.cols, m.id); });
+  for (int64_t number = 0; Matrix & matrix : matrices) matrix.number = number++;
+  return matrices;
+}
+
+std::vector<Matrix> MatricesOfStage(const Mesh& mesh, const State& state, const Graph& model) {
+  std::vector<Matrix> matrices = FindMatrices(model, state.policies, mesh.expert);
+  std::erase_if(matrices, [&](const Matrix& m) { return !state.weights[m.parameter]; });
   return matrices;
 }
 
@@ -58,7 +71,8 @@ using Stack = std::span<const Matrix>;
 
 // Each shape has a stack for every rank, if it can. Heights are powers of two, as counts of experts
 // are, so that a stack seldom spans two layers.
-std::vector<Stack> CutIntoStacks(Stack matrices, int ranks, int64_t most_elements) {
+std::vector<Stack> CutIntoStacks(Stack matrices, int ranks, bool one_by_one) {
+  const int64_t most_elements = one_by_one ? 0 : kElementsOfAStack;
   std::vector<Stack> stacks;
   for (auto begin = matrices.begin(); begin != matrices.end();) {
     const auto end = std::find_if(begin, matrices.end(), [&](const Matrix& m) {
@@ -71,6 +85,27 @@ std::vector<Stack> CutIntoStacks(Stack matrices, int ranks, int64_t most_element
   }
   std::ranges::stable_sort(stacks, {}, [](Stack s) { return -std::ssize(s) * s[0].Cost(); });
   return stacks;
+}
+
+// Every second round goes backwards, or the first ranks would always have more.
+int OwnerOfStack(int stack, int ranks) {
+  return stack / ranks % 2 == 1 ? ranks - 1 - stack % ranks : stack % ranks;
+}
+
+// The elements that one slot of all a stack's matrices takes in the stack's room.
+int64_t RoomOfSlot(Stack stack, const MatrixSlot& slot) {
+  constexpr int64_t kAlignedElements = 64;
+  return RoundUp(std::ssize(stack) * slot.rows * slot.cols, kAlignedElements);
+}
+
+std::vector<Tensor> SlotsInRoom(Stack stack, const Tensor& room) {
+  std::vector<Tensor> views;
+  for (int64_t at = 0; const MatrixSlot& slot : stack[0].Slots()) {
+    const int64_t rows = std::ssize(stack) * slot.rows;
+    views.push_back(room.Rows(at, rows * slot.cols).Reshaped(rows, slot.cols));
+    at += RoomOfSlot(stack, slot);
+  }
+  return views;
 }
 
 // Among the ranks with one share of the model, the index of the first that updates shard `shard`.
@@ -105,14 +140,15 @@ std::vector<Held> FindOthersParts(const Matrix& matrix, const Mesh& mesh, const 
 
 class Round {
  public:
-  Round(int number, int member, Buffers& buffers) : member_(member), buffers_(buffers) {
+  Round(int number, int member, const State& state, const StageRects& stage, Buffers& buffers)
+      : member_(member), state_(state), stage_(stage), buffers_(buffers) {
     there_.round = 2 * number;
     back_.round = 2 * number + 1;
   }
 
   // `parts` has those of each matrix.
-  void Own(Stack stack, const std::vector<std::vector<Held>>& parts, bool may_stay) {
-    const Tensor whole = RoomFor(stack, parts, may_stay);
+  void Own(Stack stack, const std::vector<std::vector<Held>>& parts) {
+    const Tensor whole = RoomFor(stack, parts, /*may_stay=*/!stage_.one_by_one);
     Routine handing_out;
     for (int64_t i = 0; i < std::ssize(stack); ++i) {
       for (const auto& [holder, rect] : parts[i]) {
@@ -131,7 +167,7 @@ class Round {
         if (!near) back_.Send(dense, holder);
       }
     }
-    stack[0].steps->Transform(whole, std::ssize(stack), buffers_, work_);
+    Transform(stack, whole);
     work_.insert(work_.end(), handing_out.begin(), handing_out.end());
   }
 
@@ -149,6 +185,25 @@ class Round {
   }
 
  private:
+  // Offloaded slots come to the device once for all of the stack's kernels.
+  void Transform(Stack stack, const Tensor& directions) {
+    const auto found = state_.stack_rooms.find(stack[0].id);
+    const Tensor kept = found == state_.stack_rooms.end() ? Tensor{} : found->second;
+    const bool away = buffers_.IsOffloaded(kept);
+    const Tensor room = away ? buffers_.New(kept.dtype, kept.rows, 1) : kept;
+    MatrixStack matrices = {directions, SlotsInRoom(stack, room)};
+    for (const Matrix& matrix : stack) {
+      const auto& [tensor, first_row] = matrix.id;
+      const std::string name = Cat(state_.tensors[tensor].name, " from row ", first_row);
+      matrices.labels.push_back({matrix.number, Hash(name, stage_.seed)});
+    }
+    if (away) work_.push_back(Instruction::Fetch(kept, room));
+    stack[0].steps->Transform(matrices, buffers_, work_);
+    if (!away) return;
+    work_.push_back(Instruction::Put(room, kept));
+    work_.push_back(Instruction::Of(kernels::Release{room}));
+  }
+
   // The gradients themselves, if they may stay, this rank alone has them, and they lie as a stack
   // does.
   Tensor RoomFor(Stack stack, const std::vector<std::vector<Held>>& parts, bool may_stay) {
@@ -163,6 +218,8 @@ class Round {
   }
 
   int member_;
+  const State& state_;
+  const StageRects& stage_;
   Buffers& buffers_;
   Instruction there_ = Instruction::SendRecv(Group::kStage);
   Routine work_;
@@ -187,6 +244,52 @@ void ShareWithReplicas(const State& state, const Groups& groups, Routine& routin
 
 }  // namespace
 
+int64_t MatrixSlotBytes(const Graph& model, const std::vector<Policy>& policies) {
+  int64_t elements = 0;
+  for (const Matrix& matrix : FindMatrices(model, policies)) {
+    for (const MatrixSlot& slot : matrix.Slots()) elements += slot.rows * slot.cols;
+  }
+  return elements * SizeOf(DType::kF32);
+}
+
+// Every rank takes the most room that any needs, so that a stage's memory plans are equal.
+void LayOutMatrixSlots(const Mesh& mesh, const StageRects& stage, bool offloaded, Program& program,
+                       State& state) {
+  std::map<MatrixId, std::vector<MatrixState>> states;
+  for (const Matrix& matrix : FindMatrices(stage.model, state.policies)) {
+    for (const MatrixSlot& slot : matrix.Slots()) states[matrix.id].push_back({matrix.id, slot});
+  }
+  if (states.empty()) return;
+
+  const Membership& own = program.groups[Group::kStage];
+  const std::vector<Matrix> matrices = MatricesOfStage(mesh, state, stage.model);
+  const std::vector<Stack> stacks = CutIntoStacks(matrices, own.size, stage.one_by_one);
+  std::vector<int64_t> used(own.size);
+  std::vector<std::tuple<Stack, int64_t, int64_t>> owned;  // with the start and end of its room
+  for (int i = 0; i < std::ssize(stacks); ++i) {
+    const int owner = OwnerOfStack(i, own.size);
+    const int64_t start = used[owner];
+    for (const MatrixSlot& slot : stacks[i][0].Slots()) used[owner] += RoomOfSlot(stacks[i], slot);
+    if (owner == own.index) owned.emplace_back(stacks[i], start, used[owner]);
+  }
+  if (const int64_t most = std::ranges::max(used); most > 0) {
+    state.unshared.push_back(
+        offloaded ? program.buffers.NewOffloaded(DType::kF32, most, 1, Role::kOptimizer)
+                  : program.buffers.New(DType::kF32, most, 1, Role::kOptimizer));
+  }
+  for (const auto& [stack, start, end] : owned) {
+    const Tensor room = state.unshared.back().Rows(start, end - start);
+    state.stack_rooms[stack[0].id] = room;
+    for (size_t slot = 0; const Tensor& of_all : SlotsInRoom(stack, room)) {
+      for (int64_t i = 0; i < std::ssize(stack); ++i)
+        states[stack[i].id][slot].values = of_all.Part(i, std::ssize(stack));
+      ++slot;
+    }
+  }
+  for (const auto& [id, slots] : states)
+    state.matrix_states.insert(state.matrix_states.end(), slots.begin(), slots.end());
+}
+
 void TransformWholeMatrices(const Mesh& mesh, const State& state, const StageRects& stage,
                             Program& program, Routine& routine) {
   std::map<MatrixId, std::vector<ShardRect>> held;
@@ -195,7 +298,7 @@ void TransformWholeMatrices(const Mesh& mesh, const State& state, const StageRec
       held[{rect.tensor, rect.matrix_first_row}].push_back(rect);
   }
   const Membership& own = program.groups[Group::kStage];
-  const std::vector<Matrix> matrices = FindMatrices(mesh, state, stage.model);
+  const std::vector<Matrix> matrices = MatricesOfStage(mesh, state, stage.model);
   const auto parts_of = [&](Stack stack) {
     std::vector<std::vector<Held>> all;
     for (const Matrix& matrix : stack) {
@@ -205,16 +308,14 @@ void TransformWholeMatrices(const Mesh& mesh, const State& state, const StageRec
     }
     return all;
   };
-  const std::vector<Stack> stacks =
-      CutIntoStacks(matrices, own.size, stage.one_by_one ? 0 : kElementsOfAStack);
+  const std::vector<Stack> stacks = CutIntoStacks(matrices, own.size, stage.one_by_one);
   for (int first = 0; first < std::ssize(stacks); first += own.size) {
-    Round round(first / own.size, own.index, program.buffers);
-    const bool backwards = first / own.size % 2 == 1;  // or the first ranks would always have more
+    Round round(first / own.size, own.index, state, stage, program.buffers);
     for (int i = 0; i < own.size && first + i < std::ssize(stacks); ++i) {
       const Stack stack = stacks[first + i];
-      const int owner = backwards ? own.size - 1 - i : i;
+      const int owner = OwnerOfStack(first + i, own.size);
       if (owner == own.index) {
-        round.Own(stack, parts_of(stack), /*may_stay=*/!stage.one_by_one);
+        round.Own(stack, parts_of(stack));
       } else {
         for (const Matrix& matrix : stack) round.Lend(held[matrix.id], owner);
       }

@@ -25,11 +25,14 @@
 #include "kernels/gram.h"
 #include "kernels/latent_keys.h"
 #include "kernels/logical_checksum.h"
+#include "kernels/matrix_blocks.h"
+#include "kernels/matrix_update.h"
 #include "kernels/momentum.h"
 #include "kernels/nf4.h"
 #include "kernels/norm.h"
 #include "kernels/ordered_sum.h"
 #include "kernels/recurrence.h"
+#include "kernels/refresh.h"
 #include "kernels/sandwich_norm.h"
 #include "kernels/short_conv.h"
 #include "kernels/split_norm.h"
@@ -61,7 +64,9 @@ using AllKernels = std::tuple<
     CopyHeads, SquaredRelu, FillDrawn, AddTerm, AddSums, NarrowSums, AddToDigits, RoundDigits,
     AddSquaresToDigits, OrderedSum, LogicalChecksum, AddressAnswers, AdaptedExperts, AdaptedMatmul,
     AdaptedMatmulThen<ActivationForward>, AdaptedMatmulThen<ActivationBackward>, QuantizeNf4,
-    DequantizeNf4, MeasureLogitPair, DistillationLoss>;
+    DequantizeNf4, MeasureLogitPair, DistillationLoss, CopyBlocks, ClipGradient, CountUpdate,
+    AdamDirection, NormRatio, ScaleColumns, LimitNormGrowth, DrawProjection, RefreshRoots,
+    RefreshBases, RefreshProjection>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

@@ -6,7 +6,7 @@ root=$PWD/root
 if [ ! -f root/ready ]; then
   apt-get install -y -qq --no-install-recommends g++-aarch64-linux-gnu qemu-user-static mmdebstrap >/dev/null
   rm -rf root
-  libraries=(lib{stdc++-12,hwloc,dnnl,absl,tomlplusplus,cli11,xxhash,hdf5,cminpack,uring,openmpi,gtest,gmock}-dev)
+  libraries=(lib{stdc++-12,hwloc,dnnl,absl,tomlplusplus,cli11,xxhash,hdf5,cminpack,lapack,uring,openmpi,gtest,gmock}-dev)
   mmdebstrap --quiet --variant=extract --architectures=arm64 --skip=check/qemu \
     --include="${libraries[*]} nlohmann-json3-dev zlib1g-dev" bookworm root \
     "$(apt-get indextargets --format "\$(REPO_URI)" 'Label: Debian' | head -1)"

@@ -14,12 +14,13 @@ namespace lockstep {
 namespace {
 
 // The state in parts, each of which has replicas on a set of ranks of its own.
-enum Part { kWeights, kOptimizer, kExpertWeights, kExpertOptimizer, kParts };
+enum Part { kWeights, kOptimizer, kExpertWeights, kExpertOptimizer, kUnshared, kParts };
 constexpr std::array kPartNames = {"weights", "optimizer state", "experts' weights",
-                                   "experts' optimizer state"};
+                                   "experts' optimizer state", "unshared optimizer state"};
 
 // The lowest rank that holds a replica of this rank's `part`.
 int FirstHolder(const Mesh& mesh, int rank, int part) {
+  if (part == kUnshared) return rank;
   const ShardGroups zero = part < kExpertWeights ? ShardGroups::Dense() : ShardGroups::Experts();
   rank = mesh.GroupsOf(rank)[zero.replicas].leader;
   if (part == kOptimizer || part == kExpertOptimizer) return rank;
@@ -153,6 +154,7 @@ std::vector<uint64_t> Integrity::StateChecksums() {
   }
   for (const Untrained& weights : trainer_.state().untrained)
     parts[kWeights].push_back(weights.values);
+  parts[kUnshared] = trainer_.state().unshared;
   Checksums checksums(trainer_.executor(), trainer_.program().io.checksums);
   for (const std::vector<Tensor>& part : parts) checksums.Add(part);
   return checksums.Take();

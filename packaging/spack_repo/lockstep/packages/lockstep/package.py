@@ -26,6 +26,7 @@ class Lockstep(CMakePackage, CudaPackage):
     depends_on("cminpack@1.3.6: +shared")
     depends_on("hdf5@1.10.7:1.10,1.12.1: ~mpi")
     depends_on("hwloc@2.4:")
+    depends_on("lapack")
     depends_on("liburing@2:")
     depends_on("mpi@3:")
     depends_on("nlohmann-json@3.10:")

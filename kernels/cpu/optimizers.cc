@@ -1,0 +1,21 @@
+#include "kernels/cpu/loops.h"
+#include "kernels/eigenvectors.h"
+#include "kernels/matrix_blocks.h"
+#include "kernels/matrix_update.h"
+
+// Launches the optimizers' kernels that are written once for both devices.
+namespace lockstep::kernels {
+
+void SortByKeys::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void FixSigns::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void ScaleByEigenvalues::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void CopyBlocks::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void ClipGradient::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void CountUpdate::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void AdamDirection::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void NormRatio::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void ScaleColumns::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void LimitNormGrowth::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void DrawProjection::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+
+}  // namespace lockstep::kernels

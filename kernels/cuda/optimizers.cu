@@ -1,0 +1,21 @@
+#include "kernels/cuda/team.cuh"
+#include "kernels/eigenvectors.h"
+#include "kernels/matrix_blocks.h"
+#include "kernels/matrix_update.h"
+
+// Launches the optimizers' kernels that are written once for both devices.
+namespace lockstep::kernels {
+
+void SortByKeys::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void FixSigns::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void ScaleByEigenvalues::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void CopyBlocks::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void ClipGradient::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void CountUpdate::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void AdamDirection::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void NormRatio::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void ScaleColumns::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void LimitNormGrowth::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void DrawProjection::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+
+}  // namespace lockstep::kernels

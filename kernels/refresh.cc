@@ -1,0 +1,127 @@
+#include "kernels/refresh.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/eigenvectors.h"
+#include "kernels/elementwise.h"
+#include "kernels/factorize.h"
+#include "kernels/matmul.h"
+#include "kernels/split_norm.h"
+
+namespace lockstep::kernels {
+namespace {
+
+// Textbook counts of FLOPs, in units of side³.
+constexpr double kCubesOfEigenvectors = 9;
+constexpr double kCubesOfQr = 8.0 / 3;
+// Assumed: the share of a GEMM's throughput that a factorisation reaches.
+constexpr double kFactorizationShare = 0.01;
+
+// The parts of a Refresh's `work`.
+struct Work {
+  explicit Work(const Tensor& all)
+      : first(all.Rows(0, all.cols)),
+        second(all.Rows(all.cols, all.cols)),
+        values(all.Rows(2 * all.cols, 1).Flat()) {}
+
+  Tensor first;
+  Tensor second;
+  Tensor values;
+};
+
+int64_t ReadUpdates(const Refresh& refresh, Stream& stream) {
+  float updates = 0;
+  stream.Download(&updates, refresh.updates.data(), sizeof updates);
+  return static_cast<int64_t>(updates);
+}
+
+void IterateBasis(const RefreshBases& k, int64_t block, int64_t blocks, Stream& stream) {
+  const auto [product, fresh, estimates] = Work(k.work);
+  const Tensor basis = k.bases.Part(block, blocks);
+  Launch(stream, Matmul{.a = basis, .b = k.factors.Part(block, blocks), .c = product});
+  Launch(stream, RowDot{.a = basis, .b = product, .dots = estimates});
+  Launch(stream, SortByKeys{estimates, product, fresh});
+  OrthonormalizeByQr(stream, fresh);
+
+  const Tensor squares = k.exp_avg_sq.Part(block, blocks);
+  Launch(stream, SortByKeys{estimates, squares, k.spare, /*columns=*/k.right});
+  Launch(stream, Copy{k.spare, squares});
+
+  const Tensor mean = k.exp_avg.Part(block, blocks);
+  const Tensor& turn = product;
+  Launch(stream, Matmul{.a = fresh, .b = basis, .c = turn, .transpose_b = true});
+  Launch(stream, k.right ? Matmul{.a = mean, .b = turn, .c = k.spare, .transpose_b = true}
+                         : Matmul{.a = turn, .b = mean, .c = k.spare});
+  Launch(stream, Copy{k.spare, mean});
+  Launch(stream, Copy{fresh, basis});
+}
+
+}  // namespace
+
+Pricing Refresh::PricingOn(const Target& target) {
+  return {.share = kFactorizationShare, .host_waits = target.cuda()};
+}
+
+int64_t Refresh::ScratchBytes(const Target& target) const {
+  return std::max(FactorizationBytes(work.cols), target.cuda() ? Matmul::kCudaWorkspace : 0);
+}
+
+double Refresh::MeanFlops(int64_t blocks, double cubes) const {
+  return static_cast<double>(blocks) * cubes * std::pow(work.cols, 3) /
+         static_cast<double>(cadence.every);
+}
+
+double RefreshRoots::flops() const {
+  return MeanFlops(factors.rows / factors.cols, kCubesOfEigenvectors);
+}
+double RefreshBases::flops() const { return MeanFlops(factors.rows / factors.cols, kCubesOfQr); }
+double RefreshProjection::flops() const { return MeanFlops(1, kCubesOfEigenvectors); }
+
+// Where a factorisation fails, the last result stays, here as in the two kernels below.
+void RefreshRoots::OnCpu(Stream& stream) const {
+  const int64_t update = ReadUpdates(*this, stream);
+  const int64_t blocks = factors.rows / factors.cols;
+  const Work room(work);
+  const Tensor& vectors = room.first;
+  for (int64_t block = 0; block < blocks; ++block) {
+    if (!cadence.IsDue(update, block)) continue;
+    Launch(stream, Copy{factors.Part(block, blocks), vectors});
+    if (!Eigendecompose(stream, vectors, room.values)) continue;
+    Launch(stream, ScaleByEigenvalues{room.values, vectors, damping, -1.0F / 8});
+    Launch(stream,
+           Matmul{.a = vectors, .b = vectors, .c = roots.Part(block, blocks), .transpose_a = true});
+  }
+}
+
+void RefreshBases::OnCpu(Stream& stream) const {
+  const int64_t update = ReadUpdates(*this, stream);
+  const int64_t blocks = factors.rows / factors.cols;
+  const Work room(work);
+  for (int64_t block = 0; block < blocks; ++block) {
+    if (update == 1) {
+      Launch(stream, Copy{factors.Part(block, blocks), room.first});
+      if (Eigendecompose(stream, room.first, room.values))
+        Launch(stream, SortByKeys{room.values, room.first, bases.Part(block, blocks)});
+    } else if (cadence.IsDue(update, block)) {
+      IterateBasis(*this, block, blocks, stream);
+    }
+  }
+}
+
+// The singular vectors are the eigenvectors of the smaller Gram matrix.
+void RefreshProjection::OnCpu(Stream& stream) const {
+  if (!cadence.IsDue(ReadUpdates(*this, stream), 0)) return;
+  const Work room(work);
+  const bool tall = gradient.rows >= gradient.cols;
+  Launch(stream, Matmul{.a = gradient,
+                        .b = gradient,
+                        .c = room.first,
+                        .transpose_a = tall,
+                        .transpose_b = !tall});
+  if (!Eigendecompose(stream, room.first, room.values)) return;
+  Launch(stream, SortByKeys{room.values, room.first, projection});
+  Launch(stream, FixSigns{projection});
+}
+
+}  // namespace lockstep::kernels

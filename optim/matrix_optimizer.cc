@@ -1,0 +1,33 @@
+#include "optim/matrix_optimizer.h"
+
+#include "kernels/momentum.h"
+
+namespace lockstep {
+
+Status MatrixOptimizer::Check(const Settings& settings) const {
+  const std::string name = "optimizer.name=" + settings_.name;
+  if (settings_.moments != Moments::kFp32)
+    return BadInput(name, " keeps its state in fp32, so optimizer.moments must be fp32");
+  if (settings.model.mup_base_hidden > 0)
+    return BadInput(name, " has no rule for model.mup_base_hidden; use adamw or muon");
+  return OkStatus();
+}
+
+Instruction MatrixOptimizer::Step(const Trainable& state, const UpdateInputs& in) const {
+  return Instruction::Of(kernels::ClipGradient{
+      in.io.metric(kGradientSquaresMetric), state.gradients, static_cast<float>(settings_.clip)});
+}
+
+Instruction MatrixOptimizer::Apply(const Trainable& shard, const UpdateInputs& in, int64_t /*rows*/,
+                                   int64_t /*cols*/) const {
+  return Instruction::Of(kernels::Descend{in.io.lr(), shard.gradients, shard.masters,
+                                          shard.narrow_weights(), in.options.lr_scale,
+                                          in.options.weight_decay * in.options.lr_scale});
+}
+
+kernels::AdamRates MatrixOptimizer::Rates() const {
+  return {static_cast<float>(1 - settings_.betas[0]), static_cast<float>(1 - settings_.betas[1]),
+          static_cast<float>(settings_.eps)};
+}
+
+}  // namespace lockstep

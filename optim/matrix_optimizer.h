@@ -1,0 +1,41 @@
+#pragma once
+
+#include "kernels/matrix_update.h"
+#include "kernels/refresh.h"
+#include "optim/matrix_emitter.h"
+#include "optim/optimizer.h"
+
+namespace lockstep {
+
+// An optimizer for the blocks' linear layers and experts that keeps all its state by whole matrix.
+// Transform gets clipped gradients, and leaves what the learning rate multiplies.
+class MatrixOptimizer : public Optimizer, public WholeMatrixSteps {
+ public:
+  explicit MatrixOptimizer(OptimizerSettings settings)
+      : Optimizer({}), settings_(std::move(settings)) {}
+
+  Status Check(const Settings& settings) const override;
+  bool Takes(const LogicalTensor& tensor) const override {
+    return tensor.use == LogicalTensor::kHidden || tensor.use == LogicalTensor::kExpert;
+  }
+  bool spans_tensors() const override { return true; }
+  const WholeMatrixSteps* whole_matrix() const override { return this; }
+
+  Instruction Step(const Trainable& state, const UpdateInputs& in) const override;
+  Instruction Apply(const Trainable& shard, const UpdateInputs& in, int64_t rows,
+                    int64_t cols) const override;
+
+ protected:
+  const OptimizerSettings& settings() const { return settings_; }
+  kernels::AdamRates Rates() const;
+
+  // Room for the factorisations of matrices with that side.
+  static Tensor NewWork(int64_t side, MatrixEmitter& e) {
+    return e.NewLike(kernels::Refresh::WorkFor(side));
+  }
+
+ private:
+  OptimizerSettings settings_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,72 @@
+#include "optim/matrix_optimizer.h"
+
+namespace lockstep::optimizers::shampoo {
+namespace {
+
+constexpr int64_t kUsualRefresh = 50;
+constexpr float kDamping = 1e-6F;  // of a factor's largest eigenvalue, as Anil et al. have it
+constexpr float kLeastNorm = 1e-30F;
+
+// Gupta et al.'s Shampoo in blocks. A block moves along L^(-1/4) · momentum · R^(-1/4), where L and
+// R are running sums of G·Gᵀ and Gᵀ·G, and as far as Adam would move it, which is called grafting.
+class Shampoo : public MatrixOptimizer {
+ public:
+  using MatrixOptimizer::MatrixOptimizer;
+
+  enum : uint8_t { kUpdates, kExpAvg, kExpAvgSq, kLeft, kRight, kLeftRoot, kRightRoot };
+  std::vector<MatrixSlot> SlotsOfAMatrix(int64_t rows, int64_t cols) const override {
+    const Blocking b(rows, cols, settings().block_size);
+    return {{"updates"},
+            {"exp_avg", b.count * b.rows, b.cols},
+            {"exp_avg_sq", b.count * b.rows, b.cols},
+            {"left_factor", b.count * b.rows, b.rows},
+            {"right_factor", b.count * b.cols, b.cols},
+            {"left_root", b.count * b.rows, b.rows},
+            {"right_root", b.count * b.cols, b.cols}};
+  }
+  bool factorizes() const override { return true; }
+
+  void Transform(const MatrixStack& stack, Buffers& buffers, Routine& routine) const override {
+    MatrixEmitter e(buffers, routine);
+    const std::vector<Tensor>& slots = stack.slots;
+    const Blocking blocking(stack.rows(), stack.cols(), settings().block_size);
+    const int64_t count = stack.count() * blocking.count;
+    const Tensor blocks = e.CutIntoBlocks(stack.directions, blocking);
+
+    e.Emit(kernels::CountUpdate{slots[kUpdates]});
+    e.AddToFactors(blocks, slots[kLeft], slots[kRight], 1 - Rates().rate2);
+    RefreshRoots(stack, blocking, slots[kLeft], slots[kLeftRoot], e);
+    RefreshRoots(stack, blocking, slots[kRight], slots[kRightRoot], e);
+
+    e.Emit(kernels::AdamDirection{slots[kUpdates], blocks, slots[kExpAvg], slots[kExpAvgSq], blocks,
+                                  Rates()});
+    const Tensor adams = e.Squares(blocks, count);
+    e.Product(e.Product(slots[kLeftRoot], slots[kExpAvg], count), slots[kRightRoot], count, blocks);
+    const Tensor own = e.Squares(blocks, count);
+    const Tensor grafts = e.New(count, 1);
+    e.Emit(kernels::NormRatio{adams, own, grafts, kLeastNorm});
+    e.ScaleEach(blocks, grafts);
+    e.JoinBlocks(blocks, blocking, stack.directions);
+  }
+
+ private:
+  void RefreshRoots(const MatrixStack& stack, const Blocking& blocking, const Tensor& factors,
+                    const Tensor& roots, MatrixEmitter& e) const {
+    const Tensor work = NewWork(factors.cols, e);
+    for (int64_t i = 0; i < stack.count(); ++i) {
+      const auto own = [&](const Tensor& all) { return all.Part(i, stack.count()); };
+      const kernels::Cadence cadence = {settings().refresh_every.value_or(kUsualRefresh),
+                                        stack.labels[i].number * blocking.count};
+      e.Emit(kernels::RefreshRoots{
+          {own(stack.slots[kUpdates]), work, cadence}, own(factors), own(roots), kDamping});
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Optimizer> New(const OptimizerSettings& settings, DType /*dtype*/) {
+  return std::make_unique<Shampoo>(settings);
+}
+
+}  // namespace lockstep::optimizers::shampoo

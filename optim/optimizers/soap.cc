@@ -1,0 +1,74 @@
+#include "optim/matrix_optimizer.h"
+
+namespace lockstep::optimizers::soap {
+namespace {
+
+constexpr int64_t kUsualRefresh = 20;
+
+// Vyas et al.'s SOAP in blocks: Adam in the eigenbases of Shampoo's factors. The bases come from
+// earlier gradients. They are zeros at the first update, which therefore only decays the weights.
+class Soap : public MatrixOptimizer {
+ public:
+  using MatrixOptimizer::MatrixOptimizer;
+
+  enum : uint8_t { kUpdates, kExpAvg, kExpAvgSq, kLeft, kRight, kLeftBasis, kRightBasis };
+  std::vector<MatrixSlot> SlotsOfAMatrix(int64_t rows, int64_t cols) const override {
+    const Blocking b(rows, cols, settings().block_size);
+    return {{"updates"},
+            {"exp_avg", b.count * b.rows, b.cols},
+            {"exp_avg_sq", b.count * b.rows, b.cols},
+            {"left_factor", b.count * b.rows, b.rows},
+            {"right_factor", b.count * b.cols, b.cols},
+            {"left_basis", b.count * b.rows, b.rows},
+            {"right_basis", b.count * b.cols, b.cols}};
+  }
+  bool factorizes() const override { return true; }
+
+  void Transform(const MatrixStack& stack, Buffers& buffers, Routine& routine) const override {
+    MatrixEmitter e(buffers, routine);
+    const std::vector<Tensor>& slots = stack.slots;
+    const Blocking blocking(stack.rows(), stack.cols(), settings().block_size);
+    const int64_t count = stack.count() * blocking.count;
+    const Tensor blocks = e.CutIntoBlocks(stack.directions, blocking);
+    const Tensor& left = slots[kLeftBasis];
+    const Tensor& right = slots[kRightBasis];
+    kernels::AdamRates rates = Rates();
+    rates.unseen = 1;
+
+    e.Emit(kernels::CountUpdate{slots[kUpdates]});
+    e.AddToFactors(blocks, slots[kLeft], slots[kRight], 1 - rates.rate2);
+    e.Product(e.Product(left, blocks, count), TransposeOf(right), count, blocks);
+    e.Emit(kernels::AdamDirection{slots[kUpdates], blocks, slots[kExpAvg], slots[kExpAvgSq], blocks,
+                                  rates});
+    e.Product(e.Product(TransposeOf(left), blocks, count), right, count, blocks);
+    e.JoinBlocks(blocks, blocking, stack.directions);
+    for (const bool of_columns : {false, true}) RefreshBases(stack, blocking, of_columns, e);
+  }
+
+ private:
+  void RefreshBases(const MatrixStack& stack, const Blocking& blocking, bool right,
+                    MatrixEmitter& e) const {
+    const Tensor work = NewWork(right ? blocking.cols : blocking.rows, e);
+    const Tensor spare = e.New(blocking.rows, blocking.cols);
+    for (int64_t i = 0; i < stack.count(); ++i) {
+      const auto own = [&](int slot) { return stack.slots[slot].Part(i, stack.count()); };
+      const kernels::Cadence cadence = {settings().refresh_every.value_or(kUsualRefresh),
+                                        stack.labels[i].number * blocking.count};
+      e.Emit(kernels::RefreshBases{{own(kUpdates), work, cadence},
+                                   own(right ? kRight : kLeft),
+                                   own(right ? kRightBasis : kLeftBasis),
+                                   own(kExpAvg),
+                                   own(kExpAvgSq),
+                                   spare,
+                                   right});
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Optimizer> New(const OptimizerSettings& settings, DType /*dtype*/) {
+  return std::make_unique<Soap>(settings);
+}
+
+}  // namespace lockstep::optimizers::soap
