@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "kernels/fp8_moments.h"
+
 namespace lockstep {
 namespace {
 
@@ -14,7 +16,7 @@ std::vector<int64_t> FirstArrays(const State& state) {
   for (size_t i = 0; i < state.tensors.size(); ++i) {
     const bool starts = state.tensors[i].stack_index == 0;
     firsts.push_back(starts ? next : firsts.back());
-    if (starts && !state.tensors[i].fixed()) next += 1 + std::ssize(state.policies[i].slots());
+    if (starts && !state.tensors[i].fixed()) next += 1 + state.policies[i].saved_slots();
   }
   firsts.push_back(next);
   return firsts;
@@ -29,6 +31,10 @@ std::vector<StateSlice> SlicesOf(const State& state, const ShardRect& rect, int6
   std::vector<StateSlice> slices;
   slices.reserve(views.size());
   for (const Tensor& view : views) {
+    if (!slices.empty() && IsFp8(slices.back().values.dtype) && !slices.back().ranges) {
+      slices.back().ranges = view.Reshaped(rect.rows, view.size() / rect.rows);
+      continue;
+    }
     slices.push_back({first_array++,
                       tensor.form == LogicalTensor::kTransposed,
                       {rect.first_row, first_col, rect.rows, rect.cols},
@@ -45,10 +51,43 @@ void AddMatrixSlices(const State& state, int64_t array, std::vector<StateSlice>&
   }
 }
 
+// A slice's codes and ranges on the host.
+struct HostMoment {
+  explicit HostMoment(const StateSlice& slice)
+      : codes(slice.values.size()), ranges(slice.ranges.size()) {}
+
+  kernels::Fp8Moment view() {
+    return {Tensor::Dense(DType::kE4M3, std::ssize(codes), 1, codes.data()),
+            Tensor::Dense(DType::kI32, std::ssize(ranges), 1, ranges.data())};
+  }
+
+  std::vector<E4M3> codes;
+  std::vector<kernels::MomentRange> ranges;
+};
+
+void DownloadFp8(const StateSlice& slice, Executor& executor, float* to) {
+  HostMoment copy(slice);
+  executor.Download(copy.codes.data(), slice.values);
+  executor.Download(copy.ranges.data(), slice.ranges);
+  const kernels::Fp8Moment moment = copy.view();
+  for (int64_t group = 0; group < moment.ranges.rows; ++group)
+    moment.Read(group, kernels::Solo{}, to + group * kernels::kMomentGroup);
+}
+
+void UploadFp8(const StateSlice& slice, Executor& executor, const float* from) {
+  HostMoment copy(slice);
+  const kernels::Fp8Moment moment = copy.view();
+  for (int64_t group = 0; group < moment.ranges.rows; ++group)
+    moment.Write(group, kernels::Solo{}, from + group * kernels::kMomentGroup);
+  executor.Upload(slice.values, copy.codes.data());
+  executor.Upload(slice.ranges, copy.ranges.data());
+}
+
 }  // namespace
 
 void StateSlice::Download(Executor& executor, float* to) const {
   if (values.dtype == DType::kF32) return executor.Download(to, values);
+  if (ranges) return DownloadFp8(*this, executor, to);
   std::vector<Bf16> narrow(values.size());
   executor.Download(narrow.data(), values);
   std::ranges::copy(narrow, to);
@@ -56,6 +95,7 @@ void StateSlice::Download(Executor& executor, float* to) const {
 
 void StateSlice::Upload(Executor& executor, const float* from) const {
   if (values.dtype == DType::kF32) return executor.Upload(values, from);
+  if (ranges) return UploadFp8(*this, executor, from);
   executor.Upload(values, std::vector<Bf16>(from, from + values.size()).data());
 }
 
@@ -65,9 +105,10 @@ std::vector<Array> ArraysOf(const State& state) {
     const LogicalTensor& tensor = state.tensors[i];
     if (tensor.stack_index > 0 || tensor.fixed()) continue;
     arrays.push_back({Cat(kWeightsGroup, tensor.StoredName()), tensor.StoredShape()});
-    for (const Slot& slot : state.policies[i].slots())
-      arrays.push_back(
-          {"optimizer/" + tensor.StoredName() + "/" + slot.name, tensor.StoredShape()});
+    const std::string group = Cat("optimizer/", tensor.StoredName(), "/");
+    for (const Slot& slot : state.policies[i].slots()) {
+      if (slot.saved()) arrays.push_back({group + slot.name, tensor.StoredShape()});
+    }
   }
   std::map<std::string, int64_t> matrices;  // so far, by their tensor and slot
   for (const auto& [matrix, slot, values] : state.matrix_states) {

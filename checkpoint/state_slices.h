@@ -13,7 +13,8 @@ struct StateSlice {
     return {array,
             transposed,
             {logical.first_row + first, logical.first_col, count, logical.cols},
-            values.Rows(first, count)};
+            values.Rows(first, count),
+            ranges ? ranges.Rows(first, count) : Tensor{}};
   }
   // Files hold f32, whatever `values` do.
   int64_t bytes() const { return values.size() * SizeOf(DType::kF32); }
@@ -32,6 +33,7 @@ struct StateSlice {
   bool transposed = false;
   Rectangle logical;  // of a stack's member: as if all members lay side by side
   Tensor values;
+  Tensor ranges;  // of a moment in FP8
 };
 
 std::vector<Array> ArraysOf(const State& state);

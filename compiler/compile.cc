@@ -18,6 +18,7 @@
 #include "compiler/passes/offload_state.h"
 #include "compiler/passes/ordered_sums.h"
 #include "compiler/passes/ordering.h"
+#include "compiler/passes/qk_clip.h"
 #include "compiler/passes/recompute.h"
 #include "compiler/passes/zeroes.h"
 #include "compiler/place.h"
@@ -79,7 +80,9 @@ class Compiler {
   }
 
   void AddTraining() {
-    AddForEachBatch(kGradients, [&](int64_t micro_batches) { return Gradients(micro_batches); });
+    const QkClip qk_clip(graph_, static_cast<float>(s_.optimizer.qk_clip), program_);
+    AddForEachBatch(kGradients,
+                    [&](int64_t micro_batches) { return Gradients(micro_batches, qk_clip); });
     if (s_.log.rms_every > 0) {
       const Graph probed = Place(job_, policies_, program_.groups, /*probed=*/true);
       AddForEachBatch(kProbe,
@@ -88,12 +91,13 @@ class Compiler {
 
     Routine& norm = program_.Add(kNorm);
     AddGradientSquares(*reducer_, state_, program_.io, norm);
+    qk_clip.Share(norm);
     SumMetrics(norm);
 
     const StageRects stage = RectsInStage();
     LayOutMatrixSlots(job_.mesh, stage, s_.memory.Offloads("optimizer"), program_, state_);
     Routine& update = program_.Add(kUpdate) =
-        UpdateRoutine(state_, job_.mesh, stage, s_.run.seed, program_);
+        UpdateRoutine(state_, job_.mesh, stage, s_.run.seed, qk_clip.Clip(state_), program_);
     Fuse(update);
     OffloadState(update);
   }
@@ -110,8 +114,9 @@ class Compiler {
     program_.score_io = std::exchange(program_.io, usual);
   }
 
-  Routine Gradients(int64_t micro_batches) {
+  Routine Gradients(int64_t micro_batches, const QkClip& qk_clip) {
     Routine routine = Passes(graph_, micro_batches, /*training=*/true);
+    qk_clip.Observe(routine);
     ReduceGradients(*reducer_, state_, s_.parallel.reshard,
                     PaceOf(routine, micro_batches, program_, job_), program_, routine);
     Verify("gradient reduction", routine, program_.buffers);

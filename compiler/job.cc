@@ -92,6 +92,15 @@ Status CheckLoraAndDistillation(const Settings& s) {
   return OkStatus();
 }
 
+Status CheckQkClip(const OptimizerSettings& optimizer, const Graph& model) {
+  if (optimizer.qk_clip == 0) return OkStatus();
+  if (optimizer.name != "muon") return BadInput("optimizer.qk_clip needs optimizer.name=muon");
+  if (!model.logit_sources.empty()) return OkStatus();
+  return BadInput(
+      "optimizer.qk_clip finds no weights that scale this model's attention logits, as under "
+      "QK-norm; set it to 0");
+}
+
 }  // namespace
 
 bool CanUpdateOnHost(const Settings& s) {
@@ -149,6 +158,7 @@ StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Har
   if (s.optimizer.betas.size() != 2) return BadInput("optimizer.betas must hold two numbers");
   LS_TRY(CheckLoraAndDistillation(s));
   LS_TRY(Optimizers().at(s.optimizer.name)(s.optimizer, job.dtype())->Check(s));
+  LS_TRY(CheckQkClip(s.optimizer, *model.graph));
   LS_TRY(CheckGroups(s.optimizer.groups, model.graph->tensors));
   if (s.guard.norm_spike > 0 && s.guard.norm_spike <= 1)
     return BadInput("guard.norm_spike must be above 1, or it would drop the usual updates");

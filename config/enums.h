@@ -25,7 +25,7 @@ enum class DataFormat {
   kLitData
 };
 enum class Packing { kStream, kDocuments };
-enum class Moments { kFp32, kBf16 };
+enum class Moments { kFp32, kBf16, kFp8 };
 enum class UpdatePlace { kAuto, kDevice, kHost };
 enum class RateSchedule { kConstant, kCosine, kWsd };
 enum class DecayShape { kLinear, kSqrt, kCosine };

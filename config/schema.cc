@@ -280,9 +280,12 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
        "Shampoo's and SOAP's factors.",
        kBelowOne},
       {"optimizer.momentum", &s.momentum, "Muon's momentum coefficient.", kBelowOne},
-      {"optimizer.moments", Choice(&s.moments, {"fp32", "bf16"}),
+      {"optimizer.moments", Choice(&s.moments, {"fp32", "bf16", "fp8"}),
        "The type of the optimizer's moments. bf16 uses stochastic rounding, alike at every "
-       "layout."},
+       "layout. fp8 has a range for each 64 weights of a row, over which it spreads its values."},
+      {"optimizer.qk_clip", &s.qk_clip,
+       "QK-clip for Muon: after each step, shrinks the queries' and keys' weights of each head "
+       "whose largest attention logit was above this; 0 is off."},
       {"optimizer.rank", &s.rank, "The rank of GaLore's and APOLLO's projections.", kPositive},
       {"optimizer.block_size", &s.block_size,
        "The longest side of the blocks that Shampoo and SOAP precondition.", Between(1, 16384)},

@@ -199,6 +199,7 @@ struct OptimizerSettings {
   int64_t block_size = 1024;
   std::optional<int64_t> refresh_every;
   std::optional<double> update_scale;
+  double qk_clip = 0;
   std::vector<double> betas = {0.9, 0.95};
   double eps = 1e-8;
   double weight_decay = 0.1;

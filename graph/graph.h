@@ -118,6 +118,18 @@ struct Metric {
   int sources = 1;  // the nodes that add to it; a mean is over them too
 };
 
+// Rows of a logical tensor to which the logits of an attention's heads are proportional. QK-clip
+// shrinks a head's logits by scaling its rows.
+struct LogitSource {
+  std::string attention;  // the name of its node
+  int tensor = 0;
+  int64_t first_row = 0;  // of the first head
+  int64_t rows = 0;       // of each head
+  int64_t stride = 0;     // from one head's first row to the next's
+  int64_t heads = 0;
+  float power = 1;  // of the head's factor
+};
+
 // What an op's rules see of its node.
 struct Signature {
   std::vector<ValueType> inputs;
@@ -159,6 +171,7 @@ struct Graph {
   std::vector<const TokenField*> inputs;
   std::vector<const TokenField*> counts;  // whose sums over the global batch ops divide by
   std::vector<Metric> metrics;
+  std::vector<LogitSource> logit_sources;
 };
 
 }  // namespace lockstep

@@ -46,6 +46,9 @@ Outline Outline::Of(const Graph& graph) {
   Outline outline = {.blocks = graph.layers - 2, .max_seq_len = graph.max_seq_len};
   for (int kind = 0; kind <= Axis::kExpertFfn; ++kind) outline.sizes[static_cast<Axis::Kind>(kind)];
   for (const Parameter& parameter : graph.parameters) {
+    if (parameter.cols.kind != Axis::kPlain && !graph.TensorOf(parameter).fixed() &&
+        std::ranges::count(outline.columns, parameter.cols) == 0)
+      outline.columns.push_back(parameter.cols);
     for (const Parameter::Section& section : parameter.sections) {
       const Axis& axis = section.axis;
       outline.sizes[axis.kind].insert(axis.total);

@@ -43,6 +43,7 @@ struct Outline {
   // By block: the first block with the same ops and shapes, and so the same costs.
   std::vector<int64_t> alike;
   std::map<Axis::Kind, std::set<int64_t>> sizes;
+  std::vector<Axis> columns;  // the distinct ones of parameters that ranks may split
   std::vector<Mixer> mixers;  // of the distinct blocks
   std::vector<Router> routers;
 };

@@ -17,8 +17,12 @@ namespace lockstep {
 // State that an optimizer keeps for each element of a weight. It starts as zeros, changes only in
 // the update, and is saved as optimizer/TENSOR/NAME.
 struct Slot {
+  // A moment in FP8 is followed by the ranges of its groups, and checkpoints hold the two as one.
+  bool saved() const { return group == 1; }
+
   std::string name;
   DType dtype = DType::kF32;
+  int64_t group = 1;  // so many neighbouring weights share one element
 };
 
 // Flat views of equal length, of all that is kept about some weights.
@@ -137,9 +141,8 @@ using OptimizerFactory = std::unique_ptr<Optimizer> (*)(const OptimizerSettings&
 // By optimizer.name. Each file optim/optimizers/NAME.cc defines optimizers::NAME::New.
 std::map<std::string, OptimizerFactory>& Optimizers();
 
-// The number format that optimizer.moments asks for.
-inline DType MomentType(const OptimizerSettings& settings) {
-  return settings.moments == Moments::kBf16 ? DType::kBf16 : DType::kF32;
-}
+// The slots of moments in the number format that optimizer.moments asks for.
+std::vector<Slot> MomentSlots(const OptimizerSettings& settings,
+                              std::initializer_list<std::string> names);
 
 }  // namespace lockstep

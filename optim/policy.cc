@@ -1,6 +1,9 @@
 #include "optim/policy.h"
 
+#include <algorithm>
+
 #include "graph/lora.h"
+#include "kernels/fp8_moments.h"
 #include "optim/groups.h"
 
 namespace lockstep {
@@ -25,12 +28,35 @@ void ScaleForMup(const LogicalTensor& tensor, Policy& policy) {
   policy.step.eps_scale = tensor.mup.gradient;
 }
 
+// The run's optimizer, and AdamW for the tensors that it does not take.
+class OptimizerPair {
+ public:
+  OptimizerPair(const OptimizerSettings& settings, DType dtype)
+      : chosen_(Optimizers().at(settings.name)(settings, dtype)),
+        adamw_(Optimizers().at("adamw")(settings, dtype)) {}
+
+  const std::shared_ptr<const Optimizer>& For(const LogicalTensor& tensor) const {
+    return chosen_->Takes(tensor) ? chosen_ : adamw_;
+  }
+
+ private:
+  std::shared_ptr<const Optimizer> chosen_;
+  std::shared_ptr<const Optimizer> adamw_;
+};
+
+OptimizerSettings WithMomentsInFp32(OptimizerSettings settings) {
+  settings.moments = Moments::kFp32;
+  return settings;
+}
+
 }  // namespace
 
 const std::vector<Slot>& Policy::slots() const {
   static const std::vector<Slot> none;
   return trained() ? optimizer->slots() : none;
 }
+
+int64_t Policy::saved_slots() const { return std::ranges::count_if(slots(), &Slot::saved); }
 
 bool Policy::factorizes() const {
   return trained() && optimizer->whole_matrix() != nullptr &&
@@ -40,8 +66,8 @@ bool Policy::factorizes() const {
 std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype, const Target& target,
                                     const std::vector<LogicalTensor>& tensors) {
   const OptimizerSettings& o = settings.optimizer;
-  const std::shared_ptr<const Optimizer> chosen = Optimizers().at(o.name)(o, dtype);
-  const std::shared_ptr<const Optimizer> adamw = Optimizers().at("adamw")(o, dtype);
+  const OptimizerPair asked(o, dtype);
+  const OptimizerPair in_fp32(WithMomentsInFp32(o), dtype);
   const bool fp8 = settings.run.precision == Precision::kFp8;
   // Other cards have no GEMM in blocks, and are faster with experts in bf16 than by emulation.
   const bool takes_blocks = !target.cuda() || target.hopper_kernels;
@@ -51,7 +77,9 @@ std::vector<Policy> ResolvePolicies(const Settings& settings, DType dtype, const
     Policy& policy = policies.emplace_back(Policy{.frozen = group.frozen || tensor.fixed()});
     // Small differences in a routing bias choose the experts, so it stays in f32.
     if (tensor.use == LogicalTensor::kRoutingBias) continue;
-    if (!policy.frozen) policy.optimizer = chosen->Takes(tensor) ? chosen : adamw;
+    // A group of moments in FP8 lies within one row.
+    const bool ungrouped = o.moments == Moments::kFp8 && tensor.cols % kernels::kMomentGroup != 0;
+    if (!policy.frozen) policy.optimizer = (ungrouped ? in_fp32 : asked).For(tensor);
     policy.step = StepOptionsOf(tensor, group, o);
     if (policy.trained()) ScaleForMup(tensor, policy);
     if (tensor.fixed()) {

@@ -15,6 +15,7 @@ struct Policy {
   bool operator==(const Policy&) const = default;
   bool trained() const { return optimizer != nullptr; }
   const std::vector<Slot>& slots() const;
+  int64_t saved_slots() const;
   bool factorizes() const;
 
   std::shared_ptr<const Optimizer> optimizer;

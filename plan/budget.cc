@@ -25,7 +25,7 @@ void CountState(const Job& job, Budget& budget) {
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].fixed()) continue;
     budget.checkpoint_bytes +=
-        tensors[i].size() * SizeOf(DType::kF32) * (1 + std::ssize(policies[i].slots()));
+        tensors[i].size() * SizeOf(DType::kF32) * (1 + policies[i].saved_slots());
   }
   budget.checkpoint_bytes += MatrixSlotBytes(*job.model.graph, policies);
   const ParameterCounts counts = ParameterCounts::Of(job.model);

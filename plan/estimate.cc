@@ -162,7 +162,8 @@ const Estimator::SlotBytes& Estimator::SlotBytesOf(const Settings& s, const Hard
   int64_t bytes = 0;
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (policies[i].trained()) weights += tensors[i].size();
-    for (const Slot& slot : policies[i].slots()) bytes += tensors[i].size() * SizeOf(slot.dtype);
+    for (const Slot& slot : policies[i].slots())
+      bytes += tensors[i].size() / slot.group * SizeOf(slot.dtype);
   }
   return slot_bytes_.emplace(
       SlotBytes{static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(weights, 1)),

@@ -1,7 +1,9 @@
 #include "kernels/cpu/loops.h"
 #include "kernels/eigenvectors.h"
+#include "kernels/fp8_moments.h"
 #include "kernels/matrix_blocks.h"
 #include "kernels/matrix_update.h"
+#include "kernels/qk_clip.h"
 
 // Launches the optimizers' kernels that are written once for both devices.
 namespace lockstep::kernels {
@@ -17,5 +19,10 @@ void NormRatio::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 void ScaleColumns::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 void LimitNormGrowth::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 void DrawProjection::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+
+void Fp8AdamW::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void Fp8Nesterov::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void LargestLogits::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void ClipHeads::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 
 }  // namespace lockstep::kernels

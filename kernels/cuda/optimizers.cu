@@ -1,7 +1,9 @@
 #include "kernels/cuda/team.cuh"
 #include "kernels/eigenvectors.h"
+#include "kernels/fp8_moments.h"
 #include "kernels/matrix_blocks.h"
 #include "kernels/matrix_update.h"
+#include "kernels/qk_clip.h"
 
 // Launches the optimizers' kernels that are written once for both devices.
 namespace lockstep::kernels {
@@ -17,5 +19,10 @@ void NormRatio::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this);
 void ScaleColumns::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
 void LimitNormGrowth::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
 void DrawProjection::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+
+void Fp8AdamW::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void Fp8Nesterov::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void LargestLogits::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void ClipHeads::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
 
 }  // namespace lockstep::kernels

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "graph/logit_sources.h"
 #include "graph/ops/attention.h"
 #include "graph/ops/latent_keys.h"
 #include "graph/ops/linear.h"
@@ -33,15 +34,17 @@ Value LatentAttentionSpec::Build(const Builder& b, Value x, const ModelSpec& mod
   // The heads are many times as wide as the latents, so they are computed again and not saved.
   const Builder up = b.Recomputed();
   const Axis queries = Axis::Heads(heads, plain_dim + rotary_dim);
-  const Value q =
+  const Value projected =
       q_latent == 0
-          ? turned(b, Linear(b.Scope("q_proj"), x, queries), plain_dim)
-          : turned(up,
-                   Linear(up.Scope("q_b_proj"),
-                          RmsNorm(b.Scope("q_a_layernorm"), latents[2], kLatentNormEps), queries),
-                   plain_dim);
+          ? Linear(b.Scope("q_proj"), x, queries)
+          : Linear(up.Scope("q_b_proj"),
+                   RmsNorm(b.Scope("q_a_layernorm"), latents[2], kLatentNormEps), queries);
+  const Value q = turned(q_latent == 0 ? b : up, projected, plain_dim);
   const Value kv =
       Linear(up.Scope("kv_b_proj"), kv_normed, Axis::Heads(heads, plain_dim + value_dim));
+  DeclareLogitSource(b, projected, 0, plain_dim, 0.5F);
+  DeclareLogitSource(b, kv, 0, plain_dim, 0.5F);
+  DeclareLogitSource(b, projected, plain_dim, rotary_dim, 1);  // all heads share the rotary key
   const auto [k, v] = LatentKeys(up, kv, rotary, value_dim);
 
   const auto scale =

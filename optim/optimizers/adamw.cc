@@ -1,5 +1,6 @@
 #include "kernels/adamw.h"
 
+#include "kernels/fp8_moments.h"
 #include "optim/optimizer.h"
 
 namespace lockstep::optimizers::adamw {
@@ -9,20 +10,20 @@ namespace {
 class AdamW : public Optimizer {
  public:
   explicit AdamW(const OptimizerSettings& settings)
-      : Optimizer({{"exp_avg", MomentType(settings)}, {"exp_avg_sq", MomentType(settings)}}),
-        settings_(settings) {}
+      : Optimizer(MomentSlots(settings, {"exp_avg", "exp_avg_sq"})), settings_(settings) {}
 
-  // Moments in bf16 are rounded at random, by their place.
+  // Moments in bf16 are rounded at random, by their place, and those in FP8 lie in groups.
   bool spans_tensors() const override { return settings_.moments == Moments::kFp32; }
 
   Instruction Step(const Trainable& state, const UpdateInputs& in) const override {
+    const bool fp8 = settings_.moments == Moments::kFp8;
     const kernels::AdamW kernel = {.lr = in.io.lr(),
                                    .step = in.io.step(),
                                    .norm_squared = in.io.metric(kGradientSquaresMetric),
                                    .gradients = state.gradients,
                                    .masters = state.masters,
                                    .exp_avg = state.slots[0],
-                                   .exp_avg_sq = state.slots[1],
+                                   .exp_avg_sq = state.slots[fp8 ? 2 : 1],
                                    .weights = state.narrow_weights(),
                                    .rate1 = static_cast<float>(1 - settings_.betas[0]),
                                    .rate2 = static_cast<float>(1 - settings_.betas[1]),
@@ -31,6 +32,7 @@ class AdamW : public Optimizer {
                                    .clip = static_cast<float>(settings_.clip),
                                    .lr_scale = in.options.lr_scale,
                                    .steps_before = static_cast<float>(in.options.frozen_until)};
+    if (fp8) return Instruction::Of(kernels::Fp8AdamW{kernel, state.slots[1], state.slots[3]});
     return spans_tensors() ? Instruction::Of(kernel)
                            : Instruction::Of(kernels::NarrowAdamW{kernel, in.place});
   }

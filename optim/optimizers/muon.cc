@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/fp8_moments.h"
 #include "kernels/gram.h"
 #include "kernels/momentum.h"
 #include "optim/matrix_emitter.h"
@@ -20,7 +21,7 @@ constexpr float kC = 2.0315F;
 class Muon : public Optimizer, WholeMatrixSteps {
  public:
   Muon(const OptimizerSettings& settings, DType dtype)
-      : Optimizer({{"exp_avg", MomentType(settings)}}), settings_(settings), dtype_(dtype) {}
+      : Optimizer(MomentSlots(settings, {"exp_avg"})), settings_(settings), dtype_(dtype) {}
 
   bool Takes(const LogicalTensor& tensor) const override {
     return tensor.use == LogicalTensor::kHidden || tensor.use == LogicalTensor::kExpert;
@@ -34,9 +35,15 @@ class Muon : public Optimizer, WholeMatrixSteps {
   const WholeMatrixSteps* whole_matrix() const override { return this; }
 
   Instruction Step(const Trainable& state, const UpdateInputs& in) const override {
-    return Instruction::Of(kernels::Nesterov{
-        in.io.step(), in.io.metric(kGradientSquaresMetric), state.gradients, state.slots[0],
-        static_cast<float>(1 - settings_.momentum), static_cast<float>(settings_.clip), in.place});
+    const Tensor norm_squared = in.io.metric(kGradientSquaresMetric);
+    const auto rate = static_cast<float>(1 - settings_.momentum);
+    const auto clip = static_cast<float>(settings_.clip);
+    if (settings_.moments == Moments::kFp8) {
+      return Instruction::Of(kernels::Fp8Nesterov{norm_squared, state.gradients, state.slots[0],
+                                                  state.slots[1], rate, clip});
+    }
+    return Instruction::Of(kernels::Nesterov{in.io.step(), norm_squared, state.gradients,
+                                             state.slots[0], rate, clip, in.place});
   }
 
   // x ← (a + b·g + c·g²)·x with g = x·xᵀ; for tall matrices, the same from the right. With the

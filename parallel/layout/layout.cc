@@ -5,6 +5,7 @@
 
 #include "config/phases.h"
 #include "config/schema.h"
+#include "kernels/fp8_moments.h"
 #include "parallel/layout/nearest_layout.h"
 #include "parallel/pipeline/schedule.h"
 
@@ -179,6 +180,20 @@ Status CheckExperts(const Settings& s, const Outline& model) {
   return OkStatus();
 }
 
+Status CheckMomentGroups(const Settings& s, const Outline& model) {
+  if (s.optimizer.moments != Moments::kFp8) return OkStatus();
+  for (const Axis& axis : model.columns) {
+    const int64_t ranks = axis.tensor_parallel() ? s.parallel.tensor : s.parallel.expert_tensor;
+    if (axis.size() % kernels::kMomentGroup != 0 ||
+        (axis.count % ranks == 0 && axis.size() / ranks % kernels::kMomentGroup == 0))
+      continue;
+    return BadInput("optimizer.moments=fp8 has groups of ", kernels::kMomentGroup, ", which ",
+                    axis.tensor_parallel() ? "parallel.tensor=" : "parallel.expert_tensor=", ranks,
+                    " would cut in rows of ", axis.size(), " weights");
+  }
+  return OkStatus();
+}
+
 // A dense shard group's ranks, with their tensor ranks, also share one copy of the experts.
 Shards ExpertShardsOf(ParallelSettings p, const Mesh& mesh) {
   for (int64_t* size :
@@ -197,6 +212,7 @@ Status CheckAxes(const Settings& s, const Outline& model, int ranks) {
   LS_TRY(CheckTensor(s, model));
   LS_TRY(CheckPipeline(p, model));
   LS_TRY(CheckExperts(s, model));
+  LS_TRY(CheckMomentGroups(s, model));
   return CheckShards(p, ranks / (p.tensor * p.pipeline));
 }
 

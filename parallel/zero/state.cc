@@ -4,12 +4,14 @@
 #include <map>
 #include <tuple>
 #include <utility>
+#include "kernels/fp8_moments.h"
 #include "kernels/nf4.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int64_t kAlignment = 64;  // elements, of a parameter and of a shard
+static_assert(kAlignment % kernels::kMomentGroup == 0, "no shard may cut a group of moments");
 // The most that an update takes at once of state that may be offloaded.
 constexpr int64_t kElementsOfARun = 1 << 24;
 
@@ -44,6 +46,9 @@ class StateLayout {
   // whether it is in NF4.
   using Members =
       std::map<std::tuple<int, int, bool, LogicalTensor::Owner, bool>, std::vector<int>>;
+
+  using SlotId = std::tuple<std::string, DType, int64_t>;
+  static SlotId IdOf(const Slot& slot) { return {slot.name, slot.dtype, slot.group}; }
 
   // The buffer of one slot in a bucket. If some tensors lack the slot, the others' rects lie in it
   // end to end.
@@ -196,28 +201,28 @@ class StateLayout {
     const Policy& first = state_.policies[graph_.parameters[members[0]].sections[0].tensor];
     bool uniform = true;
     int64_t elements = 0;
-    std::map<std::string, std::pair<DType, int64_t>> wanted;  // for so many elements
+    std::map<SlotId, int64_t> wanted;  // for so many elements
     for (const int p : members) {
       for (const Parameter::Section& section : graph_.parameters[p].sections) {
         const Policy& policy = state_.policies[section.tensor];
         const int64_t size = section.axis.size() * graph_.parameters[p].cols.size();
         uniform &= policy == first;
         elements += size;
-        for (const Slot& slot : policy.slots())
-          wanted[slot.name] = {slot.dtype, wanted[slot.name].second + size};
+        for (const Slot& slot : policy.slots()) wanted[IdOf(slot)] += size;
       }
     }
     rooms_.clear();
     const int64_t own = bucket.own.masters.rows;
-    for (const auto& [name, need] : wanted) {
-      const bool packed = need.second < elements;
-      bucket.slots.push_back(NewState(bucket, need.first, packed ? std::min(own, need.second) : own,
-                                      Role::kOptimizer));
-      rooms_[name] = {bucket.slots.back(), packed};
+    for (const auto& [id, need] : wanted) {
+      const auto& [name, dtype, group] = id;
+      const bool packed = need < elements;
+      bucket.slots.push_back(
+          NewState(bucket, dtype, (packed ? std::min(own, need) : own) / group, Role::kOptimizer));
+      rooms_[id] = {bucket.slots.back(), packed};
     }
     if (!uniform || !spans_tensors_ || !first.trained()) return;
     bucket.policy = first;
-    for (const Slot& slot : first.slots()) bucket.own.slots.push_back(rooms_[slot.name].buffer);
+    for (const Slot& slot : first.slots()) bucket.own.slots.push_back(rooms_[IdOf(slot)].buffer);
   }
 
   // The element of the bucket at which this rank's own part starts.
@@ -297,9 +302,9 @@ class StateLayout {
       if (!state_.policies[rect.tensor].trained()) rect.state.gradients = {};
       rect.state.slots.clear();
       for (const Slot& slot : state_.policies[rect.tensor].slots()) {
-        auto& [buffer, packed, used] = rooms_[slot.name];
-        rect.state.slots.push_back(
-            buffer.Rows(packed ? std::exchange(used, used + size) : i - own_start, size));
+        auto& [buffer, packed, used] = rooms_[IdOf(slot)];
+        const int64_t first = packed ? std::exchange(used, used + size) : i - own_start;
+        rect.state.slots.push_back(buffer.Rows(first / slot.group, size / slot.group));
       }
       i += size;
     }
@@ -325,8 +330,8 @@ class StateLayout {
   Buffers& buffers_;
   DType sums_;
   State state_;
-  bool spans_tensors_;                     // whether every optimizer's step can
-  std::map<std::string, SlotRoom> rooms_;  // of the bucket at hand, by the slot's name
+  bool spans_tensors_;                // whether every optimizer's step can
+  std::map<SlotId, SlotRoom> rooms_;  // of the bucket at hand
 };
 
 }  // namespace

@@ -68,13 +68,14 @@ void StepRects(const State& state, const Mesh& mesh, const StageRects& stage, ui
 }  // namespace
 
 Routine UpdateRoutine(const State& state, const Mesh& mesh, const StageRects& stage, uint64_t seed,
-                      Program& program) {
+                      const Routine& corrections, Program& program) {
   Routine routine;
   const auto step = [&](const FlatBucket& bucket, const Trainable& run) {
     if (!bucket.policy) return;
     routine.push_back(bucket.policy->optimizer->Step(run, {program.io, bucket.policy->step}));
   };
   StepRects(state, mesh, stage, seed, program, routine);
+  routine.insert(routine.end(), corrections.begin(), corrections.end());
   CastWeights(state, step, program, routine);
   for (const FlatBucket& bucket : state.buckets) {
     if (bucket.frozen) continue;

@@ -19,6 +19,7 @@
 #include "kernels/expert_adapters.h"
 #include "kernels/experts.h"
 #include "kernels/fill_drawn.h"
+#include "kernels/fp8_moments.h"
 #include "kernels/fp8_weights.h"
 #include "kernels/fused_matmul.h"
 #include "kernels/gated_norm.h"
@@ -31,6 +32,7 @@
 #include "kernels/nf4.h"
 #include "kernels/norm.h"
 #include "kernels/ordered_sum.h"
+#include "kernels/qk_clip.h"
 #include "kernels/recurrence.h"
 #include "kernels/refresh.h"
 #include "kernels/sandwich_norm.h"
@@ -66,7 +68,7 @@ using AllKernels = std::tuple<
     AdaptedMatmulThen<ActivationForward>, AdaptedMatmulThen<ActivationBackward>, QuantizeNf4,
     DequantizeNf4, MeasureLogitPair, DistillationLoss, CopyBlocks, ClipGradient, CountUpdate,
     AdamDirection, NormRatio, ScaleColumns, LimitNormGrowth, DrawProjection, RefreshRoots,
-    RefreshBases, RefreshProjection>;
+    RefreshBases, RefreshProjection, Fp8AdamW, Fp8Nesterov, LargestLogits, ClipHeads>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";
