@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "checkpoint/mean_row.h"
 #include "checkpoint/state_slices.h"
@@ -10,6 +11,14 @@
 
 namespace lockstep {
 namespace {
+
+using SavedArrays = std::map<std::string_view, const Array*>;
+
+SavedArrays ByName(const Checkpoint& checkpoint) {
+  SavedArrays saved;
+  for (const Array& array : checkpoint.manifest().arrays) saved[array.name] = &array;
+  return saved;
+}
 
 // A model that was saved as lockstep_moe may now be of a family with other names for its experts.
 std::vector<Array> UnderSavedNames(std::vector<Array> arrays, const Checkpoint& checkpoint) {
@@ -26,8 +35,7 @@ std::vector<Array> UnderSavedNames(std::vector<Array> arrays, const Checkpoint& 
 // only vocabulary tables do so.
 std::map<int64_t, Array> GrownTables(const Checkpoint& checkpoint,
                                      const std::vector<Array>& arrays) {
-  std::map<std::string_view, const Array*> saved;
-  for (const Array& array : checkpoint.manifest().arrays) saved[array.name] = &array;
+  SavedArrays saved = ByName(checkpoint);
   std::map<int64_t, Array> grown;
   for (int64_t i = 0; i < std::ssize(arrays); ++i) {
     const Array* before = saved[arrays[i].name];
@@ -53,8 +61,7 @@ std::set<int64_t> ThawedSlots(const Checkpoint& checkpoint, const std::vector<Ar
 
 // The last `count` arrays are the slots of whole matrices.
 Status CheckMatrixSlots(const Checkpoint& checkpoint, std::span<const Array> arrays, size_t count) {
-  std::map<std::string_view, const Array*> saved;
-  for (const Array& array : checkpoint.manifest().arrays) saved[array.name] = &array;
+  SavedArrays saved = ByName(checkpoint);
   for (const Array& array : arrays.last(count)) {
     const Array* before = saved[array.name];
     if (before == nullptr || before->shape == array.shape) continue;
@@ -79,6 +86,23 @@ Status ReadGrown(Checkpoint& checkpoint, const Array& saved, const StateSlice& b
   LS_TRY(checkpoint.Scan(saved, [&](std::span<const float> rows) { mean.Add(rows); }));
   mean.Fill(added, band.logical.first_col, band.logical.cols);
   return OkStatus();
+}
+
+// The saved nodes' residuals are dealt out among the present nodes in turn, so their sum stays.
+// `first` is the name of the first node's array.
+Status ReadResidual(Checkpoint& checkpoint, const SavedArrays& saved, const std::string& first,
+                    const StateSlice& band, std::span<float> values) {
+  std::ranges::fill(values, 0);
+  std::vector<float> part(values.size());
+  for (int node = band.residual_of->index;; node += band.residual_of->size) {
+    const auto found = saved.find(Cat(first.substr(0, first.rfind('.') + 1), node));
+    if (found == saved.end()) return OkStatus();
+    const Array& array = *found->second;
+    const bool grown = band.place().Meet(array.whole()).size() < band.place().size();
+    LS_TRY(grown ? ReadGrown(checkpoint, array, band, part)
+                 : checkpoint.Read(array.name, band.Over(part.data())));
+    std::ranges::transform(values, part, values.begin(), std::plus());
+  }
 }
 
 }  // namespace
@@ -112,14 +136,19 @@ Status ReadState(Checkpoint& checkpoint, const State& state, bool with_optimizer
   if (with_optimizer) LS_TRY(CheckMatrixSlots(checkpoint, arrays, state.matrix_states.size()));
   const std::map<int64_t, Array> grown = GrownTables(checkpoint, arrays);
   const std::set<int64_t> thawed = ThawedSlots(checkpoint, arrays);
+  const SavedArrays saved = ByName(checkpoint);
   std::vector<float> values;
   for (const StateSlice& slice : HeldSlices(state, with_optimizer)) {
     const int64_t rows = CeilDiv(kBandSize, slice.values.cols);
     for (int64_t row = 0; row < slice.values.rows; row += rows) {
       const StateSlice band = slice.Rows(row, std::min(rows, slice.values.rows - row));
       values.resize(band.values.size());
-      if (thawed.contains(slice.array)) {
+      if (thawed.contains(slice.array) ||
+          (slice.optional && !saved.contains(arrays[slice.array].name))) {
         std::ranges::fill(values, 0);
+      } else if (slice.residual_of) {
+        LS_TRY(ReadResidual(checkpoint, saved, arrays[slice.array - slice.residual_of->index].name,
+                            band, values));
       } else if (grown.contains(slice.array)) {
         LS_TRY(ReadGrown(checkpoint, grown.at(slice.array), band, values));
       } else {

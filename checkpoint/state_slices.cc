@@ -8,6 +8,21 @@
 namespace lockstep {
 namespace {
 
+// The nodes that keep a residual of the tensor.
+int NodesOf(const State& state, size_t index) {
+  const LogicalTensor& tensor = state.tensors[index];
+  if (!state.policies[index].trained() || tensor.form == LogicalTensor::kVector) return 0;
+  return state.nodes[tensor.lives_with_experts() ? 1 : 0];
+}
+
+// A compressor's arrays for the tensor, which follow its optimizer's.
+std::vector<std::string> CompressorsSlots(const State& state, size_t tensor) {
+  std::vector<std::string> names(NodesOf(state, tensor));
+  for (int node = 0; std::string & name : names) name = Cat("residual.", node++);
+  if (state.warm_starts && names.size() > 1) names.emplace_back("warm_start");
+  return names;
+}
+
 // By tensor, the number of its first array: its weights, which its optimizer's slots follow. One
 // more number is that of the first matrix slot.
 std::vector<int64_t> FirstArrays(const State& state) {
@@ -16,7 +31,8 @@ std::vector<int64_t> FirstArrays(const State& state) {
   for (size_t i = 0; i < state.tensors.size(); ++i) {
     const bool starts = state.tensors[i].stack_index == 0;
     firsts.push_back(starts ? next : firsts.back());
-    if (starts && !state.tensors[i].fixed()) next += 1 + state.policies[i].saved_slots();
+    if (starts && !state.tensors[i].fixed())
+      next += 1 + state.policies[i].saved_slots() + std::ssize(CompressorsSlots(state, i));
   }
   firsts.push_back(next);
   return firsts;
@@ -41,6 +57,28 @@ std::vector<StateSlice> SlicesOf(const State& state, const ShardRect& rect, int6
                       view.Reshaped(rect.rows, rect.cols)});
   }
   return slices;
+}
+
+// What a compressor keeps for the rect. An array of warm starts has the tensor's shape, with each
+// rect's in its first rows and zeros below, so that it does not depend on the rects.
+void AddCompressorsSlices(const State& state, const ShardRect& rect, int64_t first_array,
+                          bool writing, std::vector<StateSlice>& slices) {
+  if (!rect.residual || (writing && !rect.original)) return;
+  StateSlice slice = SlicesOf(state, rect, first_array)[0];
+  slice.array += 1 + state.policies[rect.tensor].saved_slots();
+  StateSlice residual = slice;
+  residual.array += rect.replicas.index;
+  residual.values = rect.residual;
+  residual.residual_of = rect.replicas;
+  slices.push_back(residual);
+
+  if (!state.warm_starts || rect.replicas.size == 1 || (writing && rect.replicas.index > 0)) return;
+  slice.array += rect.replicas.size;
+  slice.values = Tensor::Dense(DType::kF32, rect.rows, rect.cols);
+  slice.optional = true;
+  const int64_t warm = rect.warm_start.rows;
+  if (writing) slices.push_back(slice.Rows(warm, rect.rows - warm));
+  if (warm > 0) slices.emplace_back(slice.Rows(0, warm)).values = rect.warm_start;
 }
 
 // The slots of the matrices that this rank transforms.
@@ -86,6 +124,10 @@ void UploadFp8(const StateSlice& slice, Executor& executor, const float* from) {
 }  // namespace
 
 void StateSlice::Download(Executor& executor, float* to) const {
+  if (values.buffer < 0) {
+    std::fill_n(to, values.size(), 0);
+    return;
+  }
   if (values.dtype == DType::kF32) return executor.Download(to, values);
   if (ranges) return DownloadFp8(*this, executor, to);
   std::vector<Bf16> narrow(values.size());
@@ -109,6 +151,8 @@ std::vector<Array> ArraysOf(const State& state) {
     for (const Slot& slot : state.policies[i].slots()) {
       if (slot.saved()) arrays.push_back({group + slot.name, tensor.StoredShape()});
     }
+    for (const std::string& name : CompressorsSlots(state, i))
+      arrays.push_back({group + name, tensor.StoredShape()});
   }
   std::map<std::string, int64_t> matrices;  // so far, by their tensor and slot
   for (const auto& [matrix, slot, values] : state.matrix_states) {
@@ -125,6 +169,8 @@ std::vector<StateSlice> HeldSlices(const State& state, bool with_optimizer) {
   for (const ShardRect& rect : state.rects) {
     const std::vector<StateSlice> own = SlicesOf(state, rect, firsts[rect.tensor]);
     slices.insert(slices.end(), own.begin(), with_optimizer ? own.end() : own.begin() + 1);
+    if (with_optimizer)
+      AddCompressorsSlices(state, rect, firsts[rect.tensor], /*writing=*/false, slices);
   }
   if (with_optimizer) AddMatrixSlices(state, firsts.back(), slices);
   return slices;
@@ -157,6 +203,8 @@ std::vector<StateSlice> OwnSlices(const State& state) {
       at += rect->rows * rect->cols;
     }
   }
+  for (const ShardRect& rect : state.rects)
+    AddCompressorsSlices(state, rect, firsts[rect.tensor], /*writing=*/true, slices);
   AddMatrixSlices(state, firsts.back(), slices);
   return slices;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "checkpoint/manifest.h"
 #include "parallel/zero/state.h"
 #include "runtime/executor.h"
@@ -10,11 +12,11 @@ namespace lockstep {
 // Rows of a rect of the state, in one of its arrays.
 struct StateSlice {
   StateSlice Rows(int64_t first, int64_t count) const {
-    return {array,
-            transposed,
-            {logical.first_row + first, logical.first_col, count, logical.cols},
-            values.Rows(first, count),
-            ranges ? ranges.Rows(first, count) : Tensor{}};
+    StateSlice rows = *this;
+    rows.logical = {logical.first_row + first, logical.first_col, count, logical.cols};
+    rows.values = values.Rows(first, count);
+    if (ranges) rows.ranges = ranges.Rows(first, count);
+    return rows;
   }
   // Files hold f32, whatever `values` do.
   int64_t bytes() const { return values.size() * SizeOf(DType::kF32); }
@@ -31,9 +33,11 @@ struct StateSlice {
 
   int64_t array = 0;
   bool transposed = false;
-  Rectangle logical;  // of a stack's member: as if all members lay side by side
-  Tensor values;
-  Tensor ranges;  // of a moment in FP8
+  Rectangle logical;                      // of a stack's member: as if all members lay side by side
+  Tensor values;                          // without a buffer, they are zeros
+  Tensor ranges;                          // of a moment in FP8
+  bool optional = false;                  // it starts as zeros if a checkpoint lacks its array
+  std::optional<Membership> residual_of;  // its node; all nodes' arrays are neighbours
 };
 
 std::vector<Array> ArraysOf(const State& state);

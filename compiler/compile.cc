@@ -28,6 +28,7 @@
 #include "kernels/elementwise.h"
 #include "parallel/pipeline/pipeline.h"
 #include "parallel/tensor/tensor_parallel.h"
+#include "parallel/zero/compressed_sum.h"
 #include "parallel/zero/grad_reduce.h"
 #include "parallel/zero/update.h"
 #include "parallel/zero/weight_gathers.h"
@@ -81,8 +82,10 @@ class Compiler {
 
   void AddTraining() {
     const QkClip qk_clip(graph_, static_cast<float>(s_.optimizer.qk_clip), program_);
-    AddForEachBatch(kGradients,
-                    [&](int64_t micro_batches) { return Gradients(micro_batches, qk_clip); });
+    const CompressedSum compressed(s_, program_, state_);
+    AddForEachBatch(kGradients, [&](int64_t micro_batches) {
+      return Gradients(micro_batches, qk_clip, compressed);
+    });
     if (s_.log.rms_every > 0) {
       const Graph probed = Place(job_, policies_, program_.groups, /*probed=*/true);
       AddForEachBatch(kProbe,
@@ -100,6 +103,7 @@ class Compiler {
         UpdateRoutine(state_, job_.mesh, stage, s_.run.seed, qk_clip.Clip(state_), program_);
     Fuse(update);
     OffloadState(update);
+    compressed.Commit(update);
   }
 
   // Scoring has inputs and outputs of its own, so the other routines are as they would be without.
@@ -114,11 +118,12 @@ class Compiler {
     program_.score_io = std::exchange(program_.io, usual);
   }
 
-  Routine Gradients(int64_t micro_batches, const QkClip& qk_clip) {
+  Routine Gradients(int64_t micro_batches, const QkClip& qk_clip, const CompressedSum& compressed) {
     Routine routine = Passes(graph_, micro_batches, /*training=*/true);
     qk_clip.Observe(routine);
     ReduceGradients(*reducer_, state_, s_.parallel.reshard,
                     PaceOf(routine, micro_batches, program_, job_), program_, routine);
+    compressed.Exchange(routine);
     Verify("gradient reduction", routine, program_.buffers);
     SkipZeroes(routine);
     if (s_.memory.Offloads("activations")) OffloadActivations(job_, program_.buffers, routine);

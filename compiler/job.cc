@@ -11,6 +11,7 @@
 #include "core/portable.h"
 #include "optim/groups.h"
 #include "optim/optimizer.h"
+#include "parallel/layout/compression.h"
 #include "parallel/layout/layout.h"
 #include "parallel/layout/reproducible.h"
 #include "parallel/pipeline/balance.h"
@@ -159,6 +160,7 @@ StatusOr<Job> ResolveJob(const Settings& settings, const Model& model, const Har
   LS_TRY(CheckLoraAndDistillation(s));
   LS_TRY(Optimizers().at(s.optimizer.name)(s.optimizer, job.dtype())->Check(s));
   LS_TRY(CheckQkClip(s.optimizer, *model.graph));
+  LS_TRY(CheckCompression(s));
   LS_TRY(CheckGroups(s.optimizer.groups, model.graph->tensors));
   if (s.guard.norm_spike > 0 && s.guard.norm_spike <= 1)
     return BadInput("guard.norm_spike must be above 1, or it would drop the usual updates");

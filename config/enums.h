@@ -36,6 +36,7 @@ inline constexpr std::array kScheduleNames = {"gpipe",       "1f1b", "interleave
 enum class Toggle { kAuto, kOn, kOff };
 enum class Collectives { kAuto, kFlat, kHierarchical };
 enum class Transport { kFp32, kBf16 };
+enum class Compression { kNone, kPowerSgd };
 enum class Recompute { kNone, kSelective, kFull, kAuto };
 
 }  // namespace lockstep

@@ -273,7 +273,8 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
   return {
       {"optimizer.name", Choice(&s.name, optimizers),
        "The optimizer. Muon, Shampoo, SOAP, GaLore and APOLLO update the matrices of the blocks' "
-       "linear layers and experts, and leave the rest to AdamW."},
+       "linear layers and experts, and leave the rest to AdamW. DeMo updates all matrices, and its "
+       "training depends on the nodes."},
       {"optimizer.lr", &s.lr, "The peak learning rate."},
       {"optimizer.betas", &s.betas,
        "Adam's decay coefficients for its first and second moments. The second is also that of "
@@ -295,6 +296,12 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
        kPositive},
       {"optimizer.update_scale", &s.update_scale,
        "Multiplies the low-rank optimizers' steps: by default 0.25 for GaLore and 1 for APOLLO."},
+      {"optimizer.demo_decay", &s.demo_decay,
+       "The share of DeMo's momentum that is left after a step.", kFraction},
+      {"optimizer.demo_chunk", &s.demo_chunk,
+       "The longest side of the chunks that DeMo transforms.", Between(1, 1024)},
+      {"optimizer.demo_top_k", &s.demo_top_k, "The coefficients of each chunk that DeMo sends.",
+       kPositive},
       {"optimizer.eps",
        &s.eps,
        "AdamW's epsilon, added to the root of the second moment.",
@@ -389,6 +396,11 @@ std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
        AtMost(16)},
       {"parallel.gradient_transport", Choice(&s.gradient_transport, {"fp32", "bf16"}),
        "The type in which data and context ranks reduce gradients."},
+      {"parallel.compression", Choice(&s.compression, {"none", "powersgd"}),
+       "Compresses the gradients' sum between nodes, with error feedback. The training then "
+       "depends on the layout."},
+      {"parallel.compression_rank", &s.compression_rank, "The rank of PowerSGD's approximations.",
+       Between(1, 256)},
       {"parallel.collectives", Choice(&s.collectives, {"auto", "flat", "hierarchical"}),
        "The collectives' algorithm. `auto` chooses by message size on the CPU, and is `flat` on "
        "CUDA, where NCCL knows the topology."},

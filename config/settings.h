@@ -200,6 +200,9 @@ struct OptimizerSettings {
   std::optional<int64_t> refresh_every;
   std::optional<double> update_scale;
   double qk_clip = 0;
+  double demo_decay = 0.999;
+  int64_t demo_chunk = 64;
+  int64_t demo_top_k = 32;
   std::vector<double> betas = {0.9, 0.95};
   double eps = 1e-8;
   double weight_decay = 0.1;
@@ -239,6 +242,8 @@ struct ParallelSettings {
   bool reshard = true;
   int64_t prefetch = 1;
   Transport gradient_transport = Transport::kFp32;
+  Compression compression = Compression::kNone;
+  int64_t compression_rank = 4;
   Collectives collectives = Collectives::kAuto;
   int64_t ranks_per_node = 0;
   std::string switches;

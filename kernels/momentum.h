@@ -107,6 +107,7 @@ struct Descend {
   Out weights;  // bf16; optional
   float scale = 1;
   float weight_decay = 0;
+  bool by_sign = false;  // of the direction, in place of its value
 
   int64_t extra_bytes() const { return masters.bytes(); }
   int64_t tasks() const { return CeilDiv(masters.size(), kElementsOfATask); }
@@ -114,15 +115,16 @@ struct Descend {
   LS_TASK void Task(int64_t task, Team team) const {
     const float rate = *lr.data<float>();
     const auto moved = [&](int64_t i) {
-      return masters.data<float>()[i] * (1 - rate * weight_decay) -
-             rate * scale * direction.data<float>()[i];
+      float along = direction.data<float>()[i];
+      if (by_sign && along != 0) along = copysignf(1, along);
+      return masters.data<float>()[i] * (1 - rate * weight_decay) - rate * scale * along;
     };
     MapElementsOfTask(task, masters.size(), team, moved, [&](int64_t i, float master) {
       masters.data<float>()[i] = master;
       if (weights) weights.data<Bf16>()[i] = master;
     });
   }
-  LS_SCALARS(scale, weight_decay)
+  LS_SCALARS(scale, weight_decay, by_sign)
   auto operands() { return std::tie(lr, direction, masters, weights); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const;

@@ -109,6 +109,8 @@ class WholeMatrixSteps {
                             int64_t cols) const = 0;
 };
 
+class Compressor;
+
 // An optimizer knows no ranks. Sharding, offload, checksums, checkpoints and plans loop over the
 // slots that it declares.
 class Optimizer {
@@ -130,6 +132,8 @@ class Optimizer {
   // gradient.
   virtual Instruction Step(const Trainable& state, const UpdateInputs& in) const = 0;
   virtual const WholeMatrixSteps* whole_matrix() const { return nullptr; }
+  // What takes the place of the sum of all matrices' gradients between nodes.
+  virtual const Compressor* compressor() const { return nullptr; }
 
  private:
   std::vector<Slot> slots_;

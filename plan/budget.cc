@@ -5,6 +5,7 @@
 
 #include "compiler/place.h"
 #include "model/sizes.h"
+#include "parallel/layout/compression.h"
 #include "parallel/zero/whole_matrices.h"
 
 namespace lockstep {
@@ -19,13 +20,25 @@ double TimesIn(const RunSettings& run, int64_t every) {
   return static_cast<double>(times);
 }
 
+// A residual for each node, and PowerSGD's warm starts.
+int64_t CompressorsArrays(const Job& job, const LogicalTensor& tensor) {
+  if (CompressingSetting(job.settings).empty() || tensor.form == LogicalTensor::kVector) return 0;
+  const Mesh& mesh = job.mesh;
+  const int nodes = tensor.lives_with_experts()
+                        ? mesh.expert_replicas() / mesh.expert_shards.optimizer
+                        : mesh.replicas() / mesh.shards.optimizer;
+  const bool warm = job.settings.parallel.compression == Compression::kPowerSgd && nodes > 1;
+  return nodes + (warm ? 1 : 0);
+}
+
 void CountState(const Job& job, Budget& budget) {
   const std::vector<LogicalTensor>& tensors = job.model.graph->tensors;
   const std::vector<Policy> policies = PoliciesOf(job);
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].fixed()) continue;
+    const int64_t of_compressor = policies[i].trained() ? CompressorsArrays(job, tensors[i]) : 0;
     budget.checkpoint_bytes +=
-        tensors[i].size() * SizeOf(DType::kF32) * (1 + policies[i].saved_slots());
+        tensors[i].size() * SizeOf(DType::kF32) * (1 + policies[i].saved_slots() + of_compressor);
   }
   budget.checkpoint_bytes += MatrixSlotBytes(*job.model.graph, policies);
   const ParameterCounts counts = ParameterCounts::Of(job.model);

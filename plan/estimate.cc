@@ -10,6 +10,7 @@
 #include "compiler/compile.h"
 #include "compiler/layer_costs.h"
 #include "optim/groups.h"
+#include "parallel/layout/compression.h"
 #include "parallel/layout/layout.h"
 #include "parallel/pipeline/schedule.h"
 #include "parallel/zero/whole_matrices.h"
@@ -246,6 +247,7 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
   double bytes = ends.saved + (paired ? 2 : 1) * ends.passing;
   const SlotBytes& slots = SlotBytesOf(s, hardware);
   if (!s.memory.Offloads("optimizer")) bytes += slots.of_matrices / mesh.ranks();
+  const bool compressed = !CompressingSetting(s).empty();
   double each_micro_batch = 0;
   double once = 0;
   const auto add_state = [&](double parameters, double trained, double largest,
@@ -255,6 +257,7 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
     const double sums = s.run.reproducible ? 8 : 4;  // the bytes of a gradient
     bytes += parameters * (weights / shards.weights + sums * trained / shards.gradients +
                            (s.memory.Offloads("optimizer") ? 0 : optimizer / shards.optimizer));
+    if (compressed) bytes += parameters * trained * 8 / shards.optimizer;  // two residuals
     bytes += largest * ((shards.weights > 1 ? 4 : 0) + (shards.gradients > 1 ? 2 * sums : 0));
     const auto seconds = [&](int ranks) {  // for a byte of each parameter
       const double gb_s =
@@ -262,7 +265,8 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
       return parameters * (1 - 1.0 / ranks) / (1e9 * gb_s);
     };
     each_micro_batch += sums * trained * seconds(shards.gradients) + 4 * seconds(shards.weights);
-    once += trained * ((shards.optimizer > 1 ? 4 : 5) * seconds(copies) / shards.weights +
+    once += trained * ((shards.optimizer > 1 ? 4 : 5) *
+                           seconds(compressed ? shards.optimizer : copies) / shards.weights +
                        parameters / shards.optimizer * 34 / (1e9 * spec_.copy_gb_s));
   };
   const int near = mesh.StageRanksWithin(hardware.ranks_per_node);

@@ -10,6 +10,7 @@
 #include "core/log.h"
 #include "data/adopt.h"
 #include "optim/groups.h"
+#include "parallel/layout/compression.h"
 
 namespace lockstep {
 namespace {
@@ -239,6 +240,10 @@ void PrintSetup(const Job& job, const Setup& setup, const Inputs& inputs) {
               shards.optimizer > 1
                   ? Cat("; shards ", shards.weights, ", ", shards.gradients, ", ", shards.optimizer)
                   : ""));
+  }
+  if (const std::string setting = CompressingSetting(s); !setting.empty()) {
+    Print(Cat("network ", setting, " between ", job.mesh.replicas() / job.mesh.shards.optimizer,
+              " nodes; the training depends on the nodes and the layout"));
   }
   if (s.memory.recompute == Recompute::kAuto) {
     const auto [selectively, fully] = Recomputing(job);

@@ -1,3 +1,4 @@
+#include "kernels/compression.h"
 #include "kernels/cpu/loops.h"
 #include "kernels/eigenvectors.h"
 #include "kernels/fp8_moments.h"
@@ -24,5 +25,12 @@ void Fp8AdamW::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 void Fp8Nesterov::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 void LargestLogits::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 void ClipHeads::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+
+void DrawEmptyRows::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void GramSchmidt::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void CosineBasis::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void TransposeBlocks::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void TakeLargest::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
+void MergePicks::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 
 }  // namespace lockstep::kernels

@@ -1,3 +1,4 @@
+#include "kernels/compression.h"
 #include "kernels/cuda/team.cuh"
 #include "kernels/eigenvectors.h"
 #include "kernels/fp8_moments.h"
@@ -24,5 +25,12 @@ void Fp8AdamW::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); 
 void Fp8Nesterov::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
 void LargestLogits::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
 void ClipHeads::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+
+void DrawEmptyRows::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void GramSchmidt::OnCuda(Stream& stream) const { LaunchTasks<Block>(stream, *this); }
+void CosineBasis::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void TransposeBlocks::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void TakeLargest::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
+void MergePicks::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
 
 }  // namespace lockstep::kernels

@@ -6,6 +6,7 @@
 #include "config/phases.h"
 #include "config/schema.h"
 #include "kernels/fp8_moments.h"
+#include "parallel/layout/compression.h"
 #include "parallel/layout/nearest_layout.h"
 #include "parallel/pipeline/schedule.h"
 
@@ -203,6 +204,11 @@ Shards ExpertShardsOf(ParallelSettings p, const Mesh& mesh) {
   return ShardsOf(p, mesh.expert_replicas());
 }
 
+// Under compression a node's ranks shard the optimizer's state, and nothing is sharded further.
+Shards WithinANode(const Shards& asked, int ranks) {
+  return {std::gcd(asked.weights, ranks), std::gcd(asked.gradients, ranks), ranks};
+}
+
 }  // namespace
 
 Status CheckAxes(const Settings& s, const Outline& model, int ranks) {
@@ -213,6 +219,7 @@ Status CheckAxes(const Settings& s, const Outline& model, int ranks) {
   LS_TRY(CheckPipeline(p, model));
   LS_TRY(CheckExperts(s, model));
   LS_TRY(CheckMomentGroups(s, model));
+  LS_TRY(CheckCompressedLayout(s, model));
   return CheckShards(p, ranks / (p.tensor * p.pipeline));
 }
 
@@ -312,6 +319,10 @@ StatusOr<Mesh> ChooseMesh(const Settings& settings, const Outline& model, int ra
     mesh.shards.weights = std::gcd(mesh.shards.weights, mesh.ReplicasWithin(ranks_per_node));
     mesh.expert_shards.weights =
         std::gcd(mesh.expert_shards.weights, within % group == 0 ? within / group : 1);
+  }
+  if (!CompressingSetting(settings).empty()) {
+    mesh.shards = WithinANode(mesh.shards, mesh.ReplicasWithin(ranks_per_node));
+    mesh.expert_shards = WithinANode(mesh.expert_shards, within % group == 0 ? within / group : 1);
   }
   return mesh;
 }

@@ -44,7 +44,8 @@ class PlainSum : public GradientReducer {
     }
     if (interval.is_final && groups_[zero.optimizer].size * groups_[zero.replicas].size > 1) {
       const Tensor part = ReduceScatter(zero.optimizer, ForTransport(bucket.kept.gradients));
-      if (groups_[zero.replicas].size > 1) AllReduceInParts(zero.replicas, part);
+      if (groups_[zero.replicas].size > 1 && !bucket.compressed)
+        AllReduceInParts(zero.replicas, part);
       if (part != OwnSums(bucket, groups_))
         chain_.push_back(Instruction::Of(kernels::Copy{part, bucket.own.gradients}));
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <utility>
@@ -47,6 +48,9 @@ struct ShardRect {
   // If its optimizer needs whole matrices: the rows of the tensor that make up the one it is in.
   int64_t matrix_first_row = 0;
   int64_t matrix_rows = 0;
+  // What a compressor keeps for it on this node. The warm start stands for its first rows.
+  Tensor residual;
+  Tensor warm_start;
 };
 
 // A rectangle of a fixed tensor, and the run of it that this rank reads from the tensor's files.
@@ -112,8 +116,9 @@ struct FlatBucket {
   bool routed = false;
   bool in_blocks = false;
   bool frozen = false;
-  bool fixed = false;  // frozen, and without masters
-  bool tied = false;   // the other end of the pipeline has a copy
+  bool fixed = false;       // frozen, and without masters
+  bool tied = false;        // the other end of the pipeline has a copy
+  bool compressed = false;  // its replicas do not sum its gradients themselves
   std::vector<Share> shares;
   std::vector<Scaled> scaled;
 };
@@ -144,6 +149,9 @@ struct State {
   std::vector<MatrixState> matrix_states;  // of the whole model, in the order of their matrices
   std::map<MatrixId, Tensor> stack_rooms;  // with all slots of an own stack, by its first matrix
   std::vector<Tensor> unshared;            // the buffers of state that has no replica
+  // Under compression, the nodes that keep residuals of dense and of routed tensors, and else 0.
+  std::array<int, 2> nodes{};
+  bool warm_starts = false;
   // By the graph's parameter: its place in its bucket's `whole`.
   std::vector<Tensor> weights;
   std::vector<Tensor> gradients;

@@ -10,6 +10,7 @@
 #include "kernels/address_answers.h"
 #include "kernels/attention_sink.h"
 #include "kernels/checksum.h"
+#include "kernels/compression.h"
 #include "kernels/copy_heads.h"
 #include "kernels/decay_gates.h"
 #include "kernels/distillation.h"
@@ -68,7 +69,8 @@ using AllKernels = std::tuple<
     AdaptedMatmulThen<ActivationForward>, AdaptedMatmulThen<ActivationBackward>, QuantizeNf4,
     DequantizeNf4, MeasureLogitPair, DistillationLoss, CopyBlocks, ClipGradient, CountUpdate,
     AdamDirection, NormRatio, ScaleColumns, LimitNormGrowth, DrawProjection, RefreshRoots,
-    RefreshBases, RefreshProjection, Fp8AdamW, Fp8Nesterov, LargestLogits, ClipHeads>;
+    RefreshBases, RefreshProjection, Fp8AdamW, Fp8Nesterov, LargestLogits, ClipHeads, DrawEmptyRows,
+    GramSchmidt, CosineBasis, TransposeBlocks, TakeLargest, MergePicks>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";

@@ -22,9 +22,10 @@ namespace fs = std::filesystem;
 constexpr std::array kDataKeys = {"data.seq_len", "data.pack", "data.mask_documents", "data.eos",
                                   "data.ignore_ids"};
 constexpr std::array kOtherTrainingKeys = {
-    "run.steps",        "optimizer.",        "data.global_batch",     "data.ramp",
-    "model.dropout",    "model.z_loss_coef", "model.capacity_factor", "model.router_",
-    "model.mtp_weight", "data.skip_steps",   "lora.quantize",         "distill."};
+    "run.steps",           "optimizer.",        "data.global_batch",     "data.ramp",
+    "model.dropout",       "model.z_loss_coef", "model.capacity_factor", "model.router_",
+    "model.mtp_weight",    "data.skip_steps",   "lora.quantize",         "distill.",
+    "parallel.compression"};
 
 bool IsAmong(const std::string& key, std::span<const char* const> starts) {
   return std::ranges::any_of(starts, [&](const char* start) { return key.starts_with(start); });

@@ -105,6 +105,9 @@ StatusOr<Trial> ShrinkToFit(const Job& job, int64_t free_bytes, int sharers) {
   if (asked.data.train.empty()) asked.data.train = SyntheticData();
   Settings s = asked;
   s.data.global_batch = FewMicroBatches(job);
+  // Compressed gradients are not those of one rank.
+  s.parallel.compression = Compression::kNone;
+  if (s.optimizer.name == "demo") s.optimizer.name = "adamw";
   while (true) {
     LS_ASSIGN(Trial trial, MakeTrial(s, job));
     const int64_t bytes =
