@@ -39,8 +39,9 @@ std::string DrawGivens(Dice& dice, uint64_t seed, DeviceKind device, int most_ra
           << " parallel.context_mode=" << dice.OneOf({"ring", "ulysses"})
           << " memory.loss_chunk=" << dice.OneOf({0, 5})
           << " run.precision=" << dice.OneOf({"fp32", "bf16", "bf16", "fp8"})
-          << " run.fp8_scaling=" << dice.OneOf({"tensor", "block"})
-          << " optimizer.name=" << dice.OneOf({"adamw", "muon"})
+          << " run.fp8_scaling=" << dice.OneOf({"tensor", "block"}) << " optimizer.name="
+          << dice.OneOf({"adamw", "adamw", "muon", "muon", "shampoo", "soap", "galore", "apollo"})
+          << " optimizer.block_size=20 optimizer.rank=4 optimizer.refresh_every=2"
           << " optimizer.moments=" << dice.OneOf({"fp32", "fp32", "bf16"})
           << " optimizer.clip=" << dice.OneOf({0.01, 1.0});
     if (2 * tensor * context <= std::max(most_ranks, 2) &&

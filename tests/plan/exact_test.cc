@@ -44,6 +44,9 @@ TEST_P(RanksPlan, AndWithUnequalBlocks) {
   RegisterWith(UnequalBlock);
   const std::string model = "model.from=own model.layers=6 ";
   ExpectAsPlanned(3, model + "parallel.pipeline=3 optimizer.name=muon");
+  ExpectAsPlanned(2, model + "parallel.pipeline=2 optimizer.name=soap optimizer.block_size=16");
+  ExpectAsPlanned(2, model + "parallel.ranks_per_node=1 parallel.compression=powersgd");
+  ExpectAsPlanned(3, model + "parallel.ranks_per_node=1 optimizer.name=demo");
   ExpectAsPlanned(8, model + "parallel.pipeline=2 parallel.tensor=2 parallel.zero=3");
 }
 
