@@ -49,7 +49,7 @@ struct GramSchmidt {
       return team.Sum(static_cast<float>(sum));
     };
     for (int64_t row = 0; row < y.rows; ++row) {
-      float* own = y.row<float>(row);
+      auto* own = y.row<float>(row);
       const float before = dot(own, own);
       for (int64_t turn = 0; turn < 2 * row; ++turn) {
         const float* other = y.row<float>(turn % row);
@@ -116,12 +116,12 @@ struct TakeLargest {
   int64_t tasks() const { return x.rows; }
   template <class Team>
   LS_TASK void Task(int64_t row, Team team) const {
-    float* values = x.row<float>(row);
+    auto* values = x.row<float>(row);
     for (int64_t at = 0; at < picks.cols; at += 2) {
       float best = -1;
       int col = 0;
       for (int i = team.index(); i < x.cols; i += team.size()) {
-        const float size = values[i] == values[i] ? fabsf(values[i]) : INFINITY;
+        const float size = fabsf(values[i]) < INFINITY ? fabsf(values[i]) : INFINITY;
         if (size <= best) continue;
         best = size;
         col = i;
@@ -150,8 +150,8 @@ struct MergePicks {
   int64_t tasks() const { return y.rows; }
   template <class Team>
   LS_TASK void Task(int64_t row, Team team) const {
-    float* sums = y.row<float>(row);
-    float* count = counts.row<float>(row);
+    auto* sums = y.row<float>(row);
+    auto* count = counts.row<float>(row);
     ForCols(y.cols, team, [&](int64_t i) { sums[i] = count[i] = 0; });
     const int64_t length = picks.cols / y.rows;
     for (int64_t sender = 0; sender < picks.rows; ++sender) {

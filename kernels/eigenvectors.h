@@ -38,7 +38,7 @@ struct FixSigns {
   int64_t tasks() const { return vectors.rows; }
   template <class Team>
   LS_TASK void Task(int64_t row, Team team) const {
-    float* vector = vectors.row<float>(row);
+    auto* vector = vectors.row<float>(row);
     float above = 0;
     float below = 0;
     ForCols(vectors.cols, team, [&](int64_t i) {

@@ -9,6 +9,7 @@ namespace lockstep {
 
 // An optimizer for the blocks' linear layers and experts that keeps all its state by whole matrix.
 // Transform gets clipped gradients, and leaves what the learning rate multiplies.
+// NOLINTNEXTLINE(misc-multiple-inheritance): the second is an interface with defaults
 class MatrixOptimizer : public Optimizer, public WholeMatrixSteps {
  public:
   explicit MatrixOptimizer(OptimizerSettings settings)

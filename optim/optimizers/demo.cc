@@ -51,6 +51,7 @@ class ChunkTransform {
 // Peng et al.'s Decoupled Momentum. Each node keeps a momentum of its own gradients, and moves the
 // largest DCT coefficients of each chunk from it to the network. The weights follow the sign of
 // what all nodes have sent.
+// NOLINTNEXTLINE(misc-multiple-inheritance): the second is an interface with defaults
 class DeMo : public Optimizer, Compressor {
  public:
   explicit DeMo(OptimizerSettings settings) : Optimizer({}), settings_(std::move(settings)) {}

@@ -18,6 +18,7 @@ constexpr float kC = 2.0315F;
 
 // As torch.optim.Muon with adjust_lr_fn="match_rms_adamw", so that one learning rate serves AdamW
 // too.
+// NOLINTNEXTLINE(misc-multiple-inheritance): the second is an interface with defaults
 class Muon : public Optimizer, WholeMatrixSteps {
  public:
   Muon(const OptimizerSettings& settings, DType dtype)
