@@ -18,6 +18,7 @@
 #include "compiler/passes/offload_state.h"
 #include "compiler/passes/ordered_sums.h"
 #include "compiler/passes/ordering.h"
+#include "compiler/passes/qk_clip.h"
 #include "compiler/passes/recompute.h"
 #include "compiler/passes/zeroes.h"
 #include "compiler/place.h"
@@ -27,6 +28,7 @@
 #include "kernels/elementwise.h"
 #include "parallel/pipeline/pipeline.h"
 #include "parallel/tensor/tensor_parallel.h"
+#include "parallel/zero/compressed_sum.h"
 #include "parallel/zero/grad_reduce.h"
 #include "parallel/zero/update.h"
 #include "parallel/zero/weight_gathers.h"
@@ -79,7 +81,11 @@ class Compiler {
   }
 
   void AddTraining() {
-    AddForEachBatch(kGradients, [&](int64_t micro_batches) { return Gradients(micro_batches); });
+    const QkClip qk_clip(graph_, static_cast<float>(s_.optimizer.qk_clip), program_);
+    const CompressedSum compressed(s_, program_, state_);
+    AddForEachBatch(kGradients, [&](int64_t micro_batches) {
+      return Gradients(micro_batches, qk_clip, compressed);
+    });
     if (s_.log.rms_every > 0) {
       const Graph probed = Place(job_, policies_, program_.groups, /*probed=*/true);
       AddForEachBatch(kProbe,
@@ -88,12 +94,16 @@ class Compiler {
 
     Routine& norm = program_.Add(kNorm);
     AddGradientSquares(*reducer_, state_, program_.io, norm);
+    qk_clip.Share(norm);
     SumMetrics(norm);
 
+    const StageRects stage = RectsInStage();
+    LayOutMatrixSlots(job_.mesh, stage, s_.memory.Offloads("optimizer"), program_, state_);
     Routine& update = program_.Add(kUpdate) =
-        UpdateRoutine(state_, job_.mesh, RectsInStage(), s_.run.seed, program_);
+        UpdateRoutine(state_, job_.mesh, stage, s_.run.seed, qk_clip.Clip(state_), program_);
     Fuse(update);
     OffloadState(update);
+    compressed.Commit(update);
   }
 
   // Scoring has inputs and outputs of its own, so the other routines are as they would be without.
@@ -108,10 +118,12 @@ class Compiler {
     program_.score_io = std::exchange(program_.io, usual);
   }
 
-  Routine Gradients(int64_t micro_batches) {
+  Routine Gradients(int64_t micro_batches, const QkClip& qk_clip, const CompressedSum& compressed) {
     Routine routine = Passes(graph_, micro_batches, /*training=*/true);
+    qk_clip.Observe(routine);
     ReduceGradients(*reducer_, state_, s_.parallel.reshard,
                     PaceOf(routine, micro_batches, program_, job_), program_, routine);
+    compressed.Exchange(routine);
     Verify("gradient reduction", routine, program_.buffers);
     SkipZeroes(routine);
     if (s_.memory.Offloads("activations")) OffloadActivations(job_, program_.buffers, routine);
@@ -240,7 +252,8 @@ class Compiler {
       if (is_new) entry->second = LayOut(Place(job_, policies_, groups), groups, unused).matrices;
       return entry->second;
     };
-    return {*job_.model.graph, std::move(shares_of), /*one_by_one=*/s_.run.reproducible};
+    return {*job_.model.graph, std::move(shares_of), /*one_by_one=*/s_.run.reproducible,
+            static_cast<uint64_t>(s_.run.seed)};
   }
 
   void SumMetrics(Routine& routine) const {

@@ -25,7 +25,7 @@ enum class DataFormat {
   kLitData
 };
 enum class Packing { kStream, kDocuments };
-enum class Moments { kFp32, kBf16 };
+enum class Moments { kFp32, kBf16, kFp8 };
 enum class UpdatePlace { kAuto, kDevice, kHost };
 enum class RateSchedule { kConstant, kCosine, kWsd };
 enum class DecayShape { kLinear, kSqrt, kCosine };
@@ -36,6 +36,7 @@ inline constexpr std::array kScheduleNames = {"gpipe",       "1f1b", "interleave
 enum class Toggle { kAuto, kOn, kOff };
 enum class Collectives { kAuto, kFlat, kHierarchical };
 enum class Transport { kFp32, kBf16 };
+enum class Compression { kNone, kPowerSgd };
 enum class Recompute { kNone, kSelective, kFull, kAuto };
 
 }  // namespace lockstep

@@ -272,15 +272,36 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
   };
   return {
       {"optimizer.name", Choice(&s.name, optimizers),
-       "The optimizer, as PyTorch defines it. Muon updates the matrices of the blocks' linear "
-       "layers and experts, and leaves the rest to AdamW."},
+       "The optimizer. Muon, Shampoo, SOAP, GaLore and APOLLO update the matrices of the blocks' "
+       "linear layers and experts, and leave the rest to AdamW. DeMo updates all matrices, and its "
+       "training depends on the nodes."},
       {"optimizer.lr", &s.lr, "The peak learning rate."},
-      {"optimizer.betas", &s.betas, "AdamW's decay coefficients for its first and second moments.",
+      {"optimizer.betas", &s.betas,
+       "Adam's decay coefficients for its first and second moments. The second is also that of "
+       "Shampoo's and SOAP's factors.",
        kBelowOne},
       {"optimizer.momentum", &s.momentum, "Muon's momentum coefficient.", kBelowOne},
-      {"optimizer.moments", Choice(&s.moments, {"fp32", "bf16"}),
+      {"optimizer.moments", Choice(&s.moments, {"fp32", "bf16", "fp8"}),
        "The type of the optimizer's moments. bf16 uses stochastic rounding, alike at every "
-       "layout."},
+       "layout. fp8 has a range for each 64 weights of a row, over which it spreads its values."},
+      {"optimizer.qk_clip", &s.qk_clip,
+       "QK-clip for Muon: after each step, shrinks the queries' and keys' weights of each head "
+       "whose largest attention logit was above this; 0 is off."},
+      {"optimizer.rank", &s.rank, "The rank of GaLore's and APOLLO's projections.", kPositive},
+      {"optimizer.block_size", &s.block_size,
+       "The longest side of the blocks that Shampoo and SOAP precondition.", Between(1, 16384)},
+      {"optimizer.refresh_every", &s.refresh_every,
+       "The updates for which a preconditioner or a projection serves: by default 50 for Shampoo, "
+       "20 for SOAP, and 200 for GaLore and APOLLO.",
+       kPositive},
+      {"optimizer.update_scale", &s.update_scale,
+       "Multiplies the low-rank optimizers' steps: by default 0.25 for GaLore and 1 for APOLLO."},
+      {"optimizer.demo_decay", &s.demo_decay,
+       "The share of DeMo's momentum that is left after a step.", kFraction},
+      {"optimizer.demo_chunk", &s.demo_chunk,
+       "The longest side of the chunks that DeMo transforms.", Between(1, 1024)},
+      {"optimizer.demo_top_k", &s.demo_top_k, "The coefficients of each chunk that DeMo sends.",
+       kPositive},
       {"optimizer.eps",
        &s.eps,
        "AdamW's epsilon, added to the root of the second moment.",
@@ -375,6 +396,11 @@ std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
        AtMost(16)},
       {"parallel.gradient_transport", Choice(&s.gradient_transport, {"fp32", "bf16"}),
        "The type in which data and context ranks reduce gradients."},
+      {"parallel.compression", Choice(&s.compression, {"none", "powersgd"}),
+       "Compresses the gradients' sum between nodes, with error feedback. The training then "
+       "depends on the layout."},
+      {"parallel.compression_rank", &s.compression_rank, "The rank of PowerSGD's approximations.",
+       Between(1, 256)},
       {"parallel.collectives", Choice(&s.collectives, {"auto", "flat", "hierarchical"}),
        "The collectives' algorithm. `auto` chooses by message size on the CPU, and is `flat` on "
        "CUDA, where NCCL knows the topology."},

@@ -195,6 +195,14 @@ struct OptimizerSettings {
   double lr = 3e-4;
   double momentum = 0.95;
   Moments moments = Moments::kFp32;
+  int64_t rank = 128;
+  int64_t block_size = 1024;
+  std::optional<int64_t> refresh_every;
+  std::optional<double> update_scale;
+  double qk_clip = 0;
+  double demo_decay = 0.999;
+  int64_t demo_chunk = 64;
+  int64_t demo_top_k = 32;
   std::vector<double> betas = {0.9, 0.95};
   double eps = 1e-8;
   double weight_decay = 0.1;
@@ -234,6 +242,8 @@ struct ParallelSettings {
   bool reshard = true;
   int64_t prefetch = 1;
   Transport gradient_transport = Transport::kFp32;
+  Compression compression = Compression::kNone;
+  int64_t compression_rank = 4;
   Collectives collectives = Collectives::kAuto;
   int64_t ranks_per_node = 0;
   std::string switches;

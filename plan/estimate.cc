@@ -10,8 +10,10 @@
 #include "compiler/compile.h"
 #include "compiler/layer_costs.h"
 #include "optim/groups.h"
+#include "parallel/layout/compression.h"
 #include "parallel/layout/layout.h"
 #include "parallel/pipeline/schedule.h"
+#include "parallel/zero/whole_matrices.h"
 #include "plan/kernel_cost.h"
 #include "plan/memory.h"
 #include "plan/overlap.h"
@@ -153,6 +155,22 @@ Estimator::Parts Estimator::PartsOf(const Settings& s, const Hardware& hardware,
   return parts;
 }
 
+const Estimator::SlotBytes& Estimator::SlotBytesOf(const Settings& s, const Hardware& hardware) {
+  if (slot_bytes_) return *slot_bytes_;
+  const std::vector<LogicalTensor>& tensors = model_.graph->tensors;
+  const std::vector<Policy> policies = ResolvePolicies(s, DType::kBf16, hardware.target, tensors);
+  int64_t weights = 0;
+  int64_t bytes = 0;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (policies[i].trained()) weights += tensors[i].size();
+    for (const Slot& slot : policies[i].slots())
+      bytes += tensors[i].size() / slot.group * SizeOf(slot.dtype);
+  }
+  return slot_bytes_.emplace(
+      SlotBytes{static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(weights, 1)),
+                static_cast<double>(MatrixSlotBytes(*model_.graph, policies))});
+}
+
 const Estimator::Unfrozen& Estimator::UnfrozenOf(const Settings& s, const Hardware& hardware) {
   if (unfrozen_) return *unfrozen_;
   if (s.optimizer.groups.empty()) return unfrozen_.emplace();
@@ -227,15 +245,19 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
 
   // The state of the fullest stage, and the time to move it.
   double bytes = ends.saved + (paired ? 2 : 1) * ends.passing;
+  const SlotBytes& slots = SlotBytesOf(s, hardware);
+  if (!s.memory.Offloads("optimizer")) bytes += slots.of_matrices / mesh.ranks();
+  const bool compressed = !CompressingSetting(s).empty();
   double each_micro_batch = 0;
   double once = 0;
   const auto add_state = [&](double parameters, double trained, double largest,
                              const Shards& shards, int copies, int near, double masters = 4) {
     const double weights = s.memory.Offloads("weights") ? 0 : 2;
-    const double optimizer = masters + trained * (s.optimizer.moments == Moments::kBf16 ? 4 : 8);
+    const double optimizer = masters + trained * slots.of_a_weight;
     const double sums = s.run.reproducible ? 8 : 4;  // the bytes of a gradient
     bytes += parameters * (weights / shards.weights + sums * trained / shards.gradients +
                            (s.memory.Offloads("optimizer") ? 0 : optimizer / shards.optimizer));
+    if (compressed) bytes += parameters * trained * 8 / shards.optimizer;  // two residuals
     bytes += largest * ((shards.weights > 1 ? 4 : 0) + (shards.gradients > 1 ? 2 * sums : 0));
     const auto seconds = [&](int ranks) {  // for a byte of each parameter
       const double gb_s =
@@ -243,7 +265,8 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
       return parameters * (1 - 1.0 / ranks) / (1e9 * gb_s);
     };
     each_micro_batch += sums * trained * seconds(shards.gradients) + 4 * seconds(shards.weights);
-    once += trained * ((shards.optimizer > 1 ? 4 : 5) * seconds(copies) / shards.weights +
+    once += trained * ((shards.optimizer > 1 ? 4 : 5) *
+                           seconds(compressed ? shards.optimizer : copies) / shards.weights +
                        parameters / shards.optimizer * 34 / (1e9 * spec_.copy_gb_s));
   };
   const int near = mesh.StageRanksWithin(hardware.ranks_per_node);

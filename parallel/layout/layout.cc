@@ -5,6 +5,8 @@
 
 #include "config/phases.h"
 #include "config/schema.h"
+#include "kernels/fp8_moments.h"
+#include "parallel/layout/compression.h"
 #include "parallel/layout/nearest_layout.h"
 #include "parallel/pipeline/schedule.h"
 
@@ -179,6 +181,20 @@ Status CheckExperts(const Settings& s, const Outline& model) {
   return OkStatus();
 }
 
+Status CheckMomentGroups(const Settings& s, const Outline& model) {
+  if (s.optimizer.moments != Moments::kFp8) return OkStatus();
+  for (const Axis& axis : model.columns) {
+    const int64_t ranks = axis.tensor_parallel() ? s.parallel.tensor : s.parallel.expert_tensor;
+    if (axis.size() % kernels::kMomentGroup != 0 ||
+        (axis.count % ranks == 0 && axis.size() / ranks % kernels::kMomentGroup == 0))
+      continue;
+    return BadInput("optimizer.moments=fp8 has groups of ", kernels::kMomentGroup, ", which ",
+                    axis.tensor_parallel() ? "parallel.tensor=" : "parallel.expert_tensor=", ranks,
+                    " would cut in rows of ", axis.size(), " weights");
+  }
+  return OkStatus();
+}
+
 // A dense shard group's ranks, with their tensor ranks, also share one copy of the experts.
 Shards ExpertShardsOf(ParallelSettings p, const Mesh& mesh) {
   for (int64_t* size :
@@ -186,6 +202,11 @@ Shards ExpertShardsOf(ParallelSettings p, const Mesh& mesh) {
     if (*size > 1) *size = std::lcm(*size * mesh.tensor, mesh.expert_group()) / mesh.expert_group();
   }
   return ShardsOf(p, mesh.expert_replicas());
+}
+
+// Under compression a node's ranks shard the optimizer's state, and nothing is sharded further.
+Shards WithinANode(const Shards& asked, int ranks) {
+  return {std::gcd(asked.weights, ranks), std::gcd(asked.gradients, ranks), ranks};
 }
 
 }  // namespace
@@ -197,6 +218,8 @@ Status CheckAxes(const Settings& s, const Outline& model, int ranks) {
   LS_TRY(CheckTensor(s, model));
   LS_TRY(CheckPipeline(p, model));
   LS_TRY(CheckExperts(s, model));
+  LS_TRY(CheckMomentGroups(s, model));
+  LS_TRY(CheckCompressedLayout(s, model));
   return CheckShards(p, ranks / (p.tensor * p.pipeline));
 }
 
@@ -296,6 +319,10 @@ StatusOr<Mesh> ChooseMesh(const Settings& settings, const Outline& model, int ra
     mesh.shards.weights = std::gcd(mesh.shards.weights, mesh.ReplicasWithin(ranks_per_node));
     mesh.expert_shards.weights =
         std::gcd(mesh.expert_shards.weights, within % group == 0 ? within / group : 1);
+  }
+  if (!CompressingSetting(settings).empty()) {
+    mesh.shards = WithinANode(mesh.shards, mesh.ReplicasWithin(ranks_per_node));
+    mesh.expert_shards = WithinANode(mesh.expert_shards, within % group == 0 ? within / group : 1);
   }
   return mesh;
 }

@@ -10,6 +10,7 @@
 #include "kernels/address_answers.h"
 #include "kernels/attention_sink.h"
 #include "kernels/checksum.h"
+#include "kernels/compression.h"
 #include "kernels/copy_heads.h"
 #include "kernels/decay_gates.h"
 #include "kernels/distillation.h"
@@ -19,17 +20,22 @@
 #include "kernels/expert_adapters.h"
 #include "kernels/experts.h"
 #include "kernels/fill_drawn.h"
+#include "kernels/fp8_moments.h"
 #include "kernels/fp8_weights.h"
 #include "kernels/fused_matmul.h"
 #include "kernels/gated_norm.h"
 #include "kernels/gram.h"
 #include "kernels/latent_keys.h"
 #include "kernels/logical_checksum.h"
+#include "kernels/matrix_blocks.h"
+#include "kernels/matrix_update.h"
 #include "kernels/momentum.h"
 #include "kernels/nf4.h"
 #include "kernels/norm.h"
 #include "kernels/ordered_sum.h"
+#include "kernels/qk_clip.h"
 #include "kernels/recurrence.h"
+#include "kernels/refresh.h"
 #include "kernels/sandwich_norm.h"
 #include "kernels/short_conv.h"
 #include "kernels/split_norm.h"
@@ -61,7 +67,10 @@ using AllKernels = std::tuple<
     CopyHeads, SquaredRelu, FillDrawn, AddTerm, AddSums, NarrowSums, AddToDigits, RoundDigits,
     AddSquaresToDigits, OrderedSum, LogicalChecksum, AddressAnswers, AdaptedExperts, AdaptedMatmul,
     AdaptedMatmulThen<ActivationForward>, AdaptedMatmulThen<ActivationBackward>, QuantizeNf4,
-    DequantizeNf4, MeasureLogitPair, DistillationLoss>;
+    DequantizeNf4, MeasureLogitPair, DistillationLoss, CopyBlocks, ClipGradient, CountUpdate,
+    AdamDirection, NormRatio, ScaleColumns, LimitNormGrowth, DrawProjection, RefreshRoots,
+    RefreshBases, RefreshProjection, Fp8AdamW, Fp8Nesterov, LargestLogits, ClipHeads, DrawEmptyRows,
+    GramSchmidt, CosineBasis, TransposeBlocks, TakeLargest, MergePicks>;
 
 TEST(Declarations, TheListHereHasEveryKernel) {
   constexpr std::string_view kMark = "kName = \"";
