@@ -38,7 +38,7 @@ endfunction()
 
 # Suites named Ranks* need several ranks, and share a launch.
 lockstep_test(unit lockstep_tests --gtest_filter=-Ranks*:*Cuda*)
-set(long_cases Ranks*.MessagesPast*:RanksMuon.*:RanksPlan.Has*:RanksFp8.BlocksAdd*)
+set(long_cases Ranks*.MessagesPast*:RanksMuon.*:RanksPlan.Has*:RanksFp8.BlocksAdd*:RanksOptimizers.*Drawn*)
 lockstep_test(ranks ${mpirun} 8 $<TARGET_FILE:lockstep_tests>
   --gtest_filter=Ranks*-*Cuda*:RanksReference*:${long_cases})
 lockstep_test(ranks-long ${mpirun} 8 $<TARGET_FILE:lockstep_tests> --gtest_filter=${long_cases}-*Cuda*)
