@@ -16,4 +16,4 @@ seq 0 $((shards - 1)) | GTEST_TOTAL_SHARDS=$shards xargs -P "$shards" -I{} \
   env GTEST_SHARD_INDEX={} "$tests" --gtest_brief=1 --gtest_filter='*Cuda*-Ranks*'
 tests/support/mpirun-one-gpu.sh 8 "$tests" --gtest_brief=1 --gtest_filter='Ranks*Cuda*'
 LOCKSTEP_TEST_DEVICE=cuda python3 -m unittest tests.reference.test_reference tests.checkpoint.test_resume.Layouts \
-  tests.dist.test_watchdog.Signals tests.dist.test_watchdog.Nccl
+  tests.reference.test_optimizers tests.dist.test_watchdog.Signals tests.dist.test_watchdog.Nccl

@@ -106,6 +106,21 @@ TEST_P(RanksOptimizers, KeepMomentsInFp8AcrossLayouts) {
   }
 }
 
+TEST_P(RanksOptimizers, KeepMomentsInFp8AcrossDrawnLayouts) {
+  if (Everyone().size() < 2) GTEST_SKIP() << "needs 2 ranks";
+  constexpr std::array kModels = {"", "optimizer.name=muon",
+                                  "model.experts=4 model.expert_ffn=128"};
+  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 6 : 1); ++seed) {
+    const Draw model = {
+        Cat("optimizer.moments=fp8 model.hidden=64 model.heads=4 model.kv_heads=2 "
+            "model.head_dim=64 model.ffn=256 ",
+            kModels[seed % kModels.size()])};
+    Draw second = DrawAgain(model, 1000 + seed, Everyone().size());
+    if (seed % 2 == 0) second.layout += " memory.offload=optimizer";
+    ExpectAsOneRankAcrossAResume(model.model, DrawAgain(model, seed, Everyone().size()), second);
+  }
+}
+
 TEST_P(RanksOptimizers, ClipTheHeadsOfOneRank) {
   const std::string words = "optimizer.name=muon optimizer.qk_clip=0.01 ";
   ExpectAsOneRankLater(words + kGpt2, 4, "parallel.tensor=2 parallel.zero=3", 1e-3);
@@ -152,6 +167,36 @@ TEST_P(RanksOptimizers, LoseNothingThatPowerSgdHoldsBackAsNodesChange) {
   if (!Everyone().is_root()) return;
   EXPECT_GT(after_two_nodes, 0.1);
   EXPECT_LT(after_one_node, 1e-4);
+}
+
+// One node that picks every coefficient sends its gradient and all that it holds.
+TEST_P(RanksOptimizers, LoseNothingThatDeMoHoldsBackAsNodesChange) {
+  if (Everyone().size() < 3) GTEST_SKIP() << "needs 3 ranks";
+  const std::string demo = "optimizer.name=demo parallel.ranks_per_node=1 optimizer.demo_decay=1 ";
+  const auto restored = [&](const std::string& words, int save, const World& world) {
+    auto trainer = Start(demo + words, world);
+    Checkpoint checkpoint = Must(Checkpoint::Open(checkpoints_.PathOf(save), world));
+    EXPECT_EQ(trainer->Restore(checkpoint, /*with_optimizer=*/true), OkStatus());
+    return trainer;
+  };
+  const std::string all = "optimizer.demo_top_k=4096 optimizer.demo_chunk=8";
+  const auto step = [](Trainer& trainer, const World& world) {
+    trainer.ComputeGradients(RandomBatch(trainer.job(), world.rank()));
+    return trainer.Update(1, 0).grad_norm;
+  };
+  OnRanks(3, [&](const World& world) {
+    const auto trainer = Start(demo + "optimizer.demo_top_k=1", world);
+    step(*trainer, world);
+    Save(*trainer, world, 1);
+  });
+  if (IsSkipped()) return;
+  OnRanks(2, [&](const World& world) { Save(*restored("", 1, world), world, 2); });
+  OnRanks(1, [&](const World& world) {
+    const double fresh = step(*Start(demo + all, world), world);
+    const double held = step(*restored(all, 1, world), world);
+    EXPECT_GT(held, 1.5 * fresh);
+    EXPECT_NEAR(step(*restored(all, 2, world), world), held, 1e-5 * held);
+  });
 }
 
 TEST(Factorisations, AreSpreadOverRanksAndSteps) {
