@@ -121,6 +121,10 @@ TEST_P(RanksOptimizers, KeepMomentsInFp8AcrossDrawnLayouts) {
   }
 }
 
+TEST_P(RanksOptimizers, RaiseNoFalseAlarmInVerify) {
+  EXPECT_EQ(VerdictOf(2, "optimizer.name=soap optimizer.lr=0.01 parallel.tensor=2"), "");
+}
+
 TEST_P(RanksOptimizers, ClipTheHeadsOfOneRank) {
   const std::string words = "optimizer.name=muon optimizer.qk_clip=0.01 ";
   ExpectAsOneRankLater(words + kGpt2, 4, "parallel.tensor=2 parallel.zero=3", 1e-3);
