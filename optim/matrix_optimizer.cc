@@ -25,6 +25,18 @@ Instruction MatrixOptimizer::Apply(const Trainable& shard, const UpdateInputs& i
                                           in.options.weight_decay * in.options.lr_scale});
 }
 
+std::vector<MatrixSlot> MatrixOptimizer::SlotsOfBlocks(int64_t rows, int64_t cols,
+                                                       const std::string& refreshed) const {
+  const Blocking b(rows, cols, settings_.block_size);
+  return {{"updates"},
+          {"exp_avg", b.count * b.rows, b.cols},
+          {"exp_avg_sq", b.count * b.rows, b.cols},
+          {"left_factor", b.count * b.rows, b.rows},
+          {"right_factor", b.count * b.cols, b.cols},
+          {"left_" + refreshed, b.count * b.rows, b.rows},
+          {"right_" + refreshed, b.count * b.cols, b.cols}};
+}
+
 kernels::AdamRates MatrixOptimizer::Rates() const {
   return {static_cast<float>(1 - settings_.betas[0]), static_cast<float>(1 - settings_.betas[1]),
           static_cast<float>(settings_.eps)};

@@ -30,6 +30,11 @@ class MatrixOptimizer : public Optimizer, public WholeMatrixSteps {
   const OptimizerSettings& settings() const { return settings_; }
   kernels::AdamRates Rates() const;
 
+  // The slots of Shampoo and SOAP: a count, Adam's moments and two factors for each block, and what
+  // a refresh makes of each factor, under the name `refreshed`.
+  std::vector<MatrixSlot> SlotsOfBlocks(int64_t rows, int64_t cols,
+                                        const std::string& refreshed) const;
+
   // Room for the factorisations of matrices with that side.
   static Tensor NewWork(int64_t side, MatrixEmitter& e) {
     return e.NewLike(kernels::Refresh::WorkFor(side));

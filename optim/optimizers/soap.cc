@@ -13,14 +13,7 @@ class Soap : public MatrixOptimizer {
 
   enum : uint8_t { kUpdates, kExpAvg, kExpAvgSq, kLeft, kRight, kLeftBasis, kRightBasis };
   std::vector<MatrixSlot> SlotsOfAMatrix(int64_t rows, int64_t cols) const override {
-    const Blocking b(rows, cols, settings().block_size);
-    return {{"updates"},
-            {"exp_avg", b.count * b.rows, b.cols},
-            {"exp_avg_sq", b.count * b.rows, b.cols},
-            {"left_factor", b.count * b.rows, b.rows},
-            {"right_factor", b.count * b.cols, b.cols},
-            {"left_basis", b.count * b.rows, b.rows},
-            {"right_basis", b.count * b.cols, b.cols}};
+    return SlotsOfBlocks(rows, cols, "basis");
   }
   bool factorizes() const override { return true; }
 
