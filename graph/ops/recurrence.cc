@@ -171,13 +171,11 @@ class RecurrenceOp : public Op, Relayed {
   template <class Body>
   void ForSpans(Emitter& e, const Body& body) const {
     using namespace recurrence;
-    const std::vector<kernels::DocumentStarts> spans = relay_->Spans(e);
-    for (int64_t i = 0; i < std::ssize(spans); ++i) {
-      const auto own = [&](const Tensor& t) { return t ? t.Part(i, std::ssize(spans)) : t; };
-      body(kernels::GateInputs{own(e.Input(kA)), own(e.Input(kB)), spans[i], e.Weight(kALog),
+    relay_->ForSpans(e, [&](const kernels::DocumentStarts& span, const auto& own) {
+      body(kernels::GateInputs{own(e.Input(kA)), own(e.Input(kB)), span, e.Weight(kALog),
                                e.Weight(kDtBias), limits_},
            own);
-    }
+    });
   }
 
   kernels::RecurrenceInputs WithGates(Emitter& e) const {

@@ -18,11 +18,18 @@ class Relay {
  public:
   virtual ~Relay() = default;
 
-  // Whether other ranks have spans too. If not, nothing below `Spans` is called.
+  // Whether other ranks have spans too. If not, nothing below `ForSpans` is called.
   virtual bool shared() const { return false; }
   // Where each of this rank's spans lies. The op's first input has its rows.
   virtual std::vector<kernels::DocumentStarts> Spans(const Emitter& e) const;
 
+  // Calls body(where a span lies, a function that gives its part of a tensor) for each of those.
+  template <class Body>
+  void ForSpans(const Emitter& e, const Body& body) const {
+    const std::vector<kernels::DocumentStarts> spans = Spans(e);
+    for (int64_t i = 0; i < std::ssize(spans); ++i)
+      body(spans[i], [&](const Tensor& t) { return t ? t.Part(i, std::ssize(spans)) : t; });
+  }
   // Takes a summary of each of this rank's spans, one below the other, and returns those of all the
   // ranks' spans in the order of their positions. It is one all-gather, for which no rank waits on
   // another's result.

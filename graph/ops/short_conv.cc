@@ -134,17 +134,15 @@ class ShortConvOp : public Op, Relayed {
   // Calls body(a span's inputs, a function that gives its part of a tensor).
   template <class Body>
   void ForSpans(Emitter& e, const Body& body) const {
-    const std::vector<kernels::DocumentStarts> spans = relay_->Spans(e);
-    for (int64_t i = 0; i < std::ssize(spans); ++i) {
-      const auto own = [&](const Tensor& t) { return t ? t.Part(i, std::ssize(spans)) : t; };
-      kernels::ConvInputs in = {own(e.Input(0)), own(e.Memo<Tensor>()), spans[i], e.Weight(0),
+    relay_->ForSpans(e, [&](const kernels::DocumentStarts& span, const auto& own) {
+      kernels::ConvInputs in = {own(e.Input(0)), own(e.Memo<Tensor>()), span, e.Weight(0),
                                 e.Weight(1)};
       if (unit_length_ > 0) {
         in.head_dim = static_cast<int>(e.InputAxis(0).width);
         in.scale = unit_length_;
       }
       body(in, own);
-    }
+    });
   }
 
   int64_t taps_;
