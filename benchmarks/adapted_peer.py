@@ -18,6 +18,7 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
+from peer_masters import MasterAdamW
 from peer_model import Model
 from peer_workloads import WORKLOADS, Workload
 from torch import Tensor
@@ -71,17 +72,7 @@ def lora_step(w: Workload) -> Step:
 
 def distill_step(w: Workload, of_teacher: Workload) -> Step:
     student, teacher = Model(w), Model(of_teacher).bfloat16().requires_grad_(False)
-    masters = [p.detach().clone() for p in student.parameters()]
-    weights = list(student.bfloat16().parameters())
-    for weight, master in zip(weights, masters):
-        master.grad = torch.zeros_like(master)
-
-        def accumulate(p: Tensor, total: Tensor = master.grad) -> None:
-            total.add_(p.grad)
-            p.grad = None
-
-        weight.register_post_accumulate_grad_hook(accumulate)
-    optimizer = torch.optim.AdamW(masters, lr=1e-4, betas=(0.9, 0.95), weight_decay=0.1, fused=True)
+    optimizer = MasterAdamW(student, torch.bfloat16)
 
     def last_state(model: Model, ids: Tensor) -> Tensor:
         x = model.embedding(ids)
@@ -104,11 +95,7 @@ def distill_step(w: Workload, of_teacher: Workload) -> Step:
                 taught = last_state(teacher, tokens[:, :-1])
             loss = loss_of(last_state(student, tokens[:, :-1]), taught, tokens[:, 1:])
             (loss / w.micro_steps).backward()
-        torch.nn.utils.clip_grad_norm_(masters, 1.0, foreach=True)
         optimizer.step()
-        optimizer.zero_grad(set_to_none=False)
-        with torch.no_grad():
-            torch._foreach_copy_(weights, masters)
         return loss
 
     return step
