@@ -93,8 +93,6 @@ struct NarrowAdamW : AdamW {
     });
   }
   LS_SCALARS(rate1, rate2, eps, weight_decay, clip, lr_scale, steps_before, place)
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

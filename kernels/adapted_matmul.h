@@ -68,15 +68,13 @@ struct AdaptedMatmul {
 // That GEMM, and on its result an ActivationForward or an ActivationBackward. On Hopper they are
 // one kernel, in which the adapter's product is a further step along K.
 template <class Activation>
-struct AdaptedMatmulThen : Activation {
-  using Epilogue = Activation;
+struct AdaptedMatmulThen : WithEpilogue<Activation, AdaptedMatmul> {
   using Unadapted = std::conditional_t<std::is_same_v<Activation, ActivationForward>,
                                        MatmulActivation, MatmulActivationBackward>;
   static constexpr const char* kName = "adapted_matmul+activation";
-  static constexpr Traits kTraits = {.kind = KernelKind::kFusedMatmul};
 
   using Activation::kind;
-  AdaptedMatmul gemm;
+  using WithEpilogue<Activation, AdaptedMatmul>::gemm;
 
   Unadapted WithoutAdapter() const {
     Unadapted kernel;
@@ -85,7 +83,6 @@ struct AdaptedMatmulThen : Activation {
     return kernel;
   }
 
-  double flops() const { return gemm.flops(); }
   int64_t extra_bytes() const { return WithoutAdapter().extra_bytes(); }
   Choice Choose(const Target& target) const {
     const Choice own = WithoutAdapter().Choose(target);
@@ -99,12 +96,6 @@ struct AdaptedMatmulThen : Activation {
   }
 
   LS_SCALARS(gemm, kind)
-  auto operands() { return std::tuple_cat(gemm.operands(), Activation::operands()); }
-  void RunUnfused(Stream& stream) const {
-    Launch(stream, gemm);
-    Launch<Epilogue>(stream, *this);
-  }
-  void OnCpu(Stream& stream) const { RunUnfused(stream); }
   void OnCuda(Stream& stream) const;
 };
 

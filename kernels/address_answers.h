@@ -33,8 +33,6 @@ struct AddressAnswers {
 
   LS_SCALARS(part_rows)
   auto operands() { return std::tie(choices, sorted, starts, slots, counts); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

@@ -43,42 +43,17 @@ struct AttentionSink {
   }
 
   auto operands() { return std::tie(sinks, out, lse); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
-// dsinks[head] -= Σ over rows of exp(sink - lse) · (out · dout), in a fixed order. `out` and `lse`
-// are those that AttentionSink left.
-struct AttentionSinkBackward {
-  static constexpr const char* kName = "attention_sink_backward";
+// Each head's sum of -exp(sink - lse) · (out · dout) over each part of the rows.
+struct SinkGradientParts {
   static constexpr int64_t kRowsOfAPart = 16;
 
   In sinks;
   In out;
   In dout;
   In lse;
-  Out dsinks;  // f32, dense
-
-  // Writes each head's sum over each part of the rows. A ColumnSum then adds those up.
-  struct PartialSums;
-  PartialSums InScratch(Stream& stream) const;
-
-  int64_t ScratchBytes(const Target& target) const { return Parts(target).end(); }
-  auto operands() { return std::tie(sinks, out, dout, lse, dsinks); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
-
- private:
-  // The partial sums lie in the scratch, after what the ColumnSum needs.
-  Tensor Parts(const Target& target) const {
-    Tensor parts = Tensor::Dense(DType::kF32, CeilDiv(out.rows, kRowsOfAPart), sinks.rows);
-    parts.offset = RoundUp(ColumnSum{parts, dsinks}.ScratchBytes(target), 256);
-    return parts;
-  }
-};
-
-struct AttentionSinkBackward::PartialSums : AttentionSinkBackward {
-  Tensor parts;
+  Out parts;
 
   int64_t tasks() const { return parts.size(); }
   template <class Team>
@@ -99,10 +74,35 @@ struct AttentionSinkBackward::PartialSums : AttentionSinkBackward {
   }
 };
 
-inline AttentionSinkBackward::PartialSums AttentionSinkBackward::InScratch(Stream& stream) const {
-  Tensor parts = Parts(stream.target());
-  parts.base = stream.Scratch(parts.end());
-  return {*this, parts};
-}
+// Adds all those parts to dsinks, in a fixed order. `out` and `lse` are those that AttentionSink
+// left.
+struct AttentionSinkBackward {
+  static constexpr const char* kName = "attention_sink_backward";
+
+  In sinks;
+  In out;
+  In dout;
+  In lse;
+  Out dsinks;  // f32, dense
+
+  int64_t ScratchBytes(const Target& target) const { return Parts(target).end(); }
+  auto operands() { return std::tie(sinks, out, dout, lse, dsinks); }
+  void OnCpu(Stream& stream) const {
+    Tensor parts = Parts(stream.target());
+    parts.base = stream.Scratch(parts.end());
+    Launch(stream, SinkGradientParts{sinks, out, dout, lse, parts});
+    Launch(stream, ColumnSum{parts, dsinks});
+  }
+  void OnCuda(Stream& stream) const { OnCpu(stream); }
+
+ private:
+  // The partial sums lie in the scratch, after what the ColumnSum needs.
+  Tensor Parts(const Target& target) const {
+    Tensor parts =
+        Tensor::Dense(DType::kF32, CeilDiv(out.rows, SinkGradientParts::kRowsOfAPart), sinks.rows);
+    parts.offset = RoundUp(ColumnSum{parts, dsinks}.ScratchBytes(target), 256);
+    return parts;
+  }
+};
 
 }  // namespace lockstep::kernels

@@ -119,8 +119,6 @@ struct WidenBlocks {
   LS_TASK void Task(int64_t row, Team team) const {
     for (int64_t k = team.index(); k < y.cols; k += team.size()) y.row<Bf16>(row)[k] = x.At(row, k);
   }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

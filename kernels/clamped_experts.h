@@ -125,8 +125,6 @@ struct ScatterWeights {
   }
 
   auto operands() { return std::tie(choices, weights, dense); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // The gradient of ScatterWeights, which it adds to `dweights`.
@@ -147,8 +145,6 @@ struct GatherWeightGradients {
   }
 
   auto operands() { return std::tie(choices, ddense, dweights); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

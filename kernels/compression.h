@@ -27,14 +27,13 @@ struct DrawEmptyRows {
   }
   LS_SCALARS(key)
   auto operands() { return std::tie(from, to); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Makes a few long rows orthonormal, by Gram-Schmidt twice over. A row that the earlier ones span
 // becomes zeros.
 struct GramSchmidt {
   static constexpr const char* kName = "gram_schmidt";
+  static constexpr bool kTeamIsABlock = true;
   static constexpr float kLeastShare = 1e-10F;  // of its squares, that a row must keep
 
   Out y;
@@ -62,8 +61,6 @@ struct GramSchmidt {
     }
   }
   auto operands() { return std::tie(y); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // The orthonormal DCT-II, with a row for each frequency.
@@ -83,8 +80,6 @@ struct CosineBasis {
     });
   }
   auto operands() { return std::tie(y); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Transposes each of the blocks that stand one below the other.
@@ -101,8 +96,6 @@ struct TransposeBlocks {
     ForCols(to.cols, team, [&](int64_t i) { to.row<float>(row)[i] = column[i * from.stride]; });
   }
   auto operands() { return std::tie(from, to); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Moves the largest magnitudes of each row of x to `picks`, as pairs of a column and a value, and
@@ -135,8 +128,6 @@ struct TakeLargest {
     }
   }
   auto operands() { return std::tie(x, picks); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Gives each element of y the mean of the values other than zero that were picked for it, or zero.
@@ -166,8 +157,6 @@ struct MergePicks {
     ForCols(y.cols, team, [&](int64_t i) { sums[i] /= fmaxf(count[i], 1); });
   }
   auto operands() { return std::tie(picks, y, counts); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

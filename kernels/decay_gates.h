@@ -180,8 +180,6 @@ struct AddRowSums {
   }
 
   auto operands() { return std::tie(x, sums); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

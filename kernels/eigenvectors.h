@@ -27,8 +27,6 @@ struct SortByKeys {
       ForCols(to.cols, team, [&](int64_t j) { to.row<float>(place)[j] = from.row<float>(i)[j]; });
     }
   }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Makes the largest element of each row positive, whichever sign the library chose.
@@ -49,8 +47,6 @@ struct FixSigns {
     below = team.Max(below);
     if (below > above) ForCols(vectors.cols, team, [&](int64_t i) { vector[i] = -vector[i]; });
   }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Multiplies each row by (its eigenvalue over the largest + damping)^power. The largest is last.
@@ -68,8 +64,6 @@ struct ScaleByEigenvalues {
     const float factor = powf(share + damping, power);
     ForCols(vectors.cols, team, [&](int64_t i) { vectors.row<float>(row)[i] *= factor; });
   }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

@@ -24,8 +24,6 @@ struct FillDrawn {
 
   LS_SCALARS(fill, law.kind, law.low, law.high, law.least)
   auto operands() { return fill.operands(); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

@@ -103,8 +103,6 @@ struct Fp8AdamW : AdamW {
   auto operands() {
     return std::tuple_cat(AdamW::operands(), std::tie(exp_avg_ranges, exp_avg_sq_ranges));
   }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // The kernel Nesterov, with such a momentum.
@@ -137,8 +135,6 @@ struct Fp8Nesterov {
   }
   LS_SCALARS(rate, clip)
   auto operands() { return std::tie(norm_squared, gradients, momentum, ranges); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

@@ -93,8 +93,6 @@ struct AmaxOfShares {
     }
   }
   auto operands() { return std::tie(shares, amax); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

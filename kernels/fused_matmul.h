@@ -13,41 +13,42 @@
 // other.
 namespace lockstep::kernels {
 
-// x, and `up` beside it, are the GEMM's c.
-struct MatmulActivation : ActivationForward {
-  using Epilogue = ActivationForward;
-  static constexpr const char* kName = "matmul+activation";
+template <class Then, class Gemm = Matmul>
+struct WithEpilogue : Then {
+  using Epilogue = Then;
   static constexpr Traits kTraits = {.kind = KernelKind::kFusedMatmul};
 
-  Matmul gemm;
+  Gemm gemm;
 
   double flops() const { return gemm.flops(); }
-  int64_t extra_bytes() const { return -gemm.c.bytes(); }
-  Choice Choose(const Target& target) const;
   int64_t ScratchBytes(const Target& target) const { return gemm.ScratchBytes(target); }
-  LS_SCALARS(gemm, kind)
-  auto operands() { return std::tuple_cat(gemm.operands(), ActivationForward::operands()); }
+  auto operands() { return std::tuple_cat(gemm.operands(), Then::operands()); }
 
   void RunUnfused(Stream& stream) const {
     Launch(stream, gemm);
-    Launch<Epilogue>(stream, *this);
+    Launch<Then>(stream, *this);
   }
   void OnCpu(Stream& stream) const { RunUnfused(stream); }
+};
+
+// x, and `up` beside it, are the GEMM's c.
+struct MatmulActivation : WithEpilogue<ActivationForward> {
+  static constexpr const char* kName = "matmul+activation";
+
+  int64_t extra_bytes() const { return -gemm.c.bytes(); }
+  Choice Choose(const Target& target) const;
+  LS_SCALARS(gemm, kind)
   void OnCuda(Stream& stream) const;
 };
 
 // dy is the GEMM's c, which may stay unwritten.
-struct MatmulActivationBackward : ActivationBackward {
-  using Epilogue = ActivationBackward;
+struct MatmulActivationBackward : WithEpilogue<ActivationBackward> {
   static constexpr const char* kName = "matmul+activation_backward";
-  static constexpr Traits kTraits = {.kind = KernelKind::kFusedMatmul};
   static constexpr int64_t kRowsOfAPart = 32;  // of the sums, on Hopper
 
-  Matmul gemm;
   Out sums;
 
   bool CanSum() const { return !dup; }
-  double flops() const { return gemm.flops(); }
   int64_t extra_bytes() const { return -2 * gemm.c.bytes(); }
   Choice Choose(const Target& target) const;
   int64_t ScratchBytes(const Target& target) const {
@@ -55,13 +56,10 @@ struct MatmulActivationBackward : ActivationBackward {
                      256 + sums.bytes() * RoundUp(dx.rows, 256) / kRowsOfAPart});
   }
   LS_SCALARS(gemm, kind)
-  auto operands() {
-    return std::tuple_cat(gemm.operands(), ActivationBackward::operands(), std::tie(sums));
-  }
+  auto operands() { return std::tuple_cat(WithEpilogue::operands(), std::tie(sums)); }
 
   void RunUnfused(Stream& stream) const {
-    Launch(stream, gemm);
-    Launch<Epilogue>(stream, *this);
+    WithEpilogue::RunUnfused(stream);
     if (sums) Launch(stream, ColumnSum{dx, sums});
   }
   void OnCpu(Stream& stream) const { RunUnfused(stream); }
@@ -69,15 +67,10 @@ struct MatmulActivationBackward : ActivationBackward {
 };
 
 // The logits are the GEMM's c, and span the whole vocabulary.
-struct MatmulCrossEntropy : CrossEntropy {
-  using Epilogue = CrossEntropy;
+struct MatmulCrossEntropy : WithEpilogue<CrossEntropy> {
   static constexpr const char* kName = "matmul+cross_entropy";
-  static constexpr Traits kTraits = {.kind = KernelKind::kFusedMatmul};
   static constexpr int64_t kColsOfAPart = 192;  // of a row's sum, on Hopper
 
-  Matmul gemm;
-
-  double flops() const { return gemm.flops(); }
   int64_t extra_bytes() const { return -logits.bytes(); }
   Choice Choose(const Target& target) const;
   int64_t ScratchBytes(const Target& target) const {
@@ -85,36 +78,16 @@ struct MatmulCrossEntropy : CrossEntropy {
                     256 + losses.bytes() * (CeilDiv(logits.cols, kColsOfAPart) + 2));
   }
   LS_SCALARS(gemm, slice, z_weight)
-  auto operands() { return std::tuple_cat(gemm.operands(), CrossEntropy::operands()); }
-
-  void RunUnfused(Stream& stream) const {
-    Launch(stream, gemm);
-    Launch<Epilogue>(stream, *this);
-  }
-  void OnCpu(Stream& stream) const { RunUnfused(stream); }
   void OnCuda(Stream& stream) const;
 };
 
 // kv is the GEMM's c, which may stay unwritten.
-struct MatmulLatentKeys : LatentKeys {
-  using Epilogue = LatentKeys;
+struct MatmulLatentKeys : WithEpilogue<LatentKeys> {
   static constexpr const char* kName = "matmul+latent_keys";
-  static constexpr Traits kTraits = {.kind = KernelKind::kFusedMatmul};
 
-  Matmul gemm;
-
-  double flops() const { return gemm.flops(); }
   int64_t extra_bytes() const { return -2 * gemm.c.bytes(); }
   Choice Choose(const Target& target) const;
-  int64_t ScratchBytes(const Target& target) const { return gemm.ScratchBytes(target); }
   LS_SCALARS(gemm, sizes)
-  auto operands() { return std::tuple_cat(gemm.operands(), LatentKeys::operands()); }
-
-  void RunUnfused(Stream& stream) const {
-    Launch(stream, gemm);
-    Launch<Epilogue>(stream, *this);
-  }
-  void OnCpu(Stream& stream) const { RunUnfused(stream); }
   void OnCuda(Stream& stream) const;
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/alignment.h"
-#include "kernels/matmul.h"
+#include "kernels/fused_matmul.h"
 #include "kernels/rowwise.h"
 
 namespace lockstep::kernels {
@@ -24,32 +24,26 @@ struct ScaleAndShift {
   }
   LS_SCALARS(scale, shift)
   auto operands() { return std::tie(y); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // y = scale · x·xᵀ + shift · I for each matrix of a stack, or with xᵀ·x if they are tall. Hopper
 // multiplies only the tiles on and below the diagonal, and mirrors them.
-struct Gram : ScaleAndShift {
-  using Epilogue = ScaleAndShift;
+struct Gram : WithEpilogue<ScaleAndShift> {
   static constexpr const char* kName = "gram";
   static constexpr Traits kTraits = {.kind = KernelKind::kGroupedMatmul};
   static constexpr int64_t kTile = 256;
 
   static Gram Of(const Tensor& x, const Tensor& y, float scale, float shift) {
     const bool tall = x.rows > y.rows;
-    return {{y, scale, shift},
-            {.a = x,
-             .b = x,
-             .c = y,
-             .transpose_a = tall,
-             .transpose_b = !tall,
-             .batch = y.rows / y.cols}};
+    const Matmul gemm = {.a = x,
+                         .b = x,
+                         .c = y,
+                         .transpose_a = tall,
+                         .transpose_b = !tall,
+                         .batch = y.rows / y.cols};
+    return {{{y, scale, shift}, gemm}};
   }
 
-  Matmul gemm;
-
-  double flops() const { return gemm.flops(); }
   int64_t bytes() const { return gemm.a.bytes() + y.bytes(); }
   Choice Choose(const Target& target) const {
     const bool fits = target.hopper_kernels && y.dtype == DType::kBf16 && AllWide({gemm.a, y});
@@ -60,15 +54,7 @@ struct Gram : ScaleAndShift {
     const auto tiles = static_cast<double>(CeilDiv(y.cols, kTile));
     return {kTraits.kind, 2 * tiles / (tiles + 1)};
   }
-  int64_t ScratchBytes(const Target& target) const { return gemm.ScratchBytes(target); }
   LS_SCALARS(gemm, scale, shift)
-  auto operands() { return std::tuple_cat(gemm.operands(), ScaleAndShift::operands()); }
-
-  void RunUnfused(Stream& stream) const {
-    Launch(stream, gemm);
-    Launch<Epilogue>(stream, *this);
-  }
-  void OnCpu(Stream& stream) const { RunUnfused(stream); }
   void OnCuda(Stream& stream) const;
 };
 

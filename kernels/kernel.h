@@ -16,6 +16,7 @@
 //   LS_SCALARS   its other fields, which listings print
 //   OnCpu        defined in kernels/cpu
 //   OnCuda       defined in kernels/cuda
+//                A kernel that is nothing but tasks has neither, and a line in task_kernels.h
 //
 // and, where they apply:
 //
@@ -51,11 +52,23 @@ struct Out : Tensor {
 };
 
 template <class Kernel>
+void TasksOnCpu(const Kernel& kernel);
+template <class Kernel>
+void TasksOnCuda(Stream& stream, const Kernel& kernel);
+
+template <class Kernel>
 void Launch(Stream& stream, const Kernel& kernel) {
-  if constexpr (kWithCuda) {
-    if (stream.device().kind() == DeviceKind::kCuda) return kernel.OnCuda(stream);
+  if constexpr (requires { kernel.OnCpu(stream); }) {
+    if constexpr (kWithCuda) {
+      if (stream.device().kind() == DeviceKind::kCuda) return kernel.OnCuda(stream);
+    }
+    kernel.OnCpu(stream);
+  } else {
+    if constexpr (kWithCuda) {
+      if (stream.device().kind() == DeviceKind::kCuda) return TasksOnCuda(stream, kernel);
+    }
+    TasksOnCpu(kernel);
   }
-  kernel.OnCpu(stream);
 }
 
 }  // namespace lockstep::kernels

@@ -34,8 +34,6 @@ struct CopyBlocks {
   }
   LS_SCALARS(matrix_rows, block_rows, join)
   auto operands() { return std::tie(from, to); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

@@ -27,8 +27,6 @@ struct ClipGradient {
   }
   LS_SCALARS(clip)
   auto operands() { return std::tie(norm_squared, gradients); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 struct CountUpdate {
@@ -42,8 +40,6 @@ struct CountUpdate {
     if (team.index() == 0) ++updates.data<float>()[matrix];
   }
   auto operands() { return std::tie(updates); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Adam's coefficients. A rate is 1 - beta.
@@ -93,8 +89,6 @@ struct AdamDirection {
   }
   LS_SCALARS(rates, scale)
   auto operands() { return std::tie(updates, gradients, exp_avg, exp_avg_sq, direction); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // The norm of a row whose parts SquaresOfParts has summed.
@@ -123,8 +117,6 @@ struct NormRatio {
   }
   LS_SCALARS(eps)
   auto operands() { return std::tie(numerator, denominator, ratios); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Multiplies each column of each matrix by its factor.
@@ -142,8 +134,6 @@ struct ScaleColumns {
     ForCols(y.cols, team, [&](int64_t i) { y.row<float>(row)[i] *= factor[i]; });
   }
   auto operands() { return std::tie(factors, y); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Fira's limiter, as APOLLO uses it. Gives each matrix the factor that keeps its norm within
@@ -172,8 +162,6 @@ struct LimitNormGrowth {
   }
   LS_SCALARS(rates, growth, scale)
   auto operands() { return std::tie(updates, parts, last_norms, factors); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // One matrix's random projection, with normal elements of variance 1 / rows. It is the same for
@@ -197,8 +185,6 @@ struct DrawProjection {
   }
   LS_SCALARS(key, every)
   auto operands() { return std::tie(updates, projection); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

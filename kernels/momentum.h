@@ -43,13 +43,12 @@ struct Nesterov {
   }
   LS_SCALARS(rate, clip, place)
   auto operands() { return std::tie(step, norm_squared, gradients, momentum); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Cuts each row of x into as many runs as `parts` has columns, and sums the squares of each.
 struct SquaresOfParts {
   static constexpr const char* kName = "squares_of_parts";
+  static constexpr bool kTeamIsABlock = true;
 
   In x;       // f32
   Out parts;  // f32
@@ -67,8 +66,6 @@ struct SquaresOfParts {
     if (team.index() == 0) parts.data<float>()[task] = total;
   }
   auto operands() { return std::tie(x, parts); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Divides each row of x by its norm, from the parts of SquaresOfParts.
@@ -92,8 +89,6 @@ struct Normalize {
         [&](int64_t i, float value) { Store(y, row * y.cols + i, scale * value); });
   }
   auto operands() { return std::tie(x, parts, y); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // masters -= lr · (weight_decay · masters + scale · direction), and casts the new weights.
@@ -126,8 +121,6 @@ struct Descend {
   }
   LS_SCALARS(scale, weight_decay, by_sign)
   auto operands() { return std::tie(lr, direction, masters, weights); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

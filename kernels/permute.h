@@ -61,6 +61,7 @@ struct Destinations {
 // part has room for all tokens, and fills from its start.
 struct AddressRows {
   static constexpr const char* kName = "address_rows";
+  static constexpr bool kTeamIsABlock = true;
 
   In choices;
   Out slots;   // i32 [tokens, destinations]
@@ -97,8 +98,6 @@ struct AddressRows {
 
   LS_SCALARS(to)
   auto operands() { return std::tie(choices, slots, sent, counts); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Copies each token's row to its slots. `to` holds the slots from `first` on.

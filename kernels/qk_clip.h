@@ -64,8 +64,6 @@ struct LargestLogits {
   }
   LS_SCALARS(shape, place, threshold)
   auto operands() { return std::tie(q, k, lse, ends, largest); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Multiplies the rows of each head whose largest logit is above the threshold by
@@ -101,8 +99,6 @@ struct ClipHeads {
   }
   LS_SCALARS(first_row, rows, stride, threshold, power)
   auto operands() { return std::tie(largest, masters, weights); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

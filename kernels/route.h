@@ -155,8 +155,6 @@ struct Route {
 
   LS_SCALARS(rule, key, groups)
   auto operands() { return std::tie(logits, bias, samples, positions, choices, weights); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Finds the logits' gradient, from that of the weights and from two losses of each token that
@@ -250,8 +248,6 @@ struct RouteBackward {
     return std::tie(logits, choices, dweights, counts, samples, scale, padding, dlogits,
                     balance_losses, z_losses);
   }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

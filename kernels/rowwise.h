@@ -46,8 +46,6 @@ struct SigmoidGate {
   }
 
   auto operands() { return std::tie(x, gate, input, y, dgate); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

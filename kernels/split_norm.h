@@ -29,8 +29,6 @@ struct RowDot {
   }
 
   auto operands() { return std::tie(a, b, weight, dots); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // y = norm(x) · weight. With `dy`, y is x's gradient instead, and `terms` gets dy · norm(x), whose
@@ -64,8 +62,6 @@ struct SplitNorm {
 
   LS_SCALARS(count, eps)
   auto operands() { return std::tie(x, weight, squares, dy, dots, y, terms); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

@@ -31,12 +31,11 @@ struct QueueChoices {
   }
 
   auto operands() { return std::tie(choices, samples, positions, padding, queues); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 struct TallyQueues {
   static constexpr const char* kName = "tally_queues";
+  static constexpr bool kTeamIsABlock = true;
 
   In queues;
   Out counts;  // i32 [sequences, experts]
@@ -77,8 +76,6 @@ struct TallyQueues {
 
   LS_SCALARS(capacity_factor)
   auto operands() { return std::tie(queues, counts, limits); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Copies the choices, with kNowhere for those at or past their expert's limit. Padding takes
@@ -110,13 +107,12 @@ struct DropChoices {
 
   LS_SCALARS(seq_len)
   auto operands() { return std::tie(choices, samples, positions, limits, padding, kept); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // counts[i] += the choices that equal first + i, other than those of padding
 struct CountChoices {
   static constexpr const char* kName = "count_choices";
+  static constexpr bool kTeamIsABlock = true;
 
   In choices;  // dense
   Out counts;  // f64
@@ -138,14 +134,13 @@ struct CountChoices {
 
   LS_SCALARS(first)
   auto operands() { return std::tie(choices, padding, counts); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // Raises by `rate` the bias of each expert whose load is below the mean, and lowers that of each
 // above it.
 struct Rebalance {
   static constexpr const char* kName = "rebalance";
+  static constexpr bool kTeamIsABlock = true;
 
   In loads;  // f64
   Out bias;  // f32
@@ -166,8 +161,6 @@ struct Rebalance {
 
   LS_SCALARS(rate)
   auto operands() { return std::tie(loads, bias); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

@@ -3,7 +3,8 @@
 #include "core/portable.h"
 
 // Some kernels are written once for both devices, as tasks() independent calls of Task(i, team). A
-// team is the threads that share a task: one on the CPU, a warp or a block on CUDA.
+// team is the threads that share a task: one on the CPU, and on CUDA a warp, or a block if the
+// kernel has kTeamIsABlock.
 #ifdef __CUDACC__
 #define LS_TASK __device__ inline
 #else

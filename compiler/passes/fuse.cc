@@ -98,14 +98,14 @@ Proposal MatmulThenActivation(const Instruction& first, const Instruction& secon
   const auto gemm = WithRoomForEpilogue(first, Phase::kForward);
   const auto next = gemm ? second.As<ActivationForward>() : nullptr;
   if (!next || (next->up ? next->x.JoinedWith(next->up) : Tensor(next->x)) != gemm->c) return {};
-  return Fusion{Instruction::Of(MatmulActivation{*next, *gemm})};
+  return Fusion{Instruction::Of(MatmulActivation{{*next, *gemm}})};
 }
 
 Proposal MatmulThenActivationBackward(const Instruction& first, const Instruction& second) {
   const auto gemm = WithRoomForEpilogue(first, Phase::kInputGradient);
   const auto next = gemm ? second.As<ActivationBackward>() : nullptr;
   if (!next || Tensor(next->dy) != gemm->c) return {};
-  return Fusion{Instruction::Of(MatmulActivationBackward{*next, *gemm}), next->dy};
+  return Fusion{Instruction::Of(MatmulActivationBackward{{*next, *gemm}}), next->dy};
 }
 
 // An adapted GEMM takes the epilogues that its base's would by that rule.
@@ -115,7 +115,7 @@ Proposal AdaptedThen(const Instruction& first, const Instruction& second) {
   Proposal fusion = gemm ? kOfBase(Instruction::Of(gemm->base), second) : std::nullopt;
   if (fusion)
     fusion->both =
-        Instruction::Of(kernels::AdaptedMatmulThen<Activation>{*second.As<Activation>(), *gemm});
+        Instruction::Of(kernels::AdaptedMatmulThen<Activation>{{*second.As<Activation>(), *gemm}});
   return fusion;
 }
 
@@ -124,7 +124,7 @@ Proposal MatmulThenCrossEntropy(const Instruction& first, const Instruction& sec
   const auto gemm = WithRoomForEpilogue(first, Phase::kForward);
   const auto next = gemm && !gemm->bias ? second.As<kernels::CrossEntropy>() : nullptr;
   if (!next || next->statistics || Tensor(next->logits) != gemm->c) return {};
-  return Fusion{Instruction::Of(kernels::MatmulCrossEntropy{*next, *gemm}),
+  return Fusion{Instruction::Of(kernels::MatmulCrossEntropy{{*next, *gemm}}),
                 next->scale ? Tensor{} : Tensor(next->logits)};
 }
 
@@ -132,7 +132,7 @@ Proposal MatmulThenLatentKeys(const Instruction& first, const Instruction& secon
   const auto gemm = WithRoomForEpilogue(first, Phase::kForward);
   const auto next = gemm && !IsFp8(gemm->a.dtype) ? second.As<kernels::LatentKeys>() : nullptr;
   if (!next || Tensor(next->kv) != gemm->c) return {};
-  return Fusion{Instruction::Of(kernels::MatmulLatentKeys{*next, *gemm}), next->kv};
+  return Fusion{Instruction::Of(kernels::MatmulLatentKeys{{*next, *gemm}}), next->kv};
 }
 
 template <class K>

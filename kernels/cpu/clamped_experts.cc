@@ -49,7 +49,4 @@ void GroupedColumnSum::OnCpu(Stream& stream) const {
   }
 }
 
-void ScatterWeights::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
-void GatherWeightGradients::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
-
 }  // namespace lockstep::kernels

@@ -11,7 +11,6 @@ void ShortConv::OnCpu(Stream& /*stream*/) const { RunStrips(*this); }
 void ShortConvBackward::OnCpu(Stream& /*stream*/) const { RunStrips(*this); }
 void DecayGates::OnCpu(Stream& /*stream*/) const { RunStrips(*this); }
 void DecayGatesBackward::OnCpu(Stream& /*stream*/) const { RunStrips(*this); }
-void AddRowSums::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 
 void GatedNorm::OnCpu(Stream& /*stream*/) const {
   dy ? RunStrips<kMaxGatedNormWidth>(GatedNormPass<true>{*this})

@@ -37,8 +37,6 @@ void SortChoices::OnCpu(Stream& stream) const {
   for (int entry = 0; entry < choices.size(); ++entry) Place(entry, next[KeyOf(entry)]++);
 }
 
-void AddressRows::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
-
 void SpreadRows::OnCpu(Stream& /*stream*/) const {
   WithFloatType(to.dtype, [&]<class T>() {
     ParallelFor(from.rows, [&](int64_t token) {

@@ -1,7 +1,6 @@
 #include "kernels/random.h"
 
 #include "kernels/cpu/loops.h"
-#include "kernels/fill_drawn.h"
 
 namespace lockstep::kernels {
 
@@ -22,7 +21,5 @@ void Dropout::OnCpu(Stream& /*stream*/) const {
     }
   });
 }
-
-void FillDrawn::OnCpu(Stream& /*stream*/) const { RunTasks(*this); }
 
 }  // namespace lockstep::kernels

@@ -94,7 +94,4 @@ void GroupedColumnSum::OnCuda(Stream& stream) const {
   });
 }
 
-void ScatterWeights::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
-void GatherWeightGradients::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
-
 }  // namespace lockstep::kernels

@@ -283,7 +283,4 @@ void CastWeightBlocks::OnCuda(Stream& stream) const {
   LaunchGrid(stream, CastWeightTiles, tasks(), kWeightThreads, *this);
 }
 
-void AmaxOfShares::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
-void WidenBlocks::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
-
 }  // namespace lockstep::kernels

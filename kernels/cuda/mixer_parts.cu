@@ -1,7 +1,6 @@
 // What a recurrent mixer runs around its recurrence, but for the convolutions.
 #include "kernels/copy_heads.h"
 #include "kernels/cuda/strip.cuh"
-#include "kernels/cuda/team.cuh"
 #include "kernels/decay_gates.h"
 #include "kernels/gated_norm.h"
 
@@ -25,7 +24,6 @@ struct CopyPack : CopyHeads {
 
 void DecayGates::OnCuda(Stream& stream) const { LaunchGates(stream, *this); }
 void DecayGatesBackward::OnCuda(Stream& stream) const { LaunchGates(stream, *this); }
-void AddRowSums::OnCuda(Stream& stream) const { LaunchTasks<Warp>(stream, *this); }
 
 void GatedNorm::OnCuda(Stream& stream) const {
   dy ? LaunchStrips(stream, GatedNormPass<true>{*this})

@@ -94,8 +94,6 @@ void SortChoices::OnCuda(Stream& stream) const {
   ForEachPack<1>(stream, entries, PlaceSorted{*this, sorted_keys, sorted_indices});
 }
 
-void AddressRows::OnCuda(Stream& stream) const { LaunchTasks<Block>(stream, *this); }
-
 void SpreadRows::OnCuda(Stream& stream) const {
   WithPacks(to.dtype, AllWide({from, to}),
             [&]<class T, int N>() { LaunchTasks<Warp>(stream, SpreadTask<T, N>{*this}); });

@@ -65,8 +65,8 @@ TEST(KernelChoice, AttentionWithinDocumentsNeedsScratchInProportionToTheLength) 
 
 TEST(KernelChoice, HopperFusesBothGatedActivations) {
   const Tensor c = Bf16s(64, 128);
-  MatmulActivation k = {{c.Cols(0, 64), c.Cols(64, 64), Bf16s(64, 64)},
-                        {.a = Bf16s(64, 32), .b = Bf16s(128, 32), .c = c, .transpose_b = true}};
+  MatmulActivation k = {{{c.Cols(0, 64), c.Cols(64, 64), Bf16s(64, 64)},
+                         {.a = Bf16s(64, 32), .b = Bf16s(128, 32), .c = c, .transpose_b = true}}};
   EXPECT_EQ(k.Choose(kH100).backend, Backend::kHopper);
   EXPECT_EQ(k.Choose(kA100).backend, Backend::kUnfused);
   k.kind = Nonlinearity::kGeluTanh;

@@ -87,7 +87,7 @@ TEST_P(FusedMatmul, Activation) {
       f.bias = Filled(dtype(), c.cols, 1, [&](auto, auto) { return Between(-1, 1); });
     const kernels::ActivationForward next = {c.Cols(0, width),
                                              gated ? c.Cols(width, width) : Tensor{}, y, kind};
-    ExpectAsApart(kernels::MatmulActivation{next, f.Into(c)}, {c, y});
+    ExpectAsApart(kernels::MatmulActivation{{next, f.Into(c)}}, {c, y});
   });
 }
 
@@ -101,7 +101,7 @@ TEST_P(FusedMatmul, ActivationBackward) {
     const auto right = [&](const Tensor& t) { return gated ? t.Cols(width, width) : Tensor{}; };
     const kernels::ActivationBackward next = {x.Cols(0, width),  right(x),  dy,
                                               dx.Cols(0, width), right(dx), kind};
-    ExpectAsApart(kernels::MatmulActivationBackward{next, f.Into(dy), sums}, {dx});
+    ExpectAsApart(kernels::MatmulActivationBackward{{next, f.Into(dy)}, sums}, {dx});
     if (sums) ExpectColumnSums(sums, dx);
   });
 }
@@ -122,8 +122,8 @@ TEST_P(FusedMatmul, ActivationOfAnAdaptedGemm) {
     const kernels::ActivationForward next = {c.Cols(0, width),
                                              gated ? c.Cols(width, width) : Tensor{}, y, kind};
     ExpectAsApart(
-        kernels::AdaptedMatmulThen<kernels::ActivationForward>{next,
-                                                               {f.Into(c), low, factor, parts}},
+        kernels::AdaptedMatmulThen<kernels::ActivationForward>{
+            {next, {f.Into(c), low, factor, parts}}},
         {c, y});
     if (rows > 300) return;
     ExpectNear(c, [&](auto i, auto j) {
@@ -151,7 +151,7 @@ TEST_P(FusedMatmul, ActivationBackwardOfAnAdaptedGemm) {
     const kernels::ActivationBackward next = {x.Cols(0, width),  right(x),  dy,
                                               dx.Cols(0, width), right(dx), kind};
     ExpectAsApart(
-        kernels::AdaptedMatmulThen<kernels::ActivationBackward>{next, {f.Into(dy), low, factor}},
+        kernels::AdaptedMatmulThen<kernels::ActivationBackward>{{next, {f.Into(dy), low, factor}}},
         {dx});
   });
 }
@@ -167,7 +167,7 @@ TEST_P(FusedMatmul, LatentKeys) {
         const Array k = Blank(kv.rows, int64_t{sizes.heads} * sizes.key());
         const Array v = Blank(kv.rows, int64_t{sizes.heads} * sizes.value);
         const Factors f = Draw(kv.rows, kv.cols, dtype(), /*turned=*/true);
-        Run(kernels::MatmulLatentKeys{{kv, rotary, k, v, sizes}, f.Into(kv)});
+        Run(kernels::MatmulLatentKeys{{{kv, rotary, k, v, sizes}, f.Into(kv)}});
 
         const auto product = [&](int64_t row, int64_t head, int64_t at) {
           double sum = 0;
@@ -214,15 +214,15 @@ TEST_P(FusedMatmul, CrossEntropy) {
         const float z_weight = Between(0, 3) > 0 ? 0x1p-7F : 0;
         for (const bool training : {false, true}) {
           const Array losses = Blank(DType::kF32, rows, 1);
-          Run(kernels::MatmulCrossEntropy{{gradients,
-                                           targets,
-                                           {},
-                                           training ? scale : Array{},
-                                           losses,
-                                           {0, count},
-                                           factors,
-                                           z_weight},
-                                          {.a = x, .b = w, .c = gradients, .transpose_b = true}});
+          Run(kernels::MatmulCrossEntropy{{{gradients,
+                                            targets,
+                                            {},
+                                            training ? scale : Array{},
+                                            losses,
+                                            {0, count},
+                                            factors,
+                                            z_weight},
+                                           {.a = x, .b = w, .c = gradients, .transpose_b = true}}});
           ExpectNear(losses, [&](auto i, auto) {
             return i == 1 ? 0 : std::log(sums[i]) - logits(i, static_cast<int64_t>(targets(i)));
           });
