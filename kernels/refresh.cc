@@ -18,16 +18,21 @@ constexpr double kCubesOfQr = 8.0 / 3;
 // Assumed: the share of a GEMM's throughput that a factorisation reaches.
 constexpr double kFactorizationShare = 0.01;
 
-// The parts of a Refresh's `work`.
+// The parts of a Refresh's `work`. The eigenpairs take the room of all but `third`.
 struct Work {
   explicit Work(const Tensor& all)
       : first(all.Rows(0, all.cols)),
         second(all.Rows(all.cols, all.cols)),
-        values(all.Rows(2 * all.cols, 1).Flat()) {}
+        estimates(all.Rows(2 * all.cols, 1).Flat()),
+        third(all.Rows(2 * all.cols + 2, all.cols)),
+        pairs{Tensor::Dense(DType::kF64, all.cols, all.cols, first.data()),
+              Tensor::Dense(DType::kF64, all.cols, 1, estimates.data())} {}
 
   Tensor first;
   Tensor second;
-  Tensor values;
+  Tensor estimates;
+  Tensor third;
+  Eigenpairs pairs;
 };
 
 int64_t ReadUpdates(const Refresh& refresh, Stream& stream) {
@@ -36,11 +41,24 @@ int64_t ReadUpdates(const Refresh& refresh, Stream& stream) {
   return static_cast<int64_t>(updates);
 }
 
+// Writes x's leading left singular vectors, or its right ones, as TakeEigenvectors does.
+bool FindSingularVectors(const Tensor& x, bool right, const Tensor& to, const Work& room,
+                         Stream& stream) {
+  Launch(stream, GramInF64{x, room.pairs.vectors, /*columns=*/right});
+  if (!Eigendecompose(stream, room.pairs.vectors, room.pairs.values)) return false;
+  Launch(stream, TakeEigenvectors{room.pairs, to});
+  return true;
+}
+
 void IterateBasis(const RefreshBases& k, int64_t block, int64_t blocks, Stream& stream) {
-  const auto [product, fresh, estimates] = Work(k.work);
+  const Work room(k.work);
+  const Tensor& product = room.first;
+  const Tensor& fresh = room.second;
+  const Tensor& estimates = room.estimates;
   const Tensor basis = k.bases.Part(block, blocks);
   Launch(stream, Matmul{.a = basis, .b = k.factors.Part(block, blocks), .c = product});
   Launch(stream, RowDot{.a = basis, .b = product, .dots = estimates});
+  Launch(stream, ShiftProduct{estimates, basis, product});
   Launch(stream, SortByKeys{estimates, product, fresh});
   OrthonormalizeByQr(stream, fresh);
 
@@ -83,12 +101,12 @@ void RefreshRoots::OnCpu(Stream& stream) const {
   const int64_t update = ReadUpdates(*this, stream);
   const int64_t blocks = factors.rows / factors.cols;
   const Work room(work);
-  const Tensor& vectors = room.first;
+  const Tensor& vectors = room.third;
   for (int64_t block = 0; block < blocks; ++block) {
     if (!cadence.IsDue(update, block)) continue;
-    Launch(stream, Copy{factors.Part(block, blocks), vectors});
-    if (!Eigendecompose(stream, vectors, room.values)) continue;
-    Launch(stream, ScaleByEigenvalues{room.values, vectors, damping, -1.0F / 8});
+    Launch(stream, CopyToF64{factors.Part(block, blocks), room.pairs.vectors});
+    if (!Eigendecompose(stream, room.pairs.vectors, room.pairs.values)) continue;
+    Launch(stream, ScaleByEigenvalues{room.pairs, vectors, -1.0F / 8});
     Launch(stream,
            Matmul{.a = vectors, .b = vectors, .c = roots.Part(block, blocks), .transpose_a = true});
   }
@@ -100,28 +118,21 @@ void RefreshBases::OnCpu(Stream& stream) const {
   const Work room(work);
   for (int64_t block = 0; block < blocks; ++block) {
     if (update == 1) {
-      Launch(stream, Copy{factors.Part(block, blocks), room.first});
-      if (Eigendecompose(stream, room.first, room.values))
-        Launch(stream, SortByKeys{room.values, room.first, bases.Part(block, blocks)});
+      const Tensor basis = bases.Part(block, blocks);
+      if (FindSingularVectors(gradients.Part(block, blocks), right, basis, room, stream))
+        OrthonormalizeByQr(stream, basis);
     } else if (cadence.IsDue(update, block)) {
       IterateBasis(*this, block, blocks, stream);
     }
   }
 }
 
-// The singular vectors are the eigenvectors of the smaller Gram matrix.
+// The rows that stand for the null space are not made orthogonal to the others: the gradient would
+// then project onto them as rounding errors alone, which Adam would scale up to whole steps.
 void RefreshProjection::OnCpu(Stream& stream) const {
   if (!cadence.IsDue(ReadUpdates(*this, stream), 0)) return;
-  const Work room(work);
-  const bool tall = gradient.rows >= gradient.cols;
-  Launch(stream, Matmul{.a = gradient,
-                        .b = gradient,
-                        .c = room.first,
-                        .transpose_a = tall,
-                        .transpose_b = !tall});
-  if (!Eigendecompose(stream, room.first, room.values)) return;
-  Launch(stream, SortByKeys{room.values, room.first, projection});
-  Launch(stream, FixSigns{projection});
+  if (FindSingularVectors(gradient, gradient.rows >= gradient.cols, projection, Work(work), stream))
+    Launch(stream, FixSigns{projection});
 }
 
 }  // namespace lockstep::kernels

@@ -22,7 +22,7 @@ struct Cadence {
 
 // What those kernels have in common.
 struct Refresh {
-  static Tensor WorkFor(int64_t side) { return Tensor::Dense(DType::kF32, 2 * side + 1, side); }
+  static Tensor WorkFor(int64_t side) { return Tensor::Dense(DType::kF32, 3 * side + 2, side); }
 
   In updates;  // one f32, from 1
   Out work;    // as WorkFor gives it
@@ -35,27 +35,28 @@ struct Refresh {
   double MeanFlops(int64_t blocks, double cubes) const;
 };
 
-// Shampoo's roots = factors^(-1/4), up to a scale, with the eigenvalues damped by a share of the
+// Shampoo's roots = factors^(-1/4), up to a scale, with the eigenvalues damped by kNullShare of the
 // largest.
 struct RefreshRoots : Refresh {
   static constexpr const char* kName = "refresh_roots";
 
   In factors;
   Out roots;
-  float damping = 0;
 
   double flops() const;
-  LS_SCALARS(cadence, damping)
+  LS_SCALARS(cadence)
   auto operands() { return std::tie(updates, factors, roots, work); }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const { OnCpu(stream); }
 };
 
-// SOAP's bases: at first the factors' eigenvectors, and later a step of power iteration and QR from
-// the last ones. The first moment turns with the basis, and the second is sorted with it.
+// SOAP's bases: at first the gradients' singular vectors, which are the factors' eigenvectors, and
+// later a step of power iteration and QR from the last ones. The first moment turns with the basis,
+// and the second is sorted with it.
 struct RefreshBases : Refresh {
   static constexpr const char* kName = "refresh_bases";
 
+  In gradients;
   In factors;
   Out bases;
   Out exp_avg;
@@ -65,7 +66,9 @@ struct RefreshBases : Refresh {
 
   double flops() const;
   LS_SCALARS(cadence, right)
-  auto operands() { return std::tie(updates, factors, bases, exp_avg, exp_avg_sq, work, spare); }
+  auto operands() {
+    return std::tie(updates, gradients, factors, bases, exp_avg, exp_avg_sq, work, spare);
+  }
   void OnCpu(Stream& stream) const;
   void OnCuda(Stream& stream) const { OnCpu(stream); }
 };

@@ -9,8 +9,8 @@
 // follows all other arguments.
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
-void ssyevd_(const char* job, const char* triangle, const int* n, float* a, const int* stride,
-             float* values, float* work, const int* work_size, int* integers,
+void dsyevd_(const char* job, const char* triangle, const int* n, double* a, const int* stride,
+             double* values, double* work, const int* work_size, int* integers,
              const int* integers_size, int* info, size_t job_length, size_t triangle_length);
 void sgeqrf_(const int* m, const int* n, float* a, const int* stride, float* scales, float* work,
              const int* work_size, int* info);
@@ -24,16 +24,16 @@ namespace lockstep::kernels::lapack {
 
 bool Eigendecompose(Stream& stream, const Tensor& matrix, const Tensor& values) {
   // LAPACK would end the process over a NaN.
-  const std::span<const float> elements(matrix.data<float>(), matrix.size());
-  if (!std::ranges::all_of(elements, [](float x) { return std::isfinite(x); })) return false;
+  const std::span<const double> elements(matrix.data<double>(), matrix.size());
+  if (!std::ranges::all_of(elements, [](double x) { return std::isfinite(x); })) return false;
 
   const auto n = static_cast<int>(matrix.rows);
   const int work_size = 2 * n * n + 64 * n + 1;
   const int integers_size = 5 * n + 3;
   std::vector<int> integers(integers_size);
-  auto* work = reinterpret_cast<float*>(stream.Scratch(work_size * SizeOf(DType::kF32)));
+  auto* work = reinterpret_cast<double*>(stream.Scratch(work_size * SizeOf(DType::kF64)));
   int info = 0;
-  ssyevd_("V", "L", &n, matrix.data<float>(), &n, values.data<float>(), work, &work_size,
+  dsyevd_("V", "L", &n, matrix.data<double>(), &n, values.data<double>(), work, &work_size,
           integers.data(), &integers_size, &info, 1, 1);
   return info == 0;
 }

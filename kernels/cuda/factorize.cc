@@ -53,20 +53,20 @@ class Solver {
 };
 
 // The parts of a stream's scratch: a call's status, a number for each row, and the workspace.
+template <class T>
 struct Workspace {
   Workspace(Stream& stream, int rows, int work_size) {
     constexpr int64_t kAlignment = 64;
     const int64_t work_at = kAlignment + RoundUp(rows, kAlignment);
-    auto* all =
-        reinterpret_cast<float*>(stream.Scratch((work_at + work_size) * SizeOf(DType::kF32)));
+    auto* all = reinterpret_cast<T*>(stream.Scratch((work_at + work_size) * int64_t{sizeof(T)}));
     info = reinterpret_cast<int*>(all);
     scales = all + kAlignment;
     work = all + work_at;
   }
 
   int* info;
-  float* scales;
-  float* work;
+  T* scales;
+  T* work;
 };
 
 }  // namespace
@@ -81,11 +81,11 @@ bool cusolver::Eigendecompose(Stream& stream, const Tensor& matrix, const Tensor
   cusolverDnHandle_t handle = Solver::On(stream);
   const auto n = static_cast<int>(matrix.rows);
   int work_size = 0;
-  LS_CUSOLVER(cusolverDnSsyevd_bufferSize, handle, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER,
-              n, matrix.data<float>(), n, values.data<float>(), &work_size);
-  const Workspace room(stream, n, work_size);
-  LS_CUSOLVER(cusolverDnSsyevd, handle, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, n,
-              matrix.data<float>(), n, values.data<float>(), room.work, work_size, room.info);
+  LS_CUSOLVER(cusolverDnDsyevd_bufferSize, handle, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER,
+              n, matrix.data<double>(), n, values.data<double>(), &work_size);
+  const Workspace<double> room(stream, n, work_size);
+  LS_CUSOLVER(cusolverDnDsyevd, handle, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, n,
+              matrix.data<double>(), n, values.data<double>(), room.work, work_size, room.info);
   int info = 0;
   stream.Download(&info, room.info, sizeof info);
   return info == 0;
@@ -100,7 +100,7 @@ void cusolver::OrthonormalizeByQr(Stream& stream, const Tensor& matrix) {
   LS_CUSOLVER(cusolverDnSgeqrf_bufferSize, handle, n, n, a, n, &to_factor);
   LS_CUSOLVER(cusolverDnSorgqr_bufferSize, handle, n, n, n, a, n, a, &to_form);
   const int work_size = std::max(to_factor, to_form);
-  const Workspace room(stream, n, work_size);
+  const Workspace<float> room(stream, n, work_size);
   LS_CUSOLVER(cusolverDnSgeqrf, handle, n, n, a, n, room.scales, room.work, work_size, room.info);
   LS_CUSOLVER(cusolverDnSorgqr, handle, n, n, n, a, n, room.scales, room.work, work_size,
               room.info);

@@ -4,7 +4,6 @@ namespace lockstep::optimizers::shampoo {
 namespace {
 
 constexpr int64_t kUsualRefresh = 50;
-constexpr float kDamping = 1e-6F;  // of a factor's largest eigenvalue, as Anil et al. have it
 constexpr float kLeastNorm = 1e-30F;
 
 // Gupta et al.'s Shampoo in blocks. A block moves along L^(-1/4) · momentum · R^(-1/4), where L and
@@ -51,7 +50,7 @@ class Shampoo : public MatrixOptimizer {
       const kernels::Cadence cadence = {settings().refresh_every.value_or(kUsualRefresh),
                                         stack.labels[i].number * blocking.count};
       e.Emit(kernels::RefreshRoots{
-          {own(stack.slots[kUpdates]), work, cadence}, own(factors), own(roots), kDamping});
+          {own(stack.slots[kUpdates]), work, cadence}, own(factors), own(roots)});
     }
   }
 };

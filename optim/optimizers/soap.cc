@@ -30,17 +30,18 @@ class Soap : public MatrixOptimizer {
 
     e.Emit(kernels::CountUpdate{slots[kUpdates]});
     e.AddToFactors(blocks, slots[kLeft], slots[kRight], 1 - rates.rate2);
-    e.Product(e.Product(left, blocks, count), TransposeOf(right), count, blocks);
-    e.Emit(kernels::AdamDirection{slots[kUpdates], blocks, slots[kExpAvg], slots[kExpAvgSq], blocks,
+    const Tensor steps = e.Product(e.Product(left, blocks, count), TransposeOf(right), count);
+    e.Emit(kernels::AdamDirection{slots[kUpdates], steps, slots[kExpAvg], slots[kExpAvgSq], steps,
                                   rates});
-    e.Product(e.Product(TransposeOf(left), blocks, count), right, count, blocks);
-    e.JoinBlocks(blocks, blocking, stack.directions);
-    for (const bool of_columns : {false, true}) RefreshBases(stack, blocking, of_columns, e);
+    e.Product(e.Product(TransposeOf(left), steps, count), right, count, steps);
+    for (const bool of_columns : {false, true})
+      RefreshBases(stack, blocks, blocking, of_columns, e);
+    e.JoinBlocks(steps, blocking, stack.directions);
   }
 
  private:
-  void RefreshBases(const MatrixStack& stack, const Blocking& blocking, bool right,
-                    MatrixEmitter& e) const {
+  void RefreshBases(const MatrixStack& stack, const Tensor& blocks, const Blocking& blocking,
+                    bool right, MatrixEmitter& e) const {
     const Tensor work = NewWork(right ? blocking.cols : blocking.rows, e);
     const Tensor spare = e.New(blocking.rows, blocking.cols);
     for (int64_t i = 0; i < stack.count(); ++i) {
@@ -48,6 +49,7 @@ class Soap : public MatrixOptimizer {
       const kernels::Cadence cadence = {settings().refresh_every.value_or(kUsualRefresh),
                                         stack.labels[i].number * blocking.count};
       e.Emit(kernels::RefreshBases{{own(kUpdates), work, cadence},
+                                   blocks.Part(i, stack.count()),
                                    own(right ? kRight : kLeft),
                                    own(right ? kRightBasis : kLeftBasis),
                                    own(kExpAvg),

@@ -17,9 +17,11 @@ std::string WithSmallState(const char* optimizer) {
              " optimizer.block_size=16 optimizer.rank=4 optimizer.refresh_every=2 ");
 }
 
-// Gives all layouts the same gradients, since an eigenbasis would magnify their rounding errors.
 class RanksOptimizers : public Saving {
  protected:
+  // Drawn gradients have the same bits at all layouts, and a model's differ by their rounding.
+  enum Gradients : uint8_t { kDrawn, kOfTheModel };
+
   static void UpdateFromDrawnGradients(Trainer& trainer, int step) {
     for (const ShardRect& rect : trainer.state().rects) {
       if (!rect.state.gradients) continue;
@@ -35,17 +37,29 @@ class RanksOptimizers : public Saving {
   }
 
   // Two steps at one layout and three at the next must be five steps of one rank.
-  void ExpectAsOneRankAcrossAResume(const std::string& words, const Draw& first,
-                                    const Draw& second) {
+  void ExpectAsOneRankAcrossAResume(const std::string& words, const Draw& first, const Draw& second,
+                                    Gradients gradients = kDrawn) {
     SCOPED_TRACE(Cat(words, "; ", first.ranks, " ranks: ", first.layout, "; ", second.ranks,
                      " ranks: ", second.layout));
-    const std::string model = words + " optimizer.clip=0 ";
+    const std::string model = words + (gradients == kDrawn ? " optimizer.clip=0 " : " ");
+    const auto train = [&](Trainer& trainer, const World& world, int from, int to) {
+      Outcome last;
+      for (int step = from; step <= to; ++step) {
+        if (gradients == kDrawn) {
+          UpdateFromDrawnGradients(trainer, step);
+        } else {
+          last = OneStep(trainer, RandomBatch(trainer.job(), world.rank(), step), step);
+        }
+      }
+      last.weights = GatherAll(trainer, &Trainable::masters);
+      return last;
+    };
     const int64_t save = ++saves_;
     Outcome got;
     Outcome expected;
     OnRanks(first.ranks, [&](const World& world) {
       const auto trainer = Start(model + first.layout, world);
-      for (const int step : {1, 2}) UpdateFromDrawnGradients(*trainer, step);
+      train(*trainer, world, 1, 2);
       Save(*trainer, world, save);
     });
     if (IsSkipped()) return;
@@ -53,19 +67,20 @@ class RanksOptimizers : public Saving {
       const auto trainer = Start(model + second.layout, world);
       Checkpoint checkpoint = Must(Checkpoint::Open(checkpoints_.PathOf(save), world));
       EXPECT_EQ(trainer->Restore(checkpoint, /*with_optimizer=*/true), OkStatus());
-      for (const int step : {3, 4, 5}) UpdateFromDrawnGradients(*trainer, step);
-      got.weights = GatherAll(*trainer, &Trainable::masters);
+      got = train(*trainer, world, 3, 5);
     });
     if (IsSkipped()) return;
     OnRanks(1, [&](const World& world) {
       const auto trainer = Start(model, world);
-      expected.initial = GatherAll(*trainer, &Trainable::masters);
-      for (int step = 1; step <= 5; ++step) UpdateFromDrawnGradients(*trainer, step);
-      expected.weights = GatherAll(*trainer, &Trainable::masters);
+      auto initial = GatherAll(*trainer, &Trainable::masters);
+      expected = train(*trainer, world, 1, 5);
+      expected.initial = std::move(initial);
     });
+    if (!Everyone().is_root()) return;
+    // The bound is that of `verify`. Weights may also differ where no loss depends on them.
+    if (gradients == kOfTheModel) return ExpectSameTraining(got, expected, 1e-3);
     // A GPU's GEMMs round by the height of their stack, and so by the ranks.
-    if (Everyone().is_root())
-      ExpectSameUpdates(got, expected, GetParam() == DeviceKind::kCpu ? 1e-6 : 1e-2);
+    ExpectSameUpdates(got, expected, GetParam() == DeviceKind::kCpu ? 1e-6 : 1e-2);
   }
 
  private:
@@ -82,16 +97,17 @@ TEST_P(RanksOptimizers, KeepWholeMatricesStateAcrossLayouts) {
   }
 }
 
-TEST_P(RanksOptimizers, KeepWholeMatricesStateAcrossDrawnLayouts) {
+TEST_P(RanksOptimizers, TrainAsOneRankAcrossDrawnLayouts) {
   if (Everyone().size() < 2) GTEST_SKIP() << "needs 2 ranks";
-  if (GetParam() != DeviceKind::kCpu) GTEST_SKIP() << "an oblong block's null space has any basis";
-  for (int seed = 0; seed < Draws(8); ++seed) {
+  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 8 : 4); ++seed) {
     const Draw first = DrawJob(seed, Everyone().size());
     Draw second = DrawAgain(first, seed, Everyone().size());
     if (seed % 3 == 0) second.layout += " memory.offload=optimizer";
-    ExpectAsOneRankAcrossAResume(
+    AllowingForATie(
         first.model + " model.mup_base_hidden=0" + WithSmallState(kMatrixOptimizers[seed % 4]),
-        first, second);
+        [&](const std::string& model) {
+          ExpectAsOneRankAcrossAResume(model, first, second, kOfTheModel);
+        });
   }
 }
 
@@ -117,12 +133,21 @@ TEST_P(RanksOptimizers, KeepMomentsInFp8AcrossDrawnLayouts) {
             kModels[seed % kModels.size()])};
     Draw second = DrawAgain(model, 1000 + seed, Everyone().size());
     if (seed % 2 == 0) second.layout += " memory.offload=optimizer";
-    ExpectAsOneRankAcrossAResume(model.model, DrawAgain(model, seed, Everyone().size()), second);
+    ExpectAsOneRankAcrossAResume(model.model, DrawAgain(model, seed, Everyone().size()), second,
+                                 seed < 3 ? kOfTheModel : kDrawn);
   }
 }
 
-TEST_P(RanksOptimizers, RaiseNoFalseAlarmInVerify) {
-  EXPECT_EQ(VerdictOf(2, "optimizer.name=soap optimizer.lr=0.01 parallel.tensor=2"), "");
+// 16 tokens leave every gradient a null space, whose basis rounding must not choose.
+TEST_P(RanksOptimizers, PassVerifyWithGradientsOfLowRank) {
+  for (const char* optimizer : kMatrixOptimizers) {
+    EXPECT_EQ(
+        VerdictOf(2,
+                  Cat("optimizer.name=", optimizer,
+                      " optimizer.lr=0.01 parallel.tensor=2 data.seq_len=8 data.global_batch=2")),
+        "")
+        << optimizer;
+  }
 }
 
 TEST_P(RanksOptimizers, ClipTheHeadsOfOneRank) {

@@ -84,14 +84,8 @@ Status VerifyStructure(const Trial& trial, Device& device, const World& world,
       Run single,
       world.Agree(world.is_root() ? Run::Start(trial.single, kReference, device, alone) : Run()));
   const Settings& s = trial.spread.settings;
-  // An eigenbasis magnifies rounding errors, so later steps would differ at a sound layout too.
-  const bool factorizes =
-      std::ranges::any_of(spread.trainer->state().policies, &Policy::factorizes);
-  if (factorizes && world.is_root())
-    Print(Cat("optimizer.name=", s.optimizer.name,
-              " magnifies rounding errors, so only the first step is compared"));
   WorstError worst;
-  for (int64_t step = 1; step <= (factorizes ? 1 : std::min(kSteps, s.run.steps)); ++step) {
+  for (int64_t step = 1; step <= std::min(kSteps, s.run.steps); ++step) {
     LS_TRY(spread.NextGradients(world, inspect));
     LS_TRY(world.Agree(world.is_root() ? single.NextGradients(alone) : OkStatus()));
     const WorstError tensor = WorstTensor(*spread.trainer, single.trainer.get());
