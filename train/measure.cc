@@ -5,8 +5,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "checkpoint/fixed_weights.h"
-#include "checkpoint/logical.h"
 #include "core/stopwatch.h"
 #include "kernels/elementwise.h"
 #include "kernels/random.h"
@@ -112,9 +110,7 @@ StatusOr<StageTimes> MeasureStage(const Plan& plan, int stage, bool traced, Devi
     if (i.meets_others()) peers.seconds = seconds[&i];
   }});
 
-  DrawMasters(trainer->state(), job.settings.run.seed, executor);
-  FillFixedWeights(trainer->state(), {}, job.settings.run.seed, executor);
-  executor.Run(trainer->program()[kRefreshWeights]);
+  trainer->DrawWeights(job.settings.run.seed);
   const Batch batch = RandomTokens(job, rank);
   const auto step = [&] {
     trainer->ComputeGradients(batch);

@@ -80,6 +80,12 @@ Status Trainer::Initialize() {
   return OkStatus();
 }
 
+void Trainer::DrawWeights(uint64_t seed) {
+  DrawMasters(state(), seed, *executor_);
+  FillFixedWeights(state(), {}, seed, *executor_);
+  executor_->Run(program()[kRefreshWeights]);
+}
+
 Status Trainer::LoadFixed(const Checkpoint* checkpoint) {
   const Model& model = job_.model;
   const auto check = [&] {

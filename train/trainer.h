@@ -57,6 +57,8 @@ class Trainer {
 
   // Starts from the weights in the model's folder if there are any, else from random ones.
   Status Initialize();
+  // Draws all weights, the fixed ones too, whatever the model's folders hold.
+  void DrawWeights(uint64_t seed);
   // Without the optimizer's state, only for a Trainer that is new or cleared.
   Status Restore(Checkpoint& checkpoint, bool with_optimizer);
 

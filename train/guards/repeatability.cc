@@ -2,8 +2,6 @@
 
 #include <optional>
 
-#include "checkpoint/fixed_weights.h"
-#include "checkpoint/logical.h"
 #include "core/device/cpu/host.h"
 #include "train/guards/replay_checksums.h"
 
@@ -11,9 +9,7 @@ namespace lockstep {
 
 Status CheckRepeatability(Trainer& trainer, const World& world) {
   Executor& executor = trainer.executor();
-  DrawMasters(trainer.state(), trainer.job().settings.run.seed, executor);
-  FillFixedWeights(trainer.state(), {}, trainer.job().settings.run.seed, executor);
-  executor.Run(trainer.program()[kRefreshWeights]);
+  trainer.DrawWeights(trainer.job().settings.run.seed);
   const std::optional<ReplayChecksums::Mark> mark =
       ReplayChecksums::Disagreement(trainer, RandomTokens(trainer.job(), world.rank()));
   executor.Clear();

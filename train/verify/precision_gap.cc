@@ -6,8 +6,6 @@
 #include <cmath>
 #include <map>
 
-#include "checkpoint/fixed_weights.h"
-#include "checkpoint/logical.h"
 #include "core/log.h"
 
 namespace lockstep {
@@ -175,14 +173,6 @@ class Survey {
   double squares_ = 0;          // of all of fp32's gradients
 };
 
-// Each batch gets weights of its own. With the same ones, frequent tokens would meet the same
-// rounding errors every time, and those would not average out.
-void Redraw(Trainer& trainer, uint64_t seed) {
-  DrawMasters(trainer.state(), seed, trainer.executor());
-  FillFixedWeights(trainer.state(), {}, seed, trainer.executor());
-  trainer.executor().Run(trainer.program()[kRefreshWeights]);
-}
-
 }  // namespace
 
 Status CheckPrecisionGap(Trainer& narrow, Trainer& fp32,
@@ -215,8 +205,10 @@ Status CheckPrecisionGap(Trainer& narrow, Trainer& fp32,
   Survey survey(narrow, fp32);
   int64_t batches = 0;
   for (bool settled = false; !settled && batches < most_batches;) {
-    Redraw(narrow, batches);
-    Redraw(fp32, batches);
+    // Each batch gets weights of its own. With the same ones, frequent tokens would meet the same
+    // rounding errors every time, and those would not average out.
+    narrow.DrawWeights(batches);
+    fp32.DrawWeights(batches);
     LS_TRY(next_gradients());
     survey.Sample();
     settled = ++batches >= kFewestBatches && survey.Settle(world);
