@@ -43,8 +43,7 @@ StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Job& job, Device& devic
       std::ranges::any_of(t->state().policies, &Policy::factorizes))
     LS_TRY(world.Agree(kernels::LoadCusolver()));
   LS_ASSIGN(t->executor_, Executor::Create(t->program(), device, world, std::move(connections)));
-  t->LeaveSmsToCollectives();
-  t->executor_->stream().State<FixedTiles>().on = job.settings.run.reproducible;
+  t->ConfigureStream();
   if (job.purpose == Job::kTrain && job.settings.run.deterministic)
     LS_TRY(CheckRepeatability(*t, world));
   return t;
@@ -55,14 +54,14 @@ StatusOr<std::unique_ptr<Trainer>> Trainer::AsRank(int rank, const Job& job, Dev
                                                    std::shared_ptr<Connections> connections) {
   std::unique_ptr<Trainer> t(new Trainer(job, rank, alone, {.fixed_routing = true}));
   LS_ASSIGN(t->executor_, Executor::Over(std::move(connections), t->program(), device, alone));
-  t->LeaveSmsToCollectives();
-  t->executor_->stream().State<FixedTiles>().on = job.settings.run.reproducible;
+  t->ConfigureStream();
   return t;
 }
 
-void Trainer::LeaveSmsToCollectives() {
+void Trainer::ConfigureStream() {
   if (program().Has(kGradients) && NeedsSpareSms(program()[kGradients], program().buffers, job_))
     executor_->stream().State<SpareSms>().count = SpareSms::kForNccl;
+  executor_->stream().State<FixedTiles>().on = job_.settings.run.reproducible;
 }
 
 Status Trainer::Initialize() {

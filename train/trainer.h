@@ -94,7 +94,7 @@ class Trainer {
 
  private:
   Trainer(const Job& job, int rank, const World& world, const CompileOptions& options);
-  void LeaveSmsToCollectives();
+  void ConfigureStream();
   // Reads the base of adapters and the teacher. Refuses a checkpoint that they do not suit.
   Status LoadFixed(const Checkpoint* checkpoint);
   void Feed(const Batch& batch);
