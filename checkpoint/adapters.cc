@@ -36,8 +36,7 @@ Status CheckSameBase(const Checkpoint& checkpoint, const Model& model, uint64_t 
 Status CheckSameTargets(const Checkpoint& checkpoint, const Model& model) {
   std::set<std::string> saved;
   for (const Array& array : checkpoint.manifest().arrays) {
-    if (array.name.starts_with(kWeightsGroup))
-      saved.insert(array.name.substr(kWeightsGroup.size()));
+    if (array.is_weights()) saved.insert(array.weights_name());
   }
   for (const LogicalTensor& tensor : model.graph->tensors) {
     if (tensor.is_adapter() && saved.erase(tensor.name) == 0)
@@ -179,7 +178,7 @@ std::vector<Array> AdaptedModel::Arrays() const {
 
 Status AdaptedModel::Scan(const Array& array,
                           const std::function<void(std::span<const float>)>& take) const {
-  const size_t first = numbers_.at(array.name.substr(kWeightsGroup.size()));
+  const size_t first = numbers_.at(array.weights_name());
   const int64_t members = std::max<int64_t>(model_.graph->tensors[first].stack_size, 1);
   for (int64_t member = 0; member < members; ++member) LS_TRY(ScanMerged(first + member, take));
   return OkStatus();

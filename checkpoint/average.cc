@@ -79,7 +79,7 @@ Status WriteMean(std::vector<Checkpoint>& checkpoints, const Array& array, const
 Status WriteAverage(std::vector<Checkpoint>& checkpoints, Manifest manifest,
                     const std::string& folder) {
   manifest.version = LOCKSTEP_VERSION;
-  std::erase_if(manifest.arrays, [](const Array& a) { return !a.name.starts_with(kWeightsGroup); });
+  std::erase_if(manifest.arrays, [](const Array& a) { return !a.is_weights(); });
   std::vector<Block> blocks;
   blocks.reserve(manifest.arrays.size());
   for (const Array& array : manifest.arrays)

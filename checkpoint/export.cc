@@ -41,8 +41,8 @@ std::vector<std::vector<Entry>> SplitIntoFiles(const std::vector<Array>& arrays,
   std::vector<std::vector<Entry>> shards;
   int64_t room = 0;
   for (const Array& array : arrays) {
-    if (!array.name.starts_with(kWeightsGroup)) continue;
-    const Entry entry = {array.name.substr(kWeightsGroup.size()), array.shape,
+    if (!array.is_weights()) continue;
+    const Entry entry = {array.weights_name(), array.shape,
                          array.name.ends_with(kRouterBiasName) ? StoredTensor::kF32 : options.type};
     if (entry.bytes() > room) {
       shards.emplace_back();

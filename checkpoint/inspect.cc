@@ -22,8 +22,8 @@ StatusOr<Facts> Gather(const std::string& path, bool verify) {
   Facts weights = Facts::object();
   for (const Array& array : m.arrays) {
     if (verify) LS_TRY(checkpoint.Scan(array, [](std::span<const float> /*values*/) {}));
-    if (!array.name.starts_with(kWeightsGroup)) continue;
-    weights[array.name.substr(kWeightsGroup.size())] = array.shape;
+    if (!array.is_weights()) continue;
+    weights[array.weights_name()] = array.shape;
     parameters += array.whole().size();
   }
   int64_t bytes = 0;

@@ -15,6 +15,7 @@ namespace lockstep {
 
 inline constexpr int kCheckpointFormat = 2;
 inline constexpr int64_t kMaxFileBytes = int64_t{1} << 60;
+inline constexpr std::string_view kWeightsGroup = "weights/";
 
 // How much a run has read of one source of data.
 struct TokensRead {
@@ -37,6 +38,8 @@ struct Array {
   Rectangle whole() const;
   // Whether it has 1 to 4 dimensions, and sizes that the format allows.
   bool IsSound() const;
+  bool is_weights() const { return name.starts_with(kWeightsGroup); }
+  std::string weights_name() const { return name.substr(kWeightsGroup.size()); }
 
   std::string name;
   std::vector<int64_t> shape;
@@ -117,7 +120,6 @@ inline Status Contradictory(const std::string& path) {
   return Damaged(path, " contradicts itself");
 }
 
-inline constexpr std::string_view kWeightsGroup = "weights/";
 inline constexpr const char* kIndexName = "index.h5";
 inline std::string IndexPath(const std::string& folder) { return folder + "/" + kIndexName; }
 std::string ShardName(int64_t number);

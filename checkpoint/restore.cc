@@ -53,8 +53,7 @@ std::set<int64_t> ThawedSlots(const Checkpoint& checkpoint, const std::vector<Ar
   for (const Array& array : checkpoint.manifest().arrays) trained.insert(owner(array));
   std::set<int64_t> thawed;
   for (int64_t i = 0; i < std::ssize(arrays); ++i) {
-    if (!arrays[i].name.starts_with(kWeightsGroup) && !trained.contains(owner(arrays[i])))
-      thawed.insert(i);
+    if (!arrays[i].is_weights() && !trained.contains(owner(arrays[i]))) thawed.insert(i);
   }
   return thawed;
 }
@@ -81,7 +80,7 @@ Status ReadGrown(Checkpoint& checkpoint, const Array& saved, const StateSlice& b
   if (kept.size() > 0) LS_TRY(checkpoint.Read(saved.name, Window::Dense(kept, values.data())));
   const std::span<float> added = values.subspan(kept.size());
   std::ranges::fill(added, 0);
-  if (added.empty() || !saved.name.starts_with(kWeightsGroup)) return OkStatus();
+  if (added.empty() || !saved.is_weights()) return OkStatus();
   MeanRow mean(saved.whole().cols);
   LS_TRY(checkpoint.Scan(saved, [&](std::span<const float> rows) { mean.Add(rows); }));
   mean.Fill(added, band.logical.first_col, band.logical.cols);

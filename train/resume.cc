@@ -18,8 +18,7 @@ namespace {
 // An optimizer needs its own state: Muon leaves no second moments, and its momentum is not AdamW's
 // first moment.
 Status CheckSameOptimizer(const Checkpoint& checkpoint, const Settings& settings) {
-  const auto is_weights = [](const Array& array) { return array.name.starts_with(kWeightsGroup); };
-  if (std::ranges::all_of(checkpoint.manifest().arrays, is_weights)) {
+  if (std::ranges::all_of(checkpoint.manifest().arrays, &Array::is_weights)) {
     return BadInput(checkpoint.folder(),
                     " holds weights alone, as an average does; to train from "
                     "them, branch with checkpoint.from and checkpoint.with_optimizer=false");

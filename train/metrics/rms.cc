@@ -15,7 +15,7 @@ std::vector<StateSlice> BandsOfMasters(const State& state) {
   const std::vector<Array> arrays = ArraysOf(state);
   std::vector<StateSlice> bands;
   for (const StateSlice& slice : OwnSlices(state)) {
-    if (!arrays[slice.array].name.starts_with(kWeightsGroup)) continue;
+    if (!arrays[slice.array].is_weights()) continue;
     const int64_t rows = CeilDiv(kBandSize, slice.values.cols);
     for (int64_t row = 0; row < slice.values.rows; row += rows)
       bands.push_back(slice.Rows(row, std::min(rows, slice.values.rows - row)));
@@ -29,8 +29,8 @@ StepRms::Named RmsOfTensors(const std::vector<Array>& arrays, const std::vector<
   const std::vector<double> squares = world.SumEach(own);
   StepRms::Named named;
   for (size_t i = 0; i < arrays.size(); ++i) {
-    if (!arrays[i].name.starts_with(kWeightsGroup)) continue;
-    named.emplace_back(arrays[i].name.substr(kWeightsGroup.size()),
+    if (!arrays[i].is_weights()) continue;
+    named.emplace_back(arrays[i].weights_name(),
                        std::sqrt(squares[i] / static_cast<double>(arrays[i].whole().size())));
   }
   return named;
