@@ -34,11 +34,15 @@ StatusOr<Checkpoint> Checkpoint::Parse(const std::string& folder, Pin pin, std::
   return checkpoint;
 }
 
+const Array* Checkpoint::FindArray(const std::string& name) const {
+  return numbers_.contains(name) ? &manifest().arrays[numbers_.at(name)] : nullptr;
+}
+
 Status Checkpoint::Read(const std::string& array, const Window& to) {
-  if (!numbers_.contains(array)) return BadInput("the checkpoint ", folder_, " holds no ", array);
-  const Array& saved = manifest().arrays[numbers_.at(array)];
-  if (saved.whole().Meet(to.place).size() < to.place.size()) {
-    return BadInput(array, " of ", folder_, " has the shape ", Join(saved.shape, " x "),
+  const Array* saved = FindArray(array);
+  if (saved == nullptr) return BadInput("the checkpoint ", folder_, " holds no ", array);
+  if (saved->whole().Meet(to.place).size() < to.place.size()) {
+    return BadInput(array, " of ", folder_, " has the shape ", Join(saved->shape, " x "),
                     ", which is not this job's");
   }
   LS_ASSIGN(const auto blocks, index_.blocks->Find(numbers_.at(array), to.place));

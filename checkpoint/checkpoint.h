@@ -32,6 +32,8 @@ class Checkpoint {
   // Counts the tiles' bytes.
   int64_t bytes_read() const { return bytes_read_; }
 
+  // Null if it holds none of that name.
+  const Array* FindArray(const std::string& name) const;
   // An array that is absent, or smaller than `to` needs, is bad input.
   Status Read(const std::string& array, const Window& to);
   // All of an array, in order, a band of rows at a time.

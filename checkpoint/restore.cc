@@ -12,14 +12,6 @@
 namespace lockstep {
 namespace {
 
-using SavedArrays = std::map<std::string_view, const Array*>;
-
-SavedArrays ByName(const Checkpoint& checkpoint) {
-  SavedArrays saved;
-  for (const Array& array : checkpoint.manifest().arrays) saved[array.name] = &array;
-  return saved;
-}
-
 // A model that was saved as lockstep_moe may now be of a family with other names for its experts.
 std::vector<Array> UnderSavedNames(std::vector<Array> arrays, const Checkpoint& checkpoint) {
   std::map<std::string, std::string> saved;
@@ -31,19 +23,9 @@ std::vector<Array> UnderSavedNames(std::vector<Array> arrays, const Checkpoint& 
   return arrays;
 }
 
-// By their place in `arrays`, the saved arrays that have since gained rows. CheckSameModel lets
-// only vocabulary tables do so.
-std::map<int64_t, Array> GrownTables(const Checkpoint& checkpoint,
-                                     const std::vector<Array>& arrays) {
-  SavedArrays saved = ByName(checkpoint);
-  std::map<int64_t, Array> grown;
-  for (int64_t i = 0; i < std::ssize(arrays); ++i) {
-    const Array* before = saved[arrays[i].name];
-    if (before != nullptr && before->whole().rows < arrays[i].whole().rows &&
-        before->whole().cols == arrays[i].whole().cols)
-      grown[i] = *before;
-  }
-  return grown;
+// Whether a saved array has since gained rows. CheckSameModel lets only vocabulary tables do so.
+bool HasGrown(const Array& saved, const Array& now) {
+  return saved.whole().rows < now.whole().rows && saved.whole().cols == now.whole().cols;
 }
 
 // By their place in `arrays`, the slots of tensors that were saved without any, as frozen ones are.
@@ -60,9 +42,8 @@ std::set<int64_t> ThawedSlots(const Checkpoint& checkpoint, const std::vector<Ar
 
 // The last `count` arrays are the slots of whole matrices.
 Status CheckMatrixSlots(const Checkpoint& checkpoint, std::span<const Array> arrays, size_t count) {
-  SavedArrays saved = ByName(checkpoint);
   for (const Array& array : arrays.last(count)) {
-    const Array* before = saved[array.name];
+    const Array* before = checkpoint.FindArray(array.name);
     if (before == nullptr || before->shape == array.shape) continue;
     return BadInput("optimizer.rank or optimizer.block_size is not that of ", checkpoint.folder(),
                     ", where ", array.name, " is [", Join(before->shape), "], not [",
@@ -89,17 +70,16 @@ Status ReadGrown(Checkpoint& checkpoint, const Array& saved, const StateSlice& b
 
 // The saved nodes' residuals are dealt out among the present nodes in turn, so their sum stays.
 // `first` is the name of the first node's array.
-Status ReadResidual(Checkpoint& checkpoint, const SavedArrays& saved, const std::string& first,
-                    const StateSlice& band, std::span<float> values) {
+Status ReadResidual(Checkpoint& checkpoint, const std::string& first, const StateSlice& band,
+                    std::span<float> values) {
   std::ranges::fill(values, 0);
   std::vector<float> part(values.size());
   for (int node = band.residual_of->index;; node += band.residual_of->size) {
-    const auto found = saved.find(Cat(first.substr(0, first.rfind('.') + 1), node));
-    if (found == saved.end()) return OkStatus();
-    const Array& array = *found->second;
-    const bool grown = band.place().Meet(array.whole()).size() < band.place().size();
-    LS_TRY(grown ? ReadGrown(checkpoint, array, band, part)
-                 : checkpoint.Read(array.name, band.Over(part.data())));
+    const Array* saved = checkpoint.FindArray(Cat(first.substr(0, first.rfind('.') + 1), node));
+    if (saved == nullptr) return OkStatus();
+    const bool grown = band.place().Meet(saved->whole()).size() < band.place().size();
+    LS_TRY(grown ? ReadGrown(checkpoint, *saved, band, part)
+                 : checkpoint.Read(saved->name, band.Over(part.data())));
     std::ranges::transform(values, part, values.begin(), std::plus());
   }
 }
@@ -133,25 +113,24 @@ Status ReadState(Checkpoint& checkpoint, const State& state, bool with_optimizer
                  Executor& executor) {
   const std::vector<Array> arrays = UnderSavedNames(ArraysOf(state), checkpoint);
   if (with_optimizer) LS_TRY(CheckMatrixSlots(checkpoint, arrays, state.matrix_states.size()));
-  const std::map<int64_t, Array> grown = GrownTables(checkpoint, arrays);
   const std::set<int64_t> thawed = ThawedSlots(checkpoint, arrays);
-  const SavedArrays saved = ByName(checkpoint);
   std::vector<float> values;
   for (const StateSlice& slice : HeldSlices(state, with_optimizer)) {
+    const Array& array = arrays[slice.array];
+    const Array* saved = checkpoint.FindArray(array.name);
     const int64_t rows = CeilDiv(kBandSize, slice.values.cols);
     for (int64_t row = 0; row < slice.values.rows; row += rows) {
       const StateSlice band = slice.Rows(row, std::min(rows, slice.values.rows - row));
       values.resize(band.values.size());
-      if (thawed.contains(slice.array) ||
-          (slice.optional && !saved.contains(arrays[slice.array].name))) {
+      if (thawed.contains(slice.array) || (slice.optional && saved == nullptr)) {
         std::ranges::fill(values, 0);
       } else if (slice.residual_of) {
-        LS_TRY(ReadResidual(checkpoint, saved, arrays[slice.array - slice.residual_of->index].name,
-                            band, values));
-      } else if (grown.contains(slice.array)) {
-        LS_TRY(ReadGrown(checkpoint, grown.at(slice.array), band, values));
+        LS_TRY(ReadResidual(checkpoint, arrays[slice.array - slice.residual_of->index].name, band,
+                            values));
+      } else if (saved != nullptr && HasGrown(*saved, array)) {
+        LS_TRY(ReadGrown(checkpoint, *saved, band, values));
       } else {
-        LS_TRY(checkpoint.Read(arrays[slice.array].name, band.Over(values.data())));
+        LS_TRY(checkpoint.Read(array.name, band.Over(values.data())));
       }
       band.Upload(executor, values.data());
     }
