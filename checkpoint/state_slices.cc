@@ -15,12 +15,22 @@ int NodesOf(const State& state, size_t index) {
   return state.nodes[tensor.lives_with_experts() ? 1 : 0];
 }
 
-// A compressor's arrays for the tensor, which follow its optimizer's.
-std::vector<std::string> CompressorsSlots(const State& state, size_t tensor) {
-  std::vector<std::string> names(NodesOf(state, tensor));
-  for (int node = 0; std::string & name : names) name = Cat("residual.", node++);
-  if (state.warm_starts && names.size() > 1) names.emplace_back("warm_start");
-  return names;
+// The tensor's weights, its optimizer's slots, and then a compressor's. A stack's first member has
+// those of all.
+std::vector<Array> ArraysOfTensor(const State& state, size_t index) {
+  const LogicalTensor& tensor = state.tensors[index];
+  if (tensor.stack_index > 0 || tensor.fixed()) return {};
+  std::vector<Array> arrays = {{Cat(kWeightsGroup, tensor.StoredName()), tensor.StoredShape()}};
+  const auto add = [&](const std::string& slot) {
+    arrays.push_back({"optimizer/" + tensor.StoredName() + "/" + slot, tensor.StoredShape()});
+  };
+  for (const Slot& slot : state.policies[index].slots()) {
+    if (slot.saved()) add(slot.name);
+  }
+  const int nodes = NodesOf(state, index);
+  for (int node = 0; node < nodes; ++node) add(Cat("residual.", node));
+  if (state.warm_starts && nodes > 1) add("warm_start");
+  return arrays;
 }
 
 // By tensor, the number of its first array: its weights, which its optimizer's slots follow. One
@@ -29,10 +39,8 @@ std::vector<int64_t> FirstArrays(const State& state) {
   std::vector<int64_t> firsts;
   int64_t next = 0;
   for (size_t i = 0; i < state.tensors.size(); ++i) {
-    const bool starts = state.tensors[i].stack_index == 0;
-    firsts.push_back(starts ? next : firsts.back());
-    if (starts && !state.tensors[i].fixed())
-      next += 1 + state.policies[i].saved_slots() + std::ssize(CompressorsSlots(state, i));
+    firsts.push_back(state.tensors[i].stack_index == 0 ? next : firsts.back());
+    next += std::ssize(ArraysOfTensor(state, i));
   }
   firsts.push_back(next);
   return firsts;
@@ -143,17 +151,8 @@ void StateSlice::Upload(Executor& executor, const float* from) const {
 
 std::vector<Array> ArraysOf(const State& state) {
   std::vector<Array> arrays;
-  for (size_t i = 0; i < state.tensors.size(); ++i) {
-    const LogicalTensor& tensor = state.tensors[i];
-    if (tensor.stack_index > 0 || tensor.fixed()) continue;
-    arrays.push_back({Cat(kWeightsGroup, tensor.StoredName()), tensor.StoredShape()});
-    const std::string group = Cat("optimizer/", tensor.StoredName(), "/");
-    for (const Slot& slot : state.policies[i].slots()) {
-      if (slot.saved()) arrays.push_back({group + slot.name, tensor.StoredShape()});
-    }
-    for (const std::string& name : CompressorsSlots(state, i))
-      arrays.push_back({group + name, tensor.StoredShape()});
-  }
+  for (size_t i = 0; i < state.tensors.size(); ++i)
+    std::ranges::move(ArraysOfTensor(state, i), std::back_inserter(arrays));
   std::map<std::string, int64_t> matrices;  // so far, by their tensor and slot
   for (const auto& [matrix, slot, values] : state.matrix_states) {
     const std::string name =
