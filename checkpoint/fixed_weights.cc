@@ -1,7 +1,6 @@
 #include "checkpoint/fixed_weights.h"
 
 #include <algorithm>
-#include <span>
 
 #include "core/hash.h"
 #include "kernels/elementwise.h"
@@ -72,6 +71,17 @@ class FixedRectFiller {
 
 }  // namespace
 
+void ReadStored(const LogicalTensor& tensor, const StoredTensor& stored, const Rectangle& place,
+                std::span<float> to) {
+  const bool transposed = tensor.form == LogicalTensor::kTransposed;
+  const int64_t row_step = transposed ? 1 : tensor.cols;
+  const int64_t col_step = transposed ? tensor.rows : 1;
+  for (int64_t row = 0; row < place.rows; ++row) {
+    stored.Read((place.first_row + row) * row_step + place.first_col * col_step, col_step,
+                to.subspan(row * place.cols, place.cols));
+  }
+}
+
 void ReadOrDraw(const LogicalTensor& tensor, const StoredTensor& stored, uint64_t seed,
                 int64_t first_row, int64_t first_col, const Tensor& to, Stream& stream) {
   if (stored.shape.empty()) {
@@ -86,14 +96,8 @@ void ReadOrDraw(const LogicalTensor& tensor, const StoredTensor& stored, uint64_
                                            : kernels::Launch(stream, kernels::FillDrawn{fill, law});
   }
 
-  const bool transposed = tensor.form == LogicalTensor::kTransposed;
-  const int64_t row_step = transposed ? 1 : tensor.cols;
-  const int64_t col_step = transposed ? tensor.rows : 1;
   std::vector<float> values(to.size());
-  for (int64_t row = 0; row < to.rows; ++row) {
-    stored.Read((first_row + row) * row_step + first_col * col_step, col_step,
-                std::span(values).subspan(row * to.cols, to.cols));
-  }
+  ReadStored(tensor, stored, {first_row, first_col, to.rows, to.cols}, values);
   stream.Upload(to.data(), values.data(), to.bytes());
 }
 

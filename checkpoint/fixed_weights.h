@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
+#include "checkpoint/window.h"
 #include "core/device/device.h"
 #include "model/hf/safetensors.h"
 #include "parallel/zero/state.h"
@@ -10,6 +12,10 @@
 
 // The weights that have no masters: the base of adapters, and a teacher.
 namespace lockstep {
+
+// Reads a rectangle of a tensor, row after row, in whichever form its file holds it.
+void ReadStored(const LogicalTensor& tensor, const StoredTensor& stored, const Rectangle& place,
+                std::span<float> to);
 
 // Fills `to`, a dense f32 matrix on the stream's device, with a tensor's rectangle from that corner
 // on. The values are those of `stored`, or drawn if that has no shape.

@@ -11,18 +11,6 @@
 namespace lockstep {
 namespace {
 
-// Where the elements of a logical tensor lie in its file.
-struct FileOrder {
-  explicit FileOrder(const LogicalTensor& t)
-      : row_step(t.form == LogicalTensor::kTransposed ? 1 : t.cols),
-        col_step(t.form == LogicalTensor::kTransposed ? t.rows : 1) {}
-
-  int64_t At(int64_t row, int64_t col) const { return row * row_step + col * col_step; }
-
-  int64_t row_step;
-  int64_t col_step;
-};
-
 MeanRow MeanRowOf(const StoredTensor& table) {
   MeanRow mean(table.shape[1]);
   std::vector<float> values(table.shape[1]);
@@ -34,12 +22,13 @@ MeanRow MeanRowOf(const StoredTensor& table) {
 }
 
 // In a message to the root, its Rectangle goes before the values of each rect.
-void Unpack(std::string_view message, const FileOrder& order, std::vector<float>& whole) {
+void Unpack(std::string_view message, const LogicalTensor& t, std::vector<float>& whole) {
+  const bool transposed = t.form == LogicalTensor::kTransposed;
   while (!message.empty()) {
     const auto r = UnpackValue<Rectangle>(message);
     for (int64_t row = r.first_row; row < r.first_row + r.rows; ++row) {
       for (int64_t col = r.first_col; col < r.first_col + r.cols; ++col) {
-        whole[order.At(row, col)] = UnpackValue<float>(message);
+        whole[transposed ? col * t.rows + row : row * t.cols + col] = UnpackValue<float>(message);
       }
     }
   }
@@ -64,14 +53,10 @@ void LoadMasters(const State& state, const std::vector<StoredTensor>& stored, Ex
     const StoredTensor& source = stored[rect.tensor];
     if (source.shape.empty()) continue;
     const LogicalTensor& tensor = state.tensors[rect.tensor];
-    const FileOrder order(tensor);
     const int64_t stored_rows =
         std::clamp<int64_t>(source.size() / tensor.cols - rect.first_row, 0, rect.rows);
     values.resize(rect.rows * rect.cols);
-    for (int64_t row = 0; row < stored_rows; ++row) {
-      source.Read(order.At(rect.first_row + row, rect.first_col), order.col_step,
-                  std::span(values).subspan(row * rect.cols, rect.cols));
-    }
+    ReadStored(tensor, source, {rect.first_row, rect.first_col, stored_rows, rect.cols}, values);
     if (stored_rows < rect.rows)
       MeanRowOf(source).Fill(std::span(values).subspan(stored_rows * rect.cols), rect.first_col,
                              rect.cols);
@@ -94,7 +79,7 @@ std::vector<float> GatherTensor(const State& state, int tensor, const StateView&
   }
   std::vector<float> whole(world.is_root() ? state.tensors[tensor].size() : 0, NAN);
   for (const std::string& message : world.Gather(own)) {
-    Unpack(message, FileOrder(state.tensors[tensor]), whole);
+    Unpack(message, state.tensors[tensor], whole);
   }
   return whole;
 }
