@@ -155,10 +155,10 @@ StatusOr<Next> TrainWatched(const Start& start, const FindEncoder& find_encoder,
 
 // The root alone reads the run's folder.
 StatusOr<Start> StartWithInherited(Settings asked, const World& world, bool is_relaunch) {
-  asked.optimizer.earlier_groups = EarlierGroups(asked, world);
+  const Manifest outset = world.is_root() ? ManifestOfOutset(asked) : Manifest();
+  asked.optimizer.earlier_groups = EarlierGroups(world.Broadcast(outset.history));
   if (DependsOnOutset(asked)) {
-    const Outset found = world.is_root() ? OutsetOf(asked) : Outset();
-    asked.run.outset = {world.Max(found.step), world.Max(found.tokens)};
+    asked.run.outset = {world.Max(outset.progress.step), world.Max(outset.progress.tokens)};
     asked = InPhaseOfLaunch(asked);
   }
   const std::vector<std::string> words =

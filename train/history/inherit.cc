@@ -17,14 +17,6 @@ StatusOr<Settings> EarlierSettings(const Candidates& candidates, int64_t until) 
   return ParseSavedSettings(first->second, first->first);
 }
 
-// The checkpoint whose step and optimizer state a launch would go on from, or else an empty one.
-Manifest ManifestOfOutset(const Settings& settings) {
-  const Candidates candidates = FindCandidates(settings).value_or(Candidates());
-  if (!candidates.own && !settings.checkpoint.with_optimizer) return {};
-  auto first = FirstReadable(candidates);
-  return first ? std::move(first->second) : Manifest();
-}
-
 }  // namespace
 
 std::vector<std::string> InheritedSettings(const Settings& settings) {
@@ -51,16 +43,20 @@ std::vector<std::string> InheritedSettings(const Settings& settings) {
   return words;
 }
 
+Manifest ManifestOfOutset(const Settings& settings) {
+  const Candidates candidates = FindCandidates(settings).value_or(Candidates());
+  if (!candidates.own && !settings.checkpoint.with_optimizer) return {};
+  auto first = FirstReadable(candidates);
+  return first ? std::move(first->second) : Manifest();
+}
+
 Outset OutsetOf(const Settings& settings) {
   const Progress progress = ManifestOfOutset(settings).progress;
   return {progress.step, progress.tokens};
 }
 
-std::map<int64_t, std::vector<ParameterGroup>> EarlierGroups(const Settings& settings,
-                                                             const World& world) {
-  const std::string json =
-      world.Broadcast(world.is_root() ? ManifestOfOutset(settings).history : "");
-  const RunHistory history = RunHistory::Parse(json, "").value_or(RunHistory());
+std::map<int64_t, std::vector<ParameterGroup>> EarlierGroups(const std::string& history_json) {
+  const RunHistory history = RunHistory::Parse(history_json, "").value_or(RunHistory());
   std::vector<int64_t> last_steps = {history.now.step};
   for (const Stage& stage : history.stages) {
     if (stage.settings.contains("optimizer.groups")) last_steps.push_back(stage.step);

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/manifest.h"
 #include "config/settings.h"
 #include "core/status.h"
-#include "dist/world.h"
 
 namespace lockstep {
 
@@ -15,13 +15,12 @@ namespace lockstep {
 // checkpoints. What cannot be read gives none; starting the run then tells why.
 std::vector<std::string> InheritedSettings(const Settings& settings);
 
-// Where the checkpoint stands that a launch would go on from.
+// The checkpoint whose step and optimizer state a launch would go on from, or else an empty one.
+Manifest ManifestOfOutset(const Settings& settings);
+// Where that checkpoint stands.
 Outset OutsetOf(const Settings& settings);
-
-// OptimizerSettings::earlier_groups, from the history of that checkpoint, which the root reads.
-// Collective.
-std::map<int64_t, std::vector<ParameterGroup>> EarlierGroups(const Settings& settings,
-                                                             const World& world);
+// OptimizerSettings::earlier_groups, from the history of that checkpoint.
+std::map<int64_t, std::vector<ParameterGroup>> EarlierGroups(const std::string& history_json);
 
 // What the next launch would take: in its phase, and with what it inherits.
 StatusOr<Settings> SettingsOfNextLaunch(Settings asked);
