@@ -68,10 +68,6 @@ Status CheckSameCommand(const Settings& settings, const World& world) {
   return CheckSame(facts, world);
 }
 
-Status CheckSameFiles(const Model& model, const World& world) {
-  return CheckSame({{kModel, model.Describe()}}, world);
-}
-
 Status CheckSameFiles(const Model& model, const Inputs& inputs, const World& world) {
   Facts facts = {{kModel, model.Describe()}};
   AddSample("data.train", inputs.train, facts);
@@ -79,9 +75,9 @@ Status CheckSameFiles(const Model& model, const Inputs& inputs, const World& wor
   return CheckSame(facts, world);
 }
 
-Status CheckSameFiles(const Model& model, const Loader& valid, const World& world) {
+Status CheckSameFiles(const Model& model, const std::optional<Loader>& valid, const World& world) {
   Facts facts = {{kModel, model.Describe()}};
-  AddSample("data.valid", valid, facts);
+  if (valid) AddSample("data.valid", *valid, facts);
   return CheckSame(facts, world);
 }
 

@@ -17,8 +17,7 @@ std::string BuildId();
 Status CheckSameCommand(const Settings& settings, const World& world);
 
 // Compares the model's description, and the size and both ends of each data file.
-Status CheckSameFiles(const Model& model, const World& world);
 Status CheckSameFiles(const Model& model, const Inputs& inputs, const World& world);
-Status CheckSameFiles(const Model& model, const Loader& valid, const World& world);
+Status CheckSameFiles(const Model& model, const std::optional<Loader>& valid, const World& world);
 
 }  // namespace lockstep

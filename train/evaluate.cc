@@ -98,16 +98,16 @@ StatusOr<Findings> Examine(const Start& start, const FindEncoder& find_encoder,
   const World& world = start.cluster.world;
   LS_ASSIGN(TaskSuite tasks, TaskSuite::Read(job, world));
   std::optional<Loader> loader;
-  std::optional<Validator> validator;
-  ModelFiles tokenizer;
   if (tasks.empty() || !job.settings.data.valid.empty() || HoldsOut(job.settings.data)) {
     LS_ASSIGN(loader, OpenLoader(job, /*training=*/false, &world));
-    LS_TRY(CheckSameFiles(job.model, *loader, world));
-    LS_ASSIGN(tokenizer,
-              world.Agree(world.is_root() ? TokenizerOfValidation(job, *loader) : ModelFiles()));
+  }
+  LS_TRY(CheckSameFiles(job.model, loader, world));
+  std::optional<Validator> validator;
+  ModelFiles tokenizer;
+  if (loader) {
+    LS_ASSIGN(tokenizer, world.Agree(world.is_root() ? TokenizerOf(job, loader->blend().Files())
+                                                     : ModelFiles()));
     LS_ASSIGN(validator, Validator::Open(job, *loader, tokenizer, world));
-  } else {
-    LS_TRY(CheckSameFiles(job.model, world));
   }
   LS_TRY(tasks.Tokenize(job, find_encoder, tokenizer));
 

@@ -25,11 +25,6 @@ StatusOr<std::pair<double, double>> SplitEnds(const DataSettings& data) {
   return std::pair(shares[0] / total, used / total);
 }
 
-StatusOr<ModelFiles> AgreeWithModel(const Job& job, const std::vector<TokenFile>& files) {
-  LS_ASSIGN(const ModelFiles own, TokenizerFiles(job.model));
-  return AgreeOnTokenizer(files, own, "the model " + job.settings.model.from, job.model.vocab);
-}
-
 }  // namespace
 
 StatusOr<Loader> OpenLoader(const Job& job, bool training, const World* ranks) {
@@ -92,7 +87,7 @@ StatusOr<ModelFiles> ChooseTokenizer(const Job& job, const Inputs& inputs,
                                      bool resumed) {
   std::vector<TokenFile> files = inputs.train.blend().Files();
   if (inputs.valid) std::ranges::move(inputs.valid->blend().Files(), std::back_inserter(files));
-  LS_ASSIGN(ModelFiles chosen, AgreeWithModel(job, files));
+  LS_ASSIGN(ModelFiles chosen, TokenizerOf(job, files));
   if (checkpoint == nullptr) return chosen;
   ModelFiles saved = checkpoint->files;
   std::erase_if(saved, [](const auto& file) { return !IsTokenizerFile(file.first); });
@@ -102,8 +97,9 @@ StatusOr<ModelFiles> ChooseTokenizer(const Job& job, const Inputs& inputs,
   return resumed || !HasTokenizer(job.model) ? kept : chosen;
 }
 
-StatusOr<ModelFiles> TokenizerOfValidation(const Job& job, const Loader& valid) {
-  return AgreeWithModel(job, valid.blend().Files());
+StatusOr<ModelFiles> TokenizerOf(const Job& job, const std::vector<TokenFile>& files) {
+  LS_ASSIGN(const ModelFiles own, TokenizerFiles(job.model));
+  return AgreeOnTokenizer(files, own, "the model " + job.settings.model.from, job.model.vocab);
 }
 
 }  // namespace lockstep

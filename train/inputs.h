@@ -33,8 +33,8 @@ StatusOr<ModelFiles> ChooseTokenizer(const Job& job, const Inputs& inputs,
                                      const std::string& folder, const Manifest* checkpoint,
                                      bool resumed);
 
-// The tokenizer of the model or else of the validation data, if either has one. Refuses data that
-// the model's did not make.
-StatusOr<ModelFiles> TokenizerOfValidation(const Job& job, const Loader& valid);
+// The tokenizer of the model or else of the files, if either has one. Refuses data that the model's
+// did not make.
+StatusOr<ModelFiles> TokenizerOf(const Job& job, const std::vector<TokenFile>& files);
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <functional>
 
+#include "checkpoint/logical.h"
 #include "config/phases.h"
 #include "core/io/file.h"
 #include "data/inspect.h"
@@ -97,7 +98,8 @@ class Steps {
     }
     if (step == 1 && !s_.run.save_gradients.empty()) {
       run_.watchdog.EnterSlow("saving gradients");
-      LS_TRY(trainer_.SaveGradients(ExpandHome(s_.run.save_gradients)));
+      LS_TRY(SaveGradients(ExpandHome(s_.run.save_gradients), trainer_.state(), trainer_.executor(),
+                           world_));
     }
     record.result = trainer_.Update(step, record.lr, now_.losses.NormLimit(s_.guard.norm_spike));
     if (rms) record.rms = rms->Finish();

@@ -209,10 +209,6 @@ std::vector<float> Trainer::Gather(int tensor, const StateView& which) {
   return GatherTensor(state(), tensor, which, *executor_, world_);
 }
 
-Status Trainer::SaveGradients(const std::string& path) {
-  return lockstep::SaveGradients(path, state(), *executor_, world_);
-}
-
 void Trainer::Feed(const Batch& batch) {
   for (const TokenField* count : program().io.counts) {
     counts_[count] = world_.Sum(CountTokens(*count, job_.settings.data, batch)) /

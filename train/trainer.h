@@ -82,7 +82,6 @@ class Trainer {
 
   // On the root, one logical tensor in the order of its file.
   std::vector<float> Gather(int tensor, const StateView& which);
-  Status SaveGradients(const std::string& path);
 
   const Job& job() const { return job_; }
   const Program& program() const { return compiled_.program; }
