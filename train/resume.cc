@@ -132,8 +132,7 @@ StatusOr<ResumePoint> Begin(Trainer& trainer, Inputs& inputs, const World& world
       return OkStatus();
     });
   };
-  LS_ASSIGN(const std::string weights, LoadFirst(candidates, vet, trainer, world));
-  resume_point.weights = weights;
+  LS_ASSIGN(resume_point.weights, LoadFirst(candidates, vet, trainer, world));
   RunHistory& history = resume_point.history;
   if (world.size() > 1) {
     const std::string json = world.Broadcast(world.is_root() ? history.ToJson() : "");

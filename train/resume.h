@@ -16,7 +16,7 @@ struct ResumePoint {
   std::string weights;        // whence, for people
   // Only on the root.
   Amendment amendment;
-  std::map<std::string, std::string> tokenizer;
+  ModelFiles tokenizer;
   Forecast forecast;
 };
 

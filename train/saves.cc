@@ -39,7 +39,7 @@ Saves::Saves(Trainer& trainer, const RunFolder& folder, RunHistory& history, con
       saver_(trainer.state(), trainer.executor(), world),
       first_step_(history.now.step) {}
 
-Status Saves::Open(const Files& tokenizer) {
+Status Saves::Open(const ModelFiles& tokenizer) {
   if (SavesAtAll()) LS_TRY(Prepare());
   return world_.OnRoot([&] {
     const Settings& s = job_.settings;

@@ -16,13 +16,12 @@ int64_t LastStep(const RunSettings& run);
 class Saves {
  public:
   using Listener = std::function<Status(const Saved&)>;
-  using Files = std::map<std::string, std::string>;
 
   // The folder must be locked. It and the history must outlive this.
   Saves(Trainer& trainer, const RunFolder& folder, RunHistory& history, const World& world,
         Listener listener);
   // Comes before all else. The root gives the tokenizer.
-  Status Open(const Files& tokenizer);
+  Status Open(const ModelFiles& tokenizer);
 
   // The verdict on the step just taken speaks for the checkpoints before it.
   Status Vouch(LossTrend::Verdict verdict);
@@ -59,7 +58,7 @@ class Saves {
   int64_t usable_until_ = 0;
   int64_t sound_until_ = 0;
   // Only on the root.
-  Files files_;
+  ModelFiles files_;
   Pruner pruner_;
 };
 

@@ -29,13 +29,13 @@ Setup SetupOf(const Trainer& trainer, const Cluster& cluster, const ResumePoint&
       .device_name = device.name(),
       .peak_flops =
           static_cast<double>(world.Sum(static_cast<int64_t>(device.PeakFlops() / 1e6))) * 1e6,
+      .parameters = ParameterCounts::Of(trainer.job().model).all,
       .planned_bytes = world.Max(trainer.program().arena_bytes),
       .offloaded_bytes = world.Max(trainer.program().store_bytes),
       .resume_point = &resume_point,
       .places = cluster.places};
   for (const int64_t bytes : trainer.program().bytes_by_role)
     setup.bytes_by_role.push_back(world.Max(bytes));
-  setup.parameters = ParameterCounts::Of(trainer.job().model).all;
   return setup;
 }
 

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include <bit>
-#include <cstring>
 #include <filesystem>
 
 #include "core/bytes.h"
+#include "core/io/disk.h"
 #include "core/json.h"
 
 // The file is a run of TFRecords, each of which holds one Event of TensorBoard's event.proto.
@@ -90,7 +90,7 @@ Status EventFile::Write(int64_t step, const std::string& fields) {
   const std::string length = PackValue<uint64_t>(event.size());
   if (file_ << length << MaskedCrc32c(length) << event << MaskedCrc32c(event) << std::flush)
     return OkStatus();
-  return Failure("cannot write ", path_, ": ", std::strerror(errno));
+  return Cannot("write", path_);
 }
 
 }  // namespace lockstep
