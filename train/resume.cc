@@ -18,8 +18,7 @@ namespace {
 // An optimizer needs its own state: Muon leaves no second moments, and its momentum is not AdamW's
 // first moment.
 Status CheckSameOptimizer(const Checkpoint& checkpoint, const Settings& settings) {
-  const auto is_weights = [](const Array& array) { return array.name.starts_with(kWeightsGroup); };
-  if (std::ranges::all_of(checkpoint.manifest().arrays, is_weights)) {
+  if (std::ranges::all_of(checkpoint.manifest().arrays, &Array::is_weights)) {
     return BadInput(checkpoint.folder(),
                     " holds weights alone, as an average does; to train from "
                     "them, branch with checkpoint.from and checkpoint.with_optimizer=false");
@@ -133,8 +132,7 @@ StatusOr<ResumePoint> Begin(Trainer& trainer, Inputs& inputs, const World& world
       return OkStatus();
     });
   };
-  LS_ASSIGN(const std::string weights, LoadFirst(candidates, vet, trainer, world));
-  resume_point.weights = weights;
+  LS_ASSIGN(resume_point.weights, LoadFirst(candidates, vet, trainer, world));
   RunHistory& history = resume_point.history;
   if (world.size() > 1) {
     const std::string json = world.Broadcast(world.is_root() ? history.ToJson() : "");

@@ -29,13 +29,13 @@ Setup SetupOf(const Trainer& trainer, const Cluster& cluster, const ResumePoint&
       .device_name = device.name(),
       .peak_flops =
           static_cast<double>(world.Sum(static_cast<int64_t>(device.PeakFlops() / 1e6))) * 1e6,
+      .parameters = ParameterCounts::Of(trainer.job().model).all,
       .planned_bytes = world.Max(trainer.program().arena_bytes),
       .offloaded_bytes = world.Max(trainer.program().store_bytes),
       .resume_point = &resume_point,
       .places = cluster.places};
   for (const int64_t bytes : trainer.program().bytes_by_role)
     setup.bytes_by_role.push_back(world.Max(bytes));
-  setup.parameters = ParameterCounts::Of(trainer.job().model).all;
   return setup;
 }
 
@@ -155,10 +155,10 @@ StatusOr<Next> TrainWatched(const Start& start, const FindEncoder& find_encoder,
 
 // The root alone reads the run's folder.
 StatusOr<Start> StartWithInherited(Settings asked, const World& world, bool is_relaunch) {
-  asked.optimizer.earlier_groups = EarlierGroups(asked, world);
+  const Manifest outset = world.is_root() ? ManifestOfOutset(asked) : Manifest();
+  asked.optimizer.earlier_groups = EarlierGroups(world.Broadcast(outset.history));
   if (DependsOnOutset(asked)) {
-    const Outset found = world.is_root() ? OutsetOf(asked) : Outset();
-    asked.run.outset = {world.Max(found.step), world.Max(found.tokens)};
+    asked.run.outset = {world.Max(outset.progress.step), world.Max(outset.progress.tokens)};
     asked = InPhaseOfLaunch(asked);
   }
   const std::vector<std::string> words =

@@ -57,6 +57,8 @@ class Trainer {
 
   // Starts from the weights in the model's folder if there are any, else from random ones.
   Status Initialize();
+  // Draws all weights, the fixed ones too, whatever the model's folders hold.
+  void DrawWeights(uint64_t seed);
   // Without the optimizer's state, only for a Trainer that is new or cleared.
   Status Restore(Checkpoint& checkpoint, bool with_optimizer);
 
@@ -80,7 +82,6 @@ class Trainer {
 
   // On the root, one logical tensor in the order of its file.
   std::vector<float> Gather(int tensor, const StateView& which);
-  Status SaveGradients(const std::string& path);
 
   const Job& job() const { return job_; }
   const Program& program() const { return compiled_.program; }
@@ -92,7 +93,7 @@ class Trainer {
 
  private:
   Trainer(const Job& job, int rank, const World& world, const CompileOptions& options);
-  void LeaveSmsToCollectives();
+  void ConfigureStream();
   // Reads the base of adapters and the teacher. Refuses a checkpoint that they do not suit.
   Status LoadFixed(const Checkpoint* checkpoint);
   void Feed(const Batch& batch);
