@@ -93,11 +93,6 @@ std::vector<Key> ModelKeys(ModelSettings& s) {
        kShapeOverride},
       {"model.rope_theta", &s.rope_theta,
        "The RoPE base, which a branch may change; 0 keeps the model's.", AtMost(1e12)},
-  };
-}
-
-std::vector<Key> ExpertKeys(ModelSettings& s) {
-  return {
       {"model.window", &s.window,
        "The sliding window of the blocks that have one, or else of all; 0 keeps the model's."},
       {"model.kv_latent", &s.kv_latent,
@@ -120,6 +115,11 @@ std::vector<Key> ExpertKeys(ModelSettings& s) {
        "Blocks of multi-token prediction (MTP), each of which predicts one token further ahead.",
        {.max = 8}},
       {"model.mtp_weight", &s.mtp_weight, "The weight in the objective of the mean MTP loss."},
+  };
+}
+
+std::vector<Key> ExpertKeys(ModelSettings& s) {
+  return {
       {"model.experts", &s.experts,
        "Replaces each MLP by an MoE layer of this many experts; 0 keeps the model's.",
        AtMost(1024)},
