@@ -3,6 +3,7 @@
 namespace lockstep {
 namespace {
 
+constexpr Key::Range AtLeast(double min) { return {.min = min}; }
 constexpr Key::Range AtMost(double max) { return {.max = max}; }
 constexpr Key::Range Between(double min, double max) { return {min, max}; }
 
@@ -71,8 +72,7 @@ std::vector<Key> ModelKeys(ModelSettings& s) {
        kBelowOne},
       {"model.mup_base_hidden", &s.mup_base_hidden,
        "Maximal update parametrisation (muP): the hidden size at which the learning rate was "
-       "tuned; "
-       "0 is off.",
+       "tuned; 0 is off.",
        kShapeOverride},
       {"model.z_loss_coef", &s.z_loss_coef,
        "The weight of the output z-loss, the squared log-sum-exp of the logits, such as 1e-4.",
@@ -110,10 +110,9 @@ std::vector<Key> ModelKeys(ModelSettings& s) {
       {"model.linear_key_dim", &s.linear_key_dim,
        "The width of linear attention's keys, or Mamba-2's state size; 0 keeps the model's.",
        kShapeOverride},
-      {"model.mtp_layers",
-       &s.mtp_layers,
+      {"model.mtp_layers", &s.mtp_layers,
        "Blocks of multi-token prediction (MTP), each of which predicts one token further ahead.",
-       {.max = 8}},
+       AtMost(8)},
       {"model.mtp_weight", &s.mtp_weight, "The weight in the objective of the mean MTP loss."},
   };
 }
@@ -126,14 +125,10 @@ std::vector<Key> ExpertKeys(ModelSettings& s) {
       {"model.top_k", &s.top_k,
        "The experts that each token is routed to; 0 keeps the model's, or is 2 for a new MoE.",
        AtMost(1024)},
-      {"model.expert_groups",
-       &s.expert_groups,
-       "The equal groups of experts in group-limited routing; 0 keeps the model's.",
-       {.max = 32}},
-      {"model.top_groups",
-       &s.top_groups,
-       "The groups within which a token chooses its experts; 0 keeps the model's.",
-       {.max = 32}},
+      {"model.expert_groups", &s.expert_groups,
+       "The equal groups of experts in group-limited routing; 0 keeps the model's.", AtMost(32)},
+      {"model.top_groups", &s.top_groups,
+       "The groups within which a token chooses its experts; 0 keeps the model's.", AtMost(32)},
       {"model.expert_ffn", &s.expert_ffn,
        "An expert's intermediate size; 0 keeps the model's, or is the MLP's for a new MoE.",
        kShapeOverride},
@@ -243,8 +238,7 @@ std::vector<Key> DataKeys(DataSettings& s, EvalSettings& eval) {
        "data; 0 takes all of it."},
       {"eval.tasks", &eval.tasks,
        "Downstream tasks, scored at each validation: JSON Lines files with `context`, `choices` "
-       "and "
-       "`label`."},
+       "and `label`."},
   };
 }
 
@@ -302,10 +296,8 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
        "The longest side of the chunks that DeMo transforms.", Between(1, 1024)},
       {"optimizer.demo_top_k", &s.demo_top_k, "The coefficients of each chunk that DeMo sends.",
        kPositive},
-      {"optimizer.eps",
-       &s.eps,
-       "AdamW's epsilon, added to the root of the second moment.",
-       {.min = 1e-30}},
+      {"optimizer.eps", &s.eps, "AdamW's epsilon, added to the root of the second moment.",
+       AtLeast(1e-30)},
       {"optimizer.weight_decay", &s.weight_decay,
        "The decoupled weight decay of tensors with two or more dimensions."},
       {"optimizer.clip", &s.clip, "Gradient clipping's limit on the global norm; 0 is off."},
@@ -322,8 +314,7 @@ std::vector<Key> OptimizerKeys(OptimizerSettings& s) {
        "In place of `optimizer.decay_fraction`: the last steps, over which `wsd` decays."},
       {"optimizer.decay_until", &s.decay_until,
        "The step at which `cosine` or `wsd` reaches its final rate, as at the end of a phase. At "
-       "0, "
-       "or if the warmup ends no earlier, it is the run's last."},
+       "0, or if the warmup ends no earlier, it is the run's last."},
       {"optimizer.decay_shape", Choice(&s.decay_shape, {"linear", "sqrt", "cosine"}),
        "How `wsd` decays. `sqrt` is 1 - sqrt(x), where x is the share of the decay that is done."},
       {"optimizer.groups", &s.groups,
@@ -414,9 +405,8 @@ std::vector<Key> LayoutKeys(ParallelSettings& s, MemorySettings& memory) {
       {"parallel.overlap", &s.overlap, "Overlaps communication with computation."},
       {"parallel.overlap_passes", Choice(&s.overlap_passes, {"auto", "on", "off"}),
        "Interleaves one micro-batch's forward pass with another's backward pass, so that each "
-       "one's "
-       "collectives hide behind the other's kernels. `auto` does so where it plans faster and "
-       "fits."},
+       "one's collectives hide behind the other's kernels. `auto` does so where it plans faster "
+       "and fits."},
       {"memory.recompute", Choice(&memory.recompute, {"none", "selective", "full", "auto"}),
        "Activation checkpointing: what the backward pass recomputes. `selective`: norms and "
        "activation functions. `full`: all but each block's input. `auto`: block by block, as "
@@ -499,10 +489,8 @@ std::vector<Key> PlanKeys(PlanSettings& s) {
       {"plan.document_tokens", &s.document_tokens,
        "The mean length of a document, at which a plan prices attention under "
        "`data.mask_documents`. 0 takes each sequence for one document, which costs the most."},
-      {"plan.storage_gb_s",
-       &s.storage_gb_s,
-       "The bandwidth at which the whole job writes and reads a checkpoint.",
-       {1e-3, 1e6}},
+      {"plan.storage_gb_s", &s.storage_gb_s,
+       "The bandwidth at which the whole job writes and reads a checkpoint.", Between(1e-3, 1e6)},
       {"plan.mtbf_hours", &s.mtbf_hours,
        "The mean time between failures, in GPU-hours; 0 plans for none."},
       {"plan.restart_minutes", &s.restart_minutes,
