@@ -123,10 +123,7 @@ void TakeRun(const std::string& dir, std::optional<double> target_loss, Point& p
   if (target_loss && is_whole && p.role != Point::kTrunk)
     std::tie(p.seconds_to_target, p.tokens_to_target) = run->SecondsAndTokensTo(*target_loss);
   p.tokens = run->steps.back().tokens;
-  const double flops_per_token = NumberAt(run->setup, "flops_per_token");
-  p.flops = p.tokens * flops_per_token;
-  for (const History::Step& step : run->steps)
-    p.loss_by_flops.emplace_back(step.tokens * flops_per_token, step.loss);
+  p.flops = p.tokens * NumberAt(run->setup, "flops_per_token");
   p.gib = GibByKind(run->setup.value("memory", Json()));
   if (const auto timeline = Timeline::Measured(dir, run->setup); timeline.ok())
     p.seconds = timeline->seconds;

@@ -54,8 +54,8 @@ StatusOr<std::map<std::string, PointRecord>> ReadRecords(const std::string& swee
 // validations, unless the trunk's folder is gone.
 StatusOr<History> ReadWholeRun(const std::string& dir, const PointRecord& record);
 
-// A point with its results. What is unknown is NaN. A cooldown's loss, tokens, FLOPs and curve are
-// those of its whole run; a trunk has no loss.
+// A point with its results. What is unknown is NaN. A cooldown's loss, tokens and FLOPs are those
+// of its whole run; a trunk has no loss.
 struct Point : PointRecord {
   std::string id;
   std::string status;  // done, unfinished, or failed
@@ -69,7 +69,6 @@ struct Point : PointRecord {
   double flops = NAN;
   Shares seconds;
   Shares gib;
-  std::vector<std::pair<double, double>> loss_by_flops;
   double gpu_hours = NAN;  // of its own steps, so without those of a cooldown's trunk
   std::string layout;
   // Until the first validation that reached the target loss.
