@@ -1,7 +1,6 @@
 #pragma once
 
 #include "core/json.h"
-#include "launch/process.h"
 #include "model/model.h"
 #include "train/tasks/requests.h"
 

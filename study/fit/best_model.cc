@@ -1,7 +1,6 @@
 #include "study/fit/best_model.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <optional>
 #include <set>

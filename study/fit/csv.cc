@@ -7,7 +7,6 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 namespace lockstep {

@@ -2,8 +2,6 @@
 
 #include <absl/strings/str_format.h>
 
-#include <functional>
-
 #include "core/json.h"
 #include "plan/budget.h"
 #include "plan/listing.h"
@@ -21,6 +19,11 @@ std::string EstimateText(const Estimate& e, std::string (*format)(double) = Four
 
 std::string RunText(double parameters, double tokens) {
   return Cat(HumanCount(parameters), " parameters on ", HumanCount(tokens), " tokens");
+}
+
+std::string LawText(const ScalingLaw& law) {
+  return absl::StrFormat("L = %.4g + %.4g / N^%.4g + %.4g / D^%.4g", law.e, law.a, law.alpha, law.b,
+                         law.beta);
 }
 
 std::string LawSection(const FitAnswers& answers) {
@@ -103,11 +106,6 @@ OrderedJson LawJson(const ScalingFit& fit) {
 }
 
 }  // namespace
-
-std::string LawText(const ScalingLaw& law) {
-  return absl::StrFormat("L = %.4g + %.4g / N^%.4g + %.4g / D^%.4g", law.e, law.a, law.alpha, law.b,
-                         law.beta);
-}
 
 std::string FitText(const FitAnswers& answers) {
   std::vector<std::string> sections = {

@@ -7,7 +7,6 @@
 #include <cmath>
 #include <functional>
 #include <map>
-#include <utility>
 
 #include "study/fit/rates.h"
 #include "study/report/charts.h"
