@@ -14,10 +14,9 @@ namespace {
 void Add(Timeline::Pass kernel, bool deferred, std::vector<Timeline::Pass>& passes) {
   if (!deferred && kernel.phase == Phase::kWeightGradient) kernel.phase = Phase::kInputGradient;
   if (kernel.micro_batch < 0) kernel.phase = Phase::kUpdate;
-  const auto continues = [&](size_t back) {
-    return passes.size() >= back &&
-           (passes.end() - static_cast<int>(back))->phase == kernel.phase &&
-           (passes.end() - static_cast<int>(back))->micro_batch == kernel.micro_batch;
+  const auto continues = [&](int back) {
+    return std::ssize(passes) >= back && passes.end()[-back].phase == kernel.phase &&
+           passes.end()[-back].micro_batch == kernel.micro_batch;
   };
   if (continues(2) && passes.back().micro_batch < 0) passes.pop_back();
   if (!continues(1)) return passes.push_back(kernel);

@@ -23,8 +23,8 @@ double FieldAtStep(const History& run, StepField field, double step) {
 
 CurveFigures::CurveFigures(std::vector<DrawnRun> runs) : runs_(std::move(runs)) {
   if (runs_.size() < 2) return;
-  std::ranges::stable_partition(runs_,
-                                &DrawnRun::faint);  // which are drawn first, below the others
+  // Faint runs are drawn first, below the others.
+  std::ranges::stable_partition(runs_, &DrawnRun::faint);
   const auto length = [](const DrawnRun& run) { return run.history.steps.back().tokens; };
   const auto [shortest, longest] = std::ranges::minmax_element(runs_, {}, length);
   x_ = &History::Step::tokens;
