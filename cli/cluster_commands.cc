@@ -24,9 +24,7 @@ void AddBench(CLI::App& app, int& code) {
   CLI::App* sub =
       AddCommand(*bench, "collectives", "Times each collective on each axis of the mesh",
                  WithOptions(BenchCollectives, options), code);
-  sub->add_option("--bytes", options->bytes, "Sizes with commas between, such as 64KB,16MB")
-      ->delimiter(',')
-      ->allow_extra_args(false)
+  AddList(*sub, "--bytes", options->bytes, "Sizes with commas between, such as 64KB,16MB")
       ->transform(CLI::AsSizeValue(false))
       ->check(CLI::Range(int64_t{1}, int64_t{1} << 36));
   AddCount(*sub, "--repeats", options->repeats, 1, 1000000, "Timed calls of each collective");
@@ -50,9 +48,7 @@ void AddSupervise(CLI::App& app, const Words& launcher, int& code) {
   sub->footer(
       "Words after -- are the launcher: mpirun or srun, with options other than hosts and ranks.");
   sub->add_option("settings", o->settings, "[CONFIG.toml] [key=value ...]");
-  sub->add_option("--hosts", o->hosts, "Hosts and their ranks, as in a:8,b:8; by default Slurm's")
-      ->delimiter(',')
-      ->allow_extra_args(false);
+  AddList(*sub, "--hosts", o->hosts, "Hosts and their ranks, as in a:8,b:8; by default Slurm's");
   AddCount(*sub, "--restarts", o->restarts, 0, 1000000,
            "The most restarts without a new checkpoint; 3 by default");
   AddCount(*sub, "--spares", o->spares, 0, 1 << 16, "Holds the last so many hosts in reserve");
@@ -129,20 +125,17 @@ std::string AboveZero(const std::string& word) {
 }
 
 void AddLadderOptions(CLI::App& sub, Grid& grid) {
-  const auto add_list = [&](const char* name, auto& values, const char* help) {
-    return sub.add_option(name, values, help)->delimiter(',')->allow_extra_args(false);
-  };
   const std::map<std::string, double> units = {{"k", 1e3}, {"M", 1e6}, {"B", 1e9}, {"T", 1e12}};
-  add_list("--sizes", grid.sizes,
-           "Counts of parameters to scale the model to, such as 20M,60M,200M")
+  AddList(sub, "--sizes", grid.sizes,
+          "Counts of parameters to scale the model to, such as 20M,60M,200M")
       ->transform(CLI::AsNumberWithUnit(units))
       ->check(AboveZero);
   CLI::Option* cooldowns =
-      add_list("--cooldowns", grid.cooldowns,
-               "Steps at which runs end, each a cooldown branched from one trunk")
+      AddList(sub, "--cooldowns", grid.cooldowns,
+              "Steps at which runs end, each a cooldown branched from one trunk")
           ->check(CLI::Range(int64_t{1}, int64_t{INT32_MAX}));
-  add_list("--tokens-per-parameter", grid.tokens_per_parameter,
-           "In place of --cooldowns: the runs' tokens for each parameter, such as 10,20,40")
+  AddList(sub, "--tokens-per-parameter", grid.tokens_per_parameter,
+          "In place of --cooldowns: the runs' tokens for each parameter, such as 10,20,40")
       ->check(AboveZero)
       ->excludes(cooldowns);
 }
@@ -154,19 +147,14 @@ void AddSweep(CLI::App& app, const Words& foreign, int& code) {
   sub->footer("Words after -- are the launcher, mpirun by default; with --slurm, #SBATCH lines.");
   sub->add_option("settings", o->grid.settings, "[CONFIG.toml] [key=value ...]");
   sub->add_option("--out", o->out, "The sweep's folder; run.dir by default")->check(NotUrl);
-  sub->add_option("--ranks", o->grid.ranks, "Counts of ranks, such as 1,2,4")
-      ->delimiter(',')
-      ->allow_extra_args(false)
+  AddList(*sub, "--ranks", o->grid.ranks, "Counts of ranks, such as 1,2,4")
       ->check(CLI::Range(1, 1 << 20));
   sub->add_flag("--weak", o->grid.weak,
                 "Weak scaling: the global batch grows with the ranks, from the fewest");
-  sub->add_option(
-         "--layout,--variant", o->grid.variants,
-         "Settings that go together, such as 'parallel.tensor=2 parallel.zero=1'; may repeat")
-      ->allow_extra_args(false);
-  sub->add_option("--vary", o->grid.varied,
-                  "A key and its values, such as model.layers=4,8; may repeat")
-      ->allow_extra_args(false);
+  AddRepeated(*sub, "--layout,--variant", o->grid.variants,
+              "Settings that go together, such as 'parallel.tensor=2 parallel.zero=1'; may repeat");
+  AddRepeated(*sub, "--vary", o->grid.varied,
+              "A key and its values, such as model.layers=4,8; may repeat");
   AddLadderOptions(*sub, o->grid);
   sub->add_option("--target-loss", o->target_loss,
                   "Adds to the results the time and tokens until this validation loss")

@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "cli/results_options.h"
 #include "cli/subcommands.h"
 #include "study/fit/csv.h"
 #include "study/fit/listing.h"
@@ -45,6 +44,12 @@ StatusOr<std::string> FitCommand(const FitOptions& options) {
 
 }  // namespace
 
+CLI::Option* AddResultsOptions(CLI::App& sub, ResultsQuery& query) {
+  AddRepeated(sub, "--where", query.where, "Takes only the rows with COLUMN=VALUE; may repeat");
+  return AddList(sub, "--columns", query.columns,
+                 "The columns to read in place of parameters,tokens,loss");
+}
+
 void AddFit(CLI::App& app, int& code) {
   const auto o = std::make_shared<FitOptions>();
   FitQuestions& asked = o->questions;
@@ -54,12 +59,9 @@ void AddFit(CLI::App& app, int& code) {
       ->required()
       ->check(NotUrl);
   sub->add_flag("--json", o->json, "Prints one JSON object");
-  sub->add_option("--flops", o->flops, "Budgets to find the best size for, such as 1e21,1e22")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  sub->add_option("--predict", o->predict,
-                  "Parameters and tokens to predict the loss of, such as 7B,140B; may repeat")
-      ->allow_extra_args(false);
+  AddList(*sub, "--flops", o->flops, "Budgets to find the best size for, such as 1e21,1e22");
+  AddRepeated(*sub, "--predict", o->predict,
+              "Parameters and tokens to predict the loss of, such as 7B,140B; may repeat");
   CLI::Option* columns = AddResultsOptions(*sub, asked.query);
   CLI::Option* gpus =
       sub->add_option("--gpus", asked.gpus, "Finds the best model for so many GPUs of plan.cluster")

@@ -1,4 +1,3 @@
-#include "cli/results_options.h"
 #include "cli/subcommands.h"
 #include "study/report/pages.h"
 

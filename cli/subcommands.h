@@ -8,6 +8,7 @@
 #include "config/read_settings.h"
 #include "core/io/file.h"
 #include "launch/process.h"
+#include "study/fit/results.h"
 
 // The commands' options. Each command leaves its exit status in `code`.
 namespace lockstep {
@@ -25,6 +26,22 @@ Command WithOptions(Run run, const std::shared_ptr<Options>& options) {
 inline std::string NotUrl(const std::string& word) {
   return std::string(CheckNotUrl(word).message());
 }
+
+// Adds an option that may repeat, and takes one word each time.
+template <class T>
+CLI::Option* AddRepeated(CLI::App& sub, const char* name, std::vector<T>& values,
+                         const char* help) {
+  return sub.add_option(name, values, help)->allow_extra_args(false);
+}
+
+// The same, for a word with commas between its values.
+template <class T>
+CLI::Option* AddList(CLI::App& sub, const char* name, std::vector<T>& values, const char* help) {
+  return AddRepeated(sub, name, values, help)->delimiter(',');
+}
+
+// Adds --where and --columns, and returns the latter.
+CLI::Option* AddResultsOptions(CLI::App& sub, ResultsQuery& query);
 
 // Adds a command that takes settings, and runs on all ranks.
 inline CLI::App* AddCommand(CLI::App& app, const char* name, const char* help,
