@@ -41,6 +41,15 @@ void AddBench(CLI::App& app, int& code) {
   AddCount(*sub, "--repeats", options->repeats, 1, 1000, "Timed steps");
 }
 
+// For a supervisor, or for a job that passes them on to its own.
+void AddRestartOptions(CLI::App& sub, auto& o, const char* spares_help) {
+  AddCount(sub, "--restarts", o.restarts, 0, 1000000,
+           "The most restarts without a new checkpoint; 3 by default");
+  AddCount(sub, "--spares", o.spares, 0, 1 << 16, spares_help);
+  AddCount(sub, "--min-ranks", o.min_ranks, 1, 1 << 24,
+           "Gives up rather than restart on fewer ranks");
+}
+
 void AddSupervise(CLI::App& app, const Words& launcher, int& code) {
   const auto o = std::make_shared<SuperviseOptions>(SuperviseOptions{.launcher = launcher});
   CLI::App* sub = app.add_subcommand(
@@ -49,11 +58,7 @@ void AddSupervise(CLI::App& app, const Words& launcher, int& code) {
       "Words after -- are the launcher: mpirun or srun, with options other than hosts and ranks.");
   sub->add_option("settings", o->settings, "[CONFIG.toml] [key=value ...]");
   AddList(*sub, "--hosts", o->hosts, "Hosts and their ranks, as in a:8,b:8; by default Slurm's");
-  AddCount(*sub, "--restarts", o->restarts, 0, 1000000,
-           "The most restarts without a new checkpoint; 3 by default");
-  AddCount(*sub, "--spares", o->spares, 0, 1 << 16, "Holds the last so many hosts in reserve");
-  AddCount(*sub, "--min-ranks", o->min_ranks, 1, 1 << 24,
-           "Gives up rather than restart on fewer ranks");
+  AddRestartOptions(*sub, *o, "Holds the last so many hosts in reserve");
   sub->add_flag("--requeue", o->requeue,
                 "Requeues the Slurm job when the run stops with steps left");
   sub->callback([o, &code] {
@@ -93,11 +98,7 @@ void AddSlurmOptions(CLI::App& sub, SubmitOptions& o) {
   sub.add_option("-J,--name", o.name, "The job's name; by default that of run.dir");
   AddCount(sub, "--warning", o.warning_s, 1, 65535,
            "Seconds before the limit to stop and save; by default 300, or a quarter of it");
-  AddCount(sub, "--restarts", o.restarts, 0, 1000000,
-           "The most restarts without a new checkpoint; 3 by default");
-  AddCount(sub, "--spares", o.spares, 0, 1 << 16, "Further nodes, which replace those that fail");
-  AddCount(sub, "--min-ranks", o.min_ranks, 1, 1 << 24,
-           "Gives up rather than restart on fewer ranks");
+  AddRestartOptions(sub, o, "Further nodes, which replace those that fail");
   sub.add_option("--mpi", o.mpi,
                  "What srun's --mpi gets; by default pmix for Open MPI, and pmi2 for MPICH");
 }
