@@ -12,8 +12,6 @@ namespace lockstep {
 // The follower of one launch. It only reads the run's files, so the training never waits for it.
 class Follower {
  public:
-  Follower() = default;
-  Follower(const Follower&) = delete;
   // Gives the follower a short time to send what is left.
   ~Follower();
 

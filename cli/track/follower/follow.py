@@ -98,7 +98,7 @@ class Sender(threading.Thread):
                 if is_last or (ending == "done" and not args.launch):
                     break
                 self.stop.wait(SECONDS_BETWEEN_LOOKS)
-            mirror.finish(ending or ("lost" if args.launch else None))
+            self.tracker.close(ending or ("lost" if args.launch else None))
         if not args.launch:
             say(f"{self.tracker.key}: sent up to step {mirror.journal.last_step}")
 

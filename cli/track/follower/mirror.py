@@ -86,6 +86,3 @@ class Mirror:
         if rows:
             self.journal.add(rows)
             self.tracker.send(rows)
-
-    def finish(self, ending: str | None) -> None:
-        self.tracker.close(ending)
