@@ -7,22 +7,15 @@ namespace lockstep {
 
 Fabric::Fabric(const Job& job, const ClusterSpec& spec)
     : job_(job), spec_(spec), staging_(job.mesh.ranks()) {
-  std::vector<std::array<int, kGroups>> index_by_leader(job.mesh.ranks());
   for (int rank = 0; rank < job.mesh.ranks(); ++rank) {
     const Groups own = job.mesh.GroupsOf(rank);
     for (int kind = 0; kind < kGroups; ++kind) {
       const Membership& membership = own[static_cast<Group>(kind)];
-      if (membership.size == 1) continue;
-      int& index = index_by_leader[membership.leader][kind];
-      if (membership.index == 0) {
-        index = static_cast<int>(groups_[kind].size());
-        groups_[kind].emplace_back();
-      }
-      groups_[kind][index].push_back(rank);
+      if (membership.size > 1) groups_[kind][membership.leader].push_back(rank);
     }
   }
   for (int kind = 0; kind < kGroups; ++kind) {
-    for (const Members& members : groups_[kind]) {
+    for (const auto& [leader, members] : groups_[kind]) {
       NodeMap map = MapOf(members);
       const Collectives algorithm =
           ResolveCollectives(job.settings.parallel.collectives, job.device(), map);
@@ -30,11 +23,6 @@ Fabric::Fabric(const Job& job, const ClusterSpec& spec)
       if (!widest_[kind] || map.nodes > widest_[kind]->nodes) widest_[kind] = std::move(map);
     }
   }
-}
-
-const Fabric::Members& Fabric::MembersOf(Group kind, int leader) const {
-  return *std::ranges::lower_bound(GroupsOf(kind), leader, {},
-                                   [](const Members& members) { return members[0]; });
 }
 
 NodeMap Fabric::MapOf(const Members& members) const {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bitset>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -24,14 +25,14 @@ struct Work {
 class Fabric {
  public:
   using Members = std::vector<int>;
+  using ByLeader = std::map<int, Members>;
 
   // `job` and `spec` must outlive this object.
   Fabric(const Job& job, const ClusterSpec& spec);
 
-  const std::vector<Members>& GroupsOf(Group kind) const { return groups_[static_cast<int>(kind)]; }
+  // The groups of a kind that have more than one rank.
+  const ByLeader& GroupsOf(Group kind) const { return groups_[static_cast<int>(kind)]; }
   int NodeOf(int rank) const { return rank / job_.hardware.full_node; }
-  // The ranks of the group of that kind with that leader.
-  const Members& MembersOf(Group kind, int leader) const;
   NodeMap MapOf(const Members& members) const;
   // Whether the collective would be hierarchical. `bytes` is the size of the larger tensor.
   bool IsHierarchical(Collective collective, int64_t bytes, const NodeMap& map) const;
@@ -53,7 +54,7 @@ class Fabric {
 
   const Job& job_;
   const ClusterSpec& spec_;
-  std::array<std::vector<Members>, kGroups> groups_;
+  std::array<ByLeader, kGroups> groups_;
   std::array<std::optional<NodeMap>, kGroups> widest_;
   std::vector<std::bitset<kGroups>> staging_;  // by rank
 };

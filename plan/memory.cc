@@ -26,7 +26,7 @@ Footprint Footprint::Of(const Program& program, const Job& job, const Fabric& fa
     used.push_back(kind);
     gib += spec.group_gib;
     if (job.device() == DeviceKind::kCpu || program.groups[kind].size == 1) continue;
-    const Fabric::Members& members = fabric.MembersOf(kind, program.groups[kind].leader);
+    const Fabric::Members& members = fabric.GroupsOf(kind).at(program.groups[kind].leader);
     for (const int peer : usage.peers) {
       const bool near = fabric.NodeOf(members[peer]) == fabric.NodeOf(own);
       if (members[peer] != own) gib += (near ? spec.within : spec.between).peer_gib;

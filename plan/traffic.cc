@@ -47,9 +47,9 @@ Messages::Messages(const Program& program) {
 Traffic CountTraffic(const Fabric& fabric, const std::function<const Messages&(int)>& messages_of) {
   Traffic sum;
   for (int kind = 0; kind < kGroups; ++kind) {
-    for (const Fabric::Members& members : fabric.GroupsOf(static_cast<Group>(kind))) {
+    for (const auto& [leader, members] : fabric.GroupsOf(static_cast<Group>(kind))) {
       const NodeMap map = fabric.MapOf(members);
-      for (const auto& [call, times] : messages_of(members[0]).calls[kind]) {
+      for (const auto& [call, times] : messages_of(leader).calls[kind]) {
         const bool two_levels =
             fabric.IsHierarchical(call.collective, call.count * SizeOf(call.dtype), map);
         const Traffic once = two_levels
