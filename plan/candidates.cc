@@ -157,7 +157,7 @@ std::vector<Candidate> FindCandidates(const Settings& plain, const Model& model,
       bool has_room = false;
       for (const Settings& s : Variants(sized, model, h)) {
         const auto [seconds, fullness, recomputes] =
-            estimator.Of(s, *ChooseMesh(s, model, h.ranks, h.ranks_per_node), h);
+            estimator.Of(s, *ChooseMesh(s, model, h.ranks, h.ranks_per_node));
         has_room = has_room || !recomputes;
         if (fullness > most_fullness) continue;
         all.push_back(

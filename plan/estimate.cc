@@ -67,7 +67,8 @@ std::pair<double, double> BubbleAndHeld(const ParallelSettings& p, double micro_
 
 // A block costs what it adds to a model of the first block alone. An architecture whose code cannot
 // build such models is measured whole, and its ends count as one more block.
-Estimator::Estimator(const Model& model, const ClusterSpec& spec) : model_(model), spec_(spec) {
+Estimator::Estimator(const Model& model, const Hardware& hardware, const ClusterSpec& spec)
+    : model_(model), hardware_(hardware), spec_(spec) {
   const auto add = [&](const std::vector<int64_t>& blocks, double in_block, double in_ends) {
     const StatusOr<Model> sample = SampleOfBlocks(model, blocks);
     if (sample.ok()) samples_.push_back({*sample, in_block, in_ends});
@@ -82,9 +83,8 @@ Estimator::Estimator(const Model& model, const ClusterSpec& spec) : model_(model
   if (!sampled) samples_ = {{model, share, share}};
 }
 
-Estimator::Cost Estimator::Measure(const Settings& s, const Hardware& hardware,
-                                   const Model& sample) const {
-  Job job = SampleJob(s, sample, hardware);
+Estimator::Cost Estimator::Measure(const Settings& s, const Model& sample) const {
+  Job job = SampleJob(s, sample, hardware_);
   job.overlap.passes = true;  // which takes the fewest slices
   const auto [program, state] = Compile(job, 0);
   const Fabric fabric(job, spec_);
@@ -117,15 +117,15 @@ void Estimator::Cost::Add(double times, const Cost& other) {
     this->*field += times * other.*field;
 }
 
-const Estimator::Parts& Estimator::Measured(const Split& split, Settings s,
-                                            const Hardware& hardware) {
+const Estimator::Parts& Estimator::Measured(const Split& split, const Settings& settings) {
   const auto [entry, is_new] = measured_.try_emplace(split);
   if (!is_new) return entry->second;
+  Settings s = settings;
   ParallelSettings& p = s.parallel;
   std::tie(p.tensor, p.context, p.context_mode, p.expert, s.data.micro_batch, s.data.seq_len,
            s.memory.recompute) = split;
   for (const auto& [sample, in_block, in_ends] : samples_) {
-    Cost cost = Measure(s, hardware, sample);
+    Cost cost = Measure(s, sample);
     entry->second.ends.passing =
         std::max(entry->second.ends.passing, std::exchange(cost.passing, 0));
     entry->second.block.Add(in_block, cost);
@@ -136,29 +136,31 @@ const Estimator::Parts& Estimator::Measured(const Split& split, Settings s,
 
 // What it changes to split the experts depends only on a rank's number of tokens. So that is
 // measured apart from the other axes, and not for each combination with them.
-Estimator::Parts Estimator::PartsOf(const Settings& s, const Hardware& hardware, Recompute level) {
-  const auto part = [&](const Split& split) -> const Parts& {
-    const auto found = measured_.find(split);
-    return found != measured_.end() ? found->second : Measured(split, s, hardware);
-  };
+Estimator::Parts Estimator::PartsOf(const Settings& s, Recompute level) {
   const ParallelSettings& p = s.parallel;
-  Parts parts =
-      part({p.tensor, p.context, p.context_mode, 1, s.data.micro_batch, s.data.seq_len, level});
+  Parts parts = Measured(
+      {p.tensor, p.context, p.context_mode, 1, s.data.micro_batch, s.data.seq_len, level}, s);
   if (p.expert == 1) return parts;
   const int64_t common = std::gcd(s.data.micro_batch, p.tensor * p.context);
   for (const auto& [expert, sign] : {std::pair{p.expert, 1.0}, {1, -1.0}}) {
-    const Parts& other = part({1, 1, ContextMode::kRing, expert, s.data.micro_batch / common,
-                               CeilDiv(s.data.seq_len * common, p.tensor * p.context), level});
+    const Split split = {1,
+                         1,
+                         ContextMode::kRing,
+                         expert,
+                         s.data.micro_batch / common,
+                         CeilDiv(s.data.seq_len * common, p.tensor * p.context),
+                         level};
+    const Parts& other = Measured(split, s);
     parts.block.Add(sign, other.block);
     parts.ends.Add(sign, other.ends);
   }
   return parts;
 }
 
-const Estimator::SlotBytes& Estimator::SlotBytesOf(const Settings& s, const Hardware& hardware) {
+const Estimator::SlotBytes& Estimator::SlotBytesOf(const Settings& s) {
   if (slot_bytes_) return *slot_bytes_;
   const std::vector<LogicalTensor>& tensors = model_.graph->tensors;
-  const std::vector<Policy> policies = ResolvePolicies(s, DType::kBf16, hardware.target, tensors);
+  const std::vector<Policy> policies = ResolvePolicies(s, DType::kBf16, hardware_.target, tensors);
   int64_t weights = 0;
   int64_t bytes = 0;
   for (size_t i = 0; i < tensors.size(); ++i) {
@@ -171,10 +173,10 @@ const Estimator::SlotBytes& Estimator::SlotBytesOf(const Settings& s, const Hard
                 static_cast<double>(MatrixSlotBytes(*model_.graph, policies))});
 }
 
-const Estimator::Unfrozen& Estimator::UnfrozenOf(const Settings& s, const Hardware& hardware) {
+const Estimator::Unfrozen& Estimator::UnfrozenOf(const Settings& s) {
   if (unfrozen_) return *unfrozen_;
   if (s.optimizer.groups.empty()) return unfrozen_.emplace();
-  Job job = *ResolveJob(s, model_, hardware);
+  Job job = *ResolveJob(s, model_, hardware_);
   std::array<double, 2> all = {1, 1};  // dense and routed parameters; neither may be 0
   std::array<double, 2> trained = all;
   int64_t first_layer = model_.blocks;
@@ -194,13 +196,13 @@ const Estimator::Unfrozen& Estimator::UnfrozenOf(const Settings& s, const Hardwa
                1 - static_cast<double>(first_layer - 1) / static_cast<double>(model_.blocks)});
 }
 
-Estimator::Balance Estimator::BalanceOf(const Settings& s, const Hardware& hardware) {
+Estimator::Balance Estimator::BalanceOf(const Settings& s) {
   const ParallelSettings& p = s.parallel;
   const auto [entry, is_new] =
       balances_.try_emplace({p.pipeline, ChunksOfAStage(p), IsVShaped(p.schedule)});
   Balance& balance = entry->second;
   if (!is_new) return balance;
-  const Job job = *ResolveJob(s, model_, hardware);
+  const Job job = *ResolveJob(s, model_, hardware_);
   const std::vector<double>& costs = job.layer_costs;
   std::vector<double> by_stage(p.pipeline);
   double heaviest_chunk = 0;
@@ -222,14 +224,12 @@ Estimator::Balance Estimator::BalanceOf(const Settings& s, const Hardware& hardw
   return balance;
 }
 
-Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardware& hardware) {
+Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh) {
   const int64_t count = s.data.global_batch / (mesh.data * s.data.micro_batch);
   const auto micro_batches = static_cast<double>(count);
   const bool paired = MayOverlapPasses(s.parallel, count);
-  const auto block_at = [&](int level) {
-    return PartsOf(s, hardware, static_cast<Recompute>(level)).block;
-  };
-  const auto [block, ends] = PartsOf(s, hardware, Recompute::kNone);
+  const auto block_at = [&](int level) { return PartsOf(s, static_cast<Recompute>(level)).block; };
+  const auto [block, ends] = PartsOf(s, Recompute::kNone);
   const auto [bubble, held] = BubbleAndHeld(s.parallel, micro_batches, paired);
   const double paired_share = paired ? std::max(1 - held / micro_batches, 0.0) : 0;
   const auto seconds_of = [&](const Cost& cost) {
@@ -240,12 +240,12 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
         alone, std::max({cost.kernels + spec_.overlap_cost * talking, cost.within, cost.between}),
         paired_share);
   };
-  const auto [heaviest, blocks] = BalanceOf(s, hardware);
-  const Unfrozen& unfrozen = UnfrozenOf(s, hardware);
+  const auto [heaviest, blocks] = BalanceOf(s);
+  const Unfrozen& unfrozen = UnfrozenOf(s);
 
   // The state of the fullest stage, and the time to move it.
   double bytes = ends.saved + (paired ? 2 : 1) * ends.passing;
-  const SlotBytes& slots = SlotBytesOf(s, hardware);
+  const SlotBytes& slots = SlotBytesOf(s);
   if (!s.memory.Offloads("optimizer")) bytes += slots.of_matrices / mesh.ranks();
   const bool compressed = !CompressingSetting(s).empty();
   double each_micro_batch = 0;
@@ -261,7 +261,7 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
     bytes += largest * ((shards.weights > 1 ? 4 : 0) + (shards.gradients > 1 ? 2 * sums : 0));
     const auto seconds = [&](int ranks) {  // for a byte of each parameter
       const double gb_s =
-          ranks <= near ? spec_.within.gb_s : spec_.between.gb_s * near / hardware.ranks_per_node;
+          ranks <= near ? spec_.within.gb_s : spec_.between.gb_s * near / hardware_.ranks_per_node;
       return parameters * (1 - 1.0 / ranks) / (1e9 * gb_s);
     };
     each_micro_batch += sums * trained * seconds(shards.gradients) + 4 * seconds(shards.weights);
@@ -269,7 +269,7 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
                            seconds(compressed ? shards.optimizer : copies) / shards.weights +
                        parameters / shards.optimizer * 34 / (1e9 * spec_.copy_gb_s));
   };
-  const int near = mesh.StageRanksWithin(hardware.ranks_per_node);
+  const int near = mesh.StageRanksWithin(hardware_.ranks_per_node);
   add_state(blocks * block.dense + ends.dense / std::min(mesh.pipeline, 2), unfrozen.dense,
             std::max(block.dense, ends.dense / 2), mesh.shards, mesh.replicas(),
             std::max(near / mesh.tensor, 1));
@@ -301,7 +301,7 @@ Estimator::Guess Estimator::Of(const Settings& s, const Mesh& mesh, const Hardwa
     const int64_t handover = 2 * s.data.micro_batch * s.data.seq_len * model_.hidden /
                              mesh.context / (s.parallel.sequence ? mesh.tensor : 1);
     seconds +=
-        static_cast<double>(2 * ChunksOfAStage(s.parallel) * handover * hardware.ranks_per_node) /
+        static_cast<double>(2 * ChunksOfAStage(s.parallel) * handover * hardware_.ranks_per_node) /
         (1e9 * spec_.between.gb_s) * std::lerp(1, spec_.overlap_cost, paired_share) /
         (heaviest * static_cast<double>(model_.blocks));
   }

@@ -19,10 +19,10 @@ class Estimator {
     bool recomputes = false;
   };
 
-  Estimator(const Model& model, const ClusterSpec& spec);
+  Estimator(const Model& model, const Hardware& hardware, const ClusterSpec& spec);
 
   // The settings and the mesh must have passed ChooseMesh.
-  Guess Of(const Settings& settings, const Mesh& mesh, const Hardware& hardware);
+  Guess Of(const Settings& settings, const Mesh& mesh);
 
  private:
   // What one micro-batch costs one rank.
@@ -67,12 +67,12 @@ class Estimator {
     double of_matrices = 0;  // in all
   };
 
-  const SlotBytes& SlotBytesOf(const Settings& settings, const Hardware& hardware);
-  const Unfrozen& UnfrozenOf(const Settings& settings, const Hardware& hardware);
-  Balance BalanceOf(const Settings& settings, const Hardware& hardware);
-  Parts PartsOf(const Settings& settings, const Hardware& hardware, Recompute level);
-  const Parts& Measured(const Split& split, Settings settings, const Hardware& hardware);
-  Cost Measure(const Settings& settings, const Hardware& hardware, const Model& sample) const;
+  const SlotBytes& SlotBytesOf(const Settings& settings);
+  const Unfrozen& UnfrozenOf(const Settings& settings);
+  Balance BalanceOf(const Settings& settings);
+  Parts PartsOf(const Settings& settings, Recompute level);
+  const Parts& Measured(const Split& split, const Settings& settings);
+  Cost Measure(const Settings& settings, const Model& sample) const;
 
   // A small model, and how much of its cost counts for the mean block and for the ends.
   struct Sample {
@@ -82,6 +82,7 @@ class Estimator {
   };
 
   const Model& model_;
+  const Hardware& hardware_;
   const ClusterSpec& spec_;
   std::vector<Sample> samples_;
   std::map<Split, Parts> measured_;

@@ -147,7 +147,7 @@ StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const Model&
     plain.data.global_batch = hardware.ranks * settings.data.micro_batch;
   Settings bare = plain;  // thousands of layouts are tried, and none depends on the lists of files
   bare.data.train = bare.data.valid = {};
-  Estimator estimator(model, spec);
+  Estimator estimator(model, hardware, spec);
   std::vector<Plan> plans;
   for (const Scope scope : {Scope::kPromising, Scope::kAll}) {
     Search search(plain, model, hardware, spec);

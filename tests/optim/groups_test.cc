@@ -166,8 +166,8 @@ TEST(Freezing, CountsInTheSearchsEstimateOfMemory) {
     const Settings s = SettingsOf("model.from=llama3-8b plan.gpus=1 data.global_batch=1" + groups);
     const Model model = Must(ResolveModel(s.model));
     const Hardware hardware = Must(HardwareOf(spec, s));
-    return Estimator(model, spec)
-        .Of(s, Must(ResolveJob(s, model, hardware)).mesh, hardware)
+    return Estimator(model, hardware, spec)
+        .Of(s, Must(ResolveJob(s, model, hardware)).mesh)
         .fullness;
   };
   EXPECT_GT(fullness(""), 1.5);
