@@ -115,8 +115,7 @@ class Search {
   Stopwatch since_report_;
 };
 
-}  // namespace
-
+// The settings with no choice made that a search makes.
 Settings WithoutLayout(Settings s) {
   const ParallelSettings asked = std::exchange(s.parallel, {});
   s.parallel.gradient_transport = asked.gradient_transport;
@@ -139,6 +138,8 @@ Settings WithoutLayout(Settings s) {
   return s;
 }
 
+}  // namespace
+
 StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const Model& model,
                                           const Hardware& hardware, const ClusterSpec& spec) {
   Settings plain = WithoutLayout(settings);
@@ -148,27 +149,22 @@ StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const Model&
   Settings bare = plain;  // thousands of layouts are tried, and none depends on the lists of files
   bare.data.train = bare.data.valid = {};
   Estimator estimator(model, hardware, spec);
-  std::vector<Plan> plans;
   for (const Scope scope : {Scope::kPromising, Scope::kAll}) {
-    Search search(plain, model, hardware, spec);
-    LS_ASSIGN(plans,
-              std::move(search).Run(FindCandidates(bare, model, hardware, estimator, scope),
-                                    scope == Scope::kAll ? kMostLastResorts : kMostPlansTried));
-    if (!plans.empty()) break;
+    auto plans = Search(plain, model, hardware, spec)
+                     .Run(FindCandidates(bare, model, hardware, estimator, scope),
+                          scope == Scope::kAll ? kMostLastResorts : kMostPlansTried);
+    if (!plans.ok() || !plans->empty()) return plans;
   }
-  if (plans.empty()) {
-    if (model.max_seq_len > 0 && plain.data.seq_len > model.max_seq_len)
-      return CheckBatch(plain, model, 1);  // which names a fault that no layout mends
-    return BadInput("no layout of ", hardware.ranks, " x ", spec.name,
-                    " suits the model and data.global_batch=", plain.data.global_batch,
-                    " and fits in memory; take more ranks, or a number that shares more factors "
-                    "with the batch",
-                    plain.run.reproducible
-                        ? ". Under run.reproducible, parallel.tensor, parallel.context and "
-                          "data.micro_batch stay as they are set"
-                        : "");
-  }
-  return plans;
+  if (model.max_seq_len > 0 && plain.data.seq_len > model.max_seq_len)
+    return CheckBatch(plain, model, 1);  // which names a fault that no layout mends
+  return BadInput("no layout of ", hardware.ranks, " x ", spec.name,
+                  " suits the model and data.global_batch=", plain.data.global_batch,
+                  " and fits in memory; take more ranks, or a number that shares more factors "
+                  "with the batch",
+                  plain.run.reproducible
+                      ? ". Under run.reproducible, parallel.tensor, parallel.context and "
+                        "data.micro_batch stay as they are set"
+                      : "");
 }
 
 StatusOr<Plan> PlanOf(const Settings& settings, Detail detail) {

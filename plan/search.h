@@ -14,9 +14,6 @@ StatusOr<std::vector<Plan>> SearchLayouts(const Settings& settings, const Model&
 // For plan.cluster and plan.gpus, at the layout that the settings give or that parallel.auto finds.
 StatusOr<Plan> PlanOf(const Settings& settings, Detail detail = Detail::kExact);
 
-// The settings with no choice made that a search makes.
-Settings WithoutLayout(Settings settings);
-
 // The key=value words that give `asked` the plan's layout.
 std::vector<std::string> OverridesOf(const Plan& plan, const Settings& asked);
 
