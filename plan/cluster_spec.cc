@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <map>
+#include <ranges>
 
 #include "config/read_settings.h"
 #include "core/device/cpu/host.h"
@@ -112,9 +113,8 @@ StatusOr<ClusterSpec> FindCluster(const std::string& name) {
     return BadInput(path, " is empty; `lockstep bench machine --out` writes a cluster's file");
   }
   if (name == "local") return absl::NotFoundError("`local` has not been measured");
-  std::vector<std::string> names;
-  for (const auto& [preset, text] : Presets()) names.push_back(preset);
-  return BadInput("plan.cluster=", name, " is neither a file nor one of ", Join(names), ", local");
+  return BadInput("plan.cluster=", name, " is neither a file nor one of ",
+                  Join(std::views::keys(Presets())), ", local");
 }
 
 StatusOr<ClusterSpec> ClusterOf(const Settings& s) {

@@ -62,10 +62,6 @@ void ChooseUpdatePlace(const ClusterSpec& spec, Job& job) {
 }
 
 Program CompileToFit(Job& job, int rank, const Fabric& fabric, const ClusterSpec& spec) {
-  const auto fits = [&](const Program& program) {
-    return Footprint::Of(program, job, fabric, spec)
-        .Fits(job.settings, kComfortableShare * spec.memory_gib);
-  };
   if (job.settings.memory.recompute != Recompute::kAuto) return Compile(job, rank).program;
 
   const int stage = job.mesh.StageOf(rank);
@@ -82,7 +78,8 @@ Program CompileToFit(Job& job, int rank, const Fabric& fabric, const ClusterSpec
         std::ranges::find_if(likely, [&](int64_t n) { return n > too_few && n < enough; });
     steps = guess != likely.end() ? *guess : (too_few + enough) / 2;
     Program trial = Compile(job, rank).program;
-    const bool suffices = fits(trial);
+    const bool suffices = Footprint::Of(trial, job, fabric, spec)
+                              .Fits(job.settings, kComfortableShare * spec.memory_gib);
     (suffices ? enough : too_few) = steps;
     if (suffices || steps == most) best = std::move(trial);
   }

@@ -6,7 +6,6 @@
 #include <numeric>
 #include <utility>
 
-#include "parallel/layout/layout.h"
 #include "plan/overlap.h"
 #include "plan/simulator.h"
 #include "plan/traffic.h"

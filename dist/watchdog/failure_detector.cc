@@ -1,6 +1,5 @@
 #include "dist/watchdog/failure_detector.h"
 
-#include <algorithm>
 #include <numeric>
 #include <sstream>
 
