@@ -62,17 +62,11 @@ void Communicator::Run(Collective collective, const Tensor& in, const Tensor& ou
 }
 
 std::unique_ptr<Communicator> ConnectFlat(const World& members, [[maybe_unused]] DeviceKind device,
-                                          Traffic& traffic) {
+                                          Traffic& traffic, std::optional<Level> level) {
 #if LOCKSTEP_WITH_CUDA
   if (device == DeviceKind::kCuda)
     return std::make_unique<Meter>(members, ConnectNccl(members), traffic);
 #endif
-  return std::make_unique<Meter>(members, ConnectMpi(members), traffic);
-}
-
-std::unique_ptr<Communicator> ConnectLevel(const World& members, Level level, DeviceKind device,
-                                           Traffic& traffic) {
-  if (device == DeviceKind::kCuda) return ConnectFlat(members, device, traffic);
   return std::make_unique<Meter>(members, ConnectMpi(members, level), traffic);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -67,18 +68,15 @@ Collectives ResolveCollectives(Collectives asked, DeviceKind device, const NodeM
 std::unique_ptr<Communicator> Connect(const World& members, Collectives algorithm, Device& device,
                                       Traffic& traffic);
 
-// The library's own collectives: MPI's for the CPU, NCCL's for CUDA.
-std::unique_ptr<Communicator> ConnectFlat(const World& members, DeviceKind device,
-                                          Traffic& traffic);
-
 // The members of one level of a hierarchical collective.
 enum class Level { kNode, kRail };
-// Like ConnectFlat, but the CPU has algorithms of its own for each level.
-std::unique_ptr<Communicator> ConnectLevel(const World& members, Level level, DeviceKind device,
-                                           Traffic& traffic);
 
-std::unique_ptr<Communicator> ConnectMpi(const World& members);
-std::unique_ptr<Communicator> ConnectMpi(const World& members, Level level);
+// The library's own collectives: MPI's for the CPU, NCCL's for CUDA. For a `level`, the CPU has
+// algorithms of its own.
+std::unique_ptr<Communicator> ConnectFlat(const World& members, DeviceKind device, Traffic& traffic,
+                                          std::optional<Level> level = std::nullopt);
+
+std::unique_ptr<Communicator> ConnectMpi(const World& members, std::optional<Level> level);
 std::unique_ptr<Communicator> ConnectNccl(const World& members);
 
 }  // namespace lockstep

@@ -50,7 +50,7 @@ class Hierarchical : public Communicator {
         seat_(map.seats[members.rank()]),
         by_size_(by_size),
         flat_(ConnectFlat(members, device.kind(), traffic)),
-        node_(ConnectLevel(members.Split(seat_.node), Level::kNode, device.kind(), traffic)),
+        node_(ConnectFlat(members.Split(seat_.node), device.kind(), traffic, Level::kNode)),
         staging_(device.Allocate(kStagingBytes)),
         prepared_(device.NewEvent()),
         crossed_{device.NewEvent(), device.NewEvent()} {
@@ -58,7 +58,7 @@ class Hierarchical : public Communicator {
     // All rails list the nodes in one order.
     const World rail =
         members.Rearranged(seat_.node, members.node()).Split(std::min(seat_.local, map.rails));
-    if (seat_.local < map.rails) rail_ = ConnectLevel(rail, Level::kRail, device.kind(), traffic);
+    if (seat_.local < map.rails) rail_ = ConnectFlat(rail, device.kind(), traffic, Level::kRail);
     if (device.kind() == DeviceKind::kCuda || World::AllowsThreads())
       network_ = device.NewStream(Device::Purpose::kNetwork);
   }

@@ -230,13 +230,10 @@ class MpiNode : public MpiLevel {
 
 }  // namespace
 
-std::unique_ptr<Communicator> ConnectMpi(const World& members) {
-  return std::make_unique<MpiCommunicator>(members);
-}
-
-std::unique_ptr<Communicator> ConnectMpi(const World& members, Level level) {
+std::unique_ptr<Communicator> ConnectMpi(const World& members, std::optional<Level> level) {
+  if (level == Level::kNode) return std::make_unique<MpiNode>(members);
   if (level == Level::kRail) return std::make_unique<MpiRail>(members);
-  return std::make_unique<MpiNode>(members);
+  return std::make_unique<MpiCommunicator>(members);
 }
 
 }  // namespace lockstep
