@@ -11,9 +11,8 @@ Traffic FlatTraffic(const Messages::Call& call, const NodeMap& map) {
   const int64_t members = std::ssize(map.seats);
   const int64_t bytes = call.count * SizeOf(call.dtype);
   if (call.collective == Collective::kAllToAll) {
-    int64_t near = 0;  // pairs on one node
-    for (const NodeMap::Seat& seat : map.seats) near += int64_t{2} * seat.local;
-    return {near * (bytes / members), (members * (members - 1) - near) * (bytes / members)};
+    const int64_t far_pairs = members * (members - 1) - map.near_pairs;
+    return {map.near_pairs * (bytes / members), far_pairs * (bytes / members)};
   }
   const int64_t each =
       (call.collective == Collective::kAllReduce ? 2 : 1) * bytes * (members - 1) / members;

@@ -237,21 +237,19 @@ std::unique_ptr<Communicator> ConnectHierarchical(const World& members, const No
 Traffic HierarchicalTraffic(Collective collective, int64_t count, DType dtype, const NodeMap& map) {
   const int64_t members = std::ssize(map.seats);
   const int64_t riders = members - int64_t{map.nodes} * map.rails;
-  int64_t pairs = 0;  // of a member and another of its node
-  for (const NodeMap::Seat& seat : map.seats) pairs += int64_t{2} * seat.local;
   if (collective == Collective::kAllReduce) {
     const int64_t share = CeilDiv(count, map.rails);
     const int64_t length = PieceLength(dtype, map.largest);
     const auto ring = [&](int64_t n) {
       return 2 * n * SizeOf(dtype) * (map.nodes - 1) / map.nodes;
     };
-    return {2 * pairs * share * SizeOf(dtype),
+    return {2 * map.near_pairs * share * SizeOf(dtype),
             (members - riders) * (share / length * ring(length) + ring(share % length))};
   }
   const int64_t part = count / members * SizeOf(dtype);
   const bool all_to_all = collective == Collective::kAllToAll;
   return {
-      part * (pairs * map.nodes * map.slots() + riders * (all_to_all ? members : 1)),
+      part * (map.near_pairs * map.nodes * map.slots() + riders * (all_to_all ? members : 1)),
       part * (members - riders) * (map.nodes - 1) * map.slots() * (all_to_all ? map.largest : 1)};
 }
 

@@ -27,6 +27,7 @@ NodeMap::NodeMap(const std::vector<int64_t>& node_of_member) {
   nodes = static_cast<int>(sizes.size());
   rails = std::ranges::min(sizes);
   largest = std::ranges::max(sizes);
+  for (const int64_t size : sizes) near_pairs += size * (size - 1);
 }
 
 bool PrefersHierarchical(Collective collective, int64_t bytes, const NodeMap& map) {

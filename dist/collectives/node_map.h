@@ -27,7 +27,8 @@ struct NodeMap {
   std::vector<Seat> seats;  // by member
   int nodes = 0;
   int rails = 0;
-  int largest = 0;  // the most members on one node
+  int largest = 0;         // the most members on one node
+  int64_t near_pairs = 0;  // of a member and another of its node
 };
 
 // Whether a latency-bandwidth model expects the hierarchical algorithm to beat MPI's own. `bytes`
