@@ -3,29 +3,18 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 
-#include <array>
 #include <utility>
 
 namespace lockstep {
 namespace {
 
 // The cards that their SMs and clock would misjudge, in TFLOP/s. The first that matches counts.
-constexpr std::array<std::pair<const char*, double>, 16> kDataSheets = {{{"H100 PCIe", 756},
-                                                                         {"H800 PCIe", 756},
-                                                                         {"H100 NVL", 835},
-                                                                         {"H200 NVL", 835},
-                                                                         {"H100", 989},
-                                                                         {"H200", 989},
-                                                                         {"H800", 989},
-                                                                         {"GH200", 989},
-                                                                         {"H20", 148},
-                                                                         {"A100", 312},
-                                                                         {"A10G", 70},
-                                                                         {"L40", 181},
-                                                                         {"B200", 2250},
-                                                                         {"B300", 2250},
-                                                                         {"GB200", 2500},
-                                                                         {"GB300", 2500}}};
+constexpr std::pair<const char*, double> kDataSheets[] = {
+    {"H100 PCIe", 756}, {"H800 PCIe", 756}, {"H100 NVL", 835}, {"H200 NVL", 835},
+    {"H100", 989},      {"H200", 989},      {"H800", 989},     {"GH200", 989},
+    {"H20", 148},       {"A100", 312},      {"A10G", 70},      {"L40", 181},
+    {"B200", 2250},     {"B300", 2250},     {"GB200", 2500},   {"GB300", 2500},
+};
 
 // Of one SM.
 int FlopsInACycle(int capability, bool is_geforce) {

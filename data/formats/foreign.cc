@@ -1,4 +1,5 @@
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
@@ -60,15 +61,13 @@ bool IsNumber(const std::string& word) {
 // The words of a list, without comments, options, quotes and the shell's line continuations.
 std::vector<std::string> ListedWords(std::string_view text) {
   std::vector<std::string> words;
-  for (const std::string& line :
-       std::vector<std::string>(absl::StrSplit(std::string(text), '\n'))) {
-    const std::string code = line.substr(0, line.find('#'));
+  for (const auto line : absl::StrSplit(std::string(text), '\n')) {
+    const auto code = line.substr(0, line.find('#'));
     for (const auto word :
-         absl::StrSplit(code, absl::ByAnyChar(" \t\r,\"'[]{}=:\\"), absl::SkipEmpty()))
-      words.emplace_back(word);
+         absl::StrSplit(code, absl::ByAnyChar(" \t\r,\"'[]{}=:\\"), absl::SkipEmpty())) {
+      if (!absl::StartsWith(word, "--") && word != "-") words.emplace_back(word);
+    }
   }
-  std::erase_if(words,
-                [](const std::string& word) { return word.starts_with("--") || word == "-"; });
   return words;
 }
 

@@ -55,12 +55,11 @@ Link Dial(const std::string& invitation, int rank) {
   std::vector<std::string> addresses(std::istream_iterator<std::string>(words), {});
   // An address that this host has too, such as docker0's, would lead back here.
   for (const Interface& own : OwnInterfaces()) std::erase(addresses, own.address);
+  // Hosts that differ only in name, such as containers, may share one network stack.
+  if (addresses.empty()) addresses = {"127.0.0.1"};
   Link link;
   if (host == cpu::HostName()) link = Link::Connect({"127.0.0.1"}, port, kSecondsToConnect);
   if (!link.open()) link = Link::Connect(addresses, port, kSecondsToConnect);
-  // Hosts that differ only in name, such as containers, may share one network stack.
-  if (!link.open() && addresses.empty())
-    link = Link::Connect({"127.0.0.1"}, port, kSecondsToConnect);
   link.Send(Cat(secret, " ", rank, " ", cpu::HostName()));
   return link;
 }
