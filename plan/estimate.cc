@@ -142,15 +142,11 @@ Estimator::Parts Estimator::PartsOf(const Settings& s, Recompute level) {
       {p.tensor, p.context, p.context_mode, 1, s.data.micro_batch, s.data.seq_len, level}, s);
   if (p.expert == 1) return parts;
   const int64_t common = std::gcd(s.data.micro_batch, p.tensor * p.context);
+  const int64_t micro_batch = s.data.micro_batch / common;
+  const int64_t seq_len = CeilDiv(s.data.seq_len * common, p.tensor * p.context);
   for (const auto& [expert, sign] : {std::pair{p.expert, 1.0}, {1, -1.0}}) {
-    const Split split = {1,
-                         1,
-                         ContextMode::kRing,
-                         expert,
-                         s.data.micro_batch / common,
-                         CeilDiv(s.data.seq_len * common, p.tensor * p.context),
-                         level};
-    const Parts& other = Measured(split, s);
+    const Parts& other =
+        Measured({1, 1, ContextMode::kRing, expert, micro_batch, seq_len, level}, s);
     parts.block.Add(sign, other.block);
     parts.ends.Add(sign, other.ends);
   }
