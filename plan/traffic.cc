@@ -11,9 +11,8 @@ Traffic FlatTraffic(const Messages::Call& call, const NodeMap& map) {
   const int64_t members = std::ssize(map.seats);
   const int64_t bytes = call.count * SizeOf(call.dtype);
   if (call.collective == Collective::kAllToAll) {
-    int64_t near = 0;  // pairs on one node
-    for (const NodeMap::Seat& seat : map.seats) near += int64_t{2} * seat.local;
-    return {near * (bytes / members), (members * (members - 1) - near) * (bytes / members)};
+    const int64_t far_pairs = members * (members - 1) - map.near_pairs;
+    return {map.near_pairs * (bytes / members), far_pairs * (bytes / members)};
   }
   const int64_t each =
       (call.collective == Collective::kAllReduce ? 2 : 1) * bytes * (members - 1) / members;
@@ -47,9 +46,9 @@ Messages::Messages(const Program& program) {
 Traffic CountTraffic(const Fabric& fabric, const std::function<const Messages&(int)>& messages_of) {
   Traffic sum;
   for (int kind = 0; kind < kGroups; ++kind) {
-    for (const Fabric::Members& members : fabric.GroupsOf(static_cast<Group>(kind))) {
+    for (const auto& [leader, members] : fabric.GroupsOf(static_cast<Group>(kind))) {
       const NodeMap map = fabric.MapOf(members);
-      for (const auto& [call, times] : messages_of(members[0]).calls[kind]) {
+      for (const auto& [call, times] : messages_of(leader).calls[kind]) {
         const bool two_levels =
             fabric.IsHierarchical(call.collective, call.count * SizeOf(call.dtype), map);
         const Traffic once = two_levels
