@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-class InputOp : public Op {
+class InputOp : public TokenwiseOp {
  public:
   explicit InputOp(const TokenField& field) : field_(field) {}
 
@@ -17,7 +17,6 @@ class InputOp : public Op {
   StatusOr<ValueTypes> Outputs(const Signature& s) const override {
     return ValueTypes{{DType::kI32, s.hidden.rows, Axis::Plain(1)}};
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override {
     return {Uniformly(s, Placement::kReplicated)};
   }

@@ -77,6 +77,12 @@ class Op {
   virtual void MetricsAlone(Emitter& /*e*/) const {}
 };
 
+// An op whose output for a token depends on no other token.
+class TokenwiseOp : public Op {
+ public:
+  Reach reach() const final { return Reach::OwnToken(); }
+};
+
 // The rule of an op whose ranks each compute from their own features, and from all of any input
 // that has none to split.
 ShardingRule ByFeature(const Signature& s, Placement outputs = Placement::kByFeature);

@@ -16,7 +16,7 @@ namespace {
 
 // Each chunk of tokens goes from both models' logits to the gradients before the next starts, and
 // ranks that split the vocabulary exchange seven numbers a token.
-class DistillationOp : public Op {
+class DistillationOp : public TokenwiseOp {
  public:
   DistillationOp(std::shared_ptr<const Op> loss, const DistillationOptions& options)
       : loss_(std::move(loss)), options_(options) {}
@@ -27,7 +27,6 @@ class DistillationOp : public Op {
       return BadInput("the two heads differ in their vocabulary");
     return loss_->Outputs(s);
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return loss_->Rules(s); }
 
   void Forward(Emitter& e) const override { loss_->Forward(e); }

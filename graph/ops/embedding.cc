@@ -9,13 +9,12 @@
 namespace lockstep {
 namespace {
 
-class EmbeddingOp : public Op {
+class EmbeddingOp : public TokenwiseOp {
  public:
   const char* name() const override { return "embedding"; }
   StatusOr<ValueTypes> Outputs(const Signature& s) const override {
     return ValueTypes{s.hidden.With(s.parameters[0]->cols)};
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   // A rank writes zeros for the ids outside its share of a vocabulary.
   ShardingRules Rules(const Signature& s) const override {
     if (!s.parameters[0]->row_axis().tensor_parallel()) return PointwiseRules(s);

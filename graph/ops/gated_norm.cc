@@ -11,7 +11,7 @@ namespace lockstep {
 namespace {
 
 // Inputs: x, gate. Its one parameter, if it has a norm, is the weight.
-class GatedNormOp : public Op {
+class GatedNormOp : public TokenwiseOp {
  public:
   explicit GatedNormOp(const kernels::GateOptions& options) : options_(options) {}
 
@@ -24,7 +24,6 @@ class GatedNormOp : public Op {
                       kernels::kMaxGatedNormWidth);
     return ValueTypes{s.hidden.With(s.inputs[0].axis)};
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return {ByFeature(s)}; }
   Recompute recomputed_from() const override { return Recompute::kSelective; }
 

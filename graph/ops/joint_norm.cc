@@ -9,7 +9,7 @@ namespace {
 
 // Where tensor ranks hold copies of a key-value head, each copy counts in the sum of squares and in
 // the number of columns alike, and the copies' gradients add up to the head's.
-class JointNormOp : public Op {
+class JointNormOp : public TokenwiseOp {
  public:
   explicit JointNormOp(float eps) : eps_(eps) {}
 
@@ -18,7 +18,6 @@ class JointNormOp : public Op {
     if (!s.inputs[0].axis.has_heads()) return BadInput("it takes the width of heads");
     return ValueTypes{s.hidden.With(s.inputs[0].axis)};
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return {ByFeature(s)}; }
   Recompute recomputed_from() const override { return Recompute::kSelective; }
 

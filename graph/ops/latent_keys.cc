@@ -8,7 +8,7 @@ namespace lockstep {
 namespace {
 
 // Inputs: kv, rotary. Outputs: k, v.
-class LatentKeysOp : public Op {
+class LatentKeysOp : public TokenwiseOp {
  public:
   explicit LatentKeysOp(int64_t value_dim) : value_dim_(value_dim) {}
 
@@ -22,7 +22,6 @@ class LatentKeysOp : public Op {
     values.width = value_dim_;
     return ValueTypes{s.hidden.With(keys), s.hidden.With(values)};
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return {ByFeature(s)}; }
 
   void Forward(Emitter& e) const override {

@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-class LinearOp : public Op {
+class LinearOp : public TokenwiseOp {
  public:
   const char* name() const override { return "linear"; }
   StatusOr<ValueTypes> Outputs(const Signature& s) const override {
@@ -24,7 +24,6 @@ class LinearOp : public Op {
       return BadInput("it leads from the hidden width, or to it from that of the heads or the MLP");
     return outputs;
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   // Megatron's column-parallel and row-parallel linears.
   ShardingRules Rules(const Signature& s) const override {
     if (IsColumnParallel(s)) return {ByFeature(s)};

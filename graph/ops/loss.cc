@@ -13,7 +13,7 @@ namespace {
 
 // Inputs: x, targets. Each chunk of tokens goes from logits to gradients before the next starts,
 // so the whole logits never exist. In training, all of that is the backward pass.
-class LossOp : public Op {
+class LossOp : public TokenwiseOp {
  public:
   LossOp(const LossOptions& options, const Metric& metric) : options_(options), metric_(metric) {}
 
@@ -22,7 +22,6 @@ class LossOp : public Op {
     if (s.inputs[0].axis != s.parameters[0]->cols) return BadInput("it takes the hidden width");
     return ValueTypes();
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return {ByFeature(s)}; }
   const LossOptions* loss() const override { return &options_; }
 

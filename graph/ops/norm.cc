@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-class NormOp : public Op {
+class NormOp : public TokenwiseOp {
  public:
   NormOp(float eps, float offset) : eps_(eps), offset_(offset) {}
 
@@ -21,7 +21,6 @@ class NormOp : public Op {
       return BadInput("a width of ", axis.width, " is above the limit of ", kernels::kMaxNormWidth);
     return ValueTypes{s.hidden.With(axis)};
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return PointwiseRules(s); }
 
   void Forward(Emitter& e) const override {

@@ -12,13 +12,12 @@ namespace lockstep {
 namespace {
 
 // An op whose output elements each depend on the same elements of its inputs.
-class ElementwiseOp : public Op {
+class ElementwiseOp : public TokenwiseOp {
  public:
   StatusOr<ValueTypes> Outputs(const Signature& s) const override {
     if (s.inputs.back().axis != s.inputs[0].axis) return BadInput("two values differ in width");
     return ValueTypes{s.hidden.With(s.inputs[0].axis)};
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return PointwiseRules(s); }
 };
 

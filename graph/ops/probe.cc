@@ -11,13 +11,12 @@
 namespace lockstep {
 namespace {
 
-class ProbeOp : public Op {
+class ProbeOp : public TokenwiseOp {
  public:
   explicit ProbeOp(int64_t index) : index_(index) {}
 
   const char* name() const override { return "probe"; }
   StatusOr<ValueTypes> Outputs(const Signature& /*s*/) const override { return ValueTypes(); }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return PointwiseRules(s); }
 
   void Forward(Emitter& e) const override {

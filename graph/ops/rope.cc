@@ -8,7 +8,7 @@ namespace lockstep {
 namespace {
 
 // Inputs: x, positions.
-class RopeOp : public Op {
+class RopeOp : public TokenwiseOp {
  public:
   explicit RopeOp(const RopeOptions& options) : options_(options) {}
 
@@ -19,7 +19,6 @@ class RopeOp : public Op {
       return BadInput("it takes heads of an even width up to ", kernels::kMaxHeadDim);
     return ValueTypes{s.hidden.With(axis)};
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return PointwiseRules(s); }
   bool in_place() const override { return true; }
   Recompute recomputed_from() const override { return Recompute::kSelective; }

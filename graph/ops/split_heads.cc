@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-class SplitHeadsOp : public Op {
+class SplitHeadsOp : public TokenwiseOp {
  public:
   explicit SplitHeadsOp(std::vector<HeadPart> parts) : parts_(std::move(parts)) {}
 
@@ -27,7 +27,6 @@ class SplitHeadsOp : public Op {
       return BadInput("it takes heads that are as wide as their parts");
     return outputs;
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return {ByFeature(s)}; }
 
   void Forward(Emitter& e) const override { CopyParts(e, e.Input(0), e.Output(), /*splits=*/true); }

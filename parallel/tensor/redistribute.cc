@@ -15,14 +15,13 @@ Placement OfGradient(Placement p) {
   return p == Placement::kPartial ? Placement::kReplicated : p;
 }
 
-class RedistributeOp : public Op {
+class RedistributeOp : public TokenwiseOp {
  public:
   RedistributeOp(Placement from, const ValueType& to, int64_t pieces)
       : from_(from), to_(to), pieces_(pieces) {}
 
   const char* name() const override { return "redistribute"; }
   StatusOr<ValueTypes> Outputs(const Signature& /*s*/) const override { return ValueTypes{to_}; }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& /*s*/) const override { return {{{from_}, to_.placement}}; }
 
   bool in_place() const override {
