@@ -5,6 +5,7 @@
 
 #include "data/token_fields.h"
 #include "graph/emitter.h"
+#include "graph/ops/linear.h"
 #include "graph/ops/table.h"
 #include "kernels/distillation.h"
 #include "kernels/elementwise.h"
@@ -98,8 +99,7 @@ class DistillationOp : public TokenwiseOp {
     if (cap > 0) e.Emit(kernels::SoftCap{raw, logits, cap, /*backward=*/true});
 
     e.Emit(kernels::Matmul{.a = logits, .b = e.Weight(0), .c = own(e.InputGradient(kX))});
-    e.Emit(kernels::Matmul{
-        .a = logits, .b = x, .c = e.WeightGradient(0), .transpose_a = true, .accumulate = true});
+    AddWeightGradient(e, 0, logits, x);
   }
 
   std::shared_ptr<const Op> loss_;

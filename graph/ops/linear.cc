@@ -45,11 +45,7 @@ class LinearOp : public TokenwiseOp {
   }
 
   void WeightGradient(Emitter& e) const override {
-    e.Emit(kernels::Matmul{.a = e.OutputGradient(),
-                           .b = e.Input(0),
-                           .c = e.WeightGradient(0),
-                           .transpose_a = true,
-                           .accumulate = true});
+    AddWeightGradient(e, 0, e.OutputGradient(), e.Input(0));
     if (AddsBias(e)) e.Emit(kernels::ColumnSum{e.OutputGradient(), e.WeightGradient(1)});
   }
 
@@ -85,6 +81,11 @@ std::vector<Value> Linear(const Builder& b, Value x, const std::vector<Projectio
   std::vector<int> parameters = {b.AddParameter(weight)};
   if (options.bias) parameters.push_back(b.AddParameter(bias));
   return b.Apply(std::make_shared<LinearOp>(), {x}, parameters);
+}
+
+void AddWeightGradient(Emitter& e, int weight, const Tensor& dy, const Tensor& x) {
+  const Tensor sum = e.WeightGradient(weight);
+  e.Emit(kernels::Matmul{.a = dy, .b = x, .c = sum, .transpose_a = true, .accumulate = true});
 }
 
 }  // namespace lockstep

@@ -7,6 +7,8 @@
 
 namespace lockstep {
 
+class Emitter;
+
 struct LinearOptions {
   bool bias = false;
   bool transposed = false;  // files hold the weight as [in, out]
@@ -25,5 +27,8 @@ std::vector<Value> Linear(const Builder& b, Value x, const std::vector<Projectio
 inline Value Linear(const Builder& b, Value x, Axis out, LinearOptions options = {}) {
   return Linear(b, x, {Projection{"", out}}, options)[0];
 }
+
+// For any op that finds y = x · Wᵀ, where W is its node's parameter `weight`: adds dyᵀ · x to dW.
+void AddWeightGradient(Emitter& e, int weight, const Tensor& dy, const Tensor& x);
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include "graph/emitter.h"
 #include "graph/op.h"
+#include "graph/ops/linear.h"
 #include "graph/ops/table.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/elementwise.h"
@@ -141,11 +142,7 @@ class LossOp : public TokenwiseOp {
     e.Emit(kernels::ScaleRows{dx, factors, dx});
     const Tensor scaled = e.TemporaryLike(x);
     e.Emit(kernels::ScaleRows{x, factors, scaled});
-    e.Emit(kernels::Matmul{.a = logits,
-                           .b = scaled,
-                           .c = e.WeightGradient(0),
-                           .transpose_a = true,
-                           .accumulate = true});
+    AddWeightGradient(e, 0, logits, scaled);
   }
 
   LossOptions options_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/ops/linear.h"
 #include "kernels/elementwise.h"
 #include "kernels/matmul.h"
 #include "kernels/reduce.h"
@@ -97,11 +98,7 @@ void Router::InputGradient(Emitter& e, const Tensor& dweights) {
 }
 
 void Router::WeightGradient(Emitter& e) const {
-  e.Emit(kernels::Matmul{.a = dlogits_,
-                         .b = e.Input(moe::RoutersInput(e)),
-                         .c = e.WeightGradient(moe::kGate),
-                         .transpose_a = true,
-                         .accumulate = true});
+  AddWeightGradient(e, moe::kGate, dlogits_, e.Input(moe::RoutersInput(e)));
   if (moe::HasBiases(e)) e.Emit(kernels::ColumnSum{dlogits_, e.WeightGradient(moe::kGateBias)});
 }
 
