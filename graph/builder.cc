@@ -103,6 +103,11 @@ int Builder::AddParameter(const Parameter& parameter) const {
   return Append(graph_->parameters, parameter);
 }
 
+int Builder::AddVector(const std::string& name, LogicalTensor::Use use, Axis rows,
+                       float initial) const {
+  return AddParameter({{{Vector(name, use, rows.size(), initial), 0, rows}}, Axis::Plain(1)});
+}
+
 int Builder::AddMetric(const Metric& metric) const {
   if (metric.per != nullptr) AddCount(*metric.per);
   const auto known = std::ranges::find(graph_->metrics, metric.name, &Metric::name);

@@ -43,6 +43,8 @@ class Builder {
                          int64_t rows, int64_t cols) const;
 
   int AddParameter(const Parameter& parameter) const;
+  // Declares a Vector that is a parameter by itself, and returns that parameter.
+  int AddVector(const std::string& name, LogicalTensor::Use use, Axis rows, float initial) const;
   // Nodes that declare one name add to one metric. Returns how many have done so before.
   int AddMetric(const Metric& metric) const;
   // Lets ops divide by the global batch's sum of that field.

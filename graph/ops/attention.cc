@@ -125,10 +125,8 @@ Value Attention(const Builder& b, Value q, Value k, Value v, kernels::AttentionO
   options.head_dim = static_cast<int>(q.axis().width);
   if (v.axis().width != q.axis().width) options.value_dim = static_cast<int>(v.axis().width);
   std::vector<int> parameters;
-  if (sinks) {
-    const int logits = b.Vector("sinks", LogicalTensor::kBias, q.axis().count, 0);
-    parameters = {b.AddParameter({{{logits, 0, Axis::Heads(q.axis().count, 1)}}, Axis::Plain(1)})};
-  }
+  if (sinks)
+    parameters = {b.AddVector("sinks", LogicalTensor::kBias, Axis::Heads(q.axis().count, 1), 0)};
   return b.Apply(std::make_shared<AttentionOp>(options), {q, k, v, b.Input(tokens::kSample)},
                  parameters)[0];
 }

@@ -55,9 +55,8 @@ class GatedNormOp : public TokenwiseOp {
 Value NormWithGate(const Builder& b, Value x, Value gate, kernels::GateOptions options,
                    const Axis& weights) {
   options.width = static_cast<int>(weights.width);
-  const int gain = b.Vector("weight", LogicalTensor::kGain, weights.size(), 1);
-  return b.Apply(std::make_shared<GatedNormOp>(options), {x, gate},
-                 {b.AddParameter({{{gain, 0, weights}}, Axis::Plain(1)})})[0];
+  const int gain = b.AddVector("weight", LogicalTensor::kGain, weights, 1);
+  return b.Apply(std::make_shared<GatedNormOp>(options), {x, gate}, {gain})[0];
 }
 
 }  // namespace

@@ -54,9 +54,8 @@ class JointNormOp : public TokenwiseOp {
 }  // namespace
 
 Value JointRmsNorm(const Builder& b, Value x, float eps) {
-  const int gain = b.Vector("weight", LogicalTensor::kGain, x.axis().size(), 1);
-  return b.Apply(std::make_shared<JointNormOp>(eps), {x},
-                 {b.AddParameter({{{gain, 0, x.axis()}}, Axis::Plain(1)})})[0];
+  const int gain = b.AddVector("weight", LogicalTensor::kGain, x.axis(), 1);
+  return b.Apply(std::make_shared<JointNormOp>(eps), {x}, {gain})[0];
 }
 
 }  // namespace lockstep

@@ -54,23 +54,17 @@ class NormOp : public TokenwiseOp {
   float offset_;
 };
 
-int NormParameter(const Builder& b, const char* name, LogicalTensor::Use use, Value x,
-                  float initial) {
-  const int64_t width = x.axis().width;
-  const int vector = b.Vector(name, use, width, initial);
-  return b.AddParameter({{{vector, 0, Axis::Plain(width)}}, Axis::Plain(1)});
-}
-
 }  // namespace
 
 Value RmsNorm(const Builder& b, Value x, float eps, float offset) {
-  const int gain = NormParameter(b, "weight", LogicalTensor::kGain, x, 1 - offset);
+  const int gain =
+      b.AddVector("weight", LogicalTensor::kGain, Axis::Plain(x.axis().width), 1 - offset);
   return b.Apply(std::make_shared<NormOp>(eps, offset), {x}, {gain})[0];
 }
 
 Value LayerNorm(const Builder& b, Value x, float eps) {
-  const int gain = NormParameter(b, "weight", LogicalTensor::kGain, x, 1);
-  const int bias = NormParameter(b, "bias", LogicalTensor::kBias, x, 0);
+  const int gain = b.AddVector("weight", LogicalTensor::kGain, Axis::Plain(x.axis().width), 1);
+  const int bias = b.AddVector("bias", LogicalTensor::kBias, Axis::Plain(x.axis().width), 0);
   return b.Apply(std::make_shared<NormOp>(eps, 0), {x}, {gain, bias})[0];
 }
 

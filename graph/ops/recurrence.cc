@@ -248,9 +248,9 @@ Value Recurrence(const Builder& b, Value q, Value k, Value v, const RecurrenceGa
   const Axis heads = Axis::Heads(v.axis().count, 1);
   const auto add = [&](const char* name, const Axis& axis,
                        const LogicalTensor::Initializer& initial) {
-    const int vector = b.Vector(name, LogicalTensor::kBias, axis.size(), 0);
-    b.graph().tensors[vector].initial = initial;
-    return b.AddParameter({{{vector, 0, axis}}, Axis::Plain(1)});
+    const int parameter = b.AddVector(name, LogicalTensor::kBias, axis, 0);
+    b.graph().tensors.back().initial = initial;
+    return parameter;
   };
   std::vector parameters = {add("A_log", heads, options.a_log)};
   if (options.a_log_in_4d) b.graph().tensors.back().shape = {1, 1, heads.count, 1};
