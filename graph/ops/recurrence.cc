@@ -11,11 +11,6 @@
 namespace lockstep {
 namespace {
 
-namespace recurrence {
-enum Inputs { kQ, kK, kV, kA, kB };
-enum Parameters { kALog, kDtBias, kSkip };
-}  // namespace recurrence
-
 // Finds the states with which a rank's spans start, or going backward the gradients of those with
 // which they end. A span acts on a state as an affine map. Each rank finds its own spans' maps at
 // once, gets all the others', and applies them in turn.
@@ -78,7 +73,6 @@ class RecurrenceOp : public Op, Relayed {
 
   const char* name() const override { return "recurrence"; }
   StatusOr<ValueTypes> Outputs(const Signature& s) const override {
-    using namespace recurrence;
     const auto& [q, k, v] = std::tie(s.inputs[kQ].axis, s.inputs[kK].axis, s.inputs[kV].axis);
     if (!k.has_heads() || q != k || v.kind != Axis::kHeads)
       return BadInput("it takes queries and keys of one width of heads, and values with heads");
@@ -124,7 +118,6 @@ class RecurrenceOp : public Op, Relayed {
   }
 
   void InputGradient(Emitter& e) const override {
-    using namespace recurrence;
     const Saved& saved = e.Memo<Saved>();
     const kernels::RecurrenceInputs in = WithGates(e);
     kernels::SweepBack sweep = {in, Prepare(e, in, saved.tables), e.OutputGradient()};
@@ -158,6 +151,8 @@ class RecurrenceOp : public Op, Relayed {
   }
 
  private:
+  enum Inputs { kQ, kK, kV, kA, kB };
+  enum Parameters { kALog, kDtBias, kSkip };
   using Tables = kernels::ChunkTables<kernels::In>;
 
   struct Saved {
@@ -170,7 +165,6 @@ class RecurrenceOp : public Op, Relayed {
   // Calls body(a span's inputs, a function that gives its part of a tensor).
   template <class Body>
   void ForSpans(Emitter& e, const Body& body) const {
-    using namespace recurrence;
     relay_->ForSpans(e, [&](const kernels::DocumentStarts& span, const auto& own) {
       body(kernels::GateInputs{own(e.Input(kA)), own(e.Input(kB)), span, e.Weight(kALog),
                                e.Weight(kDtBias), limits_},
@@ -179,7 +173,6 @@ class RecurrenceOp : public Op, Relayed {
   }
 
   kernels::RecurrenceInputs WithGates(Emitter& e) const {
-    using namespace recurrence;
     const auto length = static_cast<int>(relay_->Spans(e)[0].length);
     const Tensor a = e.Input(kA);
     const Tensor log_decay = e.Temporary(DType::kF32, a.rows, a.cols);
@@ -220,7 +213,6 @@ class RecurrenceOp : public Op, Relayed {
   }
 
   void GatesBackward(Emitter& e, const kernels::ChunkGradients& of) const {
-    using namespace recurrence;
     ForSpans(e, [&](const kernels::GateInputs& in, const auto& own) {
       const Tensor da_logs = e.Temporary(DType::kF32, in.runs(), in.a.cols);
       const Tensor ddt_biases = e.TemporaryLike(da_logs);

@@ -3,13 +3,10 @@
 #include <memory>
 #include <vector>
 
-#include "core/tensor.h"
+#include "graph/emitter.h"
 #include "kernels/document_starts.h"
 
 namespace lockstep {
-
-class Emitter;
-class Op;
 
 // What context ranks tell each other for an op that carries something small along a sequence: a
 // convolution's last inputs, or a recurrence's state. A rank has one or more spans of positions,
@@ -21,7 +18,9 @@ class Relay {
   // Whether other ranks have spans too. If not, nothing below `ForSpans` is called.
   virtual bool shared() const { return false; }
   // Where each of this rank's spans lies. The op's first input has its rows.
-  virtual std::vector<kernels::DocumentStarts> Spans(const Emitter& e) const;
+  virtual std::vector<kernels::DocumentStarts> Spans(const Emitter& e) const {
+    return {{e.io().ends(e.sequences()), 0, e.Input(0).rows / e.sequences()}};
+  }
 
   // Calls body(where a span lies, a function that gives its part of a tensor) for each of those.
   template <class Body>
