@@ -258,8 +258,7 @@ class Compiler {
 
   void SumMetrics(Routine& routine) const {
     const Tensor& totals = program_.io.totals;
-    if (job_.mesh.ranks() > 1)
-      routine.push_back(Instruction::Of(Collective::kAllReduce, Group::kWorld, totals, totals));
+    if (job_.mesh.ranks() > 1) routine.push_back(Instruction::AllReduce(Group::kWorld, totals));
     if (s_.run.reproducible) routine.push_back(Instruction::Of(RoundMetrics(program_.io)));
   }
 

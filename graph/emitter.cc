@@ -67,20 +67,18 @@ const Membership& Emitter::RanksAlong(const Axis& axis) const {
 
 void Emitter::AllGather(const Axis& axis, const Tensor& all) {
   const Membership& ranks = RanksAlong(axis);
-  Emit(Instruction::Of(Collective::kAllGather, Group::kTensor, all.Part(ranks.index, ranks.size),
-                       all));
+  Emit(Instruction::AllGather(Group::kTensor, all.Part(ranks.index, ranks.size), all));
 }
 
 void Emitter::AllReduce(const Axis& axis, const Tensor& tensor) {
-  if (RanksAlong(axis).size > 1)
-    Emit(Instruction::Of(Collective::kAllReduce, Group::kTensor, tensor, tensor));
+  if (RanksAlong(axis).size > 1) Emit(Instruction::AllReduce(Group::kTensor, tensor));
 }
 
 void Emitter::AllReduceOverTokens(const Tensor& tensor) {
   if (InputPlacement(0) == Placement::kByToken)
-    Emit(Instruction::Of(Collective::kAllReduce, Group::kTensor, tensor, tensor));
+    Emit(Instruction::AllReduce(Group::kTensor, tensor));
   if (options_.groups[Group::kContext].size > 1)
-    Emit(Instruction::Of(Collective::kAllReduce, Group::kContext, tensor, tensor));
+    Emit(Instruction::AllReduce(Group::kContext, tensor));
 }
 
 void Emitter::Emit(Instruction instruction) {

@@ -34,6 +34,12 @@ struct Instruction {
     return {.kernel = erased, .operands = erased->OwnOperands()};
   }
   static Instruction Of(Collective collective, Group group, const Tensor& in, const Tensor& out);
+  static Instruction AllReduce(Group group, const Tensor& in_place) {
+    return Of(Collective::kAllReduce, group, in_place, in_place);
+  }
+  static Instruction AllGather(Group group, const Tensor& part, const Tensor& whole) {
+    return Of(Collective::kAllGather, group, part, whole);
+  }
   // An all-to-all of only the first rows of each part. It starts empty, and Carry adds to it. The
   // counts are i32 on the host, one a member.
   static Instruction Uneven(Group group);

@@ -41,9 +41,6 @@ std::optional<GatherThenCast> MatchGather(std::span<const UseDef::Use> uses, con
 // The instructions that take the gathers' place. `narrow` gets the result.
 Routine CastThenGather(const GatherThenCast& match, const Tensor& narrow, const Membership& ranks,
                        Tape& tape) {
-  const auto gather = [](const Tensor& part, const Tensor& whole) {
-    return Instruction::Of(Collective::kAllGather, Group::kTensor, part, whole);
-  };
   const int64_t pieces = std::ssize(match.pieces);
   const Tensor amax = tape.instructions[match.cast].As<kernels::Cast>()->amax;
   Tensor own = tape.instructions[match.pieces[0]].operands[0].tensor;
@@ -52,13 +49,15 @@ Routine CastThenGather(const GatherThenCast& match, const Tensor& narrow, const 
   if (match.amax) {
     const Tensor amaxes = tape.buffers.New(DType::kF32, ranks.size, 1);
     const Tensor own_amax = amaxes.Rows(ranks.index, 1);
-    routine = {Instruction::Of(kernels::ComputeAmax{own, own_amax}), gather(own_amax, amaxes),
+    routine = {Instruction::Of(kernels::ComputeAmax{own, own_amax}),
+               Instruction::AllGather(Group::kTensor, own_amax, amaxes),
                Instruction::Of(kernels::ComputeAmax{amaxes, amax})};
   }
   const Tensor own_narrow = tape.buffers.New(narrow.dtype, own.rows, own.cols);
   routine.push_back(Instruction::Of(kernels::Cast{own, amax, own_narrow}));
   for (int64_t i = 0; i < pieces; ++i)
-    routine.push_back(gather(own_narrow.Part(i, pieces), narrow.Part(i, pieces)));
+    routine.push_back(
+        Instruction::AllGather(Group::kTensor, own_narrow.Part(i, pieces), narrow.Part(i, pieces)));
   return routine;
 }
 

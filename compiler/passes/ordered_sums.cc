@@ -25,13 +25,13 @@ Routine InMembersOrder(const Instruction& sum, const Groups& groups, Buffers& bu
   };
   if (in.rows % members != 0) {  // then each member adds up all
     const Tensor all = buffers.New(in.dtype, members * in.rows, 1);
-    return {Instruction::Of(Collective::kAllGather, sum.group, in, all), add(all, out)};
+    return {Instruction::AllGather(sum.group, in, all), add(all, out)};
   }
   const Tensor parts = buffers.New(in.dtype, in.rows, 1);
   const Instruction exchange = Instruction::Of(Collective::kAllToAll, sum.group, in, parts);
   if (sum.collective == Collective::kReduceScatter) return {exchange, add(parts, out)};
   const Tensor own = groups.OwnPart(sum.group, out);
-  return {exchange, add(parts, own), Instruction::Of(Collective::kAllGather, sum.group, own, out)};
+  return {exchange, add(parts, own), Instruction::AllGather(sum.group, own, out)};
 }
 
 }  // namespace

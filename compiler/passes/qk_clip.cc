@@ -37,8 +37,7 @@ void QkClip::Observe(Routine& routine) const {
 }
 
 void QkClip::Share(Routine& routine) const {
-  if (own_ != largest_)
-    routine.push_back(Instruction::Of(Collective::kAllGather, Group::kStage, own_, largest_));
+  if (own_ != largest_) routine.push_back(Instruction::AllGather(Group::kStage, own_, largest_));
 }
 
 Routine QkClip::Clip(const State& state) const {

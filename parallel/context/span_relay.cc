@@ -21,7 +21,7 @@ class SpanRelay final : public Relay {
 
   std::vector<Tensor> Gather(Emitter& e, const Tensor& own) const override {
     const Tensor all = e.Temporary(own.dtype, ranks_.size * own.rows, own.cols);
-    e.Emit(Instruction::Of(Collective::kAllGather, Group::kContext, own, all));
+    e.Emit(Instruction::AllGather(Group::kContext, own, all));
     const auto each = std::ssize(PlacesOf(ranks_.index));
     std::vector<Tensor> by_position(ranks_.size * each);
     for (int rank = 0; rank < ranks_.size; ++rank) {

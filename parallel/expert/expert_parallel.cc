@@ -205,8 +205,7 @@ class AllToAllDispatcher : public TokenDispatcher {
       for (const auto& [group, whole] :
            {std::pair{Group::kExpertsWithin, of_node}, {Group::kExpertsAcross, table}}) {
         if (groups[group].size > 1)
-          e.Emit(
-              Instruction::Of(Collective::kAllGather, group, groups.OwnPart(group, whole), whole));
+          e.Emit(Instruction::AllGather(group, groups.OwnPart(group, whole), whole));
       }
     }
     e.Emit(kernels::Download{table, host_table});

@@ -71,11 +71,11 @@ void CompressedSum::Exchange(Routine& routine) const {
     const Group group = entry.first;
     const int nodes = program_.groups[group].size;
     const auto sum = [&](const Tensor& own) {
-      if (nodes > 1) routine.push_back(Instruction::Of(Collective::kAllReduce, group, own, own));
+      if (nodes > 1) routine.push_back(Instruction::AllReduce(group, own));
     };
     const auto gather = [&](const Tensor& own) {
       const Tensor all = nodes > 1 ? e.New(nodes * own.rows, 1) : own;
-      if (nodes > 1) routine.push_back(Instruction::Of(Collective::kAllGather, group, own, all));
+      if (nodes > 1) routine.push_back(Instruction::AllGather(group, own, all));
       return all.Reshaped(nodes, own.rows);
     };
     compressor_->Exchange(entry.second, {sum, gather}, e);

@@ -31,7 +31,7 @@ void CastTensors(const State& state, const UpdateOfRun& update, Program& program
   Routine gathers;
   for (const Group group : holders) {
     const Tensor whole = std::exchange(own, program.groups.OwnPart(group, own));
-    if (own != whole) gathers.push_back(Instruction::Of(Collective::kAllGather, group, own, whole));
+    if (own != whole) gathers.push_back(Instruction::AllGather(group, own, whole));
   }
 
   routine.push_back(Instruction::Of(kernels::Zero{own}));
@@ -79,8 +79,7 @@ class BlockCaster {
     routine_.push_back(Instruction::Of(kernels::Zero{table}));
     for (int64_t at = 0; const InBlocks& p : parameters_)
       Pass(p, update, {.shares = p.TakeShares(table, at)});
-    for (const Group group : holders_)
-      routine_.push_back(Instruction::Of(Collective::kAllReduce, group, table, table));
+    for (const Group group : holders_) routine_.push_back(Instruction::AllReduce(group, table));
     for (int64_t at = 0; const InBlocks& p : parameters_) {
       routine_.push_back(
           Instruction::Of(kernels::AmaxOfShares{p.TakeShares(table, at), p.scaled->amax}));

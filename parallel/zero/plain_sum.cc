@@ -11,10 +11,6 @@ namespace {
 
 constexpr int64_t kMaxAllReducesOfABucket = 1024;
 
-Instruction AllReduce(Group group, const Tensor& gradients) {
-  return Instruction::Of(Collective::kAllReduce, group, gradients, gradients);
-}
-
 class PlainSum : public GradientReducer {
  public:
   PlainSum(const ParallelSettings& parallel, Program& program)
@@ -33,7 +29,7 @@ class PlainSum : public GradientReducer {
     const FlatBucket& bucket = *interval.bucket;
     const ShardGroups zero = bucket.zero();
     for (const auto& [group, first, count] : bucket.shares)
-      chain_.push_back(AllReduce(group, interval.whole.Rows(first, count)));
+      chain_.push_back(Instruction::AllReduce(group, interval.whole.Rows(first, count)));
     if (interval.whole != bucket.kept.gradients) {
       const Tensor part =
           ReduceScatter(zero.gradients, ReduceScatter(zero.weights, ForTransport(interval.whole)));
@@ -54,7 +50,8 @@ class PlainSum : public GradientReducer {
 
   // The last stage is done with a tied table long before the first, which needs its later sends.
   void EndStep(const FlatBucket& bucket, Routine& routine) override {
-    if (bucket.tied) routine.push_back(AllReduce(Group::kEnds, OwnSums(bucket, groups_)));
+    if (bucket.tied)
+      routine.push_back(Instruction::AllReduce(Group::kEnds, OwnSums(bucket, groups_)));
   }
 
   Instruction AddSquares(const Tensor& gradients, const Tensor& total) override {
@@ -83,8 +80,8 @@ class PlainSum : public GradientReducer {
     const int64_t size =
         RoundUp(CeilDiv(gradients.rows, std::min(count, kMaxAllReducesOfABucket)), 64);
     for (int64_t first = 0; first < gradients.rows; first += size) {
-      chain_.push_back(
-          AllReduce(group, gradients.Rows(first, std::min(size, gradients.rows - first))));
+      chain_.push_back(Instruction::AllReduce(
+          group, gradients.Rows(first, std::min(size, gradients.rows - first))));
     }
   }
 

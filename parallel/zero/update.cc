@@ -16,8 +16,7 @@ void ShareWeights(const FlatBucket& bucket, const Groups& groups, Routine& routi
   for (const auto& [group, parts] : {std::pair{bucket.zero().optimizer, of_gradients},
                                      {bucket.zero().gradients, bucket.kept.weights}}) {
     if (groups[group].size == 1) continue;
-    routine.push_back(
-        Instruction::Of(Collective::kAllGather, group, groups.OwnPart(group, parts), parts));
+    routine.push_back(Instruction::AllGather(group, groups.OwnPart(group, parts), parts));
   }
 }
 

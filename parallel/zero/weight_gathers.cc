@@ -18,8 +18,7 @@ void Gather(const UnshardInterval& interval, const Program& program, Routine& ro
     const Tensor stored = std::exchange(own, program.groups.OwnPart(group, interval.whole));
     routine.push_back(Instruction::Fetch(stored, own));
   }
-  if (own != interval.whole)
-    routine.push_back(Instruction::Of(Collective::kAllGather, group, own, interval.whole));
+  if (own != interval.whole) routine.push_back(Instruction::AllGather(group, own, interval.whole));
 }
 
 }  // namespace

@@ -237,8 +237,7 @@ void ShareWithReplicas(const State& state, const Groups& groups, Routine& routin
     const Group replicas = bucket.zero().replicas;
     if (groups[replicas].index != 0)
       routine.push_back(Instruction::Of(kernels::Zero{bucket.own.gradients}));
-    routine.push_back(Instruction::Of(Collective::kAllReduce, replicas, bucket.own.gradients,
-                                      bucket.own.gradients));
+    routine.push_back(Instruction::AllReduce(replicas, bucket.own.gradients));
   }
 }
 
