@@ -51,7 +51,8 @@ class Compiler {
         policies_(PoliciesOf(job)),
         graph_(Place(job, policies_, program_.groups)),
         pipeline_(job.stages, job.BlocksByChunk(), job.layer_costs, job.mesh.StageOf(rank)),
-        reducer_((s_.run.reproducible ? NewExactSum : NewPlainSum)(s_.parallel, program_)) {}
+        reducer_(s_.run.reproducible ? NewExactSum(s_.parallel, program_)
+                                     : std::make_unique<GradientReducer>(s_.parallel, program_)) {}
 
   Compiled Run() && {
     program_.io = StepIo(program_.buffers, job_.micro_batches(), graph_);
