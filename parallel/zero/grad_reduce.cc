@@ -1,8 +1,8 @@
 #include "parallel/zero/grad_reduce.h"
 
 #include <array>
-#include <functional>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "kernels/elementwise.h"
@@ -12,8 +12,7 @@ namespace {
 
 // Adds the squares of the gradients that this rank counts to their tensors' totals, in as few runs
 // as can be. What lies between two rects is padding, whose gradient is zero.
-template <class TotalOf>
-void AddSquares(GradientReducer& reducer, const State& state, const TotalOf& total_of,
+void AddSquares(GradientReducer& reducer, const State& state, const Tensor& totals, bool by_layer,
                 Routine& routine) {
   struct Run {
     Tensor gradients;
@@ -23,7 +22,7 @@ void AddSquares(GradientReducer& reducer, const State& state, const TotalOf& tot
   bool open = false;
   for (const ShardRect& rect : state.rects) {
     const Tensor& gradients = rect.state.gradients;
-    const Tensor total = total_of(state.tensors[rect.tensor]);
+    const Tensor total = by_layer ? totals.Rows(state.tensors[rect.tensor].layer, 1) : totals;
     const bool counted = gradients && rect.counted();
     if (counted && open && runs.back().gradients.buffer == gradients.buffer &&
         runs.back().total == total) {
@@ -69,9 +68,7 @@ class Backlog {
 
 void ReduceGradients(GradientReducer& reducer, const State& state, bool reshard,
                      const std::optional<Pace>& pace, Program& program, Routine& routine) {
-  std::vector<std::reference_wrapper<const FlatBucket>> trained(state.buckets.begin(),
-                                                                state.buckets.end());
-  std::erase_if(trained, [](const FlatBucket& bucket) { return bucket.frozen; });
+  auto trained = std::views::filter(state.buckets, [](const FlatBucket& b) { return !b.frozen; });
   // Only the first tensor rank adds a row-parallel linear's bias, so the ranks' last uses of the
   // vectors may differ. A last use that they share keeps their collectives in one order.
   for (const FlatBucket& bucket : trained) {
@@ -130,14 +127,10 @@ void ReduceGradients(GradientReducer& reducer, const State& state, bool reshard,
 
 void AddGradientSquares(GradientReducer& reducer, const State& state, const StepIo& io,
                         Routine& routine) {
-  const Tensor all = io.metric(kGradientSquaresMetric);
-  AddSquares(
-      reducer, state, [&](const LogicalTensor&) { return all; }, routine);
+  AddSquares(reducer, state, io.metric(kGradientSquaresMetric), /*by_layer=*/false, routine);
   // The layers' norms take a pass of their own, so that asking for them changes no bit of the norm.
-  if (const Tensor layers = io.metric(kLayerSquaresMetric)) {
-    AddSquares(
-        reducer, state, [&](const LogicalTensor& t) { return layers.Rows(t.layer, 1); }, routine);
-  }
+  if (const Tensor layers = io.metric(kLayerSquaresMetric))
+    AddSquares(reducer, state, layers, /*by_layer=*/true, routine);
 }
 
 }  // namespace lockstep
