@@ -101,7 +101,7 @@ class Compiler {
     const StageRects stage = RectsInStage();
     LayOutMatrixSlots(job_.mesh, stage, s_.memory.Offloads("optimizer"), program_, state_);
     Routine& update = program_.Add(kUpdate) =
-        UpdateRoutine(state_, job_.mesh, stage, s_.run.seed, qk_clip.Clip(state_), program_);
+        UpdateRoutine(state_, job_.mesh, stage, qk_clip.Clip(state_), program_);
     Fuse(update);
     OffloadState(update);
     compressed.Commit(update);

@@ -1,6 +1,5 @@
 #include "parallel/zero/compressed_sum.h"
 
-#include "core/hash.h"
 #include "kernels/elementwise.h"
 
 namespace lockstep {
@@ -43,11 +42,11 @@ void CompressedSum::LayOut(bool routed, uint64_t seed, State& state) {
     const auto part_of = [&](const Tensor& all) {
       return all.Rows(first, gradient.size()).Reshaped(rect.rows, rect.cols);
     };
-    const std::string name = Cat(state.tensors[rect.tensor].name, " from row ", rect.first_row);
-    NodeGradient matrix = {.gradient = gradient,
-                           .residual = part_of(residuals[rect.bucket].first),
-                           .next_residual = part_of(residuals[rect.bucket].second),
-                           .key = Hash(name, seed)};
+    NodeGradient matrix = {
+        .gradient = gradient,
+        .residual = part_of(residuals[rect.bucket].first),
+        .next_residual = part_of(residuals[rect.bucket].second),
+        .key = RandomKeyOfRows(state.tensors[rect.tensor], rect.first_row, seed)};
     if (const int64_t rows = compressor_->WarmRows(rect.rows, rect.cols, nodes); rows > 0) {
       const auto [now, next] = NewState(rows * rect.cols, state);
       matrix.warm_start = now.Reshaped(rows, rect.cols);

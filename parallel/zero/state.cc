@@ -4,6 +4,9 @@
 #include <map>
 #include <tuple>
 #include <utility>
+
+#include "core/hash.h"
+#include "core/text.h"
 #include "kernels/fp8_moments.h"
 #include "kernels/nf4.h"
 
@@ -360,6 +363,10 @@ std::vector<Trainable> FlatBucket::RunsOf(const Trainable& part, const Buffers& 
   for (int64_t first = 0; first < size; first += length)
     runs.push_back(part.Rows(first, std::min(length, size - first)));
   return runs;
+}
+
+uint64_t RandomKeyOfRows(const LogicalTensor& tensor, int64_t first_row, uint64_t seed) {
+  return Hash(Cat(tensor.name, " from row ", first_row), seed);
 }
 
 State LayOutState(const Graph& graph, const std::vector<Policy>& policies,

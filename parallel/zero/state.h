@@ -158,6 +158,9 @@ struct State {
   std::vector<Tensor> amaxes;  // of those in FP8
 };
 
+// The key of the random values for a tensor's rows from `first_row` on.
+uint64_t RandomKeyOfRows(const LogicalTensor& tensor, int64_t first_row, uint64_t seed);
+
 // Lays out the parameters that this rank's layers use. Their gradients are summed in `sums`.
 State LayOutState(const Graph& graph, const std::vector<Policy>& policies,
                   const std::vector<bool>& own_layers, const Groups& groups,

@@ -40,8 +40,8 @@ bool Extend(ShardRect& run, const ShardRect& next, const State& state, const Buf
 }
 
 // Updates, in runs of rects, the buckets that one kernel cannot.
-void StepRects(const State& state, const Mesh& mesh, const StageRects& stage, uint64_t seed,
-               Program& program, Routine& routine) {
+void StepRects(const State& state, const Mesh& mesh, const StageRects& stage, Program& program,
+               Routine& routine) {
   std::vector<ShardRect> runs;
   for (const ShardRect& rect : state.rects) {
     if (!rect.state.gradients || state.buckets[rect.bucket].policy) continue;
@@ -54,8 +54,8 @@ void StepRects(const State& state, const Mesh& mesh, const StageRects& stage, ui
     const UpdateInputs in = {
         program.io,
         policy.step,
-        {Hash("moments of " + tensor.name, seed), rect.first_row * tensor.cols + rect.first_col,
-         rect.cols, tensor.cols}};
+        {Hash("moments of " + tensor.name, stage.seed),
+         rect.first_row * tensor.cols + rect.first_col, rect.cols, tensor.cols}};
     routine.push_back(policy.optimizer->Step(rect.state, in));
     if (const WholeMatrixSteps* steps = policy.optimizer->whole_matrix())
       applications.push_back(steps->Apply(rect.state, in, rect.matrix_rows, tensor.cols));
@@ -66,14 +66,14 @@ void StepRects(const State& state, const Mesh& mesh, const StageRects& stage, ui
 
 }  // namespace
 
-Routine UpdateRoutine(const State& state, const Mesh& mesh, const StageRects& stage, uint64_t seed,
+Routine UpdateRoutine(const State& state, const Mesh& mesh, const StageRects& stage,
                       const Routine& corrections, Program& program) {
   Routine routine;
   const auto step = [&](const FlatBucket& bucket, const Trainable& run) {
     if (!bucket.policy) return;
     routine.push_back(bucket.policy->optimizer->Step(run, {program.io, bucket.policy->step}));
   };
-  StepRects(state, mesh, stage, seed, program, routine);
+  StepRects(state, mesh, stage, program, routine);
   routine.insert(routine.end(), corrections.begin(), corrections.end());
   CastWeights(state, step, program, routine);
   for (const FlatBucket& bucket : state.buckets) {

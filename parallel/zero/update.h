@@ -5,9 +5,9 @@
 
 namespace lockstep {
 
-// A step of each tensor's optimizer, after which all ranks have the new weights. `seed` keys random
-// rounding. `corrections` follow the steps of an optimizer that needs whole matrices.
-Routine UpdateRoutine(const State& state, const Mesh& mesh, const StageRects& stage, uint64_t seed,
+// A step of each tensor's optimizer, after which all ranks have the new weights. `corrections`
+// follow the steps of an optimizer that needs whole matrices.
+Routine UpdateRoutine(const State& state, const Mesh& mesh, const StageRects& stage,
                       const Routine& corrections, Program& program);
 
 // Makes the weights from the masters.

@@ -8,7 +8,6 @@
 #include <tuple>
 #include <vector>
 
-#include "core/hash.h"
 #include "kernels/elementwise.h"
 
 // Matrices of one shape are transformed in stacks. The stacks go in rounds, the costliest first,
@@ -194,8 +193,8 @@ class Round {
     MatrixStack matrices = {directions, SlotsInRoom(stack, room)};
     for (const Matrix& matrix : stack) {
       const auto& [tensor, first_row] = matrix.id;
-      const std::string name = Cat(state_.tensors[tensor].name, " from row ", first_row);
-      matrices.labels.push_back({matrix.number, Hash(name, stage_.seed)});
+      const uint64_t key = RandomKeyOfRows(state_.tensors[tensor], first_row, stage_.seed);
+      matrices.labels.push_back({matrix.number, key});
     }
     if (away) work_.push_back(Instruction::Fetch(kept, room));
     stack[0].steps->Transform(matrices, buffers_, work_);

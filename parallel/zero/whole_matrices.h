@@ -16,7 +16,7 @@ struct StageRects {
   // Whether each matrix is transformed alone, in a buffer of its own. A GEMM's algorithm may depend
   // on a stack's height and address, and those on the ranks.
   bool one_by_one = false;
-  uint64_t seed = 0;  // of the matrices' random values
+  uint64_t seed = 0;  // of the matrices' random values, and of random rounding
 };
 
 // The bytes of all the model's matrix slots.
