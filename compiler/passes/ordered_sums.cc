@@ -37,16 +37,14 @@ Routine InMembersOrder(const Instruction& sum, const Groups& groups, Buffers& bu
 }  // namespace
 
 void OrderSums(const Groups& groups, Tape& tape) {
-  Routine edited;
-  for (Instruction& instruction : tape.instructions) {
+  for (Instruction& instruction : std::exchange(tape.instructions, {})) {
     if (!DependsOnOrder(instruction, groups)) {
-      edited.push_back(std::move(instruction));
+      tape.instructions.push_back(std::move(instruction));
       continue;
     }
     for (Instruction& i : InMembersOrder(instruction, groups, tape.buffers))
-      edited.emplace_back(std::move(i)).origin = instruction.origin;
+      tape.instructions.emplace_back(std::move(i)).origin = instruction.origin;
   }
-  tape.instructions = std::move(edited);
 }
 
 }  // namespace lockstep

@@ -110,10 +110,8 @@ Status CheckPipeline(const ParallelSettings& p, const Outline& model) {
     return OkStatus();
   }
   return BadInput("parallel.layers=[", Join(p.layers),
-                  "] must have parallel.pipeline x "
-                  "parallel.chunks = ",
-                  chunks, " entries that add up to ", model.blocks,
-                  ", with no 0 but the first and last");
+                  "] must have parallel.pipeline x parallel.chunks = ", chunks,
+                  " entries that add up to ", model.blocks, ", with no 0 but the first and last");
 }
 
 // Sizes that are not set follow the stage, as far as those that are set allow.
@@ -313,16 +311,16 @@ StatusOr<Mesh> ChooseMesh(const Settings& settings, const Outline& model, int ra
   mesh.expert_shards = ExpertShardsOf(p, mesh);
   const int within = mesh.StageRanksWithin(ranks_per_node);
   const int group = mesh.expert_group();
+  const int expert_replicas_within = within % group == 0 ? within / group : 1;
   const bool flat = p.collectives == Collectives::kFlat || settings.run.reproducible;
   mesh.experts_within = flat ? group : std::gcd(group, within);
   if (p.local_weights) {
     mesh.shards.weights = std::gcd(mesh.shards.weights, mesh.ReplicasWithin(ranks_per_node));
-    mesh.expert_shards.weights =
-        std::gcd(mesh.expert_shards.weights, within % group == 0 ? within / group : 1);
+    mesh.expert_shards.weights = std::gcd(mesh.expert_shards.weights, expert_replicas_within);
   }
   if (!CompressingSetting(settings).empty()) {
     mesh.shards = WithinANode(mesh.shards, mesh.ReplicasWithin(ranks_per_node));
-    mesh.expert_shards = WithinANode(mesh.expert_shards, within % group == 0 ? within / group : 1);
+    mesh.expert_shards = WithinANode(mesh.expert_shards, expert_replicas_within);
   }
   return mesh;
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "parallel/tensor/tensor_parallel.h"
 
@@ -30,20 +31,18 @@ void SplitGemms(int64_t pieces, Routine& pass) {
     return t.rows % pieces == 0 && moved.contains({t.buffer, t.rows / pieces});
   };
 
-  Routine cut;
-  for (Instruction& instruction : pass) {
+  for (Instruction& instruction : std::exchange(pass, {})) {
     const bool gemm = instruction.kernel && instruction.kernel->IsPlainGemm();
     if (!gemm || std::ranges::none_of(RowOperands(instruction), is_moved)) {
-      cut.push_back(std::move(instruction));
+      pass.push_back(std::move(instruction));
       continue;
     }
     for (int64_t i = 0; i < pieces; ++i) {
-      Instruction& piece = cut.emplace_back(instruction);
+      Instruction& piece = pass.emplace_back(instruction);
       for (Operand* rows : RowOperands(piece)) rows->tensor = rows->tensor.Part(i, pieces);
       piece.kernel = piece.kernel->Rebound(piece.operands);
     }
   }
-  pass = std::move(cut);
 }
 
 // No collective passes another, so all ranks keep one order.
