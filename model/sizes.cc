@@ -115,8 +115,7 @@ ModelSettings ShapeWithHeads(ModelSettings s, const ModelSpec& m, int64_t heads,
   const auto is_dense = [](const BlockSpec& block) { return block.feed_forward.part == kMlp; };
   const int64_t dense = std::ranges::count_if(m.blocks, is_dense);
   if (dense > 0) s.ffn = TiledWidth(Times(m.parts.Get<MlpSpec>(kMlp).width, factor), splits.ffn);
-  const auto has_experts = [](const BlockSpec& block) { return block.feed_forward.part == kMoe; };
-  if (std::ranges::none_of(m.blocks, has_experts)) return s;
+  if (std::ranges::none_of(m.blocks, &BlockSpec::has_experts)) return s;
 
   const auto& moe = m.parts.Get<MoeSpec>(kMoe);
   s.expert_ffn = TiledWidth(Times(moe.experts.width, factor), splits.expert_ffn);

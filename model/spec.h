@@ -29,6 +29,8 @@ struct BranchSpec {
 };
 
 struct BlockSpec {
+  bool has_experts() const { return feed_forward.part == kMoe; }
+
   BranchSpec mixer = {kFullAttention, "input_layernorm"};
   BranchSpec feed_forward = {kMlp, "post_attention_layernorm"};
   int64_t index = 0;  // in the whole model, of which a plan may take a sample

@@ -120,8 +120,7 @@ void Config(ConfigTable& t, ModelSpec& m) {
   BlockFields(t, m);
   MambaFields(t, m);
   const std::vector<BlockSpec> blocks = t.reading() ? ReadBlocks(t) : m.blocks;
-  const auto has_experts = [](const BlockSpec& block) { return block.feed_forward.part == kMoe; };
-  if (std::ranges::any_of(blocks, has_experts)) ExpertsFields(t, m);
+  if (std::ranges::any_of(blocks, &BlockSpec::has_experts)) ExpertsFields(t, m);
   m.blocks = blocks;
   if (!t.reading()) WriteBlocks(t, m);
   ContextLengthField(t, m, 4096);

@@ -78,8 +78,7 @@ Status MoeSpec::Override(const ModelSettings& s, int64_t /*hidden_before*/,
   if (r.top_k > r.experts)
     return BadInput("model.top_k (", r.top_k, ") is more than model.experts (", r.experts, ")");
   LS_TRY(CheckGroups(r));
-  const int64_t blocks = std::ranges::count_if(
-      model.blocks, [](const BlockSpec& block) { return block.feed_forward.part == kMoe; });
+  const int64_t blocks = std::ranges::count_if(model.blocks, &BlockSpec::has_experts);
   if (r.experts * blocks > kMaxExpertsInAll) {
     return BadInput("model.experts (", r.experts, ") x ", blocks, " layers is above the limit of ",
                     kMaxExpertsInAll);

@@ -157,8 +157,7 @@ void DeepSeekExpertFields(ConfigTable& t, ModelSpec& m) {
   MoeOf(m).scope = "mlp";
   MoeOf(m).experts.names = {};
 
-  const auto has_experts = [](const BlockSpec& block) { return block.feed_forward.part == kMoe; };
-  int64_t dense = std::ranges::find_if(m.blocks, has_experts) - m.blocks.begin();
+  int64_t dense = std::ranges::find_if(m.blocks, &BlockSpec::has_experts) - m.blocks.begin();
   t.Count("first_k_dense_replace", dense, 1);
   for (BlockSpec& block : m.blocks) {
     if (block.index < dense) block.feed_forward.part = kMlp;

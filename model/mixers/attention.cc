@@ -19,7 +19,7 @@ Value AttentionSpec::Build(const Builder& b, Value x, const ModelSpec& model) co
   const Axis queries = Axis::Heads(heads, (gated ? 2 : 1) * head_dim);
   const auto qkv = Linear(b, x, {{names.q, queries}, {names.k, kv}, {names.v, kv}},
                           {qkv_bias, model.transposed});
-  if (qk_norm != kEachHead && qk_norm != kAllHeads) {
+  if (qk_norm == kNoNorm) {
     const bool own_keys = heads == kv_heads;  // keys that heads share stay as they are
     DeclareLogitSource(b, qkv[0], 0, head_dim, own_keys ? 0.5F : 1);
     if (own_keys) DeclareLogitSource(b, qkv[1], 0, head_dim, 0.5F);
