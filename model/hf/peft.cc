@@ -47,9 +47,7 @@ StoredTensor MatrixOfMember(const StoredTensor& all, const LogicalTensor& weight
   own.shape[matrix == 'A' ? 0 : 1] /= weight.stack_size;
   own.decode = [all, matrix, size = own.size(), member = weight.stack_index,
                 count = weight.stack_size](int64_t i) {
-    float value = 0;
-    all.Read(PeftTensor::IndexOf(i, size, member, count, matrix), 1, {&value, 1});
-    return value;
+    return all.At(PeftTensor::IndexOf(i, size, member, count, matrix));
   };
   return own;
 }

@@ -36,9 +36,8 @@ StatusOr<StoredTensor> FromFp8(const StoredTensor& codes, const StoredTensor& sc
     return BadInput("it is no F8_E4M3 matrix with a scale for each block of ", Join(block, " x "));
   StoredTensor values = codes;
   values.decode = [=](int64_t i) {
-    float scale = 0;
     const int64_t cols = codes.shape[1];
-    scales.Read(i / cols / block[0] * scales.shape[1] + i % cols / block[1], 1, {&scale, 1});
+    const float scale = scales.At(i / cols / block[0] * scales.shape[1] + i % cols / block[1]);
     return scale * static_cast<float>(codes.file.At<E4M3>(codes.offset + i));
   };
   return values;

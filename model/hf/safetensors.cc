@@ -52,19 +52,17 @@ StatusOr<StoredTensor> ReadEntry(const MappedFile& file, int64_t data_start, con
 
 }  // namespace
 
+float StoredTensor::At(int64_t index) const {
+  if (decode) return decode(index);
+  const int64_t at = offset + index * kWidths[type];
+  if (type == kF32) return file.At<float>(at);
+  if (type == kBf16) return file.At<Bf16>(at);
+  if (type == kF16) return file.At<Half>(at);
+  return static_cast<float>(file.At<double>(at));
+}
+
 void StoredTensor::Read(int64_t first, int64_t step, std::span<float> to) const {
-  if (decode) {
-    for (float& value : to) value = decode(std::exchange(first, first + step));
-    return;
-  }
-  int64_t at = offset + first * kWidths[type];
-  for (float& value : to) {
-    if (type == kF32) value = file.At<float>(at);
-    if (type == kBf16) value = file.At<Bf16>(at);
-    if (type == kF16) value = file.At<Half>(at);
-    if (type == kF64) value = static_cast<float>(file.At<double>(at));
-    at += step * kWidths[type];
-  }
+  for (float& value : to) value = At(std::exchange(first, first + step));
 }
 
 int64_t StoredTensor::size() const {
@@ -87,11 +85,7 @@ bool SameValues(const StoredTensor& a, const StoredTensor& b) {
   if (a.dtype == b.dtype && !a.decode && !b.decode) return a.raw() == b.raw();
   if (!a.readable() || !b.readable()) return false;
   for (int64_t i = 0, size = a.size(); i < size; ++i) {
-    float x = 0;
-    float y = 0;
-    a.Read(i, 1, {&x, 1});
-    b.Read(i, 1, {&y, 1});
-    if (x != y) return false;
+    if (a.At(i) != b.At(i)) return false;
   }
   return true;
 }
