@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <span>
-#include <string>
 
 #include "core/hash.h"
 #include "core/io/file.h"

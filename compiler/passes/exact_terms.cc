@@ -1,6 +1,5 @@
 #include "compiler/passes/exact_terms.h"
 
-#include <algorithm>
 #include <bit>
 #include <map>
 #include <tuple>

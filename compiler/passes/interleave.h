@@ -17,8 +17,8 @@ namespace lockstep {
 struct Chunks {
   Tape tape;
   std::vector<Chunk> chunks;
-  std::set<int>
-      matrices;  // the Tape's buffers for weights that are no vectors, and their gradients
+  // The Tape's buffers for weights that are no vectors, and their gradients.
+  std::set<int> matrices;
 };
 
 // Makes the chunk's filler of its last weight gradient's GEMM that hides no collective already.

@@ -115,8 +115,8 @@ class Offloader {
   Buffers& buffers_;
   double bytes_a_flop_;
   std::vector<double> clock_ = {0};  // when each instruction starts
-  std::multimap<std::pair<int, int>, Instruction>
-      moves_;                                   // by the position they precede, and their turn
+  // By the position they precede, and their turn.
+  std::multimap<std::pair<int, int>, Instruction> moves_;
   std::map<int, std::pair<int, int>> renamed_;  // by buffer: from which position, to which
 };
 

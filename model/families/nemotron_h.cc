@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <string_view>
 
 #include "core/json.h"
 #include "kernels/short_conv.h"

@@ -37,8 +37,8 @@ struct GatedDeltaNetSpec : PartOf<GatedDeltaNetSpec, LinearAttentionSpec> {
   const char* kind() const override { return fused ? "fused Gated DeltaNet" : "Gated DeltaNet"; }
   Value Build(const Builder& b, Value x, const ModelSpec& model) const override;
 
-  bool fused =
-      false;  // Qwen3-Next's projections, which hold all that belongs to a key head together
+  // Qwen3-Next's projections, which hold all that belongs to a key head together.
+  bool fused = false;
 };
 
 // Kimi Delta Attention: the delta rule, with a decay for each channel. Keys are shaped like values.

@@ -1,6 +1,5 @@
 #include "parallel/context/ulysses.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "graph/emitter.h"

@@ -2,7 +2,6 @@
 
 #include <memory>
 
-#include "dist/mesh.h"
 #include "graph/op.h"
 
 namespace lockstep {
