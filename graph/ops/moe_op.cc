@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iterator>
 
-#include "graph/ops/linear.h"
 #include "kernels/elementwise.h"
 
 namespace lockstep {
@@ -75,7 +74,11 @@ void DownBiasesBackward(Emitter& e, const Router& router, const Tensor& dweights
   const Tensor ddense = e.Temporary(DType::kF32, dense.rows, dense.cols);
   e.Emit(kernels::Matmul{.a = dy, .b = e.Weight(moe::kDownBias), .c = ddense, .transpose_b = true});
   e.Emit(kernels::GatherWeightGradients{router.choices(), ddense, dweights});
-  AddWeightGradient(e, moe::kDownBias, dense, dy);
+  e.Emit(kernels::Matmul{.a = dense,
+                         .b = dy,
+                         .c = e.WeightGradient(moe::kDownBias),
+                         .transpose_a = true,
+                         .accumulate = true});
 }
 
 class AllExpertsHere : public TokenDispatcher {

@@ -15,6 +15,7 @@ namespace lockstep {
 struct StoredTensor {
   enum Type { kF32, kBf16, kF16, kF64, kOther };
 
+  // One element. The tensor must be readable.
   float At(int64_t index) const;
   // Fills `to` with the elements first, first + step, ...
   void Read(int64_t first, int64_t step, std::span<float> to) const;
