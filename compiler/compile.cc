@@ -51,7 +51,8 @@ class Compiler {
         policies_(PoliciesOf(job)),
         graph_(Place(job, policies_, program_.groups)),
         pipeline_(job.stages, job.BlocksByChunk(), job.layer_costs, job.mesh.StageOf(rank)),
-        reducer_((s_.run.reproducible ? NewExactSum : NewPlainSum)(s_.parallel, program_)) {}
+        reducer_(s_.run.reproducible ? NewExactSum(s_.parallel, program_)
+                                     : std::make_unique<GradientReducer>(s_.parallel, program_)) {}
 
   Compiled Run() && {
     program_.io = StepIo(program_.buffers, job_.micro_batches(), graph_);
@@ -100,7 +101,7 @@ class Compiler {
     const StageRects stage = RectsInStage();
     LayOutMatrixSlots(job_.mesh, stage, s_.memory.Offloads("optimizer"), program_, state_);
     Routine& update = program_.Add(kUpdate) =
-        UpdateRoutine(state_, job_.mesh, stage, s_.run.seed, qk_clip.Clip(state_), program_);
+        UpdateRoutine(state_, job_.mesh, stage, qk_clip.Clip(state_), program_);
     Fuse(update);
     OffloadState(update);
     compressed.Commit(update);
@@ -258,8 +259,7 @@ class Compiler {
 
   void SumMetrics(Routine& routine) const {
     const Tensor& totals = program_.io.totals;
-    if (job_.mesh.ranks() > 1)
-      routine.push_back(Instruction::Of(Collective::kAllReduce, Group::kWorld, totals, totals));
+    if (job_.mesh.ranks() > 1) routine.push_back(Instruction::AllReduce(Group::kWorld, totals));
     if (s_.run.reproducible) routine.push_back(Instruction::Of(RoundMetrics(program_.io)));
   }
 

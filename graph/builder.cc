@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-class InputOp : public Op {
+class InputOp : public TokenwiseOp {
  public:
   explicit InputOp(const TokenField& field) : field_(field) {}
 
@@ -17,7 +17,6 @@ class InputOp : public Op {
   StatusOr<ValueTypes> Outputs(const Signature& s) const override {
     return ValueTypes{{DType::kI32, s.hidden.rows, Axis::Plain(1)}};
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override {
     return {Uniformly(s, Placement::kReplicated)};
   }
@@ -102,6 +101,11 @@ int Builder::Vector(const std::string& name, LogicalTensor::Use use, int64_t row
 
 int Builder::AddParameter(const Parameter& parameter) const {
   return Append(graph_->parameters, parameter);
+}
+
+int Builder::AddVector(const std::string& name, LogicalTensor::Use use, Axis rows,
+                       float initial) const {
+  return AddParameter({{{Vector(name, use, rows.size(), initial), 0, rows}}, Axis::Plain(1)});
 }
 
 int Builder::AddMetric(const Metric& metric) const {

@@ -5,6 +5,7 @@
 
 #include "data/token_fields.h"
 #include "graph/emitter.h"
+#include "graph/ops/linear.h"
 #include "graph/ops/table.h"
 #include "kernels/distillation.h"
 #include "kernels/elementwise.h"
@@ -16,7 +17,7 @@ namespace {
 
 // Each chunk of tokens goes from both models' logits to the gradients before the next starts, and
 // ranks that split the vocabulary exchange seven numbers a token.
-class DistillationOp : public Op {
+class DistillationOp : public TokenwiseOp {
  public:
   DistillationOp(std::shared_ptr<const Op> loss, const DistillationOptions& options)
       : loss_(std::move(loss)), options_(options) {}
@@ -27,7 +28,6 @@ class DistillationOp : public Op {
       return BadInput("the two heads differ in their vocabulary");
     return loss_->Outputs(s);
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return loss_->Rules(s); }
 
   void Forward(Emitter& e) const override { loss_->Forward(e); }
@@ -99,8 +99,7 @@ class DistillationOp : public Op {
     if (cap > 0) e.Emit(kernels::SoftCap{raw, logits, cap, /*backward=*/true});
 
     e.Emit(kernels::Matmul{.a = logits, .b = e.Weight(0), .c = own(e.InputGradient(kX))});
-    e.Emit(kernels::Matmul{
-        .a = logits, .b = x, .c = e.WeightGradient(0), .transpose_a = true, .accumulate = true});
+    AddWeightGradient(e, 0, logits, x);
   }
 
   std::shared_ptr<const Op> loss_;

@@ -11,7 +11,7 @@ namespace lockstep {
 namespace {
 
 // Inputs: x, gate. Its one parameter, if it has a norm, is the weight.
-class GatedNormOp : public Op {
+class GatedNormOp : public TokenwiseOp {
  public:
   explicit GatedNormOp(const kernels::GateOptions& options) : options_(options) {}
 
@@ -24,7 +24,6 @@ class GatedNormOp : public Op {
                       kernels::kMaxGatedNormWidth);
     return ValueTypes{s.hidden.With(s.inputs[0].axis)};
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return {ByFeature(s)}; }
   Recompute recomputed_from() const override { return Recompute::kSelective; }
 
@@ -56,9 +55,8 @@ class GatedNormOp : public Op {
 Value NormWithGate(const Builder& b, Value x, Value gate, kernels::GateOptions options,
                    const Axis& weights) {
   options.width = static_cast<int>(weights.width);
-  const int gain = b.Vector("weight", LogicalTensor::kGain, weights.size(), 1);
-  return b.Apply(std::make_shared<GatedNormOp>(options), {x, gate},
-                 {b.AddParameter({{{gain, 0, weights}}, Axis::Plain(1)})})[0];
+  const int gain = b.AddVector("weight", LogicalTensor::kGain, weights, 1);
+  return b.Apply(std::make_shared<GatedNormOp>(options), {x, gate}, {gain})[0];
 }
 
 }  // namespace

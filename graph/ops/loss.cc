@@ -2,6 +2,7 @@
 
 #include "graph/emitter.h"
 #include "graph/op.h"
+#include "graph/ops/linear.h"
 #include "graph/ops/table.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/elementwise.h"
@@ -13,7 +14,7 @@ namespace {
 
 // Inputs: x, targets. Each chunk of tokens goes from logits to gradients before the next starts,
 // so the whole logits never exist. In training, all of that is the backward pass.
-class LossOp : public Op {
+class LossOp : public TokenwiseOp {
  public:
   LossOp(const LossOptions& options, const Metric& metric) : options_(options), metric_(metric) {}
 
@@ -22,7 +23,6 @@ class LossOp : public Op {
     if (s.inputs[0].axis != s.parameters[0]->cols) return BadInput("it takes the hidden width");
     return ValueTypes();
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return {ByFeature(s)}; }
   const LossOptions* loss() const override { return &options_; }
 
@@ -142,11 +142,7 @@ class LossOp : public Op {
     e.Emit(kernels::ScaleRows{dx, factors, dx});
     const Tensor scaled = e.TemporaryLike(x);
     e.Emit(kernels::ScaleRows{x, factors, scaled});
-    e.Emit(kernels::Matmul{.a = logits,
-                           .b = scaled,
-                           .c = e.WeightGradient(0),
-                           .transpose_a = true,
-                           .accumulate = true});
+    AddWeightGradient(e, 0, logits, scaled);
   }
 
   LossOptions options_;

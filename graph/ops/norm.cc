@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-class NormOp : public Op {
+class NormOp : public TokenwiseOp {
  public:
   NormOp(float eps, float offset) : eps_(eps), offset_(offset) {}
 
@@ -21,7 +21,6 @@ class NormOp : public Op {
       return BadInput("a width of ", axis.width, " is above the limit of ", kernels::kMaxNormWidth);
     return ValueTypes{s.hidden.With(axis)};
   }
-  Reach reach() const override { return Reach::OwnToken(); }
   ShardingRules Rules(const Signature& s) const override { return PointwiseRules(s); }
 
   void Forward(Emitter& e) const override {
@@ -55,23 +54,17 @@ class NormOp : public Op {
   float offset_;
 };
 
-int NormParameter(const Builder& b, const char* name, LogicalTensor::Use use, Value x,
-                  float initial) {
-  const int64_t width = x.axis().width;
-  const int vector = b.Vector(name, use, width, initial);
-  return b.AddParameter({{{vector, 0, Axis::Plain(width)}}, Axis::Plain(1)});
-}
-
 }  // namespace
 
 Value RmsNorm(const Builder& b, Value x, float eps, float offset) {
-  const int gain = NormParameter(b, "weight", LogicalTensor::kGain, x, 1 - offset);
+  const int gain =
+      b.AddVector("weight", LogicalTensor::kGain, Axis::Plain(x.axis().width), 1 - offset);
   return b.Apply(std::make_shared<NormOp>(eps, offset), {x}, {gain})[0];
 }
 
 Value LayerNorm(const Builder& b, Value x, float eps) {
-  const int gain = NormParameter(b, "weight", LogicalTensor::kGain, x, 1);
-  const int bias = NormParameter(b, "bias", LogicalTensor::kBias, x, 0);
+  const int gain = b.AddVector("weight", LogicalTensor::kGain, Axis::Plain(x.axis().width), 1);
+  const int bias = b.AddVector("bias", LogicalTensor::kBias, Axis::Plain(x.axis().width), 0);
   return b.Apply(std::make_shared<NormOp>(eps, 0), {x}, {gain, bias})[0];
 }
 

@@ -1,6 +1,5 @@
 #include "parallel/zero/compressed_sum.h"
 
-#include "core/hash.h"
 #include "kernels/elementwise.h"
 
 namespace lockstep {
@@ -43,11 +42,11 @@ void CompressedSum::LayOut(bool routed, uint64_t seed, State& state) {
     const auto part_of = [&](const Tensor& all) {
       return all.Rows(first, gradient.size()).Reshaped(rect.rows, rect.cols);
     };
-    const std::string name = Cat(state.tensors[rect.tensor].name, " from row ", rect.first_row);
-    NodeGradient matrix = {.gradient = gradient,
-                           .residual = part_of(residuals[rect.bucket].first),
-                           .next_residual = part_of(residuals[rect.bucket].second),
-                           .key = Hash(name, seed)};
+    NodeGradient matrix = {
+        .gradient = gradient,
+        .residual = part_of(residuals[rect.bucket].first),
+        .next_residual = part_of(residuals[rect.bucket].second),
+        .key = RandomKeyOfRows(state.tensors[rect.tensor], rect.first_row, seed)};
     if (const int64_t rows = compressor_->WarmRows(rect.rows, rect.cols, nodes); rows > 0) {
       const auto [now, next] = NewState(rows * rect.cols, state);
       matrix.warm_start = now.Reshaped(rows, rect.cols);
@@ -71,11 +70,11 @@ void CompressedSum::Exchange(Routine& routine) const {
     const Group group = entry.first;
     const int nodes = program_.groups[group].size;
     const auto sum = [&](const Tensor& own) {
-      if (nodes > 1) routine.push_back(Instruction::Of(Collective::kAllReduce, group, own, own));
+      if (nodes > 1) routine.push_back(Instruction::AllReduce(group, own));
     };
     const auto gather = [&](const Tensor& own) {
       const Tensor all = nodes > 1 ? e.New(nodes * own.rows, 1) : own;
-      if (nodes > 1) routine.push_back(Instruction::Of(Collective::kAllGather, group, own, all));
+      if (nodes > 1) routine.push_back(Instruction::AllGather(group, own, all));
       return all.Reshaped(nodes, own.rows);
     };
     compressor_->Exchange(entry.second, {sum, gather}, e);
