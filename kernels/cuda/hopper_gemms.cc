@@ -13,7 +13,7 @@ void MatmulActivationBackward::OnCuda(Stream& stream) const {
 
 template <class Activation>
 void AdaptedMatmulThen<Activation>::OnCuda(Stream& stream) const {
-  if (!hopper::RunIfChosen(*this, stream)) RunUnfused(stream);
+  if (!hopper::RunIfChosen(*this, stream)) this->RunUnfused(stream);
 }
 template void AdaptedMatmulThen<ActivationForward>::OnCuda(Stream&) const;
 template void AdaptedMatmulThen<ActivationBackward>::OnCuda(Stream&) const;
