@@ -93,6 +93,10 @@ struct NarrowAdamW : AdamW {
     });
   }
   LS_SCALARS(rate1, rate2, eps, weight_decay, clip, lr_scale, steps_before, place)
+
+  // It runs as tasks, and not as AdamW does.
+  void OnCpu(Stream& stream) const = delete;
+  void OnCuda(Stream& stream) const = delete;
 };
 
 }  // namespace lockstep::kernels

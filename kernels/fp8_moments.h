@@ -103,6 +103,10 @@ struct Fp8AdamW : AdamW {
   auto operands() {
     return std::tuple_cat(AdamW::operands(), std::tie(exp_avg_ranges, exp_avg_sq_ranges));
   }
+
+  // It runs as tasks, and not as AdamW does.
+  void OnCpu(Stream& stream) const = delete;
+  void OnCuda(Stream& stream) const = delete;
 };
 
 // The kernel Nesterov, with such a momentum.
