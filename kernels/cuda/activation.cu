@@ -42,14 +42,12 @@ struct BackwardPack : ActivationBackward {
 
 void ActivationForward::OnCuda(Stream& stream) const {
   ResetAmax(amax, stream);
-  WithPacks(y.dtype, AllWide({x, up, y}),
-            [&]<class T, int N>() { ForEachPack<N>(stream, y, ForwardPack<T, N>{*this}); });
+  LaunchPacks<ForwardPack>(stream, *this, y, AllWide({x, up, y}));
 }
 
 void ActivationBackward::OnCuda(Stream& stream) const {
   ResetAmax(amax, stream);
-  WithPacks(x.dtype, AllWide({x, up, dy, dx, dup}),
-            [&]<class T, int N>() { ForEachPack<N>(stream, x, BackwardPack<T, N>{*this}); });
+  LaunchPacks<BackwardPack>(stream, *this, x, AllWide({x, up, dy, dx, dup}));
 }
 
 }  // namespace lockstep::kernels

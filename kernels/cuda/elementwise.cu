@@ -66,23 +66,19 @@ struct CopyPack : Copy {
 }  // namespace
 
 void Add::OnCuda(Stream& stream) const {
-  WithPacks(y.dtype, AllWide({a, b, y}),
-            [&]<class T, int N>() { ForEachPack<N>(stream, y, AddPack<T, N>{*this}); });
+  LaunchPacks<AddPack>(stream, *this, y, AllWide({a, b, y}));
 }
 
 void ScaleRows::OnCuda(Stream& stream) const {
-  WithPacks(y.dtype, AllWide({x, y}),
-            [&]<class T, int N>() { ForEachPack<N>(stream, y, ScaleRowsPack<T, N>{*this}); });
+  LaunchPacks<ScaleRowsPack>(stream, *this, y, AllWide({x, y}));
 }
 
 void Scale::OnCuda(Stream& stream) const {
-  WithPacks(y.dtype, AllWide({x, y}),
-            [&]<class T, int N>() { ForEachPack<N>(stream, y, ScalePack<T, N>{*this}); });
+  LaunchPacks<ScalePack>(stream, *this, y, AllWide({x, y}));
 }
 
 void SoftCap::OnCuda(Stream& stream) const {
-  WithPacks(y.dtype, AllWide({x, y}),
-            [&]<class T, int N>() { ForEachPack<N>(stream, y, SoftCapPack<T, N>{*this}); });
+  LaunchPacks<SoftCapPack>(stream, *this, y, AllWide({x, y}));
 }
 
 void Copy::OnCuda(Stream& stream) const {

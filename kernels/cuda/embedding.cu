@@ -52,8 +52,7 @@ struct SumEqualIds : EmbeddingBackward {
 }  // namespace
 
 void EmbeddingForward::OnCuda(Stream& stream) const {
-  WithPacks(y.dtype, AllWide({table, y}),
-            [&]<class T, int N>() { ForEachPack<N>(stream, y, LookUpPack<T, N>{*this}); });
+  LaunchPacks<LookUpPack>(stream, *this, y, AllWide({table, y}));
 }
 
 void EmbeddingBackward::OnCuda(Stream& stream) const {

@@ -43,13 +43,11 @@ struct BackwardTask : ExpertActivationBackward {
 }  // namespace
 
 void ExpertActivation::OnCuda(Stream& stream) const {
-  WithPacks(y.dtype, wide(),
-            [&]<class T, int N>() { LaunchTasks<Warp>(stream, ForwardTask<T, N>{*this}); });
+  LaunchTasksInPacks<ForwardTask>(stream, *this, y.dtype, wide());
 }
 
 void ExpertActivationBackward::OnCuda(Stream& stream) const {
-  WithPacks(y.dtype, wide(),
-            [&]<class T, int N>() { LaunchTasks<Warp>(stream, BackwardTask<T, N>{*this}); });
+  LaunchTasksInPacks<BackwardTask>(stream, *this, y.dtype, wide());
 }
 
 }  // namespace lockstep::kernels

@@ -51,8 +51,7 @@ struct SumRotaryPack : LatentKeysBackward {
 
 void LatentKeys::OnCuda(Stream& stream) const {
   const Tensor both = Tensor::Dense(k.dtype, k.rows, k.cols + v.cols);
-  WithPacks(k.dtype, AllWide({kv, rotary, k, v}) && sizes.wide(),
-            [&]<class T, int N>() { ForEachPack<N>(stream, both, SplitLatentPack<T, N>{*this}); });
+  LaunchPacks<SplitLatentPack>(stream, *this, both, AllWide({kv, rotary, k, v}) && sizes.wide());
 }
 
 void LatentKeysBackward::OnCuda(Stream& stream) const {

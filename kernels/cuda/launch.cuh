@@ -49,6 +49,14 @@ void ForEachPack(Stream& stream, const Tensor& shape, const Body& body) {
              static_cast<uint32_t>(shape.cols / N));
 }
 
+// ForEachPack with a Body<T, N>, which derives from the kernel. T is the element type of `shape`,
+// and N is kWide if `wide`, or else 1.
+template <template <class, int> class Body, class K>
+void LaunchPacks(Stream& stream, const K& kernel, const Tensor& shape, bool wide) {
+  WithPacks(shape.dtype, wide,
+            [&]<class T, int N>() { ForEachPack<N>(stream, shape, Body<T, N>{kernel}); });
+}
+
 struct Plus {
   template <class T>
   __device__ T operator()(T a, T b) const {

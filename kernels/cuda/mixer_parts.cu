@@ -33,9 +33,7 @@ void GatedNorm::OnCuda(Stream& stream) const {
 void CopyHeads::OnCuda(Stream& stream) const {
   const bool wide =
       AllWide({from, to}) && (from.cols / heads | to.cols / heads | first) % kWide == 0;
-  WithPacks(to.dtype, wide, [&]<class T, int N>() {
-    ForEachPack<N>(stream, to.Cols(0, part_cols()), CopyPack<T, N>{*this});
-  });
+  LaunchPacks<CopyPack>(stream, *this, to.Cols(0, part_cols()), wide);
 }
 
 }  // namespace lockstep::kernels

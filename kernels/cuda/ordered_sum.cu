@@ -21,8 +21,7 @@ struct OrderedSumPack : OrderedSum {
 }  // namespace
 
 void OrderedSum::OnCuda(Stream& stream) const {
-  WithPacks(y.dtype, AllWide({parts, y}),
-            [&]<class T, int N>() { ForEachPack<N>(stream, y, OrderedSumPack<T, N>{*this}); });
+  LaunchPacks<OrderedSumPack>(stream, *this, y, AllWide({parts, y}));
 }
 
 }  // namespace lockstep::kernels

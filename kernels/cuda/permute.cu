@@ -95,13 +95,11 @@ void SortChoices::OnCuda(Stream& stream) const {
 }
 
 void SpreadRows::OnCuda(Stream& stream) const {
-  WithPacks(to.dtype, AllWide({from, to}),
-            [&]<class T, int N>() { LaunchTasks<Warp>(stream, SpreadTask<T, N>{*this}); });
+  LaunchTasksInPacks<SpreadTask>(stream, *this, to.dtype, AllWide({from, to}));
 }
 
 void CollectRows::OnCuda(Stream& stream) const {
-  WithPacks(to.dtype, AllWide({from, to}),
-            [&]<class T, int N>() { LaunchTasks<Warp>(stream, CollectTask<T, N>{*this}); });
+  LaunchTasksInPacks<CollectTask>(stream, *this, to.dtype, AllWide({from, to}));
 }
 
 }  // namespace lockstep::kernels

@@ -35,8 +35,7 @@ struct DropPack : Dropout {
 void FillNormal::OnCuda(Stream& stream) const { ForEachPack<1>(stream, y, FillElement{*this}); }
 
 void Dropout::OnCuda(Stream& stream) const {
-  WithPacks(y.dtype, AllWide({x, y}),
-            [&]<class T, int N>() { ForEachPack<N>(stream, y, DropPack<T, N>{*this}); });
+  LaunchPacks<DropPack>(stream, *this, y, AllWide({x, y}));
 }
 
 }  // namespace lockstep::kernels

@@ -13,8 +13,7 @@ struct InPacks : SquaredRelu {
 }  // namespace
 
 void SquaredRelu::OnCuda(Stream& stream) const {
-  WithPacks(x.dtype, wide(),
-            [&]<class T, int N>() { LaunchTasks<Warp>(stream, InPacks<T, N>{*this}); });
+  LaunchTasksInPacks<InPacks>(stream, *this, x.dtype, wide());
 }
 
 }  // namespace lockstep::kernels

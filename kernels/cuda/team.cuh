@@ -53,4 +53,10 @@ void LaunchTasks(Stream& stream, const K& kernel) {
              {Team::kSize, Team::kInABlock}, kernel, kernel.tasks());
 }
 
+// LaunchTasks with warps and a Body<T, N>, which derives from the kernel. T and N are WithPacks'.
+template <template <class, int> class Body, class K>
+void LaunchTasksInPacks(Stream& stream, const K& kernel, DType dtype, bool wide) {
+  WithPacks(dtype, wide, [&]<class T, int N>() { LaunchTasks<Warp>(stream, Body<T, N>{kernel}); });
+}
+
 }  // namespace lockstep::kernels
