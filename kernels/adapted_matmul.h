@@ -59,10 +59,9 @@ struct AdaptedMatmul {
 
   LS_SCALARS(base, parts)
   auto operands() { return std::tuple_cat(base.operands(), std::tie(low, factor)); }
-  void OnCpu(Stream& stream) const {
+  void OnAnyDevice(Stream& stream) const {
     ForEachGemm([&](const Matmul& gemm) { Launch(stream, gemm); });
   }
-  void OnCuda(Stream& stream) const { OnCpu(stream); }
 };
 
 // That GEMM, and on its result an ActivationForward or an ActivationBackward. On Hopper they are

@@ -87,13 +87,12 @@ struct AttentionSinkBackward {
 
   int64_t ScratchBytes(const Target& target) const { return Parts(target).end(); }
   auto operands() { return std::tie(sinks, out, dout, lse, dsinks); }
-  void OnCpu(Stream& stream) const {
+  void OnAnyDevice(Stream& stream) const {
     Tensor parts = Parts(stream.target());
     parts.base = stream.Scratch(parts.end());
     Launch(stream, SinkGradientParts{sinks, out, dout, lse, parts});
     Launch(stream, ColumnSum{parts, dsinks});
   }
-  void OnCuda(Stream& stream) const { OnCpu(stream); }
 
  private:
   // The partial sums lie in the scratch, after what the ColumnSum needs.

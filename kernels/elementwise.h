@@ -86,8 +86,7 @@ struct Download {
   Out to;   // in memory from Device::AllocateOnHost
 
   auto operands() { return std::tie(from, to); }
-  void OnCpu(Stream& stream) const { stream.Copy(to.data(), from.data(), from.bytes()); }
-  void OnCuda(Stream& stream) const { OnCpu(stream); }
+  void OnAnyDevice(Stream& stream) const { stream.Copy(to.data(), from.data(), from.bytes()); }
 };
 
 // Does nothing. As it may write y, the stream waits for all that uses y, whose memory is then free.
@@ -98,8 +97,7 @@ struct Release {
 
   static int64_t bytes() { return 0; }
   auto operands() { return std::tie(y); }
-  void OnCpu(Stream& /*stream*/) const {}
-  void OnCuda(Stream& /*stream*/) const {}
+  void OnAnyDevice(Stream& /*stream*/) const {}
 };
 
 struct Zero {
@@ -109,8 +107,7 @@ struct Zero {
   Out y;  // dense
 
   auto operands() { return std::tie(y); }
-  void OnCpu(Stream& stream) const { stream.Zero(y.data(), y.bytes()); }
-  void OnCuda(Stream& stream) const { OnCpu(stream); }
+  void OnAnyDevice(Stream& stream) const { stream.Zero(y.data(), y.bytes()); }
 };
 
 }  // namespace lockstep::kernels

@@ -128,12 +128,11 @@ struct AdaptedExperts {
   auto operands() {
     return std::tuple_cat(experts.operands(), gate_up.operands(), down.operands());
   }
-  void OnCpu(Stream& stream) const {
+  void OnAnyDevice(Stream& stream) const {
     for (Experts window = experts; window.first < *experts.total.data<int>();
          window.first += experts.results.rows)
       WholeWindow(window, [&](const auto& kernel) { Launch(stream, kernel); });
   }
-  void OnCuda(Stream& stream) const { OnCpu(stream); }
 };
 
 }  // namespace lockstep::kernels

@@ -186,11 +186,10 @@ struct Experts {
                           rows.operands(), drows.operands(), halves.operands(), hidden.operands(),
                           std::tie(results, bias, dbias));
   }
-  void OnCpu(Stream& stream) const {
+  void OnAnyDevice(Stream& stream) const {
     for (Experts window = *this; window.first < *total.data<int>(); window.first += results.rows)
       window.WholeWindow([&](const auto& kernel) { Launch(stream, kernel); });
   }
-  void OnCuda(Stream& stream) const { OnCpu(stream); }
 };
 
 // A SpreadRows for the backward pass, which sends inputs again only where Experts will need them:
@@ -219,14 +218,13 @@ struct SpreadForOverflow {
   static int64_t bytes() { return 0; }
   LS_SCALARS(destinations, own, saved)
   auto operands() { return std::tie(from, slots, totals, counts, to, needed); }
-  void OnCpu(Stream& stream) const {
+  void OnAnyDevice(Stream& stream) const {
     int* need = needed.data<int>();
     for (int64_t i = 0; i < counts.rows; ++i)
       need[i] = Overflows(i < slots.cols ? i : own) ? counts.data<int>()[i] : 0;
     if (std::any_of(need, need + slots.cols, [](int rows) { return rows > 0; }))
       Launch(stream, SpreadRows{from, slots, to});
   }
-  void OnCuda(Stream& stream) const { OnCpu(stream); }
 };
 
 }  // namespace lockstep::kernels

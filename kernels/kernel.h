@@ -17,6 +17,7 @@
 //   OnCpu        defined in kernels/cpu
 //   OnCuda       defined in kernels/cuda
 //                A kernel that is nothing but tasks has neither, and a line in task_kernels.h
+//                One that only calls other kernels or the stream has OnAnyDevice in their place
 //
 // and, where they apply:
 //
@@ -58,7 +59,9 @@ void TasksOnCuda(Stream& stream, const Kernel& kernel);
 
 template <class Kernel>
 void Launch(Stream& stream, const Kernel& kernel) {
-  if constexpr (requires { kernel.OnCpu(stream); }) {
+  if constexpr (requires { kernel.OnAnyDevice(stream); }) {
+    kernel.OnAnyDevice(stream);
+  } else if constexpr (requires { kernel.OnCpu(stream); }) {
     if constexpr (kWithCuda) {
       if (stream.device().kind() == DeviceKind::kCuda) return kernel.OnCuda(stream);
     }

@@ -52,8 +52,8 @@ void Launch(Stream& stream, const SweepBack& k) {
 template <class Engine>
 void Launch(Stream& stream, const ChunkGradients& k) {
   const RecurrenceShape& shape = k.in.shape;
-  if (!shape.by_channel()) Zero{k.dlog_decay}.OnCuda(stream);
-  if (!shape.delta()) Zero{k.dlog_beta}.OnCuda(stream);
+  if (!shape.by_channel()) Zero{k.dlog_decay}.OnAnyDevice(stream);
+  if (!shape.delta()) Zero{k.dlog_beta}.OnAnyDevice(stream);
   WithRule(shape.rule, [&]<RecurrenceRule kRule>() {
     LaunchWithShared<GradientRoom>(
         stream, GradientKernel<Engine, kRule>,
