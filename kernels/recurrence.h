@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/kernel.h"
+#include "kernels/team.h"
 
 // The recurrence of linear attention. Each value head has a state S of [key_dim, value_dim], and at
 // each token:
@@ -213,7 +214,7 @@ struct ChunkGradients {
 // All are f32 and shaped as in Sweep, and `from` may be absent for zeros.
 struct CarryState {
   static constexpr const char* kName = "carry_state";
-  static constexpr int kRows = 8;  // of a task
+  static constexpr int kRows = 8;  // of one head's state, that a task takes
 
   In from;
   In transition;
@@ -225,10 +226,33 @@ struct CarryState {
   double flops() const {
     return from && shape.delta() ? 2 * static_cast<double>(to.size()) * shape.key_dim : 0;
   }
+  LS_PORTABLE int64_t parts() const { return CeilDiv(shape.value_dim, kRows); }
+  int64_t tasks() const { return to.rows * shape.heads * parts(); }
+
+  template <class Team>
+  LS_TASK void Task(int64_t task, Team team) const {
+    const int64_t sequence = task / parts() / shape.heads;
+    const int64_t head = task / parts() % shape.heads;
+    const int64_t top = task % parts() * kRows;
+    const int64_t dim = shape.key_dim;
+    const float* matrix = transition.row<float>(sequence) + head * dim * (shape.delta() ? dim : 1);
+    const auto start_of = [&](int i) {
+      return (head * shape.value_dim + (top + i < shape.value_dim ? top + i : top)) * dim;
+    };
+    for (int64_t d = team.index(); d < dim; d += team.size()) {
+      float sums[kRows];
+      for (int i = 0; i < kRows; ++i) sums[i] = added.row<float>(sequence)[start_of(i) + d];
+      for (int64_t e = shape.delta() ? 0 : d; from && e < (shape.delta() ? dim : d + 1); ++e) {
+        const float factor = matrix[!shape.delta() ? d : backward ? d * dim + e : e * dim + d];
+        for (int i = 0; i < kRows; ++i)
+          sums[i] += from.row<float>(sequence)[start_of(i) + e] * factor;
+      }
+      for (int i = 0; i < kRows; ++i) to.row<float>(sequence)[start_of(i) + d] = sums[i];
+    }
+  }
+
   LS_SCALARS(shape, backward)
   auto operands() { return std::tie(from, transition, added, to); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

@@ -324,32 +324,4 @@ class ChunkOfKeyHead {
   int64_t top_;  // the chunk's first row
 };
 
-// A task takes CarryState::kRows rows of one head's state.
-struct CarryRows : CarryState {
-  LS_PORTABLE int64_t parts() const { return CeilDiv(shape.value_dim, kRows); }
-  int64_t tasks() const { return to.rows * shape.heads * parts(); }
-
-  template <class Team>
-  LS_TASK void Task(int64_t task, Team team) const {
-    const int64_t sequence = task / parts() / shape.heads;
-    const int64_t head = task / parts() % shape.heads;
-    const int64_t top = task % parts() * kRows;
-    const int64_t dim = shape.key_dim;
-    const float* matrix = transition.row<float>(sequence) + head * dim * (shape.delta() ? dim : 1);
-    const auto start_of = [&](int i) {
-      return (head * shape.value_dim + (top + i < shape.value_dim ? top + i : top)) * dim;
-    };
-    for (int64_t d = team.index(); d < dim; d += team.size()) {
-      float sums[kRows];
-      for (int i = 0; i < kRows; ++i) sums[i] = added.row<float>(sequence)[start_of(i) + d];
-      for (int64_t e = shape.delta() ? 0 : d; from && e < (shape.delta() ? dim : d + 1); ++e) {
-        const float factor = matrix[!shape.delta() ? d : backward ? d * dim + e : e * dim + d];
-        for (int i = 0; i < kRows; ++i)
-          sums[i] += from.row<float>(sequence)[start_of(i) + e] * factor;
-      }
-      for (int i = 0; i < kRows; ++i) to.row<float>(sequence)[start_of(i) + d] = sums[i];
-    }
-  }
-};
-
 }  // namespace lockstep::kernels::by_token

@@ -17,6 +17,7 @@
 #include "kernels/momentum.h"
 #include "kernels/permute.h"
 #include "kernels/qk_clip.h"
+#include "kernels/recurrence.h"
 #include "kernels/route.h"
 #include "kernels/rowwise.h"
 #include "kernels/split_norm.h"
@@ -67,6 +68,7 @@ LS_ENTRY(Descend)
 LS_ENTRY(AddressRows)
 LS_ENTRY(LargestLogits)
 LS_ENTRY(ClipHeads)
+LS_ENTRY(CarryState)
 LS_ENTRY(Route)
 LS_ENTRY(RouteBackward)
 LS_ENTRY(SigmoidGate)

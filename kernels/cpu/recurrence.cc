@@ -33,6 +33,4 @@ void ChunkGradients::OnCpu(Stream& /*stream*/) const {
   });
 }
 
-void CarryState::OnCpu(Stream& /*stream*/) const { RunTasks(by_token::CarryRows{*this}); }
-
 }  // namespace lockstep::kernels

@@ -59,8 +59,4 @@ void ChunkGradients::OnCuda(Stream& stream) const {
   WithFloatType(in.q.dtype, [&]<class T>() { LaunchTasks<Warp>(stream, GradientTasks<T>{*this}); });
 }
 
-void CarryState::OnCuda(Stream& stream) const {
-  LaunchTasks<Warp>(stream, by_token::CarryRows{*this});
-}
-
 }  // namespace lockstep::kernels
