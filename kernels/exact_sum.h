@@ -121,11 +121,12 @@ struct AddToDigits {
   In x;        // f64
   Out digits;  // a Digits for each
 
-  LS_PORTABLE void Apply(int64_t i) const { digits.data<Digits>()[i].Add(x.data<double>()[i]); }
+  Tensor elements() const { return x.Reshaped(1, x.size()); }
+  LS_PORTABLE void operator()(int64_t /*row*/, int64_t i) const {
+    digits.data<Digits>()[i].Add(x.data<double>()[i]);
+  }
 
   auto operands() { return std::tie(x, digits); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // y[i] = digits[i]
@@ -135,13 +136,12 @@ struct RoundDigits {
   In digits;
   Out y;  // f64
 
-  LS_PORTABLE void Apply(int64_t i) const {
+  Tensor elements() const { return y.Reshaped(1, y.size()); }
+  LS_PORTABLE void operator()(int64_t /*row*/, int64_t i) const {
     y.data<double>()[i] = digits.data<Digits>()[i].Rounded();
   }
 
   auto operands() { return std::tie(digits, y); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 // digits += Σ x², for results of NarrowSums.

@@ -67,7 +67,8 @@ struct QuantizeNf4 {
   Out words;
   nf4::Levels levels;
 
-  LS_PORTABLE void QuantizeBlock(int64_t row, int64_t block) const {
+  Tensor elements() const { return Tensor::Dense(x.dtype, x.rows, CeilDiv(x.cols, nf4::kBlock)); }
+  LS_PORTABLE void operator()(int64_t row, int64_t block) const {
     const float* in = x.row<float>(row) + block * nf4::kBlock;
     const int64_t left = x.cols - block * nf4::kBlock;
     float absmax = 0;
@@ -90,8 +91,6 @@ struct QuantizeNf4 {
 
   LS_SCALARS(levels)
   auto operands() { return std::tie(x, words); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 struct DequantizeNf4 {

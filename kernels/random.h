@@ -17,14 +17,14 @@ struct FillNormal {
   float mean = 0;
   float stddev = 0;
 
-  LS_PORTABLE float At(int64_t row, int64_t col) const {
-    return stddev == 0 ? mean : mean + stddev * Normal(key, first + row * logical_cols + col);
+  Tensor elements() const { return y; }
+  LS_PORTABLE void operator()(int64_t row, int64_t col) const {
+    y.row<float>(row)[col] =
+        stddev == 0 ? mean : mean + stddev * Normal(key, first + row * logical_cols + col);
   }
 
   LS_SCALARS(key, first, logical_cols, mean, stddev)
   auto operands() { return std::tie(y); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const;
 };
 
 struct DropoutMask {

@@ -8,6 +8,7 @@
 #include "kernels/compression.h"
 #include "kernels/decay_gates.h"
 #include "kernels/eigenvectors.h"
+#include "kernels/exact_sum.h"
 #include "kernels/fill_drawn.h"
 #include "kernels/fp8_moments.h"
 #include "kernels/fp8_weights.h"
@@ -15,8 +16,10 @@
 #include "kernels/matrix_blocks.h"
 #include "kernels/matrix_update.h"
 #include "kernels/momentum.h"
+#include "kernels/nf4.h"
 #include "kernels/permute.h"
 #include "kernels/qk_clip.h"
+#include "kernels/random.h"
 #include "kernels/recurrence.h"
 #include "kernels/route.h"
 #include "kernels/rowwise.h"
@@ -48,6 +51,8 @@ LS_ENTRY(TakeEigenvectors)
 LS_ENTRY(FixSigns)
 LS_ENTRY(ScaleByEigenvalues)
 LS_ENTRY(ShiftProduct)
+LS_ENTRY(AddToDigits)
+LS_ENTRY(RoundDigits)
 LS_ENTRY(FillDrawn)
 LS_ENTRY(Fp8AdamW)
 LS_ENTRY(Fp8Nesterov)
@@ -65,9 +70,11 @@ LS_ENTRY(Nesterov)
 LS_ENTRY(SquaresOfParts)
 LS_ENTRY(Normalize)
 LS_ENTRY(Descend)
+LS_ENTRY(QuantizeNf4)
 LS_ENTRY(AddressRows)
 LS_ENTRY(LargestLogits)
 LS_ENTRY(ClipHeads)
+LS_ENTRY(FillNormal)
 LS_ENTRY(CarryState)
 LS_ENTRY(Route)
 LS_ENTRY(RouteBackward)

@@ -4,7 +4,8 @@
 
 // Some kernels are written once for both devices, as tasks() independent calls of Task(i, team). A
 // team is the threads that share a task: one on the CPU, and on CUDA a warp, or a block if the
-// kernel has kTeamIsABlock.
+// kernel has kTeamIsABlock. One that needs no team may have operator()(row, col) instead, which one
+// thread calls for each place in the shape that elements() gives.
 #ifdef __CUDACC__
 #define LS_TASK __device__ inline
 #else

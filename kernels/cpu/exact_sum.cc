@@ -38,14 +38,6 @@ void NarrowSums::OnCpu(Stream& stream) const {
   });
 }
 
-void AddToDigits::OnCpu(Stream& /*stream*/) const {
-  for (int64_t i = 0; i < x.size(); ++i) Apply(i);
-}
-
-void RoundDigits::OnCpu(Stream& /*stream*/) const {
-  for (int64_t i = 0; i < y.size(); ++i) Apply(i);
-}
-
 void AddSquaresToDigits::OnCpu(Stream& /*stream*/) const {
   ParallelSpans(x.size(), kSpan, [&](int64_t begin, int64_t end) {
     const auto* in = x.data<float>();

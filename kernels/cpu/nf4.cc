@@ -4,12 +4,6 @@
 
 namespace lockstep::kernels {
 
-void QuantizeNf4::OnCpu(Stream& /*stream*/) const {
-  ParallelFor(x.rows, [&](int64_t row) {
-    for (int64_t block = 0; block * nf4::kBlock < x.cols; ++block) QuantizeBlock(row, block);
-  });
-}
-
 void DequantizeNf4::OnCpu(Stream& /*stream*/) const {
   ParallelRows(y, [&]<class T>(int64_t row) {
     const uint32_t* in = words.row<uint32_t>(row);

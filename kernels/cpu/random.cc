@@ -4,12 +4,6 @@
 
 namespace lockstep::kernels {
 
-void FillNormal::OnCpu(Stream& /*stream*/) const {
-  ParallelFor(y.rows, [&](int64_t row) {
-    for (int64_t col = 0; col < y.cols; ++col) y.row<float>(row)[col] = At(row, col);
-  });
-}
-
 void Dropout::OnCpu(Stream& /*stream*/) const {
   ParallelRows(y, [&]<class T>(int64_t row) {
     const int sample = *samples.row<int>(row);

@@ -5,7 +5,14 @@ namespace lockstep::kernels {
 
 template <class Kernel>
 void TasksOnCpu(const Kernel& kernel) {
-  RunTasks(kernel);
+  if constexpr (requires { kernel.elements(); }) {
+    const Tensor shape = kernel.elements();
+    ParallelFor(shape.rows, [&](int64_t row) {
+      for (int64_t col = 0; col < shape.cols; ++col) kernel(row, col);
+    });
+  } else {
+    RunTasks(kernel);
+  }
 }
 
 }  // namespace lockstep::kernels

@@ -78,11 +78,6 @@ struct AddOneSum : AddSums {
   }
 };
 
-template <class K>
-struct ApplyToOne : K {
-  __device__ void operator()(int64_t /*row*/, int64_t i) const { K::Apply(i); }
-};
-
 int64_t BlocksFor(int64_t runs) { return CeilDiv(runs, kAtOnce * kThreads); }
 
 }  // namespace
@@ -99,14 +94,6 @@ void NarrowSums::OnCuda(Stream& stream) const {
   InWaves(stream, [&](const double* from, float* to, int64_t count) {
     LaunchGrid(stream, NarrowKernel, BlocksFor(count), kThreads, from, to, count);
   });
-}
-
-void AddToDigits::OnCuda(Stream& stream) const {
-  ForEachPack<1>(stream, AsRow(x), ApplyToOne<AddToDigits>{*this});
-}
-
-void RoundDigits::OnCuda(Stream& stream) const {
-  ForEachPack<1>(stream, AsRow(y), ApplyToOne<RoundDigits>{*this});
 }
 
 void AddSquaresToDigits::OnCuda(Stream& stream) const {

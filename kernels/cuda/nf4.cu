@@ -9,10 +9,6 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kRowsOfACta = 4;  // whose loads are in flight together
 
-struct QuantizeOneBlock : QuantizeNf4 {
-  __device__ void operator()(int64_t row, int64_t block) const { QuantizeBlock(row, block); }
-};
-
 // The levels lie in shared memory, where lanes with different codes read them at once.
 template <class T, int N>
 __global__ void __launch_bounds__(kThreads)
@@ -41,11 +37,6 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 }  // namespace
-
-void QuantizeNf4::OnCuda(Stream& stream) const {
-  const Tensor blocks = Tensor::Dense(DType::kF32, x.rows, CeilDiv(x.cols, nf4::kBlock));
-  ForEachPack<1>(stream, blocks, QuantizeOneBlock{*this});
-}
 
 void DequantizeNf4::OnCuda(Stream& stream) const {
   static_assert(kWide == nf4::kCodesOfAWord);

@@ -5,12 +5,6 @@
 namespace lockstep::kernels {
 namespace {
 
-struct FillElement : FillNormal {
-  __device__ void operator()(int64_t row, int64_t col) const {
-    y.row<float>(row)[col] = At(row, col);
-  }
-};
-
 template <class T, int N>
 struct DropPack : Dropout {
   __device__ void operator()(int64_t row, int64_t col) const {
@@ -31,8 +25,6 @@ struct DropPack : Dropout {
 };
 
 }  // namespace
-
-void FillNormal::OnCuda(Stream& stream) const { ForEachPack<1>(stream, y, FillElement{*this}); }
 
 void Dropout::OnCuda(Stream& stream) const {
   LaunchPacks<DropPack>(stream, *this, y, AllWide({x, y}));

@@ -5,8 +5,12 @@ namespace lockstep::kernels {
 
 template <class Kernel>
 void TasksOnCuda(Stream& stream, const Kernel& kernel) {
-  constexpr bool kIsABlock = requires { Kernel::kTeamIsABlock; };
-  LaunchTasks<std::conditional_t<kIsABlock, Block, Warp>>(stream, kernel);
+  if constexpr (requires { kernel.elements(); }) {
+    ForEachPack<1>(stream, kernel.elements(), kernel);
+  } else {
+    constexpr bool kIsABlock = requires { Kernel::kTeamIsABlock; };
+    LaunchTasks<std::conditional_t<kIsABlock, Block, Warp>>(stream, kernel);
+  }
 }
 
 }  // namespace lockstep::kernels
