@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "kernels/attention.h"
-#include "kernels/elementwise_update.h"
 #include "kernels/reduce.h"
+#include "kernels/rowwise.h"
 
 // An attention sink is a learned logit for each head, which joins the softmax's denominator and has
 // no value. `sinks` is [heads, 1]; `out` and `lse` are laid out as in kernels/attention.h. Each of
@@ -34,7 +34,7 @@ struct AttentionSink {
     const int64_t width = out.cols / sinks.rows;
     float& own_lse = LseOf(lse, sinks.rows, row, head);
     // The reduction keeps the first member from writing before all have read.
-    const AttentionMerge::Blend blend(team.Max(own_lse), Load(sinks, head * sinks.stride));
+    const AttentionMerge::Blend blend(team.Max(own_lse), LoadAt(sinks, head, 0));
     if (team.index() == 0) own_lse = blend.lse;
     for (int64_t i = team.index(); i < width; i += team.size()) {
       const int64_t at = row * out.stride + head * width + i;
@@ -61,12 +61,12 @@ struct SinkGradientParts {
     const int64_t first = task / sinks.rows * kRowsOfAPart;
     const int64_t head = task % sinks.rows;
     const int64_t width = out.cols / sinks.rows;
-    const float sink = Load(sinks, head * sinks.stride);
+    const float sink = LoadAt(sinks, head, 0);
     float sum = 0;
     for (int64_t row = first; row < first + kRowsOfAPart && row < out.rows; ++row) {
       float dot = 0;
       for (int64_t col = head * width + team.index(); col < (head + 1) * width; col += team.size())
-        dot += Load(out, row * out.stride + col) * Load(dout, row * dout.stride + col);
+        dot += LoadAt(out, row, col) * LoadAt(dout, row, col);
       sum -= expf(sink - LseOf(lse, sinks.rows, row, head)) * dot;
     }
     sum = team.Sum(sum);

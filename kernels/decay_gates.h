@@ -3,6 +3,7 @@
 #include "kernels/document_starts.h"
 #include "kernels/math.h"
 #include "kernels/recurrence.h"
+#include "kernels/rowwise.h"
 #include "kernels/strip.h"
 
 // The gates of kernels/recurrence.h, from their projections:
@@ -173,8 +174,7 @@ struct AddRowSums {
   template <class Team>
   LS_TASK void Task(int64_t row, Team team) const {
     float sum = 0;
-    for (int64_t col = team.index(); col < x.cols; col += team.size())
-      sum += x.row<float>(row)[col];
+    ForCols(x.cols, team, [&](int64_t col) { sum += x.row<float>(row)[col]; });
     sum = team.Sum(sum);
     if (team.index() == 0) sums.data<float>()[row] += sum;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/adamw.h"
+#include "kernels/momentum.h"
 #include "kernels/rowwise.h"
 
 // The elementwise parts of optimizers that keep state for whole matrices. All tensors are dense and
@@ -90,14 +91,6 @@ struct AdamDirection {
   LS_SCALARS(rates, scale)
   auto operands() { return std::tie(updates, gradients, exp_avg, exp_avg_sq, direction); }
 };
-
-// The norm of a row whose parts SquaresOfParts has summed.
-template <class Team>
-LS_TASK float NormOfParts(const Tensor& parts, int64_t row, Team team) {
-  float squares = 0;
-  ForCols(parts.cols, team, [&](int64_t i) { squares += parts.row<float>(row)[i]; });
-  return sqrtf(team.Sum(squares));
-}
 
 // For each row, one norm over the sum of another and eps.
 struct NormRatio {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/adamw.h"
+#include "kernels/rowwise.h"
 
 // The elementwise parts of optimizers that work on whole matrices. All tensors are dense.
 namespace lockstep::kernels {
@@ -68,6 +69,14 @@ struct SquaresOfParts {
   auto operands() { return std::tie(x, parts); }
 };
 
+// The norm of a row whose parts SquaresOfParts has summed.
+template <class Team>
+LS_TASK float NormOfParts(const Tensor& parts, int64_t row, Team team) {
+  float squares = 0;
+  ForCols(parts.cols, team, [&](int64_t i) { squares += parts.row<float>(row)[i]; });
+  return sqrtf(team.Sum(squares));
+}
+
 // Divides each row of x by its norm, from the parts of SquaresOfParts.
 struct Normalize {
   static constexpr const char* kName = "normalize";
@@ -80,10 +89,7 @@ struct Normalize {
   template <class Team>
   LS_TASK void Task(int64_t task, Team team) const {
     const int64_t row = task % x.rows;
-    float squares = 0;
-    for (int i = team.index(); i < parts.cols; i += team.size())
-      squares += parts.row<float>(row)[i];
-    const float scale = 1 / fmaxf(sqrtf(team.Sum(squares)), 1e-7F);
+    const float scale = 1 / fmaxf(NormOfParts(parts, row, team), 1e-7F);
     MapElementsOfTask(
         task / x.rows, x.cols, team, [&](int64_t i) { return x.row<float>(row)[i]; },
         [&](int64_t i, float value) { Store(y, row * y.cols + i, scale * value); });

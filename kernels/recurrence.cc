@@ -1,7 +1,5 @@
 #include "kernels/recurrence.h"
 
-#include <algorithm>
-
 #include "kernels/alignment.h"
 
 namespace lockstep::kernels {

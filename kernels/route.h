@@ -6,6 +6,7 @@
 #include "core/random.h"
 #include "kernels/kernel.h"
 #include "kernels/math.h"
+#include "kernels/rowwise.h"
 #include "kernels/team.h"
 
 // A token's choices are a row of k experts, best first, and its weights a row of as many f32.
@@ -223,11 +224,7 @@ struct RouteBackward {
       const float through =
           rule.sigmoid ? (1 - scores[e]) * dscore : dscore - (rule.normalize ? 0 : pull);
       const float dlogit = scores[e] * through + weight * z_weight * 2 * lse * scores.Softmax(e);
-      if (dlogits.dtype == DType::kBf16) {
-        dlogits.row<Bf16>(token)[e] = dlogit;
-      } else {
-        dlogits.row<float>(token)[e] = dlogit;
-      }
+      StoreAt(dlogits, token, e, dlogit);
     };
     // The chosen experts have a loop of their own, in which a warp's lanes do not diverge.
     for (int e = team.index(); e < logits.cols; e += team.size()) {

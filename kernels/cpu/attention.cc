@@ -85,9 +85,7 @@ float Softmax(float* x, const Band& band, int row) {
   x = std::fill_n(x, band.hidden[row], 0.F);
   const int visible = band.End(row) - band.hidden[row];
   const int keys = band.keys - band.hidden[row];
-  float max = -INFINITY;
-#pragma omp simd reduction(max : max)
-  for (int i = 0; i < visible; ++i) max = x[i] > max ? x[i] : max;
+  const float max = Largest(x, visible);
   float sum = 0;
 #pragma omp simd reduction(+ : sum)
   for (int i = 0; i < keys; ++i) {

@@ -10,9 +10,7 @@ namespace {
 // `target` counts from the start of the slice.
 template <class T>
 RowStatistics Measure(const T* logits, int64_t count, int64_t target) {
-  float max = -INFINITY;
-#pragma omp simd reduction(max : max)
-  for (int64_t i = 0; i < count; ++i) max = logits[i] > max ? float{logits[i]} : max;
+  const float max = Largest(logits, count);
   const float sum = LongSum(count, [&](int64_t i) { return Exp(logits[i] - max); });
   return {max, sum, target >= 0 && target < count ? float{logits[target]} : 0};
 }

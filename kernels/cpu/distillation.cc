@@ -7,17 +7,6 @@
 #include "kernels/math.h"
 
 namespace lockstep::kernels {
-namespace {
-
-template <class T>
-float Largest(const T* values, int64_t count) {
-  float max = -INFINITY;
-#pragma omp simd reduction(max : max)
-  for (int64_t i = 0; i < count; ++i) max = values[i] > max ? float{values[i]} : max;
-  return max;
-}
-
-}  // namespace
 
 void MeasureLogitPair::OnCpu(Stream& /*stream*/) const {
   ParallelRows(logits, [&]<class T>(int64_t row) {

@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "core/device/cpu/host.h"
@@ -62,6 +63,14 @@ void ParallelRows(const Tensor& tensor, const Body& body) {
   WithFloatType(tensor.dtype, [&]<class T>() {
     ParallelFor(tensor.rows, [&](int64_t row) { body.template operator()<T>(row); });
   });
+}
+
+template <class T>
+float Largest(const T* values, int64_t count) {
+  float max = -INFINITY;
+#pragma omp simd reduction(max : max)
+  for (int64_t i = 0; i < count; ++i) max = values[i] > max ? float{values[i]} : max;
+  return max;
 }
 
 template <class K>

@@ -1,4 +1,3 @@
-#include "kernels/block_matmul.h"
 #include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/fp8.cuh"
 #include "kernels/cuda/team.cuh"
