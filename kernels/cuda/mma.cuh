@@ -1,19 +1,14 @@
 #pragma once
 
-#include <cuda_bf16.h>
-
 #include <cstdint>
 
 #include "core/tensor.h"
+#include "kernels/cuda/ptx.cuh"
 
 // Warp-level GEMMs on tiles of bf16 in shared memory, by mma.sync.m16n8k16 (Ampere and later).
 namespace lockstep::kernels::mma {
 
 __device__ inline int Lane() { return threadIdx.x % 32; }
-
-__device__ inline uint32_t SharedAddress(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
 
 // Rows are 16 bytes longer than they need be, so that ldmatrix meets no bank conflict.
 template <int kRows, int kCols>
@@ -26,7 +21,7 @@ struct Tile {
       const int col = i % (kCols / 8) * 8;
       const bool real = row < rows && col < cols;
       asm volatile(
-          "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(SharedAddress(&at[row][col])),
+          "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(ptx::SharedAddress(&at[row][col])),
           "l"(real ? from + row * stride + col : from), "r"(real ? 16 : 0)
           : "memory");
     }
@@ -35,16 +30,7 @@ struct Tile {
   // Four matrices of 8 by 8, of which each lane names one row.
   template <bool kTransposed>
   __device__ void Load(uint32_t (&to)[4], int row, int col) const {
-    const uint32_t address = SharedAddress(&at[row][col]);
-    if constexpr (kTransposed) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                   : "r"(address));
-    } else {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                   : "r"(address));
-    }
+    ptx::LoadMatrices<kTransposed>(to, &at[row][col]);
   }
 
   alignas(16) uint16_t at[kRows][kCols + 8];
@@ -56,11 +42,10 @@ __device__ inline void AwaitFetches() {
   __syncthreads();
 }
 
-// The same for all but the last `kPending` batches, each of which a commit ends.
-__device__ inline void CommitFetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// The same for all but the last `kPending` batches, each of which ptx::CommitFetches ends.
 template <int kPending>
 __device__ void AwaitFetchesBut() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  ptx::AwaitFetches<kPending>();
   __syncthreads();
 }
 
@@ -148,20 +133,13 @@ struct Accumulator {
   }
 
   __device__ uint32_t Pair(int j, int half) const {
-    const __nv_bfloat162 pair = __floats2bfloat162_rn(v[j][2 * half], v[j][2 * half + 1]);
-    return reinterpret_cast<const uint32_t&>(pair);
+    return ptx::ToWord</*kHalf=*/false>({v[j][2 * half], v[j][2 * half + 1]});
   }
 
   // Two MMAs, for the 16 columns from 8·j.
   __device__ void Add16(int j, const uint32_t (&a)[4], const uint32_t (&b)[4]) {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      float(&c)[4] = v[j + i];
-      asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
-          "{%8, %9}, {%0, %1, %2, %3};"
-          : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-          : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[2 * i]), "r"(b[2 * i + 1]));
-    }
+    for (int i = 0; i < 2; ++i) ptx::Mma</*kHalf=*/false>(v[j + i], a, b + 2 * i);
   }
 
   float v[kCols / 8][4] = {};

@@ -1,10 +1,10 @@
 #include "kernels/cuda/mma_attention.h"
 
 #include <cfloat>
-#include <numbers>
 
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/mma.cuh"
+#include "kernels/math.h"
 
 // A CTA owns a band of 64 queries, or for dK and dV of 64 keys, and each of its four warps 16 of
 // them. The other side passes through shared memory a tile at a time, over just the run that the
@@ -14,7 +14,6 @@ namespace {
 
 constexpr int kBand = 64;
 constexpr int kBandThreads = 128;
-constexpr float kLog2E = std::numbers::log2e_v<float>;
 
 // Heads are padded with zeros to these widths. All fits the 99 KiB that the smallest cards give.
 template <int kKeyWidth, int kValueWidth>

@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(kThreads, 2)
       stages.a[step % kStages].Fetch(work.a, k.a.stride, work.rows, work.depth, step * kDepth);
       stages.b[step % kStages].Fetch(work.b, k.b.stride, cols, work.depth, step * kDepth);
     }
-    mma::CommitFetches();
+    ptx::CommitFetches();
   };
   const int top = threadIdx.x / 64 * kQuarter;
   const int left = threadIdx.x / 32 % 2 * kQuarter;

@@ -39,7 +39,7 @@ struct OnWgmma {
   static __device__ void Store(const Words& words, Tile& to) {
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
-      const uint32_t row = mma::SharedAddress(&to.RowOfLane<kTransposed>(step));
+      const uint32_t row = ptx::SharedAddress(&to.RowOfLane<kTransposed>(step));
       const uint32_t* v = words.v + 4 * step;
 #define LS_STMATRIX(form)                                        \
   asm volatile("stmatrix.sync.aligned.m8n8.x4" form              \

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "kernels/cuda/recurrence/ptx.cuh"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/ptx.cuh"
 #include "kernels/math.h"
 #include "kernels/recurrence.h"
 

@@ -3,17 +3,22 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/mma.cuh"
+#include <cstdint>
 
-// The single instructions that the recurrence's tiles are made of. A word is a pair of 16-bit
-// floats.
+#include "core/portable.h"
+
+// The single instructions that the tiles of mma.cuh and of the recurrence are made of. A word is a
+// pair of 16-bit floats.
 namespace lockstep::kernels::ptx {
+
+__device__ inline uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
 
 // Starts a cp.async of 16 bytes, or of zeros in their place.
 __device__ inline void Fetch16(void* to, const void* from, bool exists) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(mma::SharedAddress(to)),
-               "l"(from), "r"(exists ? 16 : 0)
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(SharedAddress(to)), "l"(from),
+               "r"(exists ? 16 : 0)
                : "memory");
 }
 // A predicated store. A branch around it would make the compiler wait for WGMMAs in flight.
@@ -23,7 +28,8 @@ __device__ inline void Store16(void* to, uint4 value, bool exists) {
       "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(int{exists})
       : "memory");
 }
-__device__ inline void CommitFetches() { mma::CommitFetches(); }
+// Ends a batch of fetches.
+__device__ inline void CommitFetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 // Waits for this thread's batches of fetches, but for the last `kPending`.
 template <int kPending>
 __device__ void AwaitFetches() {
@@ -39,12 +45,12 @@ __device__ void LoadMatrices(uint32_t* to, const void* row) {
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(mma::SharedAddress(row))
+                 : "r"(SharedAddress(row))
                  : "memory");
   } else {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(mma::SharedAddress(row))
+                 : "r"(SharedAddress(row))
                  : "memory");
   }
 }
