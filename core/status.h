@@ -35,6 +35,11 @@ Status Failure(const Parts&... parts) {
 inline Status Within(std::string_view place, const Status& status) {
   return status.ok() ? status : Status(status.code(), Cat(place, ": ", status.message()));
 }
+template <class T>
+StatusOr<T> Within(std::string_view place, StatusOr<T> result) {
+  if (!result.ok()) return Within(place, result.status());
+  return result;
+}
 
 }  // namespace lockstep
 

@@ -165,32 +165,29 @@ class Agreement {
 
   Status Meet(TokenizerBytes files, const std::string& owner) {
     if (!vocabulary_) {  // the model's is parsed only once there is something to compare it with
-      auto known = Vocabulary::Of(files_);
-      LS_TRY(Within(owner_, known.status()));
-      vocabulary_ = *std::move(known);
+      LS_ASSIGN(vocabulary_, Within(owner_, Vocabulary::Of(files_)));
     }
-    auto other = Vocabulary::Of(files);
-    LS_TRY(Within(owner, other.status()));
-    const bool is_larger = other->size() > vocabulary_->size();
+    LS_ASSIGN(Vocabulary other, Within(owner, Vocabulary::Of(files)));
+    const bool is_larger = other.size() > vocabulary_->size();
     if (const auto id =
-            is_larger ? vocabulary_->FirstConflict(*other) : other->FirstConflict(*vocabulary_)) {
+            is_larger ? vocabulary_->FirstConflict(other) : other.FirstConflict(*vocabulary_)) {
       return BadInput(owner, " and ", owner_, " have different tokenizers: id ", *id, " is ",
-                      other->Describe(*id), " in the first and ", vocabulary_->Describe(*id),
+                      other.Describe(*id), " in the first and ", vocabulary_->Describe(*id),
                       " in the second; run `lockstep tokenize` again, with the --tokenizer that "
                       "the model is to have");
     }
     const bool is_first = !std::exchange(has_met_, true);
     if (!is_larger) return is_first ? TakeUsage(files) : OkStatus();
-    if (other->size() > vocab_) {
-      return BadInput(owner, " has a tokenizer of ", other->size(),
+    if (other.size() > vocab_) {
+      return BadInput(owner, " has a tokenizer of ", other.size(),
                       " ids, but the model's vocabulary has ", vocab_,
-                      "; set model.vocab=", other->size(),
+                      "; set model.vocab=", other.size(),
                       ", or run `lockstep tokenize` again with the model's --tokenizer");
     }
     files.insert(files_.extract("generation_config.json"));
     files_ = std::move(files);
     owner_ = owner;
-    vocabulary_ = *std::move(other);
+    vocabulary_ = std::move(other);
     return OkStatus();
   }
 

@@ -14,8 +14,7 @@ namespace lockstep {
 StatusOr<Cluster> Cluster::Join(const Settings& settings, const World& launched) {
   Place own = {.launched_as = launched.rank(), .node = launched.node(), .host = cpu::HostName()};
   const auto switches = launched.Agree(SwitchesAbove(own.host, settings.parallel.switches));
-  LS_TRY(Within("parallel.switches", switches.status()));
-  own.switches = *switches;
+  LS_ASSIGN(own.switches, Within("parallel.switches", switches));
   const bool cpu_only = settings.run.device == DeviceChoice::kCpu;
   LS_TRY(launched.Agree(cpu_only ? OkStatus() : CheckDriver()));
   LS_ASSIGN(auto device, OpenDevice(settings.run, launched, own));

@@ -72,9 +72,8 @@ StatusOr<ModelCard> FindModel(const std::string& from) {
   if (exists && path.filename() != "config.json") return ReadFolder(path);
   if (exists) return ReadFolder(path.has_parent_path() ? path.parent_path() : ".");
   if (IsHubName(from)) {
-    const StatusOr<std::string> snapshot = FindInHubCache(from);
-    LS_TRY(Within("model.from", snapshot.status()));
-    return ReadFolder(*snapshot);
+    LS_ASSIGN(const std::string snapshot, Within("model.from", FindInHubCache(from)));
+    return ReadFolder(snapshot);
   }
   const std::string nearest = name.find('/') == std::string::npos ? Nearest(name, names) : "";
   return BadInput(

@@ -41,9 +41,8 @@ StatusOr<std::vector<StoredTensor>> OpenTrainedWeights(const Model& model) {
   if (model.lora.rank == 0)
     return OpenPretrained(model.folder, TensorsOwnedBy(LogicalTensor::kRun, model));
   if (model.lora.from.empty()) return std::vector<StoredTensor>();
-  auto adapters = OpenPeftAdapters(ExpandHome(model.lora.from), model.lora, model.graph->tensors);
-  LS_TRY(Within("lora.from", adapters.status()));
-  return adapters;
+  return Within("lora.from",
+                OpenPeftAdapters(ExpandHome(model.lora.from), model.lora, model.graph->tensors));
 }
 
 StatusOr<std::vector<StoredTensor>> OpenFixedWeights(const Model& model) {

@@ -82,8 +82,7 @@ StatusOr<Settings> TrunkSettings(Settings shared, const std::vector<int64_t>& sa
   StatusOr<Settings> trunk = WithOverrides(
       shared, {"phase=" + ValueOf(shared, "phase"), "optimizer.decay_steps=0",
                Cat("run.steps=", saves.back()), Cat("run.stop_after=", saves.back())});
-  LS_TRY(Within("too many cooldowns, each of which ends a phase of the trunk", trunk.status()));
-  return trunk;
+  return Within("too many cooldowns, each of which ends a phase of the trunk", std::move(trunk));
 }
 
 }  // namespace lockstep

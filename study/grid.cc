@@ -162,9 +162,8 @@ StatusOr<std::vector<Words>> ShapesOf(const ModelSettings& model, const std::set
   std::vector<Words> shapes;
   for (const double size : sizes) {
     const std::string option = "--sizes " + HumanCount(size);
-    const StatusOr<ModelSettings> scaled = ScaleToSize(model, size, splits);
-    LS_TRY(Within(option, scaled.status()));
-    Words shape = Differences({.model = model}, {.model = *scaled});
+    LS_ASSIGN(const ModelSettings scaled, Within(option, ScaleToSize(model, size, splits)));
+    Words shape = Differences({.model = model}, {.model = scaled});
     if (!shapes.empty() && shapes.back() == shape)
       return BadInput(option, " gives the same shape as the size below it; leave one of them out");
     shapes.push_back(std::move(shape));
@@ -279,9 +278,8 @@ StatusOr<std::map<int64_t, std::string>> LengthsOf(const Grid& grid, const Grid:
     const std::string option = Cat("--tokens-per-parameter ", ratio);
     const std::string tokens =
         absl::StrFormat("run.tokens=%.0f", std::ceil(ratio * run.record.parameters));
-    const StatusOr<Settings> settings = WithOverrides(run.settings, {tokens});
-    LS_TRY(Within(option, settings.status()));
-    LS_ASSIGN(const std::vector<Stretch> stretches, StretchesOf(*settings));
+    LS_ASSIGN(const Settings settings, Within(option, WithOverrides(run.settings, {tokens})));
+    LS_ASSIGN(const std::vector<Stretch> stretches, StretchesOf(settings));
     if (!lengths.try_emplace(stretches.back().last, Cat(" at ", ratio, " tokens/parameter")).second)
       return BadInput(option, " gives ", run.record.label, " the same ", stretches.back().last,
                       " steps as another budget; leave it out, or lower data.global_batch");
@@ -295,14 +293,12 @@ Status AddCooldowns(const Grid& grid, const GridVariant& variant, const Grid::Ce
   LS_ASSIGN(const auto lengths, LengthsOf(grid, run));
   for (const auto& [steps, length] : lengths) {
     GridVariant own = variant;
-    const StatusOr<Settings> settings = CooldownSettings(variant.settings, steps);
-    LS_TRY(Within(variant.Label(), settings.status()));
-    own.settings = *settings;
+    LS_ASSIGN(own.settings, Within(variant.Label(), CooldownSettings(variant.settings, steps)));
     LS_ASSIGN(Grid::Cell cooldown, CellOf(grid, own, run.record.ranks, "cooldown"));
     cooldown.record.label += length;
     cooldown.record.last_step = steps;
 
-    LS_ASSIGN(own.settings, SharedWithTrunk(*settings));
+    LS_ASSIGN(own.settings, SharedWithTrunk(own.settings));
     std::erase_if(own.own, IsOfCooldownAlone);
     LS_ASSIGN(Grid::Cell trunk, CellOf(grid, own, run.record.ranks, "trunk"));
     trunk.record.label += " trunk";

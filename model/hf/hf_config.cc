@@ -119,9 +119,8 @@ StatusOr<ModelCard> ParseHuggingFaceConfig(std::string_view text, const std::str
   LS_ASSIGN(const Json whole, ParseConfigJson(text, source));
   const Json json = TextPart(whole);
   if (json.value("model_type", Json()).is_null()) return BadInput(source, " has no model_type");
-  const StatusOr<ModelSpec> spec = ReadSpec(json);
-  LS_TRY(Within(source, spec.status()));
-  ModelCard card = {.spec = std::make_shared<ModelSpec>(*spec),
+  LS_ASSIGN(const ModelSpec spec, Within(source, ReadSpec(json)));
+  ModelCard card = {.spec = std::make_shared<ModelSpec>(spec),
                     .eos = ReadIds(json.value("eos_token_id", Json()))};
   if (const auto starts = ReadIds(json.value("bos_token_id", Json())); !starts.empty())
     card.bos = starts[0];

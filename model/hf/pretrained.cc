@@ -135,9 +135,7 @@ StatusOr<std::vector<StoredTensor>> OpenPretrained(const std::string& folder,
   if (stored.empty()) return std::vector<StoredTensor>();
   const StatusOr<ModelCard> card = ReadHuggingFaceConfig(folder);
   const ModelSpec described = card.ok() ? *card->spec : ModelSpec{.vocab = 0};
-  auto matches = Matcher(std::move(stored), tensors, described).MatchAll();
-  LS_TRY(Within(folder, matches.status()));
-  return matches;
+  return Within(folder, Matcher(std::move(stored), tensors, described).MatchAll());
 }
 
 StatusOr<uint64_t> FingerprintOfWeights(const std::string& folder) {

@@ -85,9 +85,8 @@ Status Dequantize(const Json& quantization, StoredTensors& tensors) {
     const StatusOr<StoredTensor> values =
         fp8 ? FromFp8(codes.mapped(), scales, BlockOf(quantization))
             : FromMxfp4(codes.mapped(), scales);
-    LS_TRY(Within(Cat(scales.file.path(), ": ", name), values.status()));
+    LS_ASSIGN(tensors[name], Within(Cat(scales.file.path(), ": ", name), values));
     tensors.erase(scales_name);
-    tensors[name] = *values;
   }
   return OkStatus();
 }

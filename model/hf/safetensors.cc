@@ -111,8 +111,7 @@ StatusOr<StoredTensors> ReadSafetensors(const std::string& path) {
     if (name == "__metadata__") continue;
     try {
       const auto tensor = ReadEntry(file, static_cast<int64_t>(8 + length), entry);
-      LS_TRY(Within(Cat(path, ": ", name), tensor.status()));
-      tensors[name] = *tensor;
+      LS_ASSIGN(tensors[name], Within(Cat(path, ": ", name), tensor));
     } catch (const Json::exception&) {
       return BadInput(path, ": the header's entry for ", name, " is malformed");
     }

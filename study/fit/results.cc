@@ -151,9 +151,7 @@ StatusOr<RunResults> RunResults::Parse(std::string_view csv, const ResultsQuery&
     required.push_back(condition.substr(0, condition.find('=')));
   }
   LS_ASSIGN(const CsvTable table, CsvTable::Parse(csv, required, source));
-  StatusOr<RunResults> results = ResultsReader(table, query).Read();
-  LS_TRY(Within(source, results.status()));
-  return results;
+  return Within(source, ResultsReader(table, query).Read());
 }
 
 }  // namespace lockstep

@@ -35,9 +35,7 @@ StatusOr<Settings> RunHistory::SettingsOf(int64_t step) const {
   for (const auto& [name, value] : ValuesBefore(stages, step)) {
     if (!value.empty()) words.push_back(Cat(name, "=", value));
   }
-  StatusOr<Settings> settings = WithOverrides({}, words);
-  LS_TRY(Within("the run's history", settings.status()));
-  return settings;
+  return Within("the run's history", WithOverrides({}, words));
 }
 
 int64_t RunHistory::DataSince() const {

@@ -90,22 +90,21 @@ StatusOr<TaskFile> ReadTaskFile(const std::string& path) {
                       "`jq -c 'arrays[], objects'` makes such lines of an array or indented JSON");
     }
     LS_ASSIGN(const Json json, ParseJsonObject(line, place));
-    StatusOr<TaskItem> item = ItemOf(json);
-    LS_TRY(Within(place, item.status()));
-    item->line = number;
-    bytes += TextBytesOf(*item);
-    choices += std::ssize(item->choices);
+    LS_ASSIGN(TaskItem item, Within(place, ItemOf(json)));
+    item.line = number;
+    bytes += TextBytesOf(item);
+    choices += std::ssize(item.choices);
     if (bytes > kMaxTaskTextBytes || choices > kMaxChoicesOfTask) {
       return BadInput(place, ": a task's limits are ", kMaxChoicesOfTask, " choices, and ",
                       HumanBytes(kMaxTaskTextBytes),
                       " of them with their contexts; split the file");
     }
-    if (!file.items.empty() && file.is_multiple_choice() != (item->choices.size() > 1)) {
-      return BadInput(place, ": the number of choices is ", item->choices.size(), ", and on line ",
+    if (!file.items.empty() && file.is_multiple_choice() != (item.choices.size() > 1)) {
+      return BadInput(place, ": the number of choices is ", item.choices.size(), ", and on line ",
                       file.items[0].line, " it is ", file.items[0].choices.size(),
                       "; items with one choice are scored otherwise, and need a file of their own");
     }
-    file.items.push_back(*std::move(item));
+    file.items.push_back(std::move(item));
   }
   if (file.items.empty()) return BadInput(path, " holds no item");
   return file;
@@ -116,14 +115,13 @@ StatusOr<TaskFile> ReadTaskFile(const std::string& path) {
 StatusOr<std::vector<TaskFile>> ReadTaskFiles(const std::vector<std::string>& paths) {
   std::vector<TaskFile> files;
   for (const std::string& path : paths) {
-    StatusOr<TaskFile> file = ReadTaskFile(path);
-    LS_TRY(Within("eval.tasks", file.status()));
-    if (const auto twin = std::ranges::find(files, file->name, &TaskFile::name);
+    LS_ASSIGN(TaskFile file, Within("eval.tasks", ReadTaskFile(path)));
+    if (const auto twin = std::ranges::find(files, file.name, &TaskFile::name);
         twin != files.end()) {
       return BadInput("eval.tasks: ", twin->path, " and ", path, " would both be named `",
-                      file->name, "` in the metrics; rename one");
+                      file.name, "` in the metrics; rename one");
     }
-    files.push_back(*std::move(file));
+    files.push_back(std::move(file));
   }
   return files;
 }
