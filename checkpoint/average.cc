@@ -46,8 +46,7 @@ Status CheckAlike(const Checkpoint& one, const Checkpoint& other) {
     return BadInput(one.folder(), " is not the model of ", other.folder(), ": ", Join(changes));
   LS_ASSIGN(const Vocabulary ours, Vocabulary::Of(one.manifest().files));
   LS_ASSIGN(const Vocabulary theirs, Vocabulary::Of(other.manifest().files));
-  const auto id =
-      ours.size() < theirs.size() ? ours.FirstConflict(theirs) : theirs.FirstConflict(ours);
+  const auto id = ours.FirstConflict(theirs);
   if (!id) return OkStatus();
   return BadInput(one.folder(), " and ", other.folder(), " have different tokenizers: id ", *id,
                   " is ", ours.Describe(*id), " and ", theirs.Describe(*id));

@@ -168,16 +168,14 @@ class Agreement {
       LS_ASSIGN(vocabulary_, Within(owner_, Vocabulary::Of(files_)));
     }
     LS_ASSIGN(Vocabulary other, Within(owner, Vocabulary::Of(files)));
-    const bool is_larger = other.size() > vocabulary_->size();
-    if (const auto id =
-            is_larger ? vocabulary_->FirstConflict(other) : other.FirstConflict(*vocabulary_)) {
+    if (const auto id = vocabulary_->FirstConflict(other)) {
       return BadInput(owner, " and ", owner_, " have different tokenizers: id ", *id, " is ",
                       other.Describe(*id), " in the first and ", vocabulary_->Describe(*id),
                       " in the second; run `lockstep tokenize` again, with the --tokenizer that "
                       "the model is to have");
     }
     const bool is_first = !std::exchange(has_met_, true);
-    if (!is_larger) return is_first ? TakeUsage(files) : OkStatus();
+    if (other.size() <= vocabulary_->size()) return is_first ? TakeUsage(files) : OkStatus();
     if (other.size() > vocab_) {
       return BadInput(owner, " has a tokenizer of ", other.size(),
                       " ids, but the model's vocabulary has ", vocab_,

@@ -86,11 +86,12 @@ StatusOr<Vocabulary> Vocabulary::Of(const std::map<std::string, std::string>& fi
   return vocabulary;
 }
 
-std::optional<int64_t> Vocabulary::FirstConflict(const Vocabulary& larger) const {
-  for (const auto& [id, token] : tokens_) {
-    const auto other = larger.tokens_.find(id);
-    if (other == larger.tokens_.end()) return id;
-    if (other->second != token && !IsPlaceholder(token) && !IsPlaceholder(other->second)) return id;
+std::optional<int64_t> Vocabulary::FirstConflict(const Vocabulary& other) const {
+  if (size() < other.size()) return other.FirstConflict(*this);
+  for (const auto& [id, token] : other.tokens_) {
+    const auto own = tokens_.find(id);
+    if (own == tokens_.end()) return id;
+    if (own->second != token && !IsPlaceholder(token) && !IsPlaceholder(own->second)) return id;
   }
   return std::nullopt;
 }

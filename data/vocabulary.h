@@ -22,8 +22,9 @@ class Vocabulary {
   int64_t size() const { return tokens_.empty() ? 0 : tokens_.rbegin()->first + 1; }
   const std::map<int64_t, std::string>& tokens() const { return tokens_; }
 
-  // The first id of this vocabulary that `larger` lacks, or gives to another token.
-  std::optional<int64_t> FirstConflict(const Vocabulary& larger) const;
+  // The first id of the smaller vocabulary that the larger lacks, or gives to another token. Of two
+  // of one size, `other` counts as the smaller.
+  std::optional<int64_t> FirstConflict(const Vocabulary& other) const;
   // An id's token in quotes, or "unused".
   std::string Describe(int64_t id) const;
 

@@ -25,8 +25,7 @@ Status CheckTeacher(const Job& job, const Inputs& inputs, const ModelFiles& toke
   LS_ASSIGN(const ModelFiles files, TokenizerFiles(teacher));
   LS_ASSIGN(const Vocabulary theirs, Vocabulary::Of(files));
   LS_ASSIGN(const Vocabulary ours, Vocabulary::Of(tokenizer));
-  const auto id =
-      ours.size() < theirs.size() ? ours.FirstConflict(theirs) : theirs.FirstConflict(ours);
+  const auto id = ours.FirstConflict(theirs);
   if (!id) return OkStatus();
   return BadInput(key, " has another tokenizer than the run: id ", *id, " is ",
                   theirs.Describe(*id), " there, and ", ours.Describe(*id),
