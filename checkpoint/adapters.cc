@@ -1,7 +1,6 @@
 #include "checkpoint/adapters.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <memory>
 #include <set>
 #include <thread>
@@ -151,9 +150,7 @@ Status AdaptedModel::WritePeftFolder(const std::string& to, StoredTensor::Type t
     }
   }
 
-  std::error_code error;
-  std::filesystem::create_directories(to, error);
-  if (error) return BadInput("cannot make ", to, ": ", error.message());
+  LS_TRY(MakeFolder(to));
   SafetensorsWriter writer(Cat(to, "/", kAdapterWeightsFile), entries);
   writer.Append(values, type);
   LS_TRY(writer.Close());

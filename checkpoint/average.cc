@@ -124,10 +124,7 @@ StatusOr<std::vector<std::string>> Average(const std::vector<std::string>& sourc
   const fs::path draft =
       folder.parent_path() / Cat(".", folder.filename().string(), ".lockstep-average");
   LS_ASSIGN(const File lock, ClaimDraft(draft));
-  const absl::Cleanup remove = [&] {
-    std::error_code ignored;
-    fs::remove_all(draft, ignored);
-  };
+  const absl::Cleanup remove = [&] { RemoveFolder(draft); };
   LS_TRY(WriteAverage(checkpoints, latest.manifest(), draft));
   LS_TRY(Rename(draft, folder));
   std::error_code ignored;

@@ -62,9 +62,8 @@ Status CheckpointDir::CheckWritable() const {
 
 void CheckpointDir::Sweep() const {
   if (!CheckOwned().ok()) return;
-  std::error_code ignored;
   for (const std::string& path : Paths(".@(partial|removed)").value_or(std::vector<std::string>()))
-    fs::remove_all(path, ignored);
+    RemoveFolder(path);
 }
 
 Status CheckpointDir::StartDraft(int64_t step) const {

@@ -31,13 +31,10 @@ bool WouldLoad(const std::string& name) {
 }
 
 // As a model's files are named.
-std::vector<std::string> NamesIn(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(folder, absent))
-    names.push_back(entry.path().filename());
-  for (const auto& entry : fs::directory_iterator(folder / kTemplates, absent))
-    names.push_back(Cat(kTemplates, ":", entry.path().filename().string()));
+std::vector<std::string> ModelFilesIn(const fs::path& folder) {
+  std::vector<std::string> names = NamesIn(folder);
+  for (const std::string& name : NamesIn(folder / kTemplates))
+    names.push_back(Cat(kTemplates, ":", name));
   return names;
 }
 
@@ -78,7 +75,7 @@ Status ExportFolder::ClearOrRefuse(const ModelFiles& files) const {
   const bool cut_off = Exists(path_ / Cat("config.json", kDraft));
   std::vector<fs::path> leftovers;
   std::vector<std::string> foreign;
-  for (std::string name : NamesIn(path_)) {
+  for (std::string name : ModelFilesIn(path_)) {
     const bool is_draft = name.ends_with(kDraft);
     if (is_draft) name.resize(name.size() - kDraft.size());
     const fs::path path = path_ / Cat(PathOfFile(name), is_draft ? kDraft : "");

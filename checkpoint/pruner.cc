@@ -1,7 +1,6 @@
 #include "checkpoint/pruner.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <ranges>
 #include <utility>
 
@@ -31,8 +30,8 @@ Status Pruner::Prune(const CheckpointDir& dir, const std::vector<int64_t>& spare
   }
   if (retired.empty()) return OkStatus();
   removal_ = std::async(std::launch::async, [retired] {
-    std::error_code ignored;  // the next launch sweeps up what is left
-    for (const std::string& folder : retired) std::filesystem::remove_all(folder, ignored);
+    // The next launch sweeps up what is left.
+    for (const std::string& folder : retired) RemoveFolder(folder);
   });
   return OkStatus();
 }

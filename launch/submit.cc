@@ -198,9 +198,7 @@ StatusOr<Submission> Submit(const SubmitOptions& options) {
   LS_ASSIGN(std::string script, Script(options, settings, dir));
   if (options.dry_run) return Submission{script};
 
-  std::error_code error;
-  fs::create_directories(dir, error);
-  if (error) return BadInput("cannot make run.dir ", dir.string(), ": ", error.message());
+  LS_TRY(MakeFolder(dir, "run.dir"));
   // An existing script that differs may hold the user's edits.
   std::string path = dir / "job.sbatch";
   for (int n = 1; Exists(path) && ReadText(path, 2 * kMaxTomlBytes).value_or("") != script + "\n";

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 #include <tuple>
 
 #include "config/read_settings.h"
@@ -199,9 +198,7 @@ Status PointRecord::Write(const std::string& dir) const {
                                        {"trunk", trunk},
                                        {"branch_step", branch_step},
                                        {"last_step", last_step}};
-  std::error_code error;
-  std::filesystem::create_directories(dir, error);
-  if (error) return BadInput("cannot make ", dir, ": ", error.message());
+  LS_TRY(MakeFolder(dir));
   return WriteText(dir + "/point.json", Dump(json) + "\n");
 }
 
@@ -234,10 +231,10 @@ StatusOr<History> ReadWholeRun(const std::string& dir, const PointRecord& record
 
 StatusOr<std::map<std::string, PointRecord>> ReadRecords(const std::string& sweep_dir) {
   std::map<std::string, PointRecord> records;
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(sweep_dir + "/points", error)) {
-    if (!Exists(entry.path() / "point.json")) continue;
-    LS_ASSIGN(records[entry.path().filename()], PointRecord::Read(entry.path()));
+  for (const std::string& name : NamesIn(sweep_dir + "/points")) {
+    const std::string dir = Cat(sweep_dir, "/points/", name);
+    if (!Exists(dir + "/point.json")) continue;
+    LS_ASSIGN(records[name], PointRecord::Read(dir));
   }
   return records;
 }

@@ -45,11 +45,9 @@ Status AddData(const std::string& pattern, Paths& paths) {
 // Adds the files of a model's folder. A preset has none.
 void AddModel(const std::string& folder, bool with_weights, Paths& paths) {
   Paths own;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-    const std::string name = entry.path().filename();
+  for (const std::string& name : NamesIn(folder)) {
     if (name == "config.json" || (with_weights && name.find(".safetensors") != std::string::npos))
-      own.push_back(entry.path());
+      own.push_back(std::filesystem::path(folder) / name);
   }
   std::ranges::sort(own);
   paths.insert(paths.end(), own.begin(), own.end());

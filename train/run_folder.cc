@@ -46,9 +46,7 @@ Status RunFolder::Lock(bool only_if_it_exists) {
 }
 
 Status RunFolder::Acquire() {
-  std::error_code error;
-  std::filesystem::create_directories(dir_, error);
-  if (error) return BadInput("cannot make run.dir ", dir_, ": ", error.message());
+  LS_TRY(MakeFolder(dir_, "run.dir"));
   auto file = File::Open(LockPath(dir_), File::kWrite);
   if (!file.ok()) return BadInput("run.dir: ", file.status().message());
 

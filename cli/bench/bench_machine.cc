@@ -104,8 +104,7 @@ Status BenchMachine(const Settings& settings, const BenchOptions& options, const
         "# By `lockstep bench machine` on ", world.size(), world.size() == 1 ? " rank" : " ranks",
         ". What they could not measure is nominal.\nformat = ", ClusterSpec::kFormat, "\n\n",
         ToToml(spec.Keys()));
-    std::error_code ignored;
-    std::filesystem::create_directories(path.parent_path(), ignored);
+    MakeFolder(path.parent_path()).IgnoreError();
     Print(text);
     LS_TRY(WriteText(path, text));
     Print(Cat("# written to ", path.string()));

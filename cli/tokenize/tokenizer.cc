@@ -62,10 +62,7 @@ StatusOr<Json> Tokenizer::Ask(const char* command, const Json& request) const {
   std::string folder = std::filesystem::temp_directory_path() / "lockstep-tokenizer-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr)
     return Failure("cannot make ", folder, "; set TMPDIR to a folder that can be written");
-  const absl::Cleanup remove = [&] {
-    std::error_code ignored;
-    std::filesystem::remove_all(folder, ignored);
-  };
+  const absl::Cleanup remove = [&] { RemoveFolder(folder); };
   for (const auto& [name, bytes] : files_) LS_TRY(WriteText(Cat(folder, "/", name), bytes));
   const std::string exchange = folder + "/exchange";
   LS_TRY(WriteText(exchange, Dump(request)));

@@ -11,6 +11,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 
 #include "core/hash.h"
@@ -72,6 +73,26 @@ Status WriteText(const std::string& path, std::string_view text) {
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
 bool IsFolder(const std::string& path) { return !path.empty() && Exists(path + "/."); }
+
+std::vector<std::string> NamesIn(const std::string& folder) {
+  std::vector<std::string> names;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, absent))
+    names.push_back(entry.path().filename());
+  return names;
+}
+
+Status MakeFolder(const std::string& path, std::string_view key) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (!error) return OkStatus();
+  return BadInput("cannot make ", key, key.empty() ? "" : " ", path, ": ", error.message());
+}
+
+void RemoveFolder(const std::string& path) {
+  std::error_code ignored;
+  std::filesystem::remove_all(path, ignored);
+}
 
 std::string ExpandHome(const std::string& path) {
   const char* home = std::getenv("HOME");

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/status.h"
 
@@ -50,6 +51,13 @@ Status WriteText(const std::string& path, std::string_view text);
 
 bool Exists(const std::string& path);
 bool IsFolder(const std::string& path);
+// The names of a folder's entries, in no order. None if it cannot be opened.
+std::vector<std::string> NamesIn(const std::string& folder);
+// Makes a folder and those above it. A refusal names `key`, the setting that gave the path, if any.
+Status MakeFolder(const std::string& path, std::string_view key = "");
+// Removes a folder with all that it holds, as far as it can.
+void RemoveFolder(const std::string& path);
+
 // Replaces a leading `~/` by the home folder.
 std::string ExpandHome(const std::string& path);
 // Refuses s3://bucket/run and its kin, which the file system would take for a folder named `s3:`.

@@ -4,9 +4,9 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "core/device/cpu/host.h"
+#include "core/io/file.h"
 #include "core/portable.h"
 #include "dist/topology/interfaces.h"
 
@@ -28,9 +28,7 @@ Status CheckOpenFiles() {
 }
 
 Status CheckLockedMemory() {
-  std::error_code none;
-  const bool has_rdma = std::filesystem::directory_iterator("/sys/class/infiniband", none) !=
-                        std::filesystem::directory_iterator();
+  const bool has_rdma = !NamesIn("/sys/class/infiniband").empty();
   if (!has_rdma || LimitOn(RLIMIT_MEMLOCK) == RLIM_INFINITY) return OkStatus();
   return Failure(cpu::HostName(), " lets a rank lock only ",
                  HumanBytes(static_cast<int64_t>(LimitOn(RLIMIT_MEMLOCK))),

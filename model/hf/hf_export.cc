@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "core/io/disk.h"
+#include "core/io/file.h"
 #include "core/json.h"
 #include "model/hf/hf_config.h"
 #include "model/hf/hf_weights.h"
@@ -155,10 +156,8 @@ StatusOr<ModelFiles> TokenizerFiles(const ModelCard& model) {
   }
   if (model.folder.empty()) return files;
   std::vector<std::string> names(kTokenizerFiles.begin(), kTokenizerFiles.end());
-  std::error_code absent;
-  for (const auto& entry :
-       std::filesystem::directory_iterator(Cat(model.folder, "/", kTemplates), absent)) {
-    const std::string name = Cat(kTemplates, ":", entry.path().filename().string());
+  for (const std::string& file : NamesIn(Cat(model.folder, "/", kTemplates))) {
+    const std::string name = Cat(kTemplates, ":", file);
     if (IsTokenizerFile(name)) names.push_back(name);
   }
   for (const std::string& name : names) {

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include <bit>
-#include <filesystem>
 
 #include "core/bytes.h"
 #include "core/io/disk.h"
+#include "core/io/file.h"
 #include "core/json.h"
 
 // The file is a run of TFRecords, each of which holds one Event of TensorBoard's event.proto.
@@ -51,8 +51,7 @@ std::string Scalar(const std::string& tag, const nlohmann::ordered_json& value) 
 }  // namespace
 
 StatusOr<EventFile> EventFile::Start(const std::string& folder, int64_t step) {
-  std::error_code ignored;  // the first write tells
-  std::filesystem::create_directories(folder, ignored);
+  MakeFolder(folder).IgnoreError();  // the first write tells
   EventFile events;
   // Readers take the files in the order of their names.
   events.path_ =

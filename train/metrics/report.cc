@@ -193,8 +193,7 @@ StatusOr<std::string> Report::KeepEvidence(const Spike& spike, int64_t step) {
   const std::string first = absl::StrFormat("spikes/step-%08d", spike.record.step);
   std::string name = first;
   for (int n = 2; Exists(dir / name); ++n) name = Cat(first, "-", n);
-  std::error_code ignored;  // the first write tells
-  fs::create_directories(dir / name, ignored);
+  MakeFolder(dir / name).IgnoreError();  // the first write tells
   std::string lines;
   LS_TRY(ForEachMetricsLine(dir, [&](const Json& line, const std::string& text) {
     if (NumberAt(line, "step") > static_cast<double>(step)) lines += text + "\n";
