@@ -89,8 +89,7 @@ StatusOr<ModelFiles> ChooseTokenizer(const Job& job, const Inputs& inputs,
   if (inputs.valid) std::ranges::move(inputs.valid->blend().Files(), std::back_inserter(files));
   LS_ASSIGN(ModelFiles chosen, TokenizerOf(job, files));
   if (checkpoint == nullptr) return chosen;
-  ModelFiles saved = checkpoint->files;
-  std::erase_if(saved, [](const auto& file) { return !IsTokenizerFile(file.first); });
+  const ModelFiles saved = TokenizerFilesAmong(checkpoint->files);
   if (saved.empty()) return chosen;
   LS_ASSIGN(ModelFiles kept,
             AgreeOnTokenizer(files, saved, "the checkpoint " + folder, job.model.vocab));

@@ -18,8 +18,7 @@ namespace lockstep {
 Tokenizer::Tokenizer(const Settings& settings, const Model& model, std::string named)
     : source_(std::move(named)) {
   if (!source_.empty()) return;
-  ModelFiles saved = FilesOfStartingPoint(settings);
-  std::erase_if(saved, [](const auto& file) { return !IsTokenizerFile(file.first); });
+  ModelFiles saved = TokenizerFilesAmong(FilesOfStartingPoint(settings));
   if (saved.contains("tokenizer.json")) {
     files_ = std::move(saved);
   } else if (HasTokenizer(model)) {

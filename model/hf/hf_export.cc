@@ -150,10 +150,7 @@ StatusOr<ModelFiles> HuggingFaceFiles(const ModelCard& model, const TrainingFact
 
 StatusOr<ModelFiles> TokenizerFiles(const ModelCard& model) {
   ModelFiles files;
-  if (model.saved_files) {
-    std::ranges::copy_if(*model.saved_files, std::inserter(files, files.end()),
-                         [](const auto& file) { return IsTokenizerFile(file.first); });
-  }
+  if (model.saved_files) files = TokenizerFilesAmong(*model.saved_files);
   if (model.folder.empty()) return files;
   std::vector<std::string> names(kTokenizerFiles.begin(), kTokenizerFiles.end());
   for (const std::string& file : NamesIn(Cat(model.folder, "/", kTemplates))) {
@@ -172,6 +169,11 @@ bool IsTokenizerFile(std::string_view name) {
   name.remove_prefix(kTemplates.size());
   return (name.starts_with(':') || name.starts_with('/')) && name.ends_with(".jinja") &&
          name.find('/', 1) == std::string_view::npos;
+}
+
+ModelFiles TokenizerFilesAmong(ModelFiles files) {
+  std::erase_if(files, [](const auto& file) { return !IsTokenizerFile(file.first); });
+  return files;
 }
 
 std::string PathOfFile(std::string name) {

@@ -25,6 +25,7 @@ StatusOr<ModelFiles> TokenizerFiles(const ModelCard& model);
 
 // Takes a file's name, or its path in a folder.
 bool IsTokenizerFile(std::string_view name);
+ModelFiles TokenizerFilesAmong(ModelFiles files);
 
 // Where a file lies in a folder. Names hold no slash, so that a checkpoint can list them:
 // additional_chat_templates:tools.jinja is additional_chat_templates/tools.jinja.
