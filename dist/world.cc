@@ -104,6 +104,12 @@ std::vector<int64_t> World::AllGather(int64_t value) const {
 
 int64_t World::Sum(int64_t value) const { return Combined(*comm_, value, MPI_SUM); }
 
+// In halves, so that no sum overflows.
+uint64_t World::WrappingSum(uint64_t value) const {
+  const auto low = static_cast<uint64_t>(Sum(static_cast<int64_t>(value & UINT32_MAX)));
+  return low + (static_cast<uint64_t>(Sum(static_cast<int64_t>(value >> 32))) << 32);
+}
+
 std::vector<double> World::SumEach(std::vector<double> values) const {
   const auto counted = Exchange(*comm_);
   MPI_Allreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_DOUBLE, MPI_SUM,

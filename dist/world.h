@@ -39,6 +39,7 @@ class World {
   World Host() const;
 
   int64_t Sum(int64_t value) const;
+  uint64_t WrappingSum(uint64_t value) const;
   std::vector<double> SumEach(std::vector<double> values) const;
   int64_t Max(int64_t value) const;
   int64_t Min(int64_t value) const { return -Max(-value); }

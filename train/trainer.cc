@@ -101,14 +101,8 @@ Status Trainer::LoadFixed(const Checkpoint* checkpoint) {
   const auto seed = static_cast<uint64_t>(job_.settings.run.seed);
   if (model.lora.rank > 0) {
     pretrained_ = !stored[0].shape.empty();
-    // In halves, so that no sum overflows.
-    const uint64_t own =
-        BaseFingerprint(state().tensors, stored, seed, world_.rank(), world_.size());
-    const auto sum = [&](uint64_t half) {
-      return static_cast<uint64_t>(world_.Sum(static_cast<int64_t>(half)));
-    };
-    base_fingerprint_ = sum(own >> 32) << 32;
-    base_fingerprint_ += sum(own & UINT32_MAX);
+    base_fingerprint_ = world_.WrappingSum(
+        BaseFingerprint(state().tensors, stored, seed, world_.rank(), world_.size()));
   }
   LS_TRY(check());
   FillFixedWeights(state(), stored, seed, *executor_);

@@ -23,9 +23,7 @@ uint64_t WeightsChecksum(Trainer& trainer, const World& world) {
   }
   uint64_t own = 0;
   executor.Download(&own, slot);
-  // The halves' sums do not overflow.
-  const auto low = static_cast<uint64_t>(world.Sum(static_cast<int64_t>(own & UINT32_MAX)));
-  return low + (static_cast<uint64_t>(world.Sum(static_cast<int64_t>(own >> 32))) << 32);
+  return world.WrappingSum(own);
 }
 
 }  // namespace lockstep
