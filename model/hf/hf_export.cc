@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "core/io/disk.h"
+#include "core/io/file.h"
 #include "core/json.h"
 #include "model/hf/hf_config.h"
 #include "model/hf/hf_weights.h"
@@ -149,16 +150,11 @@ StatusOr<ModelFiles> HuggingFaceFiles(const ModelCard& model, const TrainingFact
 
 StatusOr<ModelFiles> TokenizerFiles(const ModelCard& model) {
   ModelFiles files;
-  if (model.saved_files) {
-    std::ranges::copy_if(*model.saved_files, std::inserter(files, files.end()),
-                         [](const auto& file) { return IsTokenizerFile(file.first); });
-  }
+  if (model.saved_files) files = TokenizerFilesAmong(*model.saved_files);
   if (model.folder.empty()) return files;
   std::vector<std::string> names(kTokenizerFiles.begin(), kTokenizerFiles.end());
-  std::error_code absent;
-  for (const auto& entry :
-       std::filesystem::directory_iterator(Cat(model.folder, "/", kTemplates), absent)) {
-    const std::string name = Cat(kTemplates, ":", entry.path().filename().string());
+  for (const std::string& file : NamesIn(Cat(model.folder, "/", kTemplates))) {
+    const std::string name = Cat(kTemplates, ":", file);
     if (IsTokenizerFile(name)) names.push_back(name);
   }
   for (const std::string& name : names) {
@@ -173,6 +169,11 @@ bool IsTokenizerFile(std::string_view name) {
   name.remove_prefix(kTemplates.size());
   return (name.starts_with(':') || name.starts_with('/')) && name.ends_with(".jinja") &&
          name.find('/', 1) == std::string_view::npos;
+}
+
+ModelFiles TokenizerFilesAmong(ModelFiles files) {
+  std::erase_if(files, [](const auto& file) { return !IsTokenizerFile(file.first); });
+  return files;
 }
 
 std::string PathOfFile(std::string name) {
