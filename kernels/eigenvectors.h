@@ -1,12 +1,14 @@
 #pragma once
 
+#include <cfloat>
+
 #include "kernels/rowwise.h"
 
 // What the kernels of kernels/refresh.h do with eigenvectors, which are the rows of matrices.
 namespace lockstep::kernels {
 
-// An eigenvalue below this share of the largest is lost in the rounding errors of f32. Those differ
-// from layout to layout, so they must not choose a direction.
+// Below this share of the largest eigenvalue, rounding errors would choose the eigenvectors, and
+// they differ from layout to layout. It is also the damping of Anil et al.'s Shampoo.
 inline constexpr float kNullShare = 1e-6F;
 
 // What Eigendecompose leaves.
@@ -126,7 +128,8 @@ struct FixSigns {
   }
 };
 
-// Multiplies each row by (its eigenvalue over the largest + kNullShare)^power.
+// Multiplies each row by (its eigenvalue over the largest + kNullShare)^power. The matrix was
+// rounded to f32, so an eigenvalue within that rounding of zero counts as zero.
 struct ScaleByEigenvalues {
   Eigenpairs from;
   Out to;
@@ -135,7 +138,8 @@ struct ScaleByEigenvalues {
   int64_t tasks() const { return to.rows; }
   template <class Team>
   LS_TASK void Task(int64_t row, Team team) const {
-    const double factor = pow(from.ShareOf(row) + kNullShare, double{power});
+    const double share = from.ShareOf(row);
+    const double factor = pow((share > FLT_EPSILON ? share : 0) + kNullShare, double{power});
     ForCols(to.cols, team, [&](int64_t i) {
       to.row<float>(row)[i] = static_cast<float>(factor * from.vectors.row<double>(row)[i]);
     });

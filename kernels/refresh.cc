@@ -97,7 +97,7 @@ double RefreshBases::flops() const { return MeanFlops(factors.rows / factors.col
 double RefreshProjection::flops() const { return MeanFlops(1, kCubesOfEigenvectors); }
 
 // Where a factorisation fails, the last result stays, here as in the two kernels below.
-void RefreshRoots::OnCpu(Stream& stream) const {
+void RefreshRoots::OnAnyDevice(Stream& stream) const {
   const int64_t update = ReadUpdates(*this, stream);
   const int64_t blocks = factors.rows / factors.cols;
   const Work room(work);
@@ -112,7 +112,7 @@ void RefreshRoots::OnCpu(Stream& stream) const {
   }
 }
 
-void RefreshBases::OnCpu(Stream& stream) const {
+void RefreshBases::OnAnyDevice(Stream& stream) const {
   const int64_t update = ReadUpdates(*this, stream);
   const int64_t blocks = factors.rows / factors.cols;
   const Work room(work);
@@ -129,7 +129,7 @@ void RefreshBases::OnCpu(Stream& stream) const {
 
 // The rows that stand for the null space are not made orthogonal to the others: the gradient would
 // then project onto them as rounding errors alone, which Adam would scale up to whole steps.
-void RefreshProjection::OnCpu(Stream& stream) const {
+void RefreshProjection::OnAnyDevice(Stream& stream) const {
   if (!cadence.IsDue(ReadUpdates(*this, stream), 0)) return;
   if (FindSingularVectors(gradient, gradient.rows >= gradient.cols, projection, Work(work), stream))
     Launch(stream, FixSigns{projection});

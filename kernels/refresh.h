@@ -46,8 +46,7 @@ struct RefreshRoots : Refresh {
   double flops() const;
   LS_SCALARS(cadence)
   auto operands() { return std::tie(updates, factors, roots, work); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const { OnCpu(stream); }
+  void OnAnyDevice(Stream& stream) const;
 };
 
 // SOAP's bases: at first the gradients' singular vectors, which are the factors' eigenvectors, and
@@ -69,8 +68,7 @@ struct RefreshBases : Refresh {
   auto operands() {
     return std::tie(updates, gradients, factors, bases, exp_avg, exp_avg_sq, work, spare);
   }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const { OnCpu(stream); }
+  void OnAnyDevice(Stream& stream) const;
 };
 
 // GaLore's projection: the gradient's leading singular vectors on its shorter side, as rows.
@@ -83,8 +81,7 @@ struct RefreshProjection : Refresh {
   double flops() const;
   LS_SCALARS(cadence)
   auto operands() { return std::tie(updates, gradient, projection, work); }
-  void OnCpu(Stream& stream) const;
-  void OnCuda(Stream& stream) const { OnCpu(stream); }
+  void OnAnyDevice(Stream& stream) const;
 };
 
 }  // namespace lockstep::kernels

@@ -5,6 +5,8 @@ namespace lockstep::kernels {
 
 template <class Kernel>
 void TasksOnCpu(const Kernel& kernel) {
+  static_assert(
+      !requires(Stream & stream) { kernel.OnCpu(stream); }, "Launch would call that");
   if constexpr (requires { kernel.elements(); }) {
     const Tensor shape = kernel.elements();
     ParallelFor(shape.rows, [&](int64_t row) {

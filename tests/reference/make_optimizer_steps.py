@@ -285,7 +285,9 @@ class PowerSgd(Method):
 
 
 class DeMo(Method):
-    nodes, chunk, top_k, decay = 2, 32, 16, 0.9
+    """A few of its signs are within rounding of zero. At the usual rate, one that turns parts two runs for good."""
+
+    nodes, chunk, top_k, decay, lr = 2, 32, 16, 0.9, 1e-4
 
     def takes(self, name: str, p: Tensor) -> bool:
         return p.dim() == 2
@@ -349,8 +351,6 @@ def train(case: str, make: Callable[[torch.nn.Module], Method], dtype: torch.dty
     return method.nodes, figures
 
 
-# Small eigenvalues and ties between FP8's codes part any float32 run from float64, so these record their own drift.
-MAGNIFY_ROUNDING = (Shampoo, Soap, Fp8Moments)
 CLIP_ALONE = "optimizer.name=muon optimizer.lr=0 optimizer.qk_clip=2"
 RUNS = {
     "shampoo": ("llama", Shampoo, "optimizer.name=shampoo optimizer.block_size=14 optimizer.refresh_every=5"),
@@ -365,7 +365,8 @@ RUNS = {
     "demo": (
         "llama",
         DeMo,
-        "optimizer.name=demo optimizer.demo_chunk=32 optimizer.demo_top_k=16 optimizer.demo_decay=0.9",
+        "optimizer.name=demo optimizer.lr=1e-4 optimizer.demo_chunk=32 optimizer.demo_top_k=16 "
+        "optimizer.demo_decay=0.9",
     ),
 }
 
@@ -376,7 +377,7 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or RUNS:
         case, make, words = RUNS[name]
         nodes, figures = train(case, make, torch.float64)
-        if make in MAGNIFY_ROUNDING:
+        if make is Fp8Moments:  # ties between codes part any float32 run from float64
             narrow = train(case, make, torch.float32)[1]
             figures["drift"] = {key: np.abs(np.divide(narrow[key], figures[key]) - 1).max() for key in narrow}
         common = f"run.steps={STEPS} run.seed={SEED} data.global_batch={BATCH} data.micro_batch=4"

@@ -22,8 +22,6 @@ class Optimizers(unittest.TestCase):
                 )
                 steps = check_reference.read_steps(Path(scratch))
                 self.assertEqual(len(steps), len(run["loss"]))
-                if name == "demo" and DEVICE == "cuda":  # whose first update has a sign that rounding decides
-                    steps = steps[:1]
                 errors = [
                     max(abs(step[key] / expected - 1) for step, expected in zip(steps, run[key]))
                     for key in ("loss", "grad_norm")
