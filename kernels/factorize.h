@@ -15,7 +15,7 @@ bool Eigendecompose(Stream& stream, const Tensor& matrix, const Tensor& values);
 void OrthonormalizeByQr(Stream& stream, const Tensor& matrix);
 
 // Room for either's workspace. A library that wants more gets the stream's own.
-inline int64_t FactorizationBytes(int64_t side) { return 64 * side * side + (int64_t{8} << 20); }
+inline int64_t FactorizationBytes(int64_t side) { return 34 * side * side + (int64_t{4} << 20); }
 
 // cuSOLVER is large and few runs need it, so it is loaded only by this call or its first use.
 Status LoadCusolver();

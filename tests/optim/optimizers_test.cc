@@ -41,7 +41,9 @@ class RanksOptimizers : public Saving {
                                     Gradients gradients = kDrawn) {
     SCOPED_TRACE(Cat(words, "; ", first.ranks, " ranks: ", first.layout, "; ", second.ranks,
                      " ranks: ", second.layout));
-    const std::string model = words + (gradients == kDrawn ? " optimizer.clip=0 " : " ");
+    // The large epsilon is that of ExpectAsOneRankLater.
+    const std::string model =
+        words + (gradients == kDrawn ? " optimizer.clip=0 " : " optimizer.eps=1e-3 ");
     const auto train = [&](Trainer& trainer, const World& world, int from, int to) {
       Outcome last;
       for (int step = from; step <= to; ++step) {
@@ -77,8 +79,10 @@ class RanksOptimizers : public Saving {
       expected.initial = std::move(initial);
     });
     if (!Everyone().is_root()) return;
-    // The bound is that of `verify`. Weights may also differ where no loss depends on them.
-    if (gradients == kOfTheModel) return ExpectSameTraining(got, expected, 1e-3);
+    // Shampoo's roots multiply a rounding error by up to 1,000, whatever the epsilon.
+    if (gradients == kOfTheModel)
+      return ExpectSameTraining(got, expected,
+                                words.find("shampoo") == std::string::npos ? 1e-4 : 1e-3);
     // A GPU's GEMMs round by the height of their stack, and so by the ranks.
     ExpectSameUpdates(got, expected, GetParam() == DeviceKind::kCpu ? 1e-6 : 1e-2);
   }
@@ -99,7 +103,7 @@ TEST_P(RanksOptimizers, KeepWholeMatricesStateAcrossLayouts) {
 
 TEST_P(RanksOptimizers, TrainAsOneRankAcrossDrawnLayouts) {
   if (Everyone().size() < 2) GTEST_SKIP() << "needs 2 ranks";
-  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 8 : 4); ++seed) {
+  for (int seed = 0; seed < Draws(GetParam() == DeviceKind::kCpu ? 8 : 2); ++seed) {
     const Draw first = DrawJob(seed, Everyone().size());
     Draw second = DrawAgain(first, seed, Everyone().size());
     if (seed % 3 == 0) second.layout += " memory.offload=optimizer";

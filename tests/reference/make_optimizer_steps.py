@@ -285,9 +285,9 @@ class PowerSgd(Method):
 
 
 class DeMo(Method):
-    """A few of its signs are within rounding of zero. At the usual rate, one that turns parts two runs for good."""
+    """With this top_k no two coefficients tie for a pick. A sign may be within rounding of zero, so the rate is low."""
 
-    nodes, chunk, top_k, decay, lr = 2, 32, 16, 0.9, 1e-4
+    nodes, chunk, top_k, decay, lr = 2, 32, 8, 0.9, 1e-4
 
     def takes(self, name: str, p: Tensor) -> bool:
         return p.dim() == 2
@@ -365,7 +365,7 @@ RUNS = {
     "demo": (
         "llama",
         DeMo,
-        "optimizer.name=demo optimizer.lr=1e-4 optimizer.demo_chunk=32 optimizer.demo_top_k=16 "
+        "optimizer.name=demo optimizer.lr=1e-4 optimizer.demo_chunk=32 optimizer.demo_top_k=8 "
         "optimizer.demo_decay=0.9",
     ),
 }
