@@ -128,8 +128,8 @@ struct FixSigns {
   }
 };
 
-// Multiplies each row by (its eigenvalue over the largest + kNullShare)^power. The matrix was
-// rounded to f32, so an eigenvalue within that rounding of zero counts as zero.
+// Multiplies each row by (its eigenvalue over the largest + kNullShare)^power. The matrix may
+// have been rounded to f32, so an eigenvalue within that rounding of zero counts as zero.
 struct ScaleByEigenvalues {
   Eigenpairs from;
   Out to;

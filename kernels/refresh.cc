@@ -50,7 +50,8 @@ bool FindSingularVectors(const Tensor& x, bool right, const Tensor& to, const Wo
   return true;
 }
 
-void IterateBasis(const RefreshBases& k, int64_t block, int64_t blocks, Stream& stream) {
+void IterateBasis(const RefreshBases& k, int64_t block, Stream& stream) {
+  const int64_t blocks = k.blocks();
   const Work room(k.work);
   const Tensor& product = room.first;
   const Tensor& fresh = room.second;
@@ -90,39 +91,38 @@ double Refresh::MeanFlops(int64_t blocks, double cubes) const {
          static_cast<double>(cadence.every);
 }
 
-double RefreshRoots::flops() const {
-  return MeanFlops(factors.rows / factors.cols, kCubesOfEigenvectors);
-}
-double RefreshBases::flops() const { return MeanFlops(factors.rows / factors.cols, kCubesOfQr); }
+double RefreshRoots::flops() const { return MeanFlops(blocks(), kCubesOfEigenvectors); }
+double RefreshBases::flops() const { return MeanFlops(blocks(), kCubesOfQr); }
 double RefreshProjection::flops() const { return MeanFlops(1, kCubesOfEigenvectors); }
 
 // Where a factorisation fails, the last result stays, here as in the two kernels below.
 void RefreshRoots::OnAnyDevice(Stream& stream) const {
   const int64_t update = ReadUpdates(*this, stream);
-  const int64_t blocks = factors.rows / factors.cols;
   const Work room(work);
   const Tensor& vectors = room.third;
-  for (int64_t block = 0; block < blocks; ++block) {
+  for (int64_t block = 0; block < blocks(); ++block) {
     if (!cadence.IsDue(update, block)) continue;
-    Launch(stream, CopyToF64{factors.Part(block, blocks), room.pairs.vectors});
+    update == 1
+        ? Launch(stream, GramInF64{gradients.Part(block, blocks()), room.pairs.vectors, right})
+        : Launch(stream, CopyToF64{factors.Part(block, blocks()), room.pairs.vectors});
     if (!Eigendecompose(stream, room.pairs.vectors, room.pairs.values)) continue;
     Launch(stream, ScaleByEigenvalues{room.pairs, vectors, -1.0F / 8});
-    Launch(stream,
-           Matmul{.a = vectors, .b = vectors, .c = roots.Part(block, blocks), .transpose_a = true});
+    Launch(
+        stream,
+        Matmul{.a = vectors, .b = vectors, .c = roots.Part(block, blocks()), .transpose_a = true});
   }
 }
 
 void RefreshBases::OnAnyDevice(Stream& stream) const {
   const int64_t update = ReadUpdates(*this, stream);
-  const int64_t blocks = factors.rows / factors.cols;
   const Work room(work);
-  for (int64_t block = 0; block < blocks; ++block) {
+  for (int64_t block = 0; block < blocks(); ++block) {
     if (update == 1) {
-      const Tensor basis = bases.Part(block, blocks);
-      if (FindSingularVectors(gradients.Part(block, blocks), right, basis, room, stream))
+      const Tensor basis = bases.Part(block, blocks());
+      if (FindSingularVectors(gradients.Part(block, blocks()), right, basis, room, stream))
         OrthonormalizeByQr(stream, basis);
     } else if (cadence.IsDue(update, block)) {
-      IterateBasis(*this, block, blocks, stream);
+      IterateBasis(*this, block, stream);
     }
   }
 }

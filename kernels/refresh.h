@@ -35,33 +35,38 @@ struct Refresh {
   double MeanFlops(int64_t blocks, double cubes) const;
 };
 
-// Shampoo's roots = factors^(-1/4), up to a scale, with the eigenvalues damped by kNullShare of the
-// largest.
-struct RefreshRoots : Refresh {
-  static constexpr const char* kName = "refresh_roots";
-
-  In factors;
-  Out roots;
-
-  double flops() const;
-  LS_SCALARS(cadence)
-  auto operands() { return std::tie(updates, factors, roots, work); }
-  void OnAnyDevice(Stream& stream) const;
-};
-
-// SOAP's bases: at first the gradients' singular vectors, which are the factors' eigenvectors, and
-// later a step of power iteration and QR from the last ones. The first moment turns with the basis,
-// and the second is sorted with it.
-struct RefreshBases : Refresh {
-  static constexpr const char* kName = "refresh_bases";
+// A Refresh from the running sums of G·Gᵀ, or of Gᵀ·G. At the first update it takes the gradients
+// in their place, as the sums have lost the small eigenvalues to rounding.
+struct RefreshFromFactors : Refresh {
+  int64_t blocks() const { return factors.rows / factors.cols; }
 
   In gradients;
   In factors;
+  bool right = false;  // whether the sums are those of Gᵀ·G
+};
+
+// Shampoo's roots = factors^(-1/4), up to a scale, with the eigenvalues damped by kNullShare of the
+// largest.
+struct RefreshRoots : RefreshFromFactors {
+  static constexpr const char* kName = "refresh_roots";
+
+  Out roots;
+
+  double flops() const;
+  LS_SCALARS(cadence, right)
+  auto operands() { return std::tie(updates, gradients, factors, roots, work); }
+  void OnAnyDevice(Stream& stream) const;
+};
+
+// SOAP's bases: at first the factors' eigenvectors, and later a step of power iteration and QR from
+// the last ones. The first moment turns with the basis, and the second is sorted with it.
+struct RefreshBases : RefreshFromFactors {
+  static constexpr const char* kName = "refresh_bases";
+
   Out bases;
   Out exp_avg;
   Out exp_avg_sq;
-  Out spare;           // like one block of a moment
-  bool right = false;  // whether the bases are those of the moments' columns
+  Out spare;  // like one block of a moment
 
   double flops() const;
   LS_SCALARS(cadence, right)

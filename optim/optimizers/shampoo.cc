@@ -27,8 +27,8 @@ class Shampoo : public MatrixOptimizer {
 
     e.Emit(kernels::CountUpdate{slots[kUpdates]});
     e.AddToFactors(blocks, slots[kLeft], slots[kRight], 1 - Rates().rate2);
-    RefreshRoots(stack, blocking, slots[kLeft], slots[kLeftRoot], e);
-    RefreshRoots(stack, blocking, slots[kRight], slots[kRightRoot], e);
+    for (const bool of_columns : {false, true})
+      RefreshRoots(stack, blocks, blocking, of_columns, e);
 
     e.Emit(kernels::AdamDirection{slots[kUpdates], blocks, slots[kExpAvg], slots[kExpAvgSq], blocks,
                                   Rates()});
@@ -42,15 +42,18 @@ class Shampoo : public MatrixOptimizer {
   }
 
  private:
-  void RefreshRoots(const MatrixStack& stack, const Blocking& blocking, const Tensor& factors,
-                    const Tensor& roots, MatrixEmitter& e) const {
-    const Tensor work = NewWork(factors.cols, e);
+  void RefreshRoots(const MatrixStack& stack, const Tensor& blocks, const Blocking& blocking,
+                    bool right, MatrixEmitter& e) const {
+    const Tensor work = NewWork(right ? blocking.cols : blocking.rows, e);
     for (int64_t i = 0; i < stack.count(); ++i) {
-      const auto own = [&](const Tensor& all) { return all.Part(i, stack.count()); };
+      const auto own = [&](int slot) { return stack.slots[slot].Part(i, stack.count()); };
       const kernels::Cadence cadence = {settings().refresh_every.value_or(kUsualRefresh),
                                         stack.labels[i].number * blocking.count};
-      e.Emit(kernels::RefreshRoots{
-          {own(stack.slots[kUpdates]), work, cadence}, own(factors), own(roots)});
+      const kernels::RefreshFromFactors from = {{own(kUpdates), work, cadence},
+                                                blocks.Part(i, stack.count()),
+                                                own(right ? kRight : kLeft),
+                                                right};
+      e.Emit(kernels::RefreshRoots{from, own(right ? kRightRoot : kLeftRoot)});
     }
   }
 };

@@ -48,14 +48,12 @@ class Soap : public MatrixOptimizer {
       const auto own = [&](int slot) { return stack.slots[slot].Part(i, stack.count()); };
       const kernels::Cadence cadence = {settings().refresh_every.value_or(kUsualRefresh),
                                         stack.labels[i].number * blocking.count};
-      e.Emit(kernels::RefreshBases{{own(kUpdates), work, cadence},
-                                   blocks.Part(i, stack.count()),
-                                   own(right ? kRight : kLeft),
-                                   own(right ? kRightBasis : kLeftBasis),
-                                   own(kExpAvg),
-                                   own(kExpAvgSq),
-                                   spare,
-                                   right});
+      const kernels::RefreshFromFactors from = {{own(kUpdates), work, cadence},
+                                                blocks.Part(i, stack.count()),
+                                                own(right ? kRight : kLeft),
+                                                right};
+      e.Emit(kernels::RefreshBases{from, own(right ? kRightBasis : kLeftBasis), own(kExpAvg),
+                                   own(kExpAvgSq), spare});
     }
   }
 };

@@ -83,9 +83,7 @@ TEST_P(Refreshes, CompleteABasisAndKeepItWhileTheFactorStays) {
       /*dense=*/true);
   const Array bases = Zeros(kRows, kRows);
   const auto refreshed = [&](int update) {
-    Run(kernels::RefreshBases{{Scalar(DType::kF32, update), Work(kRows)},
-                              gradient,
-                              factor,
+    Run(kernels::RefreshBases{{{Scalar(DType::kF32, update), Work(kRows)}, gradient, factor},
                               bases,
                               Zeros(kRows, kCols),
                               Zeros(kRows, kCols),

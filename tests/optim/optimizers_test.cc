@@ -79,10 +79,8 @@ class RanksOptimizers : public Saving {
       expected.initial = std::move(initial);
     });
     if (!Everyone().is_root()) return;
-    // Shampoo's roots multiply a rounding error by up to 1,000, whatever the epsilon.
-    if (gradients == kOfTheModel)
-      return ExpectSameTraining(got, expected,
-                                words.find("shampoo") == std::string::npos ? 1e-4 : 1e-3);
+    // The bound is that of `verify`: Shampoo's roots and ties between FP8's codes magnify rounding.
+    if (gradients == kOfTheModel) return ExpectSameTraining(got, expected, 1e-3);
     // A GPU's GEMMs round by the height of their stack, and so by the ranks.
     ExpectSameUpdates(got, expected, GetParam() == DeviceKind::kCpu ? 1e-6 : 1e-2);
   }
