@@ -31,7 +31,8 @@ function(lockstep_unity target)
       set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${folder})
     endif()
   endforeach()
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${LOCKSTEP_UNITY} UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${LOCKSTEP_UNITY} UNITY_BUILD_MODE GROUP
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
 endfunction()
 
 # Makes the library lockstep_NAME of a folder's sources. Its cuda/ subfolder, and the libraries

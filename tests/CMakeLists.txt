@@ -38,7 +38,8 @@ endfunction()
 
 # Suites named Ranks* need several ranks, and share a launch.
 lockstep_test(unit lockstep_tests --gtest_filter=-Ranks*:*Cuda*)
-set(long_cases Ranks*.MessagesPast*:RanksMuon.*:RanksPlan.Has*:RanksFp8.BlocksAdd*:RanksOptimizers.*Drawn*)
+string(JOIN : long_cases Ranks*.MessagesPast* RanksMuon.* RanksPlan.Has* RanksFp8.BlocksAdd*
+  RanksOptimizers.*Drawn* RanksOffload.*AtRandom* RanksSameBits.AtRandom* RanksFreezing.*AtRandom*)
 lockstep_test(ranks ${mpirun} 8 $<TARGET_FILE:lockstep_tests>
   --gtest_filter=Ranks*-*Cuda*:RanksReference*:${long_cases})
 lockstep_test(ranks-long ${mpirun} 8 $<TARGET_FILE:lockstep_tests> --gtest_filter=${long_cases}-*Cuda*)
@@ -59,8 +60,9 @@ lockstep_test(gpu ${PROJECT_SOURCE_DIR}/tests/gpu.sh $<TARGET_FILE:lockstep_test
 set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)
 # tests/slow.sh runs these, and tests/run.sh the others.
 set_tests_properties(ranks-long reference-wide command-checkpoint-sequences command-launch-cluster
-  command-launch-hosts command-launch-slurm command-launch-supervise command-study-sweep
-  command-study-ladder command-cli-trackers command-train-mup command-train-tasks PROPERTIES LABELS slow)
+  command-launch-growth command-launch-hosts command-launch-slurm command-launch-supervise
+  command-dist-watchdog command-study-sweep command-study-ladder command-cli-trackers
+  command-train-mup command-train-tasks PROPERTIES LABELS slow)
 # The longest start first.
 set_tests_properties(gpu ranks ranks-long reference reference-wide command-launch-slurm PROPERTIES COST 2000)
 set_tests_properties(unit command-checkpoint-resume command-data-data command-launch-supervise

@@ -1,5 +1,7 @@
 #!/usr/bin/env bash
-# Checks the format and style of all code. Needs the set-up of tests/run.sh, and micromamba.
+# Checks the format and style of all code. Needs the build of tests/run.sh, and micromamba.
+#
+#   tests/lint.sh [--each-file]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -22,19 +24,23 @@ $tools/bin/ruff check --quiet .
 $tools/bin/ruff format --quiet --check .
 files '*.py' ':!tests' | xargs -0 $tools/bin/mypy --no-error-summary
 
-# clang-tidy takes each file alone, which also shows an #include that the unity build would supply.
-# It cannot read CUDA kernels; nvcc checks those.
-cmake --preset test -B build/tidy -DLOCKSTEP_UNITY=OFF -DLOCKSTEP_WERROR=ON --log-level=WARNING >/dev/null
+# clang-tidy takes the build's translation units, which are mostly whole folders. It cannot read CUDA
+# kernels; nvcc checks those.
+export build=build
+if [ "${1:-}" = --each-file ]; then
+  build=build/tidy
+  cmake --preset test -B $build -DLOCKSTEP_UNITY=OFF -DLOCKSTEP_WERROR=ON --log-level=WARNING >/dev/null
+fi
 tidy() {
-  local stamp=build/tidy/clean/$1 inputs
-  grep -qF "/$1\"" build/tidy/compile_commands.json || return 0 # a CUDA file in a build without CUDA
-  # A file is checked again only if it, one of its headers or the rules have changed.
+  local stamp=$build/clean/${1#"$PWD"/} inputs
+  # A unit is checked again only if it, a file that it includes or the rules have changed.
   inputs=$(c++ -MM -MG -nostdinc -I. -Iapi/include "$1" | grep -oE '[^ ]+\.(cc|h|cuh)\b' |
     xargs cat .clang-tidy 2>/dev/null | sha256sum)
   [ "$inputs" = "$(cat "$stamp" 2>/dev/null)" ] && return 0
-  .deps/clang/bin/clang-tidy -p build/tidy --quiet "$1" 2>/dev/null || return 1
+  .deps/clang/bin/clang-tidy -p $build --quiet "$1" 2>/dev/null || return 1
   mkdir -p "$(dirname "$stamp")" && echo "$inputs" >"$stamp"
 }
 export -f tidy
 # shellcheck disable=SC2016 # the inner shell expands it
-files '*.cc' | xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy "$1"' -
+grep -oP '"file": "\K.*\.(cc|cxx)(?=")' $build/compile_commands.json | sort -u |
+  xargs -d '\n' -n 1 -P "$(nproc)" bash -c 'tidy "$1"' -
