@@ -37,6 +37,23 @@ std::vector<MatrixSlot> MatrixOptimizer::SlotsOfBlocks(int64_t rows, int64_t col
           {"right_" + refreshed, b.count * b.cols, b.cols}};
 }
 
+std::vector<kernels::RefreshFromFactors> MatrixOptimizer::RefreshesOfBlocks(
+    const MatrixStack& stack, const Tensor& blocks, const Tensor& factors, bool right,
+    int64_t usual_refresh, MatrixEmitter& e) const {
+  const Tensor work = NewWork(factors.cols, e);
+  std::vector<kernels::RefreshFromFactors> refreshes;
+  refreshes.reserve(stack.count());
+  for (int64_t i = 0; i < stack.count(); ++i) {
+    const auto own = [&](const Tensor& all) { return all.Part(i, stack.count()); };
+    kernels::RefreshFromFactors refresh = {
+        {own(stack.slots[0]), work}, own(blocks), own(factors), right};
+    refresh.cadence = {settings_.refresh_every.value_or(usual_refresh),
+                       stack.labels[i].number * refresh.blocks()};
+    refreshes.push_back(refresh);
+  }
+  return refreshes;
+}
+
 kernels::AdamRates MatrixOptimizer::Rates() const {
   return {static_cast<float>(1 - settings_.betas[0]), static_cast<float>(1 - settings_.betas[1]),
           static_cast<float>(settings_.eps)};

@@ -34,6 +34,13 @@ class MatrixOptimizer : public Optimizer, public WholeMatrixSteps {
   // a refresh makes of each factor, under the name `refreshed`.
   std::vector<MatrixSlot> SlotsOfBlocks(int64_t rows, int64_t cols,
                                         const std::string& refreshed) const;
+  // For each matrix of a stack with those slots, what refreshes from its left or its right factors.
+  // `blocks` are the stack's gradients.
+  std::vector<kernels::RefreshFromFactors> RefreshesOfBlocks(const MatrixStack& stack,
+                                                             const Tensor& blocks,
+                                                             const Tensor& factors, bool right,
+                                                             int64_t usual_refresh,
+                                                             MatrixEmitter& e) const;
 
   // Room for the factorisations of matrices with that side.
   static Tensor NewWork(int64_t side, MatrixEmitter& e) {

@@ -27,8 +27,13 @@ class Shampoo : public MatrixOptimizer {
 
     e.Emit(kernels::CountUpdate{slots[kUpdates]});
     e.AddToFactors(blocks, slots[kLeft], slots[kRight], 1 - Rates().rate2);
-    for (const bool of_columns : {false, true})
-      RefreshRoots(stack, blocks, blocking, of_columns, e);
+    for (const bool right : {false, true}) {
+      const Tensor& factors = slots[right ? kRight : kLeft];
+      const Tensor& roots = slots[right ? kRightRoot : kLeftRoot];
+      for (int64_t i = 0;
+           const auto& from : RefreshesOfBlocks(stack, blocks, factors, right, kUsualRefresh, e))
+        e.Emit(kernels::RefreshRoots{from, roots.Part(i++, stack.count())});
+    }
 
     e.Emit(kernels::AdamDirection{slots[kUpdates], blocks, slots[kExpAvg], slots[kExpAvgSq], blocks,
                                   Rates()});
@@ -39,22 +44,6 @@ class Shampoo : public MatrixOptimizer {
     e.Emit(kernels::NormRatio{adams, own, grafts, kLeastNorm});
     e.ScaleEach(blocks, grafts);
     e.JoinBlocks(blocks, blocking, stack.directions);
-  }
-
- private:
-  void RefreshRoots(const MatrixStack& stack, const Tensor& blocks, const Blocking& blocking,
-                    bool right, MatrixEmitter& e) const {
-    const Tensor work = NewWork(right ? blocking.cols : blocking.rows, e);
-    for (int64_t i = 0; i < stack.count(); ++i) {
-      const auto own = [&](int slot) { return stack.slots[slot].Part(i, stack.count()); };
-      const kernels::Cadence cadence = {settings().refresh_every.value_or(kUsualRefresh),
-                                        stack.labels[i].number * blocking.count};
-      const kernels::RefreshFromFactors from = {{own(kUpdates), work, cadence},
-                                                blocks.Part(i, stack.count()),
-                                                own(right ? kRight : kLeft),
-                                                right};
-      e.Emit(kernels::RefreshRoots{from, own(right ? kRightRoot : kLeftRoot)});
-    }
   }
 };
 

@@ -42,18 +42,13 @@ class Soap : public MatrixOptimizer {
  private:
   void RefreshBases(const MatrixStack& stack, const Tensor& blocks, const Blocking& blocking,
                     bool right, MatrixEmitter& e) const {
-    const Tensor work = NewWork(right ? blocking.cols : blocking.rows, e);
+    const Tensor& factors = stack.slots[right ? kRight : kLeft];
+    const auto refreshes = RefreshesOfBlocks(stack, blocks, factors, right, kUsualRefresh, e);
     const Tensor spare = e.New(blocking.rows, blocking.cols);
     for (int64_t i = 0; i < stack.count(); ++i) {
       const auto own = [&](int slot) { return stack.slots[slot].Part(i, stack.count()); };
-      const kernels::Cadence cadence = {settings().refresh_every.value_or(kUsualRefresh),
-                                        stack.labels[i].number * blocking.count};
-      const kernels::RefreshFromFactors from = {{own(kUpdates), work, cadence},
-                                                blocks.Part(i, stack.count()),
-                                                own(right ? kRight : kLeft),
-                                                right};
-      e.Emit(kernels::RefreshBases{from, own(right ? kRightBasis : kLeftBasis), own(kExpAvg),
-                                   own(kExpAvgSq), spare});
+      e.Emit(kernels::RefreshBases{refreshes[i], own(right ? kRightBasis : kLeftBasis),
+                                   own(kExpAvg), own(kExpAvgSq), spare});
     }
   }
 };
