@@ -105,11 +105,12 @@ TEST_P(RanksOptimizers, TrainAsOneRankAcrossDrawnLayouts) {
     const Draw first = DrawJob(seed, Everyone().size());
     Draw second = DrawAgain(first, seed, Everyone().size());
     if (seed % 3 == 0) second.layout += " memory.offload=optimizer";
-    AllowingForATie(
-        first.model + " model.mup_base_hidden=0" + WithSmallState(kMatrixOptimizers[seed % 4]),
-        [&](const std::string& model) {
-          ExpectAsOneRankAcrossAResume(model, first, second, kOfTheModel);
-        });
+    const std::string words =
+        first.model + " model.mup_base_hidden=0" + WithSmallState(kMatrixOptimizers[seed % 4]);
+    if (GetParam() == DeviceKind::kCpu) ExpectAsOneRankAcrossAResume(words, first, second, kDrawn);
+    AllowingForATie(words, [&](const std::string& model) {
+      ExpectAsOneRankAcrossAResume(model, first, second, kOfTheModel);
+    });
   }
 }
 
@@ -135,8 +136,9 @@ TEST_P(RanksOptimizers, KeepMomentsInFp8AcrossDrawnLayouts) {
             kModels[seed % kModels.size()])};
     Draw second = DrawAgain(model, 1000 + seed, Everyone().size());
     if (seed % 2 == 0) second.layout += " memory.offload=optimizer";
-    ExpectAsOneRankAcrossAResume(model.model, DrawAgain(model, seed, Everyone().size()), second,
-                                 seed < 3 ? kOfTheModel : kDrawn);
+    const Draw first = DrawAgain(model, seed, Everyone().size());
+    for (const Gradients gradients : {kDrawn, kOfTheModel})
+      ExpectAsOneRankAcrossAResume(model.model, first, second, gradients);
   }
 }
 

@@ -21,9 +21,8 @@ class Optimizers(unittest.TestCase):
                     check_reference.train_command(HERE / run["case"], Path(scratch), run["nodes"], words, LAUNCHER)
                 )
                 steps = check_reference.read_steps(Path(scratch))
-                self.assertEqual(len(steps), len(run["loss"]))
                 errors = [
-                    max(abs(step[key] / expected - 1) for step, expected in zip(steps, run[key]))
+                    max(abs(step[key] / expected - 1) for step, expected in zip(steps, run[key], strict=True))
                     for key in ("loss", "grad_norm")
                 ]
                 print(f"{name} on {DEVICE}: losses within {errors[0]:.1e}, gradient norms within {errors[1]:.1e}")
